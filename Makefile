@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench clean
+
+demo: .venv/base
+	@echo 'Hello World 123$$' | $(BIN)/python examples/text_dynamic.py remove_spaces remove_special_chars lowercase
+	@echo
+	$(BIN)/pipekit run 'read_csv("examples/data/coffee.csv") | convert(rating=int)' \
+	  'aggregate(by="origin", n=count(), top=max(rating)) | sort("top", descending=True) | write_table'
+
+test: .venv/dev
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+# `make bench ONLY="calls files"` runs some of them.
+bench: .venv/bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+clean:
+	rm -rf .venv .peers dist
+
+.venv/base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	@touch $@
+
+.venv/dev: .venv/base
+	$(BIN)/pip install -q -e '.[dev]'
+	@touch $@
+
+.venv/bench: .venv/dev benchmarks/peers.txt
+	$(BIN)/pip install -q -r benchmarks/peers.txt
+	@touch $@

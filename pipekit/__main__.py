@@ -1,0 +1,5 @@
+import sys
+
+from pipekit.cli import main
+
+sys.exit(main())

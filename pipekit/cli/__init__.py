@@ -1,0 +1,78 @@
+"""The `pipekit` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+import pipekit
+from pipekit.cli.errors import report_error
+
+COMMANDS = {
+    "run": "run a pipeline",
+    "save": "check a pipeline, and save it to a file",
+    "stages": "list the stages, or show one",
+    "explain": "show the shape of a pipeline, or its generated code",
+}
+
+_EXAMPLES = """
+examples:
+  echo 'Hello World!' | pipekit run -v remove_spaces lowercase
+  pipekit run 'read_csv("in.csv") | convert(rating=int) | where(rating >= 95) | write_table'
+  pipekit save clean.pipe strip lowercase && pipekit run -f clean.pipe < names.txt
+  pipekit run --use my_steps.py 'read_jsonl("in.jsonl") | my_cleanup' --rejects bad.jsonl
+  pipekit stages convert
+
+`pipekit COMMAND --help` has the options of each command.
+
+exit status: 0 done, 1 failed, 2 bad usage or pipeline, 3 done with rejects, 130 interrupted"""
+
+
+def _parser() -> argparse.ArgumentParser:
+    commands = "".join(f"  {name:9}{summary}\n" for name, summary in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="pipekit",
+        description="Compose functions into pipelines, and run them on text and records.",
+        epilog=f"commands:\n{commands}{_EXAMPLES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"pipekit {pipekit.__version__}")
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of those below")
+    return parser
+
+
+def guarded(action: Callable[[], int]) -> int:
+    """Do the work of a command, and turn whatever ends it into an exit status."""
+    try:
+        status = action()
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        status = 130
+    except BrokenPipeError:
+        status = 0
+    except Exception as error:
+        status = report_error(error)
+    try:
+        sys.stdout.flush()
+    except OSError:  # Python would complain once more as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return status
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    if not words:
+        _parser().print_help(sys.stderr)
+        return 2
+    name = words[0] if words[0] in COMMANDS else _parser().parse_args(words[:1]).command
+    command = import_module(f"pipekit.cli.{name}")
+    parser = argparse.ArgumentParser(
+        prog=f"pipekit {name}",
+        description=command.__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    command.add_arguments(parser)
+    arguments = parser.parse_intermixed_args(words[1:])
+    return guarded(lambda: command.execute(arguments) or 0)

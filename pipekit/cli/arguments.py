@@ -1,0 +1,44 @@
+"""The arguments by which commands are given a pipeline."""
+
+from argparse import ArgumentParser, Namespace
+from types import ModuleType
+from typing import Any
+
+from pipekit.language.modules import load_module
+from pipekit.model.errors import PipelineError
+from pipekit.pipeline import Pipeline
+
+
+def add_use(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "-u", "--use", action="append", default=[], metavar="MODULE_OR_FILE",
+        help="take stage names from a module or a .py file; may be repeated",
+    )  # fmt: skip
+
+
+def add_pipeline(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "stages", nargs="*", metavar="STAGE", help="a stage, or several joined by |"
+    )
+    parser.add_argument("-f", "--file", help="a saved pipeline; any STAGE is added after it")
+    add_use(parser)
+
+
+def modules(arguments: Namespace) -> list[ModuleType]:
+    return [load_module(name) for name in arguments.use]
+
+
+def pipeline_from(arguments: Namespace) -> Pipeline[Any, Any]:
+    if not arguments.stages and not arguments.file:
+        raise PipelineError("no stages were given\nname some, or a saved pipeline with -f FILE")
+    use = modules(arguments)
+    for text in arguments.stages:
+        if text.endswith(".pipe"):
+            raise PipelineError(f"{text} looks like a saved pipeline\nwrite -f {text}")
+    try:
+        saved = (
+            Pipeline.load(arguments.file, use=use, trusted=True) if arguments.file else Pipeline()
+        )
+    except OSError as error:
+        raise PipelineError(f"{arguments.file}: {error.strerror}") from None
+    return saved | Pipeline.from_names(arguments.stages, use=use, trusted=True)

@@ -1,0 +1,85 @@
+"""Run a pipeline.
+
+With no source it reads lines from stdin. With no sink it prints text as lines, and anything else
+as JSON Lines.
+
+examples:
+  pipekit run --value 'Hello World' -v remove_spaces lowercase
+  pipekit run 'read_csv("in.csv") | convert(qty=int) | write_jsonl("out.jsonl")' --rejects bad.jsonl
+"""
+
+import gc
+import sys
+from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+
+from pipekit.cli.arguments import add_pipeline, pipeline_from
+from pipekit.engine.run import Options, Run
+from pipekit.engine.verbs import execute as execute_run
+from pipekit.io import read_lines, write_lines
+from pipekit.io.files.output import StdoutClosed
+from pipekit.model.errors import PipelineError, StageError
+
+
+def count_or_share(text: str) -> int | float:
+    return (
+        float(text[:-1]) / 100 if text.endswith("%") else float(text) if "." in text else int(text)
+    )
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_pipeline(parser)
+    add = parser.add_argument
+    add("--value", metavar="TEXT", help="the one item to run on, in place of stdin")
+    add("-v", "--verbose", action="store_true", help="trace each line, or the first five records")
+    add("--follow", type=int, metavar="N", help="trace record N alone")
+    add("--stats", action="store_true", help="print each stage's counts and share of the time")
+    add("--dry-run", action="store_true", help="trace a sample, and write nothing")
+    add("--rejects", metavar="FILE", help="set failing records aside in this file, and go on")
+    add(
+        "--max-rejects", type=count_or_share, metavar="N", help="fail past N, or 5%% (default 50%%)"
+    )
+    add("--state", metavar="FILE_OR_URL", help="where incremental sources keep their bookmarks")
+    add("--commit-every", type=float, metavar="SECONDS", help="commit as an endless source goes")
+
+
+def execute(arguments: Namespace) -> int:
+    stages = pipeline_from(arguments).stages
+    names = "rejects", "max_rejects", "state", "commit_every", "follow", "stats", "dry_run"
+    options = Options.checked(
+        {name: getattr(arguments, name) for name in names}, verbose=arguments.verbose
+    )
+    items = None if arguments.value is None else [arguments.value]
+    if items is None and not (stages and stages[0].kind == "source"):
+        if sys.stdin.isatty():
+            print(
+                "input is expected: type lines and end with Ctrl-D, or use a pipe or --value",
+                file=sys.stderr,
+            )
+        stages, options = read_lines.stages + stages, replace(options, first_number=0)
+    elif items and stages and stages[0].kind == "source":
+        raise PipelineError("--value is for a pipeline with no source")
+    if not (stages and stages[-1].kind == "sink"):
+        stages += write_lines.stages
+    prints = sys.stdout.isatty() and stages[-1:] == write_lines.stages
+    run = Run(stages, replace(options, progress=not prints and options.first_number == 1))
+    gc.set_threshold(20_000)  # by default, Python looks for cycles in each batch of records
+    try:
+        report = execute_run(run, items)
+    except StageError as error:
+        sinks = [step for step in run.steps if step.stage.kind == "sink"]
+        if isinstance(error.cause, StdoutClosed) and len(sinks) == 1 and not options.state:
+            return 0  # its reader has seen enough, as `head` does, and nothing else was written
+        raise
+    if options.stats:
+        print(report, file=sys.stderr)
+    if options.dry_run:
+        print(f"dry run on {report.read:,} records: nothing was written", file=sys.stderr)
+    if report.guarded:
+        cells = f"{report.guarded:,} cells that a spreadsheet would run"
+        print(
+            f'note: an apostrophe guards {cells}; formulas="keep" turns that off', file=sys.stderr
+        )
+    if report.rejected and not options.dry_run:
+        print(f"{report.summary()}; the rejects are in {options.rejects}", file=sys.stderr)
+    return 3 if report.rejected else 0

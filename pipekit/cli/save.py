@@ -1,0 +1,27 @@
+"""Check a pipeline, and save it to a file that `pipekit run -f FILE` runs.
+
+example:
+  pipekit save clean.pipe strip lowercase 'truncate(20)'
+"""
+
+import os
+from argparse import ArgumentParser, Namespace
+
+from pipekit.cli.arguments import add_pipeline, pipeline_from
+from pipekit.model.errors import PipelineError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", metavar="FILE", help="where to save it, such as clean.pipe")
+    add_pipeline(parser)
+
+
+def execute(arguments: Namespace) -> None:
+    path = arguments.path
+    if not path.endswith(".pipe") and os.path.isfile(path):
+        with open(path, "rb") as file:
+            if not file.read(9) == b"# pipekit":
+                raise PipelineError(
+                    f"{path} exists, and is not a saved pipeline\nchoose another name"
+                )
+    pipeline_from(arguments).save(path)

@@ -1,0 +1,55 @@
+"""List the stages, or show one with its settings and an example.
+
+examples:
+  pipekit stages
+  pipekit stages read_csv
+  pipekit stages --use my_steps.py
+"""
+
+import inspect
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+from pipekit.cli.arguments import add_use, modules
+from pipekit.language.names import Names, built_in, built_in_names, definition_of
+from pipekit.language.settings import usage
+from pipekit.pipeline import Pipeline
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", metavar="NAME", help="the stage to show")
+    add_use(parser)
+
+
+def kind_of(value: Any) -> str:
+    kind = "pipeline" if isinstance(value, Pipeline) else definition_of(value).kind
+    return "setting" if value is built_in("env") else kind if isinstance(kind, str) else "flow"
+
+
+def description(value: Any) -> str:
+    return repr(value) if isinstance(value, Pipeline) else inspect.getdoc(value) or ""
+
+
+def heading(name: str, value: Any) -> str:
+    if kind_of(value) in ("pipeline", "setting"):
+        return name + "(name)" * (kind_of(value) == "setting")
+    return usage(definition_of(value), name)
+
+
+def execute(arguments: Namespace) -> None:
+    names = Names(modules(arguments), trusted=True)
+    if arguments.name:
+        value = names.find(arguments.name)
+        print(f"{heading(arguments.name, value)}  [{kind_of(value)}]\n\n{description(value)}")
+        return
+    groups = {
+        "yours": {name: values[0] for name, values in names.own.items()},
+        "built in": {name: built_in(name) for name in built_in_names()},
+        "plug-ins": names.plugins,
+    }
+    for title, found in groups.items():
+        if found:
+            print(f"{title}:")
+        for name, value in found.items():
+            summary = description(value).partition("\n")[0]
+            print(f"  {name:21} {kind_of(value):8} {summary}".rstrip())

@@ -1,0 +1,1 @@
+"""Running stages: the compiler, the flow of items, commits, rejects, state and traces."""

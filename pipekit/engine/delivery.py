@@ -1,0 +1,120 @@
+"""Handing items to a sink, in batches."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from operator import itemgetter
+from typing import Any
+
+from pipekit.engine.flow import Feed, add_steps, check_stream, instance, joined, opening
+from pipekit.engine.run import Run, Step
+from pipekit.model.errors import Refused
+from pipekit.model.parts import Flow, Layout, Mark, Sink, Span
+from pipekit.model.stage import Stage
+
+Drain = Callable[[Flow], Iterator[None]]
+"""Takes a flow to its end, and pauses after each span, when all of it has been written."""
+
+_ONE_STREAM = (
+    "have the source read one stream, with stream=, or write to a sink that keeps them apart"
+)
+
+
+def open_sink(run: Run, stage: Stage, *, intact: bool) -> Drain:
+    [step] = add_steps(run, [stage], intact=intact)
+    definition = stage.definition
+    if run.options.dry_run and not definition.pipelines:
+        return _Delivery(step, _Nowhere()).drain
+    made: Any = instance(step)
+    if hasattr(made, "write"):
+        run.join(made, step)
+        if not getattr(made, "commits_often", False):
+            run.single_commit = f"{step.label} commits only once"
+        return _Delivery(step, made).drain
+    if definition.takes_run:
+        return made  # type: ignore[no-any-return] # a sink made of other sinks
+    run.single_commit = f"{step.label} commits only once"
+    return lambda flow: _through_function(step, made, flow)
+
+
+def _through_function(step: Step, function: Callable[..., Any], flow: Flow) -> Iterator[None]:
+    """A sink that is a function of all items commits by returning, so it must hear of failure."""
+
+    def pairs() -> Iterator[Any]:
+        yield from joined(step, flow)[1]
+        step.run.check_reject_share()
+
+    def consume(items: Iterator[Any]) -> list[Any]:
+        function(items)
+        return []
+
+    feed = Feed(step, pairs())
+    yield from feed.through(consume)
+    step.run.stopped_early |= not feed.exhausted
+
+
+class _Nowhere(Sink):
+    many_streams = True
+
+    def write(self, items: list[Any]) -> None:
+        pass
+
+
+class _Delivery:
+    def __init__(self, step: Step, sink: Any) -> None:
+        self.step, self.run, self.sink = step, step.run, sink
+
+    def drain(self, flow: Flow) -> Iterator[None]:
+        first = None
+        for span in flow:
+            if not getattr(self.sink, "many_streams", False):
+                first = first or span.layout.stream
+                check_stream(self.step, first, span.layout.stream, _ONE_STREAM)
+            self._deliver(span)
+            yield
+        self._tell("finish")
+
+    def _tell(self, name: str, *arguments: Layout) -> None:
+        before = self.run.clock(self.step if self.run.options.stats else None)
+        with opening(self.step):
+            if hasattr(self.sink, name):
+                getattr(self.sink, name)(*arguments)
+        self.run.clock(before)
+
+    def _deliver(self, span: Span) -> None:
+        self._tell("begin", span.layout)
+        pairs = iter(span.pairs)
+        while True:
+            size = getattr(self.sink, "batch_size", Sink.batch_size)
+            batch: list[tuple[Mark, Any]] = []
+            try:
+                batch.extend(islice(pairs, size))
+            except Exception:
+                # What came before the failure may hold an earlier one, and stdout should show it.
+                self._write(batch)
+                raise
+            self.step.taken += len(batch)
+            self._write(batch)
+            if len(batch) < size:
+                return
+
+    def _write(self, batch: list[tuple[Mark, Any]]) -> None:
+        """Write a batch. If the sink refuses an item, write around it until it stands alone."""
+        waiting = [batch]
+        before = self.run.clock(self.step if self.run.options.stats else None)
+        while waiting:
+            if not (batch := waiting.pop()):
+                continue
+            try:
+                self.sink.write(list(map(itemgetter(1), batch)))
+            except Refused as refusal:
+                if len(batch) == 1:
+                    self.run.fail(self.step, refusal, *batch[0])
+                    continue
+                at = (
+                    len(batch) // 2 if refusal.index is None else min(refusal.index, len(batch) - 1)
+                )
+                middle = (at + 1 + len(batch)) // 2
+                waiting += [batch[middle:], batch[at + 1 : middle], batch[at : at + 1], batch[:at]]
+            except Exception as error:
+                raise self.run.failure(self.step, error)  # noqa: B904 - `failure` sets the cause
+        self.run.clock(before)

@@ -1,0 +1,215 @@
+"""Turning calls and expressions into lines of generated code."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, NamedTuple, Protocol
+
+from pipekit.engine import operations
+from pipekit.engine.code import Code
+from pipekit.engine.operations import NUMBERS
+from pipekit.model.expression import Expression, Node
+from pipekit.model.stage import Env, Stage
+from pipekit.model.values import snapshot
+
+
+class Bound(NamedTuple):
+    """A stage's function, with its settings as the function gets them."""
+
+    func: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+class Binder(Protocol):
+    def bind(self, stage: Stage) -> Bound: ...
+    def environment(self, name: str) -> str: ...
+
+
+class Inliner(Code):
+    """What a stage's `inline` function writes to."""
+
+    def __init__(self, binder: Binder) -> None:
+        super().__init__()
+        self.binder = binder
+        self._number_tests: dict[str, str] = {}
+        self.constants |= {"NUMBERS": NUMBERS, "operations": operations}
+
+    def call(self, stage: Stage, argument: str) -> str:
+        """The text of a call to a stage's function."""
+        func, args, kwargs = self.binder.bind(stage)
+        name = getattr(stage.definition.func, "__name__", "")
+        parts = [argument, *map(self.constant, args)]
+        if stage.definition.settings.parameters.keys() >= kwargs.keys() and all(
+            map(str.isascii, kwargs)
+        ):
+            parts += [f"{key}={self.constant(value)}" for key, value in kwargs.items()]
+        else:
+            parts.append(f"**{self.constant(kwargs)}")
+        hint = name if name.isidentifier() and name.isascii() else "function"
+        return f"{self.constant(func, hint)}({', '.join(parts)})"
+
+    def evaluate(self, setting: Any) -> str:
+        """A variable with the value, for this item, of an expression, function or constant."""
+        if expression := getattr(setting, "expression", None):
+            return self.value(expression.root)
+        if callable(setting):
+            self.share()
+            return self.assign(f"{self.constant(setting, 'function')}(item)")
+        return self.copy_of(setting)
+
+    def copy_of(self, value: Any) -> str:
+        """A variable with a constant, of which each item gets its own if it can be changed."""
+        if snapshot(value) is value:
+            return self.constant(value)
+        return self.assign(f"{self.constant(snapshot, 'copy')}({self.constant(value)})")
+
+    def holds(self, setting: Any) -> str:
+        """Like `evaluate`, for a condition."""
+        expression = getattr(setting, "expression", None)
+        if isinstance(expression, Expression):
+            return self._truth(expression.root, self.value(expression.root))
+        return self.evaluate(setting)
+
+    def value(self, node: Node) -> str:
+        match node.operation:
+            case "constant":
+                value = node.value
+                is_variable = isinstance(value, Env)
+                return self.copy_of(self.binder.environment(value.name) if is_variable else value)
+            case "row":
+                self.share()
+                return self.assign("item")
+            case "field":
+                return self.get(node.value)
+            case "logic":
+                return self._logic(node)
+            case "choice":
+                return self._choice(node)
+            case "compare":
+                return self._comparisons(node)
+            case "stage" | "own stage":
+                return self._stages(node)
+        values = [*map(self.value, node.operands)]
+        if node.operation != "arithmetic" or node.value == "**":
+            return self.assign(self._operation(node, values))
+        test = self._are_numbers(node.operands, values)
+        result = self.assign(
+            f"{f' {node.value} '.join(values)} if {test} else {self._operation(node, values)}"
+        )
+        self._number_tests[result] = test
+        return result
+
+    def _operation(self, node: Node, values: list[str]) -> str:
+        listed = "".join(f"{value}, " for value in values)
+        match node.operation:
+            case "list":
+                return f"[{listed}]"
+            case "tuple":
+                return f"({listed})"
+            case "dict":
+                return f"{{{', '.join(map('{}: {}'.format, values[::2], values[1::2]))}}}"
+            case "join":
+                return f"''.join(({listed}))"
+            case "not":
+                return f"not {self._truth(node.operands[0], values[0])}"
+            case "index":
+                return f"operations.index({listed})"
+            case "slice":
+                return "None if {0} is None else {0}[{1}:{2}:{3}]".format(*values)
+        name = {"arithmetic": "calculate", "sign": "signed", "format": "formatted"}
+        helper = "function" if node.operation == "aggregate" else name.get(node.operation)
+        return (
+            f"operations.{helper or node.operation}({self.constant(node, 'node')}, {listed[:-2]})"
+        )
+
+    def _are_numbers(self, nodes: tuple[Node, ...], values: list[str]) -> str:
+        """A variable that is true only if all are plain numbers. No value is tested twice."""
+        tests: dict[str, None] = {}
+        for node, value in zip(nodes, values, strict=True):
+            if node.operation != "constant" or type(node.value) not in NUMBERS:
+                test = self._number_tests.get(value) or self.assign(
+                    f"type({value}) in NUMBERS", "plain"
+                )
+                if self.is_unconditional:
+                    self._number_tests[value] = test
+                tests[test] = None
+        return (
+            self.assign(" and ".join(tests), "plain")
+            if len(tests) > 1
+            else next(iter(tests), "True")
+        )
+
+    def _truth(self, node: Node, value: str) -> str:
+        def is_boolean(node: Node) -> bool:
+            if node.operation == "logic":
+                return all(map(is_boolean, node.operands))
+            return node.operation in ("compare", "not")
+
+        if is_boolean(node):
+            return value
+        return f"operations.truth({self.constant(node, 'node')}, {value})"
+
+    def _logic(self, node: Node) -> str:
+        before, *rest = node.operands
+        result = self.assign(self.value(before))
+        going_on = self.assign("True", "going_on")
+        negation = "not " * (node.value == "or")
+        for operand in rest:
+            self.line(f"{going_on} = {going_on} and {negation}{self._truth(before, result)}")
+            with self.block(f"if {going_on}:"):
+                self.line(f"{result} = {self.value(operand)}")
+            before = operand
+        return result
+
+    def _choice(self, node: Node) -> str:
+        test, *options = node.operands
+        result = self.variable()
+        headers = [f"if {self._truth(test, self.value(test))}:", "else:"]
+        for header, option in zip(headers, options, strict=True):
+            with self.block(header):
+                self.line(f"{result} = {self.value(option)}")
+        return result
+
+    def _comparisons(self, node: Node) -> str:
+        result, left = self.variable(), self.value(node.operands[0])
+        for place, symbol in enumerate(node.value):
+            first, second = node.operands[place : place + 2]
+            with ExitStack() as blocks:
+                if place:
+                    blocks.enter_context(self.block(f"if {result}:"))
+                is_fixed = second.operation == "constant" and not isinstance(second.value, Env)
+                right = self.constant(second.value) if is_fixed else self.value(second)
+                self.line(f"{result} = {self._comparison(symbol, first, second, left, right)}")
+            left = right
+        return result
+
+    def _comparison(self, symbol: str, first: Node, second: Node, left: str, right: str) -> str:
+        if symbol in ("is", "is not"):
+            return f"{left} {symbol} None"
+        quick = f"{left} {symbol} {right}"
+        nodes = f"{self.constant(first, 'node')}, {self.constant(second, 'node')}"
+        careful = f"operations.compare('{symbol}', {nodes}, {left}, {right})"
+        fixed = second.value if second.operation == "constant" else None
+        if symbol in ("in", "not in"):
+            if isinstance(fixed, list | tuple):
+                for kinds in ({str}, NUMBERS):
+                    if set(map(type, fixed)) <= kinds:
+                        members, types = (
+                            self.constant(frozenset(fixed)),
+                            self.constant(kinds, "types"),
+                        )
+                        return (
+                            f"{left} {symbol} {members} if type({left}) in {types} else {careful}"
+                        )
+            return careful
+        if symbol in ("==", "!=") and type(fixed) is str:
+            return f"{quick} if type({left}) is str else {careful}"
+        return f"{quick} if {self._are_numbers((first, second), [left, right])} else {careful}"
+
+    def _stages(self, node: Node) -> str:
+        """A blank passes a built-in by. The user's own function may have a use for it."""
+        result = self.assign(self.value(node.operands[0]))
+        guard = f"if {result} is not None: " * (node.operation == "stage")
+        for stage in node.value:
+            self.line(f"{guard}{result} = {self.call(stage, result)}")
+        return result

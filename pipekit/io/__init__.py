@@ -1,0 +1,27 @@
+"""The built-in sources and sinks. Each loads, with what it needs, when it is first used."""
+
+from typing import TYPE_CHECKING
+
+from pipekit.model.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from pipekit.io.files.csv_reader import *
+    from pipekit.io.files.csv_writer import *
+    from pipekit.io.files.json import *
+    from pipekit.io.files.lines import *
+    from pipekit.io.files.replay import *
+    from pipekit.io.files.table import *
+    from pipekit.pipeline import env as env
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            ".files.lines": "read_lines write_lines",
+            ".files.csv_reader": "read_csv",
+            ".files.csv_writer": "write_csv",
+            ".files.json": "read_json read_jsonl write_json write_jsonl",
+            ".files.table": "write_table",
+            ".files.replay": "read_rejects",
+            "pipekit.pipeline": "env",
+        },
+    )

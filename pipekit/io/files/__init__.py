@@ -1,0 +1,1 @@
+"""Reading and writing text files: lines, CSV, JSON and tables."""

@@ -1,0 +1,241 @@
+"""Reading CSV files."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator
+from itertools import chain
+from operator import itemgetter
+from typing import Annotated, Any, Literal
+
+from pipekit.engine.code import Code
+from pipekit.engine.run import Step
+from pipekit.io.files.csv_layout import (
+    SAMPLE_LINES,
+    Settings,
+    Table,
+    allow_cells_of,
+    find_table,
+    quote_error,
+)
+from pipekit.io.files.input import MAX_LINE, Block, Encoding, Input, Path, read_files
+from pipekit.model.errors import DataError, shorten, show
+from pipekit.model.fields import key_for
+from pipekit.model.parts import Layout, Part
+from pipekit.pipeline import stage
+from pipekit.stages.checks import between
+
+_TOTAL = re.compile(
+    r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal)\s*:?", re.IGNORECASE
+)
+
+
+def _one_letter(text: str | None) -> str | None:
+    if text is not None and (len(text) != 1 or text in "\r\n"):
+        raise ValueError('it must be one character, such as ";" or "\\t"')
+    return text
+
+
+def _distinct(names: Any) -> Any:
+    if names is not None and (not names or len(set(names)) < len(names)):
+        raise ValueError("give each column a name of its own")
+    return names
+
+
+Letter = Annotated[str | None, _one_letter]
+Columns = Annotated[list[str] | None, _distinct]
+
+
+def _lines(text: str) -> list[str]:
+    return io.StringIO(text, newline="").readlines()
+
+
+def open_table(
+    source: Input, settings: Settings, sample: int = SAMPLE_LINES
+) -> tuple[Table, Iterator[Block]]:
+    """The layout of a file, and its blocks from the first row of data on."""
+    blocks, wanted = source.blocks(), sample + (settings.skip or 0)
+    lines: list[str] = []
+    pause = False
+    while len(lines) < wanted and (block := next(blocks, None)):
+        lines, pause = lines + _lines(block.text), block.pause
+    table = find_table(source, lines[:wanted], settings)
+    rest = Block("".join(lines[table.header_end :]), table.header_end + 1, pause)
+    return table, chain([rest], blocks)
+
+
+def _record_maker(names: list[str]) -> Callable[[list[list[str]]], list[dict[str, str]]]:
+    """A dict literal is twice as fast as `dict(zip(...))`."""
+    code = Code()
+    cells = {code.variable("cell"): code.constant(name) for name in names}
+    pairs = ", ".join(f"{name}: {cell}" for cell, name in cells.items())
+    code.line(f"def records(rows): return [{{{pairs}}} for {', '.join(cells)}, in rows]")
+    return code.build("records")
+
+
+class _Rows:
+    """Turns the blocks of one file into parts."""
+
+    def __init__(self, source: Input, table: Table, names: list[str]) -> None:
+        self.source, self.table, self.width = source, table, len(names)
+        self.layout, self.records = Layout({name: name for name in names}), _record_maker(names)
+        self.unfinished = Block("", 0)
+
+    def parts(self, blocks: Iterator[Block]) -> Iterator[Part]:
+        yield Part([], self.layout)
+        waiting: list[str] = []
+        size = 0
+        for block in blocks:
+            waiting.append(block.text)
+            size += len(block.text)
+            # A cell that spans many blocks is parsed again only each time that it has doubled.
+            if size >= len(self.unfinished.text) or block.pause:
+                line = self.unfinished.line or block.line
+                yield from self._parse("".join([self.unfinished.text, *waiting]), line, last=False)
+                yield from [Part([], self.layout, pause=True)] * block.pause
+                waiting, size = [], 0
+        if self.unfinished.text:
+            yield from self._parse(
+                "".join([self.unfinished.text, *waiting]), self.unfinished.line, last=True
+            )
+
+    def _parse(self, text: str, first_line: int, *, last: bool) -> Iterator[Part]:
+        allow_cells_of(len(text))
+        lines, self.unfinished = _lines(text), Block("", 0)
+        try:
+            rows = list(csv.reader(lines, strict=True, **self.table.dialect))
+        except csv.Error:
+            rows = []
+        is_even = len(rows) == len(lines) and set(map(len, rows)) == {self.width}
+        if is_even and all(map(str.strip, map(itemgetter(0), rows))):
+            yield Part(
+                self.records(rows), self.layout, lines=range(first_line, first_line + len(rows))
+            )
+        else:
+            yield from self._parse_with_care(lines, first_line, last)
+
+    def _parse_with_care(self, lines: list[str], first_line: int, last: bool) -> Iterator[Part]:
+        reader = csv.reader(lines, strict=True, **self.table.dialect)
+        rows: list[list[str]] = []
+        numbers: list[int] = []
+        while (start := reader.line_num) < len(lines):
+            error = None
+            try:
+                row = next(reader)
+                if len(row) != self.width or not row[0].strip():
+                    if not "".join(row).strip() and (self.width > 1 or lines[start][0] != '"'):
+                        continue
+                    error = self._misfit(row, first_line + start)
+            except csv.Error as problem:
+                error = quote_error(problem)
+                if "end of data" in str(problem) and not last:
+                    self._wait_for_more(lines[start:], first_line + start)
+                    break
+                if "end of data" in str(problem) or reader.line_num > start + 1:
+                    # No one can tell where the next row starts.
+                    yield Part(self.records(rows), self.layout, lines=numbers)
+                    raise self.source.error(first_line + start, str(error)) from None
+            if error:
+                yield Part(self.records(rows), self.layout, lines=numbers)
+                text = "".join(lines[start : reader.line_num]).rstrip("\r\n")
+                yield Part([text], self.layout, lines=[first_line + start], error=error)
+                rows, numbers = [], []
+            else:
+                rows.append(row if len(row) == self.width else row[: self.width])
+                numbers.append(first_line + start)
+        yield Part(self.records(rows), self.layout, lines=numbers)
+
+    def _wait_for_more(self, lines: list[str], line: int) -> None:
+        self.unfinished = Block("".join(lines), line)
+        if len(self.unfinished.text) > MAX_LINE:
+            cause = f"a quote opens here and is not closed within the limit of {MAX_LINE >> 20} MiB"
+            raise self.source.error(
+                line, f'{cause}\nclose it, or add quote=None if " is plain text'
+            )
+
+    def _misfit(self, row: list[str], line: int) -> DataError | None:
+        if len(row) >= self.width and not "".join(row[self.width :]).strip():
+            return None
+        mend = "put quotes around a cell that holds the separator"
+        mend = mend if len(row) > self.width else "add the missing cells"
+        if line <= self.table.header_end + 3:
+            mend += (
+                ", or add skip= if the header is further down, or delimiter= for another separator"
+            )
+        return DataError(
+            f"the row has {len(row)} cells, and the header has {self.width}: {show(row, 100)}\n"
+            f"{mend}; rejects= sets such rows aside"
+        )
+
+
+def _is_total(record: Any) -> bool:
+    cells = [cell.strip() for cell in record.values() if cell.strip()]
+    return (
+        len(cells) > 1
+        and bool(_TOTAL.fullmatch(cells[0]))
+        and all(re.search(r"\d", c) for c in cells[1:])
+    )
+
+
+def _without_total(parts: Iterator[Part], *, drop: bool) -> Iterator[Part]:
+    """Hold back a row that reads as a total, until it shows whether it is the last."""
+    held: Part | None = None
+    for part in parts:
+        records: Any = part.items
+        if records and held:
+            yield held
+            held = None
+        if records and not part.error and _is_total(records[-1]):
+            lines = list(part.lines or ())
+            held = Part(records[-1:], part.layout, lines=lines[-1:])
+            part = Part(records[:-1], part.layout, lines=lines[:-1])
+        yield part
+    if held and not drop:
+        error = DataError(
+            "the last row looks like a total, which would be counted twice\n"
+            'add totals="drop" to leave it out, or totals="keep" if it is a record'
+        )
+        yield Part(
+            [",".join(*map(dict.values, held.items))], held.layout, lines=held.lines, error=error
+        )
+
+
+@stage(kind="source", takes_run=True)
+def read_csv(
+    step: Step,
+    path: Path = "-",
+    *,
+    delimiter: Letter = None,
+    skip: Annotated[int | None, between(0, 1_000_000)] = None,
+    columns: Columns = None,
+    encoding: Encoding = "utf-8",
+    quote: Letter = '"',
+    totals: Literal["keep", "drop"] | None = None,
+) -> Iterator[Part]:
+    """Read each row as a record of texts. The separator and the header's line are worked out.
+
+    `skip` is the number of lines above the header. `columns` names the columns of a file with
+    no header. `totals` says what to do with a last row that reads "Total".
+
+    >>> _ = write_lines("people.csv").run(["name;age", "Ann;30"])
+    >>> list(read_csv("people.csv").stream())
+    [{'name': 'Ann', 'age': '30'}]
+    """
+    settings = Settings(delimiter, skip, columns, quote)
+    known: dict[str, None] = {}
+
+    def parts(source: Input) -> Iterator[Part]:
+        table, blocks = open_table(
+            source, settings, 2 if step.run.options.commit_every else SAMPLE_LINES
+        )
+        if table.skipped:
+            title = shorten(" / ".join(table.skipped), 200)
+            step.run.notice(f"{source.name}: skipped above the header: {title}")
+        # Later files of a glob take the spelling of the first.
+        names = [key_for(known, name) for name in table.columns]
+        names = names if len(set(names)) == len(names) else table.columns
+        known.update(dict.fromkeys(names))
+        rows = _Rows(source, table, names).parts(blocks)
+        return rows if totals == "keep" else _without_total(rows, drop=totals == "drop")
+
+    return read_files(step, path, encoding, parts)

@@ -1,0 +1,206 @@
+"""Writing CSV files, a column of a batch at a time."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from operator import itemgetter
+from typing import Any, Literal
+
+from pipekit.engine.run import Step
+from pipekit.io.cells import cell_text, need_records, number_texts
+from pipekit.io.files.csv_layout import DELIMITERS, Settings, allow_cells_of
+from pipekit.io.files.csv_reader import Columns, Letter, open_table
+from pipekit.io.files.input import MAX_LINE, Encoding, Input, Path
+from pipekit.io.files.output import Mode, TextSink
+from pipekit.model.errors import DataError, Refused, listing, show
+from pipekit.model.fields import key_for
+from pipekit.model.parts import Layout, Sink
+from pipekit.pipeline import stage
+
+_STARTS_LIKE_A_FORMULA = re.compile(r"\0\s*[-+=@]")
+_RUNS = re.compile(
+    r"\s*(?:=|@.*[(|=+]|[-+](?![\d\s().,'/%$€£-]*+(?:(?:[eE][-+]?|x|ext\.? ?)\d+)?$))", re.DOTALL
+)
+
+
+def _may_run(cells: str) -> bool:
+    """A quick look at a whole column, whose cells are joined by NUL."""
+    return any(sign in cells for sign in "-+=@") and bool(
+        _STARTS_LIKE_A_FORMULA.search("\0" + cells)
+    )
+
+
+class _Csv(TextSink):
+    def __init__(
+        self,
+        step: Step,
+        path: Any,
+        mode: Mode,
+        encoding: str,
+        columns: list[str] | None,
+        delimiter: str | None,
+        guards: bool,
+    ) -> None:
+        super().__init__(step, path, mode, encoding)
+        self.guards, self.picked = guards, list(columns or ())
+        self.delimiter = delimiter or (
+            "\t" if re.search(r"\.tsv(\.gz)?$", self.path.lower()) else ","
+        )
+        self.columns: list[Any] = list(self.picked)
+        self.expected: Iterable[str] = ()
+        self.header_width = 0
+        self.unseen = set(self.picked)
+        self.present: dict[Any, None] = {}
+        if self.appends:
+            self._take_header(delimiter)
+
+    def _take_header(self, delimiter: str | None) -> None:
+        table, _ = open_table(Input(self.path, self.encoding), Settings(delimiter))
+        self.columns, self.delimiter = table.columns, table.dialect["delimiter"]
+        self.header_width = len(self.columns)
+        if new := [name for name in self.picked if key_for(self.columns, name) not in self.columns]:
+            raise DataError(
+                f"{self.path} has no column {listing(new)}; it has {listing(self.columns)}"
+            )
+        self.continue_file()
+
+    def begin(self, layout: Layout) -> None:
+        self.expected = layout.fields or self.expected
+
+    def write(self, items: list[Any]) -> None:
+        columns, values = self.columns, self._as_they_are(items)
+        if values is None:
+            need_records(items)
+            columns, values = self._lined_up(items)
+        self.guarded = 0
+        cells = [self._cells(column, alone=len(columns) == 1) for column in values]
+        header = "" if self.header_width else self._header(columns)
+        self.put(header + "\n".join(map(self.delimiter.join, zip(*cells, strict=True))) + "\n")
+        self.columns, self.header_width = columns, self.header_width or len(columns)
+        self.step.run.guarded += self.guarded
+
+    def _as_they_are(self, records: list[Any]) -> list[Sequence[Any]] | None:
+        """The columns of records that have just our fields, as nearly all do."""
+        if not self.columns or self.unseen or set(map(type, records)) != {dict}:
+            return None
+        if not self.appends if self.picked else set(map(len, records)) == {len(self.columns)}:
+            with suppress(KeyError):
+                return [list(map(itemgetter(name), records)) for name in self.columns]
+        return None
+
+    def _lined_up(self, records: list[Any]) -> tuple[list[Any], list[Sequence[Any]]]:
+        columns = dict.fromkeys(self.columns)
+        shapes = list(map(tuple, records))
+        keys: dict[tuple[Any, ...], dict[Any, Any]] = {}
+        for index, shape in enumerate(shapes):
+            if shape not in keys:
+                keys[shape] = self._places(shape, columns, index)
+        rows = [(record, keys[shape]) for record, shape in zip(records, shapes, strict=True)]
+        values: list[Sequence[Any]] = [
+            [record[places[name]] if name in places else None for record, places in rows]
+            for name in columns
+        ]
+        if not columns:
+            raise Refused("the record has no fields", 0)
+        return list(columns), values
+
+    def _places(
+        self, shape: tuple[Any, ...], columns: dict[Any, None], index: int
+    ) -> dict[Any, Any]:
+        """Which field of such a record goes in which column. New fields become new columns."""
+        if self.picked:
+            found = {name: key for name in self.picked if (key := key_for(shape, name)) in shape}
+            self.unseen -= found.keys()
+            self.present.update(dict.fromkeys(shape) if self.unseen else {})
+            return {key_for(columns, name): key for name, key in found.items()}
+        places = {key_for(columns, key) if self.appends else key: key for key in shape}
+        places = places if len(places) == len(shape) else {key: key for key in shape}
+        new = [name for name in places if name not in columns]
+        if new and columns and (self.appends or not self.rewritable):
+            raise Refused(
+                f"the field {listing(new)} is new, and the header is written already: "
+                f"{listing(columns)}\n"
+                "list the columns to write, with columns=[...]",
+                index,
+            )
+        columns.update(dict.fromkeys(new))
+        return places
+
+    def _cells(self, values: Sequence[Any], *, alone: bool, guard: bool = True) -> Sequence[str]:
+        """`alone` cells are quoted wherever a reader might take them for several, or for none."""
+        try:
+            cells, joined = values, "\0".join(values)
+        except TypeError:
+            if set(map(type, values)) <= {int, float} and self.delimiter in DELIMITERS:
+                return number_texts(values)
+            cells = list(map(cell_text, values))
+            joined = "\0".join(cells)
+        if guard and self.guards and _may_run(joined):
+            guarded = [
+                "'" + c if isinstance(v, str) and _RUNS.match(c) else c
+                for v, c in zip(values, cells, strict=True)
+            ]
+            self.guarded += sum(map(str.__ne__, guarded, cells))
+            cells = guarded
+        marks = [mark for mark in f'"\r\n{self.delimiter}{DELIMITERS * alone}' if mark in joined]
+        if marks == [self.delimiter] and not alone:
+            return [f'"{cell}"' if marks[0] in cell else cell for cell in cells]
+        if marks or alone:
+            needs_quotes = re.compile(
+                f"[{re.escape(''.join(marks) or chr(34))}]" + r"|^\s*$" * alone
+            ).search
+            return ['"' + c.replace('"', '""') + '"' if needs_quotes(c) else c for c in cells]
+        return cells
+
+    def _header(self, columns: Iterable[Any]) -> str:
+        return self.delimiter.join(self._cells([*map(str, columns)], alone=True)) + "\n"
+
+    def finish(self) -> None:
+        self.guarded = 0
+        if self.unseen and self.present:
+            raise DataError(
+                f"columns= lists {show(min(self.unseen))}, which no record has; "
+                f"the fields are {listing(self.present)}\nmend the name, or add the field with fill"
+            )
+        if not self.header_width and (self.columns or self.expected):
+            self.put(self._header(self.columns or self.expected))
+        elif self.header_width < len(self.columns):
+            self._widen()
+        self.step.run.guarded += self.guarded
+        super().finish()
+
+    def _widen(self) -> None:
+        """Write the file again under the full header, with the early rows filled out."""
+        allow_cells_of(MAX_LINE)
+        rows = csv.reader(self.take_back(), delimiter=self.delimiter)
+        old_header, width = next(rows), len(self.columns)
+        self.put(self._header(chain(old_header, self.columns[len(old_header) :])))
+        while block := [row + [""] * (width - len(row)) for row in islice(rows, self.batch_size)]:
+            cells = [
+                self._cells(column, alone=False, guard=False) for column in zip(*block, strict=True)
+            ]
+            self.put("\n".join(map(self.delimiter.join, zip(*cells, strict=True))) + "\n")
+
+
+@stage(kind="sink", takes_run=True)
+def write_csv(
+    step: Step,
+    path: Path = "-",
+    columns: Columns = None,
+    *,
+    mode: Mode = "replace",
+    delimiter: Letter = None,
+    encoding: Encoding = "utf-8",
+    formulas: Literal["guard", "keep"] = "guard",
+) -> Sink:
+    """Write records under a header of all their fields, or of the `columns` given.
+
+    Text that a spreadsheet would run gets a leading apostrophe, unless `formulas="keep"`.
+
+    >>> _ = write_csv().run([{"name": "Ann, Jr", "tags": [1], "note": "=1+1"}])
+    name,tags,note
+    "Ann, Jr",[1],'=1+1
+    """
+    return _Csv(step, path, mode, encoding, columns, delimiter, formulas == "guard")

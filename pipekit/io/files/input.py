@@ -1,0 +1,175 @@
+"""Finding input files, and reading them as blocks of whole lines."""
+
+import codecs
+import contextlib
+import glob
+import os
+import select
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Annotated, Any, NamedTuple
+
+from pipekit.engine.run import Step
+from pipekit.model.errors import DataError, PipelineError, suggestion
+from pipekit.model.parts import Part
+
+MAX_LINE = 64 * 2**20
+_BLOCK = 2**14
+
+
+def _known(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise ValueError(f"there is no text encoding {encoding!r}") from None
+    return encoding
+
+
+Path = str | os.PathLike[str]
+Encoding = Annotated[str, _known]
+
+
+class Block(NamedTuple):
+    """Whole lines, of which the first has the number `line`. `pause` is as for a `Part`."""
+
+    text: str
+    line: int
+    pause: bool = False
+
+
+def count_lines(text: str) -> int:
+    returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
+    return text.count("\n") + returns
+
+
+def split_lines(text: str) -> list[str]:
+    """The lines without their ends, which are any of LF, CRLF and CR, and nothing else."""
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    lines = text.split("\n")
+    return lines if lines[-1] else lines[:-1]
+
+
+def is_compressed(path: str) -> bool:
+    return path.lower().endswith(".gz")
+
+
+class Input:
+    """One file, or stdin."""
+
+    def __init__(self, path: str, encoding: str = "utf-8") -> None:
+        self.path, self.encoding = path, encoding
+        self.name = "stdin" if path == "-" else path
+        self.bytes_read = 0
+
+    def _chunks(self) -> Iterator[tuple[bytes, bool]]:
+        """Bytes as they arrive, and whether the next are yet to come."""
+        with contextlib.ExitStack() as exits:
+            # Unbuffered, as a thread that waits inside stdin's buffer would block Python's exit.
+            stdin: Any = (
+                getattr(sys.stdin.buffer, "raw", sys.stdin.buffer) if self.path == "-" else None
+            )
+            raw = file = stdin or exits.enter_context(open(self.path, "rb", buffering=0))
+            is_file = raw.seekable()
+            if is_compressed(self.path):
+                import gzip
+
+                file = exits.enter_context(gzip.open(raw))
+            while chunk := file.read(_BLOCK):
+                self.bytes_read = raw.tell() if is_file else 0
+                yield chunk, not is_file and _is_idle(raw)
+
+    def blocks(self, longest: int = MAX_LINE) -> Iterator[Block]:
+        is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
+        decoder = codecs.getincrementaldecoder("utf-8-sig" if is_utf8 else self.encoding)()
+        line, size = 1, 0
+        rest: list[str] = []
+        try:
+            for chunk, pause in self._chunks():
+                text = decoder.decode(chunk)
+                end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
+                if end:
+                    whole, rest, size = "".join([*rest, text[:end]]), [], 0
+                    yield Block(whole, line, pause)
+                    line += count_lines(whole)
+                rest.append(text[end:])
+                if (size := size + len(text) - end) > longest:
+                    raise self.error(
+                        line, f"the line is longer than the limit of {longest >> 20} MiB"
+                    )
+            if last := "".join([*rest, decoder.decode(b"", final=True)]):
+                yield Block(last, line)
+        except UnicodeError as error:
+            before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
+            raise self.not_text(line + before.count(b"\n")) from None
+        except (EOFError, zlib.error) as error:
+            raise self.error(
+                line, f"the compressed file is damaged or cut short: {error}"
+            ) from None
+
+    def error(self, line: int, message: str) -> DataError:
+        return DataError(f"{self.name}:{line}: {message}")
+
+    def not_text(self, line: int) -> DataError:
+        return self.error(
+            line,
+            f"this is not {self.encoding.upper()} text\n"
+            'name its encoding, such as encoding="cp1252" (Excel\'s CSV) or encoding="utf-16"',
+        )
+
+
+def _is_idle(pipe: Any) -> bool:
+    try:
+        return not select.select([pipe], [], [], 0.02)[0]
+    except (OSError, ValueError):  # Windows cannot ask a pipe
+        return True
+
+
+def find_files(pattern: str) -> list[str]:
+    """The file of that name, or else those that match it as a glob, in name order."""
+    path = os.path.expanduser(pattern)
+    if path == "-" or os.path.exists(path):
+        if os.path.isdir(path):
+            raise DataError(f'{pattern} is a folder\nfor the files in it, write "{pattern}/*"')
+        return [path]
+    for attempt in (path, path.replace("[", "[[]")):
+        if found := sorted(filter(os.path.isfile, glob.glob(attempt, recursive=True))):
+            return found
+    folder, name = os.path.split(path)
+    near = suggestion(name, os.listdir(folder or ".")) if os.path.isdir(folder or ".") else ""
+    problem = "no file matches" if glob.escape(path) != path else "there is no file"
+    raise DataError(f"{problem} {pattern}{near}")
+
+
+def read_files(
+    step: Step, pattern: Any, encoding: str, read: Callable[[Input], Iterator[Part]]
+) -> Iterator[Part]:
+    """The parts of each file that a path names."""
+    step.gives_away = True
+    return _parts(step, pattern, encoding, read)
+
+
+def _parts(
+    step: Step, pattern: Any, encoding: str, read: Callable[[Input], Iterator[Part]]
+) -> Iterator[Part]:
+    paths = find_files(pattern)
+    for path in paths:
+        writer = step.run.writers.get(os.path.realpath(path))
+        if writer and (len(paths) > 1 or writer.endswith("=")):
+            raise PipelineError(
+                f"{step.label} would read {path}, which {writer} writes\nwrite to another place"
+            )
+    sizes = [os.path.getsize(path) if path != "-" else 0 for path in paths]
+    done, total = 0, sum(sizes) or 1
+    for path, size in zip(paths, sizes, strict=True):
+        source = Input(path, encoding)
+        step.run.share_read = partial(_share, source, done, total)
+        for part in read(source):
+            yield part._replace(origin=source.name)
+        done += size
+
+
+def _share(source: Input, done: int, total: int) -> float:
+    return min((done + source.bytes_read) / total, 1)

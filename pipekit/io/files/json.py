@@ -1,0 +1,198 @@
+"""JSON and JSON Lines files."""
+
+import contextlib
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+from pipekit.engine.run import Step
+from pipekit.io.files.input import Block, Encoding, Input, Path, read_files, split_lines
+from pipekit.io.files.output import Mode, TextSink
+from pipekit.io.json_text import (
+    MAX_NESTING,
+    JsonError,
+    decode,
+    decode_quickly,
+    encode_lines,
+    items_at,
+    record_lists,
+)
+from pipekit.model.errors import DataError
+from pipekit.model.parts import Part, Sink
+from pipekit.pipeline import stage
+
+MAX_DOCUMENT = 2**30
+
+
+def _whole_text(source: Input) -> str:
+    blocks, size = [], 0
+    for block in source.blocks(MAX_DOCUMENT):
+        blocks.append(block.text)
+        if (size := size + len(block.text)) > MAX_DOCUMENT:
+            raise source.error(block.line, "the file is past the limit of 1 GiB\nuse JSON Lines")
+    return "".join(blocks)
+
+
+def _document(source: Input, text: str) -> Any:
+    if not text.strip():
+        raise source.error(1, "the file is empty\nJSON with no records is []")
+    if "\0" in text[:2]:
+        raise source.not_text(1)
+    try:
+        return decode(text)
+    except JsonError as error:
+        if error.has_more and text.lstrip()[0] in "{[" and error.line > 1:
+            lines = "more follows the first JSON value\nif this is JSON Lines, use read_jsonl"
+            raise source.error(error.line, lines) from None
+        raise source.error(error.line, str(error)) from None
+
+
+@stage(kind="source", takes_run=True)
+def read_json(
+    step: Step, path: Path = "-", root: str | None = None, *, encoding: Encoding = "utf-8"
+) -> Iterator[Part]:
+    """Read the items of a JSON list: the whole file, or the list under `root`, such as "data.rows".
+
+    Anything but a list is one item. The file is held in memory.
+
+    >>> _ = write_lines("shop.json").run(['{"products": [{"id": 1}, {"id": 2}]}'])
+    >>> list(read_json("shop.json", root="products").stream())
+    [{'id': 1}, {'id': 2}]
+    """
+
+    def parts(source: Input) -> Iterator[Part]:
+        document = _document(source, _whole_text(source))
+        if root is None and (lists := record_lists(document)):
+            step.run.notice(
+                f'{source.name} is read as one record; for a list in it, add root="{lists[0]}"'
+            )
+        try:
+            items = items_at(document, root)
+        except DataError as error:
+            raise DataError(f"{source.name}: {error}\nmend root=") from None
+        yield Part(items, lines=map("[{}]".format, count()))
+
+    return read_files(step, path, encoding, parts)
+
+
+def json_lines(block: Block) -> Iterator[Part]:
+    """The values of a block's lines. A line that is not JSON is a part with an error."""
+    lines = split_lines(block.text)
+    values = None
+    if max(map(len, lines)) <= 2 * MAX_NESTING:
+        with contextlib.suppress(ValueError, ArithmeticError):
+            values = list(map(decode_quickly, lines))
+    if values is not None:
+        yield Part(values, lines=range(block.line, block.line + len(lines)), pause=block.pause)
+        return
+    values, numbers = [], []
+    for number, line in enumerate(lines, block.line):
+        try:
+            if line.strip():
+                values.append(decode(line))
+                numbers.append(number)
+        except JsonError as error:
+            yield Part(values, lines=numbers)
+            yield Part([line], lines=[number], error=error)
+            values, numbers = [], []
+    yield Part(values, lines=numbers, pause=block.pause)
+
+
+def _records(source: Input) -> Iterator[Part]:
+    one_document = "this is one JSON document, not one value a line\nuse read_json"
+    held: list[Part] = []
+    is_first = True
+    for block in source.blocks():
+        start = block.text.lstrip()
+        if is_first and start:
+            first_line = split_lines(start)[0].strip()
+            if "\0" in start[:2]:
+                raise source.not_text(1)
+            if first_line in ("[", "{") or (
+                first_line[0] in "[{"
+                and first_line[-1] in ",[{"
+                and "[" in first_line[0] + first_line[-1]
+            ):
+                raise source.error(block.line, one_document)
+            is_first = False
+            if (
+                start.rstrip() == first_line
+                and first_line[0] == "["
+                and first_line[1:].lstrip()[:1] == "{"
+            ):
+                held = list(json_lines(block))  # a list of records is fine if more lines follow
+                continue
+        if start:
+            yield from held
+            held = []
+        yield from json_lines(block)
+    if held:
+        raise source.error(1, one_document)
+
+
+@stage(kind="source", takes_run=True)
+def read_jsonl(step: Step, path: Path = "-", *, encoding: Encoding = "utf-8") -> Iterator[Part]:
+    """Read JSON Lines: one value a line. Blank lines are passed over.
+
+    >>> _ = write_lines("events.jsonl").run(['{"id": 1, "price": 4.70}'])
+    >>> list(read_jsonl("events.jsonl").stream())
+    [{'id': 1, 'price': 4.70}]
+    """
+    return read_files(step, path, encoding, _records)
+
+
+class _JsonLines(TextSink):
+    def write(self, items: list[Any]) -> None:
+        self.put_utf8(encode_lines(items))
+
+
+@stage(kind="sink", takes_run=True)
+def write_jsonl(step: Step, path: Path = "-", *, mode: Mode = "replace") -> Sink:
+    """Write each item as a line of JSON.
+
+    >>> _ = write_jsonl().run([{"id": 1}, {"id": 2}])
+    {"id":1}
+    {"id":2}
+    """
+    sink = _JsonLines(step, path, mode)
+    sink.continue_file()
+    return sink
+
+
+class _JsonList(TextSink):
+    opening = b"[\n"
+
+    def continue_file(self) -> None:
+        if self.appends:
+            source = Input(self.path)
+            text = _whole_text(source)
+            old = _document(source, text)
+            if not isinstance(old, list):
+                raise source.error(1, "this is not a JSON list, so nothing can be appended to it")
+            self.start_over()
+            if old:
+                self.put(text.rstrip()[:-1].rstrip())
+                self.opening = b",\n"
+
+    def write(self, items: list[Any]) -> None:
+        self.put_utf8(self.opening + encode_lines(items)[:-1].replace(b"\n", b",\n"))
+        self.opening = b",\n"
+
+    def finish(self) -> None:
+        self.put("\n]\n" if self.opening == b",\n" else "[]\n")
+        super().finish()
+
+
+@stage(kind="sink", takes_run=True)
+def write_json(step: Step, path: Path = "-", *, mode: Mode = "replace") -> Sink:
+    """Write the items as one JSON list. To append, it reads the old list into memory.
+
+    >>> _ = write_json().run([{"id": 1}, {"id": 2}])
+    [
+    {"id":1},
+    {"id":2}
+    ]
+    """
+    sink = _JsonList(step, path, mode)
+    sink.continue_file()
+    return sink

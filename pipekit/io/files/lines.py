@@ -1,0 +1,53 @@
+"""Files of plain lines."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+from pipekit.engine.run import Step
+from pipekit.io.files.input import Encoding, Input, Path, read_files, split_lines
+from pipekit.io.files.output import Mode, TextSink
+from pipekit.model.parts import Part, Sink
+from pipekit.pipeline import stage
+
+
+def _lines(source: Input) -> Iterator[Part]:
+    for block in source.blocks():
+        yield Part(split_lines(block.text), lines=count(block.line), pause=block.pause)
+
+
+@stage(kind="source", takes_run=True)
+def read_lines(step: Step, path: Path = "-", *, encoding: Encoding = "utf-8") -> Iterator[Part]:
+    """Read each line as text, without its line end.
+
+    >>> _ = write_lines("notes.txt").run(["one", "two"])
+    >>> list(read_lines("notes.txt").stream())
+    ['one', 'two']
+    """
+    return read_files(step, path, encoding, _lines)
+
+
+class _Lines(TextSink):
+    def write(self, items: list[Any]) -> None:
+        if not all(isinstance(item, str) for item in items):
+            from pipekit.io.json_text import encode, encode_lines  # msgspec loads only if needed
+
+            if self.encoding == "utf-8" and not any(isinstance(item, str) for item in items):
+                return self.put_utf8(encode_lines(items))
+            items = [item if isinstance(item, str) else encode(item) for item in items]
+        return self.put("\n".join(items) + "\n")
+
+
+@stage(kind="sink", takes_run=True)
+def write_lines(
+    step: Step, path: Path = "-", *, mode: Mode = "replace", encoding: Encoding = "utf-8"
+) -> Sink:
+    """Write each item on a line: text as it is, and anything else as JSON.
+
+    >>> _ = write_lines().run(["one", {"n": 2}])
+    one
+    {"n":2}
+    """
+    sink = _Lines(step, path, mode, encoding)
+    sink.continue_file()
+    return sink

@@ -1,0 +1,125 @@
+"""What all file sinks share: one atomic file or stdout, an encoding, and gzip."""
+
+import codecs
+import os
+import re
+import sys
+import time
+import zlib
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from pipekit.engine.atomic import AtomicFile, is_device
+from pipekit.engine.run import Step
+from pipekit.io.files.input import Input, is_compressed
+from pipekit.model.errors import Refused, show
+from pipekit.model.parts import Sink
+
+Mode = Literal["replace", "append"]
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class StdoutClosed(BrokenPipeError):
+    """The program that read our output has ended."""
+
+
+def write_stdout(data: bytes, encoding: str = "utf-8") -> None:
+    try:
+        sys.stdout.flush()
+        if hasattr(sys.stdout, "buffer"):
+            sys.stdout.buffer.write(data)
+        else:  # a notebook's
+            sys.stdout.write(data.decode(encoding))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise StdoutClosed("the reader of stdout has closed it") from None
+
+
+class TextSink(Sink):
+    """A sink that writes text. `rewritable` says that what it wrote can still be taken back."""
+
+    def __init__(self, step: Step, path: Any, mode: Mode, encoding: str = "utf-8") -> None:
+        self.step, self.path, self.encoding = step, os.path.expanduser(path), encoding
+        self.rewritable = path != "-" and not is_device(self.path)
+        self.commits_often = not self.rewritable
+        exists = self.rewritable and os.path.exists(self.path) and os.path.getsize(self.path) > 0
+        self.appends = exists and mode == "append"
+        self.atomic: AtomicFile | None = None
+        self.is_terminal = path == "-" and sys.stdout.isatty()
+        if self.rewritable and mode == "replace":
+            step.run.check_replacing(step, exists=exists)
+        self._restart()
+        if path != "-":
+            step.run.claim(self.path, step.label)
+            self.atomic = step.run.join(AtomicFile(self.path, append=mode == "append"), step)
+        if not self.rewritable:
+            self.batch_size, self._last_write = 1, time.monotonic()
+
+    def _restart(self) -> None:
+        self.encoder = codecs.getincrementalencoder(self.encoding)()
+        self.zipper = zlib.compressobj(wbits=31) if is_compressed(self.path) else None
+
+    def continue_file(self) -> None:
+        """Get ready to add lines after those of the old file."""
+        if self.appends:
+            last = "\n"
+            for block in Input(self.path, self.encoding).blocks():
+                last = block.text[-1]
+            self.encoder.encode("")  # the file has its byte-order mark already
+            self.put("" if last in "\r\n" else "\n")
+
+    def start_over(self) -> None:
+        assert self.atomic
+        self.atomic.file.seek(0)
+        self.atomic.file.truncate()
+        self._restart()
+
+    def take_back(self) -> Iterator[str]:
+        """Empty the draft, and give the lines that it had."""
+        import gzip
+        import io
+        import shutil
+        import tempfile
+
+        assert self.atomic
+        with tempfile.TemporaryFile() as copy:
+            self.atomic.file.write(self.zipper.flush() if self.zipper else b"")
+            self.atomic.file.seek(0)
+            shutil.copyfileobj(self.atomic.file, copy)
+            self.start_over()
+            copy.seek(0)
+            binary: Any = gzip.open(copy, "rb") if self.zipper else copy  # noqa: SIM115
+            yield from io.TextIOWrapper(binary, self.encoding, newline="")
+
+    def put(self, text: str) -> None:
+        if self.is_terminal:
+            text = _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+        try:
+            self.put_bytes(self.encoder.encode(text))
+        except UnicodeEncodeError as error:
+            letter = show(error.object[error.start])
+            raise Refused(f"{letter} cannot be written in {self.encoding}") from None
+
+    def put_utf8(self, data: bytes) -> None:
+        self.put(data.decode()) if self.is_terminal else self.put_bytes(data)
+
+    def put_bytes(self, data: bytes) -> None:
+        if self.atomic:
+            self.atomic.file.write(self.zipper.compress(data) if self.zipper else data)
+        else:
+            write_stdout(data, self.encoding)
+        if not self.rewritable:
+            self._flush()
+
+    def _flush(self) -> None:
+        """Someone may be watching, so slow items go out one by one, and quick ones in batches."""
+        if self.atomic:
+            self.atomic.file.flush()
+        before, self._last_write = self._last_write, time.monotonic()
+        is_quick = self._last_write - before < 0.05
+        self.batch_size = min(self.batch_size * 2, Sink.batch_size) if is_quick else 1
+
+    def finish(self) -> None:
+        if self.atomic and self.zipper:
+            self.atomic.file.write(self.zipper.flush())

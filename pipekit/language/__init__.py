@@ -1,0 +1,1 @@
+"""The text form of a pipeline: reading it, writing it, and what its names mean."""

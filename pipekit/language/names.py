@@ -1,0 +1,171 @@
+"""What a name in text stands for, and what a function is called in text."""
+
+import builtins
+import inspect
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from datetime import date, datetime
+from decimal import Decimal
+from functools import cached_property
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from pipekit.model.errors import PipelineError, explain, show, suggestion
+from pipekit.model.stage import Composable, Definition
+
+Use = ModuleType | Mapping[str, Any] | list[Any] | tuple[Any, ...] | None
+
+BUILT_IN_MODULES = ("pipekit.stages", "pipekit.io")
+TYPES: dict[str, type] = {
+    kind.__name__: kind
+    for kind in (
+        int,
+        float,
+        Decimal,
+        bool,
+        date,
+        datetime,
+        str,
+        list,
+        dict,
+        *vars(builtins).values(),
+    )
+    if kind in (int, float, Decimal, bool, date, datetime, str, list, dict)
+    or (isinstance(kind, type) and issubclass(kind, Exception))
+}
+
+
+def built_in_names() -> list[str]:
+    return [name for module in BUILT_IN_MODULES for name in import_module(module).__all__]
+
+
+def built_in(name: str) -> Any:
+    for module in map(import_module, BUILT_IN_MODULES):
+        if name in module.__all__:
+            return getattr(module, name)
+    return None
+
+
+def definition_of(value: Any) -> Definition:
+    """What was declared about a function. A plain one is a map stage."""
+    definition = getattr(value, "definition", None)
+    return definition if isinstance(definition, Definition) else Definition(value)
+
+
+def module_name(name: str | None) -> str:
+    """A script goes by its file's name, which is what `--use` calls it."""
+    path = getattr(sys.modules["__main__"], "__file__", None) if name == "__main__" else None
+    return os.path.splitext(os.path.basename(path))[0] if path else name or "builtins"
+
+
+def qualified_name(func: Any, name: str) -> str:
+    return f"{module_name(getattr(func, '__module__', None))}.{name}"
+
+
+def offered_by(provider: Any) -> Iterator[tuple[str, Any]]:
+    """The names of a mapping, or those that a module lists or defines."""
+    if isinstance(provider, Mapping):
+        yield from provider.items()
+    elif not isinstance(provider, ModuleType):
+        raise PipelineError(f"use= takes modules or mappings of names, not {show(provider)}")
+    elif hasattr(provider, "__all__"):
+        yield from ((name, getattr(provider, name)) for name in provider.__all__)
+    else:
+        for name, value in vars(provider).items():
+            if isinstance(value, Composable):
+                home = value.home
+            else:
+                is_function = callable(value) and inspect.isroutine(inspect.unwrap(value))
+                home = getattr(value, "__module__", None) if is_function else None
+            if home == provider.__name__ and not name.startswith("_"):
+                yield name, value
+
+
+class Names:
+    """The names that one text may use: the user's, then the built-ins, then plug-ins."""
+
+    def __init__(self, use: Use = None, *, trusted: bool = False) -> None:
+        self.trusted = trusted
+        self.own: dict[str, list[Any]] = {}
+        self.qualified: dict[str, Any] = {}
+        for provider in use if isinstance(use, list | tuple) else [] if use is None else [use]:
+            for name, value in offered_by(provider):
+                if callable(value):
+                    self._add(name, value, provider)
+
+    def _add(self, name: str, value: Any, provider: Any) -> None:
+        if not any(value is other for other in self.own.setdefault(name, [])):
+            self.own[name].append(value)
+        func = definition_of(value).func
+        self.qualified[qualified_name(func, name)] = value
+        if isinstance(provider, ModuleType):
+            self.qualified[f"{module_name(provider.__name__)}.{name}"] = value
+        if hasattr(func, "__name__"):
+            self.qualified.setdefault(qualified_name(func, func.__name__), value)
+            self.qualified.setdefault(func.__name__, value)
+
+    @cached_property
+    def plugins(self) -> dict[str, Any]:
+        from importlib.metadata import entry_points
+
+        found: dict[str, Any] = {}
+        for entry in entry_points(group="pipekit.stages"):
+            try:
+                value = entry.load()
+            except Exception as error:
+                print(f"note: plug-in {entry.name} is broken: {explain(error)}", file=sys.stderr)
+            else:
+                found |= offered_by(value) if isinstance(value, ModuleType) else {entry.name: value}
+        return found
+
+    def is_own(self, name: str) -> bool:
+        return name in self.own or ("." in name and name in self.qualified)
+
+    def find(self, name: str) -> Any:
+        """The function, stage, pipeline or type of that name."""
+        if len(self.own.get(name, ())) > 1:
+            choices = [full for full in self.qualified if full.endswith(f".{name}")]
+            raise PipelineError(f"{name} is defined twice\nwrite {' or '.join(choices)}")
+        own = self.is_own(name)
+        if own:
+            value = self.own[name][0] if name in self.own else self.qualified[name]
+        else:
+            value = built_in(name.removeprefix("pipekit.")) or TYPES.get(name)
+        if value is None:
+            value = self.qualified.get(name, None) or self.plugins.get(name)
+        if value is None:
+            raise self._unknown(name)
+        effects, kind = definition_of(value).effects, definition_of(value).kind
+        if effects or (effects is None and kind in ("source", "sink") and not own):
+            self.need_trust(name)
+        return value
+
+    def need_trust(self, name: str) -> None:
+        if not self.trusted:
+            raise PipelineError(
+                f"{name} reaches outside the pipeline, and this text is not trusted\n"
+                "pass trusted=True if you know where the text comes from"
+            )
+
+    def _unknown(self, name: str) -> PipelineError:
+        module = name.rpartition(".")[0]
+        known = [*self.own, *built_in_names(), *self.plugins]
+        if module and module != "pipekit":
+            mend = f"\nif it is in your module {module}, pass that as use= (--use {module})"
+        else:
+            mend = suggestion(name.removeprefix("pipekit."), known)
+        mend = mend or "\n`pipekit stages` lists the built-ins; yours come from use= (--use)"
+        return PipelineError(f"there is nothing named {show(name)}{mend}")
+
+
+def saved_name(value: Any, name: str) -> str:
+    """The name under which a function is safe to save: never a built-in's, unless it is that."""
+    definition = definition_of(value) if not isinstance(value, Definition) else value
+    if "." in name or TYPES.get(name) is definition.func:
+        return name
+    other = built_in(name) or TYPES.get(name)
+    if other is None or definition_of(other) == definition:
+        return name
+    return qualified_name(definition.func, name)

@@ -1,0 +1,58 @@
+"""Telling which settings are secret."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from pipekit.model.stage import Stage
+
+_WORD = r"(?:password|passwd|pwd|secret|token|(?:api|access|private|secret|auth)[-_]?key)"
+_NAME = re.compile(rf"(?:{_WORD}|authorization|cookie|credentials?|\bauth)$", re.IGNORECASE)
+_IN_TEXT = re.compile(
+    rf"://[^/:\s]*+:([^\s]+)@|(?:[?&]|--)(?:[\w-]{{0,40}}{_WORD}|key|sig|signature)[= ]([^&#\s]+)",
+    re.IGNORECASE,
+)
+
+
+def secrets_of(stage: Stage) -> Iterator[str]:
+    """The passwords and tokens that are written out in a stage's own settings."""
+    # The keywords of a record stage are the names of fields, so they say nothing of secrecy.
+    by_name = stage.definition.fields is None
+    names = [*stage.definition.settings.parameters][: len(stage.args)] if stage.args else []
+    for place, value in enumerate(stage.args):
+        yield from _search(value, names[place] if place < len(names) else "", by_name)
+    yield from _search(dict(stage.kwargs), "", by_name)
+
+
+def _search(value: Any, name: Any, by_name: bool) -> Iterator[str]:
+    if isinstance(value, str):
+        if by_name and value and isinstance(name, str) and _NAME.search(name):
+            yield value
+            yield value.split(" ")[-1] or value  # the token of "Bearer token"
+        yield from secrets_in(value)
+    elif type(value) is dict:
+        for key, inner in value.items():
+            yield from _search(inner, key, by_name)
+    elif type(value) in (list, tuple):
+        for before, inner in zip([None, *value], value, strict=False):
+            is_flag = isinstance(before, str) and before.startswith("--")
+            yield from _search(inner, before if is_flag else name, by_name)
+
+
+def secrets_in(text: str) -> Iterator[str]:
+    """The passwords and tokens in a URL or a command line."""
+    for match in _IN_TEXT.finditer(text[:10_000]):
+        yield from {match[1] or match[2], unquote(match[1] or match[2])}
+
+
+def masked(text: str, secrets: dict[str, str]) -> str:
+    """Put each secret's stand-in in its place. A short secret counts only as a whole word."""
+    present = sorted((secret for secret in secrets if secret and secret in text), key=len)
+    if not present:
+        return text
+    patterns = [
+        re.escape(secret) if len(secret) > 7 else rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
+        for secret in reversed(present)
+    ]
+    return re.sub("|".join(patterns), lambda match: secrets[match[0]], text)

@@ -1,0 +1,179 @@
+"""Making stages from functions and settings, and refusing those that are wrong."""
+
+import inspect
+import os
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pipekit.language.write import label, name_of
+from pipekit.model.errors import PipelineError, show, suggestion
+from pipekit.model.expression import Expression
+from pipekit.model.stage import Chain, Composable, Definition, Env, Stage, leaves, rebuild
+
+MAX_STAGES = 2_000
+
+_LITERALS = (str, int, float, Decimal, bool, type(None), list, tuple, dict, set)
+_WORDS = {str: "text", int: "a whole number", float: "a number", bool: "True or False"}
+
+
+def stages_of(value: Any) -> tuple[Stage, ...]:
+    """The stages of a pipeline, a declared stage, a callable, or a list of those."""
+    if isinstance(value, Stage):
+        return (value,)
+    if isinstance(value, Composable):
+        return value.stages
+    if callable(value):
+        return (configure(Definition(value), (), {}),)
+    if isinstance(value, list | tuple):
+        return tuple(stage for inner in value for stage in stages_of(inner))
+    mend = "\nfor names, use Pipeline.from_names or Pipeline.parse" * isinstance(value, str)
+    mend += '\nfor data as a source, write stage(lambda: rows, kind="source")' * isinstance(
+        value, dict
+    )
+    raise PipelineError(f"{show(value)} is not a stage: it cannot be called{mend}")
+
+
+def check_shape(stages: tuple[Stage, ...]) -> None:
+    if len(stages) > MAX_STAGES:
+        raise PipelineError(f"there are {len(stages):,} stages; the limit is {MAX_STAGES:,}")
+    for number, stage in enumerate(stages, 1):
+        if stage.kind == "source" and number > 1:
+            raise PipelineError(
+                f"stage {number}, {label(stage)}, is a source, so it must come first\n"
+                "to read several sources, use merge"
+            )
+        if stage.kind == "sink" and number < len(stages):
+            raise PipelineError(
+                f"stage {number}, {label(stage)}, is a sink, so nothing can follow it\n"
+                "to write to several places, use branch"
+            )
+
+
+def configure(
+    definition: Definition, args: Iterable[Any], kwargs: Mapping[str, Any], alias: str | None = None
+) -> Stage:
+    """Give a function its settings."""
+    name = alias or name_of(definition.func)
+    signature, args = definition.settings, tuple(args)
+    try:
+        if unknown := [key for key in kwargs if parameter_for(definition, key) is None]:
+            near = suggestion(unknown[0], signature.parameters)
+            raise TypeError(f"there is no setting {show(unknown[0])}{near}")
+        # Python lets a field share the name of a positional-only parameter, and `bind` does not.
+        named = {
+            key: None
+            for key in kwargs
+            if parameter_for(definition, key) is signature.parameters.get(key)
+        }
+        signature.bind(*args, **named)
+        args = tuple(_setting(definition, place, value) for place, value in enumerate(args))
+        kwargs = {key: _setting(definition, key, value) for key, value in kwargs.items()}
+        if definition.check:
+            definition.check(*args, **kwargs)
+        stage = Stage(definition, args, tuple(kwargs.items()), alias)
+        stage.kind  # noqa: B018 - a kind that depends on the settings checks them too
+    except (TypeError, ValueError) as error:
+        mend = "" if "\n" in str(error) else f"\nit is written {usage(definition, name)}"
+        raise PipelineError(f"{name}: {error}{mend}") from None
+    return stage
+
+
+def usage(definition: Definition, name: str) -> str:
+    bare = [p.replace(annotation=p.empty) for p in definition.settings.parameters.values()]
+    return f"{name}{inspect.Signature(bare)}".replace("'", '"')
+
+
+def parameter_for(definition: Definition, place: int | str) -> inspect.Parameter | None:
+    """The parameter that takes the setting at a position, or under a keyword."""
+    for index, parameter in enumerate(definition.settings.parameters.values()):
+        kind = parameter.kind
+        if isinstance(place, int):
+            if kind is parameter.VAR_POSITIONAL or (
+                index == place and kind < parameter.KEYWORD_ONLY
+            ):
+                return parameter
+        elif kind is parameter.VAR_KEYWORD or (
+            parameter.name == place and kind in (kind.POSITIONAL_OR_KEYWORD, kind.KEYWORD_ONLY)
+        ):
+            return parameter
+    return None
+
+
+def _setting(definition: Definition, place: int | str, value: Any) -> Any:
+    parameter = parameter_for(definition, place)
+    assert parameter is not None
+    name = place if isinstance(place, str) else parameter.name
+    nests = parameter.name in definition.pipelines
+    if not nests and parameter.name not in definition.expressions:
+        if any(isinstance(leaf, Expression) for leaf in leaves(value)):
+            raise TypeError(f"{name} cannot be an expression")
+        return _checked(name, rebuild(value, _plain), parameter.annotation)
+
+    def settle(name: str, value: Any) -> Any:
+        if nests:
+            value = Chain(stages_of(value))
+            check_shape(value)
+        elif type(value) in (list, tuple, dict) and Expression in map(type, leaves(value)):
+            raise TypeError(f"{name} holds an expression\nwrite all of it as one expr(...)")
+        elif callable(value) and isinstance(value, Composable):
+            stages_of(value)
+        return _checked(name, rebuild(value, _plain), parameter.annotation)
+
+    if parameter.kind is parameter.POSITIONAL_ONLY and parameter.default is None:
+        if not isinstance(value, Mapping):
+            raise TypeError("name each field, as field=..., or give one dict")
+        return {key: settle(key, inner) for key, inner in value.items()}
+    return settle(name, value)
+
+
+def _plain(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _checked(name: str, value: Any, annotation: Any) -> Any:
+    """Hold a setting against its annotation. Functions in an `Annotated` check it further."""
+    checks: list[Any] = []
+    if typing.get_origin(annotation) is Annotated:
+        annotation, *checks = typing.get_args(annotation)
+    if not _fits("" if isinstance(value, Env) else value, annotation, isinstance(value, Env)):
+        given = type(value).__name__ if isinstance(value, str) and len(value) > 20 else show(value)
+        raise TypeError(f"{name} must be {_wanted(annotation)}, not {given}")
+    for check in checks:
+        if inspect.isfunction(check) and not isinstance(value, Env):
+            try:
+                value = check(value)
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
+    return value
+
+
+def _fits(value: Any, annotation: Any, any_text: bool) -> bool:
+    """Judge literals against plain types, and let all else pass."""
+    origin, options = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return any(_fits(value, option, any_text) for option in options)
+    if origin is Literal:
+        return any_text or value in options
+    kind = origin or annotation
+    if type(value) not in _LITERALS:
+        return not (callable(value) and kind in _WORDS)
+    if kind in (int, float):
+        return type(value) is int or (kind is float and type(value) in (float, Decimal))
+    if kind in (list, tuple):
+        return isinstance(value, list | tuple) and all(
+            _fits(inner, options[0], any_text) for inner in value if options and kind is list
+        )
+    is_plain = kind in _LITERALS or getattr(kind, "__module__", "") in ("collections.abc", "os")
+    return not is_plain or isinstance(value, kind)
+
+
+def _wanted(annotation: Any) -> str:
+    origin, options = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(_wanted(option) for option in options if option is not type(None))
+    if origin is Literal:
+        return " or ".join(map(repr, options))
+    return _WORDS.get(annotation) or f"a {(origin or annotation).__name__.lower()}"

@@ -1,0 +1,1 @@
+"""What every other floor speaks of: stages, parts, sinks, fields and errors."""

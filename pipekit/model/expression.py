@@ -1,0 +1,34 @@
+"""An expression over a record, as data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+AGGREGATES = ("count", "sum", "mean", "min", "max")
+
+
+@dataclass(frozen=True)
+class Node:
+    """One operation. `value` is its constant, field name, operator or function."""
+
+    operation: str
+    value: Any = None
+    operands: tuple["Node", ...] = ()
+    source: str = field(default="", compare=False)
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for operand in self.operands:
+            yield from operand.walk()
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A checked expression. `bare` says that text can hold it without `expr("...")` around it."""
+
+    root: Node
+    source: str = field(compare=False)
+    bare: bool = field(default=False, compare=False)
+
+    def __repr__(self) -> str:
+        return f"expr({self.source!r})"

@@ -1,0 +1,121 @@
+"""The protocols of sources and sinks."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any, NamedTuple
+
+Fields = dict[str, str | None]
+"""The fields of the records, in order. Each names the source's field that it is, if any."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a source knows of the items of a part, before any is read.
+
+    `fields` follows the stages, and is None once a stage may have changed them in unknown ways.
+    The rest is as the source gave it. `replaces_older` says that the rows of the stream that
+    are not of `version` are gone.
+    """
+
+    fields: Fields | None = None
+    stream: str | None = None
+    schema: Mapping[str, Any] | None = None
+    key: tuple[str, ...] = ()
+    version: int | None = None
+    replaces_older: bool = False
+    extras: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A place to resume from, once all before it is committed.
+
+    `value` is kept in the run's state under `key`. `committed` is called after that.
+    """
+
+    key: str | None = None
+    value: Any = None
+    committed: Callable[[], None] | None = None
+
+
+class Part(NamedTuple):
+    """Some items of a source. Where a source cuts its parts never changes a result.
+
+    An item's position is `origin` followed by its entry in `lines`. With `error`, the items
+    are what could not be read, and are failures or rejects. `pause` says that the next part
+    may be long in coming, so that nothing should wait for it in a half-filled batch.
+    """
+
+    items: Iterable[Any]
+    layout: Layout = Layout()
+    origin: str | None = None
+    lines: Iterable[int | str] | None = None
+    checkpoint: Checkpoint | None = None
+    error: Exception | None = None
+    pause: bool = False
+
+    def placed(self) -> Iterator[tuple[Any, int | str | None]]:
+        """Each item with its entry in `lines`."""
+        lines: Iterable[int | str | None] = self.lines or repeat(None)
+        return zip(self.items, lines, strict=False)
+
+
+class Origin(NamedTuple):
+    """Where items came from: a source's name for the place, or the stage that made them."""
+
+    name: str | None = None
+    maker: str | None = None
+
+
+Mark = tuple[int, int | str | None, Any, Origin]
+"""What travels beside an item: its number, its line, the item as first given, and its origin."""
+
+Pairs = Iterable[tuple[Mark, Any]]
+
+
+class Span(NamedTuple):
+    """Marked items on their way, with one layout and no checkpoint among them."""
+
+    layout: Layout
+    pairs: Pairs
+
+
+Flow = Iterator[Span]
+"""All items of a run. A span is used up before the next one is asked for."""
+
+
+class Transaction:
+    """Something that a run commits. All of them prepare before any commits."""
+
+    def prepare(self) -> None:
+        """Do all that can fail, so that `commit` has as little left to do as can be."""
+
+    def commit(self) -> None:
+        """Make what was written since the last commit visible and lasting."""
+
+    def rollback(self) -> None:
+        """Undo what was written since the last commit."""
+
+    def close(self) -> None:
+        """Let go of files and connections, after the last commit or the rollback."""
+
+
+class Sink(Transaction):
+    """Where items end. Only `write` is required."""
+
+    batch_size = 256
+    commits_often = False
+    """It can commit more than once in a run, so the run's checkpoints take effect."""
+    many_streams = False
+    """It keeps the streams of a source apart."""
+
+    def begin(self, layout: Layout) -> None:
+        """Learn the layout of the items that follow."""
+
+    def write(self, items: list[Any]) -> None:
+        """Take a batch whole, or raise `Refused` and keep none of it."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Learn that no more items follow, before the last `prepare`."""

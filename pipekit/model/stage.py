@@ -1,0 +1,160 @@
+"""A stage: what was declared about a function, and the settings that it was given."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
+from typing import Any, Literal
+
+from pipekit.model.errors import PipelineError
+
+Kind = Literal["map", "filter", "expand", "stream", "source", "sink"]
+ITEM_KINDS = ("map", "filter", "expand")
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A function and what `@stage` was told about it. docs/extending.md has each option."""
+
+    func: Callable[..., Any]
+    kind: Kind | Callable[..., Kind] = "map"
+    effects: bool | None = None
+    expressions: tuple[str, ...] = ()
+    pipelines: tuple[str, ...] = ()
+    stepwise: bool = False
+    takes_run: bool = False
+    inline: Callable[..., str | None] | None = None
+    fields: Callable[..., Any] | None = None
+    check: Callable[..., object] | None = None
+    inverse: Callable[..., Any] | None = None
+
+    @property
+    def is_class(self) -> bool:
+        """Whether each run makes an instance from the settings."""
+        return isinstance(self.func, type) and self.kind in ("source", "stream", "sink")
+
+    @cached_property
+    def settings(self) -> inspect.Signature:
+        """The parameters that follow the item."""
+        try:
+            parameters = list(_signature(self.func).parameters.values())
+        except (TypeError, ValueError):
+            return inspect.Signature()
+        takes_item = self.takes_run or not (self.is_class or self.kind == "source")
+        if takes_item and (not parameters or parameters[0].kind is parameters[0].KEYWORD_ONLY):
+            name = getattr(self.func, "__name__", "the function")
+            raise PipelineError(
+                f"{name} has no parameter for the item\n"
+                'if it makes items, declare it with @stage(kind="source")'
+            )
+        if takes_item and parameters[0].kind is not parameters[0].VAR_POSITIONAL:
+            return inspect.Signature(parameters[1:])
+        return inspect.Signature([] if takes_item else parameters)
+
+    def by_value(self) -> tuple[Any, ...]:
+        """Pickle with the function itself."""
+        return Definition, tuple(getattr(self, option.name) for option in fields(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A decorated function's name belongs to its stage, so pickle cannot find the function.
+        place = getattr(self.func, "__module__", ""), getattr(self.func, "__name__", "")
+        owner = getattr(sys.modules.get(place[0]), place[1], None)
+        if getattr(owner, "definition", None) is self:
+            return _definition_at, place
+        return self.by_value()
+
+
+def _definition_at(module: str, name: str) -> Any:
+    return getattr(__import__(module, fromlist=[name]), name).definition
+
+
+def _signature(func: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(func, eval_str=True)
+    except (NameError, AttributeError, SyntaxError):
+        return inspect.signature(func)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One step of a pipeline. `alias` is the name that text knew it by, if not its own."""
+
+    definition: Definition
+    args: tuple[Any, ...] = ()
+    kwargs: tuple[tuple[str, Any], ...] = ()
+    alias: str | None = field(default=None, compare=False)
+
+    @cached_property
+    def kind(self) -> Kind:
+        kind = self.definition.kind
+        return kind(*self.args, **dict(self.kwargs)) if callable(kind) else kind
+
+    @property
+    def whole(self) -> bool:
+        """Whether it is handed all items of a run in one go."""
+        definition = self.definition
+        return self.kind == "stream" and not (definition.stepwise or definition.takes_run)
+
+    def settings(self) -> Iterator[Any]:
+        """Every value in the settings, however deep in lists and dicts."""
+        return leaves([self.args, dict(self.kwargs)])
+
+    def __hash__(self) -> int:
+        return hash((self.kind, len(self.args), len(self.kwargs)))
+
+
+class Chain(tuple[Stage, ...]):
+    """The stages of a pipeline that is another stage's setting."""
+
+
+class FromSettings(partial[Any]):
+    """Marks an inverse that makes a pipeline from a stage's settings, and takes no item."""
+
+
+class Composable:
+    """What `Pipeline` and a declared stage look like from the floors below them.
+
+    `home` is the module that made it, which tells a module's own names from its imports.
+    """
+
+    __slots__ = ()
+    stages: tuple[Stage, ...]
+    home: str | None
+
+
+@dataclass(frozen=True)
+class Env:
+    """A reference to an environment variable, which is read when a run starts."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f'env("{self.name}")'
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """Walk through plain containers, and yield all that is not one."""
+    if type(value) in (dict, list, tuple):
+        for inner in value.values() if isinstance(value, Mapping) else value:
+            yield from leaves(inner)
+    else:
+        yield value
+
+
+def rebuild(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Copy plain containers, with `change` applied to all that is not one."""
+    if type(value) is dict:
+        return {key: rebuild(inner, change) for key, inner in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(rebuild(inner, change) for inner in value)
+    return change(value)
+
+
+def walk(stages: tuple[Stage, ...]) -> Iterator[Stage]:
+    """Every stage, nested ones too."""
+    for stage in stages:
+        yield stage
+        for value in stage.settings():
+            if isinstance(value, Chain):
+                yield from walk(value)

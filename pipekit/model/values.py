@@ -1,0 +1,68 @@
+"""Keeping values as they are: exact numbers, and copies that later stages cannot change."""
+
+import copy
+from collections.abc import Iterator
+from datetime import date, datetime
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+
+class Written(float):
+    """A float that prints as it was written, such as `4.70` or `1e3`."""
+
+    __slots__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Written, (self.text,)
+
+
+def float_holds(text: str) -> bool:
+    """Whether the float nearest to a numeral is that same number, to the digits given."""
+    if len(text) < 16 and "e" not in text.lower():
+        return True
+    number, exact = float(text), Decimal(text)
+    if Decimal(repr(number)) == exact:
+        return True
+    # Programs print a float with up to 17 digits, which is more than `repr` needs.
+    return abs(number) < 1e15 and Decimal(f"{number:.17g}") == exact
+
+
+@lru_cache(maxsize=2**15)  # prices and rates repeat, and `repr` is slow
+def read_fraction(text: str) -> float | Decimal:
+    """Read a JSON fraction as a float, and lose no digit of it."""
+    number = float(text)
+    if repr(number) == text:
+        return number
+    return Written(text) if float_holds(text) else Decimal(text)
+
+
+def as_decimal(number: Any) -> Any:
+    """Read a float by the digits that it prints."""
+    return Decimal(repr(number) if type(number) is float else str(number))
+
+
+_FIXED = frozenset({str, int, float, bool, type(None), bytes, Decimal, Written, date, datetime})
+
+
+def snapshot(value: Any) -> Any:
+    """Copy a value as it is now. An iterator, or whatever cannot be copied, stands for itself."""
+    kind = type(value)
+    if kind is dict and _FIXED.issuperset(map(type, value.values())):
+        return value.copy()
+    if kind in _FIXED or isinstance(value, Iterator):
+        return value
+    try:
+        if kind is dict:
+            return {key: snapshot(inner) for key, inner in value.items()}
+        if kind in (list, tuple):
+            return kind(map(snapshot, value))
+        return copy.deepcopy(value)
+    except Exception:
+        return value

@@ -1,0 +1,219 @@
+"""Stages that reduce groups of items to one each.
+
+Each works in three steps, `partial`, `combine` and `finish`, so that workers can share the first.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pipekit.engine.binding import Setup
+from pipekit.engine.compiler import compile_expression
+from pipekit.language.expressions import for_one_record
+from pipekit.language.settings import stages_of
+from pipekit.language.write import name_of
+from pipekit.model.errors import PipelineError, show
+from pipekit.model.expression import Expression, Node
+from pipekit.model.parts import Fields
+from pipekit.model.values import snapshot
+from pipekit.pipeline import StageClass, stage
+from pipekit.stages.computing import Named, Record, together
+from pipekit.stages.keys import identity
+from pipekit.stages.totals import TOTALS
+
+Groups = dict[Hashable, list[Any]]
+"""For each group: the values of its keys, and then what is kept for it."""
+
+
+def _keys(by: Any) -> dict[str, Node]:
+    """The name and the expression of each key."""
+    if by is None:
+        return {}
+    if isinstance(by, str):
+        return {by: Node("field", by, (), by)}
+    if isinstance(by, list | tuple):
+        return {name: node for one in by for name, node in _keys(one).items()}
+    root = by if isinstance(by, Node) else getattr(getattr(by, "expression", by), "root", None)
+    if root is None and callable(by):
+        stages = getattr(by, "stages", None) or stages_of(by)
+        return {name_of(stages[-1].definition.func): Node("own stage", stages, (Node("row"),))}
+    if root is None:
+        raise ValueError(f"{show(by)} is not a field's name, a list of them or an expression")
+    if root.operation == "dict" and all(
+        name.operation == "constant" for name in root.operands[::2]
+    ):
+        return dict(
+            zip((name.value for name in root.operands[::2]), root.operands[1::2], strict=True)
+        )
+    if root.operation in ("list", "tuple"):
+        return _keys(root.operands)
+    return _keys(root.value) if root.operation == "constant" else {root.source: root}
+
+
+def _by(by: Any) -> Any:
+    _keys(by)
+    return for_one_record(by)
+
+
+def _tuple_of(nodes: Iterable[Node], *settings: Any) -> Callable[[Any], Any]:
+    setup = next((setting.setup for setting in settings if hasattr(setting, "setup")), Setup())
+    return compile_expression(Node("tuple", None, tuple(nodes)), setup)
+
+
+def _split(node: Node, found: list[Node]) -> Node:
+    """Take the aggregates out of an expression, and leave fields 0, 1, 2... in their places."""
+    if node.operation == "aggregate":
+        for inner in node.operands:
+            for_one_record(Expression(inner, inner.source))
+        found.append(node)
+        return Node("field", len(found) - 1, (), node.source)
+    if node.operation in ("field", "row"):
+        raise ValueError(
+            f"{node.source} has many values in a group\n"
+            "put it in by=, or in count, sum, mean, min or max"
+        )
+    return replace(node, operands=tuple(_split(inner, found) for inner in node.operands))
+
+
+def _total(setting: Any) -> Any:
+    found: list[Node] = []
+    if isinstance(setting, Expression):
+        _split(setting.root, found)
+    if not found:
+        raise ValueError('it needs count, sum, mean, min or max\nin Python, write expr("count()")')
+    return setting
+
+
+def _check(fields: Named = None, /, *, by: Any = None, **named: Any) -> None:
+    totals = together(fields, named)
+    if not totals and by is None:
+        raise ValueError("give by=, or a total such as n=count()")
+    for name in totals.keys() & _keys(by).keys():
+        raise ValueError(f"{name} is both a key and a total\ngive the total another name")
+
+
+def _fields(
+    given: Fields | None, fields: Named = None, /, *, by: Any = None, **named: Any
+) -> Fields:
+    return dict.fromkeys([*_keys(by), *together(fields, named)])
+
+
+@stage(kind="stream", expressions=("fields", "by", "named"), fields=_fields, check=_check)
+class aggregate(StageClass):
+    """Give a record for each group, with totals: count, sum, mean, min and max. They skip None.
+
+    `by` is a field, a list of fields or an expression. Groups come in the order first seen,
+    and one entry for each is held in memory.
+
+    >>> totals = aggregate(by="origin", n=expr("count()"), top=expr("max(rating)"))
+    >>> list(totals.stream([{"origin": "Peru", "rating": 91}, {"origin": "Peru", "rating": 94}]))
+    [{'origin': 'Peru', 'n': 2, 'top': 94}]
+    """
+
+    def __init__(
+        self,
+        fields: Annotated[Any, _total] = None,
+        /,
+        *,
+        by: Annotated[Any, _by] = None,
+        **named: Annotated[Any, _total],
+    ) -> None:
+        totals, keys = together(fields, named), _keys(by)
+        self.keys, self.total_names = list(keys), list(totals)
+        self.totals: list[Node] = []
+        outer = [_split(total.expression.root, self.totals) for total in totals.values()]
+        inner = [node.operands[0] if node.operands else Node("constant", 1) for node in self.totals]
+        self.results = _tuple_of(outer, *totals.values())
+        self.values = _tuple_of(
+            [Node("tuple", None, tuple(keys.values())), *inner], by, *totals.values()
+        )
+
+    def _start(self, key: tuple[Any, ...]) -> list[Any]:
+        return [key, *(TOTALS[node.value](node) for node in self.totals)]
+
+    def partial(self, items: Iterable[Any]) -> Groups:
+        groups: Groups = {}
+        places = range(1, len(self.totals) + 1)
+        for values in map(self.values, items):
+            key = values[0]
+            name = key[0] if len(key) == 1 and type(key[0]) is str else identity(key)
+            group = groups.get(name) or groups.setdefault(name, self._start(key))
+            for place in places:
+                if values[place] is not None:
+                    group[place].add(values[place])
+        return groups
+
+    def combine(self, groups: Groups, later: Groups) -> Groups:
+        for name, theirs in later.items():
+            if (ours := groups.setdefault(name, theirs)) is not theirs:
+                for total, other in zip(ours[1:], theirs[1:], strict=True):
+                    total.merge(other)
+        return groups
+
+    def finish(self, groups: Groups) -> Iterator[Record]:
+        for key, *totals in groups.values() if groups or self.keys else [self._start(())]:
+            results = self.results({place: total.result() for place, total in enumerate(totals)})
+            yield dict(zip([*self.keys, *self.total_names], [*key, *results], strict=True))
+
+    def __call__(self, items: Iterator[Any]) -> Iterator[Record]:
+        return self.finish(self.partial(items))
+
+
+@stage(kind="stream", expressions=("by",))
+class fold(StageClass):
+    """Reduce the items with `function(so_far, item)`, from `start`, to one value.
+
+    With `by`, give a record for each group, with its keys and the result as `value`.
+    `combine(a, b)` joins two results, which lets `parallel` fold in its workers.
+
+    >>> import operator
+    >>> list(fold(operator.add, 0).stream([1, 2, 3]))
+    [6]
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Any, Any], Any],
+        start: Any,
+        by: Annotated[Any, _by] = None,
+        *,
+        combine: Callable[[Any, Any], Any] | None = None,
+    ) -> None:
+        self.function, self.start, self.join = function, start, combine
+        self.keys = _keys(by)
+        self.key = _tuple_of(self.keys.values(), by)
+        if "value" in self.keys:
+            raise PipelineError('fold names its result "value", so no key can have that name')
+
+    def partial(self, items: Iterable[Any]) -> Groups:
+        groups: Groups = {}
+        for item in items:
+            key = self.key(item)
+            name = identity(key)
+            group = groups.get(name) or groups.setdefault(name, [key, snapshot(self.start)])
+            group[1] = self.function(group[1], item)
+        return groups
+
+    def combine(self, groups: Groups, later: Groups) -> Groups:
+        assert self.join
+        for name, theirs in later.items():
+            if (ours := groups.setdefault(name, theirs)) is not theirs:
+                ours[1] = self.join(ours[1], theirs[1])
+        return groups
+
+    def why_not_in_parts(self) -> str | None:
+        if self.join is None:
+            return "give it combine=, a function that joins two partial results"
+        if self.join(snapshot(self.start), snapshot(self.start)) != self.start:
+            return "each worker begins from `start`, so it must be neutral, as 0 is for a sum"
+        return None
+
+    def finish(self, groups: Groups) -> Iterator[Any]:
+        if not self.keys:
+            yield groups[()][1] if groups else snapshot(self.start)
+            return
+        for key, value in groups.values():
+            yield dict(zip([*self.keys, "value"], [*key, value], strict=True))
+
+    def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
+        return self.finish(self.partial(items))

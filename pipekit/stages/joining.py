@@ -1,0 +1,92 @@
+"""Adding fields from a second source."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, Literal
+
+from pipekit.engine import verbs
+from pipekit.engine.operations import compare
+from pipekit.model.errors import DataError, listing, show
+from pipekit.model.expression import Node
+from pipekit.model.fields import find_key, get_field, need_record
+from pipekit.model.values import snapshot
+from pipekit.pipeline import StageClass, stage
+from pipekit.stages.checks import SourcePipeline
+from pipekit.stages.computing import Record
+from pipekit.stages.keys import identity
+
+
+@stage(kind="stream", stepwise=True, pipelines=("source",))
+class lookup(StageClass):
+    """Add the fields of the one record of `source` that has the same key.
+
+    `on` is a field, a list of fields, or a dict from our fields to those of the source.
+    A record with no match gets None in those fields; `unmatched` can "drop" it or "fail".
+    All of the source is held in memory.
+
+    >>> countries = stage(lambda: [{"code": "PE", "country": "Peru"}], kind="source")
+    >>> list(lookup(countries, on="code").stream([{"code": "PE"}, {"code": "XX"}]))
+    [{'code': 'PE', 'country': 'Peru'}, {'code': 'XX', 'country': None}]
+    """
+
+    def __init__(
+        self,
+        source: SourcePipeline,
+        on: str | list[str] | dict[str, str],
+        *,
+        unmatched: Literal["keep", "drop", "fail"] = "keep",
+    ) -> None:
+        self.source, self.unmatched = source, unmatched
+        names = [on] if isinstance(on, str) else on
+        self.on = dict(names) if isinstance(names, dict) else {name: name for name in names}
+        self.blank: Record = {}
+        self.samples: list[dict[type, Any]] = [{} for _ in self.on]
+
+    @cached_property
+    def table(self) -> dict[Hashable, Record]:
+        table: dict[Hashable, Record] = {}
+        for record in verbs.stream(self.source.stages, None):
+            keys = [find_key(need_record(record), name) for name in self.on.values()]
+            values = [record[key] for key in keys]
+            added = {name: value for name, value in record.items() if name not in keys}
+            self.blank |= dict.fromkeys(added)
+            if any(value is None or value == "" for value in values):
+                continue
+            for samples, value in zip(self.samples, values, strict=True):
+                samples[type(value)] = value
+            if table.setdefault(identity(values), added) != added:
+                raise DataError(
+                    f"the source has different records with the key {listing(values)}\n"
+                    f"to use the first, add unique({listing(keys)}) to the source"
+                )
+        return table
+
+    def _missed(self, values: list[Any]) -> None:
+        """A key that is text on one side and a number on the other would never match."""
+        for (ours, theirs), samples, value in zip(
+            self.on.items(), self.samples, values, strict=True
+        ):
+            if type(value) not in samples and value != "":
+                for other in samples.values():
+                    source = Node("field", theirs, (), f"the source's {theirs}")
+                    compare("==", Node("field", ours, (), ours), source, value, other)
+        if self.unmatched == "fail":
+            raise DataError(f"the source has no record with the key {listing(values)}")
+
+    def __call__(self, records: Iterator[Mapping[str, Any]]) -> Iterator[Record]:
+        table = self.table
+        for record in records:
+            values = [get_field(record, name) for name in self.on]
+            match = table.get(identity(values))
+            if match is None:
+                self._missed(values)
+                if self.unmatched == "drop":
+                    continue
+            result = {**record, **self.blank, **snapshot(match or {})}
+            if len(result) < len(record) + len(self.blank):
+                both = [name for name in self.blank if name in record]
+                raise DataError(
+                    f"both the record and the source have {listing(both)}\n"
+                    f"add drop({show(both[0])}) or a rename to one of them"
+                )
+            yield result

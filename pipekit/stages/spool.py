@@ -1,0 +1,48 @@
+"""Holding many items in flat memory."""
+
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import IO, Any
+
+_BLOCK = 256
+
+
+class Spool:
+    """Items in a private temporary file, which vanishes however the process ends.
+
+    What is read back is a copy. Items that cannot be pickled stay in memory instead.
+    """
+
+    def __init__(self) -> None:
+        self.file: IO[bytes] | None = None
+        self.blocks: list[int | list[Any]] = []
+
+    def extend(self, items: Iterable[Any]) -> slice:
+        """Add items, and return what `read` takes to get just those."""
+        start, items = len(self.blocks), iter(items)
+        while block := list(islice(items, _BLOCK)):
+            try:
+                data = pickle.dumps(block, pickle.HIGHEST_PROTOCOL)
+            except (pickle.PicklingError, TypeError, AttributeError):
+                self.blocks.append(block)
+                continue
+            self.file = self.file or tempfile.TemporaryFile(prefix="pipekit-")  # noqa: SIM115
+            self.blocks.append(self.file.seek(0, 2))
+            self.file.write(data)
+        return slice(start, len(self.blocks))
+
+    def read(self, which: slice = slice(None)) -> Iterator[Any]:
+        for block in self.blocks[which]:
+            if isinstance(block, int) and self.file:
+                self.file.seek(block)
+                block = pickle.load(self.file)
+            yield from block  # type: ignore[misc]
+
+    def close(self) -> None:
+        with suppress(OSError):  # a full disk has been reported already
+            if self.file:
+                self.file.close()
+        self.file, self.blocks = None, []

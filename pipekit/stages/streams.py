@@ -1,0 +1,94 @@
+"""Stages that look at the items in their order.
+
+The classes keep a count or a set from one part of a source to the next, so that a run can commit
+between parts.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from itertools import chain, compress, repeat
+from typing import Any
+
+import toolz
+
+from pipekit.model.errors import DataError, show
+from pipekit.model.fields import get_field
+from pipekit.pipeline import StageClass, stage
+from pipekit.stages.checks import Count, Size
+from pipekit.stages.computing import same_fields
+from pipekit.stages.keys import identity
+
+
+@stage(kind="stream", stepwise=True, fields=same_fields)
+class take(StageClass):
+    """Keep the first `n` items, and read no further.
+
+    >>> list(take(2).stream(range(10**12)))
+    [0, 1]
+    """
+
+    def __init__(self, n: Count) -> None:
+        self.left = n
+
+    def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
+        for item in toolz.take(self.left, items):
+            self.left -= 1
+            yield item
+
+
+@stage(kind="stream", stepwise=True, fields=same_fields)
+class skip(StageClass):
+    """Drop the first `n` items.
+
+    >>> list(skip(2).stream([1, 2, 3]))
+    [3]
+    """
+
+    def __init__(self, n: Count) -> None:
+        self.keep = chain(repeat(False, n), repeat(True))
+
+    def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
+        return compress(items, self.keep)
+
+
+@stage(kind="stream", stepwise=True, fields=same_fields)
+class unique(StageClass):
+    """Keep the first record with each value of the fields, or the first of equal items.
+
+    It holds every distinct value in memory.
+
+    >>> list(unique("id").stream([{"id": 1, "n": 1}, {"id": 1, "n": 2}]))
+    [{'id': 1, 'n': 1}]
+    """
+
+    def __init__(self, *fields: str) -> None:
+        self.fields = fields
+        self.seen: set[Hashable] = set()
+
+    def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
+        for item in items:
+            key = identity([get_field(item, name) for name in self.fields] or item)
+            if key not in self.seen:
+                self.seen.add(key)
+                yield item
+
+
+@stage(kind="stream")
+def batch(items: Iterator[Any], n: Size) -> Iterator[list[Any]]:
+    """Gather the items in lists of `n`. The last may be shorter.
+
+    >>> list(batch(2).stream([1, 2, 3]))
+    [[1, 2], [3]]
+    """
+    return map(list, toolz.partition_all(n, items))
+
+
+@stage(kind="expand")
+def unbatch(items: Iterable[Any]) -> Iterable[Any]:
+    """Give each member of a list as an item of its own.
+
+    >>> list(Pipeline([unbatch]).stream([[1, 2], [3]]))
+    [1, 2, 3]
+    """
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise DataError(f"{show(items)} is not a list\nfor a list in a field, use explode")
+    return items

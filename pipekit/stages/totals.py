@@ -1,0 +1,103 @@
+"""Running totals. Their results do not depend on the order of the values, so they can be merged."""
+
+import decimal
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, Self
+
+from pipekit.engine.operations import NUMERAL, check_text_order, extreme, text_error
+from pipekit.model.errors import DataError, show
+from pipekit.model.expression import Node
+from pipekit.model.values import as_decimal
+
+_EXACT = decimal.Context(prec=10_000, traps=[decimal.Inexact])
+
+
+class Count:
+    def __init__(self, node: Node) -> None:
+        self.count = 0
+
+    def add(self, value: Any) -> None:
+        self.count += 1
+
+    def merge(self, other: Self) -> None:
+        self.count += other.count
+
+    def result(self) -> Any:
+        return self.count
+
+
+class Sum:
+    """An exact sum, or mean. A float counts as the number that it prints as."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.count = self.whole = 0
+        self.rest = Decimal(0)
+        self.has_floats = self.has_decimals = False
+
+    def add(self, value: Any) -> None:
+        self.count += 1
+        if isinstance(value, int):
+            self.whole += value
+            return
+        if isinstance(value, float):
+            self.has_floats = True
+        elif isinstance(value, Decimal):
+            self.has_decimals = True
+        elif isinstance(value, str):
+            raise text_error(self.node.operands[0], value, "added up")
+        else:
+            raise DataError(f"{self.node.operands[0].source} is {show(value)}, not a number")
+        self.rest = _EXACT.add(self.rest, as_decimal(value))
+
+    def merge(self, other: Self) -> None:
+        self.count += other.count
+        self.whole += other.whole
+        self.rest = _EXACT.add(self.rest, other.rest)
+        self.has_floats |= other.has_floats
+        self.has_decimals |= other.has_decimals
+
+    def result(self) -> Any:
+        total = _EXACT.add(self.rest, self.whole)
+        if self.node.value == "sum":
+            return total if self.has_decimals else float(total) if self.has_floats else self.whole
+        if self.count == 0:
+            return None
+        if self.has_decimals:
+            return total / self.count
+        return float(Fraction(total) / self.count if total.is_finite() else total)
+
+
+class Extreme:
+    """A minimum or maximum. Of numerals held as text, the extreme number must be that one too."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.pick = min if node.value == "min" else max
+        self.best: Any = None
+        self.numerals: list[str] = []
+
+    def add(self, value: Any) -> None:
+        if value != value:
+            return
+        if type(value) is str and NUMERAL.fullmatch(value):
+            both = [*self.numerals, value]
+            self.numerals = [self.pick(both), self.pick(both, key=Decimal)]
+        if type(value) is type(self.best):
+            self.best = self.pick(self.best, value)
+        else:
+            self.best = extreme(self.node, [self.best, value])
+
+    def merge(self, other: Self) -> None:
+        for value in (other.best, *other.numerals):
+            if value is not None:
+                self.add(value)
+
+    def result(self) -> Any:
+        if self.numerals:
+            check_text_order(self.node.operands[0], *self.numerals)
+        return self.best
+
+
+TOTALS: dict[str, Any] = {"count": Count, "sum": Sum, "mean": Sum, "min": Extreme, "max": Extreme}

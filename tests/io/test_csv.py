@@ -1,0 +1,249 @@
+import csv
+import gzip
+import re
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pipekit import Pipeline, StageError, expr
+from pipekit.io import read_csv, write_csv
+from pipekit.io.files import input as file_input
+from pipekit.stages import convert, derive, drop, rename, where
+
+CLEAN = 'id,name,price\n007,Ann,4.70\n2,"Bo, Jr",NA\n3,Cy,1\n'
+RECORDS = [
+    {"id": "007", "name": "Ann", "price": "4.70"},
+    {"id": "2", "name": "Bo, Jr", "price": "NA"},
+    {"id": "3", "name": "Cy", "price": "1"},
+]
+
+
+def separated(mark):
+    return CLEAN.replace(",", mark).replace(f"Bo{mark} Jr", "Bo, Jr")
+
+
+def read(text, settings=""):
+    Path("in.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return Pipeline.parse(f'read_csv("in.csv", {settings})', trusted=True).run().items
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *map(separated, [";", "\t", "|", ", ", "; "]),
+        separated(", ").replace(', "', ',"'),
+        "sep=;\n" + separated(";"),
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.rstrip(),
+        "\n" + CLEAN.replace("\n", "\n\n") + "  \n,,\n , ,\n",
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("price\n", "price,,\n"),
+        CLEAN.replace("id,name,price", " id ,name , price"),
+        "Prices\n" + CLEAN,
+        "Prices,,\n,,\n" + CLEAN,
+        "Prices, by shop\n\n" + CLEAN,
+        "Source,Shop\n\nExported,2024-01-31\n\n" + CLEAN,
+        "# made by a, b\n# on Monday\n" + CLEAN,
+        "Prices, by shop\n" + separated(";"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
+    assert read(text) == RECORDS
+
+
+def test_what_was_skipped_is_said(capsys):
+    read("Prices 2024\n\n" + CLEAN)
+    assert "skipped above the header: Prices 2024" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("name\nAnn Lee\na;b\n\nCy\n", [{"name": "Ann Lee"}, {"name": "a;b"}, {"name": "Cy"}]),
+        ("a,b\n x ,y\n1, 2\n", [{"a": " x ", "b": "y"}, {"a": "1", "b": " 2"}]),
+        ("a;b\n1,5;2,5\n", [{"a": "1,5", "b": "2,5"}]),
+        ("land,2020,2021\nPeru,1,2\n", [{"land": "Peru", "2020": "1", "2021": "2"}]),
+        ("a,b\nx,\n\ny,z\n", [{"a": "x", "b": ""}, {"a": "y", "b": "z"}]),
+        ('a,b\n5" nail,"two\r\nlines"\n', [{"a": '5" nail', "b": "two\r\nlines"}]),
+        ("a,b\n", []),
+    ],
+)
+def test_cells_keep_their_text(text, expected):
+    assert read(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "mend", "rows"),
+    [
+        (
+            "a,b,a\n1,2,3\n",
+            "csv:1: the header names 'a' twice",
+            'skip=1, columns=["a", "b", "a_2"]',
+            1,
+        ),
+        (",b\n1,2\n", "csv:1: .* no name for column 1", 'skip=1, columns=["column_1", "b"]', 1),
+        ("1,Ann\n2,Bo\n", "csv:1: this looks like a row of data", "skip=0", 1),
+        ("Title\n1,Ann\n2,Bo\n", "csv:1: 'Title' is one cell", "skip=1", 1),
+        ("name\nLee, Ann\nDoe, Bo\n", "csv:1: 'name' is one cell", 'delimiter="\\t"', 2),
+        ("a;b,c\n1;2,3\n", "could be separated by", 'delimiter=";"', 1),
+        ('a,b\n1,"x\n2,y\n', "csv:2: a quote opens here", "quote=None", 2),
+        ('a,b\n1,"x"y\n', r"(?s)csv:2\).*follows a closing quote", "quote=None", 1),
+        ("a,b\nx,1\ny,2\nTotal,3\n", r"(?s)csv:4\).*looks like a total", 'totals="drop"', 2),
+        ("a\nx\né\n".encode("cp1252"), "csv:3: this is not UTF-8", 'encoding="cp1252"', 2),
+        ("a\nx\n".encode("utf-16"), "csv:1: this is not UTF-8", 'encoding="utf-16"', 1),
+    ],
+)
+def test_a_doubtful_file_gets_a_message_whose_mend_works(text, message, mend, rows):
+    with pytest.raises(StageError, match=message) as caught:
+        read(text)
+    assert mend in str(caught.value)
+    assert len(read(text, mend)) == rows
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('a,b\n"1\n1",2\n3,4,5\n', r"(?s)record 2 \(in.csv:4\).*3 cells, and the header has 2"),
+        ("a,b\n1,2\n3\n", r"(?s)in.csv:3\).*1 cells"),
+        ("a,b\n1,2,3\n4,5,6\n", r"(?s)in.csv:2\).*skip="),
+        (" \n", "the file is empty"),
+    ],
+)
+def test_a_broken_file_names_the_line(text, message):
+    with pytest.raises(StageError, match=message):
+        read(text)
+
+
+def test_columns_name_a_file_without_a_header():
+    assert (
+        read("1,2\n", 'columns=["a", "b"]')
+        == read("A,b\n1,2\n", 'columns=["a", "b"]')
+        == [{"a": "1", "b": "2"}]
+    )
+    for text in ("x,y\n1,2\n", "b,a\n1,2\n"):
+        with pytest.raises(StageError, match="header"):
+            read(text, 'columns=["a", "b"]')
+
+
+def test_cells_of_several_megabytes_and_the_lines_after_them():
+    cell = "line\n" * 1_000_000
+    Path("in.csv").write_text(f'a,b\n"{cell}",1\n{"y" * 3_000_000},x\n')
+    assert next(read_csv("in.csv").stream())["a"] == cell
+    with pytest.raises(StageError, match="in.csv:1000003"):
+        (read_csv("in.csv") | convert(b=int)).run()
+
+
+@pytest.mark.parametrize("start", ["", '"'])
+def test_an_endless_line_or_cell_is_refused(start):
+    with gzip.open("in.csv.gz", "wt", compresslevel=1) as file:
+        file.write(f"a\n{start}")
+        file.writelines(["x" * 2**20 + "\n" * len(start)] * 140)
+    with pytest.raises(StageError, match="csv.gz:2: .* limit of 64 MiB"):
+        read_csv("in.csv.gz").run()
+
+
+def test_globbed_files_line_up_by_name_and_never_include_the_output():
+    Path("1.csv").write_text("a,b\n1,2\n")
+    Path("2.csv").write_text("B;A\n4;3\n")
+    p = read_csv("*.csv") | write_csv("all.csv")
+    p.run()
+    assert Path("all.csv").read_text() == "a,b\n1,2\n3,4\n"
+    with pytest.raises(Exception, match="would read all.csv"):
+        p.run()
+    with pytest.raises(StageError, match="no file matches"):
+        read_csv("*.tsv").run()
+
+
+cells = st.text(st.sampled_from('ab1 ,;|\t"\r\né=\0'), max_size=5)
+
+
+@settings(max_examples=300)
+@given(
+    st.integers(1, 3).flatmap(
+        lambda n: st.lists(st.lists(cells, min_size=n, max_size=n), min_size=1)
+    ),
+    st.integers(1, 9),
+)
+def test_what_is_written_reads_back_wherever_blocks_are_cut(rows, block):
+    records = [dict(zip("xyz", row, strict=False)) for row in rows]
+    write_csv("out.csv", formulas="keep").run(records)
+    with open("out.csv", newline="") as file:
+        assert list(csv.DictReader(file)) == records
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(file_input, "_BLOCK", block)
+        filled = [r for r in records if len(r) == 1 or "".join(r.values()).strip()]
+        assert read_csv("out.csv").run().items == filled
+
+
+@pytest.mark.parametrize("path", ["out.csv", "out.csv.gz"])
+def test_the_header_is_the_union_of_all_fields(path):
+    records = [{"a": "=1"}] * 300 + [{"b": "x\ny", "a": 2}, {"c": None}]
+    write_csv(path).run(records)
+    with (gzip.open if "gz" in path else open)(path, "rt") as file:
+        assert list(csv.reader(file)) == [
+            ["a", "b", "c"],
+            *[["'=1", "", ""]] * 300,
+            ["2", "x\ny", ""],
+            ["", "", ""],
+        ]
+
+
+def test_where_the_header_is_out_a_new_field_is_an_error(capsys):
+    Path("out.csv").write_text("b;A\n1;2")
+    for sink in (write_csv("out.csv", mode="append"), write_csv()):
+        with pytest.raises(StageError, match=r"(?s)record 2.*'c' is new"):
+            sink.run([{"a": 1}, {"a": 1, "c": 1}])
+    write_csv("out.csv", mode="append").run([{"a": 4, "b": 3}, {"b": 5}])
+    assert Path("out.csv").read_text() == "b;A\n1;2\n3;4\n5;\n"
+
+
+def test_columns_pick_and_order_and_a_misspelt_one_is_an_error():
+    write_csv("out.csv", columns=["price", "ID"]).run(RECORDS[:1])
+    assert Path("out.csv").read_text() == "price,ID\n4.70,007\n"
+    with pytest.raises(StageError, match="'prize', which no record has"):
+        write_csv("out.csv", columns=["prize"]).run(RECORDS)
+
+
+def test_values_are_written_whole():
+    record = {
+        "a": Decimal("0.00000010"),
+        "b": 10**30,
+        "c": date(2024, 1, 2),
+        "d": {"x": [None]},
+        "e": True,
+    }
+    write_csv("out.csv").run([record])
+    assert (
+        Path("out.csv").read_text().split()[1]
+        == f'0.00000010,{10**30},2024-01-02,"{{""x"":[null]}}",true'
+    )
+
+
+def test_no_records_still_replace_the_file_and_keep_a_known_header():
+    Path("in.csv").write_text(CLEAN)
+    nothing = (
+        read_csv("in.csv")
+        | where("id == 'x'")
+        | rename(id="n")
+        | drop("name")
+        | derive(x=expr("n"))
+    )
+    (nothing | write_csv("in.csv")).run()
+    assert Path("in.csv").read_text() == "n,price,x\n"
+
+
+def test_what_a_spreadsheet_would_run_is_guarded_and_counted():
+    risky = ["=1+1", "@SUM(A1)", "-2+cmd|x", "+A1", " =x", "\t=x"]
+    harmless = ["-5", "-1.5e-3", "-4,70", "+1 (555) 010-9999", "@ann_lee", "-", "a=b", -5]
+    report = write_csv("out.csv").run([{"=h": cell, "n": 1} for cell in risky + harmless])
+    with open("out.csv") as file:
+        written = [row[0] for row in csv.reader(file)]
+    assert written == [f"'{cell}" for cell in ["=h", *risky]] + list(map(str, harmless))
+    assert report.guarded == 7
+    assert re.search("guarded 7 cells", str(report))

@@ -1,0 +1,99 @@
+import re
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipekit import DataError, Pipeline
+from pipekit.stages import convert
+
+DAY = date(2024, 1, 31)
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected", "texts"),
+    [
+        (int, 3, [" 3 ", "3.0", "+3", "0.3e1", "003", 3.0, Decimal("3.00")]),
+        (int, 12345678901234567891, ["12345678901234567891.0"]),
+        (float, -4.7, ["-4.70", "−4.7", "-47E-1", Decimal("-4.7")]),
+        (float, 0.1, ["0.10000000000000001", ".1"]),
+        (Decimal, Decimal("4.7"), ["4.70", 4.7]),
+        (bool, True, ["Yes", " TRUE", "1", "y", 1]),
+        (bool, False, ["no", "False", "0", "off"]),
+        (date, DAY, ["2024-01-31", "2024/1/31", "20240131", "31 Jan 2024", "31-JAN-2024"]),
+        (date, DAY, ["January 31st, 2024", "Wed, 31 Jan 2024", "2024-01-31 00:00:00"]),
+        (date, date(2017, 11, 1), ["November 2017"]),
+        (datetime, datetime(2024, 1, 31, 21, 5), ["2024-01-31T21:05", "Jan 31, 2024 9:05 PM"]),
+        (datetime, datetime(2024, 1, 31, 9, tzinfo=UTC), ["31 Jan 2024 09:00:00 GMT"]),
+        *[
+            (kind, None, ["", " ", None])
+            for kind in (int, float, Decimal, bool, date, datetime, str)
+        ],
+    ],
+)
+def test_what_has_one_meaning_converts(kind, expected, texts):
+    for text in texts:
+        result = convert(x=kind)({"x": text})["x"]
+        assert (result, type(result)) == (expected, type(expected))
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "mended"),
+    [
+        (float, "4,70", 4.7),
+        (float, "1,234.5", 1234.5),
+        (float, "1.234,5", 1234.5),
+        (float, "1\u00a0234,5", 1234.5),
+        (float, "-$1,234.50", -1234.5),
+        (Decimal, "4,70 €", Decimal("4.70")),
+        (int, "1,500", 1500),
+        (int, "1.000", 1000),
+        (int, "12,34,567", 1234567),
+        (int, "3.7", 3.7),
+        (float, "n/a", None),
+        (float, "NaN", None),
+        (float, "12345678901234567891", Decimal("12345678901234567891")),
+        (float, "1e999", Decimal("1e999")),
+        (date, "03/04/2024", date(2024, 4, 3)),
+        (date, "1/31/2024", DAY),
+        (datetime, "31.01.24 09:30", datetime(2024, 1, 31, 9, 30)),
+    ],
+)
+def test_the_rest_is_refused_with_a_mend_that_works(kind, text, mended):
+    with pytest.raises(DataError, match=f"x is {re.escape(repr(text))}") as caught:
+        convert(x=kind)({"x": text})
+    mend = str(caught.value).rpartition(", write ")[2]
+    assert Pipeline.parse(mend)({"x": text}) == {"x": mended}
+
+
+@pytest.mark.parametrize(
+    ("how", "text"),
+    [
+        ('to_float(decimal=",")', "1.5"),
+        ('to_float(thousands=",")', "4,70"),
+        ("int", "1_000"),
+        ("int", "1e999999999"),
+        ("bool", "maybe"),
+        ("date", "2024-02-30"),
+        ("date", "45322"),
+        ("datetime", "2024013112345"),
+    ],
+)
+def test_near_misses_are_refused(how, text):
+    with pytest.raises(DataError):
+        Pipeline.parse(f"convert(x={how})")({"x": text})
+
+
+@given(
+    st.text("0123456789.,-+eE $/:TZan") | st.text(),
+    st.sampled_from([int, float, Decimal, bool, date, datetime]),
+)
+def test_any_text_converts_or_gets_our_own_error(text, kind):
+    try:
+        result = convert(x=kind)({"x": text})["x"]
+    except DataError as error:
+        assert str(error).startswith("x is")
+    else:
+        assert isinstance(result, kind) or not text.strip()

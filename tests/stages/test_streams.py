@@ -1,0 +1,171 @@
+import operator
+import tracemalloc
+from collections import deque
+from decimal import Decimal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipekit import Checkpoint, DataError, Part, Pipeline, StageError, expr, stage
+from pipekit.stages import (
+    batch,
+    explode,
+    flatten_fields,
+    fold,
+    lookup,
+    number_rows,
+    rename,
+    skip,
+    sort,
+    take,
+    unique,
+)
+
+
+def run(text, items):
+    return Pipeline.parse(text).run(items).items
+
+
+@stage(kind="source", takes_run=True)
+def in_parts(step, parts):
+    return (Part(part, checkpoint=Checkpoint()) for part in parts)
+
+
+@given(
+    st.lists(st.lists(st.fixed_dictionaries({"n": st.integers(0, 5)}), max_size=4), max_size=5),
+    st.lists(
+        st.sampled_from([take(4), skip(2), unique("n"), number_rows("i"), sort("n")]), max_size=3
+    ),
+)
+def test_results_never_depend_on_where_parts_are_cut(parts, stages):
+    p = Pipeline(stages)
+    for end in (p, p | batch(2)):
+        assert (in_parts(parts) | end).run().items == end.run(
+            [r for part in parts for r in part]
+        ).items
+
+
+def test_take_reads_no_further():
+    numbers = iter(range(9))
+    assert take(2).run(numbers).read == 2
+    assert next(numbers) == 2
+
+
+@given(
+    st.lists(st.tuples(st.none() | st.integers(0, 3), st.integers())),
+    st.booleans(),
+    st.integers(1, 5),
+)
+def test_sort_is_stable_with_blanks_last_in_memory_and_on_disk(pairs, descending, in_memory):
+    records = [{"n": n, "tag": tag} for n, tag in pairs]
+    filled = sorted(
+        (r for r in records if r["n"] is not None), key=lambda r: r["n"], reverse=descending
+    )
+    result = sort("n", descending=descending, in_memory=in_memory).run(records).items
+    assert result == filled + [r for r in records if r["n"] is None]
+
+
+def test_sort_spills():
+    tracemalloc.start()
+    deque(
+        sort("n", in_memory=2000).stream({"n": -n, "pad": str(n) * 200} for n in range(20_000)), 0
+    )
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 8_000_000  # all of it is 25 MB
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['sort("n") | take(1)', 'sort("n", in_memory=1)', "aggregate(x=max(n))", "aggregate(x=min(n))"],
+)
+def test_numerals_are_not_ordered_as_text_where_that_differs(text):
+    assert run(text, [{"n": n} for n in ("03", "12", "07")])
+    with pytest.raises(StageError, match=r"convert\(n=float\)"):
+        run(text, [{"n": n} for n in ("9", "10", "11")])
+
+
+def test_text_is_not_added_up_or_sorted_among_numbers():
+    for text in ("aggregate(x=sum(n))", 'sort("n")'):
+        with pytest.raises(StageError, match=r"(?s)on record 2.*n is the text '2'"):
+            run(text, [{"n": 1}, {"n": "2"}])
+
+
+@given(
+    st.lists(st.floats(-1e18, 1e18) | st.integers() | st.decimals(-9, 9, places=2)).flatmap(
+        lambda v: st.tuples(st.just(v), st.permutations(v))
+    )
+)
+def test_sums_do_not_depend_on_order(orders):
+    first, second = ([{"n": n} for n in values] for values in orders)
+    assert run("aggregate(s=sum(n), m=mean(n))", first) == run(
+        "aggregate(s=sum(n), m=mean(n))", second
+    )
+
+
+def test_aggregates_skip_blanks_and_combine_in_expressions():
+    records = [
+        {"K": "a", "n": 0.1},
+        {"K": "a", "n": 0.2},
+        {"K": "a", "n": None},
+        {"K": "b", "n": None},
+    ]
+    text = 'aggregate(by="k", rows=count(), known=count(n), total=sum(n), '
+    text += "mid=round(mean(n), 1), low=min(n))"
+    assert run(text, records) == [
+        {"k": "a", "rows": 3, "known": 2, "total": 0.3, "mid": 0.1, "low": 0.1},
+        {"k": "b", "rows": 1, "known": 0, "total": 0, "mid": None, "low": None},
+    ]
+    assert run("aggregate(n=count())", []) == [{"n": 0}]
+    assert run('words | aggregate(by={"word": row}, n=count())', ["a a"]) == [{"word": "a", "n": 2}]
+
+
+def test_fold_gives_each_group_and_run_its_own_start():
+    p = fold(lambda seen, item: operator.iadd(seen, [item]), [], by=expr('{"odd": row % 2}'))
+    assert (
+        p.run([1, 2, 3]).items
+        == p.run([1, 2, 3]).items
+        == [{"odd": 1, "value": [1, 3]}, {"odd": 0, "value": [2]}]
+    )
+
+
+def test_unique_compares_by_value():
+    items = [{"a": [1]}, {"a": [1]}, 4.7, Decimal("4.70"), 1, True, "1"]
+    assert unique().run(items).items == [{"a": [1]}, 4.7, 1, True, "1"]
+
+
+def table(*records):
+    return stage(lambda: records, kind="source")
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (table({"id": 1, "x": 1}, {"id": 1, "x": 2}), "different records with the key 1"),
+        (table({"id": "1", "x": 1}), "cannot be compared"),
+        (table({"id": 1, "name": "Bo"}), "both the record and the source have 'name'"),
+    ],
+)
+def test_a_lookup_that_would_be_silently_wrong_fails(source, message):
+    with pytest.raises(StageError, match=message):
+        lookup(source, on="id").run([{"id": 1, "name": "Ann"}])
+
+
+def test_a_lookup_can_drop_what_has_no_match():
+    report = lookup(table({"key": 1, "x": 9}), on={"id": "key"}, unmatched="drop").run(
+        [{"id": 1}, {"id": 2}]
+    )
+    assert (report.items, report.stages[0].dropped) == ([{"id": 1, "x": 9}], 1)
+
+
+def test_no_stage_overwrites_a_field_by_accident():
+    assert rename(a="b", b="a")({"a": 1, "b": 2}) == {"b": 1, "a": 2}
+    for p in (rename(a="a.b"), flatten_fields()):
+        with pytest.raises(DataError, match="two fields"):
+            p({"a": {"b": 1}, "a.b": 2})
+
+
+def test_an_empty_list_is_a_counted_drop_unless_kept():
+    assert explode("a").run([{"a": []}]).stages[0].dropped == 1
+    assert explode("a", keep_empty=True).run([{"a": []}]).items == [{"a": None}]

@@ -1,0 +1,49 @@
+"""The examples in the README and the docs run, in order, in a folder that has `examples/`."""
+
+import doctest
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tests.processes import ENVIRONMENT, ROOT
+
+FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+BLOCK = re.compile(r"^```(\w+)(?: title=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def run_commands(block):
+    for command, expected in re.findall(
+        r"^\$ ((?:.*\n> )*.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE
+    ):
+        done = subprocess.run(
+            ["bash", "-c", command.replace("\n> ", "\n")],
+            stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+            text=True, env=ENVIRONMENT, timeout=120,
+        )  # fmt: skip
+        assert doctest.OutputChecker().check_output(expected, done.stdout, FLAGS), (
+            f"{command}\n{done.stdout}"
+        )
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_examples_run_and_links_lead_somewhere(page, monkeypatch):
+    shutil.copytree(ROOT / "examples", "examples")
+    text, names = page.read_text(), {"__name__": "docs"}
+    for target in re.findall(r"\]\(([^)#:]+)[)#]", BLOCK.sub("", text)):
+        assert (page.parent / target).exists(), target
+    for language, title, block in BLOCK.findall(text):
+        if title:
+            with open(title, "w") as file:
+                file.write(block)
+        elif language == "console":
+            run_commands(block)
+        elif language == "python":
+            exec(block, names)
+        elif language == "pycon":
+            test = doctest.DocTestParser().get_doctest(block, names, page.name, str(page), 0)
+            assert doctest.DocTestRunner(optionflags=FLAGS).run(test, clear_globs=False).failed == 0
+            names = test.globs

@@ -1,0 +1,252 @@
+import functools
+import operator
+import pickle
+import subprocess
+import sys
+import traceback
+
+import pytest
+import toolz
+import toolz.curried
+from fastcore.basics import bind, compose
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipekit import Pipeline, PipelineError, Sink, StageError, env, expr, stage
+from pipekit.io import read_csv, write_csv
+from pipekit.stages import (
+    convert,
+    derive,
+    lowercase,
+    replace,
+    sort,
+    strip,
+    take,
+    to_date,
+    truncate,
+    uppercase,
+    where,
+    words,
+)
+
+
+def invert(number):
+    return 1 / number
+
+
+@stage
+def scale(number, by: float = 2):
+    return number * by
+
+
+@stage(kind="filter")
+def is_odd(number):
+    return number % 2
+
+
+class Add:
+    def __call__(self, number):
+        return number + 1
+
+
+text_pipelines = st.lists(
+    st.sampled_from([strip, lowercase, uppercase, truncate(3), replace("a", "bb")]), max_size=4
+).map(Pipeline)
+
+
+@given(text_pipelines, text_pipelines, text_pipelines, st.text())
+def test_composition_is_associative(a, b, c, text):
+    assert (a | b) | c == a | (b | c)
+    assert (a | b | c)(text) == c(b(a(text)))
+
+
+def test_a_pipeline_is_an_immutable_value():
+    p = Pipeline([strip, scale(3) | invert, derive(x=expr("lowercase(y)"))], verbose=True)
+    assert len(p) == 4
+    assert p[1] == scale(3) != scale(4)
+    assert p[1:3] == scale(3) | invert
+    assert list(p)[-1] == p[-1]
+    copy = pickle.loads(pickle.dumps(p))
+    assert (copy, hash(copy), copy.verbose) == (p, hash(p), True)
+    with pytest.raises(AttributeError, match="immutable"):
+        p.verbose = False
+
+
+def test_settings_are_copied():
+    tags = ["a"]
+    p = derive(tags=tags)
+    tags.append("b")
+    p({})["tags"].append("c")
+    assert p({}) == {"tags": ["a"]}
+
+
+def test_either_side_of_the_bar_makes_it_verbose():
+    loud = Pipeline([strip], verbose=True)
+    assert (loud | str.upper).verbose
+    assert (str.upper | loud).verbose
+    assert not (strip | lowercase).verbose
+
+
+@pytest.mark.parametrize("result", [None, (1, 2), [1, 2], iter("ab")])
+def test_whatever_a_map_stage_returns_is_one_item(result):
+    assert list(Pipeline([lambda _: result]).stream([0])) == [result]
+
+
+def test_a_declared_function_stays_callable_and_a_factory_has_its_function():
+    assert is_odd(3) == 1
+    assert scale.func(2, 5) == 10
+    assert Pipeline([scale])(2) == 4
+
+
+def test_declaring_leaves_the_function_alone():
+    before = dict(vars(toolz.unique))
+    assert list(Pipeline([stage(toolz.unique, kind="stream")]).stream([1, 1, 2])) == [1, 2]
+    assert vars(toolz.unique) == before
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: truncate(), "missing a required argument"),
+        (lambda: truncate("3"), "n must be a whole number"),
+        (lambda: truncate(-1), "at least 0"),
+        (lambda: scale(buy=3), "did you mean by"),
+        (lambda: to_date("2024-01-01"), "too many positional"),
+        (lambda: Pipeline([truncate]), "missing a required argument"),
+        (lambda: Pipeline(["strip"]), "from_names"),
+        (lambda: strip | read_csv("a.csv"), "must come first"),
+        (lambda: write_csv("a.csv") | strip, "nothing can follow"),
+        (lambda: write_csv("a.csv", mode="add"), "'replace' or 'append'"),
+        (lambda: convert(a=words), "expand stage"),
+        (lambda: take(1)(3), "no single result"),
+        (lambda: write_csv("a.csv").stream([]), "use .run"),
+        (lambda: read_csv("a.csv").run([1]), "takes no items"),
+        (lambda: take(1).run(), "no source"),
+        (lambda: take(1).run("text"), "one item"),
+        (lambda: take(1).run([], reject="x"), "did you mean rejects"),
+    ],
+)
+def test_mistakes_fail_at_once(build, message):
+    with pytest.raises(PipelineError, match=message):
+        build()
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "result"),
+    [
+        (toolz.curried.operator.add(2), "add(2)", 5),
+        (toolz.compose(str, abs), "compose(str, abs)", "3"),
+        (bind(pow, 2), "pow(2)", 8),
+        (compose(abs, str), "compose(abs, str)", "3"),
+        (functools.partial(round, ndigits=1), "round(ndigits=1)", 3),
+        (operator.methodcaller("bit_length"), "methodcaller('bit_length')", 2),
+        (Add(), "Add", 4),
+        (lambda n: n, "lambda", 3),
+    ],
+)
+def test_any_callable_is_a_stage_with_a_readable_name(function, name, result):
+    [step] = Pipeline([function]).trace(3)
+    assert (step.name, step.output) == (name, result)
+    with pytest.raises(PipelineError, match="stage 1, .* has no text"):
+        Pipeline([function]).names  # noqa: B018
+
+
+def test_a_call_keeps_the_exception_and_notes_the_stage():
+    with pytest.raises(ZeroDivisionError) as caught:
+        (scale(0) | invert)(5)
+    assert caught.value.__notes__ == ["in stage 2, invert, on 0"]
+    assert "item = invert_" in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("verb", [lambda p, x: list(p.stream(x)), lambda p, x: p.run(x)])
+def test_a_failure_names_stage_record_and_item(verb):
+    with pytest.raises(StageError) as caught:
+        verb(where(lambda n: n != 2) | scale(1) | invert, [1, 2, 0])
+    error = caught.value
+    assert (error.stage, error.record, error.item) == ("invert", 3, 0)
+    assert isinstance(error.__cause__, ZeroDivisionError)
+
+
+def test_record_numbers_pass_take_but_not_sort():
+    with pytest.raises(StageError, match="on record 3"):
+        (take(5) | invert).run([2, 1, 0])
+    with pytest.raises(StageError, match="on item 1 of the output of sort"):
+        (sort() | invert).run([2, 1, 0])
+
+
+@pytest.mark.parametrize("kind", ["map", "filter", "expand", "stream"])
+def test_a_stray_stop_iteration_is_a_failure(kind):
+    with pytest.raises(StageError, match="StopIteration"):
+        list(Pipeline([stage(lambda _: next(iter(())), kind=kind)]).stream([1]))
+
+
+def test_a_stream_stage_cannot_swallow_an_error_from_upstream():
+    @stage(kind="stream")
+    def careless(items):
+        try:
+            yield from items
+        except Exception:
+            return
+
+    with pytest.raises(StageError, match="invert"):
+        (invert | careless).run([1, 0])
+
+
+def test_a_thousand_stages_work_under_every_verb():
+    p = Pipeline.parse(" | ".join(["strip", "truncate(9)"] * 500))
+    assert p(" a ") == "a"
+    assert Pipeline.parse(str(p)) == p
+    for many in (p, Pipeline([words] * 1000), Pipeline([take(5)] * 1000)):
+        assert many.run([" a"]).items == list(many.stream([" a"])) != []
+
+
+def test_env_is_read_at_each_call(monkeypatch):
+    p = replace("x", env("FILLER"))
+    with pytest.raises(PipelineError, match="FILLER is not set"):
+        p("x")
+    for value in "ab":
+        monkeypatch.setenv("FILLER", value)
+        assert p("x") == value
+
+
+def test_sources_and_sinks_can_be_classes_or_functions():
+    log = []
+
+    @stage(kind="source")
+    class numbers:
+        def __init__(self, n):
+            self.n = n
+
+        def __iter__(self):
+            return iter(range(self.n, -1, -1))
+
+    @stage(kind="sink")
+    class record(Sink):
+        def write(self, items):
+            log.extend(items)
+
+        def commit(self):
+            log.append("commit")
+
+        def rollback(self):
+            log.append("rollback")
+
+    @stage(kind="sink")
+    def total(items):
+        log.append(sum(items))
+
+    assert (numbers(1) | record).run().written == 2
+    assert (numbers(3) | total).run().written == 4
+    for sink in (record, total):
+        with pytest.raises(StageError, match="invert"):
+            (numbers(1) | invert | sink).run()
+    assert log == [1, 0, "commit", 6, 1.0, "rollback"]
+
+
+def test_composing_functions_loads_no_dependency():
+    script = (
+        "import sys; from pipekit import Pipeline; from pipekit.stages import lowercase;"
+        "Pipeline([lowercase, len])('A'); print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"pipekit.io", "toolz", "fastcore", "msgspec", "urllib3", "asyncio"} & set(loaded)
