@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint docs bench clean
 
 demo: .venv/base
 	@echo 'Hello World 123$$' | $(BIN)/python examples/text_dynamic.py remove_spaces remove_special_chars lowercase
@@ -17,6 +17,9 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: .venv/base
+	$(BIN)/python docs/reference.py > docs/stages.md
 
 # `make bench ONLY="calls files"` runs some of them.
 bench: .venv/bench

@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import runpy
 import shutil
 import subprocess
 
@@ -47,3 +48,8 @@ def test_examples_run_and_links_lead_somewhere(page, monkeypatch):
             test = doctest.DocTestParser().get_doctest(block, names, page.name, str(page), 0)
             assert doctest.DocTestRunner(optionflags=FLAGS).run(test, clear_globs=False).failed == 0
             names = test.globs
+
+
+def test_the_stage_reference_is_current():
+    reference = runpy.run_path(str(ROOT / "docs/reference.py"))["reference"]
+    assert (ROOT / "docs/stages.md").read_text() == reference(), "run `make docs`"

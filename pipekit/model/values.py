@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterator
 from datetime import date, datetime
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any
 
 
@@ -34,9 +33,11 @@ def float_holds(text: str) -> bool:
     return abs(number) < 1e15 and Decimal(f"{number:.17g}") == exact
 
 
-@lru_cache(maxsize=2**15)  # prices and rates repeat, and `repr` is slow
 def read_fraction(text: str) -> float | Decimal:
     """Read a JSON fraction as a float, and lose no digit of it."""
+    is_everyday = text[-1] != "0" and len(text) < 16 and "0000" not in text
+    if is_everyday and "e" not in text and "E" not in text:
+        return float(text)  # it prints back the same, and `repr` is slow
     number = float(text)
     if repr(number) == text:
         return number

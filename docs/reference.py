@@ -1,0 +1,34 @@
+"""Print the stage reference from the docstrings: `make docs` writes it to stages.md."""
+
+from itertools import groupby
+
+from pipekit.cli.stages import description, heading, kind_of
+from pipekit.language.names import built_in, built_in_names
+
+TOPICS = {
+    "Text": "strip",
+    "Records": "where",
+    "Conversions": "to_int",
+    "Streams": "take",
+    "Flow": "merge",
+    "Sources and sinks": "read_lines",
+}
+
+
+def reference():
+    lines = ["# Stages", "", "`make docs` generates this page from the docstrings."]
+    lines += ["The stages are in `pipekit.stages`, and the sources and sinks in `pipekit.io`."]
+    starts = {first: topic for topic, first in TOPICS.items()}
+    for name in built_in_names():
+        value = built_in(name)
+        lines += ["", f"## {starts[name]}"] if name in starts else []
+        lines += ["", f"### {name}", "", f"`{heading(name, value)}` · {kind_of(value)}"]
+        paragraphs = description(value).split("\n\n")
+        for is_example, group in groupby(paragraphs, lambda text: text.startswith(">>>")):
+            text = "\n\n".join(group)
+            lines += ["", f"```py\n{text}\n```" if is_example else text]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    print(reference(), end="")
