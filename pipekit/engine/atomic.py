@@ -25,6 +25,17 @@ def try_lock(descriptor: int) -> bool:
     return True
 
 
+def lock_beside(path: str) -> int | None:
+    """Lock a hidden file beside this one. Closing the descriptor lets go. None if it is taken."""
+    folder, name = os.path.split(os.path.realpath(path))
+    os.makedirs(folder, exist_ok=True)
+    descriptor = os.open(os.path.join(folder, f".{name}.lock"), os.O_CREAT | os.O_RDWR, 0o600)
+    if try_lock(descriptor):
+        return descriptor
+    os.close(descriptor)
+    return None
+
+
 def is_device(path: str) -> bool:
     """Whether the path is a pipe, a terminal or the like, which can only be written directly."""
     if re.match(r"/dev/(std(out|err)$|fd/)|/proc/self/fd/", path):

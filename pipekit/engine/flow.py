@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, count, groupby, repeat
@@ -158,8 +158,9 @@ def spans(run: Run, step: Step | None, parts: Iterator[Part]) -> Flow:
 
 def _close(items: Iterator[Any]) -> None:
     """End a generator now. One that another thread is waiting in is left to that thread."""
-    if isinstance(items, Generator) and not getattr(items, "gi_running", False):
-        items.close()
+    if isinstance(items, Generator):
+        with suppress(ValueError):
+            items.close()
 
 
 class _Reader:

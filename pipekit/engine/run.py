@@ -156,6 +156,7 @@ class Run(Setup):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.cancelled = True  # for the threads that still read ahead
         with ExitStack() as last:
             for _, transaction in self.transactions:
                 last.callback(getattr(transaction, "close", _nothing))
@@ -168,7 +169,8 @@ class Run(Setup):
         options = self.options
         if options.state:
             self.secrets |= dict.fromkeys(secrets_in(options.state), "***")
-            self.claim(options.state, "state=")
+            if "://" not in options.state:
+                self.claim(options.state, "state=")
             self.state = self.join(open_state(options.state, self))
         if options.rejects and not options.dry_run:
             self.claim(options.rejects, "rejects=")
@@ -201,14 +203,14 @@ class Run(Setup):
     def emit(self, event: Event) -> None:
         """Let something happen now or, within a stage that reads ahead, in its turn."""
         held = getattr(self._local, "held", None)
-        event() if held is None else held.append(event)
+        event() if held is None else held(event)
 
     @contextmanager
-    def holding(self) -> Iterator[list[Event]]:
-        """Collect this thread's events, to emit them later."""
-        outer, self._local.held = getattr(self._local, "held", None), []
+    def holding(self, keep: Callable[[Event], None]) -> Iterator[None]:
+        """Hand this thread's events to `keep`, to emit them later."""
+        outer, self._local.held = getattr(self._local, "held", None), keep
         try:
-            yield self._local.held
+            yield
         finally:
             self._local.held = outer
 
@@ -329,12 +331,21 @@ class Run(Setup):
     def _turn(self, entry: tuple[Step | None, Transaction]) -> int:
         """State must not pass rejects or data. A replay's old rejects must outlast its data."""
         if entry[1] is self.rejects:
-            return 0 if self.state else 2
-        return 3 if entry[1] is self.state else 1
+            return 0 if self.state else 3
+        if getattr(entry[1], "holds_state", False):
+            return 4
+        return 1 if getattr(entry[1], "may_fail_to_commit", False) else 2
 
     def check_cancelled(self) -> None:
         if self.cancelled:
             raise Cancelled
+
+    def sleep(self, seconds: float) -> None:
+        """Wait, unless the run is cancelled meanwhile."""
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self.check_cancelled()
+            time.sleep(min(left, 0.1))
 
     def clock(self, step: Step | None) -> Step | None:
         """Charge the time since the last call to the step then named, and name the next."""

@@ -5,7 +5,7 @@ import os
 from importlib import import_module
 from typing import Any
 
-from pipekit.engine.atomic import AtomicFile, try_lock
+from pipekit.engine.atomic import AtomicFile, lock_beside
 from pipekit.engine.stored import json_line, pack, unpack
 from pipekit.model.errors import DataError, PipekitError
 from pipekit.model.parts import Transaction
@@ -15,6 +15,8 @@ FORMAT = 1
 
 class State(Transaction):
     """Bookmarks by key. A key names a source and where its records go."""
+
+    holds_state = True
 
     def get(self, key: str) -> Any:
         """The bookmark, or None. From here on, no other run can use it."""
@@ -63,12 +65,10 @@ class FileState(State):
         if only_reads:
             self.entries = self._read()
             return
-        folder, name = os.path.split(os.path.realpath(path))
-        os.makedirs(folder, exist_ok=True)
-        self.lock = os.open(os.path.join(folder, f".{name}.lock"), os.O_CREAT | os.O_RDWR, 0o600)
+        self.lock = lock_beside(path)
+        if self.lock is None:
+            raise in_use(self.place)
         try:
-            if not try_lock(self.lock):
-                raise in_use(self.place)
             self.entries = self._read()
         except BaseException:
             self.close()

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from pipekit.io.files.lines import *
     from pipekit.io.files.replay import *
     from pipekit.io.files.table import *
+    from pipekit.io.http.source import *
+    from pipekit.io.sql.sink import *
+    from pipekit.io.sql.source import *
     from pipekit.pipeline import env as env
 else:
     __getattr__ = lazy_names(
@@ -22,6 +25,9 @@ else:
             ".files.json": "read_json read_jsonl write_json write_jsonl",
             ".files.table": "write_table",
             ".files.replay": "read_rejects",
+            ".http.source": "read_http",
+            ".sql.source": "read_sql",
+            ".sql.sink": "write_sql",
             "pipekit.pipeline": "env",
         },
     )

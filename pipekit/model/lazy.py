@@ -1,9 +1,11 @@
-"""Packages whose names load only when used."""
+"""Loading things only when they are used."""
 
 import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
+
+from pipekit.model.errors import PipelineError
 
 
 def lazy_names(package: str, homes: dict[str, str]) -> Callable[[str], Any]:
@@ -17,3 +19,14 @@ def lazy_names(package: str, homes: dict[str, str]) -> Callable[[str], Any]:
         return getattr(import_module(modules[name], package), name)
 
     return load
+
+
+def optional(module: str, package: str | None = None) -> Any:
+    """Import what only some users need."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        package = package or module
+        raise PipelineError(
+            f"this needs the package {package} ({error})\npip install '{package}'"
+        ) from None

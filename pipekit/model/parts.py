@@ -88,6 +88,11 @@ Flow = Iterator[Span]
 class Transaction:
     """Something that a run commits. All of them prepare before any commits."""
 
+    may_fail_to_commit = False
+    """It commits before the others, so that its failure leaves them all as they were."""
+    holds_state = False
+    """It commits after the others, so that state never runs ahead of data."""
+
     def prepare(self) -> None:
         """Do all that can fail, so that `commit` has as little left to do as can be."""
 

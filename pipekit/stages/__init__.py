@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 from pipekit.model.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from pipekit.stages.branching import *
     from pipekit.stages.computing import *
     from pipekit.stages.dates import *
     from pipekit.stages.grouping import *
     from pipekit.stages.joining import *
+    from pipekit.stages.merging import *
     from pipekit.stages.numbers import *
     from pipekit.stages.reshaping import *
     from pipekit.stages.sorting import *
@@ -29,5 +31,7 @@ else:
             ".sorting": "sort",
             ".joining": "lookup",
             ".grouping": "aggregate fold",
+            ".merging": "merge",
+            ".branching": "branch",
         },
     )

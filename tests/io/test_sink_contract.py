@@ -43,17 +43,34 @@ class File:
         return set(os.listdir("out")) - {self.path.name}
 
 
+class Table:
+    def __init__(self, db, mode):
+        self.db = db
+        self.sink = f'write_sql("{db.url}", "t", mode="{mode}", key="n")'
+
+    def contents(self):
+        return self.db("select * from t")
+
+    def leftovers(self):
+        return set()
+
+
 FILES = [
     ("write_csv", "a.csv"), ("write_csv", "a.csv.gz"), ("write_json", "a.json"),
     ("write_jsonl", "a.jsonl"), ("write_lines", "a.txt"), ("write_table", "a.txt"),
 ]  # fmt: skip
 
 
-@pytest.fixture(
-    params=[(*file, mode) for file in FILES for mode in ("replace", "append")], ids="-".join
-)
+DESTINATIONS = [(*file, mode) for file in FILES for mode in ("replace", "append")]
+DESTINATIONS += [
+    (db, mode) for db in ("sqlite", "postgres") for mode in ("replace", "append", "upsert")
+]
+
+
+@pytest.fixture(params=DESTINATIONS, ids="-".join)
 def destination(request):
-    return File(*request.param)
+    first, *rest = request.param
+    return File(first, *rest) if len(rest) == 2 else Table(request.getfixturevalue(first), *rest)
 
 
 def start(destination, then, **options):
@@ -92,7 +109,19 @@ def test_a_signal(destination, number, status):
     assert not destination.leftovers()
 
 
-def test_a_full_disk(destination):
+def test_a_full_disk_or_a_cut_connection(destination):
+    if "postgresql" in destination.sink:
+        before, process = start(destination, "wait")
+        wait_until(Path("halfway").exists)
+        ours = "application_name = 'pipekit' and datname = current_database()"
+        assert destination.db(
+            f"select pg_terminate_backend(pid) from pg_stat_activity where {ours}"
+        )
+        Path("go on").touch()
+        process.communicate()
+        assert (process.returncode, destination.contents()) == (1, before)
+        return
+
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 

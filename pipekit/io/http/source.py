@@ -1,0 +1,100 @@
+"""The source that pages through a JSON API."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from itertools import count
+from typing import Annotated, Any
+
+from pipekit.engine.run import Step
+from pipekit.io.http.client import Client, Reply, origin_of, shown
+from pipekit.io.http.hints import Hints
+from pipekit.io.http.paging import FORMS, Pager, checked_paging, with_params
+from pipekit.io.json_text import items_at, record_lists
+from pipekit.model.errors import DataError
+from pipekit.model.parts import Part
+from pipekit.pipeline import stage
+from pipekit.stages.checks import between
+
+MAX_EMPTY_PAGES = 1_000
+
+
+def _check(url: Any, *args: Any, paging: Any = None, **kwargs: Any) -> None:
+    checked_paging(args[3] if len(args) > 3 else paging)
+    if isinstance(url, str):
+        origin_of(url)
+
+
+def _items(step: Step, reply: Reply, root: str | None) -> list[Any]:
+    if reply.body is None or reply.body == {}:
+        return []
+    if root is None and (lists := record_lists(reply.body)):
+        mend = f'for the list in it, add root="{lists[0]}"'
+        hints = Hints(reply, root)
+        if hints.link() or hints.sign_of_more(0):
+            raise DataError(f"the reply of {shown(reply.url)} is a page of records\n{mend}")
+        step.run.notice(f"the reply of {shown(reply.url)} is read as one record; {mend}")
+    try:
+        return items_at(reply.body, root)
+    except DataError as error:
+        raise DataError(f"{shown(reply.url)}: {error}\nmend root=") from None
+
+
+def _pages(
+    step: Step, client: Client, pager: Pager, root: str | None, *, follows: bool
+) -> Iterator[Part]:
+    url: str | None = pager.first
+    visited: set[int] = set()
+    before, empty = None, 0
+    with closing(client):
+        while url:
+            reply = client.get(url)
+            visited.add(hash(url))
+            items = _items(step, reply, root)
+            fingerprint = hash(repr(items))
+            if items and fingerprint == before:
+                raise DataError(
+                    f"the server sent the same page twice, so it ignores our paging\nwrite {FORMS}"
+                )
+            before, empty = fingerprint, 0 if items else empty + 1
+            origin = f"{shown(pager.first)} page {len(visited)}"
+            is_one_record = root is None and isinstance(reply.body, dict) and not pager.paging
+            hints = Hints(reply._replace(body=None) if is_one_record else reply, root)
+            size = len(items)
+            yield Part(items, origin=origin, lines=map(" [{}]".format, count()))
+            url = pager.next_url(hints, size) if follows else None
+            if hash(url) in visited and not size and not hints.has_more():
+                return  # some APIs end by giving the last cursor again
+            if hash(url) in visited or empty > MAX_EMPTY_PAGES:
+                cause = (
+                    "leads back to an earlier page"
+                    if hash(url) in visited
+                    else f"follows {empty} empty pages"
+                )
+                raise DataError(f"{origin} {cause}, so the pages would never end\ncheck paging=")
+
+
+@stage(kind="source", takes_run=True, check=_check)
+def read_http(
+    step: Step,
+    url: str,
+    root: str | None = None,
+    params: Mapping[str, Any] | None = None,
+    headers: Mapping[str, str] | None = None,
+    paging: str | Mapping[str, Any] | None = "auto",
+    *,
+    token: str | None = None,
+    timeout: Annotated[float, between(0.001, 86_400)] = 30,
+    retries: Annotated[int, between(0, 100)] = 5,
+) -> Iterator[Part]:
+    """Read the records of a JSON API, page by page, from the list under `root`.
+
+    It follows a Link header, a `next` URL, or a `total` with `skip` or `offset`. For other ways,
+    give `paging`. `token` is sent as a bearer token.
+
+    >>> read_http("https://example.com/products", root="products", token=env("TOKEN")).names
+    ['read_http("https://example.com/products", root="products", token=env("TOKEN"))']
+    """
+    bearer = {"Authorization": f"Bearer {token.strip()}"} if token else {}
+    client = Client(url, {**bearer, **(headers or {})}, float(timeout), retries, step.run.sleep)
+    pager = Pager(with_params(url, params or {}), checked_paging(paging) or {})
+    return _pages(step, client, pager, root, follows=paging is not None)

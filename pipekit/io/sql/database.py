@@ -1,0 +1,162 @@
+"""What the SQL sink and state need of a database, whichever it is."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from pipekit.model.errors import DataError, Refused, show
+from pipekit.model.parts import Transaction
+
+Params = Mapping[str, Any] | Sequence[Any] | None
+Kinds = frozenset[str]
+
+_KINDS: dict[Any, str] = {
+    bool: "bool", int: "int", float: "float", Decimal: "decimal", str: "text", bytes: "bytes",
+    datetime: "datetime", date: "date", time: "time", timedelta: "interval", UUID: "uuid",
+    Mapping: "json", list: "json", tuple: "json", set: "json",
+}  # fmt: skip
+
+
+def kinds_of(values: Sequence[Any]) -> Kinds:
+    """The kinds of value in a column. None is of no kind."""
+    kinds = set()
+    for found in set(map(type, values)) - {type(None)}:
+        kind = next((kind for base, kind in _KINDS.items() if issubclass(found, base)), None)
+        if kind is None:
+            value = next(value for value in values if type(value) is found)
+            raise Refused(f"{show(value)} has no form in a database\nturn it into text or a number")
+        if kind in ("int", "datetime", "time"):
+            alike: list[Any] = [value for value in values if type(value) is found]
+            if kind == "int" and not -(2**63) <= min(alike) <= max(alike) < 2**63:
+                kinds.add("decimal")
+            elif kind != "int":
+                kinds |= {kind if value.utcoffset() is None else f"zoned {kind}" for value in alike}
+                continue
+        kinds.add(kind)
+    return frozenset(kinds)
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Column(NamedTuple):
+    """A column's type as the database spells it, and whether it fills itself in."""
+
+    type: str
+    has_default: bool = False
+
+
+class Load(NamedTuple):
+    """Rows for one table, as a list of values for each column. With a `key`, they are upserted."""
+
+    table: str
+    columns: dict[str, Column]
+    values: list[Sequence[Any]]
+    kinds: list[Kinds]
+    key: tuple[str, ...]
+
+    def insert(self, source: str) -> str:
+        """The statement that loads rows from a VALUES or a SELECT."""
+        names = list(map(quoted, self.columns))
+        if not names:
+            return f"INSERT INTO {self.table} DEFAULT VALUES"
+        statement = f"INSERT INTO {self.table} ({', '.join(names)}) {source}"
+        if not self.key:
+            return statement
+        changes = [
+            f"{quoted(name)} = excluded.{quoted(name)}"
+            for name in self.columns
+            if name not in self.key
+        ]
+        action = f"UPDATE SET {', '.join(changes)}" if changes else "NOTHING"
+        return f"{statement} ON CONFLICT ({', '.join(map(quoted, self.key))}) DO {action}"
+
+    def no_unique_key(self) -> DataError:
+        key = ", ".join(map(quoted, self.key))
+        return DataError(
+            f"{self.table} has no unique index on {key}, which an upsert needs\n"
+            f"add one: CREATE UNIQUE INDEX by_key ON {self.table} ({key})"
+        )
+
+
+class Database(Transaction):
+    """One connection, in one transaction that all of a run's sinks on that database share."""
+
+    identity: Any
+    placeholder: Callable[[int], str]
+    may_fail_to_commit = True
+
+    def __init__(self) -> None:
+        self.tables: dict[str, Any] = {}
+        self.first: list[str] = []
+        """The user's SQL to run, and then `to_empty` the tables to empty, before any write."""
+        self.to_empty: list[str] = []
+
+    def execute(self, statement: str, params: Sequence[Any] = ()) -> list[Any]:
+        """Run a statement within the transaction."""
+        raise NotImplementedError
+
+    def run_script(self, script: str) -> None:
+        """Run the user's statements, which must not end the transaction."""
+        raise NotImplementedError
+
+    def table_name(self, parts: Sequence[str]) -> str:
+        """How SQL spells a table, which may be given with its schema."""
+        raise NotImplementedError
+
+    def describe(self, table: str) -> dict[str, Column] | None:
+        raise NotImplementedError
+
+    def check_name(self, name: Any, others: Iterable[str] = ()) -> None:
+        """Refuse a name that the database would cut, or take for one of the others."""
+        if not isinstance(name, str) or not name or "\0" in name:
+            raise Refused(f"{show(name)} cannot be a name in a database\nrename it")
+
+    def type_for(self, kinds: Kinds) -> str:
+        """The narrowest type that holds all of these kinds exactly."""
+        raise NotImplementedError
+
+    def kinds_in(self, type_name: str) -> Kinds | None:
+        """What `type_for` makes this type from, or None if it never makes it."""
+        raise NotImplementedError
+
+    def create(self, table: str, types: dict[str, str], key: tuple[str, ...]) -> None:
+        parts = [f"{quoted(name)} {kind}".rstrip() for name, kind in types.items()]
+        parts += [f"PRIMARY KEY ({', '.join(map(quoted, key))})"] * bool(key)
+        self.execute(f"CREATE TABLE {table} ({', '.join(parts)})")
+
+    def widen(self, table: str, types: dict[str, str], empty: set[str]) -> None:
+        """Change the types of columns, and keep every value. The `empty` ones hold only NULL."""
+        raise NotImplementedError
+
+    def load(self, loads: list[Load]) -> None:
+        """Load in order. What the database refuses because of the data raises `Refused`."""
+        raise NotImplementedError
+
+    def cascades_from(self, table: str) -> list[str]:
+        """The tables whose rows would change if those of this one were deleted."""
+        raise NotImplementedError
+
+    def lock(self, key: str) -> bool:
+        """Take a lock that lasts across commits, until the connection ends."""
+        raise NotImplementedError
+
+    def has_rows(self, table: str) -> bool:
+        return self.describe(table) is not None and bool(
+            self.execute(f"SELECT 1 FROM {table} LIMIT 1")
+        )
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        self.execute("SAVEPOINT pipekit")
+        try:
+            yield
+        except Refused:
+            self.execute("ROLLBACK TO pipekit")
+            self.execute("RELEASE pipekit")
+            raise
+        self.execute("RELEASE pipekit")

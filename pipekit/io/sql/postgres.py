@@ -1,0 +1,244 @@
+"""PostgreSQL, through psycopg. Rows go in by COPY."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from itertools import groupby
+from typing import Any
+
+import psycopg
+from psycopg.types.json import set_json_loads
+
+from pipekit.io.json_text import decode
+from pipekit.io.sql.database import Column, Database, Kinds, Load, Params, quoted
+from pipekit.io.sql.postgres_text import copy_cells, texts
+from pipekit.model.errors import DataError, Refused, show
+
+_TYPES = {
+    "bool": "boolean", "int": "bigint", "float": "double precision", "decimal": "numeric",
+    "text": "text", "bytes": "bytea", "date": "date", "interval": "interval", "uuid": "uuid",
+    "datetime": "timestamp without time zone", "zoned datetime": "timestamp with time zone",
+    "time": "time without time zone", "zoned time": "time with time zone", "json": "jsonb",
+}  # fmt: skip
+_SQL_PIECE = re.compile(
+    r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$\w*\$).*?\1|::"""
+    r"|(?P<param>:(?P<name>[^\W\d]\w*)|%\((?P<named>\w+)\)s|%s|\?)(?P<test>\s+is\s)?|(?P<percent>%%)",
+    re.DOTALL | re.IGNORECASE,
+)
+# Bad data, a constraint, one key twice in a statement, the limit of an index, a trigger's veto.
+_FAULTS_OF_DATA = ("22", "23", "21", "54", "P0001")
+
+
+def _connect(url: str) -> psycopg.Connection[Any]:
+    try:
+        given = psycopg.conninfo.conninfo_to_dict(url)
+    except psycopg.ProgrammingError:  # its message would repeat the password
+        raise DataError(
+            "the PostgreSQL URL is not valid\nin a password, write % as %25 and @ as %40"
+        ) from None
+    defaults: Any = {
+        "connect_timeout": 20,
+        "application_name": "pipekit",
+        "client_encoding": "utf8",
+    }
+    return psycopg.connect(**defaults | given, cursor_factory=psycopg.RawCursor)
+
+
+def _numbered(text: str, params: Params) -> tuple[str, list[Any]]:
+    """Take `:name` and `?` as SQLite does, and psycopg's own `%(name)s` and `%s`."""
+    values: list[Any] = []
+    marker = "%s" if "%s" in re.sub("'[^']*'", "", text) else "?"
+
+    def number(piece: re.Match[str]) -> str:
+        name = piece["name"] or piece["named"]
+        if isinstance(params, Mapping) and name in params:
+            values.append(params[name])
+        elif (
+            isinstance(params, list | tuple)
+            and piece["param"] == marker
+            and len(values) < len(params)
+        ):
+            values.append(params[len(values)])
+        else:
+            return "%" if piece["percent"] else piece[0]
+        # The server cannot tell the type of a parameter that is only tested for NULL.
+        return f"${len(values)}" + (f"::text{piece['test']}" if piece["test"] else "")
+
+    return _SQL_PIECE.sub(number, text) if params else text, values
+
+
+def query(url: str, text: str, params: Params) -> Iterator[Any]:
+    """The names of the columns, and then lists of rows."""
+    with closing(_connect(url)) as link:
+        link.read_only = True
+        set_json_loads(lambda data: decode(data if isinstance(data, str) else data.decode()), link)
+        with psycopg.RawServerCursor(link, "pipekit") as cursor:
+            cursor.execute(*_numbered(text.strip().rstrip(";"), params))
+            yield [column.name for column in cursor.description or ()]
+            yield from iter(lambda: cursor.fetchmany(1_000), [])
+
+
+class Postgres(Database):
+    placeholder = staticmethod("${}".format)
+
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        self.link = _connect(url)
+        [self.identity] = self.execute(
+            "SELECT pg_postmaster_start_time(), current_database(), current_user, "
+            "current_setting('search_path')"
+        )
+
+    def execute(self, statement: str, params: Sequence[Any] = ()) -> list[Any]:
+        cursor = self.link.execute(statement, params or None, prepare=False)
+        return cursor.fetchall() if cursor.description else []
+
+    def run_script(self, script: str) -> None:
+        # Within DO, the server itself refuses COMMIT and ROLLBACK.
+        body = f"BEGIN EXECUTE {psycopg.sql.quote(script, self.link)}; END"
+        self.execute(f"DO {psycopg.sql.quote(body, self.link)}")
+
+    def table_name(self, parts: Sequence[str]) -> str:
+        for part in parts:
+            self.check_name(part)
+        name = ".".join(map(quoted, parts))
+        is_folded = self.describe(name) is None and self.describe(name.lower()) is not None
+        return name.lower() if is_folded else name
+
+    def describe(self, table: str) -> dict[str, Column] | None:
+        rows = self.execute(
+            "SELECT attname, format_type(atttypid, atttypmod), atthasdef OR attidentity != '' "
+            "FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 "
+            "AND NOT attisdropped ORDER BY attnum",
+            [table],
+        )
+        return {name: Column(kind, has_default) for name, kind, has_default in rows} or None
+
+    def check_name(self, name: Any, others: Iterable[str] = ()) -> None:
+        super().check_name(name)
+        if len(name.encode()) > 63:
+            raise Refused(f"PostgreSQL would cut the name {show(name, 100)} at 63 bytes\nrename it")
+
+    def type_for(self, kinds: Kinds) -> str:
+        if len(kinds) == 1:
+            return _TYPES[min(kinds)]
+        if kinds and kinds <= {"int", "float", "decimal"}:
+            return "numeric"
+        return (
+            _TYPES["datetime"]
+            if kinds == {"date", "datetime"}
+            else "jsonb"
+            if "json" in kinds
+            else "text"
+        )
+
+    def kinds_in(self, type_name: str) -> Kinds | None:
+        return frozenset(kind for kind, name in _TYPES.items() if name == type_name) or None
+
+    def create(self, table: str, types: dict[str, str], key: tuple[str, ...]) -> None:
+        schema = re.fullmatch(r'("(?:[^"]|"")*")\..*', table, re.DOTALL)
+        if schema and self.execute("SELECT to_regnamespace($1)", [schema[1]]) == [(None,)]:
+            self.execute(f"CREATE SCHEMA {schema[1]}")
+        super().create(table, types, key)
+
+    def widen(self, table: str, types: dict[str, str], empty: set[str]) -> None:
+        def using(name: str, kind: str) -> str:
+            # A cast from double precision straight to numeric would round to 15 digits.
+            as_json = f"to_jsonb({quoted(name)})"
+            return (
+                "NULL"
+                if name in empty
+                else as_json
+                if kind == "jsonb"
+                else f"({as_json} #>> '{{}}')::{kind}"
+            )
+
+        changes = [
+            f"ALTER {quoted(name)} TYPE {kind} USING {using(name, kind)}"
+            for name, kind in types.items()
+        ]
+        self.execute(f"ALTER TABLE {table} {', '.join(changes)}")
+
+    def load(self, loads: list[Load]) -> None:
+        try:
+            for is_long, group in groupby(loads, _is_worth_a_copy):
+                (self._copy_all if is_long else self._insert_all)(group)
+        except UnicodeEncodeError as error:
+            raise Refused(str(error)) from None
+        except psycopg.errors.InvalidColumnReference:
+            raise loads[0].no_unique_key() from None
+        except psycopg.Error as error:
+            is_ours = isinstance(error, psycopg.DataError)  # psycopg's own have no SQLSTATE
+            if not (is_ours or (error.sqlstate or "").startswith(_FAULTS_OF_DATA)):
+                raise
+            facts = error.diag.message_primary or str(error), error.diag.message_detail
+            raise Refused("\n".join(filter(None, facts))) from None
+
+    def _copy_all(self, loads: Iterable[Load]) -> None:
+        for load in loads:
+            names = ", ".join(map(quoted, load.columns))
+            if not load.key:
+                self._copy(load, f"{load.table} ({names})")
+                continue
+            self.execute(
+                f"CREATE TEMP TABLE pipekit_rows AS SELECT {names} FROM {load.table} LIMIT 0"
+            )
+            self._copy(load, "pipekit_rows")
+            self.execute(load.insert("OVERRIDING SYSTEM VALUE SELECT * FROM pipekit_rows"))
+            self.execute("DROP TABLE pipekit_rows")
+
+    def _copy(self, load: Load, target: str) -> None:
+        """Send a little at a time, so that the server loads while we render."""
+        with self.link.cursor().copy(f"COPY {target} FROM STDIN") as copy:
+            for start in range(0, len(load.values[0]), 512):
+                columns = map(copy_cells, _texts(load, slice(start, start + 512)))
+                copy.write("\n".join(map("\t".join, zip(*columns, strict=True))) + "\n")
+
+    def _insert_all(self, loads: Iterable[Load]) -> None:
+        work = [
+            (load, list(zip(*_texts(load, slice(None)), strict=True)) or [()]) for load in loads
+        ]
+        with self.link.pipeline(), self.link.cursor() as cursor:
+            for load, rows in work:
+                places = ", ".join(f"${number}" for number in range(1, len(load.columns) + 1))
+                cursor.executemany(load.insert(f"OVERRIDING SYSTEM VALUE VALUES ({places})"), rows)
+
+    def cascades_from(self, table: str) -> list[str]:
+        rows = self.execute(
+            "SELECT conrelid::regclass::text FROM pg_constraint WHERE confrelid = to_regclass($1) "
+            "AND conrelid != confrelid AND confdeltype IN ('c', 'n', 'd')",
+            [table],
+        )
+        return [name for (name,) in rows]
+
+    def lock(self, key: str) -> bool:
+        for _ in range(20):  # the server takes a moment to notice that a run was killed
+            if self.execute("SELECT pg_try_advisory_lock(hashtextextended($1, 0))", [key]) == [
+                (True,)
+            ]:
+                return True
+            time.sleep(0.1)
+        return False
+
+    def prepare(self) -> None:
+        self.execute("SET CONSTRAINTS ALL IMMEDIATE")
+
+    def commit(self) -> None:
+        self.link.commit()
+
+    def close(self) -> None:
+        """The server rolls back what was not committed."""
+        with suppress(psycopg.Error):
+            self.link.close()
+
+
+def _texts(load: Load, rows: slice) -> Iterator[Sequence[str | None]]:
+    for (name, column), values, kinds in zip(
+        load.columns.items(), load.values, load.kinds, strict=True
+    ):
+        yield texts(name, column.type, values[rows], kinds)
+
+
+def _is_worth_a_copy(load: Load) -> bool:
+    return bool(load.values) and len(load.values[0]) >= 20

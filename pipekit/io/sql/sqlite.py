@@ -1,0 +1,236 @@
+"""SQLite. It has few types, so decimals, big integers, times and JSON are kept as text."""
+
+import contextlib
+import os
+import re
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from itertools import repeat
+from typing import Any
+from urllib.parse import quote
+
+from pipekit.engine.atomic import lock_beside
+from pipekit.io.cells import cell_text
+from pipekit.io.sql.database import Column, Database, Kinds, Load, Params, quoted
+from pipekit.model.errors import DataError, Refused, show
+from pipekit.model.values import float_holds
+
+_WAIT = 30
+# BIGINT, as an INTEGER key would be the row id, which cannot widen.
+_TYPES = {"bool": "BOOLEAN", "int": "BIGINT", "float": "REAL", "bytes": "BLOB"}
+
+
+def path_of(url: str) -> str:
+    path = url.removeprefix("sqlite:///")
+    if path in (url, "", ":memory:"):
+        raise DataError("write an SQLite URL as sqlite:///file.db, or sqlite:////absolute/file.db")
+    return os.path.realpath(os.path.expanduser(path))
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, float):
+        if value != value:
+            raise Refused("SQLite would store NaN as NULL\nturn it into None or text first")
+        return float(value)
+    if isinstance(value, int) and -(2**63) <= value < 2**63:
+        return int(value)
+    return value if value is None or isinstance(value, bytes) else cell_text(value)
+
+
+def query(url: str, text: str, params: Params) -> Iterator[Any]:
+    """The names of the columns, and then lists of rows."""
+    path = path_of(url)
+    if not os.path.isfile(path):
+        raise DataError(f"there is no database {path}")
+    address = f"file:{quote(path)}?mode=rw"  # so that it can roll back what a killed run left
+    with contextlib.closing(
+        sqlite3.connect(address, _WAIT, uri=True, check_same_thread=False)
+    ) as link:
+        link.execute("PRAGMA query_only = ON")
+        link.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+        if isinstance(params, Mapping):
+            cursor = link.execute(text, {name: _storable(value) for name, value in params.items()})
+        else:
+            cursor = link.execute(text, list(map(_storable, params or ())))
+        yield [column[0] for column in cursor.description or ()]
+        yield from iter(lambda: cursor.fetchmany(1_000), [])
+
+
+def _affinity(type_name: str) -> str:
+    rules = [
+        ("INT", "number"),
+        ("CHAR|CLOB|TEXT", "text"),
+        ("BLOB|^$", "any"),
+        ("REAL|FLOA|DOUB", "float"),
+    ]
+    return next((kind for words, kind in rules if re.search(words, type_name.upper())), "number")
+
+
+def _for_column(name: str, column: Column, values: Sequence[Any], kinds: Kinds) -> Sequence[Any]:
+    """Values as SQLite takes them. It would silently round some to fit the column's type."""
+    affinity = _affinity(column.type)
+    if kinds <= {"text"} or (kinds <= {"int"} and affinity != "float"):
+        return values
+    if affinity == "text":
+        return [v if v is None or isinstance(v, bytes) else cell_text(v) for v in values]
+    if affinity != "any" and kinds & {"int", "decimal"}:
+        for value in values:
+            stays_whole = affinity == "number" and isinstance(_storable(value), int)
+            is_exact = type(value) is int or (isinstance(value, Decimal) and value.is_finite())
+            if is_exact and not stays_whole and not float_holds(str(value)):
+                cause = f"{name} is {value}, which a column of type {column.type} would round"
+                raise Refused(f"{cause}\nmake the column TEXT, or round the value first")
+    return list(map(_storable, values))
+
+
+class SQLite(Database):
+    placeholder = staticmethod(lambda number: "?")
+
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        self.identity = self.path = path_of(url)
+        self.is_new = not os.path.exists(self.path)
+        self.held: int | None = None
+        self.old_violations: int | None = None
+        if not os.path.isdir(os.path.dirname(self.path)):
+            os.makedirs(os.path.dirname(self.path))
+        self.link = sqlite3.connect(self.path, _WAIT, isolation_level=None, check_same_thread=False)
+        self.link.execute("PRAGMA foreign_keys = ON")
+
+    def execute(self, statement: str, params: Sequence[Any] = ()) -> list[Any]:
+        if not self.link.in_transaction and not statement.startswith("SELECT"):
+            self.link.execute("BEGIN IMMEDIATE")
+            self.old_violations = self._violations()
+        return self.link.execute(statement, params).fetchall()
+
+    def run_script(self, script: str) -> None:
+        statements = [""]
+        for piece in script.split(";"):
+            statements[-1] += piece + ";"
+            statements += [""] * sqlite3.complete_statement(statements[-1])
+        with self.savepoint():
+            self.link.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_TRANSACTION))
+            try:
+                for statement in statements:
+                    self.link.execute(statement).fetchall()
+            except sqlite3.DatabaseError as error:
+                mend = "\nit runs within the run's transaction, so leave out BEGIN and COMMIT"
+                raise DataError(f"{error}{mend * ('authorized' in str(error))}") from None
+            finally:
+                self.link.set_authorizer(None)
+
+    def table_name(self, parts: Sequence[str]) -> str:
+        name = ".".join(parts[1:] if len(parts) > 1 and parts[0] == "main" else parts)
+        self.check_name(name)
+        known = [table for table in self.tables if table.lower() == quoted(name).lower()]
+        return known[0] if known else quoted(name)
+
+    def describe(self, table: str) -> dict[str, Column] | None:
+        rows = self.execute(
+            "SELECT name, type, dflt_value FROM pragma_table_info(?)", [_bare(table)]
+        )
+        return {name: Column(kind, default is not None) for name, kind, default in rows} or None
+
+    def check_name(self, name: Any, others: Iterable[str] = ()) -> None:
+        super().check_name(name)
+        for other in others:
+            if other.encode().lower() == name.encode().lower():
+                raise Refused(f"{show(name)} and {show(other)} are one name to SQLite\nrename one")
+
+    def type_for(self, kinds: Kinds) -> str:
+        """A column with no type keeps each value as it is."""
+        types = {_TYPES.get(kind, "TEXT") for kind in kinds}
+        return "NUMERIC" if kinds == {"int", "float"} else types.pop() if len(types) == 1 else ""
+
+    def kinds_in(self, type_name: str) -> Kinds | None:
+        kinds = {name: [kind] for kind, name in _TYPES.items()} | {
+            "TEXT": ["text"],
+            "NUMERIC": ["int", "float"],
+        }
+        return frozenset(kinds[type_name]) if type_name in kinds else None
+
+    def widen(self, table: str, types: dict[str, str], empty: set[str]) -> None:
+        """SQLite cannot change a type, so the table is made anew, with its indexes and triggers."""
+        old = self.describe(table) or {}
+        found = (
+            "SELECT sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE "
+            "AND sql NOT NULL ORDER BY type != 'table'"
+        )
+        statements = [sql for (sql,) in self.execute(found, [_bare(table)])]
+        wider = statements[0]
+        for name, kind in types.items():
+            if old[name].type:
+                wider = wider.replace(
+                    f"{quoted(name)} {old[name].type}", f"{quoted(name)} {kind}".rstrip(), 1
+                )
+        if wider == statements[0] or self._referrers(table):
+            return  # as it is, the column refuses what it would round
+        self.execute(f"CREATE TEMP TABLE pipekit_copy AS SELECT * FROM {table} ORDER BY rowid")
+        self.execute(f"DROP TABLE {table}")
+        self.execute(wider)
+        self.execute(f"INSERT INTO {table} SELECT * FROM pipekit_copy")
+        for statement in ["DROP TABLE pipekit_copy", *statements[1:]]:
+            self.execute(statement)
+
+    def load(self, loads: list[Load]) -> None:
+        for load in loads:
+            columns = map(_for_column, load.columns, load.columns.values(), load.values, load.kinds)
+            rows = zip(*columns, strict=True) if load.columns else repeat((), 1)
+            try:
+                self.link.executemany(
+                    load.insert(f"VALUES ({', '.join('?' * len(load.columns))})"), rows
+                )
+            except (sqlite3.IntegrityError, sqlite3.DataError, UnicodeEncodeError) as error:
+                # ON CONFLICT ROLLBACK in the table's definition ends the whole transaction.
+                raise (Refused if self.link.in_transaction else DataError)(str(error)) from None
+            except sqlite3.OperationalError as error:
+                raise load.no_unique_key() if "ON CONFLICT" in str(error) else error from None
+
+    def _referrers(self, table: str) -> list[Any]:
+        return self.execute(
+            "SELECT m.name, k.on_delete FROM sqlite_master m, pragma_foreign_key_list(m.name) k "
+            "WHERE m.type = 'table' AND k.\"table\" = ? COLLATE NOCASE",
+            [_bare(table)],
+        )
+
+    def cascades_from(self, table: str) -> list[str]:
+        rows = self._referrers(table)
+        return [
+            self.table_name([name])
+            for name, action in rows
+            if action not in ("NO ACTION", "RESTRICT")
+        ]
+
+    def lock(self, key: str) -> bool:
+        self.held = lock_beside(self.path) if self.held is None else self.held
+        return self.held is not None
+
+    def _violations(self) -> int | None:
+        """Only a deferred constraint can still fail at the commit."""
+        if self.link.execute("SELECT 1 FROM sqlite_master WHERE sql LIKE '%deferred%'").fetchall():
+            return len(self.link.execute("PRAGMA foreign_key_check").fetchall())
+        return None
+
+    def prepare(self) -> None:
+        if self.link.in_transaction and (self._violations() or 0) > (self.old_violations or 0):
+            raise DataError("a deferred FOREIGN KEY constraint failed")
+
+    def commit(self) -> None:
+        self.link.commit()
+        self.is_new = False
+
+    def rollback(self) -> None:
+        self.link.rollback()
+
+    def close(self) -> None:
+        self.link.close()
+        with contextlib.suppress(OSError):
+            if self.is_new and os.path.getsize(self.path) == 0:
+                os.unlink(self.path)
+        if self.held is not None:
+            os.close(self.held)
+
+
+def _bare(table: str) -> str:
+    return table[1:-1].replace('""', '"')

@@ -1,0 +1,172 @@
+"""Fitting records to a table, and a table of our own making to the records."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from pipekit.io.sql.database import Column, Database, Kinds, Load, kinds_of, quoted
+from pipekit.model.errors import Refused, listing, show
+from pipekit.model.fields import key_for
+
+Record = Mapping[str, Any]
+
+
+class Table:
+    """`kinds` has, for each column that may widen, the kinds of value that it holds.
+
+    A table that `evolves` gets new columns and wider types. That is one made in this run, or
+    one that follows a Singer stream.
+    """
+
+    def __init__(self, database: Database, name: str, *, evolves: bool) -> None:
+        self.database, self.name = database, name
+        self.columns = database.describe(name) or {}
+        self.evolves = evolves or not self.columns
+        self.is_new = not self.columns
+        known = {name: database.kinds_in(column.type) for name, column in self.columns.items()}
+        self.kinds = {name: kinds for name, kinds in known.items() if kinds and evolves}
+
+    def write(
+        self,
+        records: list[Record],
+        key: tuple[str, ...],
+        declared: Mapping[str, Kinds],
+        *,
+        upserts: bool,
+    ) -> None:
+        """Load all of the records, or none. `declared` has the kinds that a schema promises."""
+        before = self.columns, self.kinds
+        try:
+            with self.database.savepoint():
+                values = self._values(records)
+                kinds = {name: kinds_of(column) for name, column in values.items()}
+                names = self._names([*declared, *values, *key])
+                key = tuple(names[name] for name in key)
+                self._fit(
+                    {
+                        names[name]: _joined(declared.get(name), kinds.get(name))
+                        for name in [*declared, *values]
+                    },
+                    key,
+                )
+                self.database.load(list(self._loads(records, values, kinds, names, key, upserts)))
+        except Refused:
+            self.columns, self.kinds = before
+            raise
+
+    def _values(self, records: list[Record]) -> dict[str, Sequence[Any]]:
+        if set(map(type, records)) == {dict} and len(set(map(len, records))) == 1:
+            with suppress(KeyError):
+                return {name: list(map(itemgetter(name), records)) for name in records[0]}
+        fields = dict.fromkeys(
+            name for shape in dict.fromkeys(map(tuple, records)) for name in shape
+        )
+        return {name: [record.get(name) for record in records] for name in fields}
+
+    def _names(self, fields: list[str]) -> dict[str, str]:
+        """The column of each field. In a table that was there, letter case does not count."""
+        names = {field: field if self.is_new else key_for(self.columns, field) for field in fields}
+        if len(set(names.values())) < len(names):
+            both = [field for field, name in names.items() if [*names.values()].count(name) > 1]
+            raise Refused(f"the fields {listing(both)} would go in one column\nrename or drop one")
+        return names
+
+    def _fit(self, wanted: dict[str, Kinds], key: tuple[str, ...]) -> None:
+        database = self.database
+        new = [name for name in wanted if name not in self.columns]
+        if new and not self.evolves:
+            raise Refused(
+                f"{self.name} has no column for the field {listing(new)}; "
+                f"it has {listing(self.columns)}\n"
+                f"add the column, or drop({show(new[0])})"
+            )
+        for place, name in enumerate(new):
+            database.check_name(name, [*self.columns, *new[:place]])
+        if missing := [name for name in key if name not in wanted]:
+            raise Refused(f"the key {listing(missing)} is absent; the fields are {listing(wanted)}")
+        kinds = self.kinds | {
+            n: self.kinds.get(n, frozenset()) | wanted[n]
+            for n in wanted
+            if n in self.kinds or n in new
+        }
+        types = {name: database.type_for(held) for name, held in kinds.items()}
+        wider = {n: types[n] for n in self.kinds if types[n] != database.type_for(self.kinds[n])}
+        if not self.columns and not new:
+            raise Refused("the record has no fields")
+        if not self.columns:
+            database.create(self.name, types, key)
+        for name in new if self.columns else ():
+            database.execute(f"ALTER TABLE {self.name} ADD COLUMN {quoted(name)} {types[name]}")
+        if wider:
+            database.widen(self.name, wider, {name for name in wider if not self.kinds[name]})
+        self.kinds = kinds
+        if new or wider:
+            self.columns = database.describe(self.name) or {}
+
+    def _loads(
+        self,
+        records: list[Record],
+        values: dict[str, Sequence[Any]],
+        kinds: dict[str, Kinds],
+        names: dict[str, str],
+        key: tuple[str, ...],
+        upserts: bool,
+    ) -> Iterator[Load]:
+        """Cut the records into the fewest loads that mean what one statement a record would.
+
+        An absent field is NULL, unless it must get its default, or an upsert must leave it alone.
+        """
+        keys = [
+            values.get(field) or [None] * len(records) for field in names if names[field] in key
+        ]
+        if any(None in column for column in keys):
+            raise Refused(f"the record has no value for the key {listing(key)}")
+        is_even = all(len(record) == len(values) for record in records)
+        optional = (
+            [] if is_even else [f for f in values if upserts or self.columns[names[f]].has_default]
+        )
+        start = 0
+        for absent, group in (
+            groupby(records, lambda r: [f for f in optional if f not in r])
+            if optional
+            else [([], records)]
+        ):
+            end = start + len(list(group))
+            fields = [field for field in values if field not in absent]
+            columns: dict[str, Column] = {names[f]: self.columns[names[f]] for f in fields}
+            for rows in _without_repeats(keys if upserts else [], start, end, one_each=not fields):
+                yield Load(
+                    self.name,
+                    columns,
+                    [values[f][rows] for f in fields],
+                    [kinds[f] for f in fields],
+                    key * upserts,
+                )
+            start = end
+
+
+def _joined(declared: Kinds | None, found: Kinds | None) -> Kinds:
+    """JSON has its dates and times as text, so text is no reason to widen a column of those."""
+    if declared and declared <= {"date", "zoned datetime"} and found == frozenset({"text"}):
+        return declared
+    return (declared or frozenset()) | (found or frozenset())
+
+
+def _without_repeats(
+    keys: list[Sequence[Any]], start: int, end: int, *, one_each: bool
+) -> Iterator[slice]:
+    """One statement cannot change a row twice."""
+    if one_each:
+        yield from (slice(row, row + 1) for row in range(start, end))
+        return
+    seen: set[str] = set()
+    for row, key in enumerate(
+        map(repr, zip(*(column[start:end] for column in keys), strict=True)), start
+    ):
+        if key in seen:
+            yield slice(start, row)
+            start, seen = row, set()
+        seen.add(key)
+    yield slice(start, end)

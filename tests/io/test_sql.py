@@ -1,0 +1,204 @@
+import json
+import os
+from datetime import UTC, date, datetime, timedelta, timezone
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from pipekit import StageError, expr
+from pipekit.io import read_csv, read_sql, write_csv, write_sql
+from pipekit.io.sql.sink import TableSink
+from pipekit.stages import branch, derive, select, take, unique, where
+
+
+@pytest.fixture(params=[1, 25, 4096], ids="batches of {}".format)
+def any_batch(request, monkeypatch):
+    monkeypatch.setattr(TableSink, "batch_size", request.param)
+
+
+def rows(db, query="select * from t"):
+    return read_sql(db.url, query).run().items
+
+
+AT = datetime(2024, 1, 2, 3, 4, 5, 6, timezone(timedelta(hours=2)))
+ODD = {
+    "id": 1, "price": Decimal("0.12345678901234567890"), "big": 10**30, "ratio": 0.1 + 0.2,
+    "at": AT, "day": date(2024, 1, 2), "nested": {"a": [1, None]}, "list": [], "empty": "",
+    "none": None, "zip": "007", 'a "b" %s; --': "\\N\t\r\n\\.", "blob": b"\0\\", "flag": True,
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("count", [1, 30])
+def test_values_and_odd_names_survive(db, count):
+    write_sql(db.url, ["my schema", 'x"; %s.y']).run([ODD] * count)
+    table = '"my schema"."x""; %s.y"' if db.is_postgres else '"my schema.x""; %s.y"'
+    as_text = {
+        "price": str(ODD["price"]),
+        "big": str(10**30),
+        "at": AT.isoformat(),
+        "day": "2024-01-02",
+        "nested": '{"a":[1,null]}',
+        "list": "[]",
+    }
+    assert rows(db, f"select * from {table}") == [ODD if db.is_postgres else ODD | as_text] * count
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [None, 2**62 + 1, 0.1 + 0.2, Decimal("0.12345678901234567890"), 10**30],
+        [0.1 + 0.2, 1, "007"],
+        [1, "x"],
+    ],
+)
+def test_a_new_table_widens_and_nothing_is_rounded(db, any_batch, values):
+    write_sql(db.url, "t", key="i").run(
+        [{"i": i, "v": v} for i, v in enumerate(values)] + [{"i": 9, "new": 1}]
+    )
+    assert list(map(str, db.column("select v from t order by i"))) == [*map(str, values), "None"]
+    assert db.column("select new from t where i = 9") == [1]
+
+
+def test_a_table_that_was_there_keeps_its_columns_and_uses_its_defaults(db, any_batch):
+    db("create table t (n integer, note text default 'none', other text)")
+    records = [{"N": n} if n % 2 else {"N": float(n), "note": None} for n in range(50)]
+    write_sql(db.url, "T").run(records)
+    assert db("select * from t") == [(n, "none" if n % 2 else None, None) for n in range(50)]
+    with pytest.raises(StageError, match=r"(?s)record 2.*no column for the field 'extra'"):
+        write_sql(db.url, "t").run([{"n": 1}, {"n": 2, "extra": 1}])
+
+
+def test_what_a_column_would_silently_cut_is_refused(db):
+    db("create table t (x double precision, at timestamp, day date)")
+    cut = [{"x": 2**62 + 1}, {"x": Decimal("0.12345678901234567890")}]
+    cut += (
+        [{"at": AT}, {"day": AT.astimezone(UTC)}, {"at": "\0"}]
+        if db.is_postgres
+        else [{"x": float("nan")}]
+    )
+    assert write_sql(db.url, "t").run(cut, rejects="bad.jsonl", max_rejects=9).rejected == len(cut)
+
+
+def test_names_that_would_collide_are_refused(db):
+    record = {"a" * 63 + "x": 1, "a" * 63 + "y": 2} if db.is_postgres else {"name": 1, "Name": 2}
+    with pytest.raises(StageError, match="rename"):
+        write_sql(db.url, "t").run([record])
+
+
+def test_in_an_upsert_the_last_record_wins_and_absent_fields_stay(db, any_batch):
+    load = write_sql(db.url, "t", mode="upsert", key=["a", "b"])
+    load.run([{"a": n % 30, "b": "k", "n": n, "note": "old"} for n in range(90)])
+    load.run([{"a": 0, "b": "k", "n": -1}, {"a": 1, "b": "k", "note": None}, {"a": 2, "b": "k"}])
+    assert db("select n, note from t order by a") == [
+        (-1, "old"),
+        (61, None),
+        *[(n, "old") for n in range(62, 90)],
+    ]
+    with pytest.raises(StageError, match="no value for the key"):
+        load.run([{"a": None, "b": "k"}])
+    with pytest.raises(StageError, match="CREATE UNIQUE INDEX"):
+        write_sql(db.url, "t", mode="upsert", key="n").run([{"n": 1}])
+
+
+def test_replace_keeps_the_table_and_is_not_fooled_by_an_empty_source(db):
+    db("create table t (n integer unique)")
+    load = write_sql(db.url, "t", mode="replace")
+    load.run([{"n": 1}])
+    load.run([{"n": 2}])
+    for items, message in [([{"n": 3}] * 2, "(?i)unique"), ([], "allow_empty=True")]:
+        with pytest.raises(StageError, match=message):
+            load.run(items)
+        assert db("select * from t") == [(2,)]
+    write_sql(db.url, "t", mode="replace", allow_empty=True).run([])
+    assert db("select * from t") == []
+
+
+def test_before_and_after_run_within_the_transaction(db):
+    before = "create table t (n integer, s text); insert into t values (0, 'a;$$%s');"
+    for after, message in [("select * from missing", "missing"), ("commit", "(?i)transaction")]:
+        with pytest.raises(StageError, match=message):
+            write_sql(db.url, "t", before=before, after=after).run([{"n": 1}])
+    write_sql(db.url, "t", before=before, after=["update t set n = n + 1"]).run([{"n": 1}])
+    assert db("select * from t order by n") == [(1, "a;$$%s"), (2, None)]
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_exactly_the_refused_rows_are_rejected_by_their_place_in_the_source(db, any_batch, mode):
+    db("create table p (id integer primary key)")
+    db("insert into p values (1)")
+    db("create table t (id integer primary key, n integer check (n > 0), p integer references p)")
+    lines = [f"{n},1,1" for n in range(100)]
+    lines[7], lines[40], lines[41], lines[99] = "7,0,1", "40,1,2", "42,-1,1", "99,0,1"
+    Path("in.csv").write_text("\n".join(["id,n,p", *lines]))
+    load = read_csv("in.csv") | write_sql(db.url, "t", mode=mode, key="id")
+    with pytest.raises(StageError, match=r"record 8 \(in.csv:9\)"):
+        load.run()
+    assert load.run(rejects="bad.jsonl").written == db.column("select count(*) from t")[0] == 96
+    places = [json.loads(line)["position"] for line in Path("bad.jsonl").read_text().splitlines()]
+    assert places == ["in.csv:9", "in.csv:42", "in.csv:43", "in.csv:101"]
+
+
+def test_a_deferred_constraint_fails_the_whole_run(db):
+    db("create table p (id integer primary key)")
+    db("create table t (p integer references p deferrable initially deferred)")
+    with pytest.raises(StageError, match="(?i)foreign key"):
+        branch(write_csv("out.csv"), write_sql(db.url, "t")).run([{"p": 1}], rejects="bad.jsonl")
+    assert (db("select * from t"), os.path.exists("out.csv")) == ([], False)
+
+
+def test_branches_load_in_order_in_one_transaction(db):
+    db("create table p (id integer primary key)")
+    db("create table t (id integer references p on delete cascade, n integer check (n >= 0))")
+    parents = write_sql(db.url, "p", mode="replace")
+    load = branch(select("id") | unique("id") | parents, write_sql(db.url, "t", mode="replace"))
+    for _ in range(2):
+        load.run({"id": n // 2, "n": n} for n in range(10_000))
+    with pytest.raises(StageError, match="record 2"):
+        load.run([{"id": 1, "n": 1}, {"id": 2, "n": -1}])
+    with pytest.raises(StageError, match="would also delete"):
+        parents.run([{"id": 1}])
+    assert db("select (select count(*) from p), count(*) from t") == [(5_000, 10_000)]
+
+
+@pytest.mark.parametrize(("mode", "total"), [("append", 60_000), ("replace", 30_000)])
+def test_a_run_can_read_and_write_one_table(db, mode, total):
+    write_sql(db.url, "t").run({"n": n, "pad": "x" * 200} for n in range(30_000))
+    (
+        read_sql(db.url, "select * from t") | derive(n=expr("n + 1")) | write_sql(db.url, "t", mode)
+    ).run()
+    (read_sql(db.url, "select * from t") | take(1) | where("n < 0") | write_sql(db.url, "t")).run()
+    assert db("select count(*), max(n) from t") == [(total, 30_000)]
+
+
+def test_reads_are_read_only_and_parameters_are_bound(db):
+    write_sql(db.url, "t").run([{"s": "' or 1=1 --"}, {"s": "b"}])
+    for query, params in [
+        ("s = :s and s not like '%:s?'", {"s": "' or 1=1 --"}),
+        ("s != ?", ["b"]),
+        ("(:x is null or s = :x) and s != 'b'", {"x": None}),
+    ]:
+        assert read_sql(db.url, f"select * from t where {query}", params).run().read == 1
+    for query in ("delete from t returning *", "select s, s from t"):
+        with pytest.raises(StageError):
+            rows(db, query)
+    assert len(rows(db)) == 2
+
+
+def test_a_failed_run_leaves_no_new_sqlite_file_and_a_read_makes_none():
+    for p in (
+        read_sql("sqlite:///a.db", "select 1"),
+        read_csv("none") | write_sql("sqlite:///a.db", "t"),
+    ):
+        with pytest.raises(StageError):
+            p.run()
+    assert os.listdir() == []
+
+
+def test_postgres_arrays_and_a_secret_url(postgres):
+    postgres("create table t (tags text[])")
+    write_sql(postgres.url, "t").run([{"tags": ['a"b', None, "c,\\"]}])
+    assert rows(postgres) == [{"tags": ['a"b', None, "c,\\"]}]
+    with pytest.raises(StageError) as caught:
+        read_sql(postgres.url.replace("postgres@", "nobody:hunter2%zz@"), "select 1").run()
+    assert "hunter2" not in f"{caught.value}{caught.value.cause}"

@@ -1,0 +1,86 @@
+"""Real servers on loopback, for the tests and the benchmarks."""
+
+import glob
+import json
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+
+class MissingServerError(Exception):
+    pass
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def program(name):
+    found = shutil.which(name) or max(glob.glob(f"/usr/lib/postgresql/*/bin/{name}"), default=None)
+    if found is None:
+        raise MissingServerError(f"{name} is not installed")
+    return found
+
+
+@contextmanager
+def postgres(*settings):
+    """Give the URL of a new server, without a database's name."""
+    initdb, pg_ctl, port = program("initdb"), program("pg_ctl"), free_port()
+    user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+
+        def call(*command):
+            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        call(
+            initdb, "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C", "-N"
+        )
+        options = " ".join([f"-h 127.0.0.1 -p {port} -k {folder} -c timezone=UTC", *settings])
+        call(pg_ctl, "-D", "data", "-l", "log", "-o", options, "-w", "start")
+        try:
+            yield f"postgresql://postgres@127.0.0.1:{port}"
+        finally:
+            call(pg_ctl, "-D", "data", "-m", "immediate", "stop")
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.query = dict(parse_qsl(urlsplit(self.path).query))
+        self.server.requests.append(self)
+        reply = self.server.answer(self)
+        if reply is ...:  # hang up
+            return
+        status, headers, body = reply if isinstance(reply, tuple) else (200, {}, reply)
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": len(data), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@contextmanager
+def http(answer):
+    """`answer(request)` returns a body, or a status, headers and body."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.answer, server.requests = answer, []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.handle_error = lambda *arguments: None
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

@@ -1,0 +1,111 @@
+import asyncio
+import itertools
+import os
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from pipekit import Pipeline, PipelineError, StageError, stage
+from pipekit.io import write_jsonl, write_lines
+from pipekit.stages import branch, merge, sort, take, to_int, where
+from tests.processes import wait_until
+
+
+def source(function):
+    return stage(function, kind="source")
+
+
+def test_merge_reads_at_the_same_time_and_yields_in_order():
+    both = threading.Barrier(2, timeout=20)
+
+    def meeting(*items):
+        return source(lambda: (item for item in items if both.wait() >= 0))
+
+    assert merge(meeting(1, 2), meeting(3, 4) | str).run().items == [1, 2, "3", "4"]
+
+
+def test_unordered_merge_yields_as_items_arrive():
+    seen = threading.Event()
+    late = source(lambda: ["late"] * seen.wait(20))
+    p = merge(late, source(lambda: ["early"]), ordered=False) | (lambda item: seen.set() or item)
+    assert p.run().items == ["early", "late"]
+
+
+def test_merge_reads_a_bounded_way_ahead_and_stops_its_threads():
+    counter, before = itertools.count(), threading.active_count()
+    slow = source(lambda: [time.sleep(0.3)])
+    assert (merge(slow, source(lambda: counter)) | take(2)).run().items == [None, 0]
+    assert next(counter) < 5_000
+    wait_until(lambda: threading.active_count() <= before)
+
+
+def test_one_failure_stops_all_and_keeps_its_record_number():
+    endless = source(itertools.count)
+    with pytest.raises(StageError, match="stage 3, to_int, failed on record 2"):
+        (merge(endless, source(lambda: ["1", "x"]) | to_int) | write_lines("out")).run()
+    assert os.listdir() == []
+
+
+def test_rejects_of_merged_sources_are_counted():
+    report = merge(*[source(lambda: ["1", "x", "2"]) | to_int] * 2).run(rejects="bad.jsonl")
+    assert (report.read, report.items, report.rejected) == (6, [1, 2, 1, 2], 2)
+
+
+def test_branch_runs_upstream_once_and_each_branch_gets_its_own_copy():
+    calls = []
+
+    def spoil(record):
+        return record.pop("n")
+
+    routes = branch(spoil | sort() | write_lines("a"), where("n > 1") | write_jsonl("b"))
+    ((lambda n: calls.append(n) or {"n": n}) | routes).run([2, 1])
+    assert (calls, Path("a").read_text(), Path("b").read_text()) == ([2, 1], "1\n2\n", '{"n":2}\n')
+
+
+def test_a_failing_branch_undoes_them_all_and_two_cannot_share_a_file():
+    with pytest.raises(StageError):
+        branch(write_lines("a"), to_int | write_lines("b")).run(["x"])
+    with pytest.raises(PipelineError, match="both write to"):
+        branch(write_lines("a"), write_jsonl("./a")).run(["x"])
+    assert os.listdir() == []
+
+
+@stage(kind="source")
+async def ticks(n):
+    for tick in range(n):
+        await asyncio.sleep(0)
+        yield tick
+
+
+async def double(n):
+    return n * 2
+
+
+def test_async_stages_work_under_every_verb():
+    p = ticks(3) | double
+    assert p.run().items == list(p.stream()) == asyncio.run(p.run_async()).items == [0, 2, 4]
+    assert Pipeline([double])(2) == 4
+
+
+def test_run_async_uses_the_callers_loop_and_cancelling_rolls_back():
+    async def main():
+        queue, loop = asyncio.Queue(), asyncio.get_running_loop()
+
+        async def wait_for_ever(item):
+            queue.put_nowait(item)
+            await asyncio.Event().wait()
+
+        for slow in (
+            wait_for_ever,
+            lambda n: asyncio.run_coroutine_threadsafe(queue.put(n), loop).result(),
+        ):
+            task = asyncio.create_task((slow | write_lines("out")).run_async(itertools.count()))
+            await queue.get()
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            assert os.listdir() == []
+
+    asyncio.run(main())
