@@ -52,6 +52,12 @@ def guarded(action: Callable[[], int]) -> int:
         status = 130
     except BrokenPipeError:
         status = 0
+    except SystemExit as error:
+        print(
+            f"error: a stage called sys.exit({error.code!r}), so the run was undone",
+            file=sys.stderr,
+        )
+        status = 1
     except Exception as error:
         status = report_error(error)
     try:

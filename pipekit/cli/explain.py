@@ -32,7 +32,7 @@ def _inner(stage: Stage) -> list[Chain]:
 
 def _outline(stages: tuple[Stage, ...], indent: str = "") -> Iterator[str]:
     for number, stage in enumerate(stages, 1):
-        holds = "  (needs the whole stream)" * stage.whole
+        holds = "  (needs the whole stream)" if stage.whole else ""
         yield f"{indent}{number:>2}. {stage.kind:7} {label(stage, 200)}{holds}"
         for chain in _inner(stage):
             yield from _outline(chain, indent + "      ")

@@ -8,6 +8,7 @@ import os
 from argparse import ArgumentParser, Namespace
 
 from pipekit.cli.arguments import add_pipeline, pipeline_from
+from pipekit.language.names import built_in_names
 from pipekit.model.errors import PipelineError
 
 
@@ -18,6 +19,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     path = arguments.path
+    if path in built_in_names() or "|" in path or path.endswith(")"):
+        raise PipelineError(
+            f"{path} is a stage\nname the file first, as in: pipekit save my.pipe ..."
+        )
     if not path.endswith(".pipe") and os.path.isfile(path):
         with open(path, "rb") as file:
             if not file.read(9) == b"# pipekit":

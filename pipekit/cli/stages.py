@@ -32,7 +32,7 @@ def description(value: Any) -> str:
 
 def heading(name: str, value: Any) -> str:
     if kind_of(value) in ("pipeline", "setting"):
-        return name + "(name)" * (kind_of(value) == "setting")
+        return f"{name}(name)" if kind_of(value) == "setting" else name
     return usage(definition_of(value), name)
 
 

@@ -7,6 +7,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from functools import reduce
@@ -16,7 +17,7 @@ from typing import Any
 from pipekit.model.errors import DataError, show
 from pipekit.model.expression import Node
 from pipekit.model.fields import get_field, keyword
-from pipekit.model.values import Written, as_decimal
+from pipekit.model.values import Written, as_decimal, float_holds
 
 NUMBERS = frozenset({int, float, Written})
 MAX_DIGITS = 4_000
@@ -64,7 +65,11 @@ def calculate(node: Node, left: Any, right: Any) -> Any:
     for operand, value in zip(node.operands, (left, right), strict=True):
         if isinstance(value, str):
             error = text_error(operand, value, "used in arithmetic")
-            raise DataError(f"{error}" + '\nto join text, write f"{a}{b}"' * (node.value == "+"))
+            raise (
+                DataError(f'{error}\nto join text, write f"{{a}}{{b}}"')
+                if node.value == "+"
+                else error
+            )
         if isinstance(value, list | tuple | bytes) and node.value != "+":
             raise DataError(f"{operand.source} is {show(value)}, not a number")
     if node.value == "**" and isinstance(left, int) and isinstance(right, int) and abs(left) > 1:
@@ -83,7 +88,7 @@ def signed(node: Node, value: Any) -> Any:
 def truth(node: Node, value: Any) -> bool:
     if isinstance(value, str):
         error = text_error(node, value, "a condition", "bool")
-        raise DataError(f'{error}, or compare it: {node.source} != ""')
+        raise DataError(f'{error}, or compare it: {node.source} != ""; fill gives a default')
     return bool(value)
 
 
@@ -105,6 +110,15 @@ def _check_kinds(first: Node, second: Node, left: Any, right: Any) -> None:
         if isinstance(value, str) and isinstance(other, Number | date):
             kind = type(other).__name__ if isinstance(other, bool | date) else "float"
             raise text_error(node, value, f"compared with {shown_value(other)}", kind)
+        if (
+            isinstance(value, datetime)
+            and isinstance(other, datetime)
+            and value.tzinfo
+            and not other.tzinfo
+        ):
+            raise DataError(
+                f"{value} has an offset, and cannot be compared with {other}, which has none"
+            )
         if isinstance(value, datetime) and type(other) is date:
             raise DataError(
                 f"{node.source} has a time of day, and cannot be compared with the date {other}\n"
@@ -137,13 +151,23 @@ def _contains(first: Node, second: Node, item: Any, whole: Any) -> bool:
     return any(_equal(first, second, item, other) for other in alike or others)
 
 
+def reads_as(text: str) -> Decimal | None:
+    """The number that a person would most likely see in a text such as "$1,500" or "4,70"."""
+    bare = text.strip("$€£¥% ")
+    if not bare[-1:].isdigit():
+        return None
+    if "," in bare:
+        is_point = not re.search(r",\d{3}(\.\d+)?$", bare)
+        bare = bare.replace(".", "").replace(",", ".") if is_point else bare.replace(",", "")
+    return Decimal(bare) if NUMERAL.fullmatch(bare) else None
+
+
 def check_text_order(node: Node, left: str, right: str) -> None:
     """Refuse to order two numerals as text, if they would be in another order as numbers."""
-    if NUMERAL.fullmatch(left) and NUMERAL.fullmatch(right):
-        low, high = sorted((left, right))
-        if Decimal(low) > Decimal(high):
-            role = f"ordered as text, which puts it before {show(high)}"
-            raise text_error(node, low, role)
+    low, high = sorted((left, right))
+    first, second = reads_as(low), reads_as(high)
+    if first is not None and second is not None and first > second:
+        raise text_error(node, low, f"ordered as text, which puts it before {show(high)}")
 
 
 def extreme(node: Node, values: Iterable[Any]) -> Any:
@@ -157,6 +181,18 @@ def extreme(node: Node, values: Iterable[Any]) -> Any:
     return reduce(better, present) if present else None
 
 
+def _from_text(node: Node, text: str) -> Any:
+    if not text.strip():
+        return None
+    with suppress(ValueError):
+        if NUMERAL.fullmatch(text) and (node.value == "int" or float_holds(text)):
+            return _FUNCTIONS[node.value](text)
+    raise DataError(
+        f"{node.operands[0].source} is {show(text)}, which {node.value} cannot read exactly\n"
+        f"use to_{node.value}, which has settings, or to_decimal for a Decimal"
+    )
+
+
 def function(node: Node, value: Any, *more: Any) -> Any:
     name = node.value
     if name in ("min", "max") and more:
@@ -165,6 +201,8 @@ def function(node: Node, value: Any, *more: Any) -> Any:
         return None
     if isinstance(value, str) and name not in ("len", "int", "float", "str"):
         raise text_error(node.operands[0], value, f"given to {name}")
+    if isinstance(value, str) and name in ("int", "float"):
+        return _from_text(node, value)
     if name in ("min", "max"):
         if not isinstance(value, list | tuple):
             raise DataError(f"{node.source} needs a list, or many records: use it in aggregate")

@@ -1,9 +1,12 @@
 """The file of records that a run set aside."""
 
+import os
+import re
 from typing import Any
 
-from pipekit.engine.atomic import AtomicFile
+from pipekit.engine.atomic import AtomicFile, is_device
 from pipekit.engine.stored import json_line, pack
+from pipekit.model.errors import PipelineError
 from pipekit.model.parts import Transaction
 
 FORMAT = 1
@@ -14,6 +17,14 @@ class RejectsFile(Transaction):
 
     def __init__(self, path: str, *, append: bool) -> None:
         self.path, self.append = path, append
+        self.holds_old = not is_device(path) and os.path.isfile(path) and os.path.getsize(path) > 0
+        if self.holds_old:
+            with open(path, "rb") as file:
+                start = file.read(2**16)
+            if start.strip() and not re.search(
+                rb'"holds"\s*:\s*"(record|unread|stage|partly)', start
+            ):
+                raise PipelineError(f"{path} is not a rejects file\ngive rejects= another name")
         self.draft: AtomicFile | None = AtomicFile(path, append=append, private=True)
 
     def add(self, item: Any, **facts: Any) -> None:

@@ -55,12 +55,9 @@ class Options:
 
     @classmethod
     def checked(cls, given: dict[str, Any], *, verbose: bool) -> Self:
-        for name in given.keys() - {*cls.__annotations__} | given.keys() & {
-            "verbose",
-            "counts",
-            "first_number",
-        }:
-            raise PipelineError(f"run has no option {name}{suggestion(name, cls.__annotations__)}")
+        known = cls.__annotations__.keys() - {"verbose", "counts", "first_number"}
+        if unknown := sorted(given.keys() - known):
+            raise PipelineError(f"run has no option {unknown[0]}{suggestion(unknown[0], known)}")
         given = {name: value for name, value in given.items() if value is not None}
         for name in given.keys() & {"rejects", "state"}:
             value = given[name]

@@ -153,7 +153,7 @@ class Inliner(Code):
         before, *rest = node.operands
         result = self.assign(self.value(before))
         going_on = self.assign("True", "going_on")
-        negation = "not " * (node.value == "or")
+        negation = "not " if node.value == "or" else ""
         for operand in rest:
             self.line(f"{going_on} = {going_on} and {negation}{self._truth(before, result)}")
             with self.block(f"if {going_on}:"):
@@ -209,7 +209,7 @@ class Inliner(Code):
     def _stages(self, node: Node) -> str:
         """A blank passes a built-in by. The user's own function may have a use for it."""
         result = self.assign(self.value(node.operands[0]))
-        guard = f"if {result} is not None: " * (node.operation == "stage")
+        guard = f"if {result} is not None: " if node.operation == "stage" else ""
         for stage in node.value:
             self.line(f"{guard}{result} = {self.call(stage, result)}")
         return result

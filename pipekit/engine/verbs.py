@@ -91,6 +91,8 @@ def execute(run: Run, items: Any) -> Report[Any]:
             if run.pending and not run.single_commit:
                 run.commit()
         run.commit()
+        if run.rejects and run.rejects.holds_old and not (run.rejects.append or run.keeps_outputs):
+            run.notice(f"{options.rejects} held the rejects of an earlier run, which are replaced")
         if options.dry_run:
             for _, transaction in run.transactions:
                 transaction.rollback()

@@ -71,7 +71,9 @@ def _explained(error: Exception, text: str) -> JsonError:
     data = text.encode(errors="replace")
     at = int(found[2] or len(data))
     near = data[max(at - 20, 0) : at + 20].decode(errors="ignore").strip()
-    mend = "\nJSON has no NaN or Infinity: write null there" * bool(re.search("NaN|Infinity", near))
+    mend = (
+        "\nJSON has no NaN or Infinity: write null there" if re.search("NaN|Infinity", near) else ""
+    )
     explained = JsonError(f"this is not valid JSON: {found[1].lower()}, at {shorten(near)}{mend}")
     explained.line = data.count(b"\n", 0, at) + 1
     explained.has_more = "trailing characters" in found[1]

@@ -55,6 +55,14 @@ class ExpressionReader:
         operation, value, operands = self._parts(tree)
         nodes = tuple(map(self.node, operands))
         self.depth -= 1
+        is_fixed_text = (
+            nodes
+            and all(node.operation == "constant" for node in nodes)
+            and isinstance(nodes[0].value, str)
+        )
+        if operation in ("aggregate", "compare") and is_fixed_text:
+            cause = f"{nodes[0].source} is text, and no field"
+            raise self.source.error(tree, f"{cause}\nfor the field, write row[{nodes[0].source}]")
         fixed = all(n.operation == "constant" and not isinstance(n.value, Env) for n in nodes)
         if operation in ("list", "tuple") and fixed:
             kind = list if operation == "list" else tuple

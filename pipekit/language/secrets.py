@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -47,12 +48,23 @@ def secrets_in(text: str) -> Iterator[str]:
 
 
 def masked(text: str, secrets: dict[str, str]) -> str:
-    """Put each secret's stand-in in its place. A short secret counts only as a whole word."""
-    present = sorted((secret for secret in secrets if secret and secret in text), key=len)
-    if not present:
-        return text
-    patterns = [
-        re.escape(secret) if len(secret) > 7 else rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
-        for secret in reversed(present)
-    ]
-    return re.sub("|".join(patterns), lambda match: secrets[match[0]], text)
+    """Put each secret's stand-in in its place, also where `repr` or shortening has changed it.
+
+    A short secret counts only as a whole word.
+    """
+    for secret, stand_in in sorted(secrets.items(), key=lambda pair: -len(pair[0])):
+        for form in filter(None, {secret, repr(secret)[1:-1], repr(f'{secret}"')[1:-2]}):
+            if len(form) > 7:
+                text = text.replace(form, stand_in)
+                text = re.sub(
+                    rf"{re.escape(form[:8])}[^…]*(?=…)", partial(_if_cut, form, stand_in), text
+                )
+            elif form in text:
+                text = re.sub(
+                    rf"(?<![^\W_]){re.escape(form)}(?![^\W_])", stand_in.replace("\\", ""), text
+                )
+    return text
+
+
+def _if_cut(secret: str, stand_in: str, match: re.Match[str]) -> str:
+    return stand_in if secret.startswith(match[0]) else match[0]

@@ -29,10 +29,11 @@ def stages_of(value: Any) -> tuple[Stage, ...]:
         return (configure(Definition(value), (), {}),)
     if isinstance(value, list | tuple):
         return tuple(stage for inner in value for stage in stages_of(inner))
-    mend = "\nfor names, use Pipeline.from_names or Pipeline.parse" * isinstance(value, str)
-    mend += '\nfor data as a source, write stage(lambda: rows, kind="source")' * isinstance(
-        value, dict
-    )
+    mends: dict[type, str] = {
+        str: "\nfor names, use Pipeline.from_names or Pipeline.parse",
+        dict: '\nfor data as a source, write stage(lambda: rows, kind="source")',
+    }
+    mend = mends.get(type(value), "")
     raise PipelineError(f"{show(value)} is not a stage: it cannot be called{mend}")
 
 

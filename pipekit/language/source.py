@@ -45,6 +45,7 @@ class Source:
             lines = self.text.split("\n")[: (error.lineno or 1) - 1]
             offset = sum(len(line) + 1 for line in lines) + max((error.offset or 1) - 1, 0)
             hint = "\na stage is name or name(settings); text and paths go in quotes"
+            hint += ', and a field with an odd name is row["first name"]'
             raise error_at(self.whole, self.start + offset, error.msg + hint) from None
         except (RecursionError, MemoryError):
             raise error_at(self.whole, self.start, _TOO_DEEP) from None

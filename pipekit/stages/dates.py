@@ -50,9 +50,10 @@ def _needs_format(text: str, name: str) -> ConversionError | None:
         return None
     first, gap, second, year, clock, seconds, half = found.groups()
     end = gap + ("%Y" if len(year) == 4 else "%y")
-    end += (
-        (" %I:%M" if half else " %H:%M") * bool(clock) + ":%S" * bool(seconds) + " %p" * bool(half)
-    )
+    if clock:
+        end += (
+            (" %I:%M" if half else " %H:%M") + (":%S" if seconds else "") + (" %p" if half else "")
+        )
     day_first = spelled(name, format=f"%d{gap}{'%b' if second.isalpha() else '%m'}{end}")
     month_first = spelled(name, format=f"%m{gap}%d{end}")
     problem = "does not say by itself which number is the day, the month and the year"
@@ -75,7 +76,7 @@ def _read(value: Any, name: str, format: str | None, missing: Missing) -> dateti
         if format:
             return datetime.strptime(text, format)
         # Python would also read a long id, such as 2024013112345, as a date and a time.
-        if text[4:5] == "-" or len(text) == 8 or text[8:9] == "T":
+        if (text[4:5] == "-" and text[10:11] in "Tt ") or text[8:9] in "T":
             try:
                 return datetime.fromisoformat(text)
             except ValueError:

@@ -18,7 +18,8 @@ Mark = Literal[".", ","] | None
 Missing = str | list[str] | None
 
 _SPACES = " \u00a0\u202f\u2009"
-_MONEY = re.compile(r"[+-]?\s*([^\d\s.,+-]{0,3})\s*[+-]?[\d.,' ]*\d\s*([^\d\s.,+-]{0,3})")
+_SIGN = r"([A-Z]{0,2}[$¢-¥\u20a0-\u20bf]|[A-Z]{3}|kr|zł|Kč)?"
+_MONEY = re.compile(rf"[+-]?\s*{_SIGN}\s*[+-]?[\d.,' ]*\d\s*{_SIGN}")
 
 
 class ConversionError(DataError):
@@ -28,7 +29,7 @@ class ConversionError(DataError):
         self.facts = value, problem, when, how
         subject = show(value) if field is None else f"{field} is {show(value)}, which"
         mend = how if field is None else f"convert({keyword(field, how)})"
-        super().__init__(f"{subject} {problem}" + f"\n{when}, write {mend}" * bool(how))
+        super().__init__(f"{subject} {problem}" + (f"\n{when}, write {mend}" if how else ""))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return DataError, (str(self),)

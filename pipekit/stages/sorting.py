@@ -3,12 +3,13 @@
 import heapq
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from datetime import datetime
 from decimal import Decimal
 from itertools import islice
 from operator import itemgetter
 from typing import Any
 
-from pipekit.engine.operations import NUMERAL, check_text_order, compare
+from pipekit.engine.operations import check_text_order, compare, reads_as
 from pipekit.model.errors import DataError
 from pipekit.model.expression import Node
 from pipekit.model.fields import get_field
@@ -36,10 +37,10 @@ class _Order:
             if value is None or value != value:
                 key += not self.descending, 0
                 continue
-            if type(value) not in self.samples[place]:
+            if type(value) not in self.samples[place] or type(value) is datetime:
                 self._admit(place, value)
             if type(value) is str and not self.has_numerals:
-                self.has_numerals = NUMERAL.fullmatch(value) is not None
+                self.has_numerals = reads_as(value) is not None
             key += self.descending, comparable(value) if type(value) is Decimal else value
         return tuple(key)
 
@@ -55,7 +56,7 @@ class _Order:
         last: list[tuple[Any, str] | None] = [None] * len(self.nodes)
         for key in keys:
             for place, value in enumerate(key[1::2]):
-                if type(value) is str and NUMERAL.fullmatch(value):
+                if type(value) is str and reads_as(value) is not None:
                     group, before = key[: 2 * place], last[place]
                     if before and before[0] == group and before[1] != value:
                         check_text_order(self.nodes[place], before[1], value)

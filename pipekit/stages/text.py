@@ -14,8 +14,17 @@ _ACCENTS = dict.fromkeys(range(0x300, 0x370))
 def _text(value: str) -> str:
     if isinstance(value, str):
         return value
-    mend = "\nto change one field of a record, write convert(field=stage)" * isinstance(value, dict)
-    raise DataError(f"{show(value)} is not text{mend}")
+    if isinstance(value, dict):
+        raise DataError(
+            "a record is not text\nto change one of its fields, write convert(field=stage)"
+        )
+    raise DataError(f"{show(value)} is not text")
+
+
+def _raw(text: str) -> str:
+    if re.search("[\x01-\x08]", text):
+        raise ValueError(r"\b or \1 has become a control character" + '\nwrite it as r"..."')
+    return text
 
 
 def _pattern(pattern: str) -> str:
@@ -129,7 +138,9 @@ def _check_replacement(pattern: str, replacement: str) -> None:
 
 
 @stage(check=_check_replacement)
-def sub(text: str, pattern: Annotated[str, _pattern], replacement: str) -> str:
+def sub(
+    text: str, pattern: Annotated[str, _raw, _pattern], replacement: Annotated[str, _raw]
+) -> str:
     """Replace each match of a regular expression.
 
     >>> sub("[0-9]+", "#")("room 101")

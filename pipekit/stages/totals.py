@@ -5,7 +5,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Self
 
-from pipekit.engine.operations import NUMERAL, check_text_order, extreme, text_error
+from pipekit.engine.operations import check_text_order, extreme, reads_as, text_error
 from pipekit.model.errors import DataError, show
 from pipekit.model.expression import Node
 from pipekit.model.values import as_decimal
@@ -81,9 +81,9 @@ class Extreme:
     def add(self, value: Any) -> None:
         if value != value:
             return
-        if type(value) is str and NUMERAL.fullmatch(value):
+        if type(value) is str and reads_as(value) is not None:
             both = [*self.numerals, value]
-            self.numerals = [self.pick(both), self.pick(both, key=Decimal)]
+            self.numerals = [self.pick(both), self.pick(both, key=lambda text: reads_as(text) or 0)]
         if type(value) is type(self.best):
             self.best = self.pick(self.best, value)
         else:

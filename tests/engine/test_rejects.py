@@ -144,15 +144,17 @@ def test_rejects_cannot_overwrite_an_input_or_an_output():
     for path in ("in.csv", "out.csv"):
         with pytest.raises((PipelineError, StageError), match="rejects="):
             (read_csv("in.csv") | write_csv("out.csv")).run(rejects=path)
+    with pytest.raises(PipelineError, match="not a rejects file"):
+        to_int().run(["1"], rejects="in.csv")
     assert Path("in.csv").read_text() == "n\n1\n"
 
 
 def test_secrets_stay_out_of_traces_errors_and_rejects(monkeypatch, capsys):
-    monkeypatch.setenv("TOKEN", "hunter2hunter2")
+    monkeypatch.setenv("TOKEN", "hunter2\\'" * 30)
 
     @stage
     def call(record, url):
-        raise ValueError(f"{url} refused {record['auth']}")
+        raise ValueError(f"{url} refused {record['auth']!r}")
 
     p = Pipeline(derive(auth=env("TOKEN")) | call("https://ann:s3cret@example.com"), verbose=True)
     report = p.run([{}], rejects="bad.jsonl", max_rejects=1)

@@ -51,6 +51,7 @@ def read(text, settings=""):
         "Source,Shop\n\nExported,2024-01-31\n\n" + CLEAN,
         "# made by a, b\n# on Monday\n" + CLEAN,
         "Prices, by shop\n" + separated(";"),
+        "# a comment, with, commas\n" + CLEAN,
     ],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
@@ -72,6 +73,7 @@ def test_what_was_skipped_is_said(capsys):
         ("a,b\nx,\n\ny,z\n", [{"a": "x", "b": ""}, {"a": "y", "b": "z"}]),
         ('a,b\n5" nail,"two\r\nlines"\n', [{"a": '5" nail', "b": "two\r\nlines"}]),
         ("a,b\n", []),
+        ("Staff\nname,city\nAnn,Rome\n", [{"name": "Ann", "city": "Rome"}]),
     ],
 )
 def test_cells_keep_their_text(text, expected):
@@ -88,6 +90,17 @@ def test_cells_keep_their_text(text, expected):
             1,
         ),
         (",b\n1,2\n", "csv:1: .* no name for column 1", 'skip=1, columns=["column_1", "b"]', 1),
+        ("Ann,1985\nBo,1990\n", "csv:1: this looks like a row of data", "skip=0", 1),
+        (
+            "name,\nAnn,Paris\nBo,Rome\n",
+            "no name for column 2",
+            'skip=1, columns=["name", "column_2"]',
+            2,
+        ),
+        ("home address\nMain St,Salem,OR\nElm St,Waco,TX\n", "is one cell", 'delimiter="\\t"', 2),
+        ("Prices, March\n\nname,price\nTea,3\n", "here, or on line 3", "skip=2", 1),
+        ("Account,Main\nCurrency,EUR\n\nday,sum\n2024-01-01,3\n", "or on line 4", "skip=3", 1),
+        ("a,b,c\nx,1,EUR\nTotal (1),1,EUR\n", "looks like a total", 'totals="drop"', 1),
         ("1,Ann\n2,Bo\n", "csv:1: this looks like a row of data", "skip=0", 1),
         ("Title\n1,Ann\n2,Bo\n", "csv:1: 'Title' is one cell", "skip=1", 1),
         ("name\nLee, Ann\nDoe, Bo\n", "csv:1: 'name' is one cell", 'delimiter="\\t"', 2),
@@ -247,3 +260,9 @@ def test_what_a_spreadsheet_would_run_is_guarded_and_counted():
     assert written == [f"'{cell}" for cell in ["=h", *risky]] + list(map(str, harmless))
     assert report.guarded == 7
     assert re.search("guarded 7 cells", str(report))
+
+
+def test_appended_rows_follow_the_style_of_the_file():
+    Path("out.csv").write_bytes(b"1, 2\r\n3, 4\r\n")
+    write_csv("out.csv", mode="append").run([{"1": "x", "2": " y"}])
+    assert Path("out.csv").read_bytes() == b'1, 2\r\n3, 4\r\nx, " y"\r\n'

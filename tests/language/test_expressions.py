@@ -92,6 +92,8 @@ def test_values(text, expected):
         ("not text", "a condition"),
         ("1 if text else 2", "a condition"),
         ("text and n", "a condition"),
+        ("float('9007199254740993' if n else '')", "Decimal"),
+        ("max(f'${text},5', '$9,5')", "ordered as text"),
         ("round(text)", "given to round"),
         ("nmae", "no field 'nmae'; the fields are 'n', 'price'"),
         ("9 ** 9 ** 9", "huge"),

@@ -78,6 +78,7 @@ def test_the_rest_is_refused_with_a_mend_that_works(kind, text, mended):
         ("bool", "maybe"),
         ("date", "2024-02-30"),
         ("date", "45322"),
+        ("datetime", "2024-01-31+02:00"),
         ("datetime", "2024013112345"),
     ],
 )

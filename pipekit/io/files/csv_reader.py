@@ -26,7 +26,7 @@ from pipekit.pipeline import stage
 from pipekit.stages.checks import between
 
 _TOTAL = re.compile(
-    r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal)\s*:?", re.IGNORECASE
+    r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal)\s*(\(.*\))?:?", re.IGNORECASE
 )
 
 
@@ -156,7 +156,7 @@ class _Rows:
     def _misfit(self, row: list[str], line: int) -> DataError | None:
         if len(row) >= self.width and not "".join(row[self.width :]).strip():
             return None
-        mend = "put quotes around a cell that holds the separator"
+        mend = "put quotes around a cell that holds the separator, or name more columns="
         mend = mend if len(row) > self.width else "add the missing cells"
         if line <= self.table.header_end + 3:
             mend += (
@@ -173,7 +173,8 @@ def _is_total(record: Any) -> bool:
     return (
         len(cells) > 1
         and bool(_TOTAL.fullmatch(cells[0]))
-        and all(re.search(r"\d", c) for c in cells[1:])
+        and any(re.search(r"\d", c) for c in cells[1:])
+        and all(len(c) < 4 or re.search(r"\d", c) for c in cells[1:])
     )
 
 

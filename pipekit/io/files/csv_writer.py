@@ -51,15 +51,17 @@ class _Csv(TextSink):
         self.columns: list[Any] = list(self.picked)
         self.expected: Iterable[str] = ()
         self.header_width = 0
+        self.space, self.line_end = "", "\n"
         self.unseen = set(self.picked)
         self.present: dict[Any, None] = {}
         if self.appends:
             self._take_header(delimiter)
 
     def _take_header(self, delimiter: str | None) -> None:
-        table, _ = open_table(Input(self.path, self.encoding), Settings(delimiter))
+        table, _ = open_table(Input(self.path, self.encoding), Settings(delimiter, has_header=True))
         self.columns, self.delimiter = table.columns, table.dialect["delimiter"]
-        self.header_width = len(self.columns)
+        self.header_width, self.line_end = len(self.columns), table.line_end
+        self.space = " " if table.dialect["skipinitialspace"] else ""
         if new := [name for name in self.picked if key_for(self.columns, name) not in self.columns]:
             raise DataError(
                 f"{self.path} has no column {listing(new)}; it has {listing(self.columns)}"
@@ -77,7 +79,7 @@ class _Csv(TextSink):
         self.guarded = 0
         cells = [self._cells(column, alone=len(columns) == 1) for column in values]
         header = "" if self.header_width else self._header(columns)
-        self.put(header + "\n".join(map(self.delimiter.join, zip(*cells, strict=True))) + "\n")
+        self.put(header + self._rows(cells))
         self.columns, self.header_width = columns, self.header_width or len(columns)
         self.step.run.guarded += self.guarded
 
@@ -144,15 +146,22 @@ class _Csv(TextSink):
             ]
             self.guarded += sum(map(str.__ne__, guarded, cells))
             cells = guarded
-        marks = [mark for mark in f'"\r\n{self.delimiter}{DELIMITERS * alone}' if mark in joined]
-        if marks == [self.delimiter] and not alone:
-            return [f'"{cell}"' if marks[0] in cell else cell for cell in cells]
-        if marks or alone:
-            needs_quotes = re.compile(
-                f"[{re.escape(''.join(marks) or chr(34))}]" + r"|^\s*$" * alone
-            ).search
-            return ['"' + c.replace('"', '""') + '"' if needs_quotes(c) else c for c in cells]
-        return cells
+        special = '"\r\n' + self.delimiter + self.space + (DELIMITERS if alone else "")
+        marks = {mark for mark in special if mark in joined}
+        if marks == {self.delimiter} and not alone:
+            return [f'"{cell}"' if self.delimiter in cell else cell for cell in cells]
+        if not marks and not alone:
+            return cells
+        return [
+            cell
+            if marks.isdisjoint(cell) and (cell.strip() or not alone)
+            else '"' + cell.replace('"', '""') + '"'
+            for cell in cells
+        ]
+
+    def _rows(self, columns: list[Sequence[str]]) -> str:
+        rows = map((self.delimiter + self.space).join, zip(*columns, strict=True))
+        return self.line_end.join(rows) + self.line_end
 
     def _header(self, columns: Iterable[Any]) -> str:
         return self.delimiter.join(self._cells([*map(str, columns)], alone=True)) + "\n"
@@ -181,7 +190,7 @@ class _Csv(TextSink):
             cells = [
                 self._cells(column, alone=False, guard=False) for column in zip(*block, strict=True)
             ]
-            self.put("\n".join(map(self.delimiter.join, zip(*cells, strict=True))) + "\n")
+            self.put(self._rows(cells))
 
 
 @stage(kind="sink", takes_run=True)

@@ -103,6 +103,8 @@ class Input:
                 yield Block(last, line)
         except UnicodeError as error:
             before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
+            if getattr(error, "object", b"").startswith(b"\x1f\x8b"):
+                raise self.error(line, "this is gzip data\nend the file's name in .gz") from None
             raise self.not_text(line + before.count(b"\n")) from None
         except (EOFError, zlib.error) as error:
             raise self.error(
@@ -157,7 +159,7 @@ def _parts(
     paths = find_files(pattern)
     for path in paths:
         writer = step.run.writers.get(os.path.realpath(path))
-        if writer and (len(paths) > 1 or writer.endswith("=")):
+        if writer and (path != os.path.expanduser(pattern) or writer.endswith("=")):
             raise PipelineError(
                 f"{step.label} would read {path}, which {writer} writes\nwrite to another place"
             )

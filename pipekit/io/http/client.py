@@ -160,14 +160,14 @@ def _body(url: str, response: urllib3.BaseHTTPResponse, data: bytearray) -> Any:
     )
     if response.status >= 300:
         answer = f"{shown(url)} answered {response.status} {response.reason}"
-        answer += ", with an HTML page" if is_html else f": {shorten(start, 200)}" * bool(start)
+        answer += ", with an HTML page" if is_html else f": {shorten(start, 200) or 'no more'}"
         if response.status in (408, 429) or response.status >= 500:
             error = _TransientError(answer)
             error.wait = _retry_after(response)
             raise error
-        raise DataError(
-            answer + "\ngive credentials with token= or headers=" * (response.status in (401, 403))
-        )
+        if response.status in (401, 403):
+            answer += "\ngive credentials with token= or headers="
+        raise DataError(answer)
     if is_html:
         raise DataError(
             f"{shown(url)} answered with an HTML page, not JSON\n"
