@@ -21,7 +21,13 @@ def _own_frames(error: BaseException | None) -> list[str]:
     while error is not None:
         frames = getattr(error, "remote_frames", None) or traceback.extract_tb(error.__traceback__)
         lines = (
-            traceback.format_list([f for f in frames if not f.filename.startswith(foreign)])
+            traceback.format_list(
+                [
+                    f
+                    for f in frames
+                    if os.path.isabs(f.filename) and not f.filename.startswith(foreign)
+                ]
+            )
             or lines
         )
         error = error.__cause__

@@ -40,7 +40,7 @@ def _through_function(step: Step, function: Callable[..., Any], flow: Flow) -> I
     """A sink that is a function of all items commits by returning, so it must hear of failure."""
 
     def pairs() -> Iterator[Any]:
-        yield from joined(step, flow)[1]
+        yield from joined(step, flow, [])[1]
         step.run.check_reject_share()
 
     def consume(items: Iterator[Any]) -> list[Any]:

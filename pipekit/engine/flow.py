@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, count, groupby, repeat
+from itertools import chain, count, groupby, islice, repeat
 from operator import length_hint
 from typing import Any
 
@@ -329,17 +329,28 @@ def stepwise(step: Step, function: Callable[..., Any], flow: Flow) -> Flow:
             return
 
 
-def joined(step: Step, flow: Flow) -> tuple[Layout, Pairs]:
-    """All of a flow as one stream, with the layout of its first span."""
-    flow = one_stream(step, flow, _ON_STREAM)
-    first = next(flow, Span(Layout(), ()))
-    return first.layout, chain(first.pairs, chain.from_iterable(span.pairs for span in flow))
+def joined(step: Step, flow: Flow, activations: list[Layout]) -> tuple[Layout, Pairs]:
+    """All of a flow as one stream, with the layout of its first item. Activations are set aside."""
+
+    def pairs_of(spans: Flow) -> Iterator[Pairs]:
+        for span in spans:
+            if span.layout.replaces_older:
+                activations.append(span.layout)
+            elif span.layout != Layout():
+                layouts[:] = [span.layout]
+            yield span.pairs
+
+    layouts = [Layout()]
+    pairs = chain.from_iterable(pairs_of(one_stream(step, flow, _ON_STREAM)))
+    first = list(islice(pairs, 1))
+    return layouts[0], chain(first, pairs)
 
 
 def whole(step: Step, function: Callable[..., Any], flow: Flow) -> Flow:
     """Run a stream stage on all items at once. Its output is numbered afresh."""
     run, origin = step.run, Origin(maker=step.label)
-    layout, given = joined(step, flow)
+    activations: list[Layout] = []
+    layout, given = joined(step, flow, activations)
     feed = Feed(step, given)
 
     def pairs() -> Iterator[tuple[Mark, Any]]:
@@ -351,3 +362,5 @@ def whole(step: Step, function: Callable[..., Any], flow: Flow) -> Flow:
     output = timed(run, step, pairs())
     output = run.tracer.pick(output, step.stage) if run.tracer else output
     yield Span(layout_after(run, [step.stage], layout), output)
+    for activation in activations if feed.exhausted else ():
+        yield Span(layout_after(run, [step.stage], activation), ())

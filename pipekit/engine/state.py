@@ -54,45 +54,47 @@ def in_use(place: str) -> PipekitError:
     return PipekitError(f"another run is using {place}\nwait until it has ended")
 
 
-class FileState(State):
-    """A JSON file, held by one run at a time through a lock file beside it."""
+class MemoryState(State):
+    """Bookmarks as JSON values, which are all checked at the start."""
 
-    def __init__(self, path: str, *, only_reads: bool) -> None:
-        self.path, self.place = path, f"the state {path}"
-        self.draft: AtomicFile | None = None
-        self.changed = False
-        self.lock: int | None = None
-        if only_reads:
-            self.entries = self._read()
-            return
-        self.lock = lock_beside(path)
-        if self.lock is None:
-            raise in_use(self.place)
-        try:
-            self.entries = self._read()
-        except BaseException:
-            self.close()
-            raise
-
-    def _read(self) -> dict[str, Any]:
-        try:
-            with open(self.path, encoding="utf-8-sig") as file:
-                entries: dict[str, Any] = json.load(file)["bookmarks"]
-            for entry in entries.values():
-                from_entry(entry, self.place)
-        except FileNotFoundError:
-            return {}
-        except DataError:
-            raise
-        except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
-            raise damaged(self.place) from None
-        return entries
+    def __init__(self, entries: Any, place: str) -> None:
+        if not isinstance(entries, dict):
+            raise damaged(place)
+        self.entries, self.place, self.changed = entries, place, False
+        for key in entries:
+            self.get(key)
 
     def get(self, key: str) -> Any:
         return from_entry(self.entries[key], self.place) if key in self.entries else None
 
     def put(self, key: str, value: Any) -> None:
         self.entries[key], self.changed = to_entry(value), True
+
+
+def _entries_in(path: str) -> Any:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            return json.load(file)["bookmarks"]
+    except FileNotFoundError:
+        return {}
+    except (LookupError, TypeError, ValueError, RecursionError):
+        return None
+
+
+class FileState(MemoryState):
+    """A JSON file, held by one run at a time through a lock file beside it."""
+
+    def __init__(self, path: str, *, only_reads: bool) -> None:
+        self.path, place = path, f"the state {path}"
+        self.draft: AtomicFile | None = None
+        self.lock = None if only_reads else lock_beside(path)
+        if self.lock is None and not only_reads:
+            raise in_use(place)
+        try:
+            super().__init__(_entries_in(path), place)
+        except BaseException:
+            self.close()
+            raise
 
     def prepare(self) -> None:
         if self.changed:

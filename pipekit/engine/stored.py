@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from pipekit.model.errors import DataError, show
-from pipekit.model.values import Written
+from pipekit.model.values import Written, snapshot
 
 Types = list[tuple[list[Any], str]]
 
@@ -75,7 +75,7 @@ def pack(value: Any) -> tuple[Any, Types]:
 
 def unpack(value: Any, types: Types) -> Any:
     """Undo `pack`. A piece that someone has since removed or blanked stays so."""
-    box = [value]
+    box = [snapshot(value)]
     for path, kind in types:
         holder: Any = box
         *way, last = [0, *path]

@@ -12,6 +12,11 @@ if TYPE_CHECKING:
     from pipekit.io.files.replay import *
     from pipekit.io.files.table import *
     from pipekit.io.http.source import *
+    from pipekit.io.resuming.incremental import *
+    from pipekit.io.singer.reading import *
+    from pipekit.io.singer.routing import *
+    from pipekit.io.singer.running import *
+    from pipekit.io.singer.writing import *
     from pipekit.io.sql.sink import *
     from pipekit.io.sql.source import *
     from pipekit.pipeline import env as env
@@ -28,6 +33,11 @@ else:
             ".http.source": "read_http",
             ".sql.source": "read_sql",
             ".sql.sink": "write_sql",
+            ".singer.reading": "read_singer",
+            ".singer.writing": "write_singer",
+            ".singer.running": "singer_tap singer_target",
+            ".singer.routing": "on_stream",
+            ".resuming.incremental": "incremental",
             "pipekit.pipeline": "env",
         },
     )

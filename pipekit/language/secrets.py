@@ -9,9 +9,10 @@ from urllib.parse import unquote
 from pipekit.model.stage import Stage
 
 _WORD = r"(?:password|passwd|pwd|secret|token|(?:api|access|private|secret|auth)[-_]?key)"
-_NAME = re.compile(rf"(?:{_WORD}|authorization|cookie|credentials?|\bauth)$", re.IGNORECASE)
+_NAME = re.compile(rf"(?:{_WORD}|authorization|cookie|credentials?|\bauth|-key)$", re.IGNORECASE)
 _IN_TEXT = re.compile(
-    rf"://[^/:\s]*+:([^\s]+)@|(?:[?&]|--)(?:[\w-]{{0,40}}{_WORD}|key|sig|signature)[= ]([^&#\s]+)",
+    rf"://[^/:\s]*+:([^\s]+)@"
+    rf"|(?:[?&]|--)(?:[\w-]{{0,40}}{_WORD}|key|appid|sig|signature)[= ]([^&#\s]+)",
     re.IGNORECASE,
 )
 

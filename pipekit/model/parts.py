@@ -32,11 +32,13 @@ class Checkpoint:
     """A place to resume from, once all before it is committed.
 
     `value` is kept in the run's state under `key`. `committed` is called after that.
+    `state` is the same place as the value of a Singer STATE, if it is one.
     """
 
     key: str | None = None
     value: Any = None
     committed: Callable[[], None] | None = None
+    state: Any = None
 
 
 class Part(NamedTuple):

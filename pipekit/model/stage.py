@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pipekit.model.errors import PipelineError
 
 Kind = Literal["map", "filter", "expand", "stream", "source", "sink"]
-ITEM_KINDS = ("map", "filter", "expand")
+ITEM_KINDS: tuple[Kind, ...] = ("map", "filter", "expand")
 
 
 @dataclass(frozen=True)

@@ -3,45 +3,64 @@
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import groupby
+from itertools import chain
 from typing import Any
 
-from pipekit.engine.background import Background
+from pipekit.engine.background import AHEAD, Background
 from pipekit.engine.flow import Link, connect
 from pipekit.engine.run import Run, Step
-from pipekit.model.parts import Flow, Layout, Span
+from pipekit.model.parts import Flow, Layout, Pairs, Span
 from pipekit.pipeline import stage
 from pipekit.stages.checks import SourcePipeline, some
 
 
 def _read(run: Run, link: Link, put: Callable[[Any], None]) -> None:
-    """Put out each layout, pair and event, in the order in which they come."""
-    with run.holding(put):
+    """Put out each layout, pair and event, in the order in which they come.
+
+    Where the run commits as it goes, a span goes out whole, so that no commit can come between
+    one source's records and its bookmark.
+    """
+    whole: list[Any] = []
+    add = whole.append if run.options.commit_every else put
+    with run.holding(add):
         for span in link(iter(())):
-            put(span.layout)
+            add(span.layout)
             for pair in span.pairs:
-                put(pair)
+                add(pair)
+            put(whole.copy())
+            whole.clear()
+    put(whole)
+
+
+def _pairs(run: Run, entries: list[Any]) -> Pairs:
+    for entry in entries:
+        if type(entry) is tuple:
+            yield entry
+        else:
+            run.emit(entry)
 
 
 def _spans(
-    run: Run, entries: list[Any], layouts: dict[Background, Layout], reader: Background
+    run: Run, taken: list[Any], layouts: dict[Background, Layout], reader: Background
 ) -> Flow:
-    for kind, group in groupby(entries, type):
-        if kind is tuple:
-            yield Span(layouts[reader], list(group))
-            continue
-        for entry in group:
-            if isinstance(entry, Layout):
-                layouts[reader] = entry
-            else:
-                run.emit(entry)
-            if reader in layouts:  # an empty span tells the layout, and lets a checkpoint commit
-                yield Span(layouts[reader], ())
+    piece: list[Any] = []
+    for entry in chain.from_iterable(one if type(one) is list else [one] for one in taken):
+        if isinstance(entry, Layout):
+            if piece:
+                yield Span(layouts.get(reader, entry), _pairs(run, piece))
+            layouts[reader], piece = entry, []
+        else:
+            piece.append(entry)
+    if taken:
+        yield Span(layouts.get(reader, Layout()), _pairs(run, piece))
 
 
 def _merged(run: Run, links: list[Link], ordered: bool) -> Iterator[Span]:
     ready = threading.Event()
-    readers = [Background(partial(_read, run, link), ready) for link in links]
+    readers = [
+        Background(partial(_read, run, link), ready, 2 if run.options.commit_every else AHEAD)
+        for link in links
+    ]
     layouts: dict[Background, Layout] = {}
     for reader in readers:
         run.exits.callback(reader.stop)

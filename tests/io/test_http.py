@@ -53,6 +53,16 @@ def link_header(following, current):
         (by_index("page", lambda _, page: {"page": page, "total_pages": 4}, 1), "page"),
         (by_index("page", lambda _, page: {"page": page, "total_pages": 4}, 0), "page"),
         (by_index("p", lambda n, _: {"has_more": bool(n)}), {"page": "p", "start": 0}),
+        (by_index("page", lambda *_: {"total": 8}, 0), "page"),
+        (by_index("page", lambda *_: {"total": 8}, 1), "page"),
+        (by_index("p", lambda n, _: {"links": [{"rel": "next", "href": n and f"?p={n}"}]}), "auto"),
+        (lambda r: (404, {}, b"") if "page" in r.query else {"data": ALL}, "page"),
+        (
+            lambda r: {"0": {"data": ALL[:4], "total": 12, "skip": 0}, "8": {"data": ALL[4:]}}.get(
+                r.query.get("skip", "0")
+            ),
+            "auto",
+        ),
         (lambda request: {"data": None if "page" in request.query else ALL}, "page"),
     ],
 )
@@ -64,6 +74,9 @@ def test_every_way_of_paging_gets_all_records(serve, answer, paging):
     "sign",
     [
         {"has_more": True},
+        {"isLast": False},
+        {"meta": {"token": "a"}},
+        {"page": 1, "per_page": 8},
         {"meta": {"next_cursor": "abc"}},
         {"nextPageToken": "a"},
         {"total": 9},
@@ -95,6 +108,7 @@ def test_a_lone_record_or_a_last_page_signals_nothing(serve):
             "never end",
         ),
         (lambda r: {"data": ALL}, "page", "same page twice"),
+        (lambda r: {"data": ALL, "mark": "a"}, {"cursor": "marc"}, "did you mean mark"),
         (lambda r: {"data": [r.path], "total": 9, "skip": 0}, "auto", "ignores skip=1"),
         (lambda r: {"data": [], "next": "file:///none"}, {"next": "next"}, "not an http"),
         (lambda r: b"<!DOCTYPE html><p>Log in", "auto", "HTML page, not JSON"),
@@ -178,3 +192,11 @@ def test_the_proxy_variables_work(serve, monkeypatch):
     assert read_http(f"{target.url}/a").run().items == [f"{target.url}/a"]
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     assert read_http(target.url).run().items == ["direct"]
+
+
+def test_pages_that_overlap_give_each_record_once(serve):
+    def thinned(request):
+        skip = int(request.query.get("skip", 0))
+        return {"data": [r for r in ALL[skip : skip + 4] if r["id"] != 1], "total": 8, "skip": skip}
+
+    assert read_http(serve(thinned).url, "data").run().items == [ALL[0], *ALL[2:]]

@@ -8,7 +8,7 @@ import pytest
 
 from pipekit import StageError, expr
 from pipekit.io import read_csv, read_sql, write_csv, write_sql
-from pipekit.io.sql.sink import TableSink
+from pipekit.io.sql.loading import TableSink
 from pipekit.stages import branch, derive, select, take, unique, where
 
 
@@ -71,9 +71,13 @@ def test_a_table_that_was_there_keeps_its_columns_and_uses_its_defaults(db, any_
 
 def test_what_a_column_would_silently_cut_is_refused(db):
     db("create table t (x double precision, at timestamp, day date)")
-    cut = [{"x": 2**62 + 1}, {"x": Decimal("0.12345678901234567890")}]
+    cut = [
+        {"x": 2**62 + 1},
+        {"x": "12345678901234567890123"},
+        {"x": Decimal("0.12345678901234567890")},
+    ]
     cut += (
-        [{"at": AT}, {"day": AT.astimezone(UTC)}, {"at": "\0"}]
+        [{"at": AT}, {"at": AT.isoformat()}, {"day": AT.astimezone(UTC)}, {"at": "\0"}]
         if db.is_postgres
         else [{"x": float("nan")}]
     )
@@ -202,3 +206,11 @@ def test_postgres_arrays_and_a_secret_url(postgres):
     with pytest.raises(StageError) as caught:
         read_sql(postgres.url.replace("postgres@", "nobody:hunter2%zz@"), "select 1").run()
     assert "hunter2" not in f"{caught.value}{caught.value.cause}"
+
+
+def test_a_query_does_not_block_the_runs_own_sql(db):
+    write_sql(db.url, "t").run({"n": n} for n in range(5_000))
+    load = write_sql(db.url, "t", before="alter table t add column more integer", key="N")
+    assert (
+        read_sql(db.url, "select n from t where n > :n", {"n": Decimal("0.5")}) | load
+    ).run().read == 4_999

@@ -57,7 +57,7 @@ def open_table(
     blocks, wanted = source.blocks(), sample + (settings.skip or 0)
     lines: list[str] = []
     pause = False
-    while len(lines) < wanted and (block := next(blocks, None)):
+    while len(lines) < wanted and (block := next(blocks, None)) is not None:
         lines, pause = lines + _lines(block.text), block.pause
     table = find_table(source, lines[:wanted], settings)
     rest = Block("".join(lines[table.header_end :]), table.header_end + 1, pause)

@@ -57,27 +57,42 @@ def is_compressed(path: str) -> bool:
 
 
 class Input:
-    """One file, or stdin."""
+    """One file, stdin, or a program's `pipe`. `while_waiting` is called while a pipe is idle."""
 
-    def __init__(self, path: str, encoding: str = "utf-8") -> None:
-        self.path, self.encoding = path, encoding
+    def __init__(
+        self,
+        path: str,
+        encoding: str = "utf-8",
+        *,
+        pipe: Any = None,
+        while_waiting: Callable[[], None] | None = None,
+    ) -> None:
+        self.path, self.encoding, self.pipe, self.while_waiting = (
+            path,
+            encoding,
+            pipe,
+            while_waiting,
+        )
         self.name = "stdin" if path == "-" else path
         self.bytes_read = 0
+        if path == "-":
+            # Unbuffered, as a thread that waits inside stdin's buffer would block Python's exit.
+            self.pipe = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
 
     def _chunks(self) -> Iterator[tuple[bytes, bool]]:
         """Bytes as they arrive, and whether the next are yet to come."""
         with contextlib.ExitStack() as exits:
-            # Unbuffered, as a thread that waits inside stdin's buffer would block Python's exit.
-            stdin: Any = (
-                getattr(sys.stdin.buffer, "raw", sys.stdin.buffer) if self.path == "-" else None
-            )
-            raw = file = stdin or exits.enter_context(open(self.path, "rb", buffering=0))
+            raw = file = self.pipe or exits.enter_context(open(self.path, "rb", buffering=0))
             is_file = raw.seekable()
             if is_compressed(self.path):
                 import gzip
 
                 file = exits.enter_context(gzip.open(raw))
-            while chunk := file.read(_BLOCK):
+            while True:
+                while self.while_waiting and file is raw and not is_file and _is_idle(raw):
+                    self.while_waiting()
+                if not (chunk := file.read(_BLOCK)):
+                    return
                 self.bytes_read = raw.tell() if is_file else 0
                 yield chunk, not is_file and _is_idle(raw)
 
@@ -94,6 +109,8 @@ class Input:
                     whole, rest, size = "".join([*rest, text[:end]]), [], 0
                     yield Block(whole, line, pause)
                     line += count_lines(whole)
+                elif pause:
+                    yield Block("", line, pause)
                 rest.append(text[end:])
                 if (size := size + len(text) - end) > longest:
                     raise self.error(
@@ -126,7 +143,7 @@ def _is_idle(pipe: Any) -> bool:
     try:
         return not select.select([pipe], [], [], 0.02)[0]
     except (OSError, ValueError):  # Windows cannot ask a pipe
-        return True
+        return False
 
 
 def find_files(pattern: str) -> list[str]:
@@ -166,7 +183,7 @@ def _parts(
     sizes = [os.path.getsize(path) if path != "-" else 0 for path in paths]
     done, total = 0, sum(sizes) or 1
     for path, size in zip(paths, sizes, strict=True):
-        source = Input(path, encoding)
+        source = Input(path, encoding, while_waiting=step.run.check_cancelled)
         step.run.share_read = partial(_share, source, done, total)
         for part in read(source):
             yield part._replace(origin=source.name)

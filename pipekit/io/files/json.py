@@ -79,7 +79,7 @@ def json_lines(block: Block) -> Iterator[Part]:
     """The values of a block's lines. A line that is not JSON is a part with an error."""
     lines = split_lines(block.text)
     values = None
-    if max(map(len, lines)) <= 2 * MAX_NESTING:
+    if max(map(len, lines), default=0) <= 2 * MAX_NESTING:
         with contextlib.suppress(ValueError, ArithmeticError):
             values = list(map(decode_quickly, lines))
     if values is not None:

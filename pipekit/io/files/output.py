@@ -50,7 +50,9 @@ class TextSink(Sink):
         if self.rewritable and mode == "replace":
             step.run.check_replacing(step, exists=exists)
         self._restart()
-        if path != "-":
+        if path == "-":
+            step.run.writers["-"] = step.label
+        else:
             step.run.claim(self.path, step.label)
             self.atomic = step.run.join(AtomicFile(self.path, append=mode == "append"), step)
         if not self.rewritable:
@@ -65,7 +67,7 @@ class TextSink(Sink):
         if self.appends:
             last = "\n"
             for block in Input(self.path, self.encoding).blocks():
-                last = block.text[-1]
+                last = block.text[-1:] or last
             self.encoder.encode("")  # the file has its byte-order mark already
             self.put("" if last in "\r\n" else "\n")
 

@@ -24,6 +24,10 @@ class Reply(NamedTuple):
     body: Any
 
 
+class NotFoundError(DataError):
+    """The server answered 404."""
+
+
 class _TransientError(Exception):
     """A failure that another attempt may not meet."""
 
@@ -167,7 +171,7 @@ def _body(url: str, response: urllib3.BaseHTTPResponse, data: bytearray) -> Any:
             raise error
         if response.status in (401, 403):
             answer += "\ngive credentials with token= or headers="
-        raise DataError(answer)
+        raise (NotFoundError if response.status == 404 else DataError)(answer)
     if is_html:
         raise DataError(
             f"{shown(url)} answered with an HTML page, not JSON\n"

@@ -9,18 +9,19 @@ from pipekit.io.http.client import Reply
 
 _LINK = re.compile(r'<([^<>]*+)>((?:[^<,"]++|"[^"]*+")*+)')
 _PARAMETER = re.compile(r';\s*+([\w*-]++)\s*+=\s*+(?:"([^"]*+)"|([^;\s]*+))')
-_WRAPPERS = (
-    "meta|metadata|paging|pagination|pageinfo|page|links|info|cursors?|responsemetadata|next"
-)
+_WRAPPERS = r"meta|pagi(ng|nation)|page|links?|cursors?|next|(page|result)?info|\w*metadata"
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _NAMES = {
     "next": r"(odata)?next(page)?(url|uri|link|href)?|nextrecordsurl",
-    "cursor": r"(next|end|continuation)(page)?(cursor|token|offset|key)|cursor|after|offset",
+    "cursor": r"(next|end|continuation)(page)?(cursor|token|offset|key)|cursor|after|offset|"
+    r"(page)?token|scrollid",
     "more": r"(has|is)?more(results|pages|items)?|hasnext(page)?|(is)?truncated",
-    "total": r"total(count|results|items|records|entries|elements|size)?|count|numfound",
+    "last": r"(is)?last(page)?",
+    "total": r"total(count|rows|results|items|records|entries|elements|size)?|count|numfound",
     "offset": r"skip|offset",
     "limit": r"limit|perpage|pagesize",
-    "page": r"(current)?page(number)?",
-    "pages": r"(total|last|num)pages?|pages|pagecount",
+    "page": r"(current)?page(number)?|number",
+    "pages": r"(total|last|num|nb)pages?|pages|pagecount",
 }
 
 
@@ -39,6 +40,8 @@ def _plain(name: str) -> str:
 def _entries(body: Any, holders: list[str], prefix: str = "") -> Iterator[tuple[str, str, Any]]:
     """The path, plain name and value of all that stands beside the records."""
     pairs = list(body.items()) if isinstance(body, dict) else []
+    if prefix and isinstance(body, list):  # links as [{"rel": "next", "href": ...}]
+        pairs = [(str(link.get("rel")), link) for link in body if isinstance(link, dict)]
     for key, value in pairs:
         value = value.get("href", value.get("url", value)) if isinstance(value, dict) else value
         yield prefix + key, _plain(key), value
@@ -55,7 +58,7 @@ class Hints:
         self.entries = list(_entries(reply.body, (root or "").split(".")[:-1]))
         for header, value in reply.headers.items():
             if header.lower().startswith("x-"):
-                name = _plain(header[2:]).removeprefix("pagination")
+                name = _plain(header[2:]).removeprefix("pagination").removeprefix("wp")
                 self.entries.append((f"the {header} header", name, value))
 
     def find(self, what: str) -> Iterator[tuple[str, Any]]:
@@ -87,7 +90,8 @@ class Hints:
 
     def has_more(self) -> bool | None:
         """What the reply says in so many words, if anything."""
-        flags = [value for _, value in self.find("more") if isinstance(value, bool)]
+        flags = [_FLAGS[text] for _, v in self.find("more") if (text := str(v).lower()) in _FLAGS]
+        flags += [not value for _, value in self.find("last") if isinstance(value, bool)]
         page, pages = self.value("page"), self.value("pages")
         return flags[0] if flags else None if page is None or pages is None else page < pages
 
@@ -104,6 +108,9 @@ class Hints:
                 return f"{path} is set"
         if (total := self.number("total")) and total[1] > count:
             return f"{total[0]} is {total[1]}, and {count} have come"
+        is_placed = self.number("offset") or self.number("page")
+        if is_placed and not (total or self.number("pages")) and self.value("limit") == count > 0:
+            return "this page is full"
         return (
             "it says so"
             if self.has_more() or (self.value("pages") or 0) > 1 + (self.value("page") or 0)

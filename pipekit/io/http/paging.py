@@ -1,14 +1,13 @@
 """Finding the URL of the next page."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, unquote_plus, urlencode, urljoin, urlsplit
 
 from pipekit.io.cells import cell_text
 from pipekit.io.http.hints import Hints
 from pipekit.io.json_text import value_at
-from pipekit.model.errors import DataError
+from pipekit.model.errors import DataError, suggestion
 
 FORMS = (
     'paging={"offset": "skip"}, {"page": "page"}, {"cursor": "meta.next", "param": "cursor"} '
@@ -18,12 +17,11 @@ _KEYS = {"offset": {"total"}, "page": {"total", "start"}, "cursor": {"param"}, "
 
 
 def checked_paging(paging: Any) -> Any:
-    if isinstance(paging, str):
-        paging = (
-            {paging: paging} if paging in _KEYS else {} if paging in ("auto", "link") else {"": ""}
-        )
-    ways = [way for way in _KEYS if way in (paging or {})]
-    if paging and (len(ways) != 1 or not paging.keys() <= {ways[0], *_KEYS[ways[0]]}):
+    if paging in (None, "auto"):
+        return {}
+    paging = {paging: paging} if isinstance(paging, str) else paging
+    ways = [way for way in _KEYS if way in paging]
+    if len(ways) != 1 or not paging.keys() <= {ways[0], *_KEYS[ways[0]]}:
         raise ValueError(f"this is no way of paging\nwrite {FORMS}")
     return paging
 
@@ -46,89 +44,112 @@ def with_params(url: str, params: Mapping[str, Any]) -> str:
 class Pager:
     """Follows one way of paging: the one given, or the one that the first reply shows."""
 
-    def __init__(self, url: str, paging: Mapping[str, Any]) -> None:
-        self.paging = dict(paging)
+    def __init__(self, url: str, paging: Mapping[str, Any], notice: Callable[[str], None]) -> None:
+        self.paging, self.notice = dict(paging), notice
         self.first = (
             with_params(url, {paging["page"]: paging["start"]}) if "start" in paging else url
         )
-        self.count = self.pages = self.size = 0
+        self.count = self.pages = self.size = self.empty = self.first_page = 0
         self.place: int | None = None
+        self.total: int | None = None
+        self.last_page: int | None = None
+        self.is_probing = False
+        """Page 1 is asked for after the page with no number, and may be that page again."""
+        self.is_blind = False
+        """No reply has said how much there is."""
 
     def next_url(self, hints: Hints, size: int) -> str | None:
         self.count, self.pages, self.size = self.count + size, self.pages + 1, size or self.size
+        self.empty = 0 if size else self.empty + 1
+        self._note_total(hints)
         offset = hints.number("offset")
-        if (
-            not self.paging
-            and self.pages == 1
-            and not hints.link()
-            and offset
-            and hints.number("total")
-        ):
-            self.paging["offset"] = (
-                offset[0].rpartition(".")[2].removesuffix(" header").rpartition("-")[2].lower()
-            )
+        if not self.paging and self.pages == 1 and not hints.link() and offset and self.total:
+            self.paging["offset"] = "skip" if "skip" in offset[0].lower() else "offset"
         if "offset" in self.paging:
-            return self._by_offset(hints, size)
-        if "page" in self.paging:
-            return self._by_page(hints, size)
-        url = self._by_pointer(hints)
-        if (
-            url is None
-            and (self.pages == 1 or hints.has_more())
-            and (sign := hints.sign_of_more(self.count))
-        ):
-            raise DataError(
-                f"the reply has more pages ({sign}), in a way that cannot be followed\n"
-                f"write {FORMS}; paging=None takes this one page"
-            )
+            url = self._by_offset(hints, size)
+        elif "page" in self.paging:
+            url = self._by_page(hints, size)
+        else:
+            url = self._by_pointer(hints)
+        if url is None and self.count < (self.total or 0):
+            self.notice(f"the API counts {self.total:,} records, and its pages held {self.count:,}")
         return url
 
-    def _by_pointer(self, hints: Hints) -> str | None:
-        if not self.paging:
-            return hints.link()
-        pointer = None
-        with suppress(DataError):
-            pointer = value_at(hints.reply.body, self.paging.get("cursor") or self.paging["next"])
-        if pointer in (None, "", False) or hints.has_more() is False:
-            return None
-        if "next" in self.paging:
-            return urljoin(hints.reply.url, str(pointer))
-        return with_params(self.first, {self.paging.get("param", "cursor"): pointer})
-
-    def _total(self, hints: Hints) -> int | None:
+    def _note_total(self, hints: Hints) -> None:
         if "total" in self.paging and hints.reply.body:
-            return int(value_at(hints.reply.body, self.paging["total"]))
-        total = hints.number("total")
-        # Some APIs count only the page in `count`.
-        is_page_count = total and total[0].rpartition(".")[2] == "count" and total[1] <= self.size
-        return None if total is None or is_page_count else total[1]
+            total = value_at(hints.reply.body, self.paging["total"])
+            self.total = self.total if total is None else int(total)
+        elif found := hints.number("total"):
+            # Some APIs count only the page in `count`.
+            is_page_count = found[0].rpartition(".")[2] == "count" and found[1] <= self.size
+            self.total = self.total if is_page_count else found[1]
 
-    def _start(self, name: str, otherwise: int) -> int:
-        return int(dict(parse_qsl(urlsplit(self.first).query)).get(name, otherwise))
+    def _by_pointer(self, hints: Hints) -> str | None:
+        pointer = self._pointer(hints) if self.paging else hints.link()
+        if pointer in (None, "", False) or (self.paging and hints.has_more() is False):
+            if (self.pages == 1 or hints.has_more()) and (sign := hints.sign_of_more(self.count)):
+                raise DataError(
+                    f"the reply has more pages ({sign}), in a way that cannot be followed\n"
+                    f"write {FORMS}; paging=None takes this one page"
+                )
+            return None
+        if "cursor" in self.paging:
+            return with_params(self.first, {self.paging.get("param", "cursor"): pointer})
+        return urljoin(hints.reply.url, str(pointer))
+
+    def _pointer(self, hints: Hints) -> Any:
+        """A last page may lack it. On a first page, that may as well be a misspelling."""
+        path = self.paging.get("cursor") or self.paging["next"]
+        try:
+            return value_at(hints.reply.body, path)
+        except DataError:
+            if self.pages > 1:
+                return None
+        paths = [p for p, _, value in hints.entries if value and not isinstance(value, dict | list)]
+        if near := suggestion(path, paths):
+            raise DataError(f"the reply has nothing at {path!r}, which paging= names{near}")
+        self.notice(f"the first reply has nothing at {path!r}, so it is taken as the only page")
+        return None
+
+    def _start(self, name: str) -> int | None:
+        given = dict(parse_qsl(urlsplit(self.first).query)).get(name)
+        return None if given is None else int(given)
 
     def _by_offset(self, hints: Hints, size: int) -> str | None:
-        name, total, echo = self.paging["offset"], self._total(hints), hints.value("offset")
-        asked = self._start(name, 0) if self.place is None else self.place
+        name, echo = self.paging["offset"], hints.value("offset")
+        start = self._start(name) or 0
+        asked = start if self.place is None else self.place
         if size and echo is not None and echo < asked:
             raise DataError(f"the server ignores {name}={asked}\nname its parameter: {FORMS}")
         # What came counts, as a server may cap the size of a page. An empty page is stepped over.
         self.place = asked + (size or hints.value("limit") or self.size or 1)
         more = hints.has_more()
-        if more is None:
-            more = size > 0 if total is None else self.place < total
+        if more is None:  # an offset of 1 may be the first record
+            more = size > 0 if self.total is None else self.place < self.total + (start == 1)
         return with_params(self.first, {name: self.place}) if more else None
 
     def _by_page(self, hints: Hints, size: int) -> str | None:
-        name, total, echo = self.paging["page"], self._total(hints), hints.value("page")
+        name = self.paging["page"]
         if self.place is None:
-            self.place = self._start(name, 1 if echo is None else echo)
-            self.is_from_zero = self.place == 0
+            known = self._start(name)
+            known = hints.value("page") if known is None else known
+            self.place, self.is_probing = known or 0, known is None
+            self.first_page = min(self.place, 1)
+        else:
+            self.is_probing = False
         self.place += 1
-        pages, more = hints.value("pages"), hints.has_more()
-        if pages is not None:
-            more = self.place + self.is_from_zero <= pages
-        elif more is None and total is not None:
-            more = self.count < total and (size > 0 or self.pages * self.size < total)
+        self.last_page, more = hints.value("pages") or self.last_page, hints.has_more()
+        if self.last_page is not None:
+            more = self.place - self.first_page < self.last_page
+        elif more is None and self.total is not None:
+            more = self.count < self.total and (
+                self.empty < 3 or self.pages * self.size < self.total
+            )
         elif more is None:
-            more = size > 0 or hints.link() is not None
+            more, self.is_blind = size > 0 or hints.link() is not None, True
         return with_params(self.first, {name: self.place}) if more else None
+
+    def after_repeat(self) -> str | None:
+        """Page 1 was the page with no number, so pages count from 1."""
+        self.is_probing, self.first_page, self.place = False, 1, 2
+        return with_params(self.first, {self.paging["page"]: 2})

@@ -1,12 +1,11 @@
 """The source that pages through a JSON API."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing
 from itertools import count
 from typing import Annotated, Any
 
 from pipekit.engine.run import Step
-from pipekit.io.http.client import Client, Reply, origin_of, shown
+from pipekit.io.http.client import Client, NotFoundError, Reply, origin_of, shown
 from pipekit.io.http.hints import Hints
 from pipekit.io.http.paging import FORMS, Pager, checked_paging, with_params
 from pipekit.io.json_text import items_at, record_lists
@@ -24,14 +23,17 @@ def _check(url: Any, *args: Any, paging: Any = None, **kwargs: Any) -> None:
         origin_of(url)
 
 
-def _items(step: Step, reply: Reply, root: str | None) -> list[Any]:
+def _items(step: Step, reply: Reply, root: str | None, *, follows: bool) -> list[Any]:
     if reply.body is None or reply.body == {}:
         return []
     if root is None and (lists := record_lists(reply.body)):
         mend = f'for the list in it, add root="{lists[0]}"'
         hints = Hints(reply, root)
-        if hints.link() or hints.sign_of_more(0):
-            raise DataError(f"the reply of {shown(reply.url)} is a page of records\n{mend}")
+        if follows and (hints.link() or hints.sign_of_more(len(reply.body[lists[0]]))):
+            raise DataError(
+                f"the reply of {shown(reply.url)} is a page of records\n"
+                f"{mend}, or paging=None for one record"
+            )
         step.run.notice(f"the reply of {shown(reply.url)} is read as one record; {mend}")
     try:
         return items_at(reply.body, root)
@@ -44,33 +46,50 @@ def _pages(
 ) -> Iterator[Part]:
     url: str | None = pager.first
     visited: set[int] = set()
-    before, empty = None, 0
-    with closing(client):
-        while url:
+    before: list[str] = []
+    while url:
+        try:
             reply = client.get(url)
-            visited.add(hash(url))
-            items = _items(step, reply, root)
-            fingerprint = hash(repr(items))
-            if items and fingerprint == before:
+        except NotFoundError:
+            if pager.is_blind:
+                return  # that is how some APIs say that the pages have ended
+            raise
+        visited.add(hash(url))
+        items = _items(step, reply, root, follows=follows)
+        texts = list(map(repr, items))
+        if items and texts == before:
+            if not pager.is_probing:
                 raise DataError(
                     f"the server sent the same page twice, so it ignores our paging\nwrite {FORMS}"
                 )
-            before, empty = fingerprint, 0 if items else empty + 1
-            origin = f"{shown(pager.first)} page {len(visited)}"
-            is_one_record = root is None and isinstance(reply.body, dict) and not pager.paging
-            hints = Hints(reply._replace(body=None) if is_one_record else reply, root)
-            size = len(items)
-            yield Part(items, origin=origin, lines=map(" [{}]".format, count()))
-            url = pager.next_url(hints, size) if follows else None
-            if hash(url) in visited and not size and not hints.has_more():
-                return  # some APIs end by giving the last cursor again
-            if hash(url) in visited or empty > MAX_EMPTY_PAGES:
-                cause = (
-                    "leads back to an earlier page"
-                    if hash(url) in visited
-                    else f"follows {empty} empty pages"
-                )
-                raise DataError(f"{origin} {cause}, so the pages would never end\ncheck paging=")
+            url = pager.after_repeat()
+            continue
+        if "offset" in pager.paging:
+            items = _without_overlap(items, texts, set(before))
+        origin, before = f"{shown(pager.first)} page {pager.pages + 1}", texts
+        is_one_record = root is None and isinstance(reply.body, dict) and not pager.paging
+        hints = Hints(reply._replace(body=None) if is_one_record else reply, root)
+        yield Part(items, origin=origin, lines=map(" [{}]".format, count()))
+        url = pager.next_url(hints, len(texts)) if follows else None
+        if hash(url) in visited and not texts and not hints.has_more():
+            return  # some APIs end by giving the last cursor again
+        if hash(url) in visited or pager.empty > MAX_EMPTY_PAGES:
+            cause = (
+                "leads back to an earlier page"
+                if hash(url) in visited
+                else f"follows {pager.empty} empty pages"
+            )
+            raise DataError(f"{origin} {cause}, so the pages would never end\ncheck paging=")
+
+
+def _without_overlap(items: list[Any], texts: list[str], before: set[str]) -> list[Any]:
+    """Offsets slip when a server thins its pages, or gets new records meanwhile."""
+    pairs = zip(items, texts, strict=True)
+    return [
+        item
+        for item, text in pairs
+        if not (text in before and isinstance(item, dict) and "id" in item)
+    ]
 
 
 @stage(kind="source", takes_run=True, check=_check)
@@ -96,5 +115,6 @@ def read_http(
     """
     bearer = {"Authorization": f"Bearer {token.strip()}"} if token else {}
     client = Client(url, {**bearer, **(headers or {})}, float(timeout), retries, step.run.sleep)
-    pager = Pager(with_params(url, params or {}), checked_paging(paging) or {})
+    pager = Pager(with_params(url, params or {}), checked_paging(paging), step.run.notice)
+    step.run.exits.callback(client.close)
     return _pages(step, client, pager, root, follows=paging is not None)

@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from pipekit.engine.operations import NUMERAL
 from pipekit.model.errors import DataError, Refused, show
 from pipekit.model.parts import Transaction
 
@@ -39,8 +40,16 @@ def kinds_of(values: Sequence[Any]) -> Kinds:
     return frozenset(kinds)
 
 
+def is_long_numeral(value: Any) -> bool:
+    return isinstance(value, str) and len(value) > 15 and NUMERAL.fullmatch(value) is not None
+
+
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+class NoUniqueKeyError(DataError):
+    """An upsert has no unique index to match on."""
 
 
 class Column(NamedTuple):
@@ -75,9 +84,9 @@ class Load(NamedTuple):
         action = f"UPDATE SET {', '.join(changes)}" if changes else "NOTHING"
         return f"{statement} ON CONFLICT ({', '.join(map(quoted, self.key))}) DO {action}"
 
-    def no_unique_key(self) -> DataError:
+    def no_unique_key(self) -> NoUniqueKeyError:
         key = ", ".join(map(quoted, self.key))
-        return DataError(
+        return NoUniqueKeyError(
             f"{self.table} has no unique index on {key}, which an upsert needs\n"
             f"add one: CREATE UNIQUE INDEX by_key ON {self.table} ({key})"
         )
@@ -95,6 +104,7 @@ class Database(Transaction):
         self.first: list[str] = []
         """The user's SQL to run, and then `to_empty` the tables to empty, before any write."""
         self.to_empty: list[str] = []
+        self.runs_scripts = False
 
     def execute(self, statement: str, params: Sequence[Any] = ()) -> list[Any]:
         """Run a statement within the transaction."""
@@ -121,7 +131,7 @@ class Database(Transaction):
         raise NotImplementedError
 
     def kinds_in(self, type_name: str) -> Kinds | None:
-        """What `type_for` makes this type from, or None if it never makes it."""
+        """The kinds for which a Singer stream gets this type, or None if none does."""
         raise NotImplementedError
 
     def create(self, table: str, types: dict[str, str], key: tuple[str, ...]) -> None:
@@ -145,6 +155,9 @@ class Database(Transaction):
         """Take a lock that lasts across commits, until the connection ends."""
         raise NotImplementedError
 
+    def is_blocked_by_reading(self, url: str) -> bool:
+        raise NotImplementedError
+
     def has_rows(self, table: str) -> bool:
         return self.describe(table) is not None and bool(
             self.execute(f"SELECT 1 FROM {table} LIMIT 1")
@@ -155,7 +168,7 @@ class Database(Transaction):
         self.execute("SAVEPOINT pipekit")
         try:
             yield
-        except Refused:
+        except (Refused, NoUniqueKeyError):
             self.execute("ROLLBACK TO pipekit")
             self.execute("RELEASE pipekit")
             raise

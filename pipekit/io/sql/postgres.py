@@ -9,6 +9,7 @@ from typing import Any
 
 import psycopg
 from psycopg.types.json import set_json_loads
+from psycopg.types.string import TextLoader
 
 from pipekit.io.json_text import decode
 from pipekit.io.sql.database import Column, Database, Kinds, Load, Params, quoted
@@ -21,9 +22,14 @@ _TYPES = {
     "datetime": "timestamp without time zone", "zoned datetime": "timestamp with time zone",
     "time": "time without time zone", "zoned time": "time with time zone", "json": "jsonb",
 }  # fmt: skip
+# Python has no type for these that loses nothing, and that every sink can write.
+_READ_AS_TEXT = (
+    "interval inet cidr int4range int8range numrange daterange tsrange tstzrange".split()
+)
 _SQL_PIECE = re.compile(
     r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$\w*\$).*?\1|::"""
-    r"|(?P<param>:(?P<name>[^\W\d]\w*)|%\((?P<named>\w+)\)s|%s|\?)(?P<test>\s+is\s)?|(?P<percent>%%)",
+    r"|(?P<param>:(?P<name>[^\W\d]\w*)|%\((?P<named>\w+)\)s|%s|\?)(?P<test>\s+is\s+(?:not\s+)?null)?"
+    r"|(?P<percent>%%)",
     re.DOTALL | re.IGNORECASE,
 )
 # Bad data, a constraint, one key twice in a statement, the limit of an index, a trigger's veto.
@@ -48,7 +54,7 @@ def _connect(url: str) -> psycopg.Connection[Any]:
 def _numbered(text: str, params: Params) -> tuple[str, list[Any]]:
     """Take `:name` and `?` as SQLite does, and psycopg's own `%(name)s` and `%s`."""
     values: list[Any] = []
-    marker = "%s" if "%s" in re.sub("'[^']*'", "", text) else "?"
+    marker = "%s" if "%s" in re.sub(r"'[^']*'|--.*", "", text) else "?"
 
     def number(piece: re.Match[str]) -> str:
         name = piece["name"] or piece["named"]
@@ -63,7 +69,8 @@ def _numbered(text: str, params: Params) -> tuple[str, list[Any]]:
         else:
             return "%" if piece["percent"] else piece[0]
         # The server cannot tell the type of a parameter that is only tested for NULL.
-        return f"${len(values)}" + (f"::text{piece['test']}" if piece["test"] else "")
+        cast = "::text" if piece["test"] and isinstance(values[-1], str | None) else ""
+        return f"${len(values)}{cast}{piece['test'] or ''}"
 
     return _SQL_PIECE.sub(number, text) if params else text, values
 
@@ -72,6 +79,8 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
     """The names of the columns, and then lists of rows."""
     with closing(_connect(url)) as link:
         link.read_only = True
+        for name in _READ_AS_TEXT:
+            link.adapters.register_loader(name, TextLoader)
         set_json_loads(lambda data: decode(data if isinstance(data, str) else data.decode()), link)
         with psycopg.RawServerCursor(link, "pipekit") as cursor:
             cursor.execute(*_numbered(text.strip().rstrip(";"), params))
@@ -97,7 +106,13 @@ class Postgres(Database):
     def run_script(self, script: str) -> None:
         # Within DO, the server itself refuses COMMIT and ROLLBACK.
         body = f"BEGIN EXECUTE {psycopg.sql.quote(script, self.link)}; END"
-        self.execute(f"DO {psycopg.sql.quote(body, self.link)}")
+        try:
+            self.execute(f"DO {psycopg.sql.quote(body, self.link)}")
+        except psycopg.errors.FeatureNotSupported as error:
+            mend = (
+                "it runs within the run's transaction, so leave out BEGIN, COMMIT and SELECT INTO"
+            )
+            raise DataError(f"{error.diag.message_primary}\n{mend}") from None
 
     def table_name(self, parts: Sequence[str]) -> str:
         for part in parts:
@@ -134,7 +149,8 @@ class Postgres(Database):
         )
 
     def kinds_in(self, type_name: str) -> Kinds | None:
-        return frozenset(kind for kind, name in _TYPES.items() if name == type_name) or None
+        from_json = "bool", "int", "float", "decimal", "text", "date", "zoned datetime", "json"
+        return frozenset(kind for kind in from_json if _TYPES[kind] == type_name) or None
 
     def create(self, table: str, types: dict[str, str], key: tuple[str, ...]) -> None:
         schema = re.fullmatch(r'("(?:[^"]|"")*")\..*', table, re.DOTALL)
@@ -199,10 +215,26 @@ class Postgres(Database):
         work = [
             (load, list(zip(*_texts(load, slice(None)), strict=True)) or [()]) for load in loads
         ]
-        with self.link.pipeline(), self.link.cursor() as cursor:
-            for load, rows in work:
-                places = ", ".join(f"${number}" for number in range(1, len(load.columns) + 1))
-                cursor.executemany(load.insert(f"OVERRIDING SYSTEM VALUE VALUES ({places})"), rows)
+        failure = None
+        # psycopg logs a warning if an error leaves its pipeline, so the error waits until the end.
+        with (
+            suppress(psycopg.errors.PipelineAborted),
+            self.link.pipeline(),
+            self.link.cursor() as cursor,
+        ):
+            try:
+                for load, rows in work:
+                    places = ", ".join(f"${number + 1}" for number in range(len(load.columns)))
+                    statement = load.insert(f"OVERRIDING SYSTEM VALUE VALUES ({places})")
+                    for row in rows:
+                        cursor.execute(statement, row)
+            except psycopg.Error as error:
+                failure = error
+        if failure:
+            raise failure
+
+    def is_blocked_by_reading(self, url: str) -> bool:
+        return self.runs_scripts and not url.startswith("sqlite:")
 
     def cascades_from(self, table: str) -> list[str]:
         rows = self.execute(

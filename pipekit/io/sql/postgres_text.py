@@ -1,13 +1,14 @@
 """Values in the text form that PostgreSQL reads, a column at a time."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
 from pipekit.io.cells import cell_text, number_texts
 from pipekit.io.json_text import encode
-from pipekit.io.sql.database import Kinds
+from pipekit.io.sql.database import Kinds, is_long_numeral
 from pipekit.model.errors import Refused
 from pipekit.model.values import float_holds
 
@@ -46,28 +47,30 @@ def _text(value: Any, column_type: str) -> str:
 
 def _is_cut(value: Any, column_type: str) -> bool:
     """Whether PostgreSQL would take the value, and silently keep only some of it."""
-    if isinstance(value, datetime | time):
-        has_time = isinstance(value, datetime) and value.time() != time()
-        loses_offset = column_type.endswith("without time zone") and value.utcoffset() is not None
-        return loses_offset or (column_type == "date" and has_time)
-    is_exact = type(value) is int or (isinstance(value, Decimal) and value.is_finite())
-    return column_type == "double precision" and is_exact and not float_holds(str(value))
+    if column_type == "double precision":
+        is_exact = type(value) is int or (isinstance(value, Decimal) and value.is_finite())
+        return (is_exact or is_long_numeral(value)) and not float_holds(str(value))
+    if column_type == "real":
+        return (
+            type(value) in (int, Decimal) and len(Decimal(value).normalize().as_tuple().digits) > 7
+        )
+    if isinstance(value, str) and len(value) > 10:
+        with suppress(ValueError):
+            value = datetime.fromisoformat(value)
+            value = value if value.utcoffset() else value.replace(tzinfo=None)  # UTC loses nothing
+    if column_type == "date":
+        return isinstance(value, datetime) and value.time() != time()
+    return isinstance(value, datetime | time) and value.utcoffset() is not None
 
 
 def texts(name: str, column_type: str, values: Sequence[Any], kinds: Kinds) -> Sequence[str | None]:
+    may_cut = column_type in ("double precision", "real", "date") or "without time" in column_type
+    for value in values if may_cut and not kinds <= {"float", "date"} else ():
+        if _is_cut(value, column_type):
+            cause = f"{name} is {value}, of which a column of type {column_type} would lose a part"
+            raise Refused(f"{cause}\nwiden the column, or convert the value first")
     if kinds <= {"text"} and "json" not in column_type:
         return values
-    if not kinds <= {"float", "text", "bool", "json"} and column_type not in (
-        "bigint",
-        "numeric",
-        "text",
-    ):
-        for value in values:
-            if _is_cut(value, column_type):
-                cause = (
-                    f"{name} is {value}, of which a column of type {column_type} would lose a part"
-                )
-                raise Refused(f"{cause}\nwiden the column, or convert the value first")
     is_plain = kinds == {"int"} or (
         kinds <= {"int", "float"} and column_type in ("double precision", "numeric")
     )

@@ -33,8 +33,11 @@ def read_sql(step: Step, url: str, query: str, params: Params = None) -> Iterato
                 raise DataError(
                     f"the query has two columns named {listing(twice)}\nrename one with AS"
                 )
-            # In SQLite, a reader would keep this run's own sink from writing.
-            if url.startswith("sqlite:") and module.path_of(url) in open_databases(step.run):
+            # A query that is still open would block the run's own writes, or its user's SQL.
+            if any(
+                database.is_blocked_by_reading(url)
+                for database in open_databases(step.run).values()
+            ):
                 shelved = [spool.extend(rows) for rows in batches]
                 batches = map(spool.read, shelved)
             layout = Layout({name: name for name in names})

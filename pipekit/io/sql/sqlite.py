@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from pipekit.engine.atomic import lock_beside
 from pipekit.io.cells import cell_text
-from pipekit.io.sql.database import Column, Database, Kinds, Load, Params, quoted
+from pipekit.io.sql.database import Column, Database, Kinds, Load, Params, is_long_numeral, quoted
 from pipekit.model.errors import DataError, Refused, show
 from pipekit.model.values import float_holds
 
@@ -23,7 +23,7 @@ _TYPES = {"bool": "BOOLEAN", "int": "BIGINT", "float": "REAL", "bytes": "BLOB"}
 
 def path_of(url: str) -> str:
     path = url.removeprefix("sqlite:///")
-    if path in (url, "", ":memory:"):
+    if path in (url, "", ":memory:") or "?" in path:
         raise DataError("write an SQLite URL as sqlite:///file.db, or sqlite:////absolute/file.db")
     return os.path.realpath(os.path.expanduser(path))
 
@@ -38,6 +38,12 @@ def _storable(value: Any) -> Any:
     return value if value is None or isinstance(value, bytes) else cell_text(value)
 
 
+def _parameter(value: Any) -> Any:
+    """As text, a Decimal would be greater than any number."""
+    is_number = isinstance(value, Decimal) and value.is_finite() and float_holds(str(value))
+    return float(value) if is_number else _storable(value)
+
+
 def query(url: str, text: str, params: Params) -> Iterator[Any]:
     """The names of the columns, and then lists of rows."""
     path = path_of(url)
@@ -50,9 +56,9 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
         link.execute("PRAGMA query_only = ON")
         link.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         if isinstance(params, Mapping):
-            cursor = link.execute(text, {name: _storable(value) for name, value in params.items()})
+            cursor = link.execute(text, {name: _parameter(value) for name, value in params.items()})
         else:
-            cursor = link.execute(text, list(map(_storable, params or ())))
+            cursor = link.execute(text, list(map(_parameter, params or ())))
         yield [column[0] for column in cursor.description or ()]
         yield from iter(lambda: cursor.fetchmany(1_000), [])
 
@@ -70,18 +76,27 @@ def _affinity(type_name: str) -> str:
 def _for_column(name: str, column: Column, values: Sequence[Any], kinds: Kinds) -> Sequence[Any]:
     """Values as SQLite takes them. It would silently round some to fit the column's type."""
     affinity = _affinity(column.type)
+    if affinity in ("number", "float") and "text" in kinds:
+        _check_exact(name, column, [Decimal(v) for v in values if is_long_numeral(v)])
     if kinds <= {"text"} or (kinds <= {"int"} and affinity != "float"):
         return values
     if affinity == "text":
         return [v if v is None or isinstance(v, bytes) else cell_text(v) for v in values]
     if affinity != "any" and kinds & {"int", "decimal"}:
-        for value in values:
-            stays_whole = affinity == "number" and isinstance(_storable(value), int)
-            is_exact = type(value) is int or (isinstance(value, Decimal) and value.is_finite())
-            if is_exact and not stays_whole and not float_holds(str(value)):
+        _check_exact(name, column, values)
+    return list(map(_storable, values))
+
+
+def _check_exact(name: str, column: Column, values: Sequence[Any]) -> None:
+    keeps_integers = _affinity(column.type) == "number"
+    for value in values:
+        if type(value) is int or (isinstance(value, Decimal) and value.is_finite()):
+            stays_whole = (
+                keeps_integers and -(2**63) <= value < 2**63 and str(value).lstrip("-").isdigit()
+            )
+            if not stays_whole and not float_holds(str(value)):
                 cause = f"{name} is {value}, which a column of type {column.type} would round"
                 raise Refused(f"{cause}\nmake the column TEXT, or round the value first")
-    return list(map(_storable, values))
 
 
 class SQLite(Database):
@@ -201,6 +216,9 @@ class SQLite(Database):
             for name, action in rows
             if action not in ("NO ACTION", "RESTRICT")
         ]
+
+    def is_blocked_by_reading(self, url: str) -> bool:
+        return url.startswith("sqlite:") and path_of(url) == self.path
 
     def lock(self, key: str) -> bool:
         self.held = lock_beside(self.path) if self.held is None else self.held

@@ -6,7 +6,16 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from pipekit.io.sql.database import Column, Database, Kinds, Load, kinds_of, quoted
+from pipekit.io.resuming.bookmark import digest
+from pipekit.io.sql.database import (
+    Column,
+    Database,
+    Kinds,
+    Load,
+    NoUniqueKeyError,
+    kinds_of,
+    quoted,
+)
 from pipekit.model.errors import Refused, listing, show
 from pipekit.model.fields import key_for
 
@@ -24,13 +33,14 @@ class Table:
         self.database, self.name = database, name
         self.columns = database.describe(name) or {}
         self.evolves = evolves or not self.columns
+        self.follows_stream = evolves
         self.is_new = not self.columns
         known = {name: database.kinds_in(column.type) for name, column in self.columns.items()}
         self.kinds = {name: kinds for name, kinds in known.items() if kinds and evolves}
 
     def write(
         self,
-        records: list[Record],
+        records: list[Any],
         key: tuple[str, ...],
         declared: Mapping[str, Kinds],
         *,
@@ -42,6 +52,7 @@ class Table:
             with self.database.savepoint():
                 values = self._values(records)
                 kinds = {name: kinds_of(column) for name, column in values.items()}
+                key = tuple(key_for(values, name) for name in key)
                 names = self._names([*declared, *values, *key])
                 key = tuple(names[name] for name in key)
                 self._fit(
@@ -51,10 +62,21 @@ class Table:
                     },
                     key,
                 )
-                self.database.load(list(self._loads(records, values, kinds, names, key, upserts)))
+                loads = self._loads(records, values, kinds, names, key, upserts)
+                self.database.load(list(loads) if records else [])
         except Refused:
             self.columns, self.kinds = before
             raise
+        except NoUniqueKeyError:
+            self.columns, self.kinds = before
+            if not self.follows_stream:
+                raise
+            index = quoted(f"pipekit_{digest(repr((self.name, key)))}")
+            self._fit({name: declared.get(name, frozenset()) for name in key}, key)
+            self.database.execute(
+                f"CREATE UNIQUE INDEX {index} ON {self.name} ({', '.join(map(quoted, key))})"
+            )
+            self.write(records, key, declared, upserts=upserts)
 
     def _values(self, records: list[Record]) -> dict[str, Sequence[Any]]:
         if set(map(type, records)) == {dict} and len(set(map(len, records))) == 1:
@@ -148,10 +170,11 @@ class Table:
 
 
 def _joined(declared: Kinds | None, found: Kinds | None) -> Kinds:
-    """JSON has its dates and times as text, so text is no reason to widen a column of those."""
-    if declared and declared <= {"date", "zoned datetime"} and found == frozenset({"text"}):
-        return declared
-    return (declared or frozenset()) | (found or frozenset())
+    """Values of a wholly other kind show that a stage has changed the field since its schema."""
+    declared, found = declared or frozenset(), found or frozenset()
+    if declared and declared <= {"date", "zoned datetime"} and found <= {"text"}:
+        return declared  # JSON has its times as text
+    return declared | found if declared & found or not found else found
 
 
 def _without_repeats(

@@ -1,0 +1,1 @@
+"""Resuming where the last run ended."""

@@ -1,0 +1,1 @@
+"""The Singer protocol: as a tap, a target, a transform and a runner."""

@@ -1,0 +1,154 @@
+"""Holding values against the part of JSON Schema that taps use."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from pipekit.model.errors import DataError, listing, show
+from pipekit.model.values import Written, as_decimal
+
+Schema = Mapping[str, Any]
+Check = Callable[[Any], str | None]
+"""Says what is wrong with a value, as the end of a sentence that starts with its path."""
+
+_TYPES: dict[str, set[type]] = {
+    "null": {type(None)}, "boolean": {bool}, "integer": {int}, "string": {str},
+    "number": {int, float, Written, Decimal}, "object": {dict}, "array": {list, tuple},
+}  # fmt: skip
+
+
+def resolved(schema: Any, root: Schema) -> Schema:
+    """Follow references within the same schema."""
+    for _ in range(50):
+        if not isinstance(schema, Mapping):
+            return {}
+        if not str(schema.get("$ref", "")).startswith("#"):
+            return schema
+        path, schema = schema["$ref"].split("/")[1:], root
+        for name in path:
+            schema = schema.get(name) if isinstance(schema, Mapping) else None
+    return {}
+
+
+def type_names(schema: Schema) -> list[str]:
+    names = schema.get("type", [])
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, list) or not all(
+        isinstance(name, str) and name in _TYPES for name in names
+    ):
+        raise DataError(f"the schema has the type {show(names)}, which JSON Schema does not know")
+    return names
+
+
+def _is_time(text: str) -> bool:
+    try:
+        return bool(datetime.fromisoformat(text.upper()))
+    except ValueError:
+        return False
+
+
+class Checker:
+    """A `closed` checker also wants every field declared, and times that are times."""
+
+    def __init__(self, root: Schema, *, closed: bool = False) -> None:
+        self.root, self.closed = root, closed
+        self.checks: dict[int, Check] = {}
+
+    def check_for(self, schema: Any) -> Check:
+        schema = resolved(schema, self.root)
+        if not schema:
+            return lambda value: None
+        if id(schema) not in self.checks:
+            self.checks[id(schema)] = lambda value: self.checks[id(schema)](value)  # for cycles
+            try:
+                self.checks[id(schema)] = self._compile(schema)
+            except (TypeError, AttributeError, ArithmeticError, RecursionError):
+                raise DataError(f"this is not a valid JSON Schema: {show(schema, 200)}") from None
+        return self.checks[id(schema)]
+
+    def _compile(self, schema: Schema) -> Check:
+        names = type_names(schema)
+        types = {kind for name in names for kind in _TYPES[name]}
+        rules = [*self._limits(schema), *self._members(schema)]
+
+        def check(value: Any) -> str | None:
+            if types and type(value) not in types:
+                is_whole = type(value) in _TYPES["number"] and abs(value) < 1e18 and value % 1 == 0
+                if not (is_whole and int in types):
+                    return f" is {show(value)}, not of the type {' or '.join(names)}"
+            for kinds, rule in rules:
+                if (not kinds or type(value) in kinds) and (problem := rule(value)):
+                    return problem
+            return None
+
+        return check
+
+    def _limits(self, schema: Schema) -> list[tuple[set[type], Check]]:
+        def rule(word: str, holds: Callable[[Any], object]) -> Check:
+            return lambda v: (
+                None if holds(v) else f" is {show(v)}, against {word} {show(schema[word])}"
+            )
+
+        def number(word: str) -> Decimal:
+            return as_decimal(schema[word])  # type: ignore[no-any-return]
+
+        tests: dict[str, tuple[str | None, Callable[[Any], object]]] = {
+            "enum": (None, lambda value: value in schema["enum"]),
+            "minimum": ("number", lambda value: as_decimal(value) >= number("minimum")),
+            "maximum": ("number", lambda value: as_decimal(value) <= number("maximum")),
+            "minLength": ("string", lambda value: len(value) >= number("minLength")),
+            "maxLength": ("string", lambda value: len(value) <= number("maxLength")),
+        }
+        for word in schema.keys() & tests.keys():
+            list(schema[word]) if word == "enum" else number(word)  # fails now if it is malformed
+        if self.closed and schema.get("format") in ("date", "date-time"):
+            tests["format"] = "string", _is_time
+        return [
+            (_TYPES.get(kind or "", set()), rule(word, test))
+            for word, (kind, test) in tests.items()
+            if word in schema
+        ]
+
+    def _members(self, schema: Schema) -> list[tuple[set[type], Check]]:
+        rules: list[tuple[set[type], Check]] = []
+        if options := [*map(self.check_for, schema.get("anyOf") or schema.get("oneOf") or ())]:
+            rules.append(
+                (
+                    set(),
+                    lambda value: (all(found := [c(value) for c in options]) and found[0]) or None,
+                )
+            )
+        rules += [(set(), self.check_for(part)) for part in schema.get("allOf", ())]
+        if isinstance(schema.get("items"), Mapping):
+            each = self.check_for(schema["items"])
+            rules.append(
+                (
+                    _TYPES["array"],
+                    lambda values: next((f"[]{p}" for p in map(each, values) if p), None),
+                )
+            )
+        if "properties" in schema or "required" in schema:
+            rules.append(({dict}, self._object(schema)))
+        return rules
+
+    def _object(self, schema: Schema) -> Check:
+        checks = {
+            name: self.check_for(inner) for name, inner in schema.get("properties", {}).items()
+        }
+        required = set(schema["required"]) if isinstance(schema.get("required"), list) else set()
+        others = schema.get("additionalProperties", not (self.closed and checks))
+        is_closed = others is False and "patternProperties" not in schema
+
+        def check(record: dict[str, Any]) -> str | None:
+            if not required <= record.keys():
+                return f" lacks {listing(sorted(required - record.keys()))}, which is required"
+            for name, value in record.items():
+                if name in checks:
+                    if problem := checks[name](value):
+                        return f".{name}{problem}"
+                elif is_closed:
+                    return f" has the field {show(name)}, which the schema does not declare"
+            return None
+
+        return check

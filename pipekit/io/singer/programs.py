@@ -1,0 +1,107 @@
+"""Running a tap or a target: with no shell, its stderr shown, and nothing of it left behind."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from typing import IO, Any
+
+from pipekit.engine.run import Run
+from pipekit.io.json_text import encode_lines
+from pipekit.model.errors import DataError, shorten
+
+Command = str | list[str]
+Document = Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+class Program:
+    """A context in which the program runs. Each option is a path, or a value for a private file."""
+
+    def __init__(
+        self, run: Run, command: Command, *flags: str, feeds: bool = False, **options: Any
+    ) -> None:
+        self.run, self.exits = run, ExitStack()
+        self.words = shlex.split(command) if isinstance(command, str) else list(command)
+        if not self.words:
+            raise DataError("the command is empty")
+        self.name = os.path.basename(self.words[0])
+        self.last_words: deque[str] = deque(maxlen=5)
+        run.exits.callback(self.close)
+        folder = self.exits.enter_context(tempfile.TemporaryDirectory(prefix="pipekit-"))
+        for name, value in options.items():
+            if value is not None:
+                self.words += [
+                    f"--{name}",
+                    value if isinstance(value, str) else _save(folder, name, value),
+                ]
+        stdin = subprocess.PIPE if feeds else subprocess.DEVNULL
+        try:
+            self.process = subprocess.Popen(
+                [*self.words, *flags], bufsize=0, stdin=stdin, stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE, start_new_session=True,
+            )  # fmt: skip
+        except OSError as error:
+            raise DataError(
+                f"{self.words[0]} cannot be started: {error.strerror}\ninstall it, or give its path"
+            ) from None
+        self.exits.callback(self._end)
+        self.logger = threading.Thread(target=self._show_log, daemon=True)
+        self.logger.start()
+
+    @property
+    def stdout(self) -> IO[bytes]:
+        assert self.process.stdout
+        return self.process.stdout
+
+    def _show_log(self) -> None:
+        assert self.process.stderr
+        with (
+            open(self.process.stderr.fileno(), errors="replace", closefd=False) as log,
+            self.process.stderr,
+        ):
+            for line in iter(lambda: log.readline(2**16), ""):
+                self.last_words.append(shorten(self.run.hide(line.rstrip()).expandtabs(), 2**16))
+                with suppress(OSError, ValueError):
+                    sys.stderr.write(self.last_words[-1] + "\n")
+
+    def check_exit(self) -> None:
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                status = self.process.wait(0.1)
+                break
+            self.run.check_cancelled()
+        self.logger.join(1)
+        if status:
+            end = (
+                f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+            )
+            raise DataError("\n".join([f"{self.name} {end}", *self.last_words]))
+
+    def _end(self) -> None:
+        """Ask, and then insist. Its own children are in its process group."""
+        for stop in ("SIGTERM", "SIGKILL"):
+            with suppress(OSError):
+                if sys.platform == "win32":
+                    self.process.kill()
+                else:
+                    os.killpg(self.process.pid, getattr(signal, stop))
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(3)
+        for pipe in filter(None, (self.process.stdin, self.process.stdout)):
+            pipe.close()
+
+    def close(self) -> None:
+        self.exits.close()
+
+
+def _save(folder: str, name: str, value: Any) -> str:
+    path = os.path.join(folder, f"{name}.json")
+    with open(path, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        file.write(encode_lines([value]))
+    return path

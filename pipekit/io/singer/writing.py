@@ -1,0 +1,136 @@
+"""From records to Singer messages."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from pipekit.engine.run import Step
+from pipekit.io.cells import need_records
+from pipekit.io.files.output import write_stdout
+from pipekit.io.json_text import decode, encode, encode_lines
+from pipekit.io.singer.checking import Checker
+from pipekit.io.singer.describing import Description, key_of, now_named
+from pipekit.io.singer.reading import state_listeners
+from pipekit.model.errors import DataError, Refused, listing
+from pipekit.model.parts import Layout, Sink
+from pipekit.pipeline import stage
+from pipekit.stages.spool import Spool
+
+Names = str | list[str] | None
+
+
+class MessageSink(Sink):
+    """Messages wait on disk until the commit, so that a SCHEMA can describe all that follow it."""
+
+    def __init__(self, stream: str | None, key: Names, schema: Mapping[str, Any] | None) -> None:
+        self.name, self.given = stream, schema and {"type": "object", **schema}
+        self.key = (key,) if isinstance(key, str) else None if key is None else tuple(key)
+        self.many_streams = stream is None
+        self.check = self.given and Checker(self.given, closed=True).check_for(self.given)
+        self.descriptions: dict[str, Description] = {}
+        self.sent: dict[str, bytes] = {}
+        self.spool = Spool()
+        self.queue: list[Callable[[], Iterator[bytes]]] = []
+        self.stream = stream or ""
+        self.version: dict[str, int] = {}
+
+    def begin(self, layout: Layout) -> None:
+        if layout.stream is None and (self.name is None or self.descriptions):
+            for description in self.descriptions.values() if layout.fields else ():
+                description.expect(layout)
+            return
+        stream = self.stream = self.name or layout.stream or ""
+        self.version = {} if layout.version is None else {"version": layout.version}
+        if layout.schema is not None or layout.stream is None:
+            known, key = (
+                self.descriptions.get(stream),
+                key_of(layout) if self.key is None else self.key,
+            )
+            if known is None or (known.layout.schema, known.key) != (layout.schema, key):
+                known = self.descriptions[stream] = Description(layout, key)
+            self.queue.append(lambda: self._schema(stream, known))
+        if layout.replaces_older:
+            self._hold(
+                encode_lines([{"type": "ACTIVATE_VERSION", "stream": stream, **self.version}])
+            )
+
+    def _hold(self, data: bytes) -> None:
+        place = self.spool.extend([data])
+        self.queue.append(lambda: self.spool.read(place))
+
+    def _schema(self, stream: str, description: Description) -> Iterator[bytes]:
+        layout = description.layout
+        message = {
+            "type": "SCHEMA",
+            "stream": stream,
+            "schema": self.given or description.schema(),
+            "key_properties": description.key,
+        }
+        bookmarks = (
+            now_named(layout, name) for name in (layout.extras or {}).get("bookmark_properties", ())
+        )
+        if kept := [name for name in bookmarks if name in description.shapes]:
+            message["bookmark_properties"] = kept
+        if self.sent.get(stream) != (line := encode_lines([message])):
+            self.sent[stream] = line
+            yield line
+
+    def write(self, items: list[Any]) -> None:
+        need_records(items)
+        if self.stream not in self.descriptions:
+            raise DataError('the records belong to no stream\nname one, as in stream="users"')
+        description = self.descriptions[self.stream]
+        for index, record in enumerate(items):
+            if None in map(record.get, description.key):
+                cause = f"the record has no value for the key {listing(description.key)}"
+                raise Refused(
+                    f"{cause}; its fields are {listing(record)}\nkeep it, or give another key=",
+                    index,
+                )
+            if self.check and (problem := self.check(decode(encode(record)))):
+                raise Refused(f"the record breaks schema=: {self.stream}{problem}", index)
+        start = {"type": "RECORD", "stream": self.stream, **self.version}
+        self._hold(encode_lines([{**start, "record": record} for record in items]))
+        description.add(items)
+
+    def messages(self) -> Iterator[bytes]:
+        queue, self.queue = self.queue, []
+        for entry in queue:
+            yield from entry()
+        self.spool.close()
+
+    def close(self) -> None:
+        self.spool.close()
+
+
+def state_line(value: Any) -> bytes:
+    return encode_lines([{"type": "STATE", "value": value}])
+
+
+class _Printer(MessageSink):
+    commits_often = True
+
+    def commit(self) -> None:
+        for data in self.messages():
+            write_stdout(data)
+
+
+@stage(kind="sink", takes_run=True)
+def write_singer(
+    step: Step,
+    stream: str | None = None,
+    key: Names = None,
+    schema: Mapping[str, Any] | None = None,
+) -> Sink:
+    """Print the records as Singer messages. A Singer source's streams, keys and STATEs carry over.
+
+    Without `schema`, the SCHEMA is worked out from all records up to the next commit.
+
+    >>> _ = write_singer("n", key="id").run([{"id": 1}])  # doctest: +ELLIPSIS
+    {"type":"SCHEMA","stream":"n","schema":{...{"id":{"type":["integer"]}}},"key_properties":["id"]}
+    {"type":"RECORD","stream":"n","record":{"id":1}}
+    """
+    sink = _Printer(stream, key, schema)
+    if "-" not in step.run.writers:
+        step.run.writers["-"] = step.label
+        state_listeners(step.run).append(lambda value: write_stdout(state_line(value)))
+    return sink

@@ -1,0 +1,89 @@
+"""Loading one table, within the transaction of its database."""
+
+from typing import Any, Literal
+
+from pipekit.engine.run import Step
+from pipekit.io.cells import need_records
+from pipekit.io.sql.connecting import database_for
+from pipekit.io.sql.table import Table
+from pipekit.model.errors import DataError
+from pipekit.model.parts import Sink
+
+Mode = Literal["append", "replace", "upsert"]
+Names = str | list[str] | None
+
+
+def listed(value: Names) -> list[str]:
+    return [value] if isinstance(value, str) else list(value or ())
+
+
+class TableSink(Sink):
+    """Loads one table."""
+
+    batch_size = 4_096
+
+    def __init__(
+        self,
+        step: Step,
+        url: str,
+        mode: Mode,
+        key: Names,
+        before: Names,
+        after: Names,
+        allow_empty: bool,
+    ) -> None:
+        self.step, self.run, self.mode, self.after = step, step.run, mode, listed(after)
+        self.key, self.allow_empty = tuple(listed(key)), allow_empty
+        self.commits_often = mode != "replace" and not after and not before
+        self.database = database_for(self.run, url, step)
+        self.database.first += listed(before)
+        self.database.runs_scripts |= bool(before or after)
+        self.to_replace: list[str] = []
+        self.name = ""
+
+    def aim_at(self, name: list[str]) -> None:
+        self.name = self.database.table_name(name)
+        if self.mode == "replace":
+            self.run.check_replacing(self.step, exists=True)
+            self.to_replace += [self.name] if self.database.has_rows(self.name) else []
+            self.database.to_empty.append(self.name)
+
+    def _get_ready(self) -> None:
+        """Before the first write, run every sink's `before`, and empty every table to replace."""
+        database = self.database
+        while database.first:
+            database.run_script(database.first.pop(0))
+        while database.to_empty:  # last to first, as later tables refer to earlier ones
+            self._empty(database.to_empty.pop())
+
+    def table(self, *, evolves: bool = False) -> Table:
+        self._get_ready()
+        database = self.database
+        if self.name not in database.tables:
+            database.tables[self.name] = Table(database, self.name, evolves=evolves)
+        return database.tables[self.name]  # type: ignore[no-any-return]
+
+    def _empty(self, table: str) -> None:
+        if not self.database.has_rows(table):
+            return
+        for other in self.database.cascades_from(table):
+            if other != table and self.database.execute(f"SELECT 1 FROM {other} LIMIT 1"):
+                raise DataError(
+                    f"emptying {table} would also delete or change rows of {other}\n"
+                    f'use mode="upsert", or empty {other} first, with before='
+                )
+        self.database.execute(f"DELETE FROM {table}")
+
+    def write(self, items: list[Any]) -> None:
+        need_records(items)
+        self.table().write(items, self.key, {}, upserts=self.mode == "upsert")
+
+    def finish(self) -> None:
+        if self.to_replace and not self.run.read and not self.allow_empty:
+            raise DataError(
+                f"no record was read, so {', '.join(self.to_replace)} is left as it was\n"
+                "if it should be emptied, add allow_empty=True"
+            )
+        self._get_ready()
+        for script in self.after:
+            self.database.run_script(script)

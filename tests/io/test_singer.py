@@ -1,0 +1,350 @@
+import json
+import os
+import subprocess
+import sys
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+from pipekit import PipelineError, StageError, expr
+from pipekit.io import (
+    on_stream,
+    read_singer,
+    singer_tap,
+    singer_target,
+    write_csv,
+    write_singer,
+    write_sql,
+)
+from pipekit.stages import convert, derive, drop, rename, sort, take, where
+from tests.processes import ENVIRONMENT, PIPEKIT, pipekit, wait_until
+
+
+def schema(stream, key=("id",), **types):
+    properties = {
+        name: kind if isinstance(kind, dict) else {"type": kind}
+        for name, kind in {"id": "integer", **types}.items()
+    }
+    return {
+        "type": "SCHEMA",
+        "stream": stream,
+        "schema": {"properties": properties},
+        "key_properties": list(key),
+    }
+
+
+def record(stream, version=None, **fields):
+    return {"type": "RECORD", "stream": stream, "record": fields} | (
+        {"version": version} if version else {}
+    )
+
+
+def state(n):
+    return {"type": "STATE", "value": {"n": n}}
+
+
+def activate(stream, version):
+    return {"type": "ACTIVATE_VERSION", "stream": stream, "version": version}
+
+
+def text_of(*messages):
+    return "".join(f"{m if isinstance(m, str) else json.dumps(m)}\n" for m in messages)
+
+
+def tap(*messages):
+    Path("tap.singer").write_text(text_of(*messages))
+    return read_singer("tap.singer")
+
+
+@pytest.fixture
+def printed(capsys):
+    return lambda: [
+        json.loads(line, parse_float=Decimal) for line in capsys.readouterr().out.splitlines()
+    ]
+
+
+TWO_STREAMS = [
+    schema("users", email="string"), schema("events", key=(), price="number"),
+    record("users", id=1, email="a@example.com"), record("events", id=1, price=2.5), state(1),
+    record("users", id=1, email="b@example.com"), record("events", id=1, price=2.5), state(2),
+]  # fmt: skip
+
+
+def test_the_schema_describes_all_records_of_the_part(printed):
+    items = [{"id": n, "price": 1} for n in range(999)]
+    items += [{"id": 999, "price": Decimal("0.10"), "day": date(2024, 1, 2), "size": {"w": [1]}}]
+    write_singer("items", key="id").run(items)
+    first, *records = printed()
+    assert first["schema"]["properties"] == {
+        "id": {"type": ["integer"]},
+        "price": {"type": ["null", "number"]},
+        "day": {"type": ["null", "string"], "format": "date"},
+        "size": {
+            "type": ["null", "object"],
+            "properties": {
+                "w": {"type": ["null", "array"], "items": {"type": ["null", "integer"]}}
+            },
+        },
+    }
+    assert (len(records), str(records[-1]["record"]["price"])) == (1000, "0.10")
+
+
+def test_a_given_schema_must_fit_and_a_failed_run_prints_nothing(printed):
+    with pytest.raises(StageError, match="(?s)record 2.*'x', which the schema does not declare"):
+        write_singer("s", schema=schema("s")["schema"]).run([{"id": 1}, {"id": 2, "x": 1}])
+    assert printed() == []
+
+
+def test_each_stream_gets_its_table_and_the_last_state_is_printed(db, printed):
+    lenient = ["", {"type": "METRIC"}, schema("empty") | {"type": "schema"}]
+    (tap(*lenient, *TWO_STREAMS) | write_sql(db.url)).run()
+    assert db("select * from users") == [(1, "b@example.com")]
+    assert db("select * from events") == [(1, 2.5)] * 2
+    assert db("select * from empty") == []
+    assert printed()[-1] == {"n": 2}
+
+
+def test_a_table_follows_its_schema_from_run_to_run(db):
+    at = {"type": "string", "format": "date-time"}
+    (
+        tap(schema("t", a="integer", gone="string"), record("t", id=1, a=7, gone="x"))
+        | write_sql(db.url)
+    ).run()
+    later = (
+        schema("t", a="string", at=at, gone="string"),
+        record("t", id=2, a="007", at="2024-01-02T03:04:05Z"),
+    )
+    rekeyed = schema("t", key=["a"], a="string", gone="string")
+    (tap(*later, record("t", id=1, a="7")) | write_sql(db.url)).run()
+    assert db("select a, gone from t order by id") == [("7", None), ("007", None)]
+    assert str(db.column("select at from t where id = 2")[0])[:10] == "2024-01-02"
+    (tap(rekeyed, record("t", id=3, a="007")) | write_sql(db.url)).run()
+    assert db.column("select id from t order by id") == [1, 3]
+
+
+@pytest.mark.parametrize("key", [["id"], []])
+def test_activating_a_version_removes_older_rows(db, key):
+    (
+        tap(schema("t", key), record("t", id=1), record("t", 1, id=2), record("t", 1, id=3))
+        | write_sql(db.url)
+    ).run()
+    (tap(schema("t", key), record("t", 2, id=3), activate("t", 2)) | write_sql(db.url)).run()
+    assert db("select id from t") == [(3,)]
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        (record("users", id="1"), "record.id is '1', not of the type integer"),
+        (record("users", email="x"), "no value for its key 'id'"),
+        (record("other", id=1), "before its SCHEMA"),
+        ({"type": "BATCH", "stream": "users"}, "batch_config"),
+        ("INFO starting", "log belongs on stderr"),
+    ],
+)
+def test_a_bad_message_stops_the_run_at_the_last_state(sqlite, printed, message, cause):
+    with pytest.raises(StageError, match=cause):
+        (tap(*TWO_STREAMS, record("users", id=9), message, state(3)) | write_sql(sqlite.url)).run()
+    assert (sqlite("select id from users"), printed()[-1]) == ([(1,)], {"n": 2})
+
+
+def test_a_state_is_printed_while_the_tap_is_idle_and_only_after_the_commit(sqlite):
+    command = [*PIPEKIT, "run", f'read_singer | write_sql("{sqlite.url}")']
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+    ) as target:
+        for n in (1, 2):
+            target.stdin.write(text_of(schema("t"), record("t", id=n), state(n)).encode())
+            assert json.loads(target.stdout.readline()) == {"n": n}
+            assert sqlite("select count(*) from t") == [(n,)]
+
+
+@pytest.mark.parametrize(
+    ("rest", "mend"),
+    [
+        (write_csv("a.csv"), "stream="),
+        (sort("id") | write_singer(), "on_stream"),
+        (take(9) | write_singer(), "on_stream"),
+        (on_stream("user", drop("email")) | write_singer(), "the streams are 'events', 'users'"),
+        (
+            on_stream("users", drop("id")) | write_singer(),
+            "key 'id' of the stream 'users' was dropped",
+        ),
+        (on_stream("users", lambda record: {"x": 1}) | write_singer(), "no value for the key 'id'"),
+    ],
+)
+def test_what_would_mix_streams_or_lose_a_key_names_its_mend(rest, mend):
+    with pytest.raises(StageError, match=mend):
+        (tap(*TWO_STREAMS[:4]) | rest).run()
+
+
+def test_replace_from_a_pipe_is_refused(sqlite):
+    done = pipekit(
+        "run",
+        f'read_singer | write_sql("{sqlite.url}", mode="replace")',
+        stdin=text_of(*TWO_STREAMS),
+    )
+    assert (done.returncode, "singer_tap" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("stages", "key", "types"),
+    [
+        (drop("email") | rename(id="uid"), ["uid"], {"uid": "integer"}),
+        (
+            convert(id=str) | derive(n=expr("len(email)")),
+            ["id"],
+            {"id": ["string"], "email": "string", "n": ["null", "integer"]},
+        ),
+        (
+            lambda r: {"id": r["id"], "ok": True},
+            ["id"],
+            {"id": "integer", "ok": ["null", "boolean"]},
+        ),
+        (sort("email", descending=True), ["id"], {"id": "integer", "email": "string"}),
+    ],
+)
+def test_a_transform_rewrites_the_schema_and_states_stay_behind_records(
+    printed, stages, key, types
+):
+    (tap(*TWO_STREAMS) | on_stream("users", stages) | write_singer()).run()
+    messages = printed()
+    [users] = [m for m in messages if m["type"] == "SCHEMA" and m["stream"] == "users"]
+    assert users["key_properties"] == key
+    assert {name: field["type"] for name, field in users["schema"]["properties"].items()} == types
+    assert sum(m["type"] == "RECORD" for m in messages) == 4
+    assert messages[-1] == state(2)
+
+
+@pytest.mark.parametrize("stages", [where("id > 0"), sort("id")])
+def test_versions_and_decimals_are_kept(printed, stages):
+    line = json.dumps(record("t", 5, id=1, p=0.1)).replace("0.1", "0.10000000000000000000001")
+    (tap(schema("t", p="number"), line, activate("t", 5)) | stages | write_singer()).run()
+    assert printed()[1:] == [json.loads(line, parse_float=Decimal), activate("t", 5)]
+
+
+TAP = """
+import argparse, json, os, subprocess, sys, time
+parser = argparse.ArgumentParser()
+for name in ("config", "state", "catalog"):
+    parser.add_argument(f"--{name}", type=lambda path: json.load(open(path)), default={})
+parser.add_argument("--discover", action="store_true")
+given = parser.parse_args()
+if given.discover:
+    sys.exit(print(json.dumps({"streams": [{"tap_stream_id": s, "metadata": []} for s in "ab"]})))
+path = sys.argv[sys.argv.index("--config") + 1]
+child = subprocess.Popen(["sleep", "600"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+facts = {"child": child.pid, "config": path, "mode": os.stat(path).st_mode & 0o777}
+json.dump(facts, open("facts", "w"))
+print("log\\n" * 30_000, given.config["password"], file=sys.stderr)
+for entry in given.catalog["streams"]:
+    if entry["metadata"][0]["metadata"]["selected"]:
+        name = entry["tap_stream_id"]
+        print(json.dumps({"type": "SCHEMA", "stream": name, "schema": {"properties": {}}}))
+        for n in range(given.state.get("n", 0), given.config["rows"]):
+            print(json.dumps({"type": "RECORD", "stream": name, "record": {"n": n}}))
+        print(json.dumps({"type": "STATE", "value": {"n": given.config["rows"]}}))
+sys.exit(int(os.path.exists("crash")))
+"""
+TARGET = """
+import json, os, sys
+if os.path.exists("quit"):
+    sys.exit(0)
+for message in map(json.loads, sys.stdin):
+    print("noise " * 10)
+    if message["type"] == "RECORD":
+        print(message["record"]["n"], file=open("loaded", "a"))
+    if message["type"] == "STATE" and not os.path.exists("silent"):
+        print(json.dumps(message["value"]))
+"""
+
+
+def real_tap(rows, **settings):
+    Path("tap.py").write_text(TAP)
+    config = {"rows": rows, "password": "hunter2!"}
+    return singer_tap(
+        [sys.executable, "tap.py"], config, **{"stream": "b", "name": "tap"} | settings
+    )
+
+
+def is_gone(pid):
+    return (
+        subprocess.run(
+            ["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True
+        ).stdout[:1]
+        in "Z"
+    )
+
+
+@pytest.mark.parametrize("rows", [3, 10**9])
+def test_a_tap_gets_a_private_config_and_leaves_nothing_behind(capsys, rows):
+    assert (real_tap(rows) | take(2)).run().items == [{"n": 0}, {"n": 1}]
+    facts = json.loads(Path("facts").read_text())
+    assert (facts["mode"], os.path.exists(facts["config"])) == (0o600, False)
+    wait_until(lambda: is_gone(facts["child"]))
+    log = capsys.readouterr().err
+    assert (log.count("log"), "hunter2" in log) == (30_000, False)
+
+
+def test_a_tap_resumes_and_one_that_dies_replaces_nothing(db):
+    for rows in (2, 5):
+        (real_tap(rows) | write_sql(db.url)).run(state=db.url)
+    Path("crash").touch()
+    with pytest.raises(StageError, match="exited with status 1"):
+        (real_tap(1) | write_sql(db.url, mode="replace")).run()
+    assert db.column("select n from b") == [0, 1, 2, 3, 4]
+    with pytest.raises(PipelineError, match="only new records"):
+        (real_tap(1) | write_sql(db.url, mode="replace")).run(state=db.url)
+    with pytest.raises(StageError, match="choose from 'a', 'b'"):
+        real_tap(1, stream="c").run()
+
+
+def test_state_is_saved_only_when_the_target_confirms_it():
+    Path("target.py").write_text(TARGET)
+
+    def run(rows):
+        return (real_tap(rows) | singer_target([sys.executable, "target.py"])).run(
+            state="state.json"
+        )
+
+    run(5_000)
+    Path("silent").touch()
+    assert (run(5_002).read, run(5_002).read) == (2, 2)
+    Path("quit").touch()
+    with pytest.raises(StageError, match="ended before it had read"):
+        run(20_000)
+    assert len(Path("loaded").read_text().split()) == 5_004
+
+
+def test_the_plug_in_commands_discover_select_resume_and_load(postgres):
+    def shell(line):
+        return subprocess.check_output(
+            ["bash", "-o", "pipefail", "-c", line], text=True, env=ENVIRONMENT
+        )
+
+    pipeline = 'incremental(read_csv("users.csv") | convert(id=int), by="id")'
+    Path("tap.json").write_text(
+        json.dumps({"streams": {"users": {"pipeline": pipeline, "key": "id"}}})
+    )
+    port, _, name = postgres.url.rpartition(":")[2].partition("/")
+    keys = {
+        "host": "127.0.0.1",
+        "port": int(port),
+        "database": name,
+        "username": "postgres",
+        "schema": "raw",
+    }
+    Path("target.json").write_text(
+        json.dumps({f"postgres_{key}": value for key, value in keys.items()})
+    )
+    Path("users.csv").write_text("id,name,email\n1,Ann,a\n")
+    catalog = json.loads(shell("tap-pipekit --config tap.json --discover"))
+    catalog["streams"][0]["metadata"][-1]["metadata"]["selected"] = False
+    Path("catalog.json").write_text(json.dumps(catalog))
+    sync = "tap-pipekit -c tap.json --catalog catalog.json {} | target-pipekit -c target.json"
+    Path("state.json").write_text(shell(sync.format("")))
+    Path("users.csv").write_text("id,name,email\n0,Old,o\n2,Bo,b\n")
+    shell(sync.format("--state state.json"))
+    assert postgres("select * from raw.users") == [(1, "Ann"), (2, "Bo")]
