@@ -22,6 +22,7 @@ from pipekit.engine import verbs
 from pipekit.engine.atomic import AtomicFile
 from pipekit.engine.binding import Setup
 from pipekit.engine.compiler import compile_call
+from pipekit.engine.pictures import boxes
 from pipekit.engine.report import Report
 from pipekit.engine.run import Options, Run
 from pipekit.engine.trace import Trace, compile_verbose, trace
@@ -243,6 +244,9 @@ class Pipeline(_Joinable[In, Out]):
         except PipelineError:
             return repr(self)
 
+    def _repr_html_(self) -> str:
+        return boxes((one.kind, label(one)) for one in self.stages)
+
     def __repr__(self) -> str:
         labels = " | ".join(label(one, 1_000) for one in self.stages)
         return f"Pipeline({labels}{', verbose=True' * self.verbose})"
@@ -312,6 +316,7 @@ class StageOptions(TypedDict, total=False):
     fields: Callable[..., Any]
     check: Callable[..., object]
     inverse: Callable[..., Any]
+    split: Callable[..., Any]
 
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from pipekit.cli.arguments import add_pipeline, pipeline_from
 from pipekit.engine.binding import Setup
 from pipekit.engine.compiler import Hooks, fuse, segments
 from pipekit.language.write import label
-from pipekit.model.stage import ITEM_KINDS, Chain, Env, Stage
+from pipekit.model.stage import Chain, Env, Stage
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -64,7 +64,7 @@ class _NoEnvironment(Setup):
 
 
 def _code(stages: tuple[Stage, ...]) -> Iterator[str]:
-    for per_item, group in groupby(stages, lambda stage: stage.kind in ITEM_KINDS):
+    for per_item, group in groupby(stages, lambda stage: stage.is_fused):
         row = list(group)
         for piece in [row[cut] for cut in segments(row)] if per_item else [[one] for one in row]:
             yield f"# {' | '.join(map(label, piece))}"

@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from toolz import dissoc
+
 from pipekit.cli import guarded
 from pipekit.engine.run import Options, Run
 from pipekit.engine.state import MemoryState
@@ -17,7 +19,7 @@ from pipekit.io.singer.catalog import is_selected, metadata
 from pipekit.io.singer.describing import Description
 from pipekit.io.singer.writing import state_line
 from pipekit.language.modules import load_module
-from pipekit.model.errors import PipelineError
+from pipekit.model.errors import PipelineError, suggestion
 from pipekit.model.parts import Layout
 from pipekit.pipeline import Pipeline
 from pipekit.stages import drop, fill, take
@@ -45,9 +47,11 @@ def _object_in(path: str) -> dict[str, Any]:
 
 
 def _pipeline(config: dict[str, Any], text: Any) -> Pipeline[Any, Any]:
-    use = config.get("use", [])
+    use = config.get("use") or []
     modules = [load_module(name) for name in ([use] if isinstance(use, str) else use)]
-    return Pipeline.from_names([text] if isinstance(text, str) else text, use=modules, trusted=True)
+    return Pipeline.from_names(
+        text if isinstance(text, list) else [text], use=modules, trusted=True
+    )
 
 
 def _streams(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -114,17 +118,26 @@ def _tap(arguments: argparse.Namespace) -> int:
     if arguments.discover:
         write_stdout(encode_lines([{"streams": [_entry(*stream) for stream in streams.items()]}]))
         return 0
-    catalog = _object_in(arguments.catalog)["streams"] if arguments.catalog else None
+    catalog = _object_in(arguments.catalog).get("streams", 0) if arguments.catalog else None
+    if catalog is not None and not (
+        isinstance(catalog, list) and all("tap_stream_id" in e for e in catalog)
+    ):
+        raise PipelineError(f"{arguments.catalog} is not a catalog\nmake one with --discover")
     entries = {entry["tap_stream_id"]: entry for entry in catalog or ()}
     given = _object_in(arguments.state) if arguments.state else {}
     state = MemoryState(given.get("bookmarks") if given else {}, f"the state {arguments.state}")
     for name, stream in streams.items():
         entry = entries.get(name, {})
-        if not is_selected(metadata(entry), otherwise=catalog is None):
+        if not is_selected(
+            metadata(entry), otherwise=catalog is None or entry.get("schema", {}).get("selected")
+        ):
             continue
         pipeline, schema = stream["pipeline"], stream.get("schema")
         if hidden := _unselected(entry, stream["key"]):
             pipeline |= fill(dict.fromkeys(hidden)) | drop(*hidden)
+            schema = schema and schema | {
+                "properties": dissoc(schema.get("properties", {}), *hidden)
+            }
         run = Run((pipeline | write_singer(name, stream["key"], schema)).stages, Options())
         run.state = state
         execute(run, None)
@@ -150,7 +163,11 @@ def _url(config: dict[str, Any]) -> Any:
 
 def _target(arguments: argparse.Namespace) -> int:
     config = _object_in(arguments.config)
-    pipeline = _pipeline(config, config.get("pipeline", ""))
+    known = "pipeline", "url", "use", "rejects"
+    for key in config.keys() - known:  # a runner adds keys of its own, so only near misses count
+        if near := suggestion(key, known):
+            raise PipelineError(f"the config has the key {key!r}{near}")
+    pipeline = _pipeline(config, config.get("pipeline") or "")
     kinds = [one.kind for one in pipeline.stages]
     if "source" not in kinds:
         pipeline = read_singer() | pipeline

@@ -14,7 +14,7 @@ from pipekit.engine.pacing import SAMPLE, by_the_clock, sample
 from pipekit.engine.run import Run, Step
 from pipekit.model.errors import DataError, PipelineError
 from pipekit.model.parts import Flow, Layout, Mark, Origin, Pairs, Part, Span
-from pipekit.model.stage import ITEM_KINDS, Stage, walk
+from pipekit.model.stage import Stage, walk
 from pipekit.model.values import snapshot
 
 Link = Callable[[Flow], Flow]
@@ -38,7 +38,7 @@ def connect(run: Run, stages: Sequence[Stage], *, intact: bool = True) -> Link:
     """Set up each stage now, so that all that can be refused is, before anything is read."""
     links: list[Link] = []
     owned = False
-    for per_item, group in groupby(stages, lambda stage: stage.kind in ITEM_KINDS):
+    for per_item, group in groupby(stages, lambda stage: stage.is_fused):
         row = list(group)
         for piece in [row[cut] for cut in segments(row)] if per_item else [[one] for one in row]:
             steps = add_steps(run, piece, intact=intact)
@@ -88,7 +88,8 @@ def layout_after(run: Run, stages: Sequence[Stage], layout: Layout) -> Layout:
                 fields = None  # the first record, if there is one, will fail and say why
         elif stage.kind != "filter":
             fields = None
-    return replace(layout, fields=fields)
+    is_split = layout.is_split or any(stage.kind == "expand" for stage in stages)
+    return replace(layout, fields=fields, is_split=is_split)
 
 
 def timed(run: Run, step: Step | None, pairs: Pairs) -> Pairs:
@@ -169,7 +170,7 @@ class _Reader:
         self.parts = parts
         if run.options.dry_run:
             self.parts = sample(parts, max(SAMPLE, run.options.follow or 0))
-        elif run.options.commit_every:
+        elif run.options.commit_every and not (step and step.commits_itself):
             self.parts = by_the_clock(parts, run.options.commit_every)
         self.part: Part | None = None
         self.layout = Layout()
@@ -311,6 +312,7 @@ def stepwise(step: Step, function: Callable[..., Any], flow: Flow) -> Flow:
                 tracer.watch(step.stage, mark, before, item)
             yield feed.mark, item  # type: ignore[misc]
         step.dropped = step.taken - step.made
+        run.stopped_early |= not feed.exhausted
 
     def noting_drops(feed: Feed, given: Pairs) -> Iterator[tuple[Mark, Any]]:
         for pair in given:
@@ -325,7 +327,6 @@ def stepwise(step: Step, function: Callable[..., Any], flow: Flow) -> Flow:
         yield Span(layout_after(run, [step.stage], span.layout), timed(run, step, pairs(feed)))
         step.dropped = step.taken - step.made
         if not feed.exhausted:
-            run.stopped_early = True
             return
 
 

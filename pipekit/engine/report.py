@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from pipekit.engine.pictures import table
+
 Item = TypeVar("Item", covariant=True)
 
 
@@ -49,6 +51,9 @@ class Report(Generic[Item]):
             bar = f"{share:4.0%} {'█' * round(share * 20)}" if total else ""
             rows.append([stage.name, *(f"{count:,}" for count in counts), bar])
         return rows
+
+    def _repr_html_(self) -> str:
+        return table(self.rows(), range(1, 5), self.summary())
 
     def __str__(self) -> str:
         rows = [[name if len(name) < 50 else name[:48] + "…", *rest] for name, *rest in self.rows()]

@@ -33,7 +33,6 @@ from pipekit.model.stage import Env, Stage
 T = TypeVar("T")
 Event = Callable[[], None]
 
-# A share of rejects says little about the first few records, so it is judged at each commit.
 DEFAULT_MAX_REJECTS = 0.5
 
 
@@ -87,6 +86,8 @@ class Step:
         self.run, self.stage, self.intact = run, stage, intact
         self.taken = self.made = self.dropped = self.rejected = 0
         self.seconds = 0.0
+        self.commits_itself = False
+        """A source sets it if a commit must come only at its own checkpoints."""
         self.gives_away = False
         """A source sets it if its records are dicts that it keeps no hold on."""
 
@@ -302,9 +303,10 @@ class Run(Setup):
     def reach(self, checkpoint: Checkpoint) -> None:
         self.emit(partial(self.pending.__setitem__, checkpoint.key, checkpoint))
 
-    def commit(self) -> None:
+    def commit(self, *, is_last: bool) -> None:
         """Commit the data, and with or after it the state."""
-        self.check_reject_share()
+        if is_last or self.read >= 100:  # a share says little about the first few records
+            self.check_reject_share()
         if self.options.dry_run:
             return
         if self.stopped_early:

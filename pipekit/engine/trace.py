@@ -9,6 +9,7 @@ from typing import Any
 
 from pipekit.engine.binding import Setup
 from pipekit.engine.compiler import DROPPED, Watched, compile_call
+from pipekit.engine.pictures import table
 from pipekit.language.write import label
 from pipekit.model.errors import shorten, show
 from pipekit.model.parts import Mark, Pairs
@@ -143,6 +144,10 @@ class TraceStep:
 
 class Trace(list[TraceStep]):
     """The steps of one value through a pipeline."""
+
+    def _repr_html_(self) -> str:
+        rows = [[step.name, show(step.output, 300), f"{step.seconds * 1000:.3f}"] for step in self]
+        return table([["stage", "output", "ms"], *rows], range(2, 3))
 
 
 def trace(stages: tuple[Stage, ...], value: Any) -> Trace:

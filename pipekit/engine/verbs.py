@@ -15,7 +15,7 @@ from pipekit.engine.run import Options, Run
 from pipekit.language.write import label
 from pipekit.model.errors import PipelineError, show
 from pipekit.model.parts import Flow, Origin, Part
-from pipekit.model.stage import ITEM_KINDS, Stage
+from pipekit.model.stage import Stage
 
 
 def check_input(stages: tuple[Stage, ...], items: Any) -> None:
@@ -43,9 +43,7 @@ def stream(stages: tuple[Stage, ...], items: Any, *, verbose: bool = False) -> I
     if stages and stages[-1].kind == "sink":
         raise PipelineError(f"{label(stages[-1])} is a sink, so nothing comes out\nuse .run()")
     run = Run(stages, Options(verbose=verbose, counts=False))
-    is_one_loop = (
-        all(stage.kind in ITEM_KINDS for stage in stages) and len([*segments(stages)]) == 1
-    )
+    is_one_loop = all(stage.is_fused for stage in stages) and len([*segments(stages)]) == 1
     if is_one_loop and not verbose:
         # With nothing to open or to trace, a record's number is all the mark that it needs.
         steps = add_steps(run, stages, intact=True)
@@ -76,7 +74,7 @@ def execute(run: Run, items: Any) -> Report[Any]:
             results.extend(item for _, item in span.pairs)
             yield
 
-    with _ending_on_sigterm(), run, _progress(run):
+    with _ending_on_signals(), run, _progress(run):
         run.open_stores()
         has_sink = bool(stages) and stages[-1].kind == "sink"
         flow = _flow(run, stages[: len(stages) - has_sink], items)
@@ -86,11 +84,13 @@ def execute(run: Run, items: Any) -> Report[Any]:
         else:
             run.single_commit = "the results are handed over only at the end"
         if options.commit_every and run.single_commit and not options.dry_run:
-            raise PipelineError(f"commit_every cannot work here: {run.single_commit}")
+            raise PipelineError(
+                f"commit_every cannot work here: {run.single_commit}\nchange that, or do without"
+            )
         for _ in drain(flow):
             if run.pending and not run.single_commit:
-                run.commit()
-        run.commit()
+                run.commit(is_last=False)
+        run.commit(is_last=True)
         if run.rejects and run.rejects.holds_old and not (run.rejects.append or run.keeps_outputs):
             run.notice(f"{options.rejects} held the rejects of an earlier run, which are replaced")
         if options.dry_run:
@@ -100,26 +100,29 @@ def execute(run: Run, items: Any) -> Report[Any]:
 
 
 @contextmanager
-def _ending_on_sigterm() -> Iterator[None]:
-    """Roll back on SIGTERM as on Ctrl-C, and then die of it, as the program would have."""
+def _ending_on_signals() -> Iterator[None]:
+    """Roll back on SIGTERM or SIGHUP as on Ctrl-C, and then die of it after all."""
     is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
-        yield
-        return
+    numbers = [
+        getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if is_main and hasattr(signal, name)
+    ]
+    unhandled = [number for number in numbers if signal.getsignal(number) is signal.SIG_DFL]
     received = []
 
     def interrupt(number: int, frame: object) -> None:
         received.append(number)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(number, signal.SIG_DFL)
         raise KeyboardInterrupt
 
-    signal.signal(signal.SIGTERM, interrupt)
+    for number in unhandled:
+        signal.signal(number, interrupt)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in unhandled:
+            signal.signal(number, signal.SIG_DFL)
         if received:
-            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(received[0])
 
 
 @contextmanager

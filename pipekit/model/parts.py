@@ -14,8 +14,8 @@ class Layout:
     """What a source knows of the items of a part, before any is read.
 
     `fields` follows the stages, and is None once a stage may have changed them in unknown ways.
-    The rest is as the source gave it. `replaces_older` says that the rows of the stream that
-    are not of `version` are gone.
+    `is_split` says that a stage may have made several items of one. The rest is as the source
+    gave it. `replaces_older` says that the stream's rows from before `version` are gone.
     """
 
     fields: Fields | None = None
@@ -25,6 +25,7 @@ class Layout:
     version: int | None = None
     replaces_older: bool = False
     extras: Mapping[str, Any] | None = None
+    is_split: bool = False
 
 
 @dataclass(frozen=True)

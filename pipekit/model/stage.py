@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any, Literal
 
 from pipekit.model.errors import PipelineError
+from pipekit.model.expression import Expression
 
 Kind = Literal["map", "filter", "expand", "stream", "source", "sink"]
 ITEM_KINDS: tuple[Kind, ...] = ("map", "filter", "expand")
@@ -28,6 +29,7 @@ class Definition:
     fields: Callable[..., Any] | None = None
     check: Callable[..., object] | None = None
     inverse: Callable[..., Any] | None = None
+    split: Callable[..., Any] | None = None
 
     @property
     def is_class(self) -> bool:
@@ -89,6 +91,11 @@ class Stage:
     def kind(self) -> Kind:
         kind = self.definition.kind
         return kind(*self.args, **dict(self.kwargs)) if callable(kind) else kind
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether a run handles it in generated code, an item at a time."""
+        return self.kind in ITEM_KINDS and not self.definition.takes_run
 
     @property
     def whole(self) -> bool:
@@ -158,3 +165,14 @@ def walk(stages: tuple[Stage, ...]) -> Iterator[Stage]:
         for value in stage.settings():
             if isinstance(value, Chain):
                 yield from walk(value)
+
+
+def variables_of(stage: Stage) -> Iterator[str]:
+    """The environment variables that a stage refers to, however deep."""
+    for value in stage.settings():
+        nodes = value.root.walk() if isinstance(value, Expression) else ()
+        for inner in [value, *(node.value for node in nodes)]:
+            if isinstance(inner, Env):
+                yield inner.name
+            elif isinstance(inner, tuple):
+                yield from (name for s in inner if isinstance(s, Stage) for name in variables_of(s))

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from pipekit.stages.joining import *
     from pipekit.stages.merging import *
     from pipekit.stages.numbers import *
+    from pipekit.stages.patience import *
     from pipekit.stages.reshaping import *
+    from pipekit.stages.scaling.parallel import *
     from pipekit.stages.sorting import *
     from pipekit.stages.streams import *
     from pipekit.stages.text import *
@@ -33,5 +35,7 @@ else:
             ".grouping": "aggregate fold",
             ".merging": "merge",
             ".branching": "branch",
+            ".scaling.parallel": "parallel",
+            ".patience": "retry throttle",
         },
     )

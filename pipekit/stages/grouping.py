@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from pipekit.engine.binding import Setup
 from pipekit.engine.compiler import compile_expression
+from pipekit.engine.translate import Inliner
 from pipekit.language.expressions import for_one_record
 from pipekit.language.settings import stages_of
 from pipekit.language.write import name_of
@@ -55,9 +56,38 @@ def _by(by: Any) -> Any:
     return for_one_record(by)
 
 
+def _setup_of(*settings: Any) -> Setup:
+    return next((setting.setup for setting in settings if hasattr(setting, "setup")), Setup())
+
+
 def _tuple_of(nodes: Iterable[Node], *settings: Any) -> Callable[[Any], Any]:
-    setup = next((setting.setup for setting in settings if hasattr(setting, "setup")), Setup())
-    return compile_expression(Node("tuple", None, tuple(nodes)), setup)
+    return compile_expression(Node("tuple", None, tuple(nodes)), _setup_of(*settings))
+
+
+def _loop(keys: list[Node], totals: list[Node], setup: Setup) -> Callable[..., Any]:
+    """Generate the loop that adds each item to the totals of its group."""
+    code = Inliner(setup)
+    with code.block("def partial(items, start):"):
+        code.line("groups = {}")
+        with code.block("for item in items:"):
+            code.start_stage(0)
+            values = [code.value(key) for key in keys]
+            key = f"({''.join(f'{value}, ' for value in values)})"
+            name = f"{code.constant(identity, 'identity')}({key})"
+            code.line(
+                f"name = {values[0]} if type({values[0]}) is str else {name}"
+                if len(keys) == 1
+                else f"name = {name}"
+            )
+            code.line(f"group = groups.get(name) or groups.setdefault(name, start({key}))")
+            for place, total in enumerate(totals, 1):
+                if total.operands:
+                    value = code.value(total.operands[0])
+                    code.line(f"if {value} is not None: group[{place}].add({value})")
+                else:
+                    code.line(f"group[{place}].count += 1")
+        code.line("return groups")
+    return code.build("partial")
 
 
 def _split(node: Node, found: list[Node]) -> Node:
@@ -122,26 +152,14 @@ class aggregate(StageClass):
         self.keys, self.total_names = list(keys), list(totals)
         self.totals: list[Node] = []
         outer = [_split(total.expression.root, self.totals) for total in totals.values()]
-        inner = [node.operands[0] if node.operands else Node("constant", 1) for node in self.totals]
         self.results = _tuple_of(outer, *totals.values())
-        self.values = _tuple_of(
-            [Node("tuple", None, tuple(keys.values())), *inner], by, *totals.values()
-        )
+        self.loop = _loop(list(keys.values()), self.totals, _setup_of(by, *totals.values()))
 
     def _start(self, key: tuple[Any, ...]) -> list[Any]:
         return [key, *(TOTALS[node.value](node) for node in self.totals)]
 
     def partial(self, items: Iterable[Any]) -> Groups:
-        groups: Groups = {}
-        places = range(1, len(self.totals) + 1)
-        for values in map(self.values, items):
-            key = values[0]
-            name = key[0] if len(key) == 1 and type(key[0]) is str else identity(key)
-            group = groups.get(name) or groups.setdefault(name, self._start(key))
-            for place in places:
-                if values[place] is not None:
-                    group[place].add(values[place])
-        return groups
+        return self.loop(items, self._start)  # type: ignore[no-any-return]
 
     def combine(self, groups: Groups, later: Groups) -> Groups:
         for name, theirs in later.items():
@@ -188,8 +206,8 @@ class fold(StageClass):
     def partial(self, items: Iterable[Any]) -> Groups:
         groups: Groups = {}
         for item in items:
-            key = self.key(item)
-            name = identity(key)
+            key = self.key(item) if self.keys else ()
+            name = identity(key) if key else ()
             group = groups.get(name) or groups.setdefault(name, [key, snapshot(self.start)])
             group[1] = self.function(group[1], item)
         return groups
@@ -201,10 +219,13 @@ class fold(StageClass):
                 ours[1] = self.join(ours[1], theirs[1])
         return groups
 
-    def why_not_in_parts(self) -> str | None:
-        if self.join is None:
+    @staticmethod
+    def why_not_in_parts(
+        function: Any, start: Any, by: Any = None, *, combine: Any = None
+    ) -> str | None:
+        if combine is None:
             return "give it combine=, a function that joins two partial results"
-        if self.join(snapshot(self.start), snapshot(self.start)) != self.start:
+        if combine(snapshot(start), snapshot(start)) != start:
             return "each worker begins from `start`, so it must be neutral, as 0 is for a sum"
         return None
 

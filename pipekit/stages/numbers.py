@@ -26,13 +26,13 @@ class ConversionError(DataError):
     """A value does not convert. `how` is the stage that would, if `when` is so."""
 
     def __init__(self, value: Any, problem: str, when: str, how: str, field: Any = None) -> None:
-        self.facts = value, problem, when, how
+        self.facts, self.field = (value, problem, when, how), field
         subject = show(value) if field is None else f"{field} is {show(value)}, which"
         mend = how if field is None else f"convert({keyword(field, how)})"
         super().__init__(f"{subject} {problem}" + (f"\n{when}, write {mend}" if how else ""))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return DataError, (str(self),)
+        return ConversionError, (*self.facts, self.field), vars(self)
 
 
 def spelled(name: str, **settings: Any) -> str:

@@ -125,7 +125,7 @@ def test_a_damaged_or_newer_state_is_an_error(text):
 
 
 def test_state_in_format_1_opens():
-    place = {"newest": "2024-01-02", "from": "2024-01-02 00:00:00", "seen": []}
+    place = {"by": "at", "newest": "2024-01-02", "from": "2024-01-02 00:00:00", "seen": []}
     entry = {
         "format": 1,
         "value": {"filters": "", "place": place},
@@ -217,3 +217,19 @@ def test_a_run_killed_at_random_moments_loses_nothing(db, in_database):
     subprocess.run(command, check=True)
     loaded = sorted(db.column("select id from t"))
     assert (loaded if in_database else sorted(set(loaded))) == list(range(3_000))
+
+
+def test_a_first_query_that_cannot_be_run_without_a_bookmark_asks_for_a_start(sqlite):
+    sqlite("create table t as select 2 as id")
+    query = "select * from t where id * 10 > :since"
+    with pytest.raises(PipelineError, match="a value to start from"):
+        ids(incremental(read_sql(sqlite.url, query), "id", param="since"))
+    assert ids(incremental(read_sql(sqlite.url, query, {"since": 0}), "id", param="since")) == [2]
+
+
+def test_many_ties_are_remembered_and_a_named_bookmark_keeps_its_field():
+    p = incremental(rows, "at", name="mine")
+    assert len(ids(p, *({"id": n, "at": 1} for n in range(300)))) == 300
+    assert ids(p, {"id": 300, "at": 1}) == [300]
+    with pytest.raises(PipelineError, match="follows at, not id"):
+        ids(incremental(rows, "id", name="mine"))

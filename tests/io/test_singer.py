@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pipekit import PipelineError, StageError, expr
+from pipekit import Checkpoint, Part, PipelineError, StageError, expr, stage
 from pipekit.io import (
     on_stream,
     read_singer,
@@ -18,7 +18,7 @@ from pipekit.io import (
     write_singer,
     write_sql,
 )
-from pipekit.stages import convert, derive, drop, rename, sort, take, where
+from pipekit.stages import convert, derive, drop, explode, rename, sort, take, where
 from tests.processes import ENVIRONMENT, PIPEKIT, pipekit, wait_until
 
 
@@ -167,6 +167,7 @@ def test_a_state_is_printed_while_the_tap_is_idle_and_only_after_the_commit(sqli
         (write_csv("a.csv"), "stream="),
         (sort("id") | write_singer(), "on_stream"),
         (take(9) | write_singer(), "on_stream"),
+        (derive(n=[1, 2]) | explode("n") | write_singer(), "no longer tells the records apart"),
         (on_stream("user", drop("email")) | write_singer(), "the streams are 'events', 'users'"),
         (
             on_stream("users", drop("id")) | write_singer(),
@@ -348,3 +349,27 @@ def test_the_plug_in_commands_discover_select_resume_and_load(postgres):
     Path("users.csv").write_text("id,name,email\n0,Old,o\n2,Bo,b\n")
     shell(sync.format("--state state.json"))
     assert postgres("select * from raw.users") == [(1, "Ann"), (2, "Bo")]
+
+
+def test_no_state_passes_what_take_has_left_out(printed):
+    (tap(*TWO_STREAMS) | on_stream("users", take(1)) | write_singer()).run()
+    assert state(2) not in printed()
+
+
+def test_a_tap_that_gives_neither_catalog_nor_stream_has_failed():
+    with pytest.raises(StageError, match="no catalog"):
+        singer_tap([sys.executable, "-c", "pass"], stream="a").run()
+
+
+def test_across_commits_a_new_field_is_declared_and_a_type_never_changes(printed):
+    @stage(kind="source", takes_run=True)
+    def parts(step, *records):
+        return (Part([one], checkpoint=Checkpoint()) for one in records)
+
+    (parts({"a": None}, {"a": 1}, {"a": 2, "b": "x"}) | write_singer("s")).run()
+    schemas = [m["schema"]["properties"] for m in printed() if m["type"] == "SCHEMA"]
+    assert [(s["a"]["type"], "b" in s) for s in schemas] == [
+        (["null", "integer"], b) for b in (False, True)
+    ]
+    with pytest.raises(StageError, match="give it one type"):
+        (parts({"a": 1}, {"a": 1.5}) | write_singer("s")).run()

@@ -18,7 +18,7 @@ from pipekit.io.files.csv_layout import (
     find_table,
     quote_error,
 )
-from pipekit.io.files.input import MAX_LINE, Block, Encoding, Input, Path, read_files
+from pipekit.io.files.input import MAX_LINE, Block, Encoding, Input, Path, by_file, read_files
 from pipekit.model.errors import DataError, shorten, show
 from pipekit.model.fields import key_for
 from pipekit.model.parts import Layout, Part
@@ -201,7 +201,7 @@ def _without_total(parts: Iterator[Part], *, drop: bool) -> Iterator[Part]:
         )
 
 
-@stage(kind="source", takes_run=True)
+@stage(kind="source", takes_run=True, split=by_file)
 def read_csv(
     step: Step,
     path: Path = "-",

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Annotated, Any, NamedTuple
 
-from pipekit.engine.run import Step
+from pipekit.engine.atomic import is_device
+from pipekit.engine.run import Run, Step
 from pipekit.model.errors import DataError, PipelineError, suggestion
 from pipekit.model.parts import Part
 
@@ -73,7 +74,7 @@ class Input:
             pipe,
             while_waiting,
         )
-        self.name = "stdin" if path == "-" else path
+        self.name: str = "stdin" if path == "-" else getattr(path, "name", path)
         self.bytes_read = 0
         if path == "-":
             # Unbuffered, as a thread that waits inside stdin's buffer would block Python's exit.
@@ -162,6 +163,35 @@ def find_files(pattern: str) -> list[str]:
     raise DataError(f"{problem} {pattern}{near}")
 
 
+def _inputs(run: Run, pattern: str) -> list[str]:
+    paths = find_files(pattern)
+    for path in paths:
+        writer = run.writers.get(os.path.realpath(path))
+        if writer and (path != os.path.expanduser(pattern) or writer.endswith("=")):
+            raise PipelineError(
+                f"the run would read {path}, which {writer} writes\nwrite elsewhere"
+            )
+    return paths
+
+
+class _Located(str):
+    """A full path, for a worker in another folder. `name` is what messages call it."""
+
+    name: str
+
+
+def by_file(run: Run, path: str = "-", *settings: Any, **named: Any) -> Iterator[Any] | None:
+    """The settings of a file source, once for each of its files."""
+
+    def pieces() -> Iterator[Any]:
+        for name in _inputs(run, path):
+            located = _Located(os.path.abspath(name))
+            located.name = name
+            yield (located, *settings), named
+
+    return None if path == "-" or is_device(path) else pieces()
+
+
 def read_files(
     step: Step, pattern: Any, encoding: str, read: Callable[[Input], Iterator[Part]]
 ) -> Iterator[Part]:
@@ -173,13 +203,7 @@ def read_files(
 def _parts(
     step: Step, pattern: Any, encoding: str, read: Callable[[Input], Iterator[Part]]
 ) -> Iterator[Part]:
-    paths = find_files(pattern)
-    for path in paths:
-        writer = step.run.writers.get(os.path.realpath(path))
-        if writer and (path != os.path.expanduser(pattern) or writer.endswith("=")):
-            raise PipelineError(
-                f"{step.label} would read {path}, which {writer} writes\nwrite to another place"
-            )
+    paths = [pattern] if isinstance(pattern, _Located) else _inputs(step.run, pattern)
     sizes = [os.path.getsize(path) if path != "-" else 0 for path in paths]
     done, total = 0, sum(sizes) or 1
     for path, size in zip(paths, sizes, strict=True):

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from pipekit.engine.run import Step
-from pipekit.io.files.input import Block, Encoding, Input, Path, read_files, split_lines
+from pipekit.io.files.input import Block, Encoding, Input, Path, by_file, read_files, split_lines
 from pipekit.io.files.output import Mode, TextSink
 from pipekit.io.json_text import (
     MAX_NESTING,
@@ -47,7 +47,7 @@ def _document(source: Input, text: str) -> Any:
         raise source.error(error.line, str(error)) from None
 
 
-@stage(kind="source", takes_run=True)
+@stage(kind="source", takes_run=True, split=by_file)
 def read_json(
     step: Step, path: Path = "-", root: str | None = None, *, encoding: Encoding = "utf-8"
 ) -> Iterator[Part]:
@@ -130,7 +130,7 @@ def _records(source: Input) -> Iterator[Part]:
         raise source.error(1, one_document)
 
 
-@stage(kind="source", takes_run=True)
+@stage(kind="source", takes_run=True, split=by_file)
 def read_jsonl(step: Step, path: Path = "-", *, encoding: Encoding = "utf-8") -> Iterator[Part]:
     """Read JSON Lines: one value a line. Blank lines are passed over.
 

@@ -5,7 +5,7 @@ from itertools import count
 from typing import Any
 
 from pipekit.engine.run import Step
-from pipekit.io.files.input import Encoding, Input, Path, read_files, split_lines
+from pipekit.io.files.input import Encoding, Input, Path, by_file, read_files, split_lines
 from pipekit.io.files.output import Mode, TextSink
 from pipekit.model.parts import Part, Sink
 from pipekit.pipeline import stage
@@ -16,7 +16,7 @@ def _lines(source: Input) -> Iterator[Part]:
         yield Part(split_lines(block.text), lines=count(block.line), pause=block.pause)
 
 
-@stage(kind="source", takes_run=True)
+@stage(kind="source", takes_run=True, split=by_file)
 def read_lines(step: Step, path: Path = "-", *, encoding: Encoding = "utf-8") -> Iterator[Part]:
     """Read each line as text, without its line end.
 

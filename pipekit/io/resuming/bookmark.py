@@ -12,7 +12,7 @@ from pipekit.engine.state import damaged
 from pipekit.language.write import label
 from pipekit.model.errors import PipelineError
 from pipekit.model.parts import Checkpoint
-from pipekit.model.stage import Env, Stage, rebuild, walk
+from pipekit.model.stage import Env, Stage, rebuild, variables_of, walk
 
 
 def digest(text: str) -> str:
@@ -31,14 +31,14 @@ class Bookmark:
         self.run, self.is_named = step.run, name is not None
         stages = list(walk(self.run.stages))
         sinks = [one for one in stages if one.kind == "sink" and not one.definition.pipelines]
-        self.filters = self._fingerprint(one for one in stages if one.kind == "filter")
+        self.filters = self._fingerprint([one for one in stages if one.kind == "filter"])
         self.key = name or f"bookmark-{digest(about + self._fingerprint([*sources, *sinks]))}"
         used: Counter[str] = self.run.shared(Bookmark, Counter)
         used[self.key] += 1
         if used[self.key] > 1:
             self.key += f"-{used[self.key]}"
 
-    def _fingerprint(self, stages: Iterable[Stage]) -> str:
+    def _fingerprint(self, stages: list[Stage]) -> str:
         """Labels hide secrets, so a new password keeps the bookmark."""
 
         def resolve(value: Any) -> Any:
@@ -48,7 +48,9 @@ class Bookmark:
             replace(s, args=rebuild(s.args, resolve), kwargs=rebuild(s.kwargs, resolve))
             for s in stages
         )
-        return digest(re.sub(r" at 0x\w+", "", "|".join(label(one, 10**6) for one in resolved)))
+        labels = [label(one, 10**6) for one in resolved]
+        variables = [name for one in stages for name in variables_of(one)]
+        return digest(re.sub(r" at 0x\w+", "", "|".join(labels + variables)))
 
     def load(self) -> Any:
         stored = self.run.state.get(self.key) if self.run.state else None

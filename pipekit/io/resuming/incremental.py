@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import timedelta
 from itertools import chain
-from typing import Any
+from typing import Annotated, Any
 
 from pipekit.engine.flow import Link, connect
 from pipekit.engine.run import Step
@@ -16,6 +16,13 @@ from pipekit.model.parts import Flow, Span
 from pipekit.model.stage import Chain, Definition, Stage
 from pipekit.pipeline import stage
 from pipekit.stages.checks import SourcePipeline
+
+
+def _span(lookback: Any) -> Any:
+    number = lookback.total_seconds() if isinstance(lookback, timedelta) else lookback or 0
+    if isinstance(number, str) or number < 0:
+        raise ValueError("it is a number from 0 up, in seconds for times")
+    return lookback
 
 
 def _asking_for(source: Stage, param: str, value: Any) -> Stage:
@@ -52,7 +59,8 @@ def _from_the_bookmark(query: str, param: str, *, is_first: bool) -> str:
         return re.sub(rf"({place}\s*)<(?![=>])", r"\1<=", query)
     if re.search(rf"coalesce\s*\(\s*{place}|{place}(::\w+)?\s+is\s+null", query, re.IGNORECASE):
         return query
-    query = re.sub(rf'[\w."]++\s*>=?\s*{place}(?:::\w++)?+(?!\s*[-+*/])', "1 = 1", query)
+    condition = rf'(\b(?:where|and|or)[\s(]+)[\w."]++\s*>=?\s*{place}(?:::\w++)?+(?!\s*[-+*/|])'
+    query = re.sub(condition, r"\g<1>1 = 1", query, flags=re.IGNORECASE)
     if re.search(place, query):
         raise PipelineError(
             f"on the first run :{param} is NULL, so this query would find nothing\n"
@@ -68,7 +76,7 @@ def incremental(
     by: str,
     key: str | list[str] | None = None,
     param: str | None = None,
-    lookback: float | timedelta | None = None,
+    lookback: Annotated[Any, _span] = None,
     *,
     name: str | None = None,
 ) -> Link:
@@ -88,7 +96,7 @@ def incremental(
             "incremental needs a place for its bookmark\nrun it with state= (--state)"
         )
     step.stand_aside()
-    run.adds_only = 'an incremental source has only the new records\nuse mode="append" or "upsert"'
+    run.adds_only = 'an incremental source has only the new records\nuse mode="append", or upsert'
     if not endless:
         run.single_commit = "the bookmark is known only at the end"
     bookmark = Bookmark(step, source[:1], name, by)

@@ -11,7 +11,7 @@ from pipekit.engine.operations import NUMERAL
 from pipekit.engine.state import damaged
 from pipekit.engine.stored import pack
 from pipekit.io.resuming.bookmark import digest
-from pipekit.model.errors import DataError, show
+from pipekit.model.errors import DataError, PipelineError, show
 from pipekit.model.fields import get_field, is_blank
 from pipekit.model.values import as_decimal, snapshot
 
@@ -41,7 +41,14 @@ def _spelled_like(rank: Any, model: Any) -> Any:
         return type(model)(rank)
     if not isinstance(model, str):
         return rank if isinstance(model, datetime) else rank.date()
-    text = rank.isoformat(model[10]) if len(model) > 10 else rank.date().isoformat()
+    if len(model) <= 10:
+        return rank.date().isoformat()
+    # Where times are compared as text, "30.5Z" would come before "30Z".
+    text = (
+        (rank - timedelta(seconds=1)).isoformat(model[10], "seconds")
+        if "." in model
+        else rank.isoformat(model[10])
+    )
     return text.replace("+00:00", "Z") if model.endswith("Z") else text
 
 
@@ -63,7 +70,15 @@ class Window:
                 self.newest, self.floor = stored["newest"], stored["from"]
                 self.seen = {rank: Counter(marks) for rank, marks in stored["seen"]}
             self.top = _rank(self.newest)
+            if stored is not None and (stored["by"] != by):
+                raise PipelineError(
+                    f"the bookmark follows {stored['by']}, not {by}\ngive this one another name="
+                )
+            if stored is not None and self.floor > self.top:
+                raise ValueError
             self.start = None if stored is None else _spelled_like(self.floor, self.newest)
+        except PipelineError:
+            raise
         except (LookupError, TypeError, ValueError):
             raise damaged("the bookmark") from None
         self.unclaimed = {rank: marks.copy() for rank, marks in self.seen.items()}
@@ -92,7 +107,8 @@ class Window:
             self._note(value, rank, identity)
         except TypeError:
             raise DataError(
-                f"{self.by} is {show(value)}, which cannot be held against {show(self.newest)}"
+                f"{self.by} is {show(value)}, of another kind than {show(self.newest)}\n"
+                f'to order ids as text, write derive({self.by}=f"#{{{self.by}}}")'
             ) from None
         return True
 
@@ -107,15 +123,19 @@ class Window:
             self.newest, self.top = value, rank
             self.edge = edge if self.edge is None else max(edge, self.edge)
         if rank >= self.edge:
-            self.fresh.setdefault(rank, []).append(identity)
+            ties = self.fresh.setdefault(rank, [])
+            ties.append(identity)
+            if len(ties) > 100:  # hashing is slow, but takes less room
+                self.seen.setdefault(rank, Counter()).update(map(self._mark, self.fresh.pop(rank)))
         elif self.in_order:
             raise DataError(
                 f"{self.by} is {show(value)}, after {show(self.newest)}\n"
                 "with commit_every, the source must be in order, or within lookback= of it"
             )
-        if len(self.fresh) > self.limit:
+        if len(self.fresh) + len(self.seen) > self.limit:
+            self.seen = {rank: marks for rank, marks in self.seen.items() if rank >= self.edge}
             self.fresh = {rank: held for rank, held in self.fresh.items() if rank >= self.edge}
-            self.limit = 64 + 2 * len(self.fresh)
+            self.limit = 64 + 2 * (len(self.fresh) + len(self.seen))
 
     def stored(self) -> Any:
         for rank, identities in self.fresh.items():
@@ -124,4 +144,4 @@ class Window:
         self.fresh = {}
         self.seen = {rank: marks for rank, marks in self.seen.items() if rank >= self.edge}
         seen = [[rank, list(marks.elements())] for rank, marks in self.seen.items()]
-        return {"newest": self.newest, "from": self.edge, "seen": seen}
+        return {"by": self.by, "newest": self.newest, "from": self.edge, "seen": seen}

@@ -14,7 +14,8 @@ def names_of(entry: Entry) -> set[str]:
 
 def metadata(entry: Entry, *breadcrumb: str) -> dict[str, Any]:
     """The metadata of the stream, or of a field, which can be changed in place."""
-    for one in entry.setdefault("metadata", []):
+    entry["metadata"] = entry.get("metadata") or []
+    for one in entry["metadata"]:
         if tuple(one.get("breadcrumb", ())) == breadcrumb:
             return one.setdefault("metadata", {})  # type: ignore[no-any-return]
     entry["metadata"].append({"breadcrumb": list(breadcrumb), "metadata": {}})

@@ -10,6 +10,8 @@ from pipekit.io.singer.checking import Checker, Schema
 from pipekit.model.errors import DataError, listing
 from pipekit.model.parts import Layout
 
+Keys = str | list[str] | dict[str, Any] | None
+
 _TYPES: dict[Any, tuple[str, str | None]] = {
     type(None): ("null", None), bool: ("boolean", None), int: ("integer", None),
     float: ("number", None), Decimal: ("number", None), datetime: ("string", "date-time"),
@@ -27,11 +29,17 @@ def now_named(layout: Layout, name: str) -> str | None:
     return next(renamed, name if name in layout.fields else None)
 
 
-def key_of(layout: Layout) -> tuple[str, ...]:
-    if lost := [name for name in layout.key if now_named(layout, name) is None]:
+def key_of(layout: Layout, given: Keys) -> tuple[str, ...]:
+    """The key that the sink was given, for all streams or for this one, or else the source's."""
+    given = given.get(layout.stream or "") if isinstance(given, dict) else given
+    if given is not None:
+        return (given,) if isinstance(given, str) else tuple(given)
+    lost = [name for name in layout.key if now_named(layout, name) is None]
+    if lost or (layout.key and layout.is_split):
+        fate = "was dropped" if lost else "no longer tells the records apart, as they were split"
         raise DataError(
-            f"the key {listing(lost)} of the stream {layout.stream!r} was dropped\n"
-            "keep it, or give the sink another key="
+            f"the key {listing(lost or layout.key)} of the stream {layout.stream!r} {fate}\n"
+            f"give the sink another, or an empty list, with key={{{layout.stream!r}: [...]}}"
         )
     return tuple(now_named(layout, name) or name for name in layout.key)
 
@@ -62,23 +70,19 @@ class Shape:
                 for name, column in columns(alike).items():
                     self.properties.setdefault(str(name), Shape()).add(column)
 
-    def schema(
-        self, *, nullable: bool = True, if_unknown: Sequence[str] = ("string",)
-    ) -> dict[str, Any]:
+    def schema(self, *, nullable: bool = True) -> dict[str, Any]:
         names = {name for name, _ in self.types} - {"null"}
         names -= {"integer"} if "number" in names else set()
         schema: dict[str, Any] = {
-            "type": [*(["null"] if nullable else []), *sorted(names or if_unknown)]
+            "type": [*(["null"] if nullable else []), *sorted(names or ["string"])]
         }
         formats = {form for name, form in self.types if name == "string"}
         if len(formats) == 1 and None not in formats:
             schema["format"] = formats.pop()
         if "object" in names:
-            schema["properties"] = {
-                name: shape.schema(if_unknown=if_unknown) for name, shape in self.properties.items()
-            }
+            schema["properties"] = {name: shape.schema() for name, shape in self.properties.items()}
         if self.items:
-            schema["items"] = self.items.schema(if_unknown=if_unknown)
+            schema["items"] = self.items.schema()
         return schema
 
 
@@ -98,6 +102,7 @@ class Description:
         self.checker = Checker(layout.schema or {}, closed=True)
         self.shapes: dict[str, Shape] = {}
         self.changed: set[str] = set()
+        self.promised: dict[str, Any] = {}
         self.expect(layout)
 
     def expect(self, layout: Layout) -> None:
@@ -115,21 +120,33 @@ class Description:
             ):
                 self.changed.add(name)
 
+    def _inferred(self) -> dict[str, Shape]:
+        return {
+            n: shape
+            for n, shape in self.shapes.items()
+            if n in self.changed or not declared(self.layout, n)
+        }
+
+    def has_only_nulls(self) -> bool:
+        """Whether the type of some field is still a guess."""
+        return any(shape.types == {("null", None)} for shape in self._inferred().values())
+
     def schema(self) -> Schema:
-        source = self.layout.schema
-        # More parts follow in a Singer stream, and a guessed type could not be taken back.
-        unknown = () if source is not None else ("string",)
+        inferred, source = self._inferred(), self.layout.schema or {}
         properties = {
-            name: (name not in self.changed and declared(self.layout, name))
-            or shape.schema(
-                nullable=name not in self.key,
-                if_unknown=unknown or ("string",) * (name in self.key),
-            )
+            name: shape.schema(nullable=name not in self.key)
+            if name in inferred
+            else declared(self.layout, name)
             for name, shape in self.shapes.items()
+            if shape.types or name not in inferred or name in self.key or not source
         }
-        shared = {
-            word: (source or {})[word]
-            for word in ("definitions", "$defs")
-            if word in (source or {})
-        }
+        for name in self.promised.keys() & properties.keys():
+            if self.promised[name] != properties[name].get("type"):
+                raise DataError(
+                    f"{name} was sent as {self.promised[name]}, "
+                    f"and is now {properties[name]['type']}; "
+                    "targets fail on that, or round\ngive it one type, with convert"
+                )
+        self.promised = {n: properties[n]["type"] for n in inferred if inferred[n].types}
+        shared = {word: source[word] for word in ("definitions", "$defs") if word in source}
         return {"type": "object", "properties": properties, **shared}

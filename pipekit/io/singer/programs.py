@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import signal
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import IO, Any
 
+from pipekit.engine.processes import end_group
 from pipekit.engine.run import Run
 from pipekit.io.json_text import encode_lines
 from pipekit.model.errors import DataError, shorten
@@ -70,6 +70,12 @@ class Program:
                 with suppress(OSError, ValueError):
                     sys.stderr.write(self.last_words[-1] + "\n")
 
+    def while_idle(self) -> None:
+        """A program that has died must not keep us waiting on a pipe that its child holds open."""
+        self.run.check_cancelled()
+        if self.process.poll():
+            end_group(self.process)
+
     def check_exit(self) -> None:
         while True:
             with suppress(subprocess.TimeoutExpired):
@@ -84,15 +90,7 @@ class Program:
             raise DataError("\n".join([f"{self.name} {end}", *self.last_words]))
 
     def _end(self) -> None:
-        """Ask, and then insist. Its own children are in its process group."""
-        for stop in ("SIGTERM", "SIGKILL"):
-            with suppress(OSError):
-                if sys.platform == "win32":
-                    self.process.kill()
-                else:
-                    os.killpg(self.process.pid, getattr(signal, stop))
-            with suppress(subprocess.TimeoutExpired):
-                self.process.wait(3)
+        end_group(self.process)
         for pipe in filter(None, (self.process.stdin, self.process.stdout)):
             pipe.close()
 

@@ -1,11 +1,13 @@
 """From Singer messages to parts."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from pipekit.engine.atomic import is_device
 from pipekit.engine.run import Run, Step
 from pipekit.io.files.input import Input, Path, read_files
 from pipekit.io.files.json import json_lines
@@ -207,7 +209,7 @@ def read_singer(
     [{'id': 1}]
     """
     run, wanted = step.run, [stream] if isinstance(stream, str) else stream or []
-    if path == "-":
+    if path == "-" or is_device(os.fspath(path)):
         run.keeps_outputs = (
             "a pipe cannot tell a tap that crashed from one that finished\n"
             "run the tap with singer_tap(...), or append"

@@ -13,10 +13,11 @@ from pipekit.io.files.input import Input
 from pipekit.io.json_text import JsonError, decode
 from pipekit.io.resuming.bookmark import Bookmark
 from pipekit.io.singer.catalog import select
+from pipekit.io.singer.describing import Keys
 from pipekit.io.singer.programs import Command, Document, Program
 from pipekit.io.singer.reading import Reader, check_streams_seen, pass_on
 from pipekit.io.singer.writing import MessageSink, Names, state_line
-from pipekit.model.errors import DataError
+from pipekit.model.errors import DataError, PipelineError
 from pipekit.model.fields import loose
 from pipekit.model.parts import Checkpoint, Part, Sink
 from pipekit.pipeline import stage
@@ -58,7 +59,10 @@ def singer_tap(
     run, wanted = step.run, [stream] if isinstance(stream, str) else stream or []
     bookmark = Bookmark(step, [step.stage], name)
     state = bookmark.load()
+    if replication_key and not wanted:
+        raise PipelineError("replication_key= is for the streams that stream= selects")
     if run.state:
+        step.commits_itself = True
         run.adds_only = (
             'a tap with state may send only new records\nuse mode="append", or no state='
         )
@@ -85,6 +89,10 @@ def singer_tap(
 
         def check_end() -> None:
             tap.check_exit()
+            if wanted and unwanted is None and not reader.names:
+                raise DataError(
+                    f"{tap.name} gave no catalog with --discover, and no stream without"
+                )
             check_streams_seen(wanted if unwanted is None else [], reader.names)
             if not reader.names and not wanted and not state:
                 run.notice(f"{tap.name} sent no stream; most taps need one selected, with stream=")
@@ -93,7 +101,7 @@ def singer_tap(
             Program(run, command, config=config or {}, catalog=chosen, state=state)
         ) as tap:
             reader = Reader(
-                Input(tap.name, pipe=tap.stdout, while_waiting=run.check_cancelled), is_wanted, at
+                Input(tap.name, pipe=tap.stdout, while_waiting=tap.while_idle), is_wanted, at
             )
             for part in reader.parts(check_end):
                 yield part._replace(origin=tap.name)
@@ -156,7 +164,7 @@ def singer_target(
     config: Document = None,
     *,
     stream: str | None = None,
-    key: Names = None,
+    key: Keys = None,
     schema: Mapping[str, Any] | None = None,
 ) -> Sink:
     """Run a Singer target on the messages that `write_singer` would print.

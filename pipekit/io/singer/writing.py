@@ -1,6 +1,7 @@
 """From records to Singer messages."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from pipekit.engine.run import Step
@@ -8,7 +9,7 @@ from pipekit.io.cells import need_records
 from pipekit.io.files.output import write_stdout
 from pipekit.io.json_text import decode, encode, encode_lines
 from pipekit.io.singer.checking import Checker
-from pipekit.io.singer.describing import Description, key_of, now_named
+from pipekit.io.singer.describing import Description, Keys, key_of, now_named
 from pipekit.io.singer.reading import state_listeners
 from pipekit.model.errors import DataError, Refused, listing
 from pipekit.model.parts import Layout, Sink
@@ -21,9 +22,9 @@ Names = str | list[str] | None
 class MessageSink(Sink):
     """Messages wait on disk until the commit, so that a SCHEMA can describe all that follow it."""
 
-    def __init__(self, stream: str | None, key: Names, schema: Mapping[str, Any] | None) -> None:
+    def __init__(self, stream: str | None, key: Keys, schema: Mapping[str, Any] | None) -> None:
         self.name, self.given = stream, schema and {"type": "object", **schema}
-        self.key = (key,) if isinstance(key, str) else None if key is None else tuple(key)
+        self.key = key
         self.many_streams = stream is None
         self.check = self.given and Checker(self.given, closed=True).check_for(self.given)
         self.descriptions: dict[str, Description] = {}
@@ -43,11 +44,11 @@ class MessageSink(Sink):
         if layout.schema is not None or layout.stream is None:
             known, key = (
                 self.descriptions.get(stream),
-                key_of(layout) if self.key is None else self.key,
+                key_of(layout, self.key),
             )
             if known is None or (known.layout.schema, known.key) != (layout.schema, key):
                 known = self.descriptions[stream] = Description(layout, key)
-            self.queue.append(lambda: self._schema(stream, known))
+            self.queue.append(partial(self._schema, stream, known))
         if layout.replaces_older:
             self._hold(
                 encode_lines([{"type": "ACTIVATE_VERSION", "stream": stream, **self.version}])
@@ -89,7 +90,10 @@ class MessageSink(Sink):
             if self.check and (problem := self.check(decode(encode(record)))):
                 raise Refused(f"the record breaks schema=: {self.stream}{problem}", index)
         start = {"type": "RECORD", "stream": self.stream, **self.version}
-        self._hold(encode_lines([{**start, "record": record} for record in items]))
+        data = encode_lines([{**start, "record": record} for record in items])
+        if not self.queue:  # since the last commit, the records may have gained fields
+            self.queue.append(partial(self._schema, self.stream, description))
+        self._hold(data)
         description.add(items)
 
     def messages(self) -> Iterator[bytes]:
@@ -108,17 +112,27 @@ def state_line(value: Any) -> bytes:
 
 class _Printer(MessageSink):
     commits_often = True
+    may_wait = False
+    """No state of ours would run ahead if messages waited for a field's first value."""
+
+    def finish(self) -> None:
+        self.may_wait = False
 
     def commit(self) -> None:
-        for data in self.messages():
-            write_stdout(data)
+        if not (self.may_wait and any(d.has_only_nulls() for d in self.descriptions.values())):
+            for data in self.messages():
+                write_stdout(data)
+
+    def pass_on(self, state: Any) -> None:
+        self._hold(state_line(state))
+        self.commit()
 
 
 @stage(kind="sink", takes_run=True)
 def write_singer(
     step: Step,
     stream: str | None = None,
-    key: Names = None,
+    key: Keys = None,
     schema: Mapping[str, Any] | None = None,
 ) -> Sink:
     """Print the records as Singer messages. A Singer source's streams, keys and STATEs carry over.
@@ -130,7 +144,8 @@ def write_singer(
     {"type":"RECORD","stream":"n","record":{"id":1}}
     """
     sink = _Printer(stream, key, schema)
+    sink.may_wait = not (step.run.state or step.run.options.commit_every)
     if "-" not in step.run.writers:
         step.run.writers["-"] = step.label
-        state_listeners(step.run).append(lambda value: write_stdout(state_line(value)))
+        state_listeners(step.run).append(sink.pass_on)
     return sink

@@ -4,10 +4,11 @@ from typing import Any, Literal
 
 from pipekit.engine.run import Step
 from pipekit.io.cells import need_records
+from pipekit.io.singer.describing import Keys, key_of
 from pipekit.io.sql.connecting import database_for
 from pipekit.io.sql.table import Table
 from pipekit.model.errors import DataError
-from pipekit.model.parts import Sink
+from pipekit.model.parts import Layout, Sink
 
 Mode = Literal["append", "replace", "upsert"]
 Names = str | list[str] | None
@@ -27,13 +28,13 @@ class TableSink(Sink):
         step: Step,
         url: str,
         mode: Mode,
-        key: Names,
+        key: Keys,
         before: Names,
         after: Names,
         allow_empty: bool,
     ) -> None:
         self.step, self.run, self.mode, self.after = step, step.run, mode, listed(after)
-        self.key, self.allow_empty = tuple(listed(key)), allow_empty
+        self.key, self.allow_empty = key, allow_empty
         self.commits_often = mode != "replace" and not after and not before
         self.database = database_for(self.run, url, step)
         self.database.first += listed(before)
@@ -76,7 +77,7 @@ class TableSink(Sink):
 
     def write(self, items: list[Any]) -> None:
         need_records(items)
-        self.table().write(items, self.key, {}, upserts=self.mode == "upsert")
+        self.table().write(items, key_of(Layout(), self.key), {}, upserts=self.mode == "upsert")
 
     def finish(self) -> None:
         if self.to_replace and not self.run.read and not self.allow_empty:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from pipekit.engine.run import Step
+from pipekit.io.singer.describing import Keys
 from pipekit.io.sql.connecting import check_url
 from pipekit.io.sql.loading import Mode, Names, TableSink, listed
 from pipekit.io.sql.streams import StreamSink
@@ -14,6 +15,8 @@ def _check(
     url: Any, table: Any = None, mode: Any = "append", key: Any = None, **others: Any
 ) -> None:
     check_url(url)
+    if table and isinstance(key, dict):
+        raise ValueError("a key for each stream is for when no table is named")
     if mode == "upsert" and table and not key:
         raise ValueError(
             'mode="upsert" needs key=, the fields that identify a row\nsuch as key="id"'
@@ -28,7 +31,7 @@ def write_sql(
     url: str,
     table: Names = None,
     mode: Mode = "append",
-    key: Names = None,
+    key: Keys = None,
     *,
     schema: str | None = None,
     before: Names = None,

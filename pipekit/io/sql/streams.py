@@ -59,7 +59,7 @@ class StreamSink(TableSink):
         self.name = self.streams[layout.stream]
         self.table(evolves=True)
         if layout.schema is not None:
-            self.key or key_of(layout)
+            key_of(layout, self.key)  # fails now if it was lost
             self.unmade[self.name] = layout
         if layout.replaces_older and layout.version is not None:
             self._activate(layout.version)
@@ -82,7 +82,7 @@ class StreamSink(TableSink):
         blank: dict[str, Any] = dict.fromkeys(kinds)
         version = self.active.get(self.name) if layout.version is None else layout.version
         stamp = {} if version is None else {VERSION: version}
-        key = self.key or key_of(layout)
+        key = key_of(layout, self.key)
         if kinds or items:
             records = [{**blank, **item, **stamp} for item in items]
             self.table().write(records, key, kinds, upserts=bool(key))

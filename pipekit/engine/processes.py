@@ -1,0 +1,35 @@
+"""Leaving no process behind."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+
+def end_group(process: "subprocess.Popen[Any]", patience: float = 3) -> None:
+    """End a process that leads a session, and its children: ask, and then insist."""
+    for name, seconds in [("SIGTERM", patience), ("SIGKILL", 10)]:
+        with suppress(OSError):
+            if sys.platform == "win32":
+                process.kill()
+            else:
+                os.killpg(process.pid, getattr(signal, name))
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(seconds)
+
+
+def end_with_parent(parent: int) -> None:
+    """Have this process end if its parent does, even by `kill -9`."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGTERM)  # a run rolls back on it
+        time.sleep(3)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,1 @@
+"""Running part of a pipeline on threads, processes or a cluster."""
