@@ -42,10 +42,12 @@ def constant(node: ast.expr, source: Source, names: Names) -> Any:
                 try:
                     if name == "env":
                         names.need_trust("env")
-                    return _FROM_TEXT[name](text)
+                    value = _FROM_TEXT[name](text)
+                    hash(value)  # a signalling NaN would fail wherever it is compared
+                    return value
                 except PipelineError as error:
                     raise source.error(node, str(error)) from None
-                except (ValueError, ArithmeticError):
+                except (ValueError, TypeError, ArithmeticError):
                     raise source.error(node, f"{show(text)} is not a valid {name}") from None
     return NOT_CONSTANT
 

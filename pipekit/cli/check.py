@@ -1,0 +1,52 @@
+"""Search for inputs that break a pipeline. No sink is opened.
+
+A source's first records are varied as real data varies. Without one, it varies the values
+given, or else tries what the first stage's annotation says, or text.
+
+examples:
+  pipekit check --use my_steps.py tidy shorten
+  pipekit check 'read_csv("orders.csv") | convert(qty=int, total=float) | derive(each=total / qty)'
+"""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from importlib import import_module
+
+from pipekit.cli.arguments import add_pipeline, pipeline_from
+from pipekit.language.names import TYPES
+from pipekit.model.errors import DataError, PipelineError, suggestion
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_pipeline(parser)
+    add = parser.add_argument
+    add("--value", action="append", metavar="TEXT", help="an example to vary; may be repeated")
+    add(
+        "--allow", action="append", default=[], metavar="ERROR", help="an expected exception's name"
+    )
+    add("--examples", type=int, default=200, metavar="N", help="how many inputs to try")
+    add("--seed", type=int, default=0, help="another seed tries other inputs")
+
+
+def execute(arguments: Namespace) -> int:
+    pipeline = pipeline_from(arguments)
+    known = {name: kind for name, kind in TYPES.items() if issubclass(kind, Exception)} | {
+        "DataError": DataError
+    }
+    if unknown := [name for name in arguments.allow if name not in known]:
+        raise PipelineError(f"there is no exception {unknown[0]}{suggestion(unknown[0], known)}")
+    allow = [known[name] for name in arguments.allow]
+    check = import_module("pipekit.testing").check  # it needs an extra, and --help does not
+    try:
+        check(
+            pipeline,
+            arguments.value,
+            allow=allow,
+            examples=max(arguments.examples, 1),
+            seed=arguments.seed,
+        )
+    except AssertionError as finding:
+        print(str(finding).replace("pass seed=", "pass --seed "))
+        return 1
+    print("no input was found that breaks it", file=sys.stderr)
+    return 0

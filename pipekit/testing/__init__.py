@@ -1,0 +1,21 @@
+"""Property tests for pipelines, on Hypothesis. A failure names the smallest input and the stage."""
+
+from pipekit.model.lazy import optional
+
+optional("hypothesis")
+
+from pipekit.testing.laws import (
+    check,
+    equivalent,
+    idempotent,
+    parallel_safe,
+    preserves,
+    round_trips,
+)
+from pipekit.testing.search import Finding
+from pipekit.testing.strategies import messy_text, records_like
+
+__all__ = [
+    "Finding", "check", "equivalent", "idempotent", "messy_text", "parallel_safe", "preserves",
+    "records_like", "round_trips",
+]  # fmt: skip

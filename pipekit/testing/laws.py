@@ -1,0 +1,257 @@
+"""What should hold for a pipeline, on any input.
+
+Each law takes `inputs`: a strategy, some examples to vary, or None. It also takes `allow`, the
+exceptions that are expected; `examples`, how many inputs to try; and `seed`.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import Any, Unpack
+
+from pipekit.engine.binding import Setup
+from pipekit.language.names import definition_of
+from pipekit.language.write import name_of
+from pipekit.model.errors import PipelineError, explain
+from pipekit.model.expression import Expression
+from pipekit.model.stage import Definition, Stage, walk
+from pipekit.model.values import snapshot
+from pipekit.pipeline import Declared, Pipeline
+from pipekit.stages import parallel
+from pipekit.testing.search import Settings, search
+from pipekit.testing.walking import Fault, Route, Walker, same, shown
+
+
+def _own_names(stages: tuple[Stage, ...]) -> Iterator[dict[str, Any]]:
+    """What `use=` would hold for the text of these stages."""
+
+    def entry(definition: Definition, alias: str | None) -> Iterator[dict[str, Any]]:
+        if (
+            not str(getattr(definition.func, "__module__", "")).startswith(("pipekit.", "builtins"))
+            or alias
+        ):
+            yield {(alias or name_of(definition.func)).rpartition(".")[2]: Declared(definition)}
+
+    for stage in walk(stages):
+        yield from entry(stage.definition, stage.alias)
+        for value in stage.settings():
+            if callable(value):
+                yield {name_of(definition_of(value).func): value}
+            for node in value.root.walk() if isinstance(value, Expression) else ():
+                yield from _own_names(node.value) if node.operation == "own stage" else ()
+
+
+def _through_text(walker: Walker) -> Walker | None:
+    try:
+        use = list(_own_names((walker.stage,)))
+        [stage] = Pipeline.from_names(walker.pipeline.names, use=use, trusted=True).stages
+    except PipelineError:
+        return None  # it has no text, and promises nothing
+    return Walker(walker.number, stage)
+
+
+def check(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> None:
+    """No stage raises, changes its input, or answers differently a second time or through text.
+
+    Streaming also gives what calling gives. A source supplies the examples; a sink is never opened.
+
+    >>> check(strip | lowercase)
+    """
+    __tracebackhide__ = True
+    route = Route(pipeline)
+    twins = list(map(_through_text, route.walkers))
+
+    def law(start: list[Any]) -> None:
+        items, trace = start, list[str]()
+        for walker, twin in zip(route.walkers, twins, strict=True):
+            given = snapshot(items)
+            results = walker(given, trace)
+            if not same(given, items):
+                raise Fault(
+                    f"changes its input, to {shown(given)}", walker, tuple(trace), "mutates"
+                )
+            for other, when in [(walker, "a second time"), (twin, "after a trip through text")]:
+                if other and not same(again := other(snapshot(items), trace.copy()), results):
+                    raise Fault(f"gives {shown(again)} {when}", walker, tuple(trace), when)
+            items = snapshot(results)
+        try:
+            streamed: Any = list(route.pipeline.stream(snapshot(start)))
+        except Exception as error:
+            streamed = [explain(error)]
+        if not same(streamed, items):
+            raise Fault(f"gives {shown(streamed)} when it is streamed", None, tuple(trace))
+
+    search(route, law, inputs, **settings)
+
+
+def idempotent(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> None:
+    """Running the pipeline on its own output changes nothing.
+
+    >>> idempotent(collapse_spaces)
+    """
+    __tracebackhide__ = True
+    route = Route(pipeline)
+
+    def law(items: list[Any]) -> None:
+        trace: list[str] = []
+        once = route.walk(items, trace)[-1]
+        trace.append("and again:")
+        states = route.walk(once, trace)
+        if not same(states[-1], once):
+            guilty = _last_to_leave(route, [same(state, once) for state in states])
+            raise Fault(f"changes the pipeline's own output, {shown(once)}", guilty, tuple(trace))
+
+    search(route, law, inputs, **settings)
+
+
+def _last_to_leave(route: Route, is_good: list[bool]) -> Walker:
+    """The stage after which things are never right again."""
+    return route.walkers[max(place for place, good in enumerate(is_good) if good)]
+
+
+def equivalent(first: Any, second: Any, inputs: Any = None, **settings: Unpack[Settings]) -> None:
+    """Two pipelines give the same results, or fail on the same inputs in the same way.
+
+    >>> equivalent(strip | remove_spaces, remove_spaces)
+    """
+    __tracebackhide__ = True
+    routes = Route(first), Route(second)
+
+    def outcome(route: Route, items: list[Any], trace: list[str]) -> Any:
+        try:
+            return route.walk(items, trace)
+        except Fault as fault:
+            trace.append(f"{fault.stage and fault.stage.title} {fault.problem}")
+            return fault
+
+    def law(items: list[Any]) -> bool:
+        trace = ["the first:"]
+        ours = outcome(routes[0], items, trace)
+        trace.append("the second:")
+        theirs = outcome(routes[1], items, trace)
+        failures = [side for side in (ours, theirs) if isinstance(side, Fault)]
+        if len(failures) == 2 and ours.kind is theirs.kind:
+            return False
+        if failures:
+            raise Fault(
+                f"{failures[0].problem}, and the other does not",
+                failures[0].stage,
+                tuple(trace),
+                failures[0].kind,
+            )
+        if not same(ours[-1], theirs[-1]):
+            side, states, others = (0, ours, theirs) if routes[0].walkers else (1, theirs, ours)
+            shared = [any(same(state, other) for other in others) for state in states[:-1]]
+            problem = f"is where the two part: {shown(ours[-1])} is not {shown(theirs[-1])}"
+            raise Fault(problem, _last_to_leave(routes[side], shared), tuple(trace))
+        return True
+
+    search(routes[0], law, inputs, many=routes[1].needs_many, **settings)
+
+
+def preserves(
+    pipeline: Any,
+    predicate: Callable[[Any], object],
+    inputs: Any = None,
+    **settings: Unpack[Settings],
+) -> None:
+    """What is true of an input is true of its results.
+
+    >>> preserves(strip | uppercase, str.isascii)
+    """
+    __tracebackhide__ = True
+    route = Route(pipeline)
+
+    def holds(items: list[Any]) -> bool:
+        try:
+            return all(map(predicate, items))
+        except Exception:
+            return False
+
+    def law(items: list[Any]) -> bool:
+        if not items or not holds(items):
+            return False
+        trace: list[str] = []
+        is_good = list(map(holds, route.walk(items, trace)))
+        if not is_good[-1]:
+            raise Fault(
+                f"does not preserve {name_of(predicate)}",
+                _last_to_leave(route, is_good),
+                tuple(trace),
+            )
+        return True
+
+    search(route, law, inputs, **settings)
+
+
+def round_trips(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> None:
+    """The pipeline's inverse gives back the input.
+
+    >>> round_trips(rename(a="b"), [{"a": 1}], allow=DataError)
+    """
+    __tracebackhide__ = True
+    route = Route(pipeline)
+    route.pipeline.inverse()  # fails now, and names every stage that has none
+    inverses = [Route(walker.pipeline.inverse()) for walker in route.walkers]
+
+    def law(items: list[Any]) -> None:
+        trace: list[str] = []
+        states = route.walk(items, trace)
+        back = states[-1]
+        for walker, inverse, before in reversed(
+            list(zip(route.walkers, inverses, states, strict=False))
+        ):
+            try:
+                back = inverse.walk(back, trace)[-1]
+            except Fault as fault:
+                raise Fault(
+                    f"has an inverse that {fault.problem}", walker, fault.trace, fault.kind
+                ) from fault.__cause__
+            if not same(back, before):
+                raise Fault(
+                    f"is not undone: {shown(before)} comes back as {shown(back)}",
+                    walker,
+                    tuple(trace),
+                )
+
+    search(route, law, inputs, **settings)
+
+
+def parallel_safe(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> None:
+    """No result depends on which items the same worker saw before.
+
+    >>> parallel_safe(lowercase | words)
+    """
+    __tracebackhide__ = True
+    route = Route(pipeline)
+    try:
+        parallel(route.pipeline)
+    except PipelineError as error:
+        raise AssertionError(str(error)) from None
+
+    def law(items: list[Any]) -> None:
+        trace: list[str] = []
+        for walker in route.walkers:
+            before = tuple(trace)
+            results = walker(snapshot(items), trace)
+            apart = _apart(walker, snapshot(items), list(before))
+            if apart is not None and not same(apart, results):
+                problem = (
+                    f"keeps something between items: shared among workers, it gives {shown(apart)}"
+                )
+                raise Fault(problem, walker, tuple(trace))
+            items = results
+
+    search(route, law, inputs, many=True, **settings)
+
+
+def _apart(walker: Walker, items: list[Any], trace: list[str]) -> list[Any] | None:
+    """A stage's results when each item is handled alone, last to first."""
+    if walker.stage.whole:
+        make, args, kwargs = Setup().bind(walker.stage)
+        reducer = make(*args, **kwargs)
+        partials = (reducer.partial([item]) for item in items)
+        return list(reducer.finish(reduce(reducer.combine, partials, reducer.partial(()))))
+    if not walker.stage.is_fused:
+        return None  # it runs once, outside the workers
+    results = [walker([item], trace.copy()) for item in reversed(items)]
+    return [result for own in reversed(results) for result in own]

@@ -1,0 +1,161 @@
+"""Searching for the smallest input that breaks a law."""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from random import Random
+from typing import Any, TypedDict
+
+import hypothesis
+from hypothesis import strategies as st
+from hypothesis.errors import Flaky, HypothesisException, NoSuchExample
+
+from pipekit.engine.run import Options, Run
+from pipekit.engine.verbs import execute
+from pipekit.model.errors import DataError, PipelineError
+from pipekit.model.stage import leaves
+from pipekit.model.values import snapshot
+from pipekit.testing.strategies import inputs_like, messy_text, records_like
+from pipekit.testing.walking import Fault, Route, shown, unwrapped
+
+Law = Callable[[list[Any]], object]
+"""Raises a `Fault`, or returns False if it says nothing of these items."""
+
+MOST_FINDINGS = 4
+
+
+class Settings(TypedDict, total=False):
+    allow: type[Exception] | tuple[type[Exception], ...] | list[type[Exception]]
+    examples: int
+    seed: int
+
+
+class Finding(AssertionError):
+    """A broken law. `input` is the smallest that breaks it, and `stage` the guilty one's name."""
+
+    input: Any
+    stage: str | None
+    seed: int
+
+
+def strategy_for(route: Route, inputs: Any) -> st.SearchStrategy[Any]:
+    if isinstance(inputs, st.SearchStrategy):
+        return inputs
+    stages = route.whole.stages
+    if inputs is None and stages and stages[0].kind == "source":
+        samples = execute(Run((next(unwrapped(stages)),), Options(dry_run=True)), None).items
+        if samples and all(
+            isinstance(r, dict) and {*map(type, r.values())} == {str} for r in samples
+        ):
+            return records_like(samples, gaps=False)  # a table has every cell
+        inputs = samples
+    if inputs is None:
+        return _from_annotation(route)
+    examples = [inputs] if isinstance(inputs, str | bytes | dict) else list(inputs)
+    if not examples:
+        raise PipelineError("there is no example to learn from\ngive at least one")
+    return inputs_like(examples)
+
+
+def _from_annotation(route: Route) -> st.SearchStrategy[Any]:
+    with suppress(TypeError, ValueError, NameError, StopIteration, IndexError, HypothesisException):
+        first = route.pipeline.stages[0]
+        parameters = inspect.signature(first.definition.func, eval_str=True).parameters
+        kind = next(iter(parameters.values())).annotation
+        kind = typing.get_args(kind)[0] if first.kind == "stream" else kind
+        if typing.get_origin(kind) in (dict, Mapping) and Any in typing.get_args(kind):
+            return st.dictionaries(messy_text(), st.none() | st.integers() | messy_text())
+        if kind not in (str, Any, inspect.Parameter.empty):
+            strategy = st.from_type(kind)
+            strategy.validate()
+            return strategy
+    return messy_text()
+
+
+class _Search:
+    """Keeps the smallest input of each distinct fault."""
+
+    def __init__(self, law: Law, allowed: tuple[type[Exception], ...]) -> None:
+        self.law, self.allowed = law, allowed
+        self.smallest: dict[Any, tuple[list[Any], Fault]] = {}
+        self.shrunk: set[Any] = set()
+        self.shrinking: Any = None
+        self.passed = 0
+
+    def fault_of(self, items: list[Any]) -> Any:
+        try:
+            self.passed += self.law(snapshot(items)) is not False
+        except Fault as fault:
+            key = fault.stage, fault.kind
+            if isinstance(fault.__cause__, self.allowed) or key in self.shrunk:
+                return None
+            if key not in self.smallest or len(shown(items)) <= len(shown(self.smallest[key][0])):
+                self.smallest[key] = items, fault
+            return key
+        return None
+
+    def _has_the_fault(self, items: list[Any]) -> bool:
+        key = self.fault_of(items)
+        self.shrinking = self.shrinking or key
+        return key is not None and key == self.shrinking
+
+    def explore(self, strategy: st.SearchStrategy[list[Any]], examples: int, seed: int) -> None:
+        quiet = hypothesis.Verbosity.quiet
+        settings = hypothesis.settings(
+            max_examples=examples, database=None, deadline=None, verbosity=quiet
+        )
+        with suppress(NoSuchExample):
+            for _ in range(MOST_FINDINGS):
+                self.shrinking = None
+                with suppress(Flaky):  # a stage with hidden state need not fail twice
+                    hypothesis.find(
+                        strategy, self._has_the_fault, settings=settings, random=Random(seed)
+                    )
+                self.shrunk.add(self.shrinking)
+
+
+def search(
+    route: Route,
+    law: Law,
+    inputs: Any,
+    *,
+    many: bool = False,
+    allow: Any = (),
+    examples: int = 200,
+    seed: int = 0,
+) -> None:
+    """Raise a `Finding` with each distinct fault, at its smallest input."""
+    __tracebackhide__ = True
+    one, many = strategy_for(route, inputs), many or route.needs_many
+    state, edges = _Search(law, tuple(leaves(allow))), getattr(one, "edges", [])
+    for edge in edges:
+        state.fault_of([edge])
+    state.explore(
+        st.lists(one, max_size=6) if many else one.map(lambda item: [item]), examples, seed
+    )
+    if state.smallest:
+        raise _finding(list(state.smallest.values()), many, seed)
+    if not state.passed:
+        raise AssertionError("nothing was tested: each input was allowed to fail, or did not apply")
+
+
+def _finding(faults: list[tuple[list[Any], Fault]], many: bool, seed: int) -> Finding:
+    # A clear refusal of bad data is less of a surprise than any other fault.
+    faults.sort(
+        key=lambda found: (
+            isinstance(found[1].__cause__, DataError),
+            found[1].__cause__ is not None,
+            found[1].kind in (KeyError, TypeError),
+        )
+    )
+    lines = []
+    for items, fault in faults[:MOST_FINDINGS]:
+        lines.append(f"{fault.stage.title if fault.stage else 'the pipeline'} {fault.problem}")
+        lines += [f"  {line}" for line in (f"input: {shown(items)}", *fault.trace)]
+    finding = Finding("\n".join([*lines, f"to find this again, pass seed={seed}"]))
+    items, fault = faults[0]
+    finding.input, finding.seed = items if many else items[0], seed
+    finding.stage = fault.stage.name if fault.stage else None
+    finding.__cause__ = fault.__cause__
+    return finding

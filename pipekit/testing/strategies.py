@@ -1,0 +1,142 @@
+"""Inputs that are as untidy as real ones."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+from hypothesis import strategies as st
+
+from pipekit.model.errors import PipelineError
+from pipekit.model.values import snapshot
+
+_ODD_LETTERS = (
+    " \t\n\r\u00a0\u2003\u2028\u3000\u200b\ufeff"  # spaces, and what only looks like nothing
+    "\u0301\u0308\u200d"  # combining marks
+    "\u212a\u0130\u0131\u00df\u1e9e\u017f\u01c5\u03a3\u03c2\ufb01"  # surprising case mappings
+    "\0\x1b\x1c\x7f\x85"  # control characters
+    "\u00b2\u0663\u00e9\u4e2d\U0001f600'\"\\%"
+)
+_ODD_TEXTS = ["", *_ODD_LETTERS, " a ", "a  B", "e\u0301", "0", "-1", "x" * 300]
+_ABSENT = object()
+
+
+def messy_text() -> st.SearchStrategy[str]:
+    """Text with Unicode spaces, combining marks, odd case mappings and control characters."""
+    letters = (
+        st.sampled_from("aB1 -_.,!") | st.sampled_from(_ODD_LETTERS) | st.characters(codec="utf-8")
+    )
+    return with_edges(st.lists(letters, max_size=20).map("".join), _ODD_TEXTS)
+
+
+def with_edges(strategy: st.SearchStrategy[Any], edges: list[Any]) -> st.SearchStrategy[Any]:
+    """The laws try each of the `edges` before they search."""
+    both = (strategy | st.sampled_from(edges)).map(snapshot)
+    both.edges = edges  # type: ignore[attr-defined]
+    return both
+
+
+def _extremes(value: Any) -> list[Any]:
+    """Values of the same type and form at which code tends to break."""
+    if isinstance(value, bool):
+        return [False, True]
+    if isinstance(value, int | float | Decimal):
+        kind: Any = float if isinstance(value, float) else type(value)
+        tiny = [] if kind is int else [kind("0.000001")]
+        return [kind(0), kind(-1), kind(1), -value, kind(10**15), *tiny]
+    if isinstance(value, datetime):
+        return [value.replace(year, 2, 29, 23, 59, 59) for year in (1904, 2400)]
+    if isinstance(value, date):
+        return [date(1900, 1, 1), date(2024, 2, 29), date(9999, 12, 31)]
+    if not isinstance(value, str):
+        return [type(value)(), value[:1], value * 3] if type(value) in (list, tuple) else []
+    if re.fullmatch(r"-?\d+(\.\d+)?", value.strip()):
+        return ["", "0", "-1", "9" * 15, *(["0.000001"] if "." in value else [])]
+    if re.match(r"\d{4}-\d\d-\d\d", value):
+        return ["", *(day + value[10:] for day in ("1900-01-01", "2024-02-29", "9999-12-31"))]
+    has_a_form = re.fullmatch(r"(?i)true|false|yes|no|.{0,12}\d{4}|[\W\d]+", value)
+    return [
+        "",
+        " ",
+        f" {value} ",
+        *([] if has_a_form else [value.upper(), "\u0130\u00a0e\u0301", "x" * 300]),
+    ]
+
+
+def _places(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """The path and value of each field, however deep. A list's first member stands for all."""
+    members = (
+        value.items()
+        if isinstance(value, dict)
+        else enumerate(value[:1])
+        if type(value) is list
+        else ()
+    )
+    for key, inner in members:
+        yield (*path, key), inner
+        yield from _places(inner, (*path, key))
+
+
+def _changed(record: Any, changes: Iterable[tuple[tuple[Any, ...], Any]]) -> Any:
+    record = snapshot(record)
+    for (*way, last), value in changes:
+        try:
+            holder = record
+            for key in way:
+                holder = holder[key]
+            if value is _ABSENT:
+                del holder[last]
+            else:
+                holder[last] = snapshot(value)
+        except (LookupError, TypeError):  # an earlier change took its holder away
+            continue
+    return record
+
+
+def records_like(
+    samples: Iterable[Mapping[str, Any]], *, gaps: bool = True
+) -> st.SearchStrategy[dict[str, Any]]:
+    """Records like these, with a few fields blank, zero, negative, extreme, None or absent.
+
+    Without `gaps`, no field is None or absent unless it is so in a sample, as in a CSV file.
+    """
+    records: list[Any] = [samples] if isinstance(samples, Mapping) else list(samples)
+    if not records or not all(isinstance(record, Mapping) for record in records):
+        raise PipelineError("records_like needs at least one sample, and each must be a dict")
+    records = list(map(dict, records))
+    seen: dict[tuple[Any, ...], list[Any]] = {}
+    holders: dict[tuple[Any, ...], Any] = {}
+    for record in records:
+        for path, value in _places(record):
+            seen.setdefault(path, []).append(value)
+            holders.setdefault(path, record)
+    if not seen:
+        return with_edges(st.nothing(), records)
+    edges, changes = [], []
+    for path, values in seen.items():
+        model = next((value for value in values if value not in (None, "")), values[0])
+        odd = [*_extremes(model), *([None, _ABSENT] if gaps else [])]
+        edges += [_changed(holders[path], [(path, value)]) for value in odd]
+        changes.append(
+            st.tuples(st.just(path), st.sampled_from(odd + values) | like(model, values))
+        )
+    varied = st.builds(_changed, st.sampled_from(records), st.lists(st.one_of(changes), max_size=3))
+    return with_edges(varied, [*records, *edges])
+
+
+def like(model: Any, values: list[Any]) -> st.SearchStrategy[Any]:
+    """Any value of the model's type, where all of that type are plausible."""
+    if type(model) is int:
+        return st.integers(-(10**15), 10**15)
+    if isinstance(model, float):
+        return st.floats(-1e15, 1e15)
+    is_free_text = isinstance(model, str) and "x" * 300 in _extremes(model)
+    return messy_text() if is_free_text else st.sampled_from(values)
+
+
+def inputs_like(examples: list[Any]) -> st.SearchStrategy[Any]:
+    if all(isinstance(example, Mapping) for example in examples):
+        return records_like(examples)
+    edges = [*examples, *(odd for example in examples[:20] for odd in _extremes(example))]
+    return with_edges(st.one_of([like(example, examples) for example in examples[:20]]), edges)
