@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from tests import servers
+from tests.processes import ENVIRONMENT
 
 
 def started(server):
@@ -68,3 +69,11 @@ def serve(monkeypatch):
         monkeypatch.delenv(name)
     with ExitStack() as exits:
         yield lambda answer: exits.enter_context(servers.http(answer))
+
+
+@pytest.fixture
+def queue(monkeypatch):
+    for url in started(servers.redis()):
+        monkeypatch.setitem(ENVIRONMENT, "PIPEKIT_QUEUE", url)
+        monkeypatch.setenv("PIPEKIT_QUEUE", url)
+        yield url

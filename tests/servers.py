@@ -84,3 +84,16 @@ def http(answer):
             yield server
         finally:
             server.shutdown()
+
+
+@contextmanager
+def redis():
+    command, port = [program("redis-server"), "--bind", "127.0.0.1", "--save", ""], free_port()
+    with subprocess.Popen(
+        [*command, "--port", str(port)], stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            assert any("Ready to accept" in line for line in server.stdout)
+            yield f"redis://127.0.0.1:{port}/0"
+        finally:
+            server.kill()

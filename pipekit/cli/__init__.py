@@ -14,6 +14,8 @@ COMMANDS = {
     "save": "check a pipeline, and save it to a file",
     "stages": "list the stages, or show one",
     "explain": "show the shape of a pipeline, or its generated code",
+    "check": "search for inputs that break a pipeline",
+    "job": "run named jobs: now, on a schedule, or from a queue",
 }
 
 _EXAMPLES = """

@@ -1,0 +1,46 @@
+"""The process of one attempt at a job. It writes its outcome, as JSON, to a given descriptor."""
+
+import json
+import os
+import re
+import sys
+from functools import partial
+from typing import Any
+
+from pipekit.cli import guarded
+from pipekit.engine.processes import end_with_parent
+from pipekit.io import write_lines
+from pipekit.jobs.jobfile import JobFile
+from pipekit.model.errors import explain
+from pipekit.pipeline import env
+
+
+def attempt(path: str, name: str, descriptor: str, parent: str) -> int:
+    end_with_parent(int(parent))
+    outcome: dict[str, Any] = {}
+    try:
+        jobs = JobFile.load(path, check=False)
+        job = jobs.job(name)
+        pipeline = jobs.pipeline(job)
+        pipeline = pipeline if pipeline.stages[-1].kind == "sink" else pipeline | write_lines
+        variable = re.fullmatch(r"""env\(["'](.+)["']\)""", job.state or "")
+        report = pipeline.run(
+            rejects=job.rejects, state=env(variable[1]) if variable else job.state
+        )
+        outcome = {
+            "status": "done",
+            "read": report.read,
+            "written": report.written,
+            "rejected": report.rejected,
+        }
+    except Exception as error:
+        outcome = {"status": "failed", "error": explain(error)}
+        raise
+    finally:
+        if outcome:
+            os.write(int(descriptor), json.dumps(outcome).encode())
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(guarded(partial(attempt, *sys.argv[1:])))

@@ -1,0 +1,107 @@
+"""Run the jobs that pipekit.toml names: now, on a schedule, or from a queue.
+
+actions:
+  list           the jobs, with their schedules
+  run NAME       run a job now, after those in its `after`
+  schedule       stay in the foreground, and run or enqueue each job when it is due
+  status [NAME]  the recent runs of all jobs, of one, or of an id
+  enqueue NAME   put a job on the queue, and print its id
+  worker         run the jobs on the queue
+  cancel ID      take a job off the queue, or stop it and roll it back
+"""
+
+import json
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+
+from pipekit import jobs
+from pipekit.io import write_table
+from pipekit.jobs.jobfile import JobFile
+from pipekit.jobs.scheduling import keep_schedule, on_this_machine
+from pipekit.model.errors import PipelineError, shorten
+
+
+def _list(arguments: Namespace) -> None:
+    rows = [
+        {
+            "job": job.name,
+            "schedule": job.schedule,
+            "after": ", ".join(job.after),
+            "description": job.description,
+        }
+        for job in JobFile.load(arguments.file).jobs.values()
+    ]
+    print(json.dumps(rows, indent=1)) if arguments.json else write_table().run(rows)
+
+
+def _run(arguments: Namespace) -> int:
+    attempts = jobs.run(arguments.name, file=arguments.file)
+    return 1 if attempts[-1].status != "done" else 3 if any(a.rejected for a in attempts) else 0
+
+
+def _schedule(arguments: Namespace) -> None:
+    found = JobFile.load(arguments.file)
+    if jobs.queue_url(arguments.queue):
+        queue = jobs.open_queue(arguments.queue)
+        keep_schedule(found, lambda job, tick: queue.enqueue(job.name, tick))
+    else:
+        with on_this_machine(found) as start:
+            keep_schedule(found, start)
+
+
+def _readable(attempt: jobs.Attempt) -> dict[str, Any]:
+    started = (
+        attempt.started
+        and f"{datetime.fromisoformat(attempt.started).astimezone():%Y-%m-%d %H:%M:%S}"
+    )
+    return asdict(attempt) | {
+        "started": started,
+        "error": shorten(" ".join((attempt.error or "").split()), 300),
+    }
+
+
+def _status(arguments: Namespace) -> None:
+    attempts = jobs.status(
+        arguments.name, file=arguments.file, queue=arguments.queue, limit=arguments.limit
+    )
+    if arguments.json:
+        print(json.dumps(list(map(asdict, attempts)), indent=1))
+    elif attempts:
+        write_table().run(map(_readable, attempts))
+    else:
+        print("nothing has run yet")
+
+
+ACTIONS: dict[str, Any] = {
+    "list": _list,
+    "run": _run,
+    "schedule": _schedule,
+    "status": _status,
+    "enqueue": lambda given: print(jobs.enqueue(given.name, file=given.file, queue=given.queue)),
+    "worker": lambda given: jobs.open_queue(given.queue).work(
+        JobFile.load(given.file), burst=given.burst
+    ),
+    "cancel": lambda given: jobs.cancel(given.name, queue=given.queue),
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("action", choices=ACTIONS, metavar="ACTION", help="one of those above")
+    add("name", nargs="?", metavar="NAME", help="a job's name, or an id")
+    add("-f", "--file", help="the job file; by default it is found from the current folder up")
+    add("--queue", metavar="URL", help="redis://...; by default PIPEKIT_QUEUE")
+    add("--json", action="store_true", help="for list and status: print JSON")
+    add("--limit", type=int, default=20, metavar="N", help="for status: how many runs")
+    add("--burst", action="store_true", help="for worker: exit when the queue is empty")
+
+
+def execute(arguments: Namespace) -> Any:
+    needs_name = arguments.action in ("run", "enqueue", "cancel")
+    if needs_name != bool(arguments.name) and arguments.action != "status":
+        raise PipelineError(
+            f"job {arguments.action} takes {'one name' if needs_name else 'no name'}\nsee --help"
+        )
+    return ACTIONS[arguments.action](arguments)

@@ -1,0 +1,58 @@
+"""Named jobs: run now, on a schedule or from a queue. The rest of pipekit knows nothing of them.
+
+`file` is the job file, which by default is found from the current folder up. `queue` is a Redis
+URL, which by default is PIPEKIT_QUEUE.
+"""
+
+import os
+from importlib import import_module
+from typing import Any
+
+from pipekit.jobs.history import Attempt, History
+from pipekit.jobs.jobfile import JobFile, Path
+from pipekit.jobs.running import Runner
+from pipekit.model.errors import PipelineError
+from pipekit.model.lazy import optional
+
+__all__ = ["Attempt", "cancel", "enqueue", "run", "status"]
+
+
+def queue_url(queue: str | None) -> str | None:
+    return queue or os.environ.get("PIPEKIT_QUEUE") or None
+
+
+def open_queue(queue: str | None) -> Any:
+    if (url := queue_url(queue)) is None:
+        raise PipelineError("there is no queue\ngive --queue redis://..., or set PIPEKIT_QUEUE")
+    optional("rq")
+    return import_module("pipekit.jobs.queueing").JobQueue(url)
+
+
+def run(name: str, *, file: Path | None = None) -> list[Attempt]:
+    """Run a job now, after those in its `after`. The last attempt tells the outcome."""
+    return Runner(JobFile.load(file)).run(name)
+
+
+def enqueue(name: str, *, file: Path | None = None, queue: str | None = None) -> str:
+    """Put a job on the queue, and return its id at once."""
+    return open_queue(queue).enqueue(JobFile.load(file).job(name).name)  # type: ignore[no-any-return]
+
+
+def cancel(id: str, *, queue: str | None = None) -> None:
+    """Take a job off the queue, or have its worker stop it and roll it back."""
+    open_queue(queue).cancel(id)
+
+
+def status(
+    name: str | None = None, *, file: Path | None = None, queue: str | None = None, limit: int = 20
+) -> list[Attempt]:
+    """The latest attempts, newest first: of all jobs, of the job with that name, or of an id."""
+    jobs = JobFile.load(file, check=False)
+    is_id = name is not None and name not in jobs.jobs
+    attempts = History(jobs.folder).recent(name, limit)
+    if queue_url(queue):  # a queue's records win, as they come from workers on any machine
+        queued: list[Attempt] = open_queue(queue).recent(name, limit, is_id=is_id)
+        attempts = [a for a in attempts if a.id not in {b.id for b in queued}] + queued
+    if name and is_id and not attempts:
+        jobs.job(name)  # says which names there are
+    return sorted(attempts, key=lambda attempt: attempt.started or "~", reverse=True)[:limit]

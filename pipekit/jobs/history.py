@@ -1,0 +1,116 @@
+"""The record of what ran, in `.pipekit/` beside the job file."""
+
+import json
+import os
+import pathlib
+import sqlite3
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from pipekit.engine.atomic import lock_beside
+from pipekit.model.errors import DataError
+
+FORMAT = 1
+KEPT = 1_000
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One try at a job. The attempts that one command or one queue entry led to share an `id`.
+
+    `status` is queued, running, done, failed, killed or cancelled.
+    """
+
+    id: str
+    job: str
+    attempt: int = 1
+    status: str = "running"
+    started: str | None = None
+    seconds: float | None = None
+    read: int | None = None
+    written: int | None = None
+    rejected: int | None = None
+    error: str | None = None
+
+
+def to_json(attempt: Attempt) -> dict[str, Any]:
+    return {"format": FORMAT, **asdict(attempt)}
+
+
+def from_json(entry: dict[str, Any]) -> Attempt:
+    if entry.get("format") != FORMAT:
+        raise DataError(
+            f"the job history is in format {entry.get('format')}\nit needs a newer pipekit"
+        )
+    return Attempt(**{key: value for key, value in entry.items() if key != "format"})
+
+
+class History:
+    def __init__(self, folder: pathlib.Path) -> None:
+        self.home = folder / ".pipekit"
+        self.path = self.home / "history.db"
+
+    def _execute(self, statement: str, *params: Any) -> list[Any]:
+        self.home.mkdir(mode=0o700, exist_ok=True)  # errors quote data
+        try:
+            with closing(sqlite3.connect(self.path, 30)) as link, link:
+                link.execute(
+                    "CREATE TABLE IF NOT EXISTS attempts "
+                    "(id, job, started, entry, PRIMARY KEY (job, started, id))"
+                )
+                return link.execute(statement, params).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise DataError(f"{self.path}: {error}\nif it is damaged, delete it") from None
+
+    def lock(self, name: str) -> int | None:
+        """A descriptor that holds the lock until all its copies are closed. None if it is taken."""
+        self.home.mkdir(mode=0o700, exist_ok=True)
+        return lock_beside(str(self.home / name))
+
+    def save(self, attempt: Attempt) -> None:
+        entry = json.dumps(to_json(attempt))
+        self._execute(
+            "REPLACE INTO attempts VALUES (?, ?, ?, ?)",
+            attempt.id,
+            attempt.job,
+            attempt.started,
+            entry,
+        )
+        newest = f"SELECT started FROM attempts WHERE job = ?1 ORDER BY 1 DESC LIMIT {KEPT}, 1"
+        self._execute(f"DELETE FROM attempts WHERE job = ?1 AND started <= ({newest})", attempt.job)
+
+    def recent(self, name: str | None, limit: int) -> list[Attempt]:
+        """Those of a job or an id, newest first."""
+        if not self.path.exists():
+            return []
+        rows = self._execute(
+            "SELECT entry, started = (SELECT max(started) FROM attempts WHERE job = a.job) "
+            "FROM attempts a WHERE ?1 IS NULL OR ?1 IN (job, id) ORDER BY started DESC LIMIT ?2",
+            name,
+            limit,
+        )
+        return [
+            self._as_it_is(from_json(json.loads(entry)), is_latest) for entry, is_latest in rows
+        ]
+
+    def _as_it_is(self, attempt: Attempt, is_latest: bool) -> Attempt:
+        """An attempt that never ended was killed, unless it still holds its job's lock."""
+        if attempt.status != "running":
+            return attempt
+        if is_latest:
+            if (lock := self.lock(attempt.job)) is None:
+                return attempt
+            os.close(lock)
+            [(entry,)] = self._execute(
+                "SELECT entry FROM attempts WHERE job = ? AND started = ?",
+                attempt.job,
+                attempt.started,
+            )
+            attempt = from_json(json.loads(entry))  # it may have ended just now
+        return replace(attempt, status="killed") if attempt.status == "running" else attempt

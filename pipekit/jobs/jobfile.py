@@ -1,0 +1,198 @@
+"""The file that names the jobs."""
+
+import graphlib
+import importlib.util
+import os
+import pathlib
+import re
+import time
+import tomllib
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from types import ModuleType
+from typing import Any, Self
+from zoneinfo import ZoneInfo
+
+from pipekit.jobs.ticks import next_tick
+from pipekit.language.modules import load_module
+from pipekit.model.errors import PipelineError, listing, show, suggestion
+from pipekit.pipeline import Pipeline
+
+Path = str | os.PathLike[str]
+
+_KEYS: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(
+        ["description", "pipeline", "file", "schedule", "timezone", "rejects", "state"],
+        (str, "text"),
+    ),
+    "retries": (int, "a whole number"),
+    "timeout": (int | float, "a number of seconds"),
+    "after": (list, "a list of jobs' names"),
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    description: str = ""
+    pipeline: str | None = None
+    file: str | None = None
+    schedule: str | None = None
+    timezone: str | None = None
+    rejects: str | None = None
+    state: str | None = None
+    retries: int = 0
+    timeout: float | None = None
+    after: list[str] = field(default_factory=list)
+
+    @property
+    def zone(self) -> tzinfo | None:
+        return ZoneInfo(self.timezone) if self.timezone else None
+
+    def next_tick(self, after: float) -> float:
+        return next_tick(self.schedule, self.zone, after) if self.schedule else float("inf")
+
+
+def _job(name: str, table: Any) -> Job:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}", name):
+        raise PipelineError("a job's name has up to 64 letters, digits, _ and -")
+    if not isinstance(table, dict):
+        raise PipelineError(f"write it as a table, under [jobs.{name}]")
+    for key, value in table.items():
+        if key not in _KEYS:
+            raise PipelineError(
+                f"there is no key {show(key)}"
+                + (suggestion(key, _KEYS) or f"\nthe keys are {listing(_KEYS)}")
+            )
+        kind, wanted = _KEYS[key]
+        is_number = isinstance(value, int | float)
+        if (
+            not isinstance(value, kind)
+            or isinstance(value, bool)
+            or (is_number and not value >= (key == "timeout") * 1e-3)
+        ):
+            raise PipelineError(f"{key} must be {wanted}, not {show(value)}")
+    if ("pipeline" in table) == ("file" in table):
+        raise PipelineError("it needs either pipeline or file")
+    job = Job(name, **table)
+    try:
+        job.zone  # noqa: B018
+    except (LookupError, ValueError, OSError):
+        raise PipelineError(
+            f'there is no timezone {show(job.timezone)}\nwrite one such as "Europe/Oslo"'
+        ) from None
+    return job
+
+
+def _check_schedule(job: Job) -> None:
+    if job.schedule is not None and importlib.util.find_spec("croniter"):
+        try:
+            next_tick(job.schedule, job.zone, time.time())
+        except ValueError:
+            raise PipelineError(
+                f"the schedule {show(job.schedule)} is not valid, or is never due\n"
+                'write minute, hour, day, month and weekday, such as "0 3 * * *"'
+            ) from None
+
+
+def _settings_in(path: pathlib.Path) -> Any:
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise PipelineError(f"{path}: {getattr(error, 'strerror', error)}") from None
+    return document.get("tool", {}).get("pipekit") if path.name == "pyproject.toml" else document
+
+
+def _find() -> pathlib.Path:
+    here = pathlib.Path.cwd()
+    for path in (
+        folder / name
+        for folder in (here, *here.parents)
+        for name in ("pipekit.toml", "pyproject.toml")
+    ):
+        if path.is_file() and _settings_in(path) is not None:
+            return path
+    raise PipelineError(
+        "there is no job file here or above\nwrite a pipekit.toml, or name one with --file"
+    )
+
+
+@dataclass(frozen=True)
+class JobFile:
+    path: pathlib.Path
+    use: list[str]
+    jobs: dict[str, Job]
+
+    @classmethod
+    def load(cls, path: Path | None = None, *, check: bool = True) -> Self:
+        """With `check`, it also loads the user's modules, and builds every pipeline."""
+        found = pathlib.Path(path).absolute() if path else _find()
+        settings = _settings_in(found) or {}
+        if unknown := sorted(settings.keys() - {"use", "jobs"}):
+            raise PipelineError(
+                f"{found}: there is no key {unknown[0]!r}\nput each job under [jobs.NAME]"
+            )
+        use, tables = settings.get("use", []), settings.get("jobs", {})
+        use = [use] if isinstance(use, str) else use
+        if not (
+            isinstance(tables, dict)
+            and isinstance(use, list)
+            and all(isinstance(name, str) for name in use)
+        ):
+            raise PipelineError(
+                f"{found}: use is a list of modules, and each job stands under [jobs.NAME]"
+            )
+        self = cls(found, use, {})
+        for name, table in tables.items():
+            try:
+                self.jobs[name] = job = _job(name, table)
+                if missing := [
+                    other
+                    for other in job.after
+                    if not isinstance(other, str) or other not in tables
+                ]:
+                    raise PipelineError(f"after names {show(missing[0])}, which is no job")
+                if check:
+                    _check_schedule(job)
+                    self.pipeline(job)
+            except PipelineError as error:
+                raise PipelineError(f"{found.name}, job {name}: {error}") from error.__cause__
+        self.in_order(*self.jobs)
+        return self
+
+    @property
+    def folder(self) -> pathlib.Path:
+        return self.path.parent
+
+    def job(self, name: str) -> Job:
+        if name not in self.jobs:
+            mend = suggestion(name, self.jobs) or f"\nthe jobs are {listing(self.jobs)}"
+            raise PipelineError(f"{self.path.name} has no job {show(name)}{mend}")
+        return self.jobs[name]
+
+    def in_order(self, *names: str) -> list[Job]:
+        """These jobs and all that they come after, each once, in an order in which they can run."""
+        needed, waiting = {}, list(names)
+        while waiting:
+            if (name := waiting.pop()) not in needed:
+                needed[name] = self.job(name).after
+                waiting += needed[name]
+        try:
+            return [self.jobs[name] for name in graphlib.TopologicalSorter(needed).static_order()]
+        except graphlib.CycleError as error:
+            cycle = " after ".join(reversed(error.args[1]))
+            raise PipelineError(
+                f"{self.path.name}: the jobs wait for each other: {cycle}"
+            ) from None
+
+    def pipeline(self, job: Job) -> Pipeline[Any, Any]:
+        use: list[ModuleType] = [load_module(name, str(self.folder)) for name in self.use]
+        if job.file is None:
+            pipeline = Pipeline.parse(job.pipeline or "", use=use, trusted=True)
+        elif (self.folder / job.file).is_file():
+            pipeline = Pipeline.load(self.folder / job.file, use=use, trusted=True)
+        else:
+            raise PipelineError(f"there is no file {job.file}, in the job file's folder")
+        if not pipeline or pipeline.stages[0].kind != "source":
+            raise PipelineError("a job has no input, so its pipeline must start with a source")
+        return pipeline

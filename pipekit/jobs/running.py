@@ -1,0 +1,142 @@
+"""Running jobs. Each attempt is a process of its own, in the job file's folder."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from pipekit.engine.processes import end_group
+from pipekit.jobs.history import Attempt, History, now
+from pipekit.jobs.jobfile import Job, JobFile
+from pipekit.model.errors import PipekitError
+
+FIRST_WAIT = 1.0
+LONGEST_WAIT = 600.0
+
+
+class AlreadyRunningError(PipekitError):
+    pass
+
+
+class JobCancelled(BaseException):
+    """Someone has asked for the job to stop."""
+
+
+def new_id() -> str:
+    return os.urandom(6).hex()
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+class Runner:
+    """One request to run a job. A job that is running already is waited for, or else refused."""
+
+    def __init__(self, jobs: JobFile, id: str | None = None, *, waits: bool = False) -> None:
+        self.jobs, self.id, self.waits = jobs, id or new_id(), waits
+        self.history = History(jobs.folder)
+        self.attempts: list[Attempt] = []
+        self.stopped = False
+
+    def check(self) -> None:
+        """Called often while waiting. It raises to stop the job."""
+        if self.stopped:
+            raise JobCancelled
+
+    def record(self, attempt: Attempt) -> None:
+        self.attempts = [a for a in self.attempts if a.started != attempt.started] + [attempt]
+        self.history.save(attempt)
+
+    def wait_until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            self.check()
+            time.sleep(0.05)
+
+    def run(self, name: str) -> list[Attempt]:
+        for job in self.jobs.in_order(name):
+            with self.alone(job, waits=self.waits or job.name != name) as lock:
+                self._with_retries(job, lock)
+            if self.attempts[-1].status != "done":
+                if job.name != name:
+                    error = f"it did not start, as {job.name} failed"
+                    self.record(Attempt(self.id, name, 1, "failed", now(), 0, error=error))
+                    say(f"{name}: {error}")
+                break
+        return self.attempts
+
+    @contextmanager
+    def alone(self, job: Job, *, waits: bool) -> Iterator[int]:
+        start = time.monotonic()
+        while (lock := self.history.lock(job.name)) is None:
+            if not waits and time.monotonic() > start + 0.5:  # `status` takes it for a moment
+                raise AlreadyRunningError(f"the job {job.name} is running already")
+            self.check()
+            time.sleep(0.05)
+        try:
+            yield lock
+        finally:
+            os.close(lock)
+
+    def _with_retries(self, job: Job, lock: int) -> None:
+        for number in range(1, job.retries + 2):
+            may_pass = self._attempt(job, lock, number)
+            attempt = self.attempts[-1]
+            if attempt.status == "done":
+                counts = f"read {attempt.read:,}, written {attempt.written:,}, "
+                counts += f"rejected {attempt.rejected:,}"
+                return say(f"{job.name}: done; {counts} in {attempt.seconds} s")
+            if not may_pass or number > job.retries:
+                return say(f"{job.name}: {attempt.status}")
+            wait = min(FIRST_WAIT * 2 ** min(number - 1, 20), LONGEST_WAIT) * random.uniform(1, 1.5)
+            say(f"{job.name}: {attempt.status}; trying again in {wait:.0f} s")
+            due = time.monotonic() + wait
+            self.wait_until(lambda: time.monotonic() > due)  # noqa: B023 - it is used at once
+
+    def _attempt(self, job: Job, lock: int, number: int) -> bool:
+        """Run once, and record it. Return whether another attempt might go better."""
+        self.check()
+        attempt, start = Attempt(self.id, job.name, number, started=now()), time.monotonic()
+        self.record(attempt)
+        outcome: dict[str, Any] = {"status": "cancelled"}
+        deadline = start + (job.timeout or float("inf"))
+        with tempfile.TemporaryFile() as result:
+            # The process holds the lock too, so the job cannot start again beside its orphan.
+            command = [
+                sys.executable,
+                "-P",
+                "-m",
+                "pipekit.cli.attempt",
+                str(self.jobs.path),
+                job.name,
+            ]
+            process = subprocess.Popen(
+                [*command, str(result.fileno()), str(os.getpid())], cwd=self.jobs.folder,
+                stdin=subprocess.DEVNULL, pass_fds=(lock, result.fileno()), start_new_session=True,
+            )  # fmt: skip
+            try:
+                self.wait_until(lambda: process.poll() is not None or time.monotonic() > deadline)
+                outcome = {
+                    "status": "killed",
+                    "error": f"its process ended with status {process.poll()}",
+                }
+                if process.poll() is None:
+                    outcome = {
+                        "status": "failed",
+                        "error": f"it took longer than its timeout, {job.timeout} s",
+                    }
+                    say(f"{job.name}: {outcome['error']}")
+            finally:
+                end_group(process, patience=10)
+                result.seek(0)
+                with suppress(ValueError):  # it may have committed just as it was stopped
+                    outcome = json.load(result)
+                self.record(replace(attempt, seconds=round(time.monotonic() - start, 2), **outcome))
+        return process.returncode != 2

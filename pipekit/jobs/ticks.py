@@ -1,0 +1,43 @@
+"""When a schedule is due, also as the clocks change."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta, tzinfo
+
+from pipekit.model.lazy import optional
+
+_LONGEST_SHIFT = 3 * 3_600
+
+
+def _wall(instant: float, zone: tzinfo | None) -> datetime:
+    return datetime.fromtimestamp(instant, zone).replace(tzinfo=None, fold=0)
+
+
+def _instants(wall: datetime, zone: tzinfo | None, *, is_hourly: bool) -> Iterator[float]:
+    """A time of day comes once: the first time if it repeats, and late if it is jumped over.
+
+    What runs in every hour follows real time instead.
+    """
+    for fold in (0, 1) if is_hourly else (0,):
+        instant = wall.replace(tzinfo=zone, fold=fold).timestamp()
+        if not is_hourly or _wall(instant, zone) == wall:
+            yield instant
+
+
+def next_tick(schedule: str, zone: tzinfo | None, after: float) -> float:
+    """The first instant after another at which a cron schedule is due. No zone means local time."""
+    croniter = optional("croniter").croniter
+    hours = croniter(schedule).expanded[1]
+    is_hourly = hours == ["*"] or len(hours) == 24
+
+    def margin(instant: float) -> timedelta:
+        """How far the clocks move around then."""
+        passed = _wall(instant + _LONGEST_SHIFT, zone) - _wall(instant - _LONGEST_SHIFT, zone)
+        return abs(passed - timedelta(seconds=2 * _LONGEST_SHIFT))
+
+    times = croniter(schedule, _wall(after, zone) - margin(after))
+    best, last = float("inf"), datetime.max
+    while (wall := times.get_next(datetime)) <= last:
+        for instant in _instants(wall, zone, is_hourly=is_hourly):
+            if after < instant < best:
+                best, last = instant, _wall(instant, zone) + margin(instant)
+    return best
