@@ -24,6 +24,7 @@ lint: .venv/dev
 
 docs: .venv/base
 	$(BIN)/python docs/reference.py > docs/stages.md
+	$(BIN)/python docs/chart.py > docs/speed.svg
 
 # `make bench ONLY="calls files"` runs some of them.
 bench: .venv/bench

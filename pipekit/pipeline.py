@@ -22,9 +22,10 @@ from pipekit.engine import verbs
 from pipekit.engine.atomic import AtomicFile
 from pipekit.engine.binding import Setup
 from pipekit.engine.compiler import compile_call
+from pipekit.engine.options import Options
 from pipekit.engine.pictures import boxes
 from pipekit.engine.report import Report
-from pipekit.engine.run import Options, Run
+from pipekit.engine.run import Run
 from pipekit.engine.trace import Trace, compile_verbose, trace
 from pipekit.language.names import Names, Use
 from pipekit.language.parse import parse

@@ -50,6 +50,7 @@ def test_examples_run_and_links_lead_somewhere(page, monkeypatch):
             names = test.globs
 
 
-def test_the_stage_reference_is_current():
-    reference = runpy.run_path(str(ROOT / "docs/reference.py"))["reference"]
-    assert (ROOT / "docs/stages.md").read_text() == reference(), "run `make docs`"
+@pytest.mark.parametrize(("maker", "page"), [("reference", "stages.md"), ("chart", "speed.svg")])
+def test_what_is_generated_is_current(maker, page):
+    make = runpy.run_path(str(ROOT / f"docs/{maker}.py"))[maker]
+    assert (ROOT / "docs" / page).read_text() == make(), "run `make docs`"

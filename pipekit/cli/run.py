@@ -14,7 +14,8 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 
 from pipekit.cli.arguments import add_pipeline, pipeline_from
-from pipekit.engine.run import Options, Run
+from pipekit.engine.options import Options
+from pipekit.engine.run import Run
 from pipekit.engine.verbs import execute as execute_run
 from pipekit.io import read_lines, write_lines
 from pipekit.io.files.output import StdoutClosed

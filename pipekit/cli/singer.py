@@ -9,7 +9,8 @@ from urllib.parse import quote, urlencode
 from toolz import dissoc
 
 from pipekit.cli import guarded
-from pipekit.engine.run import Options, Run
+from pipekit.engine.options import Options
+from pipekit.engine.run import Run
 from pipekit.engine.state import MemoryState
 from pipekit.engine.verbs import execute
 from pipekit.io import read_singer, write_singer, write_sql

@@ -7,8 +7,9 @@ from collections.abc import Awaitable
 from typing import Any
 
 from pipekit.engine.binding import awaited
+from pipekit.engine.options import Options
 from pipekit.engine.report import Report
-from pipekit.engine.run import Cancelled, Options, Run
+from pipekit.engine.run import Cancelled, Run
 from pipekit.engine.verbs import execute
 from pipekit.model.stage import Stage
 

@@ -5,12 +5,14 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any
 
-from pipekit.engine.flow import Feed, add_steps, check_stream, instance, joined, opening
+from pipekit.engine.flow import add_steps, instance, opening
 from pipekit.engine.run import Run, Step
+from pipekit.engine.streams import Feed, check_stream, joined
 from pipekit.model.errors import Refused
 from pipekit.model.parts import Flow, Layout, Mark, Sink, Span
 from pipekit.model.stage import Stage
 
+Batch = list[tuple[Mark, Any]]
 Drain = Callable[[Flow], Iterator[None]]
 """Takes a flow to its end, and pauses after each span, when all of it has been written."""
 
@@ -62,6 +64,8 @@ class _Nowhere(Sink):
 class _Delivery:
     def __init__(self, step: Step, sink: Any) -> None:
         self.step, self.run, self.sink = step, step.run, sink
+        self.trusts = getattr(sink, "confirms_every", 0)
+        self.unconfirmed: Batch = []
 
     def drain(self, flow: Flow) -> Iterator[None]:
         first = None
@@ -85,28 +89,29 @@ class _Delivery:
         pairs = iter(span.pairs)
         while True:
             size = getattr(self.sink, "batch_size", Sink.batch_size)
-            batch: list[tuple[Mark, Any]] = []
+            batch: Batch = []
             try:
                 batch.extend(islice(pairs, size))
             except Exception:
                 # What came before the failure may hold an earlier one, and stdout should show it.
-                self._write(batch)
+                self._write(batch, confirms=True)
                 raise
             self.step.taken += len(batch)
-            self._write(batch)
+            self._write(
+                batch, confirms=len(batch) < size or len(self.unconfirmed) + size >= self.trusts
+            )
             if len(batch) < size:
                 return
 
-    def _write(self, batch: list[tuple[Mark, Any]]) -> None:
+    def _write(self, batch: Batch, *, confirms: bool) -> None:
         """Write a batch. If the sink refuses an item, write around it until it stands alone."""
-        waiting = [batch]
         before = self.run.clock(self.step if self.run.options.stats else None)
+        waiting = [batch]
         while waiting:
-            if not (batch := waiting.pop()):
-                continue
             try:
-                self.sink.write(list(map(itemgetter(1), batch)))
+                self._offer(waiting.pop(), confirms=confirms)
             except Refused as refusal:
+                batch, self.unconfirmed, confirms = self.unconfirmed, [], True
                 if len(batch) == 1:
                     self.run.fail(self.step, refusal, *batch[0])
                     continue
@@ -114,7 +119,17 @@ class _Delivery:
                     len(batch) // 2 if refusal.index is None else min(refusal.index, len(batch) - 1)
                 )
                 middle = (at + 1 + len(batch)) // 2
-                waiting += [batch[middle:], batch[at + 1 : middle], batch[at : at + 1], batch[:at]]
+                pieces = batch[middle:], batch[at + 1 : middle], batch[at : at + 1], batch[:at]
+                waiting += filter(None, pieces)
             except Exception as error:
                 raise self.run.failure(self.step, error)  # noqa: B904 - `failure` sets the cause
         self.run.clock(before)
+
+    def _offer(self, batch: Batch, *, confirms: bool) -> None:
+        self.unconfirmed += batch
+        if batch:
+            self.sink.write(list(map(itemgetter(1), batch)))
+        if confirms:
+            if self.trusts and self.unconfirmed:
+                self.sink.confirm()
+            self.unconfirmed = []

@@ -6,13 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 from pipekit.engine.atomic import is_device
 from pipekit.engine.binding import Setup
 from pipekit.engine.compiler import Watched
+from pipekit.engine.options import Options
 from pipekit.engine.rejects import RejectsFile
 from pipekit.engine.report import Report, StageReport
 from pipekit.engine.state import State, open_state
@@ -25,55 +25,14 @@ from pipekit.model.errors import (
     StageError,
     explain,
     shorten,
-    suggestion,
 )
-from pipekit.model.parts import Checkpoint, Mark, Transaction
-from pipekit.model.stage import Env, Stage
+from pipekit.model.parts import Checkpoint, Mark, Pairs, Transaction
+from pipekit.model.stage import Stage
 
 T = TypeVar("T")
 Event = Callable[[], None]
 
 DEFAULT_MAX_REJECTS = 0.5
-
-
-@dataclass(frozen=True)
-class Options:
-    """How to run. `Pipeline.run` says what each option means."""
-
-    rejects: str | None = None
-    max_rejects: int | float | None = None
-    state: str | None = None
-    commit_every: float | None = None
-    verbose: bool = False
-    follow: int | None = None
-    stats: bool = False
-    progress: bool = False
-    dry_run: bool = False
-    counts: bool = True
-    first_number: int = 1
-
-    @classmethod
-    def checked(cls, given: dict[str, Any], *, verbose: bool) -> Self:
-        known = cls.__annotations__.keys() - {"verbose", "counts", "first_number"}
-        if unknown := sorted(given.keys() - known):
-            raise PipelineError(f"run has no option {unknown[0]}{suggestion(unknown[0], known)}")
-        given = {name: value for name, value in given.items() if value is not None}
-        for name in given.keys() & {"rejects", "state"}:
-            value = given[name]
-            given[name] = (
-                Setup().environment(value.name) if isinstance(value, Env) else os.fspath(value)
-            )
-        most = given.get("max_rejects", 0)
-        if not (type(most) is int and most >= 0) and not (type(most) is float and 0 <= most <= 1):
-            raise PipelineError(f"max_rejects is a count, or a share from 0.0 to 1.0, not {most!r}")
-        if "max_rejects" in given and "rejects" not in given:
-            raise PipelineError(
-                "max_rejects needs a file for the rejects\nadd rejects= (--rejects)"
-            )
-        for name in given.keys() & {"follow", "commit_every"}:
-            if not isinstance(given[name], int | float) or not given[name] > 0:
-                raise PipelineError(f"{name} must be a number above 0, not {given[name]!r}")
-        return cls(**given, verbose=verbose or given.get("dry_run", False))
 
 
 class Step:
@@ -354,6 +313,20 @@ class Run(Setup):
             before.seconds += now - since
         self._local.timing = step, now
         return before
+
+    def timed(self, step: Step | None, pairs: Pairs) -> Pairs:
+        """Charge the time that it takes to get each item to a step."""
+
+        def measure(items: Iterator[Any]) -> Iterator[Any]:
+            while True:
+                before = self.clock(step)
+                pair = next(items, None)
+                self.clock(before)
+                if pair is None:
+                    return
+                yield pair
+
+        return measure(iter(pairs)) if self.options.stats else pairs
 
     def report(self, items: list[Any]) -> Report[Any]:
         stages = [step.report() for step in self.steps]

@@ -9,9 +9,11 @@ from typing import Any
 
 from pipekit.engine.compiler import Hooks, fuse, segments
 from pipekit.engine.delivery import Drain, open_sink
-from pipekit.engine.flow import add_steps, connect, spans, splits
+from pipekit.engine.flow import add_steps, connect, splits
+from pipekit.engine.options import Options
 from pipekit.engine.report import Report
-from pipekit.engine.run import Options, Run
+from pipekit.engine.run import Run
+from pipekit.engine.sources import spans
 from pipekit.language.write import label
 from pipekit.model.errors import PipelineError, show
 from pipekit.model.parts import Flow, Origin, Part

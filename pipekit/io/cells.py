@@ -39,6 +39,6 @@ def number_texts(numbers: Sequence[int | float]) -> list[str]:
 
 def need_records(items: list[Any]) -> None:
     if set(map(type, items)) != {dict}:
-        for index, item in enumerate(items):
+        for item in items:
             if not isinstance(item, Mapping):
-                raise Refused(f"the item is {show(item)}, not a record with fields", index)
+                raise Refused(f"the item is {show(item)}, not a record with fields")

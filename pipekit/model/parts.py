@@ -113,6 +113,8 @@ class Sink(Transaction):
     """Where items end. Only `write` is required."""
 
     batch_size = 256
+    confirms_every = 0
+    """So many items may be written before `confirm` says if they are accepted."""
     commits_often = False
     """It can commit more than once in a run, so the run's checkpoints take effect."""
     many_streams = False
@@ -124,6 +126,9 @@ class Sink(Transaction):
     def write(self, items: list[Any]) -> None:
         """Take a batch whole, or raise `Refused` and keep none of it."""
         raise NotImplementedError
+
+    def confirm(self) -> None:
+        """Accept all since the last call. A `Refused`, here or in `write`, undoes all of that."""
 
     def finish(self) -> None:
         """Learn that no more items follow, before the last `prepare`."""

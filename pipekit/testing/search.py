@@ -11,7 +11,8 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.errors import Flaky, HypothesisException, NoSuchExample
 
-from pipekit.engine.run import Options, Run
+from pipekit.engine.options import Options
+from pipekit.engine.run import Run
 from pipekit.engine.verbs import execute
 from pipekit.model.errors import DataError, PipelineError
 from pipekit.model.stage import leaves

@@ -8,13 +8,13 @@ import pytest
 
 from pipekit import StageError, expr
 from pipekit.io import read_csv, read_sql, write_csv, write_sql
-from pipekit.io.sql.loading import TableSink
+from pipekit.io.sql import loading
 from pipekit.stages import branch, derive, select, take, unique, where
 
 
-@pytest.fixture(params=[1, 25, 4096], ids="batches of {}".format)
+@pytest.fixture(params=[1, 25, 512], ids="batches of {}".format)
 def any_batch(request, monkeypatch):
-    monkeypatch.setattr(TableSink, "batch_size", request.param)
+    monkeypatch.setattr(loading, "BATCH", request.param)
 
 
 def rows(db, query="select * from t"):

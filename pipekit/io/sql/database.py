@@ -1,7 +1,6 @@
 """What the SQL sink and state need of a database, whichever it is."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -23,14 +22,16 @@ _KINDS: dict[Any, str] = {
 
 def kinds_of(values: Sequence[Any]) -> Kinds:
     """The kinds of value in a column. None is of no kind."""
-    kinds = set()
-    for found in set(map(type, values)) - {type(None)}:
+    kinds, types = set(), set(map(type, values))
+    for found in types - {type(None)}:
         kind = next((kind for base, kind in _KINDS.items() if issubclass(found, base)), None)
         if kind is None:
             value = next(value for value in values if type(value) is found)
             raise Refused(f"{show(value)} has no form in a database\nturn it into text or a number")
         if kind in ("int", "datetime", "time"):
-            alike: list[Any] = [value for value in values if type(value) is found]
+            alike: Sequence[Any] = (
+                values if len(types) == 1 else [v for v in values if type(v) is found]
+            )
             if kind == "int" and not -(2**63) <= min(alike) <= max(alike) < 2**63:
                 kinds.add("decimal")
             elif kind != "int":
@@ -144,7 +145,8 @@ class Database(Transaction):
         raise NotImplementedError
 
     def load(self, loads: list[Load]) -> None:
-        """Load in order. What the database refuses because of the data raises `Refused`."""
+        """Load in order. What the database refuses because of the data raises `Refused`,
+        here or at the next statement."""
         raise NotImplementedError
 
     def cascades_from(self, table: str) -> list[str]:
@@ -163,13 +165,7 @@ class Database(Transaction):
             self.execute(f"SELECT 1 FROM {table} LIMIT 1")
         )
 
-    @contextmanager
-    def savepoint(self) -> Iterator[None]:
-        self.execute("SAVEPOINT pipekit")
-        try:
-            yield
-        except (Refused, NoUniqueKeyError):
-            self.execute("ROLLBACK TO pipekit")
-            self.execute("RELEASE pipekit")
-            raise
+    def undo(self) -> None:
+        """Go back to the savepoint, and drop it."""
+        self.execute("ROLLBACK TO pipekit")
         self.execute("RELEASE pipekit")

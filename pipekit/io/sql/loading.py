@@ -3,12 +3,13 @@
 from typing import Any, Literal
 
 from pipekit.engine.run import Step
-from pipekit.io.cells import need_records
 from pipekit.io.singer.describing import Keys, key_of
 from pipekit.io.sql.connecting import database_for
 from pipekit.io.sql.table import Table
 from pipekit.model.errors import DataError
 from pipekit.model.parts import Layout, Sink
+
+BATCH = 512
 
 Mode = Literal["append", "replace", "upsert"]
 Names = str | list[str] | None
@@ -20,8 +21,6 @@ def listed(value: Names) -> list[str]:
 
 class TableSink(Sink):
     """Loads one table."""
-
-    batch_size = 4_096
 
     def __init__(
         self,
@@ -35,6 +34,9 @@ class TableSink(Sink):
     ) -> None:
         self.step, self.run, self.mode, self.after = step, step.run, mode, listed(after)
         self.key, self.allow_empty = key, allow_empty
+        # Rows to append go out in small batches, so that the server loads while the run goes on.
+        upserts = mode == "upsert" or self.many_streams
+        self.batch_size, self.confirms_every = BATCH * 8 if upserts else BATCH, BATCH * 16
         self.commits_often = mode != "replace" and not after and not before
         self.database = database_for(self.run, url, step)
         self.database.first += listed(before)
@@ -76,8 +78,10 @@ class TableSink(Sink):
         self.database.execute(f"DELETE FROM {table}")
 
     def write(self, items: list[Any]) -> None:
-        need_records(items)
         self.table().write(items, key_of(Layout(), self.key), {}, upserts=self.mode == "upsert")
+
+    def confirm(self) -> None:
+        self.table().confirm()
 
     def finish(self) -> None:
         if self.to_replace and not self.run.read and not self.allow_empty:

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import groupby
 from typing import Any
 
@@ -88,18 +88,36 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
             yield from iter(lambda: cursor.fetchmany(1_000), [])
 
 
+@contextmanager
+def _as_refusals() -> Iterator[None]:
+    """Tell a fault of the data from one of the connection, the table or the server."""
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        raise Refused(str(error)) from None
+    except psycopg.Error as error:
+        is_ours = isinstance(error, psycopg.DataError)  # psycopg's own have no SQLSTATE
+        if not (is_ours or (error.sqlstate or "").startswith(_FAULTS_OF_DATA)):
+            raise
+        facts = error.diag.message_primary or str(error), error.diag.message_detail
+        raise Refused("\n".join(filter(None, facts))) from None
+
+
 class Postgres(Database):
     placeholder = staticmethod("${}".format)
 
     def __init__(self, url: str) -> None:
         super().__init__()
         self.link = _connect(url)
+        self.copying = ExitStack()
+        self.copy_target: str | None = None
         [self.identity] = self.execute(
             "SELECT pg_postmaster_start_time(), current_database(), current_user, "
             "current_setting('search_path')"
         )
 
     def execute(self, statement: str, params: Sequence[Any] = ()) -> list[Any]:
+        self._end_copy()
         cursor = self.link.execute(statement, params or None, prepare=False)
         return cursor.fetchall() if cursor.description else []
 
@@ -178,18 +196,11 @@ class Postgres(Database):
 
     def load(self, loads: list[Load]) -> None:
         try:
-            for is_long, group in groupby(loads, _is_worth_a_copy):
-                (self._copy_all if is_long else self._insert_all)(group)
-        except UnicodeEncodeError as error:
-            raise Refused(str(error)) from None
+            with _as_refusals():
+                for is_long, group in groupby(loads, _is_worth_a_copy):
+                    (self._copy_all if is_long else self._insert_all)(group)
         except psycopg.errors.InvalidColumnReference:
             raise loads[0].no_unique_key() from None
-        except psycopg.Error as error:
-            is_ours = isinstance(error, psycopg.DataError)  # psycopg's own have no SQLSTATE
-            if not (is_ours or (error.sqlstate or "").startswith(_FAULTS_OF_DATA)):
-                raise
-            facts = error.diag.message_primary or str(error), error.diag.message_detail
-            raise Refused("\n".join(filter(None, facts))) from None
 
     def _copy_all(self, loads: Iterable[Load]) -> None:
         for load in loads:
@@ -205,17 +216,37 @@ class Postgres(Database):
             self.execute("DROP TABLE pipekit_rows")
 
     def _copy(self, load: Load, target: str) -> None:
-        """Send a little at a time, so that the server loads while we render."""
-        with self.link.cursor().copy(f"COPY {target} FROM STDIN") as copy:
-            for start in range(0, len(load.values[0]), 512):
-                columns = map(copy_cells, _texts(load, slice(start, start + 512)))
-                copy.write("\n".join(map("\t".join, zip(*columns, strict=True))) + "\n")
+        """The COPY stays open for more rows, until another statement needs the connection."""
+        if target != self.copy_target:
+            self._end_copy()
+            self.copy = self.copying.enter_context(
+                self.link.cursor().copy(f"COPY {target} FROM STDIN")
+            )
+            self.copy_target = target
+        columns = map(copy_cells, _texts(load))
+        self.copy.write("\n".join(map("\t".join, zip(*columns, strict=True))) + "\n")
+
+    def _end_copy(self) -> None:
+        self.copy_target = None
+        with _as_refusals():
+            self.copying.close()
+
+    def _drop_copy(self) -> None:
+        self.copy_target = None
+        with suppress(psycopg.Error):
+            self.copying.__exit__(Refused, Refused("the run has gone back"), None)
+
+    def undo(self) -> None:
+        self._drop_copy()
+        super().undo()
+
+    def rollback(self) -> None:
+        self._drop_copy()
 
     def _insert_all(self, loads: Iterable[Load]) -> None:
-        work = [
-            (load, list(zip(*_texts(load, slice(None)), strict=True)) or [()]) for load in loads
-        ]
+        work = [(load, list(zip(*_texts(load), strict=True)) or [()]) for load in loads]
         failure = None
+        self._end_copy()
         # psycopg logs a warning if an error leaves its pipeline, so the error waits until the end.
         with (
             suppress(psycopg.errors.PipelineAborted),
@@ -265,11 +296,11 @@ class Postgres(Database):
             self.link.close()
 
 
-def _texts(load: Load, rows: slice) -> Iterator[Sequence[str | None]]:
+def _texts(load: Load) -> Iterator[Sequence[str | None]]:
     for (name, column), values, kinds in zip(
         load.columns.items(), load.values, load.kinds, strict=True
     ):
-        yield texts(name, column.type, values[rows], kinds)
+        yield texts(name, column.type, values, kinds)
 
 
 def _is_worth_a_copy(load: Load) -> bool:

@@ -113,10 +113,14 @@ class SQLite(Database):
         self.link = sqlite3.connect(self.path, _WAIT, isolation_level=None, check_same_thread=False)
         self.link.execute("PRAGMA foreign_keys = ON")
 
-    def execute(self, statement: str, params: Sequence[Any] = ()) -> list[Any]:
-        if not self.link.in_transaction and not statement.startswith("SELECT"):
+    def _begin(self) -> None:
+        if not self.link.in_transaction:
             self.link.execute("BEGIN IMMEDIATE")
             self.old_violations = self._violations()
+
+    def execute(self, statement: str, params: Sequence[Any] = ()) -> list[Any]:
+        if not statement.startswith("SELECT"):
+            self._begin()
         return self.link.execute(statement, params).fetchall()
 
     def run_script(self, script: str) -> None:
@@ -124,16 +128,16 @@ class SQLite(Database):
         for piece in script.split(";"):
             statements[-1] += piece + ";"
             statements += [""] * sqlite3.complete_statement(statements[-1])
-        with self.savepoint():
-            self.link.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_TRANSACTION))
-            try:
-                for statement in statements:
-                    self.link.execute(statement).fetchall()
-            except sqlite3.DatabaseError as error:
-                mend = "\nit runs within the run's transaction, so leave out BEGIN and COMMIT"
-                raise DataError(f"{error}{mend * ('authorized' in str(error))}") from None
-            finally:
-                self.link.set_authorizer(None)
+        self._begin()
+        self.link.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_TRANSACTION))
+        try:
+            for statement in statements:
+                self.link.execute(statement).fetchall()
+        except sqlite3.DatabaseError as error:
+            mend = "\nit runs within the run's transaction, so leave out BEGIN and COMMIT"
+            raise DataError(f"{error}{mend * ('authorized' in str(error))}") from None
+        finally:
+            self.link.set_authorizer(None)
 
     def table_name(self, parts: Sequence[str]) -> str:
         name = ".".join(parts[1:] if len(parts) > 1 and parts[0] == "main" else parts)

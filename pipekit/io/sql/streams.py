@@ -1,8 +1,8 @@
 """Loading each Singer stream into a table of its own."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from pipekit.io.cells import need_records
 from pipekit.io.singer.checking import Schema, resolved, type_names
 from pipekit.io.singer.describing import declared, key_of
 from pipekit.io.sql.database import Kinds, quoted
@@ -65,12 +65,13 @@ class StreamSink(TableSink):
             self._activate(layout.version)
 
     def write(self, items: list[Any]) -> None:
-        need_records(items)
         layout = self.layout
         if layout.stream is None:
             raise DataError(
                 'the records belong to no Singer stream\nname a table: write_sql(url, "table")'
             )
+        if not all(isinstance(item, Mapping) for item in items):
+            self.table().write(items, (), {}, upserts=False)  # it refuses them
         fields = layout.fields or dict.fromkeys(name for item in items for name in item)
         promises = {name: declared(layout, name) for name in fields}
         kinds = {
@@ -92,6 +93,7 @@ class StreamSink(TableSink):
         table, self.active[self.name] = self.table(), version
         if table.columns:
             table.write([], (), {VERSION: frozenset({"int"})}, upserts=False)
+            table.confirm()
             older = (
                 f"{quoted(VERSION)} IS NULL OR {quoted(VERSION)} < {self.database.placeholder(1)}"
             )
@@ -100,4 +102,5 @@ class StreamSink(TableSink):
     def finish(self) -> None:
         for self.name, self.layout in list(self.unmade.items()):  # noqa: B020 - `self` stays
             self.write([])  # a stream with no records gets its table too
+            self.confirm()
         super().finish()

@@ -1,11 +1,12 @@
 """Fitting records to a table, and a table of our own making to the records."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+from pipekit.io.cells import need_records
 from pipekit.io.resuming.bookmark import digest
 from pipekit.io.sql.database import (
     Column,
@@ -33,6 +34,7 @@ class Table:
         self.database, self.name = database, name
         self.columns = database.describe(name) or {}
         self.evolves = evolves or not self.columns
+        self.confirmed: tuple[dict[str, Column], dict[str, Kinds]] | None = None
         self.follows_stream = evolves
         self.is_new = not self.columns
         known = {name: database.kinds_in(column.type) for name, column in self.columns.items()}
@@ -46,37 +48,51 @@ class Table:
         *,
         upserts: bool,
     ) -> None:
-        """Load all of the records, or none. `declared` has the kinds that a schema promises."""
-        before = self.columns, self.kinds
+        """Load records, subject to `confirm`. `declared` has the kinds that a schema promises."""
+        if self.confirmed is None:
+            self.confirmed = self.columns, self.kinds
+            self.database.execute("SAVEPOINT pipekit")
         try:
-            with self.database.savepoint():
+            with self._undoing():
+                need_records(records)
                 values = self._values(records)
                 kinds = {name: kinds_of(column) for name, column in values.items()}
                 key = tuple(key_for(values, name) for name in key)
                 names = self._names([*declared, *values, *key])
                 key = tuple(names[name] for name in key)
-                self._fit(
-                    {
-                        names[name]: _joined(declared.get(name), kinds.get(name))
-                        for name in [*declared, *values]
-                    },
-                    key,
-                )
-                loads = self._loads(records, values, kinds, names, key, upserts)
-                self.database.load(list(loads) if records else [])
-        except Refused:
-            self.columns, self.kinds = before
-            raise
+                wanted = {
+                    names[f]: _joined(declared.get(f), kinds.get(f)) for f in [*declared, *values]
+                }
+                self._fit(wanted, key)
+                if records:
+                    self.database.load(
+                        list(self._loads(records, values, kinds, names, key, upserts))
+                    )
         except NoUniqueKeyError:
-            self.columns, self.kinds = before
             if not self.follows_stream:
                 raise
-            index = quoted(f"pipekit_{digest(repr((self.name, key)))}")
             self._fit({name: declared.get(name, frozenset()) for name in key}, key)
+            index, columns = quoted(f"pipekit_{digest(repr((self.name, key)))}"), map(quoted, key)
             self.database.execute(
-                f"CREATE UNIQUE INDEX {index} ON {self.name} ({', '.join(map(quoted, key))})"
+                f"CREATE UNIQUE INDEX {index} ON {self.name} ({', '.join(columns)})"
             )
             self.write(records, key, declared, upserts=upserts)
+
+    def confirm(self) -> None:
+        if self.confirmed is not None:
+            with self._undoing():
+                self.database.execute("RELEASE pipekit")
+            self.confirmed = None
+
+    @contextmanager
+    def _undoing(self) -> Iterator[None]:
+        try:
+            yield
+        except (Refused, NoUniqueKeyError):
+            assert self.confirmed
+            (self.columns, self.kinds), self.confirmed = self.confirmed, None
+            self.database.undo()
+            raise
 
     def _values(self, records: list[Record]) -> dict[str, Sequence[Any]]:
         if set(map(type, records)) == {dict} and len(set(map(len, records))) == 1:
@@ -145,7 +161,7 @@ class Table:
         ]
         if any(None in column for column in keys):
             raise Refused(f"the record has no value for the key {listing(key)}")
-        is_even = all(len(record) == len(values) for record in records)
+        is_even = set(map(len, records)) == {len(values)}
         optional = (
             [] if is_even else [f for f in values if upserts or self.columns[names[f]].has_default]
         )

@@ -8,17 +8,9 @@ from itertools import groupby
 from typing import Annotated, Any
 
 from pipekit.engine.binding import is_async
-from pipekit.engine.flow import (
-    Link,
-    add_steps,
-    connect,
-    instance,
-    joined,
-    layout_after,
-    splits,
-    whole,
-)
+from pipekit.engine.flow import Link, add_steps, connect, instance, splits
 from pipekit.engine.run import Run, Step
+from pipekit.engine.streams import joined, layout_after, whole
 from pipekit.engine.translate import Inliner
 from pipekit.language.write import label
 from pipekit.model.parts import Flow, Span

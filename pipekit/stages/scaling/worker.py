@@ -8,8 +8,10 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
-from pipekit.engine.flow import Feed, add_steps, connect, instance
-from pipekit.engine.run import Options, Run, Step
+from pipekit.engine.flow import add_steps, connect, instance
+from pipekit.engine.options import Options
+from pipekit.engine.run import Run, Step
+from pipekit.engine.streams import Feed
 from pipekit.model.errors import DataError, explain, show
 from pipekit.model.parts import Layout, Pairs, Span
 from pipekit.model.stage import Stage
