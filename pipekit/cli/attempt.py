@@ -25,7 +25,9 @@ def attempt(path: str, name: str, descriptor: str, parent: str) -> int:
         pipeline = pipeline if pipeline.stages[-1].kind == "sink" else pipeline | write_lines
         variable = re.fullmatch(r"""env\(["'](.+)["']\)""", job.state or "")
         report = pipeline.run(
-            rejects=job.rejects, state=env(variable[1]) if variable else job.state
+            rejects=job.rejects,
+            max_rejects=job.max_rejects,
+            state=env(variable[1]) if variable else job.state,
         )
         outcome = {
             "status": "done",
@@ -33,7 +35,7 @@ def attempt(path: str, name: str, descriptor: str, parent: str) -> int:
             "written": report.written,
             "rejected": report.rejected,
         }
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         outcome = {"status": "failed", "error": explain(error)}
         raise
     finally:

@@ -64,7 +64,7 @@ def _readable(attempt: jobs.Attempt) -> dict[str, Any]:
 
 def _status(arguments: Namespace) -> None:
     attempts = jobs.status(
-        arguments.name, file=arguments.file, queue=arguments.queue, limit=arguments.limit
+        arguments.name, file=arguments.file, queue=arguments.queue, limit=max(arguments.limit, 1)
     )
     if arguments.json:
         print(json.dumps(list(map(asdict, attempts)), indent=1))

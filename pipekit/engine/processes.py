@@ -23,12 +23,13 @@ def end_group(process: "subprocess.Popen[Any]", patience: float = 3) -> None:
 
 
 def end_with_parent(parent: int) -> None:
-    """Have this process end if its parent does, even by `kill -9`."""
+    """End this process, and any group that it leads, if its parent ends, even by `kill -9`."""
 
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
-        os.kill(os.getpid(), signal.SIGTERM)  # a run rolls back on it
+        is_leader = sys.platform != "win32" and os.getpgrp() == os.getpid()
+        (os.killpg if is_leader else os.kill)(os.getpid(), signal.SIGTERM)  # a run rolls back on it
         time.sleep(3)
         os._exit(1)
 

@@ -25,10 +25,12 @@ _KEYS: dict[str, tuple[Any, str]] = {
         ["description", "pipeline", "file", "schedule", "timezone", "rejects", "state"],
         (str, "text"),
     ),
-    "retries": (int, "a whole number"),
-    "timeout": (int | float, "a number of seconds"),
+    "retries": (int, "a whole number from 0 up"),
+    "max_rejects": (int | float, "a count, or a share such as 0.05"),
+    "timeout": (int | float, "a number of seconds above 0"),
     "after": (list, "a list of jobs' names"),
 }
+_LEAST = {"retries": 0, "max_rejects": 0, "timeout": 0.001}
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Job:
     schedule: str | None = None
     timezone: str | None = None
     rejects: str | None = None
+    max_rejects: int | float | None = None
     state: str | None = None
     retries: int = 0
     timeout: float | None = None
@@ -65,12 +68,8 @@ def _job(name: str, table: Any) -> Job:
                 + (suggestion(key, _KEYS) or f"\nthe keys are {listing(_KEYS)}")
             )
         kind, wanted = _KEYS[key]
-        is_number = isinstance(value, int | float)
-        if (
-            not isinstance(value, kind)
-            or isinstance(value, bool)
-            or (is_number and not value >= (key == "timeout") * 1e-3)
-        ):
+        is_right = isinstance(value, kind) and not isinstance(value, bool)
+        if not is_right or (key in _LEAST and not value >= _LEAST[key]):
             raise PipelineError(f"{key} must be {wanted}, not {show(value)}")
     if ("pipeline" in table) == ("file" in table):
         raise PipelineError("it needs either pipeline or file")
@@ -142,6 +141,8 @@ class JobFile:
             raise PipelineError(
                 f"{found}: use is a list of modules, and each job stands under [jobs.NAME]"
             )
+        if not tables:
+            raise PipelineError(f"{found} names no job\nadd one under [jobs.NAME]")
         self = cls(found, use, {})
         for name, table in tables.items():
             try:

@@ -9,13 +9,15 @@ from typing import Any
 
 import redis
 import rq
+from redis.backoff import ConstantBackoff
+from redis.retry import Retry
 from rq.exceptions import DuplicateJobError
 from rq.serializers import JSONSerializer
 
 from pipekit.engine.processes import end_with_parent
 from pipekit.jobs.history import Attempt, from_json, now, to_json
 from pipekit.jobs.jobfile import Job, JobFile
-from pipekit.jobs.running import JobCancelled, Runner, new_id
+from pipekit.jobs.running import JobCancelled, Runner, new_id, say
 from pipekit.model.errors import PipekitError, PipelineError, show
 
 CALL = "pipekit.job"
@@ -67,17 +69,33 @@ def _attempts_of(entry: _Entry) -> list[Attempt]:
     )
 
 
+def _as_they_are(entry: _Entry, *, is_alive: bool) -> list[Attempt]:
+    """An entry's attempts, and then its own job, if that is still to come or never came."""
+    attempts = _attempts_of(entry)
+    if not is_alive:
+        attempts = [replace(a, status="killed") if a.status == "running" else a for a in attempts]
+    name, state = entry.job_name or "?", entry.get_status(refresh=False)
+    is_to_come = state == "started" and not any(
+        a.job == name and a.status != "killed" for a in attempts
+    )
+    if state == "queued" or is_to_come:
+        attempts.append(Attempt(entry.id, name, status="queued"))
+    elif not attempts:
+        attempts.append(Attempt(entry.id, name, status="failed", error="no worker could run it"))
+    return attempts
+
+
 def _save(entry: _Entry, attempts: list[Attempt]) -> None:
     entry.meta = {"attempts": list(map(to_json, attempts))}
     entry.save_meta()  # type: ignore[no-untyped-call]
 
 
 def _note_end(entry: _Entry, status: str, error: str | None) -> None:
-    attempts = _attempts_of(entry)
-    if not attempts or attempts[-1].status != status:
+    attempts, name = _attempts_of(entry), entry.job_name or "?"
+    own = [attempt for attempt in attempts if attempt.job == name]
+    if not own or own[-1].status != status:
         _save(
-            entry,
-            [*attempts, Attempt(entry.id, entry.job_name or "?", 1, status, now(), 0, error=error)],
+            entry, [*attempts, Attempt(entry.id, name, len(own) + 1, status, now(), 0, error=error)]
         )
 
 
@@ -94,6 +112,7 @@ class _QueuedRunner(Runner):
         self.earlier = [
             replace(a, status="killed") if a.status == "running" else a for a in _attempts_of(entry)
         ]
+        self.done = {attempt.job for attempt in self.earlier if attempt.status == "done"}
         self.lease: Any = None
         self.checked = 0.0
 
@@ -129,6 +148,9 @@ class _Worker(rq.Worker):
     def subscribe(self) -> None:
         """It takes none of RQ's commands, whose listener can hold up the exit by a minute."""
 
+    def handle_warm_shutdown_request(self) -> None:
+        say("stopping after the current job; interrupt again to roll it back")
+
     def get_heartbeat_ttl(self, job: Any, working_time: float = 0.0) -> int:
         return SILENCE_SECONDS
 
@@ -137,7 +159,8 @@ class JobQueue:
     def __init__(self, url: str) -> None:
         try:
             self.link = redis.Redis.from_url(url, socket_connect_timeout=10)
-        except ValueError:
+            self.link.connection_pool.make_connection()  # fails now on an unknown option
+        except (ValueError, TypeError):
             raise PipelineError("the queue's URL is not valid\nwrite redis://host:6379/0") from None
         self.queue = rq.Queue("pipekit", self.link, job_class=_Entry, serializer=JSONSerializer)
 
@@ -146,12 +169,18 @@ class JobQueue:
         try:
             yield
         except redis.RedisError as error:
-            raise PipekitError(f"the queue cannot be used: {error}") from None
+            raise PipekitError(
+                f"the queue cannot be used: {error}\ncheck --queue or PIPEKIT_QUEUE"
+            ) from None
 
     def enqueue(self, name: str, tick: float | None = None) -> str:
         """A tick's entry has the same id whoever enqueues it, so that it is enqueued once."""
         id = new_id() if tick is None else f"{name}-{tick:.0f}"
         with self._reaching(), suppress(DuplicateJobError):
+            others = set() if tick is None else set(self._unfinished()) - {id}
+            if any(other.rpartition("-")[0] == name for other in others):
+                say(f"{name}: skipped, as an earlier tick is still queued or running")
+                return id
             self.queue.enqueue_call(
                 CALL, [name], job_id=id, unique=True, timeout=-1, retry=rq.Retry(RECOVERIES),
                 result_ttl=KEPT_SECONDS, failure_ttl=KEPT_SECONDS, description=name,
@@ -176,47 +205,39 @@ class JobQueue:
                 _note_end(entry, "cancelled", None)
                 entry.cancel()
 
+    def _unfinished(self) -> list[str]:
+        return [*self.queue.job_ids, *self.queue.started_job_registry.get_job_ids(cleanup=False)]
+
     def recent(self, name: str | None, limit: int, *, is_id: bool) -> list[Attempt]:
         queue = self.queue
         with self._reaching():
-            started = queue.started_job_registry
-            beating: Any = self.link.zrangebyscore(started.key, time.time(), "inf")
-            alive = {member.decode().partition(":")[0] for member in beating}
-            ids = [name or ""] if is_id else [*queue.job_ids, *started.get_job_ids(cleanup=False)]
-            for registry in (
-                ()
-                if is_id
-                else (
+            ids = [name or ""] if is_id else self._unfinished()
+            if not is_id:
+                for ended in (
                     queue.finished_job_registry,
                     queue.failed_job_registry,
                     queue.canceled_job_registry,
-                )
-            ):
-                ids += registry.get_job_ids(0, 1_000 if name else limit, desc=True, cleanup=False)
-            attempts = []
-            for entry in self._fetch(list(dict.fromkeys(ids))):
-                own = [
-                    a if a.status != "running" or entry.id in alive else replace(a, status="killed")
-                    for a in _attempts_of(entry)
-                ]
-                state = entry.get_status(refresh=False)
-                if state == "queued" or (not own and entry.job_name):
-                    own.append(
-                        Attempt(
-                            entry.id,
-                            entry.job_name or "?",
-                            status="failed" if state == "failed" else "queued",
-                        )
-                    )
-                attempts += [a for a in own if is_id or name in (None, a.job)]
-        return attempts
+                ):
+                    ids += ended.get_job_ids(0, 1_000 if name else limit, desc=True, cleanup=False)
+            beating: Any = self.link.zrangebyscore(
+                queue.started_job_registry.key, time.time(), "inf"
+            )
+            entries = self._fetch(list(dict.fromkeys(ids)))
+        alive = {member.decode().partition(":")[0] for member in beating}
+        attempts = [a for entry in entries for a in _as_they_are(entry, is_alive=entry.id in alive)]
+        return [attempt for attempt in attempts if is_id or name in (None, attempt.job)]
 
     def work(self, jobs: JobFile, *, burst: bool) -> None:
         _Entry.job_file, _Entry.worker_process = jobs.path, os.getpid()
         with self._reaching():
+            self.link.ping()
+            self.link.set_retry(Retry(ConstantBackoff(1), SILENCE_SECONDS // 2))  # for a restart
             worker = _Worker(
                 [self.queue], connection=self.link, job_class=_Entry, serializer=JSONSerializer,
                 maintenance_interval=5, worker_ttl=20, job_monitoring_interval=4,
                 log_job_description=False,
             )  # fmt: skip
-            worker.work(burst=burst, logging_level="WARNING")
+            try:
+                worker.work(burst=burst, logging_level="WARNING")
+            except SystemExit:  # RQ's answer to a second signal
+                raise KeyboardInterrupt from None

@@ -45,6 +45,8 @@ class Runner:
         self.history = History(jobs.folder)
         self.attempts: list[Attempt] = []
         self.stopped = False
+        self.done: set[str] = set()
+        """The jobs that an earlier worker finished for this request."""
 
     def check(self) -> None:
         """Called often while waiting. It raises to stop the job."""
@@ -62,6 +64,8 @@ class Runner:
 
     def run(self, name: str) -> list[Attempt]:
         for job in self.jobs.in_order(name):
+            if job.name in self.done:
+                continue
             with self.alone(job, waits=self.waits or job.name != name) as lock:
                 self._with_retries(job, lock)
             if self.attempts[-1].status != "done":

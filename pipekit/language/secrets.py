@@ -48,6 +48,18 @@ def secrets_in(text: str) -> Iterator[str]:
         yield from {match[1] or match[2], unquote(match[1] or match[2])}
 
 
+def blanked(text: str) -> str:
+    """Text that may not parse, with stars in the place of what looks secret."""
+    named = (
+        m[2]
+        for m in re.finditer(r"""([\w-]{1,40})["']?\s*[=:]\s*["']([^"'\n]+)""", text)
+        if _NAME.search(m[1])
+    )
+    for secret in {*secrets_in(text), *named}:
+        text = text.replace(secret, "*" * len(secret))
+    return text
+
+
 def masked(text: str, secrets: dict[str, str]) -> str:
     """Put each secret's stand-in in its place, also where `repr` or shortening has changed it.
 

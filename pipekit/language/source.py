@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from itertools import accumulate
 
+from pipekit.language.secrets import blanked
 from pipekit.model.errors import PipelineError, shorten
 
 MAX_TEXT = 1_000_000
@@ -80,8 +81,9 @@ class Source:
 def error_at(text: str, offset: int, message: str) -> PipelineError:
     offset = min(offset, len(text))
     start = text.rfind("\n", 0, offset) + 1
-    before = shorten(text[max(start, offset - 60) : offset], 200)
-    after = shorten(text[offset : offset + 61].partition("\n")[0])
+    first = max(start, offset - 1_000)
+    line = blanked(text[first : offset + 1_000].partition("\n")[0])
+    before, after = shorten(line[: offset - first][-60:], 200), shorten(line[offset - first :])
     cause, newline, mend = message.partition("\n")
     place = f"line {text.count(chr(10), 0, offset) + 1}, column {offset - start + 1}"
     pointer = f"  {before}{after}\n  {' ' * len(before)}^"

@@ -174,10 +174,13 @@ def test_the_scheduler_runs_what_is_due_and_skips_what_is_still_running(start):
 def test_two_schedulers_enqueue_each_tick_once(queue, start):
     job_file(a={"schedule": "* * * * * *"})
     start("schedule"), start("schedule")
-    link = redis.Redis.from_url(queue)
-    wait_until(lambda: link.llen("rq:queue:pipekit") >= 4)
-    ids = link.lrange("rq:queue:pipekit", 0, -1)
-    assert len(set(ids)) == len(ids)
+    wait_until(statuses)
+    time.sleep(2.2)
+    assert statuses() == ["queued"]  # with no worker, the ticks do not pile up
+    start("worker")
+    wait_until(lambda: statuses().count("done") >= 3)
+    ticks = [attempt.id for attempt in jobs.status() if attempt.status == "done"]
+    assert len(set(ticks)) == len(ticks) >= len(log()) - 1
 
 
 def test_the_queue_holds_a_name_and_a_worker_runs_nothing_else(queue):
@@ -228,6 +231,8 @@ def test_the_coffee_job_loads_postgres_now_and_from_the_queue(queue, postgres):
 
 def test_a_job_whose_worker_is_killed_runs_again_and_loads_each_row_once(queue, postgres, start):
     job_file(a={"pipeline": f'rows("a", 20000) | write_sql("{postgres.url}", "t")'})
+    with open("pipekit.toml", "a") as file:
+        file.write("after = ['first']\n[jobs.first]\npipeline = 'read_lines(\"pipekit.toml\")'")
     Path("hold").touch()
     id, worker = jobs.enqueue("a"), start("worker")
     wait_until(Path("halfway").exists)
@@ -235,5 +240,5 @@ def test_a_job_whose_worker_is_killed_runs_again_and_loads_each_row_once(queue, 
     start("worker")
     wait_until(lambda: len(log()) == 2, seconds=120)
     os.unlink("hold")
-    wait_until(lambda: statuses(id) == ["killed", "done"])
+    wait_until(lambda: statuses(id) == ["done", "killed", "done"])
     assert postgres("select count(*), count(distinct n) from t") == [(20_001, 20_001)]

@@ -201,3 +201,9 @@ def test_a_declared_effect_needs_trust_even_from_use():
     assert Pipeline.parse("cut(1)", use=use)("ab") == "a"
     with pytest.raises(PipelineError, match="not trusted"):
         Pipeline.parse("send", use=use)
+
+
+def test_an_error_in_text_hides_the_secrets_on_its_line():
+    with pytest.raises(PipelineError) as caught:
+        Pipeline.parse('reed("pg://u:hunter2@h", token="hunter3")')
+    assert "hunter" not in str(caught.value)
