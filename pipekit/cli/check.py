@@ -10,9 +10,12 @@ examples:
 
 import sys
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from importlib import import_module
+from typing import Any
 
 from pipekit.cli.arguments import add_pipeline, pipeline_from
+from pipekit.io.json_text import decode
 from pipekit.language.names import TYPES
 from pipekit.model.errors import DataError, PipelineError, suggestion
 
@@ -20,12 +23,23 @@ from pipekit.model.errors import DataError, PipelineError, suggestion
 def add_arguments(parser: ArgumentParser) -> None:
     add_pipeline(parser)
     add = parser.add_argument
-    add("--value", action="append", metavar="TEXT", help="an example to vary; may be repeated")
+    add(
+        "--value",
+        action="append",
+        metavar="TEXT",
+        help="a text or JSON record to vary; may be repeated",
+    )
     add(
         "--allow", action="append", default=[], metavar="ERROR", help="an expected exception's name"
     )
     add("--examples", type=int, default=200, metavar="N", help="how many inputs to try")
     add("--seed", type=int, default=0, help="another seed tries other inputs")
+
+
+def _example(text: str) -> Any:
+    with suppress(DataError):
+        return decode(text) if text.startswith("{") else text
+    return text
 
 
 def execute(arguments: Namespace) -> int:
@@ -40,7 +54,7 @@ def execute(arguments: Namespace) -> int:
     try:
         check(
             pipeline,
-            arguments.value,
+            arguments.value and list(map(_example, arguments.value)),
             allow=allow,
             examples=max(arguments.examples, 1),
             seed=arguments.seed,

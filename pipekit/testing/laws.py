@@ -18,7 +18,7 @@ from pipekit.model.values import snapshot
 from pipekit.pipeline import Declared, Pipeline
 from pipekit.stages import parallel
 from pipekit.testing.search import Settings, search
-from pipekit.testing.walking import Fault, Route, Walker, same, shown
+from pipekit.testing.walking import Fault, Route, Walker, paths, same, shown
 
 
 def _own_names(stages: tuple[Stage, ...]) -> Iterator[dict[str, Any]]:
@@ -57,7 +57,12 @@ def check(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> No
     >>> check(strip | lowercase)
     """
     __tracebackhide__ = True
-    route = Route(pipeline)
+    for path in paths(Pipeline([pipeline]).stages):
+        _check(Route(path), inputs, settings)
+
+
+def _check(route: Route, inputs: Any, settings: Settings) -> None:
+    __tracebackhide__ = True
     twins = list(map(_through_text, route.walkers))
 
     def law(start: list[Any]) -> None:
@@ -65,7 +70,7 @@ def check(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> No
         for walker, twin in zip(route.walkers, twins, strict=True):
             given = snapshot(items)
             results = walker(given, trace)
-            if not same(given, items):
+            if not same(given, items, strictly=True):
                 raise Fault(
                     f"changes its input, to {shown(given)}", walker, tuple(trace), "mutates"
                 )
@@ -139,7 +144,8 @@ def equivalent(first: Any, second: Any, inputs: Any = None, **settings: Unpack[S
                 failures[0].kind,
             )
         if not same(ours[-1], theirs[-1]):
-            side, states, others = (0, ours, theirs) if routes[0].walkers else (1, theirs, ours)
+            is_passed = any(same(ours[-1], state) for state in theirs)  # the second does more
+            side, states, others = (1, theirs, ours) if is_passed else (0, ours, theirs)
             shared = [any(same(state, other) for other in others) for state in states[:-1]]
             problem = f"is where the two part: {shown(ours[-1])} is not {shown(theirs[-1])}"
             raise Fault(problem, _last_to_leave(routes[side], shared), tuple(trace))
@@ -232,7 +238,7 @@ def parallel_safe(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings
         trace: list[str] = []
         for walker in route.walkers:
             before = tuple(trace)
-            results = walker(snapshot(items), trace)
+            results = _as(walker, walker.fresh(), snapshot(items), trace)
             apart = _apart(walker, snapshot(items), list(before))
             if apart is not None and not same(apart, results):
                 problem = (
@@ -244,14 +250,25 @@ def parallel_safe(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings
     search(route, law, inputs, many=True, **settings)
 
 
+def _as(walker: Walker, copy: Walker, items: list[Any], trace: list[str]) -> list[Any]:
+    try:
+        return copy(items, trace)
+    except Fault as fault:
+        fault.stage = walker
+        raise
+
+
 def _apart(walker: Walker, items: list[Any], trace: list[str]) -> list[Any] | None:
     """A stage's results when each item is handled alone, last to first."""
     if walker.stage.whole:
         make, args, kwargs = Setup().bind(walker.stage)
         reducer = make(*args, **kwargs)
         partials = (reducer.partial([item]) for item in items)
-        return list(reducer.finish(reduce(reducer.combine, partials, reducer.partial(()))))
+        try:
+            return list(reducer.finish(reduce(reducer.combine, partials, reducer.partial(()))))
+        except Exception as error:
+            raise Fault(f"cannot combine: {explain(error)}", walker, tuple(trace)) from error
     if not walker.stage.is_fused:
         return None  # it runs once, outside the workers
-    results = [walker([item], trace.copy()) for item in reversed(items)]
+    results = [_as(walker, walker.fresh(), [item], trace.copy()) for item in reversed(items)]
     return [result for own in reversed(results) for result in own]

@@ -11,14 +11,15 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.errors import Flaky, HypothesisException, NoSuchExample
 
+from pipekit.engine.binding import Setup
 from pipekit.engine.options import Options
 from pipekit.engine.run import Run
 from pipekit.engine.verbs import execute
 from pipekit.model.errors import DataError, PipelineError
-from pipekit.model.stage import leaves
+from pipekit.model.stage import leaves, variables_of, walk
 from pipekit.model.values import snapshot
 from pipekit.testing.strategies import inputs_like, messy_text, records_like
-from pipekit.testing.walking import Fault, Route, shown, unwrapped
+from pipekit.testing.walking import Fault, Route, shown
 
 Law = Callable[[list[Any]], object]
 """Raises a `Fault`, or returns False if it says nothing of these items."""
@@ -45,7 +46,7 @@ def strategy_for(route: Route, inputs: Any) -> st.SearchStrategy[Any]:
         return inputs
     stages = route.whole.stages
     if inputs is None and stages and stages[0].kind == "source":
-        samples = execute(Run((next(unwrapped(stages)),), Options(dry_run=True)), None).items
+        samples = execute(Run(stages[:1], Options(dry_run=True)), None).items
         if samples and all(
             isinstance(r, dict) and {*map(type, r.values())} == {str} for r in samples
         ):
@@ -131,17 +132,18 @@ def search(
     one, many = strategy_for(route, inputs), many or route.needs_many
     state, edges = _Search(law, tuple(leaves(allow))), getattr(one, "edges", [])
     for edge in edges:
-        state.fault_of([edge])
+        if (key := state.fault_of([edge])) and isinstance(edge, dict):
+            state.shrunk.add(key)  # one changed field is as small as a record's fault gets
     state.explore(
         st.lists(one, max_size=6) if many else one.map(lambda item: [item]), examples, seed
     )
     if state.smallest:
-        raise _finding(list(state.smallest.values()), many, seed)
+        raise _finding(route, list(state.smallest.values()), many, seed)
     if not state.passed:
         raise AssertionError("nothing was tested: each input was allowed to fail, or did not apply")
 
 
-def _finding(faults: list[tuple[list[Any], Fault]], many: bool, seed: int) -> Finding:
+def _finding(route: Route, faults: list[tuple[list[Any], Fault]], many: bool, seed: int) -> Finding:
     # A clear refusal of bad data is less of a surprise than any other fault.
     faults.sort(
         key=lambda found: (
@@ -154,7 +156,11 @@ def _finding(faults: list[tuple[list[Any], Fault]], many: bool, seed: int) -> Fi
     for items, fault in faults[:MOST_FINDINGS]:
         lines.append(f"{fault.stage.title if fault.stage else 'the pipeline'} {fault.problem}")
         lines += [f"  {line}" for line in (f"input: {shown(items)}", *fault.trace)]
-    finding = Finding("\n".join([*lines, f"to find this again, pass seed={seed}"]))
+    secrets = Setup()
+    for name in (name for stage in walk(route.pipeline.stages) for name in variables_of(stage)):
+        with suppress(PipelineError):
+            secrets.environment(name)
+    finding = Finding(secrets.hide("\n".join([*lines, f"to find this again, pass seed={seed}"])))
     items, fault = faults[0]
     finding.input, finding.seed = items if many else items[0], seed
     finding.stage = fault.stage.name if fault.stage else None

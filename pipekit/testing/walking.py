@@ -1,16 +1,21 @@
 """Taking items through a pipeline one stage at a time, so that a fault has a culprit."""
 
+import pickle
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 from pipekit.engine.trace import called
+from pipekit.language.names import definition_of
 from pipekit.language.write import label
 from pipekit.model.errors import StageError, explain, show
 from pipekit.model.stage import Chain, Stage
 from pipekit.model.values import snapshot
 from pipekit.pipeline import Pipeline
 from pipekit.stages import parallel, throttle
+from pipekit.stages.scaling.sending import dumps, own_modules
 
 
 @dataclass
@@ -23,16 +28,27 @@ class Fault(Exception):
     kind: Any = None
 
 
-def same(first: Any, second: Any) -> bool:
+def same(first: Any, second: Any, *, strictly: bool = False) -> bool:
     """Equality, under which NaN is NaN, and objects without `==` are what they hold."""
+    if first is second:
+        return True
+    alike = partial(same, strictly=strictly)
+    if type(first) is not type(second) and (strictly or bool in (type(first), type(second))):
+        return False
     if isinstance(first, Mapping) and isinstance(second, Mapping):
-        return first.keys() == second.keys() and all(same(first[key], second[key]) for key in first)
+        return first.keys() == second.keys() and all(
+            alike(first[key], second[key]) for key in first
+        )
     if isinstance(first, list | tuple) and type(first) is type(second):
-        return len(first) == len(second) and all(map(same, first, second))
+        return len(first) == len(second) and all(map(alike, first, second))
     if type(first) is type(second) and not any(
         "__eq__" in vars(kind) for kind in type(first).__mro__[:-1]
     ):
-        return same(getattr(first, "__dict__", {}), getattr(second, "__dict__", {}))
+        return (
+            isinstance(first, Iterator)
+            or callable(first)
+            or same(first.__getstate__(), second.__getstate__())
+        )
     try:
         return bool(first == second) or (first != first and second != second)
     except (ValueError, ArithmeticError):  # an array, or a signalling NaN
@@ -60,6 +76,16 @@ class Walker:
         trace.append(f"{called(self.stage)} ==> {shown(results)}")
         return results
 
+    def fresh(self) -> "Walker":
+        """The stage as a new worker would get it, with nothing that it has kept since."""
+        return Walker(self.number, pickle.loads(self.pristine)) if self.pristine else self
+
+    @cached_property
+    def pristine(self) -> bytes | None:
+        with suppress(Exception):
+            return dumps(self.stage, own_modules())
+        return None
+
     def _results(self, items: list[Any]) -> list[Any]:
         return (
             [self.pipeline(item) for item in items]
@@ -73,29 +99,46 @@ def _named(error: BaseException) -> str:
     return text if text.startswith(name) else f"{name}: {text}"
 
 
+def _chains(stage: Stage) -> list[Chain]:
+    return (
+        [value for value in stage.settings() if isinstance(value, Chain)]
+        if stage.definition.takes_run
+        else []
+    )
+
+
 def unwrapped(stages: tuple[Stage, ...]) -> Iterator[Stage]:
-    """Without what changes only the speed."""
     for stage in stages:
-        if stage.definition == parallel.definition:
-            yield from unwrapped(
-                next(value for value in stage.settings() if isinstance(value, Chain))
-            )
-        elif stage.definition != throttle.definition:  # type: ignore[attr-defined]
-            yield stage
+        yield from (
+            unwrapped(_chains(stage)[0]) if stage.definition == parallel.definition else [stage]
+        )
+
+
+def paths(stages: tuple[Stage, ...]) -> Iterator[tuple[Stage, ...]]:
+    """Each way that an item can take, from one of merged sources and into one of the branches."""
+    stages = tuple(unwrapped(stages))
+    for place, stage in enumerate(stages):
+        if stage.kind in ("source", "sink") and (chains := _chains(stage)):
+            for chain in chains:
+                yield from paths((*stages[:place], *chain, *stages[place + 1 :]))
+            return
+    yield stages
+
+
+def _is_tested(stage: Stage) -> bool:
+    """`throttle` changes only the speed, and `on_stream` needs a source that tells the streams."""
+    is_throttle = stage.definition == definition_of(throttle)
+    return stage.kind not in ("source", "sink") and not is_throttle and not _chains(stage)
 
 
 class Route:
     """The pure stages of a pipeline."""
 
     def __init__(self, pipeline: Any) -> None:
-        self.whole = Pipeline([pipeline])
-        self.pipeline = Pipeline(
-            [s for s in unwrapped(self.whole.stages) if s.kind not in ("source", "sink")]
-        )
-        first = 1 + any(stage.kind == "source" for stage in self.whole.stages)
-        self.walkers = [
-            Walker(number, stage) for number, stage in enumerate(self.pipeline.stages, first)
-        ]
+        self.whole = Pipeline(list(unwrapped(Pipeline([pipeline]).stages)))
+        numbered = enumerate(self.whole.stages, 1)
+        self.walkers = [Walker(number, stage) for number, stage in numbered if _is_tested(stage)]
+        self.pipeline = Pipeline([walker.stage for walker in self.walkers])
         self.needs_many = any(stage.kind == "stream" for stage in self.pipeline.stages)
 
     def walk(self, items: list[Any], trace: list[str]) -> list[list[Any]]:

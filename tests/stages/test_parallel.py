@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import decimal
 import io
 import itertools
 import operator
@@ -363,3 +364,28 @@ def test_retry_gives_each_attempt_a_fresh_item_and_backs_off(monkeypatch):
 def test_throttle_holds_for_the_run_and_not_for_each_worker():
     times = parallel(throttle(50) | (lambda _: time.monotonic()), 8, "threads").run(range(26)).items
     assert max(times) - min(times) > 0.4
+
+
+def test_items_that_turn_slow_are_shared_out_again_and_none_runs_after_the_end():
+    workers = []
+
+    def uneven(n):
+        if n >= 5_000:
+            workers.append(threading.get_ident())
+            time.sleep(0.01)
+        return n
+
+    p = where("row % 7 > 0") | parallel(uneven, 20, "threads")
+    assert p.run(range(5_150)).items == [n for n in range(5_150) if n % 7]
+    assert len(set(workers)) > 5
+    (p | take(4_285)).run(itertools.count())
+    calls = len(workers)
+    time.sleep(0.1)
+    assert len(workers) == calls
+
+
+def test_the_decimal_context_travels():
+    with decimal.localcontext(prec=3):
+        assert parallel(lambda n: decimal.Decimal(n) / 3, 1).run([2]).items == [
+            decimal.Decimal("0.667")
+        ]

@@ -84,6 +84,10 @@ def test_state_between_records_and_a_wrong_combine():
     seen = set()
     is_first = stage(lambda n: n not in seen and not seen.add(n), kind="filter")
     assert found(parallel_safe, abs | is_first, st.integers()).stage == "lambda"
+    numbers = {}
+    assert (
+        found(parallel_safe, lambda text: numbers.setdefault(text, len(numbers))).stage == "lambda"
+    )
     assert found(parallel_safe, fold(operator.add, 0, combine=max), st.integers()).stage.startswith(
         "fold"
     )
@@ -192,3 +196,17 @@ def test_notebook_pictures_escape_every_value():
     for thing in (p, p.trace("a"), p.run(["a"], stats=True)):
         assert "&lt;script&gt;" in thing._repr_html_()
         assert "<script" not in thing._repr_html_()
+
+
+def test_stages_within_merge_and_branch_are_checked_and_secrets_stay_out(monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2hunter2")
+    text = (
+        'merge(rows | derive(t=env("TOKEN"))) | branch(write_lines, derive(x=1 / n) | write_lines)'
+    )
+    p = Pipeline.parse(text, use={"rows": stage(lambda: [{"n": 2}], kind="source")}, trusted=True)
+    finding = found(check, p)
+    assert (finding.stage, "hunter2" in str(finding)) == ("derive(x=1 / n)", False)
+
+
+def test_the_stage_that_only_one_side_has_is_blamed():
+    assert found(equivalent, strip, strip | truncate(2)).stage == "truncate(2)"

@@ -17,8 +17,9 @@ from pipekit.model.parts import Flow, Span
 from pipekit.model.stage import Chain, Kind, Stage, variables_of, walk
 from pipekit.pipeline import stage
 from pipekit.stages.checks import between
+from pipekit.stages.scaling.chunks import Chunk
 from pipekit.stages.scaling.pools import Pool, pool_for
-from pipekit.stages.scaling.window import Chunk, Window
+from pipekit.stages.scaling.window import Window
 from pipekit.stages.scaling.worker import Task
 
 
@@ -79,11 +80,19 @@ def _window(run: Run, stages: list[Stage], pool: Pool, *, intact: bool, ordered:
     options = replace(run.options, state=None, commit_every=None, dry_run=False)
     colour = bool(run.tracer and run.tracer.colour)
     task = Task(
-        tuple(stages), options, run.variables, run.secrets, colour, reduces, may_stop, run.wait
+        tuple(stages),
+        options,
+        run.variables,
+        run.secrets,
+        colour,
+        reduces,
+        may_stop,
+        4 * pool.chunk_seconds,
+        run.wait,
     )
     window = Window(steps, task, pool, ordered=ordered or reduces)
     if may_stop and not reduces:
-        window.count_only_what_is_used(upstream)
+        window.ledger.count_only_what_is_used(upstream)
     return window
 
 
@@ -102,7 +111,7 @@ def _reducing(window: Window, files: Iterator[Stage] | None) -> Link:
 
     def link(flow: Flow) -> Flow:
         layout, pairs = joined(step, flow, [])
-        chunks = map(Chunk, files) if files else window.chunks(iter(pairs))
+        chunks = map(Chunk, files) if files else window.chunks(pairs)
 
         def results(nothing: Iterator[Any]) -> Iterator[Any]:
             partials = (partial for partial in window.partials(chunks) if partial is not None)

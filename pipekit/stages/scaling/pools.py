@@ -48,8 +48,9 @@ class Pool:
         return self.asked or getattr(self.given, "_max_workers", None) or cores()
 
     def submit(self, *call: Any) -> Future[Any]:
+        executor = self.executor
         try:
-            return self.executor.submit(*call)
+            return executor.submit(*call)
         except RuntimeError as error:  # it broke since the last chunk
             future: Future[Any] = Future()
             future.set_exception(error)

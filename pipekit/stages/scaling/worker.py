@@ -1,5 +1,6 @@
 """What a worker does with a chunk: it runs the one engine, and notes all that happens."""
 
+import decimal
 import pickle
 import time
 from collections.abc import Awaitable, Callable
@@ -44,6 +45,8 @@ class Result(NamedTuple):
     entries: list[Any]
     seconds: float
     partial: Any = None
+    done: int | None = None
+    """How many items were handled, if the worker gave the rest back."""
 
 
 @dataclass
@@ -57,11 +60,15 @@ class Task:
     colour: bool
     reduces: bool
     counts_each: bool
+    most_seconds: float
     wait: Callable[[Awaitable[Any]], Any] | None = None
+    is_stopped: bool = False
+    decimals: decimal.Context = field(default_factory=lambda: decimal.getcontext().copy())
     idle: list["_Worker"] = field(default_factory=list)
 
     def run(self, work: Any) -> Result:
         """Work is a list of pairs, or a source to read in place of the first stage."""
+        decimal.setcontext(self.decimals.copy())
         if isinstance(work, Stage):
             with _Worker(replace(self, stages=(work, *self.stages[1:]))) as reader:
                 return reader.take(())
@@ -85,6 +92,7 @@ class _Worker(Run):
         self.tracer = self.tracer and replace(self.tracer, colour=task.colour)
         self.entries: list[Any] = []
         self.mark: Any = None
+        self.done: int | None = None
         self.link = connect(self, task.stages[: len(task.stages) - task.reduces])
         if task.reduces:
             self.reducer: Any = instance(*add_steps(self, task.stages[-1:], intact=False))
@@ -116,12 +124,18 @@ class _Worker(Run):
             step.taken = step.made = step.dropped = step.seconds = 0
         return tallies
 
-    def _noting_marks(self, given: Pairs) -> Pairs:
-        for self.mark, item in given:
-            yield self.mark, item
+    def _in_time(self, given: Pairs) -> Pairs:
+        """A chunk that was sized for quicker items is given back, to be shared out."""
+        deadline, self.done = time.monotonic() + self.task.most_seconds, None
+        for place, pair in enumerate(given):
+            if self.task.is_stopped or (place and time.monotonic() > deadline):
+                self.done = place
+                return
+            self.mark = pair[0]
+            yield pair
 
     def take(self, given: Pairs) -> Result:
-        given = self._noting_marks(given) if self.tracer else given
+        given = self._in_time(given)
         start, partial = time.perf_counter(), None
         entries = self.entries = []
         pairs = chain.from_iterable(span.pairs for span in self.link(iter([Span(Layout(), given)])))
@@ -138,7 +152,7 @@ class _Worker(Run):
         except _EndedError:
             pass
         entries.append(self._tallies())
-        return Result(entries, time.perf_counter() - start, partial)
+        return Result(entries, time.perf_counter() - start, partial, self.done)
 
 
 _load = lru_cache(maxsize=2)(pickle.loads)
@@ -159,23 +173,31 @@ def run_remotely(task: bytes, work: bytes) -> bytes:
     ]
     try:
         return dumps_result(result._replace(entries=entries))
+    except Exception:
+        return dumps_result(_sendable(result._replace(entries=entries), len(loaded.stages) - 1))
+
+
+def _why_not(value: Any) -> DataError | None:
+    try:
+        dumps_result(value)
     except Exception as error:
-        return dumps(
-            Result(_as_far_as_it_goes(entries, len(loaded.stages) - 1, error), result.seconds), []
+        return DataError(
+            f'its result cannot be sent back: {explain(error)}\nuse executor="threads"'
         )
+    return None
 
 
-def _as_far_as_it_goes(entries: list[Any], last_stage: int, error: Exception) -> list[Any]:
-    problem = DataError(f'its result cannot be sent back: {explain(error)}\nuse executor="threads"')
-    for place, entry in enumerate(entries):
-        try:
-            dumps(entry, [])
-        except Exception:
-            if type(entry) is not Failure:
-                return [
-                    *entries[:place],
-                    Failure(last_stage, problem, entry[0], None, is_final=True),
-                ]
-            entries[place] = entry._replace(item=show(entry.item, 1_000))
-            return _as_far_as_it_goes(entries[: place + 1], last_stage, error)
-    return [*entries, Failure(last_stage, problem, None, None, is_final=True)]
+def _sendable(result: Result, last_stage: int) -> Result:
+    """A failure's item can go as a description. A result that cannot go is a failure."""
+    entries: list[Any] = []
+    for entry in result.entries:
+        if type(entry) is Failure and _why_not(entry):
+            entry = entry._replace(item=show(entry.item, 1_000))
+        elif problem := _why_not(entry):
+            return Result(
+                [*entries, Failure(last_stage, problem, entry[0], None, is_final=True)], 0
+            )
+        entries.append(entry)
+    if problem := _why_not(result.partial):
+        return Result([*entries, Failure(last_stage, problem, None, None, is_final=True)], 0)
+    return result._replace(entries=entries)
