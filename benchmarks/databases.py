@@ -25,9 +25,9 @@ def main():
     with servers.postgres() as server:
         url = f"{server}/postgres"
 
-        def load(rows):
-            steps = f'convert(id=int, qty=int, price=float) | write_sql("{url}", "orders")'
-            return PIPEKIT, "run", f'read_csv("{csv_file(rows)}") | {steps}'
+        def load(rows, *steps):
+            source, sink = f'read_csv("{csv_file(rows)}")', f'write_sql("{url}", "orders")'
+            return PIPEKIT, "run", source, *steps, sink
 
         def loaded(name):
             table = "dlt.orders" if name == "dlt" else "orders"
@@ -38,6 +38,7 @@ def main():
         copy = rf"\copy orders from '{csv_file()}' csv header"
         contenders = {
             "pipekit": process(*load(ROWS)),
+            "pipekit, with convert": process(*load(ROWS, "convert(id=int, qty=int, price=float)")),
             "petl": script("databases", "with_petl", csv_file(), url),
             "dlt": script("databases", "with_dlt", csv_file(), url),
             "psql": process(servers.program("psql"), "-qX", url, "-c", copy),
@@ -49,5 +50,6 @@ def main():
         ratio("speed, to petl", times["petl"] / times["pipekit"], at_least=4)
         ratio("speed, to dlt", times["dlt"] / times["pipekit"], at_least=7)
         ratio("time, to psql", times["pipekit"] / times["psql"], at_most=4)
+        ratio("with convert, to psql", times["pipekit, with convert"] / times["psql"])
         small, large = (peak_memory(*load(rows)) for rows in (ROWS, 10 * ROWS))
         ratio(f"memory at 10 × ({small:.0f} MB, {large:.0f} MB)", large / small, at_most=1.2)

@@ -6,9 +6,7 @@ def with_petl(source, url):
     import psycopg
 
     with psycopg.connect(url) as link:
-        petl.fromcsv(source).convert({"id": int, "qty": int, "price": float}).appenddb(
-            link, "orders"
-        )
+        petl.fromcsv(source).appenddb(link, "orders")
 
 
 def with_dlt(source, url):

@@ -64,7 +64,8 @@ def execute(arguments: Namespace) -> int:
         stages += write_lines.stages
     prints = sys.stdout.isatty() and stages[-1:] == write_lines.stages
     run = Run(stages, replace(options, progress=not prints and options.first_number == 1))
-    gc.set_threshold(20_000)  # by default, Python looks for cycles in each batch of records
+    gc.set_threshold(200_000)  # by default, Python looks for cycles in each batch of records
+    gc.freeze()  # and in all that was imported, again and again
     try:
         report = execute_run(run, items)
     except StageError as error:

@@ -134,14 +134,15 @@ class _Fuser:
 def fuse(
     stages: Sequence[Stage], setup: Binder, hooks: Hooks, *, marks: bool = True, owned: bool = False
 ) -> Inliner:
-    """Write `flow(pairs)`, which yields pairs of mark and item, or without `marks`, items.
+    """Write `flow`, which takes and yields pairs of mark and item, or without `marks`, items.
 
     Items that are `owned` have been seen by no one else, so they need no copy.
     """
     fuser = _Fuser(stages, setup, hooks)
     code = fuser.code
     code.replace(fresh=owned)
-    with code.block("def flow(pairs):"), code.block("for mark, item in pairs:"):
+    header = "for mark, item in given:" if marks else "for item in given:"
+    with code.block("def flow(given):"), code.block(header):
         if hooks.watch:
             code.line("watched = type(mark) is Watched")
         fuser.body(0, "yield mark, item" if marks else "yield item")
@@ -205,7 +206,7 @@ def compile_items(
 
     def stream(items: Iterable[Any]) -> Iterator[Any]:
         for flow in flows:
-            items = flow(enumerate(items))
+            items = flow(items)
         return iter(items)
 
     return stream

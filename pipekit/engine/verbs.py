@@ -5,6 +5,8 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import compress, repeat
+from operator import length_hint
 from typing import Any
 
 from pipekit.engine.compiler import Hooks, fuse, segments
@@ -48,13 +50,14 @@ def stream(stages: tuple[Stage, ...], items: Any, *, verbose: bool = False) -> I
     is_one_loop = all(stage.is_fused for stage in stages) and len([*segments(stages)]) == 1
     if is_one_loop and not verbose:
         # With nothing to open or to trace, a record's number is all the mark that it needs.
-        steps = add_steps(run, stages, intact=True)
+        steps, ticks = add_steps(run, stages, intact=True), repeat(True, sys.maxsize)
 
-        def fail(index: int, error: Exception, number: int, item: Any, partly: bool) -> None:
+        def fail(index: int, error: Exception, mark: None, item: Any, partly: bool) -> None:
+            number = sys.maxsize - length_hint(ticks)
             raise run.failure(steps[index], error, (number, None, item, Origin()), item)
 
         flow = fuse(stages, run, Hooks(fail), marks=False).build("flow")
-        return flow(enumerate(run.iterate(items), 1))  # type: ignore[no-any-return]
+        return flow(compress(run.iterate(items), ticks))  # type: ignore[no-any-return]
     return _stream(run, items)
 
 

@@ -35,10 +35,9 @@ def float_holds(text: str) -> bool:
 
 def read_fraction(text: str) -> float | Decimal:
     """Read a JSON fraction as a float, and lose no digit of it."""
-    is_everyday = text[-1] != "0" and len(text) < 16 and "0000" not in text
-    if is_everyday and "e" not in text and "E" not in text:
-        return float(text)  # it prints back the same, and `repr` is slow
     number = float(text)
+    if len(text) < 16 and text[-1] != "0" and number > 1e-4 and "e" not in text and "E" not in text:
+        return number  # it prints back the same, and `repr` is slow
     if repr(number) == text:
         return number
     return Written(text) if float_holds(text) else Decimal(text)

@@ -131,7 +131,7 @@ def test_explain_opens_nothing_and_escapes_text():
     text = 'read_csv(env("UNSET")) | where(a == "<b>") | write_csv("out/x.csv")'
     assert "2. filter " in pipekit("explain", text).stdout
     assert "#34;#60;b#62;#34;" in pipekit("explain", "--mermaid", text).stdout
-    assert "def flow(pairs):" in pipekit("explain", "--code", text).stdout
+    assert "def flow(given):" in pipekit("explain", "--code", text).stdout
     assert os.listdir() == []
 
 

@@ -12,7 +12,7 @@ from pipekit.io.sql import loading
 from pipekit.stages import branch, derive, select, take, unique, where
 
 
-@pytest.fixture(params=[1, 25, 512], ids="batches of {}".format)
+@pytest.fixture(params=[1, 25, 1024], ids="batches of {}".format)
 def any_batch(request, monkeypatch):
     monkeypatch.setattr(loading, "BATCH", request.param)
 

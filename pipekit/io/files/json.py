@@ -103,7 +103,7 @@ def _records(source: Input) -> Iterator[Part]:
     held: list[Part] = []
     is_first = True
     for block in source.blocks():
-        start = block.text.lstrip()
+        start = block.text.lstrip() if is_first or held else ""
         if is_first and start:
             first_line = split_lines(start)[0].strip()
             if "\0" in start[:2]:

@@ -9,7 +9,7 @@ from pipekit.io.sql.table import Table
 from pipekit.model.errors import DataError
 from pipekit.model.parts import Layout, Sink
 
-BATCH = 512
+BATCH = 1_024
 
 Mode = Literal["append", "replace", "upsert"]
 Names = str | list[str] | None
@@ -36,7 +36,7 @@ class TableSink(Sink):
         self.key, self.allow_empty = key, allow_empty
         # Rows to append go out in small batches, so that the server loads while the run goes on.
         upserts = mode == "upsert" or self.many_streams
-        self.batch_size, self.confirms_every = BATCH * 8 if upserts else BATCH, BATCH * 16
+        self.batch_size, self.confirms_every = BATCH * 4 if upserts else BATCH, BATCH * 16
         self.commits_often = mode != "replace" and not after and not before
         self.database = database_for(self.run, url, step)
         self.database.first += listed(before)

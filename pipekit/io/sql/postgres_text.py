@@ -65,6 +65,12 @@ def _is_cut(value: Any, column_type: str) -> bool:
 
 def texts(name: str, column_type: str, values: Sequence[Any], kinds: Kinds) -> Sequence[str | None]:
     may_cut = column_type in ("double precision", "real", "date") or "without time" in column_type
+    if (
+        may_cut and kinds == frozenset({"text"}) and column_type != "real"
+    ):  # short text has nothing to lose
+        may_cut = max(map(len, filter(None, values)), default=0) > (
+            15 if "double" in column_type else 10
+        )
     for value in values if may_cut and not kinds <= {"float", "date"} else ():
         if _is_cut(value, column_type):
             cause = f"{name} is {value}, of which a column of type {column_type} would lose a part"
