@@ -1,13 +1,18 @@
 """Small HTML pictures for notebooks. They take their colours from the page, light or dark."""
 
 from collections.abc import Iterable, Sequence
-from html import escape
 
 _BOX = (
     "display:inline-block;margin:3px 0;padding:3px 9px;border:1px solid #8888;"
     "background:#8881;vertical-align:middle;border-radius:"
 )
 _CELL = "padding:3px 10px;border-bottom:1px solid #8884;white-space:pre-wrap;text-align:"
+
+
+def escape(text: str) -> str:
+    import html  # it is slow to import, and only a notebook needs it
+
+    return html.escape(text)
 
 
 def boxes(stages: Iterable[tuple[str, str]]) -> str:

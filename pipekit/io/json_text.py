@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -135,9 +135,8 @@ def _may_hold_nan(items: list[Any], data: bytes) -> bool:
         return True
 
 
-def encode_lines(items: Iterable[Any]) -> bytes:
+def encode_lines(items: list[Any]) -> bytes:
     """One line of JSON for each item."""
-    items = list(items)
     try:
         data = _ENCODER.encode_lines(items)
     except (TypeError, ValueError, OverflowError, RecursionError) as error:

@@ -16,8 +16,9 @@ _DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?", r"(?P<year>\d{4})"
 _MONTH, _GAP = r"(?P<month>[a-z]{3,9})", r"[-/., ]+"
 _CLOCK = r"(?P<hour>\d\d?)(?P<clock>:\d\d[\d:.,]*) *(?P<half>[ap]m)?"
 _TIME = rf"(?:(?:t|,? +){_CLOCK} *(?P<zone>z|utc|gmt|[+-][\d:]+)?)?"
+# These are compiled at first use, as most runs read no such date.
 _FORMS = [
-    re.compile(rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?{form}{_TIME}", re.ASCII)
+    rf"(?a)(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?{form}{_TIME}"
     for form in (
         rf"{_YEAR}[-/. ](?P<month>\d\d?|[a-z]{{3,9}})[-/. ]{_DAY}",
         rf"{_DAY}{_GAP}{_MONTH}{_GAP}{_YEAR}",
@@ -30,7 +31,7 @@ _YEAR_LAST = re.compile(
 
 
 def _from_words(text: str) -> datetime:
-    found = next(filter(None, (form.fullmatch(text.lower()) for form in _FORMS)), None)
+    found = next(filter(None, (re.fullmatch(form, text.lower()) for form in _FORMS)), None)
     if found is None:
         raise ValueError(text)
     month = _MONTHS.get(found["month"]) or int(found["month"])

@@ -17,7 +17,7 @@ from pipekit.model.errors import DataError, PipelineError, suggestion
 from pipekit.model.parts import Part
 
 MAX_LINE = 64 * 2**20
-_BLOCK = 2**14
+_BLOCK = 2**14  # small, so that the records of a block stay in the processor's cache
 
 
 def _known(encoding: str) -> str:
@@ -77,7 +77,7 @@ class Input:
             while_waiting,
         )
         self.name: str = "stdin" if path == "-" else getattr(path, "name", path)
-        self.bytes_read = 0
+        self.bytes_read, self.block_size = 0, _BLOCK
         if path == "-":
             # Unbuffered, as a thread that waits inside stdin's buffer would block Python's exit.
             self.pipe = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
@@ -94,7 +94,7 @@ class Input:
             while True:
                 while self.while_waiting and file is raw and not is_file and _is_idle(raw):
                     self.while_waiting()
-                if not (chunk := file.read(_BLOCK)):
+                if not (chunk := file.read(self.block_size)):
                     return
                 self.bytes_read = raw.tell() if is_file else 0
                 yield chunk, not is_file and _is_idle(raw)

@@ -102,6 +102,7 @@ def _records(source: Input) -> Iterator[Part]:
     one_document = "this is one JSON document, not one value a line\nuse read_json"
     held: list[Part] = []
     is_first = True
+    source.block_size *= 3  # about as many records as in a block of CSV
     for block in source.blocks():
         start = block.text.lstrip() if is_first or held else ""
         if is_first and start:
