@@ -112,7 +112,7 @@ class ExpressionReader:
             case ast.Call():
                 return self._call(tree)
             case ast.Attribute():
-                mend = 'for a nested field, or one with a dot in its name, write row["a"]["b"]'
+                mend = 'write row["a"]["b"] for a nested field, or row["a.b"] for that name'
                 raise self.source.error(tree, f"an expression cannot read attributes\n{mend}")
             case ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
                 raise self.source.error(tree, "an expression has no & or |\nwrite `and` or `or`")

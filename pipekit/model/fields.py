@@ -49,9 +49,11 @@ def find_key(fields: Collection[Any], name: Any) -> Any:
     """The record's own spelling of a field that it must have."""
     key = key_for(fields, name)
     if key not in fields:
+        mend = f"if only some records lack it, put fill({keyword(name, 'None')}) first"
+        if "." in str(name) and str(name).partition(".")[0] in fields:
+            mend = "for a nested field, put flatten_fields first"
         raise FieldError(
-            f"there is no field {show(name)}; the fields are {listing(fields)}\n"
-            f"if only some records lack it, put fill({keyword(name, 'None')}) first"
+            f"there is no field {show(name)}; the fields are {listing(fields)}\n{mend}"
         )
     return key
 

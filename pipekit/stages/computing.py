@@ -3,9 +3,12 @@
 Each has a plain function, which says what it means, and an `inline` twin that the compiler uses.
 """
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from typing import Annotated, Any
 
 from pipekit.engine.binding import Setup
@@ -14,12 +17,12 @@ from pipekit.engine.translate import Inliner
 from pipekit.language.expressions import for_one_record
 from pipekit.language.parse import expr
 from pipekit.language.settings import stages_of
-from pipekit.model.errors import show
+from pipekit.model.errors import DataError, show
 from pipekit.model.expression import Expression
 from pipekit.model.fields import find_key, is_blank, key_for, need_record
 from pipekit.model.parts import Fields
-from pipekit.model.stage import Stage
-from pipekit.model.values import snapshot
+from pipekit.model.stage import Env, Stage
+from pipekit.model.values import read_fraction, snapshot
 from pipekit.pipeline import stage
 from pipekit.stages.checks import made_of, some
 from pipekit.stages.dates import to_date, to_datetime
@@ -56,6 +59,12 @@ def _condition(condition: Any) -> Any:
     condition = expr(condition) if isinstance(condition, str) else condition
     if not (isinstance(condition, Expression) or callable(condition)):
         raise ValueError(f'{show(condition)} is no condition\nwrite one such as where("age >= 18")')
+    nodes = list(condition.root.walk()) if isinstance(condition, Expression) else []
+    if nodes and not any(
+        node.operation in ("field", "row", "aggregate") or isinstance(node.value, Env)
+        for node in nodes
+    ):
+        raise ValueError('it names no field\nfor a field such as 2020, write row["2020"]')
     return for_one_record(condition)
 
 
@@ -106,9 +115,22 @@ def _to_text(value: Any) -> str | None:
     return None if is_blank(value) else value.isoformat() if isinstance(value, date) else str(value)
 
 
+def _from_json(kind: type, value: Any) -> Any:
+    """Python's own `list` would take text apart, letter by letter."""
+    if is_blank(value):
+        return None
+    if not isinstance(value, str):
+        return kind(value)
+    with suppress(ValueError, RecursionError):
+        if isinstance(parsed := json.loads(value, parse_float=read_fraction), kind):
+            return parsed
+    raise DataError(f"{show(value)} is not a {kind.__name__} in JSON")
+
+
 _CONVERSIONS: list[tuple[type, Any]] = [
     (int, to_int), (float, to_float), (Decimal, to_decimal), (bool, to_bool),
     (date, to_date), (datetime, to_datetime), (str, _to_text),
+    (list, partial(_from_json, list)), (dict, partial(_from_json, dict)),
 ]  # fmt: skip
 
 
@@ -158,7 +180,8 @@ _How = Annotated[
 def convert(record: Mapping[str, Any], fields: _How = None, /, **named: _How) -> Record:
     """Convert fields, each by a type or by map stages. None stays None.
 
-    The types are int, float, Decimal, bool, date, datetime and str. They turn a blank into None.
+    The types are int, float, Decimal, bool, date, datetime, str, and list and dict for JSON text.
+    They turn a blank into None.
 
     >>> convert(qty=int, name=[strip, lowercase])({"qty": "3", "name": " Ann "})
     {'qty': 3, 'name': 'ann'}

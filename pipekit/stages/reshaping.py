@@ -7,7 +7,7 @@ from typing import Any
 
 from pipekit.engine.translate import Inliner
 from pipekit.model.errors import DataError, show
-from pipekit.model.fields import find_key, get_field, key_for, need_record
+from pipekit.model.fields import find_key, get_field, key_for, keyword, need_record
 from pipekit.model.parts import Fields
 from pipekit.model.stage import FromSettings
 from pipekit.pipeline import StageClass, stage
@@ -143,9 +143,15 @@ def explode(record: Mapping[str, Any], field: str, *, keep_empty: bool = False) 
     key = find_key(need_record(record), field)
     values = [] if record[key] is None else record[key]
     if not isinstance(values, list | tuple):
-        mend = f'\nto split text, put derive({field}={field}.split(",")) first' * isinstance(
-            values, str
-        )
+        mend = ""
+        if isinstance(values, str):
+            is_json = values.lstrip().startswith("[")
+            first = (
+                f"convert({keyword(field, 'list')})"
+                if is_json
+                else f'derive({field}={field}.split(","))'
+            )
+            mend = f"\nput {first} first"
         raise DataError(f"{field} is {show(values)}, not a list{mend}")
     return [{**record, key: value} for value in values or [None] * keep_empty]
 

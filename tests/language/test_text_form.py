@@ -61,7 +61,9 @@ fields = st.text() | st.sampled_from(
 )
 formulas = st.sampled_from(
     [
-        *map(expr, ["a", "1", "is_big", "a, b", "a +\n b # sum", "µg > 0.12345678901234567890123"]),
+        *map(
+            expr, ["a", "row", "is_big", "a, b", "a +\n b # sum", "µg > 0.12345678901234567890123"]
+        ),
         expr("lowercase(a) + shout(b)", use=MINE),
         expr('pipekit.lowercase(f"{a!r:>4} | #")'),
         MINE.is_big,
@@ -170,6 +172,7 @@ def test_a_plug_in_is_found_and_its_sources_need_trust(tmp_path, monkeypatch):
         ('sub("\\bcat", "")', 'write it as r"'),
         ('aggregate(m=max("p"))', r'write row\["p"\]'),
         ('where("p" == "5")', "no field"),
+        ("where(2020 > 45)", "names no field"),
         ("where(a = 1)", "no setting 'a'"),
         ("where(a.__class__)", "cannot read attributes"),
         ("where(a.format(b))", "not a listed text method"),

@@ -69,7 +69,7 @@ def read_json(
         try:
             items = items_at(document, root)
         except DataError as error:
-            raise DataError(f"{source.name}: {error}\nmend root=") from None
+            raise DataError(f"{source.name}: {error}\nchange root=, or leave it out") from None
         yield Part(items, lines=map("[{}]".format, count()))
 
     return read_files(step, path, encoding, parts)

@@ -38,7 +38,7 @@ def _items(step: Step, reply: Reply, root: str | None, *, follows: bool) -> list
     try:
         return items_at(reply.body, root)
     except DataError as error:
-        raise DataError(f"{shown(reply.url)}: {error}\nmend root=") from None
+        raise DataError(f"{shown(reply.url)}: {error}\nchange root=, or leave it out") from None
 
 
 def _pages(

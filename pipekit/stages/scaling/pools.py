@@ -128,6 +128,7 @@ class Dask(Pool):
     def _local_cluster(self) -> Any:
         """The workers are `dask worker` commands: a LocalCluster's own would run the user's script
         again, unless it has a `__main__` guard."""
+        last = self.exits.enter_context(ExitStack())  # the scheduler logs it if workers go first
         cluster = self.exits.enter_context(
             self.distributed.LocalCluster(
                 n_workers=0, host="127.0.0.1", dashboard_address=None, silence_logs=logging.CRITICAL
@@ -140,7 +141,7 @@ class Dask(Pool):
         workers = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, env=os.environ | quiet, start_new_session=True
         )
-        self.exits.callback(end_group, workers, patience=0)
+        last.callback(end_group, workers, patience=0)
         return cluster
 
     @cached_property
