@@ -35,7 +35,9 @@ class Database:
         if self.is_postgres:
             link = psycopg.connect(self.url, autocommit=True)
         else:
-            link = sqlite3.connect(self.url.removeprefix("sqlite:///"), 30, isolation_level=None)
+            link = sqlite3.connect(
+                self.url.removeprefix("sqlite:///"), timeout=30, isolation_level=None
+            )
         with closing(link):
             cursor = link.execute(statement)
             return cursor.fetchall() if cursor.description else None

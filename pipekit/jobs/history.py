@@ -59,7 +59,7 @@ class History:
     def _execute(self, statement: str, *params: Any) -> list[Any]:
         self.home.mkdir(mode=0o700, exist_ok=True)  # errors quote data
         try:
-            with closing(sqlite3.connect(self.path, 30)) as link, link:
+            with closing(sqlite3.connect(self.path, timeout=30)) as link, link:
                 link.execute(
                     "CREATE TABLE IF NOT EXISTS attempts "
                     "(id, job, started, entry, PRIMARY KEY (job, started, id))"

@@ -50,9 +50,9 @@ class Program:
             raise DataError(
                 f"{self.words[0]} cannot be started: {error.strerror}\ninstall it, or give its path"
             ) from None
-        self.exits.callback(self._end)
         self.logger = threading.Thread(target=self._show_log, daemon=True)
         self.logger.start()
+        self.exits.callback(self._end)
 
     @property
     def stdout(self) -> IO[bytes]:
@@ -91,6 +91,7 @@ class Program:
 
     def _end(self) -> None:
         end_group(self.process)
+        self.logger.join(10)  # its last words may say why it ended
         for pipe in filter(None, (self.process.stdin, self.process.stdout)):
             pipe.close()
 

@@ -51,7 +51,7 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
         raise DataError(f"there is no database {path}")
     address = f"file:{quote(path)}?mode=rw"  # so that it can roll back what a killed run left
     with contextlib.closing(
-        sqlite3.connect(address, _WAIT, uri=True, check_same_thread=False)
+        sqlite3.connect(address, timeout=_WAIT, uri=True, check_same_thread=False)
     ) as link:
         link.execute("PRAGMA query_only = ON")
         link.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
@@ -110,7 +110,9 @@ class SQLite(Database):
         self.old_violations: int | None = None
         if not os.path.isdir(os.path.dirname(self.path)):
             os.makedirs(os.path.dirname(self.path))
-        self.link = sqlite3.connect(self.path, _WAIT, isolation_level=None, check_same_thread=False)
+        self.link = sqlite3.connect(
+            self.path, timeout=_WAIT, isolation_level=None, check_same_thread=False
+        )
         self.link.execute("PRAGMA foreign_keys = ON")
 
     def _begin(self) -> None:
