@@ -7,14 +7,14 @@ examples:
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from itertools import count, groupby
+from itertools import count
 from typing import Any
 
 from pipekit.cli.arguments import add_pipeline, pipeline_from
 from pipekit.engine.binding import Setup
-from pipekit.engine.compiler import Hooks, fuse, segments
+from pipekit.engine.compiler import Hooks, fuse, pieces
 from pipekit.language.write import label
-from pipekit.model.stage import Chain, Env, Stage
+from pipekit.model.stage import Env, Stage
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,17 +24,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     form.add_argument("--code", action="store_true", help="as the Python that the engine generates")
 
 
-def _inner(stage: Stage) -> list[Chain]:
-    """The pipelines that items flow through within a stage."""
-    chains = [value for value in stage.settings() if isinstance(value, Chain)]
-    return chains if stage.definition.takes_run else []
-
-
 def _outline(stages: tuple[Stage, ...], indent: str = "") -> Iterator[str]:
     for number, stage in enumerate(stages, 1):
         holds = "  (needs the whole stream)" if stage.whole else ""
         yield f"{indent}{number:>2}. {stage.kind:7} {label(stage, 200)}{holds}"
-        for chain in _inner(stage):
+        for chain in stage.chains:
             yield from _outline(chain, indent + "      ")
 
 
@@ -43,7 +37,7 @@ def _mermaid(stages: tuple[Stage, ...]) -> Iterator[str]:
 
     def draw(stages: tuple[Stage, ...], ends: list[str]) -> list[str]:
         for stage in stages:
-            node, inner = f"s{next(numbers)}", _inner(stage)
+            node, inner = f"s{next(numbers)}", stage.chains
             name = label(stage).partition("(")[0] if inner else label(stage)
             text = "".join(c if c.isalnum() or c in " _(),.=" else f"#{ord(c)};" for c in name)
             shape = '[("{}")]' if stage.kind in ("source", "sink") and not inner else '["{}"]'
@@ -64,14 +58,12 @@ class _NoEnvironment(Setup):
 
 
 def _code(stages: tuple[Stage, ...]) -> Iterator[str]:
-    for per_item, group in groupby(stages, lambda stage: stage.is_fused):
-        row = list(group)
-        for piece in [row[cut] for cut in segments(row)] if per_item else [[one] for one in row]:
-            yield f"# {' | '.join(map(label, piece))}"
-            if per_item:
-                yield fuse(piece, _NoEnvironment(), Hooks(print)).listing()
-            for chain in _inner(piece[0]):
-                yield from _code(chain)
+    for piece in pieces(stages):
+        yield f"# {' | '.join(map(label, piece))}"
+        if piece[0].is_fused:
+            yield fuse(piece, _NoEnvironment(), Hooks(print)).listing()
+        for chain in piece[0].chains:
+            yield from _code(chain)
 
 
 def execute(arguments: Namespace) -> None:

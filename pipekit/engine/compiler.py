@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, Protocol
 
 from pipekit.engine.translate import Binder, Inliner
@@ -160,6 +161,13 @@ def segments(stages: Sequence[Stage]) -> Iterator[slice]:
     yield slice(start, len(stages))
 
 
+def pieces(stages: Sequence[Stage]) -> Iterator[list[Stage]]:
+    """The stages of each generated function, and each other stage by itself."""
+    for is_fused, group in groupby(stages, lambda stage: stage.is_fused):
+        row = list(group)
+        yield from (row[cut] for cut in segments(row)) if is_fused else ([one] for one in row)
+
+
 def _noting(
     stages: Sequence[Stage], setup: Setup
 ) -> Callable[[int, Exception, Any, Any, bool], None]:
@@ -201,8 +209,8 @@ def compile_items(
     stages: Sequence[Stage], setup: Setup
 ) -> Callable[[Iterable[Any]], Iterator[Any]]:
     """A function from items to items, whose errors are those of `compile_call`."""
-    pieces = [stages[piece] for piece in segments(stages)]
-    flows = [fuse(p, setup, Hooks(_noting(p, setup)), marks=False).build("flow") for p in pieces]
+    rows = [stages[cut] for cut in segments(stages)]
+    flows = [fuse(r, setup, Hooks(_noting(r, setup)), marks=False).build("flow") for r in rows]
 
     def stream(items: Iterable[Any]) -> Iterator[Any]:
         for flow in flows:

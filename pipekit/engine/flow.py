@@ -4,10 +4,9 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import groupby
 from typing import Any
 
-from pipekit.engine.compiler import Hooks, fuse, segments
+from pipekit.engine.compiler import Hooks, fuse, pieces
 from pipekit.engine.run import Run, Step
 from pipekit.engine.sources import close_now, spans
 from pipekit.engine.streams import layout_after, stepwise, whole
@@ -36,13 +35,11 @@ def connect(run: Run, stages: Sequence[Stage], *, intact: bool = True) -> Link:
     """Set up each stage now, so that all that can be refused is, before anything is read."""
     links: list[Link] = []
     owned = False
-    for per_item, group in groupby(stages, lambda stage: stage.is_fused):
-        row = list(group)
-        for piece in [row[cut] for cut in segments(row)] if per_item else [[one] for one in row]:
-            steps = add_steps(run, piece, intact=intact)
-            links.append(fused(run, steps, owned=owned) if per_item else _open(steps[0]))
-            owned = steps[0].gives_away
-            intact = intact and not splits(piece)
+    for piece in pieces(stages):
+        steps = add_steps(run, piece, intact=intact)
+        links.append(fused(run, steps, owned=owned) if piece[0].is_fused else _open(steps[0]))
+        owned = steps[0].gives_away
+        intact = intact and not splits(piece)
 
     if len(links) > 50:  # each stream stage adds a few frames to the stack that pulls an item
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 1_000 + 6 * len(links)))

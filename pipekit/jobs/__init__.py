@@ -9,10 +9,11 @@ from importlib import import_module
 from typing import Any
 
 from pipekit.jobs.history import Attempt, History
-from pipekit.jobs.jobfile import JobFile, Path
+from pipekit.jobs.jobfile import JobFile
 from pipekit.jobs.running import Runner
 from pipekit.model.errors import PipelineError
 from pipekit.model.lazy import optional
+from pipekit.pipeline import Path
 
 __all__ = ["Attempt", "cancel", "enqueue", "run", "status"]
 

@@ -2,7 +2,6 @@
 
 import graphlib
 import importlib.util
-import os
 import pathlib
 import re
 import time
@@ -16,9 +15,7 @@ from zoneinfo import ZoneInfo
 from pipekit.jobs.ticks import next_tick
 from pipekit.language.modules import load_module
 from pipekit.model.errors import PipelineError, listing, show, suggestion
-from pipekit.pipeline import Pipeline
-
-Path = str | os.PathLike[str]
+from pipekit.pipeline import Path, Pipeline
 
 _KEYS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(

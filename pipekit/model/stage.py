@@ -11,6 +11,7 @@ from pipekit.model.errors import PipelineError
 from pipekit.model.expression import Expression
 
 Kind = Literal["map", "filter", "expand", "stream", "source", "sink"]
+Names = str | list[str] | None
 ITEM_KINDS: tuple[Kind, ...] = ("map", "filter", "expand")
 
 
@@ -107,6 +108,12 @@ class Stage:
         """Every value in the settings, however deep in lists and dicts."""
         return leaves([self.args, dict(self.kwargs)])
 
+    @property
+    def chains(self) -> list["Chain"]:
+        """The pipelines that the run's items flow through within it."""
+        held = self.settings() if self.definition.takes_run else ()
+        return [value for value in held if isinstance(value, Chain)]
+
     def __hash__(self) -> int:
         return hash((self.kind, len(self.args), len(self.kwargs)))
 
@@ -138,6 +145,11 @@ class Env:
 
     def __repr__(self) -> str:
         return f'env("{self.name}")'
+
+
+def listed(value: Names) -> list[str]:
+    """A setting that takes one name, several or none, as a list."""
+    return [value] if isinstance(value, str) else list(value or ())
 
 
 def leaves(value: Any) -> Iterator[Any]:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pipekit.engine.operations import MAX_DIGITS, NUMERAL
 from pipekit.model.errors import DataError, show
 from pipekit.model.fields import keyword
-from pipekit.model.stage import Env, Stage
+from pipekit.model.stage import Env, Stage, listed
 from pipekit.model.values import as_decimal, float_holds
 from pipekit.pipeline import stage
 
@@ -46,16 +46,12 @@ def spelled(name: str, **settings: Any) -> str:
 def is_missing(value: Any, missing: Missing) -> bool:
     if not isinstance(value, str):
         return value is None
-    return not value.strip() or value.strip() in markers(missing)
-
-
-def markers(missing: Missing) -> list[str]:
-    return [missing] if isinstance(missing, str) else list(missing or ())
+    return not value.strip() or value.strip() in listed(missing)
 
 
 def unreadable(value: Any, wanted: str, name: str, missing: Missing, **settings: Any) -> DataError:
     is_word = isinstance(value, str) and len(value) < 16 and not re.search(r"\d", value)
-    how = spelled(name, **settings, missing=[*markers(missing), value.strip()]) if is_word else ""
+    how = spelled(name, **settings, missing=[*listed(missing), value.strip()]) if is_word else ""
     return ConversionError(value, f"is not {wanted}", "if that marks a blank", how)
 
 
@@ -227,7 +223,7 @@ def shortcut_for(conversion: Stage) -> str:
     settings = dict(conversion.kwargs)
     missing = settings.get("missing")
     if isinstance(missing, Env) or any(
-        NUMERAL.fullmatch(str(marker)) for marker in markers(missing)
+        NUMERAL.fullmatch(str(marker)) for marker in listed(missing)
     ):
         return ""
     is_short = "type({0}) is str and len({0}) < 16 and {0}.isascii()"

@@ -11,7 +11,7 @@ from pipekit.engine.trace import called
 from pipekit.language.names import definition_of
 from pipekit.language.write import label
 from pipekit.model.errors import StageError, explain, show
-from pipekit.model.stage import Chain, Stage
+from pipekit.model.stage import Stage
 from pipekit.model.values import snapshot
 from pipekit.pipeline import Pipeline
 from pipekit.stages import parallel, throttle
@@ -99,18 +99,10 @@ def _named(error: BaseException) -> str:
     return text if text.startswith(name) else f"{name}: {text}"
 
 
-def _chains(stage: Stage) -> list[Chain]:
-    return (
-        [value for value in stage.settings() if isinstance(value, Chain)]
-        if stage.definition.takes_run
-        else []
-    )
-
-
 def unwrapped(stages: tuple[Stage, ...]) -> Iterator[Stage]:
     for stage in stages:
         yield from (
-            unwrapped(_chains(stage)[0]) if stage.definition == parallel.definition else [stage]
+            unwrapped(stage.chains[0]) if stage.definition == parallel.definition else [stage]
         )
 
 
@@ -118,7 +110,7 @@ def paths(stages: tuple[Stage, ...]) -> Iterator[tuple[Stage, ...]]:
     """Each way that an item can take, from one of merged sources and into one of the branches."""
     stages = tuple(unwrapped(stages))
     for place, stage in enumerate(stages):
-        if stage.kind in ("source", "sink") and (chains := _chains(stage)):
+        if stage.kind in ("source", "sink") and (chains := stage.chains):
             for chain in chains:
                 yield from paths((*stages[:place], *chain, *stages[place + 1 :]))
             return
@@ -128,7 +120,7 @@ def paths(stages: tuple[Stage, ...]) -> Iterator[tuple[Stage, ...]]:
 def _is_tested(stage: Stage) -> bool:
     """`throttle` changes only the speed, and `on_stream` needs a source that tells the streams."""
     is_throttle = stage.definition == definition_of(throttle)
-    return stage.kind not in ("source", "sink") and not is_throttle and not _chains(stage)
+    return stage.kind not in ("source", "sink") and not is_throttle and not stage.chains
 
 
 class Route:

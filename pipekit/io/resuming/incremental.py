@@ -13,7 +13,7 @@ from pipekit.io.resuming.window import Window
 from pipekit.language.write import label
 from pipekit.model.errors import PipelineError
 from pipekit.model.parts import Flow, Span
-from pipekit.model.stage import Chain, Definition, Stage
+from pipekit.model.stage import Chain, Definition, Stage, listed
 from pipekit.pipeline import stage
 from pipekit.stages.checks import SourcePipeline
 
@@ -101,9 +101,7 @@ def incremental(
         run.single_commit = "the bookmark is known only at the end"
     bookmark = Bookmark(step, source[:1], name, by)
     stored = bookmark.load()
-    window = Window(
-        by, [key] if isinstance(key, str) else key or [], lookback or 0, stored, in_order=endless
-    )
+    window = Window(by, listed(key), lookback or 0, stored, in_order=endless)
     first = _asking_for(source[0], param, window.start) if param else source[0]
     only_new = Stage(Definition(window.is_new, "filter"), alias="incremental")
     link = connect(run, Chain([first, *source[1:], only_new]))

@@ -17,6 +17,7 @@ from pipekit.io.singer.checking import Check, Checker
 from pipekit.model.errors import DataError, listing, show
 from pipekit.model.fields import loose
 from pipekit.model.parts import Checkpoint, Layout, Part
+from pipekit.model.stage import listed
 from pipekit.pipeline import stage
 
 MOST_WAITING = 10_000
@@ -208,7 +209,7 @@ def read_singer(
     >>> list(read_singer("tap.singer").stream())
     [{'id': 1}]
     """
-    run, wanted = step.run, [stream] if isinstance(stream, str) else stream or []
+    run, wanted = step.run, listed(stream)
     if path == "-" or is_device(os.fspath(path)):
         run.keeps_outputs = (
             "a pipe cannot tell a tap that crashed from one that finished\n"

@@ -16,10 +16,11 @@ from pipekit.io.singer.catalog import select
 from pipekit.io.singer.describing import Keys
 from pipekit.io.singer.programs import Command, Document, Program
 from pipekit.io.singer.reading import Reader, check_streams_seen, pass_on
-from pipekit.io.singer.writing import MessageSink, Names, state_line
+from pipekit.io.singer.writing import MessageSink, state_line
 from pipekit.model.errors import DataError, PipelineError
 from pipekit.model.fields import loose
 from pipekit.model.parts import Checkpoint, Part, Sink
+from pipekit.model.stage import Names, listed
 from pipekit.pipeline import stage
 
 
@@ -56,7 +57,7 @@ def singer_tap(
     >>> singer_tap("tap-postgres", config="db.json", stream="public-orders").names
     ['singer_tap("tap-postgres", config="db.json", stream="public-orders")']
     """
-    run, wanted = step.run, [stream] if isinstance(stream, str) else stream or []
+    run, wanted = step.run, listed(stream)
     bookmark = Bookmark(step, [step.stage], name)
     state = bookmark.load()
     if replication_key and not wanted:

@@ -16,8 +16,6 @@ from pipekit.model.parts import Layout, Sink
 from pipekit.pipeline import stage
 from pipekit.stages.spool import Spool
 
-Names = str | list[str] | None
-
 
 class MessageSink(Sink):
     """Messages wait on disk until the commit, so that a SCHEMA can describe all that follow it."""

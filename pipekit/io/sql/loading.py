@@ -8,15 +8,11 @@ from pipekit.io.sql.connecting import database_for
 from pipekit.io.sql.table import Table
 from pipekit.model.errors import DataError
 from pipekit.model.parts import Layout, Sink
+from pipekit.model.stage import Names, listed
 
 BATCH = 1_024
 
 Mode = Literal["append", "replace", "upsert"]
-Names = str | list[str] | None
-
-
-def listed(value: Names) -> list[str]:
-    return [value] if isinstance(value, str) else list(value or ())
 
 
 class TableSink(Sink):

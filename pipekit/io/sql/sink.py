@@ -5,9 +5,10 @@ from typing import Any
 from pipekit.engine.run import Step
 from pipekit.io.singer.describing import Keys
 from pipekit.io.sql.connecting import check_url
-from pipekit.io.sql.loading import Mode, Names, TableSink, listed
+from pipekit.io.sql.loading import Mode, TableSink
 from pipekit.io.sql.streams import StreamSink
 from pipekit.model.parts import Sink
+from pipekit.model.stage import Names, listed
 from pipekit.pipeline import stage
 
 
