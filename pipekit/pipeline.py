@@ -1,20 +1,17 @@
-"""`Pipeline`, the one value type, and `@stage`, which declares what a function is."""
+"""`Pipeline`, the one value type, and the declared functions that it is made of."""
 
 import functools
 import os
 import sys
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from typing import (
     TYPE_CHECKING,
     Any,
-    Concatenate,
     Generic,
-    Literal,
     ParamSpec,
     TypedDict,
     TypeVar,
     Unpack,
-    get_args,
     overload,
 )
 
@@ -29,10 +26,11 @@ from pipekit.engine.run import Run
 from pipekit.engine.trace import Trace, compile_verbose, trace
 from pipekit.language.names import Names, Use
 from pipekit.language.parse import parse
+from pipekit.language.saving import file_text, names_of
 from pipekit.language.settings import check_shape, configure, stages_of
-from pipekit.language.write import file_text, label, names_of
-from pipekit.model.errors import PipelineError, show
-from pipekit.model.stage import Composable, Definition, Env, FromSettings, Kind, Stage
+from pipekit.language.write import label
+from pipekit.model.errors import PipelineError
+from pipekit.model.stage import Composable, Definition, Env, FromSettings, Stage
 
 In = TypeVar("In", contravariant=True)
 Out = TypeVar("Out", covariant=True)
@@ -299,108 +297,3 @@ class Declared(_Joinable[In, Out], Generic[In, Out, Settings]):
 
     def __repr__(self) -> str:
         return f"<stage {label(Stage(self.definition))}>"
-
-
-if TYPE_CHECKING:
-    # mypy ignores the decorator of a class. This base tells it that calling one gives a pipeline.
-    StageClass = Pipeline[Any, Any]
-else:
-    StageClass = object
-
-
-class StageOptions(TypedDict, total=False):
-    effects: bool
-    expressions: tuple[str, ...]
-    pipelines: tuple[str, ...]
-    stepwise: bool
-    inline: Callable[..., str | None]
-    fields: Callable[..., Any]
-    check: Callable[..., object]
-    inverse: Callable[..., Any]
-    split: Callable[..., Any]
-
-
-if TYPE_CHECKING:
-    from typing import Protocol
-
-    P = ParamSpec("P")
-    Items = Iterable[B] | AsyncIterable[B]
-
-    class _AsMap(Protocol):
-        @overload
-        def __call__(
-            self, func: Callable[Concatenate[A, P], Awaitable[B]]
-        ) -> Declared[A, B, P]: ...
-        @overload
-        def __call__(self, func: Callable[Concatenate[A, P], B]) -> Declared[A, B, P]: ...
-
-    class _AsFilter(Protocol):
-        def __call__(self, func: Callable[Concatenate[A, P], object]) -> Declared[A, A, P]: ...
-
-    class _AsExpand(Protocol):
-        def __call__(self, func: Callable[Concatenate[A, P], Items[B]]) -> Declared[A, B, P]: ...
-
-    class _AsSource(Protocol):
-        def __call__(self, func: Callable[P, Items[B]]) -> Declared[Any, B, P]: ...
-
-    class _Writes(Protocol):
-        def write(self, items: list[Any], /) -> object: ...
-
-    class _AsAny(Protocol):
-        def __call__(
-            self, func: Callable[Concatenate[Any, P], object]
-        ) -> Declared[Any, Any, P]: ...
-
-    class _AsClassOrAny(Protocol):
-        @overload
-        def __call__(
-            self, func: Callable[P, _Writes | Callable[..., Any]]
-        ) -> Declared[Any, Any, P]: ...
-        @overload
-        def __call__(
-            self, func: Callable[Concatenate[Any, P], object]
-        ) -> Declared[Any, Any, P]: ...
-
-
-@overload
-def stage(
-    func: Callable[Concatenate[A, Settings], Awaitable[B]], /
-) -> Declared[A, B, Settings]: ...
-@overload
-def stage(func: Callable[Concatenate[A, Settings], B], /) -> Declared[A, B, Settings]: ...
-@overload
-def stage(*, kind: Literal["map"] = "map", **options: Unpack[StageOptions]) -> "_AsMap": ...
-@overload
-def stage(*, kind: Literal["filter"], **options: Unpack[StageOptions]) -> "_AsFilter": ...
-@overload
-def stage(*, kind: Literal["expand"], **options: Unpack[StageOptions]) -> "_AsExpand": ...
-@overload
-def stage(*, kind: Literal["source"], **options: Unpack[StageOptions]) -> "_AsSource": ...
-@overload
-def stage(
-    *, kind: Kind | Callable[..., Kind], takes_run: bool, **options: Unpack[StageOptions]
-) -> "_AsAny": ...
-@overload
-def stage(
-    *, kind: Literal["stream", "sink"] | Callable[..., Kind], **options: Unpack[StageOptions]
-) -> "_AsClassOrAny": ...
-@overload
-def stage(
-    func: Any, /, *, kind: Kind = "map", **options: Unpack[StageOptions]
-) -> Declared[Any, Any, ...]: ...
-def stage(func: Any = None, /, *, kind: Any = "map", **options: Any) -> Any:
-    """Declare a function as a stage. Its first parameter is the item, and the rest its settings.
-
-    >>> @stage
-    ... def repeat(text, times):
-    ...     return text * times
-    >>> repeat(2)("ha")
-    'haha'
-    """
-    if not callable(kind) and kind not in get_args(Kind):
-        raise PipelineError(f"kind is one of {', '.join(get_args(Kind))}, not {show(kind)}")
-    if func is None:
-        return lambda func: stage(func, kind=kind, **options)
-    if not callable(func):
-        raise PipelineError(f"{show(func)} is not a function\nfor a kind, write @stage(kind=...)")
-    return Declared(Definition(func.func if isinstance(func, Declared) else func, kind, **options))

@@ -8,6 +8,7 @@ from importlib import import_module
 
 import pipekit
 from pipekit.cli.errors import report_error
+from pipekit.model.errors import to_stderr
 
 COMMANDS = {
     "run": "run a pipeline",
@@ -50,15 +51,12 @@ def guarded(action: Callable[[], int]) -> int:
         status = action()
         sys.stdout.flush()
     except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
+        to_stderr("interrupted")
         status = 130
     except BrokenPipeError:
         status = 0
     except SystemExit as error:
-        print(
-            f"error: a stage called sys.exit({error.code!r}), so the run was undone",
-            file=sys.stderr,
-        )
+        to_stderr(f"error: a stage called sys.exit({error.code!r}), so the run was undone")
         status = 1
     except Exception as error:
         status = report_error(error)

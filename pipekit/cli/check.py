@@ -8,7 +8,6 @@ examples:
   pipekit check 'read_csv("orders.csv") | convert(qty=int, total=float) | derive(each=total / qty)'
 """
 
-import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from importlib import import_module
@@ -16,8 +15,8 @@ from typing import Any
 
 from pipekit.cli.arguments import add_pipeline, pipeline_from
 from pipekit.io.json_text import decode
-from pipekit.language.names import TYPES
-from pipekit.model.errors import DataError, PipelineError, suggestion
+from pipekit.language.names import EXCEPTIONS
+from pipekit.model.errors import DataError, PipelineError, suggestion, to_stderr
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -44,9 +43,7 @@ def _example(text: str) -> Any:
 
 def execute(arguments: Namespace) -> int:
     pipeline = pipeline_from(arguments)
-    known = {name: kind for name, kind in TYPES.items() if issubclass(kind, Exception)} | {
-        "DataError": DataError
-    }
+    known = EXCEPTIONS | {"DataError": DataError}
     if unknown := [name for name in arguments.allow if name not in known]:
         raise PipelineError(f"there is no exception {unknown[0]}{suggestion(unknown[0], known)}")
     allow = [known[name] for name in arguments.allow]
@@ -62,5 +59,5 @@ def execute(arguments: Namespace) -> int:
     except AssertionError as finding:
         print(str(finding).replace("pass seed=", "pass --seed "))
         return 1
-    print("no input was found that breaks it", file=sys.stderr)
+    to_stderr("no input was found that breaks it")
     return 0

@@ -20,16 +20,10 @@ def _own_frames(error: BaseException | None) -> list[str]:
     lines: list[str] = []
     while error is not None:
         frames = getattr(error, "remote_frames", None) or traceback.extract_tb(error.__traceback__)
-        lines = (
-            traceback.format_list(
-                [
-                    f
-                    for f in frames
-                    if os.path.isabs(f.filename) and not f.filename.startswith(foreign)
-                ]
-            )
-            or lines
-        )
+        own = [
+            f for f in frames if os.path.isabs(f.filename) and not f.filename.startswith(foreign)
+        ]
+        lines = traceback.format_list(own) or lines
         error = error.__cause__
     return lines
 

@@ -7,6 +7,7 @@ examples:
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -20,8 +21,9 @@ from pipekit.model.stage import Env, Stage
 def add_arguments(parser: ArgumentParser) -> None:
     add_pipeline(parser)
     form = parser.add_mutually_exclusive_group()
-    form.add_argument("--mermaid", action="store_true", help="as a Mermaid diagram")
-    form.add_argument("--code", action="store_true", help="as the Python that the engine generates")
+    add = partial(form.add_argument, dest="form", action="store_const", default=_outline)
+    add("--mermaid", const=_mermaid, help="as a Mermaid diagram")
+    add("--code", const=_code, help="as the Python that the engine generates")
 
 
 def _outline(stages: tuple[Stage, ...], indent: str = "") -> Iterator[str]:
@@ -67,5 +69,4 @@ def _code(stages: tuple[Stage, ...]) -> Iterator[str]:
 
 
 def execute(arguments: Namespace) -> None:
-    form = _mermaid if arguments.mermaid else _code if arguments.code else _outline
-    print(*form(pipeline_from(arguments).stages), sep="\n")
+    print(*arguments.form(pipeline_from(arguments).stages), sep="\n")

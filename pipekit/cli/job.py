@@ -33,12 +33,17 @@ def _list(arguments: Namespace) -> None:
         }
         for job in JobFile.load(arguments.file).jobs.values()
     ]
-    print(json.dumps(rows, indent=1)) if arguments.json else write_table().run(rows)
+    if arguments.json:
+        print(json.dumps(rows, indent=1))
+    else:
+        write_table().run(rows)
 
 
 def _run(arguments: Namespace) -> int:
     attempts = jobs.run(arguments.name, file=arguments.file)
-    return 1 if attempts[-1].status != "done" else 3 if any(a.rejected for a in attempts) else 0
+    if attempts[-1].status != "done":
+        return 1
+    return 3 if any(attempt.rejected for attempt in attempts) else 0
 
 
 def _schedule(arguments: Namespace) -> None:

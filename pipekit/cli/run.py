@@ -12,20 +12,22 @@ import gc
 import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
+from typing import Any
 
 from pipekit.cli.arguments import add_pipeline, pipeline_from
 from pipekit.engine.options import Options
+from pipekit.engine.report import Report
 from pipekit.engine.run import Run
 from pipekit.engine.verbs import execute as execute_run
 from pipekit.io import read_lines, write_lines
 from pipekit.io.files.output import StdoutClosed
-from pipekit.model.errors import PipelineError, StageError
+from pipekit.model.errors import PipelineError, StageError, to_stderr
 
 
 def count_or_share(text: str) -> int | float:
-    return (
-        float(text[:-1]) / 100 if text.endswith("%") else float(text) if "." in text else int(text)
-    )
+    if text.endswith("%"):
+        return float(text[:-1]) / 100
+    return float(text) if "." in text else int(text)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -53,10 +55,7 @@ def execute(arguments: Namespace) -> int:
     items = None if arguments.value is None else [arguments.value]
     if items is None and not (stages and stages[0].kind == "source"):
         if sys.stdin.isatty():
-            print(
-                "input is expected: type lines and end with Ctrl-D, or use a pipe or --value",
-                file=sys.stderr,
-            )
+            to_stderr("input is expected: type lines and end with Ctrl-D, or use a pipe or --value")
         stages, options = read_lines.stages + stages, replace(options, first_number=0)
     elif items and stages and stages[0].kind == "source":
         raise PipelineError("--value is for a pipeline with no source")
@@ -73,15 +72,17 @@ def execute(arguments: Namespace) -> int:
         if isinstance(error.cause, StdoutClosed) and len(sinks) == 1 and not options.state:
             return 0  # its reader has seen enough, as `head` does, and nothing else was written
         raise
+    _sum_up(report, options)
+    return 3 if report.rejected else 0
+
+
+def _sum_up(report: Report[Any], options: Options) -> None:
     if options.stats:
-        print(report, file=sys.stderr)
+        to_stderr(str(report))
     if options.dry_run:
-        print(f"dry run on {report.read:,} records: nothing was written", file=sys.stderr)
+        to_stderr(f"dry run on {report.read:,} records: nothing was written")
     if report.guarded:
         cells = f"{report.guarded:,} cells that a spreadsheet would run"
-        print(
-            f'note: an apostrophe guards {cells}; formulas="keep" turns that off', file=sys.stderr
-        )
+        to_stderr(f'note: an apostrophe guards {cells}; formulas="keep" turns that off')
     if report.rejected and not options.dry_run:
-        print(f"{report.summary()}; the rejects are in {options.rejects}", file=sys.stderr)
-    return 3 if report.rejected else 0
+        to_stderr(f"{report.summary()}; the rejects are in {options.rejects}")

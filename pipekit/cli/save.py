@@ -25,7 +25,7 @@ def execute(arguments: Namespace) -> None:
         )
     if not path.endswith(".pipe") and os.path.isfile(path):
         with open(path, "rb") as file:
-            if not file.read(9) == b"# pipekit":
+            if file.read(9) != b"# pipekit":
                 raise PipelineError(
                     f"{path} exists, and is not a saved pipeline\nchoose another name"
                 )

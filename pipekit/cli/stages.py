@@ -22,8 +22,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def kind_of(value: Any) -> str:
+    if value is built_in("env"):
+        return "setting"
     kind = "pipeline" if isinstance(value, Pipeline) else definition_of(value).kind
-    return "setting" if value is built_in("env") else kind if isinstance(kind, str) else "flow"
+    return kind if isinstance(kind, str) else "flow"
 
 
 def description(value: Any) -> str:

@@ -33,6 +33,9 @@ class _Keys(dict[tuple[Any, ...], tuple[Any, ...]]):
         self.wanted: list[tuple[Any, bool]] = []
         self.variables: list[str] = []
 
+    def targets(self) -> str:
+        return "".join(f"{variable}, " for variable in self.variables).rstrip()
+
     def __missing__(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
         if len(self) > 1_000:
             self.clear()
@@ -112,11 +115,7 @@ class Code:
         self.lines[at:at] = [
             (depth, f"if type(item) is not dict: {check}(item)", owner),
             (depth, f"if tuple(item) != {last}:", owner),
-            (
-                depth + 1,
-                lambda: f"{', '.join(keys.variables)}, = {table}[{last} := tuple(item)]",
-                owner,
-            ),
+            (depth + 1, lambda: f"{keys.targets()} = {table}[{last} := tuple(item)]", owner),
         ]
         self.lines.insert(1, (1, f"{last} = None", None))
         return keys

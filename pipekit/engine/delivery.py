@@ -9,7 +9,8 @@ from pipekit.engine.flow import add_steps, instance, opening
 from pipekit.engine.run import Run, Step
 from pipekit.engine.streams import Feed, check_stream, joined
 from pipekit.model.errors import Refused
-from pipekit.model.parts import Flow, Layout, Mark, Sink, Span
+from pipekit.model.marks import Flow, Mark, Span
+from pipekit.model.parts import Layout, Sink, tell
 from pipekit.model.stage import Stage
 
 Batch = list[tuple[Mark, Any]]
@@ -77,12 +78,11 @@ class _Delivery:
             yield
         self._tell("finish")
 
-    def _tell(self, name: str, *arguments: Layout) -> None:
-        before = self.run.clock(self.step if self.run.options.stats else None)
+    def _tell(self, method: str, *arguments: Layout) -> None:
+        before = self.run.clock.switch(self.step)
         with opening(self.step):
-            if hasattr(self.sink, name):
-                getattr(self.sink, name)(*arguments)
-        self.run.clock(before)
+            tell(self.sink, method, *arguments)
+        self.run.clock.switch(before)
 
     def _deliver(self, span: Span) -> None:
         self._tell("begin", span.layout)
@@ -105,8 +105,7 @@ class _Delivery:
 
     def _write(self, batch: Batch, *, confirms: bool) -> None:
         """Write a batch. If the sink refuses an item, write around it until it stands alone."""
-        before = self.run.clock(self.step if self.run.options.stats else None)
-        waiting = [batch]
+        before, waiting = self.run.clock.switch(self.step), [batch]
         while waiting:
             try:
                 self._offer(waiting.pop(), confirms=confirms)
@@ -114,16 +113,11 @@ class _Delivery:
                 batch, self.unconfirmed, confirms = self.unconfirmed, [], True
                 if len(batch) == 1:
                     self.run.fail(self.step, refusal, *batch[0])
-                    continue
-                at = (
-                    len(batch) // 2 if refusal.index is None else min(refusal.index, len(batch) - 1)
-                )
-                middle = (at + 1 + len(batch)) // 2
-                pieces = batch[middle:], batch[at + 1 : middle], batch[at : at + 1], batch[:at]
-                waiting += filter(None, pieces)
+                else:
+                    waiting += reversed(_around(batch, refusal.index))
             except Exception as error:
-                raise self.run.failure(self.step, error)  # noqa: B904 - `failure` sets the cause
-        self.run.clock(before)
+                raise self.run.failure(self.step, error)
+        self.run.clock.switch(before)
 
     def _offer(self, batch: Batch, *, confirms: bool) -> None:
         self.unconfirmed += batch
@@ -133,3 +127,11 @@ class _Delivery:
             if self.trusts and self.unconfirmed:
                 self.sink.confirm()
             self.unconfirmed = []
+
+
+def _around(batch: Batch, suspect: int | None) -> list[Batch]:
+    """A batch in pieces, of which one is the suspect alone."""
+    at = len(batch) // 2 if suspect is None else min(suspect, len(batch) - 1)
+    middle = (at + 1 + len(batch)) // 2
+    pieces = batch[:at], batch[at : at + 1], batch[at + 1 : middle], batch[middle:]
+    return [piece for piece in pieces if piece]

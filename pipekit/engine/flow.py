@@ -11,7 +11,8 @@ from pipekit.engine.run import Run, Step
 from pipekit.engine.sources import close_now, spans
 from pipekit.engine.streams import layout_after, stepwise, whole
 from pipekit.model.errors import PipelineError
-from pipekit.model.parts import Flow, Part, Span
+from pipekit.model.marks import Flow, Span
+from pipekit.model.parts import Part
 from pipekit.model.stage import Stage, walk
 
 Link = Callable[[Flow], Flow]
@@ -58,7 +59,7 @@ def hooks_for(run: Run, steps: Sequence[Step]) -> Hooks:
         lambda index, *facts: run.fail(steps[index], *facts),
         (lambda index, *facts: tracer.watch(steps[index].stage, *facts)) if tracer else None,
         steps if run.options.counts else None,
-        (lambda index: run.clock(steps[index])) if run.options.stats else None,
+        (lambda index: run.clock.switch(steps[index])) if run.options.stats else None,
     )
 
 
@@ -66,7 +67,7 @@ def fused(run: Run, steps: Sequence[Step], *, owned: bool = False) -> Link:
     stages = [step.stage for step in steps]
     function = fuse(stages, run, hooks_for(run, steps), owned=owned).build("flow")
     return lambda flow: (
-        Span(layout_after(run, stages, span.layout), run.timed(None, function(span.pairs)))
+        Span(layout_after(run, stages, span.layout), run.clock.timed(None, function(span.pairs)))
         for span in flow
     )
 
@@ -79,7 +80,7 @@ def opening(step: Step) -> Iterator[None]:
     except PipelineError:
         raise
     except Exception as error:
-        raise step.run.failure(step, error)  # noqa: B904 - `failure` sets the cause
+        raise step.run.failure(step, error)
 
 
 def instance(step: Step) -> Callable[..., Any]:

@@ -65,11 +65,8 @@ def calculate(node: Node, left: Any, right: Any) -> Any:
     for operand, value in zip(node.operands, (left, right), strict=True):
         if isinstance(value, str):
             error = text_error(operand, value, "used in arithmetic")
-            raise (
-                DataError(f'{error}\nto join text, write f"{{a}}{{b}}"')
-                if node.value == "+"
-                else error
-            )
+            to_join = '\nto join text, write f"{a}{b}"' if node.value == "+" else ""
+            raise DataError(f"{error}{to_join}")
         if isinstance(value, list | tuple | bytes) and node.value != "+":
             raise DataError(f"{operand.source} is {show(value)}, not a number")
     if node.value == "**" and isinstance(left, int) and isinstance(right, int) and abs(left) > 1:
@@ -78,11 +75,13 @@ def calculate(node: Node, left: Any, right: Any) -> Any:
 
 
 def signed(node: Node, value: Any) -> Any:
+    if value is None:
+        return None
     if isinstance(value, str):
         raise text_error(node.operands[0], value, "used in arithmetic")
     if isinstance(value, Decimal):
         return value.copy_negate() if node.value == "-" else value
-    return None if value is None else -value if node.value == "-" else +value
+    return -value if node.value == "-" else +value
 
 
 def truth(node: Node, value: Any) -> bool:
@@ -110,12 +109,8 @@ def _check_kinds(first: Node, second: Node, left: Any, right: Any) -> None:
         if isinstance(value, str) and isinstance(other, Number | date):
             kind = type(other).__name__ if isinstance(other, bool | date) else "float"
             raise text_error(node, value, f"compared with {shown_value(other)}", kind)
-        if (
-            isinstance(value, datetime)
-            and isinstance(other, datetime)
-            and value.tzinfo
-            and not other.tzinfo
-        ):
+        are_times = isinstance(value, datetime) and isinstance(other, datetime)
+        if are_times and value.tzinfo and not other.tzinfo:
             raise DataError(
                 f"{value} has an offset, and cannot be compared with {other}, which has none"
             )

@@ -14,7 +14,7 @@ class Options:
     """How to run. `Pipeline.run` says what each option means."""
 
     rejects: str | None = None
-    max_rejects: int | float | None = None
+    max_rejects: int | float = 0.5
     state: str | None = None
     commit_every: float | None = None
     verbose: bool = False

@@ -1,13 +1,15 @@
-"""The file of records that a run set aside."""
+"""Which failures a run sets aside, and the file that holds them."""
 
+import errno
 import os
 import re
 from typing import Any
 
 from pipekit.engine.atomic import AtomicFile, is_device
 from pipekit.engine.stored import json_line, pack
-from pipekit.model.errors import PipelineError
+from pipekit.model.errors import PipekitError, PipelineError, StageError
 from pipekit.model.parts import Transaction
+from pipekit.model.stage import Stage
 
 FORMAT = 1
 
@@ -17,20 +19,25 @@ class RejectsFile(Transaction):
 
     def __init__(self, path: str, *, append: bool) -> None:
         self.path, self.append = path, append
-        self.holds_old = not is_device(path) and os.path.isfile(path) and os.path.getsize(path) > 0
-        if self.holds_old:
-            with open(path, "rb") as file:
-                start = file.read(2**16)
-            if start.strip() and not re.search(
-                rb'"holds"\s*:\s*"(record|unread|stage|partly)', start
-            ):
-                raise PipelineError(f"{path} is not a rejects file\ngive rejects= another name")
+        holds_old = not is_device(path) and os.path.isfile(path) and os.path.getsize(path) > 0
+        if holds_old:
+            _check_is_ours(path)
+        self.drops_old = holds_old and not append
         self.draft: AtomicFile | None = AtomicFile(path, append=append, private=True)
 
-    def add(self, item: Any, **facts: Any) -> None:
+    def add(self, item: Any, holds: str, error: StageError, stage_number: int, why: str) -> None:
         plain, types = pack(item)
-        entry = {"format": FORMAT, **facts, "item": plain} | ({"types": types} if types else {})
-        self.write(json_line(entry))
+        entry = {
+            "format": FORMAT,
+            "stage": error.stage,
+            "stage_number": stage_number,
+            "record": error.record,
+            "position": error.position,
+            "error": why,
+            "holds": holds,
+            "item": plain,
+        }
+        self.write(json_line(entry | {"types": types} if types else entry))
 
     def write(self, line: bytes) -> None:
         if self.draft is None:
@@ -50,3 +57,35 @@ class RejectsFile(Transaction):
     def rollback(self) -> None:
         if self.draft:
             self.draft.rollback()
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether a connection, a disk or the pipeline itself is at fault, and not the record."""
+    full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EIO)
+    return full or isinstance(error, ConnectionError | MemoryError | PipelineError)
+
+
+def what_is_held(stage: Stage, *, intact: bool, partly: bool) -> str:
+    """What the item of a reject is, which tells how it can be replayed."""
+    if stage.kind == "source":
+        return "unread text"
+    if partly:
+        return "partly used"
+    return "record" if intact else "stage input"
+
+
+def too_many(rejected: int, read: int, last: StageError | None) -> PipekitError:
+    error = PipekitError(
+        f"{rejected:,} of {read:,} records were rejected, which is too many\n"
+        f"the last one: {last}\n"
+        "mend the cause, or allow more with max_rejects= (--max-rejects)"
+    )
+    error.__cause__ = last
+    return error
+
+
+def _check_is_ours(path: str) -> None:
+    with open(path, "rb") as file:
+        start = file.read(2**16)
+    if start.strip() and not re.search(rb'"holds"\s*:\s*"(record|unread|stage|partly)', start):
+        raise PipelineError(f"{path} is not a rejects file\ngive rejects= another name")

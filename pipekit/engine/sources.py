@@ -8,7 +8,8 @@ from typing import Any
 
 from pipekit.engine.pacing import SAMPLE, by_the_clock, sample
 from pipekit.engine.run import Run, Step
-from pipekit.model.parts import Flow, Layout, Origin, Pairs, Part, Span
+from pipekit.model.marks import Flow, Origin, Pairs, Span
+from pipekit.model.parts import Layout, Part
 from pipekit.model.values import snapshot
 
 
@@ -16,7 +17,7 @@ def spans(run: Run, step: Step | None, parts: Iterator[Part]) -> Flow:
     """Number a source's items, and join its parts for as long as nothing comes between them."""
     reader = _Reader(run, step, parts)
     while reader.advance():
-        pairs = run.timed(step, chain.from_iterable(reader.span()))
+        pairs = run.clock.timed(step, chain.from_iterable(reader.span()))
         stage = step.stage if step else None
         yield Span(reader.layout, run.tracer.pick(pairs, stage) if run.tracer else pairs)
 
@@ -49,7 +50,7 @@ class _Reader:
         try:
             self.part = self.part or next(self.parts, None)
         except Exception as error:
-            raise self.run.failure(self.step, error)  # noqa: B904 - `failure` sets the cause
+            raise self.run.failure(self.step, error)
         self.layout = self.part.layout if self.part else self.layout
         return self.part is not None
 
@@ -100,4 +101,4 @@ class _Reader:
                 else:
                     run.fail(step, part.error, mark, item)
         except Exception as error:
-            raise run.failure(step, error)  # noqa: B904 - `failure` sets the cause
+            raise run.failure(step, error)

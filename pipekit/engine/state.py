@@ -7,7 +7,7 @@ from typing import Any
 
 from pipekit.engine.atomic import AtomicFile, lock_beside
 from pipekit.engine.stored import json_line, pack, unpack
-from pipekit.model.errors import DataError, PipekitError
+from pipekit.model.errors import DataError, PipekitError, too_new
 from pipekit.model.parts import Transaction
 
 FORMAT = 1
@@ -35,7 +35,7 @@ def to_entry(value: Any) -> dict[str, Any]:
 def from_entry(entry: Any, place: str) -> Any:
     try:
         if entry["format"] != FORMAT:
-            raise DataError(f"{place} is in format {entry['format']}\nit needs a newer pipekit")
+            raise DataError(too_new(place, entry["format"]))
         return unpack(entry["value"], entry["types"])
     except DataError:
         raise

@@ -8,7 +8,8 @@ from typing import Any
 from pipekit.engine.compiler import DROPPED, Watched
 from pipekit.engine.run import Run, Step
 from pipekit.model.errors import DataError
-from pipekit.model.parts import Flow, Layout, Mark, Origin, Pairs, Span
+from pipekit.model.marks import Flow, Mark, Origin, Pairs, Span
+from pipekit.model.parts import Layout
 from pipekit.model.stage import Stage
 from pipekit.model.values import snapshot
 
@@ -67,7 +68,7 @@ class Feed:
         try:
             yield from function(iter(self))
         except Exception as error:
-            raise self.error or self.step.run.failure(self.step, error, self.mark, self.item)  # noqa: B904
+            raise self.error or self.step.run.failure(self.step, error, self.mark, self.item)
         if self.error:
             raise self.error
 
@@ -114,7 +115,7 @@ def stepwise(step: Step, function: Callable[..., Any], flow: Flow) -> Flow:
         feed = Feed(step, span.pairs)
         if tracer:
             feed.pairs = noting_drops(feed, span.pairs)
-        yield Span(layout_after(run, [step.stage], span.layout), run.timed(step, pairs(feed)))
+        yield Span(layout_after(run, [step.stage], span.layout), run.clock.timed(step, pairs(feed)))
         step.dropped = step.taken - step.made
         if not feed.exhausted:
             return
@@ -150,7 +151,7 @@ def whole(step: Step, function: Callable[..., Any], flow: Flow) -> Flow:
             yield (step.made, None, item, origin), item
         run.stopped_early |= not feed.exhausted
 
-    output = run.timed(step, pairs())
+    output = run.clock.timed(step, pairs())
     output = run.tracer.pick(output, step.stage) if run.tracer else output
     yield Span(layout_after(run, [step.stage], layout), output)
     for activation in activations if feed.exhausted else ():

@@ -11,31 +11,12 @@ from pipekit.engine.binding import Setup
 from pipekit.engine.compiler import DROPPED, Watched, compile_call
 from pipekit.engine.pictures import table
 from pipekit.language.write import label
-from pipekit.model.errors import shorten, show
-from pipekit.model.parts import Mark, Pairs
+from pipekit.model.errors import shorten, show, to_stderr
+from pipekit.model.marks import Mark, Pairs, place
 from pipekit.model.stage import Stage, rebuild
 from pipekit.model.values import snapshot
 
 RECORDS_TRACED = 5
-
-
-def position(mark: Mark) -> str | None:
-    _, line, _, origin = mark
-    if line is None or origin.name is None:
-        return origin.name
-    return f"{origin.name}:{line}" if isinstance(line, int) else f"{origin.name}{line}"
-
-
-def place(mark: Mark) -> str:
-    """Which item this is, in words."""
-    number, _, _, origin = mark
-    if origin.maker:
-        return f"item {number} of the output of {origin.maker}"
-    return f"record {number} ({position(mark)})" if origin.name else f"record {number}"
-
-
-def to_stderr(text: str) -> None:
-    print(text, file=sys.stderr)
 
 
 def wants_colour() -> bool:
@@ -77,9 +58,8 @@ class Tracer:
         if after is DROPPED:
             result = self._paint("dropped", "33")
         elif mark and isinstance(before, Mapping) and isinstance(after, Mapping):
-            result = self._changes(before, after) or (
-                "no change" if stage.kind == "map" else "kept"
-            )
+            untouched = "no change" if stage.kind == "map" else "kept"
+            result = self._changes(before, after) or untouched
         else:
             result = self.describe(after)
         self.say(stage, mark, result)

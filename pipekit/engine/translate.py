@@ -39,9 +39,8 @@ class Inliner(Code):
         func, args, kwargs = self.binder.bind(stage)
         name = getattr(stage.definition.func, "__name__", "")
         parts = [argument, *map(self.constant, args)]
-        if stage.definition.settings.parameters.keys() >= kwargs.keys() and all(
-            map(str.isascii, kwargs)
-        ):
+        are_declared = stage.definition.settings.parameters.keys() >= kwargs.keys()
+        if are_declared and all(map(str.isascii, kwargs)):
             parts += [f"{key}={self.constant(value)}" for key, value in kwargs.items()]
         else:
             parts.append(f"**{self.constant(kwargs)}")
@@ -133,11 +132,9 @@ class Inliner(Code):
                 if self.is_unconditional:
                     self._number_tests[value] = test
                 tests[test] = None
-        return (
-            self.assign(" and ".join(tests), "plain")
-            if len(tests) > 1
-            else next(iter(tests), "True")
-        )
+        if len(tests) > 1:
+            return self.assign(" and ".join(tests), "plain")
+        return next(iter(tests), "True")
 
     def _truth(self, node: Node, value: str) -> str:
         def is_boolean(node: Node) -> bool:
@@ -186,25 +183,20 @@ class Inliner(Code):
     def _comparison(self, symbol: str, first: Node, second: Node, left: str, right: str) -> str:
         if symbol in ("is", "is not"):
             return f"{left} {symbol} None"
-        quick = f"{left} {symbol} {right}"
         nodes = f"{self.constant(first, 'node')}, {self.constant(second, 'node')}"
         careful = f"operations.compare('{symbol}', {nodes}, {left}, {right})"
         fixed = second.value if second.operation == "constant" else None
         if symbol in ("in", "not in"):
-            if isinstance(fixed, list | tuple):
-                for kinds in ({str}, NUMBERS):
-                    if set(map(type, fixed)) <= kinds:
-                        members, types = (
-                            self.constant(frozenset(fixed)),
-                            self.constant(kinds, "types"),
-                        )
-                        return (
-                            f"{left} {symbol} {members} if type({left}) in {types} else {careful}"
-                        )
-            return careful
-        if symbol in ("==", "!=") and type(fixed) is str:
-            return f"{quick} if type({left}) is str else {careful}"
-        return f"{quick} if {self._are_numbers((first, second), [left, right])} else {careful}"
+            kinds = _kinds_of_members(fixed)
+            if kinds is None:
+                return careful
+            right = self.constant(frozenset(fixed or ()))
+            test = f"type({left}) in {self.constant(kinds, 'types')}"
+        elif symbol in ("==", "!=") and type(fixed) is str:
+            test = f"type({left}) is str"
+        else:
+            test = self._are_numbers((first, second), [left, right])
+        return f"{left} {symbol} {right} if {test} else {careful}"
 
     def _stages(self, node: Node) -> str:
         """A blank passes a built-in by. The user's own function may have a use for it."""
@@ -213,3 +205,12 @@ class Inliner(Code):
         for stage in node.value:
             self.line(f"{guard}{result} = {self.call(stage, result)}")
         return result
+
+
+def _kinds_of_members(value: Any) -> frozenset[type] | None:
+    """The types that can be looked up directly, in a list of only texts or only numbers."""
+    if isinstance(value, list | tuple):
+        for kinds in (frozenset({str}), NUMBERS):
+            if set(map(type, value)) <= kinds:
+                return kinds
+    return None

@@ -1,24 +1,26 @@
 """Streaming and running a row of stages."""
 
-import signal
 import sys
-import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from functools import partial
 from itertools import compress, repeat
 from operator import length_hint
 from typing import Any
 
+from pipekit.engine.commits import commit_along, open_stores
 from pipekit.engine.compiler import Hooks, fuse, segments
-from pipekit.engine.delivery import Drain, open_sink
+from pipekit.engine.delivery import open_sink
 from pipekit.engine.flow import add_steps, connect, splits
 from pipekit.engine.options import Options
+from pipekit.engine.progress import progress_bar
 from pipekit.engine.report import Report
 from pipekit.engine.run import Run
+from pipekit.engine.signals import ending_on_signals
 from pipekit.engine.sources import spans
 from pipekit.language.write import label
 from pipekit.model.errors import PipelineError, show
-from pipekit.model.parts import Flow, Origin, Part
+from pipekit.model.marks import Flow, Origin
+from pipekit.model.parts import Part
 from pipekit.model.stage import Stage
 
 
@@ -70,89 +72,22 @@ def _stream(run: Run, items: Any) -> Iterator[Any]:
 
 def execute(run: Run, items: Any) -> Report[Any]:
     """Run to the end, with a commit at each checkpoint that allows one, and one at the end."""
-    stages, options = run.stages, run.options
+    stages = run.stages
     check_input(stages, items)
     results: list[Any] = []
-
-    def collect(flow: Flow) -> Iterator[None]:
-        for span in flow:
-            results.extend(item for _, item in span.pairs)
-            yield
-
-    with _ending_on_signals(), run, _progress(run):
-        run.open_stores()
-        has_sink = bool(stages) and stages[-1].kind == "sink"
-        flow = _flow(run, stages[: len(stages) - has_sink], items)
-        drain: Drain = collect
-        if has_sink:
+    with ending_on_signals(), run, progress_bar(run):
+        open_stores(run)
+        if stages and stages[-1].kind == "sink":
+            flow = _flow(run, stages[:-1], items)
             drain = open_sink(run, stages[-1], intact=not splits(stages[:-1]))
         else:
+            flow, drain = _flow(run, stages, items), partial(_collect, results)
             run.single_commit = "the results are handed over only at the end"
-        if options.commit_every and run.single_commit and not options.dry_run:
-            raise PipelineError(
-                f"commit_every cannot work here: {run.single_commit}\nchange that, or do without"
-            )
-        for _ in drain(flow):
-            if run.pending and not run.single_commit:
-                run.commit(is_last=False)
-        run.commit(is_last=True)
-        if run.rejects and run.rejects.holds_old and not (run.rejects.append or run.keeps_outputs):
-            run.notice(f"{options.rejects} held the rejects of an earlier run, which are replaced")
-        if options.dry_run:
-            for _, transaction in run.transactions:
-                transaction.rollback()
+        commit_along(run, drain(flow))
     return run.report(results)
 
 
-@contextmanager
-def _ending_on_signals() -> Iterator[None]:
-    """Roll back on SIGTERM or SIGHUP as on Ctrl-C, and then die of it after all."""
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [
-        getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if is_main and hasattr(signal, name)
-    ]
-    unhandled = [number for number in numbers if signal.getsignal(number) is signal.SIG_DFL]
-    received = []
-
-    def interrupt(number: int, frame: object) -> None:
-        received.append(number)
-        signal.signal(number, signal.SIG_DFL)
-        raise KeyboardInterrupt
-
-    for number in unhandled:
-        signal.signal(number, interrupt)
-    try:
+def _collect(results: list[Any], flow: Flow) -> Iterator[None]:
+    for span in flow:
+        results.extend(item for _, item in span.pairs)
         yield
-    finally:
-        for number in unhandled:
-            signal.signal(number, signal.SIG_DFL)
-        if received:
-            signal.raise_signal(received[0])
-
-
-@contextmanager
-def _progress(run: Run) -> Iterator[None]:
-    """After a second, show a bar. It looks at the counts from aside, at no cost to the run."""
-    if not run.options.progress or run.tracer or not sys.stderr.isatty():
-        yield
-        return
-    done = threading.Event()
-
-    def follow() -> None:
-        if done.wait(1):
-            return
-        from tqdm import tqdm
-
-        with tqdm(unit=" records", unit_scale=True, leave=False, initial=run.read) as bar:
-            while not done.wait(0.1):
-                if share := run.share_read():
-                    bar.total = max(run.read / share, run.read)
-                bar.update(run.read - bar.n)
-
-    thread = threading.Thread(target=follow, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from pipekit.io.resuming.incremental import *
     from pipekit.io.singer.reading import *
     from pipekit.io.singer.routing import *
-    from pipekit.io.singer.running import *
+    from pipekit.io.singer.tap import *
+    from pipekit.io.singer.target import *
     from pipekit.io.singer.writing import *
     from pipekit.io.sql.sink import *
     from pipekit.io.sql.source import *
@@ -35,7 +36,8 @@ else:
             ".sql.sink": "write_sql",
             ".singer.reading": "read_singer",
             ".singer.writing": "write_singer",
-            ".singer.running": "singer_tap singer_target",
+            ".singer.tap": "singer_tap",
+            ".singer.target": "singer_target",
             ".singer.routing": "on_stream",
             ".resuming.incremental": "incremental",
             "pipekit.pipeline": "env",

@@ -83,7 +83,9 @@ def _explained(error: Exception, text: str) -> JsonError:
 def items_at(document: Any, root: str | None) -> list[Any]:
     """The list under a dotted path. Anything else there is one item."""
     value = value_at(document, root) if root else document
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def value_at(document: Any, path: str) -> Any:

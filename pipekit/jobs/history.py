@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pipekit.engine.atomic import lock_beside
-from pipekit.model.errors import DataError
+from pipekit.model.errors import DataError, too_new
 
 FORMAT = 1
 KEPT = 1_000
@@ -38,6 +38,10 @@ class Attempt:
     rejected: int | None = None
     error: str | None = None
 
+    def abandoned(self) -> "Attempt":
+        """What it is, now that its process is known to be gone."""
+        return replace(self, status="killed") if self.status == "running" else self
+
 
 def to_json(attempt: Attempt) -> dict[str, Any]:
     return {"format": FORMAT, **asdict(attempt)}
@@ -45,9 +49,7 @@ def to_json(attempt: Attempt) -> dict[str, Any]:
 
 def from_json(entry: dict[str, Any]) -> Attempt:
     if entry.get("format") != FORMAT:
-        raise DataError(
-            f"the job history is in format {entry.get('format')}\nit needs a newer pipekit"
-        )
+        raise DataError(too_new("the job history", entry.get("format")))
     return Attempt(**{key: value for key, value in entry.items() if key != "format"})
 
 
@@ -113,4 +115,4 @@ class History:
                 attempt.started,
             )
             attempt = from_json(json.loads(entry))  # it may have ended just now
-        return replace(attempt, status="killed") if attempt.status == "running" else attempt
+        return attempt.abandoned()

@@ -15,6 +15,7 @@ from zoneinfo import ZoneInfo
 from pipekit.jobs.ticks import next_tick
 from pipekit.language.modules import load_module
 from pipekit.model.errors import PipelineError, listing, show, suggestion
+from pipekit.model.stage import listed
 from pipekit.pipeline import Path, Pipeline
 
 _KEYS: dict[str, tuple[Any, str]] = {
@@ -99,6 +100,24 @@ def _settings_in(path: pathlib.Path) -> Any:
     return document.get("tool", {}).get("pipekit") if path.name == "pyproject.toml" else document
 
 
+def _sections(path: pathlib.Path) -> tuple[list[str], dict[str, Any]]:
+    """The modules to use, and each job's table."""
+    settings = _settings_in(path) or {}
+    if unknown := sorted(settings.keys() - {"use", "jobs"}):
+        raise PipelineError(
+            f"{path}: there is no key {unknown[0]!r}\nput each job under [jobs.NAME]"
+        )
+    use, tables = settings.get("use", []), settings.get("jobs", {})
+    are_names = isinstance(use, str | list) and all(isinstance(name, str) for name in use)
+    if not (are_names and isinstance(tables, dict)):
+        raise PipelineError(
+            f"{path}: use is a list of modules, and each job stands under [jobs.NAME]"
+        )
+    if not tables:
+        raise PipelineError(f"{path} names no job\nadd one under [jobs.NAME]")
+    return listed(use), tables
+
+
 def _find() -> pathlib.Path:
     here = pathlib.Path.cwd()
     for path in (
@@ -123,33 +142,14 @@ class JobFile:
     def load(cls, path: Path | None = None, *, check: bool = True) -> Self:
         """With `check`, it also loads the user's modules, and builds every pipeline."""
         found = pathlib.Path(path).absolute() if path else _find()
-        settings = _settings_in(found) or {}
-        if unknown := sorted(settings.keys() - {"use", "jobs"}):
-            raise PipelineError(
-                f"{found}: there is no key {unknown[0]!r}\nput each job under [jobs.NAME]"
-            )
-        use, tables = settings.get("use", []), settings.get("jobs", {})
-        use = [use] if isinstance(use, str) else use
-        if not (
-            isinstance(tables, dict)
-            and isinstance(use, list)
-            and all(isinstance(name, str) for name in use)
-        ):
-            raise PipelineError(
-                f"{found}: use is a list of modules, and each job stands under [jobs.NAME]"
-            )
-        if not tables:
-            raise PipelineError(f"{found} names no job\nadd one under [jobs.NAME]")
+        use, tables = _sections(found)
         self = cls(found, use, {})
         for name, table in tables.items():
             try:
                 self.jobs[name] = job = _job(name, table)
-                if missing := [
-                    other
-                    for other in job.after
-                    if not isinstance(other, str) or other not in tables
-                ]:
-                    raise PipelineError(f"after names {show(missing[0])}, which is no job")
+                for other in job.after:
+                    if not isinstance(other, str) or other not in tables:
+                        raise PipelineError(f"after names {show(other)}, which is no job")
                 if check:
                     _check_schedule(job)
                     self.pipeline(job)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import subprocess
 import sys
 import tempfile
@@ -15,7 +14,8 @@ from typing import Any
 from pipekit.engine.processes import end_group
 from pipekit.jobs.history import Attempt, History, now
 from pipekit.jobs.jobfile import Job, JobFile
-from pipekit.model.errors import PipekitError
+from pipekit.model.errors import PipekitError, to_stderr
+from pipekit.stages.backoff import backoff
 
 FIRST_WAIT = 1.0
 LONGEST_WAIT = 600.0
@@ -31,10 +31,6 @@ class JobCancelled(BaseException):
 
 def new_id() -> str:
     return os.urandom(6).hex()
-
-
-def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 class Runner:
@@ -72,7 +68,7 @@ class Runner:
                 if job.name != name:
                     error = f"it did not start, as {job.name} failed"
                     self.record(Attempt(self.id, name, 1, "failed", now(), 0, error=error))
-                    say(f"{name}: {error}")
+                    to_stderr(f"{name}: {error}")
                 break
         return self.attempts
 
@@ -96,11 +92,11 @@ class Runner:
             if attempt.status == "done":
                 counts = f"read {attempt.read:,}, written {attempt.written:,}, "
                 counts += f"rejected {attempt.rejected:,}"
-                return say(f"{job.name}: done; {counts} in {attempt.seconds} s")
+                return to_stderr(f"{job.name}: done; {counts} in {attempt.seconds} s")
             if not may_pass or number > job.retries:
-                return say(f"{job.name}: {attempt.status}")
-            wait = min(FIRST_WAIT * 2 ** min(number - 1, 20), LONGEST_WAIT) * random.uniform(1, 1.5)
-            say(f"{job.name}: {attempt.status}; trying again in {wait:.0f} s")
+                return to_stderr(f"{job.name}: {attempt.status}")
+            wait = backoff(number, FIRST_WAIT, LONGEST_WAIT)
+            to_stderr(f"{job.name}: {attempt.status}; trying again in {wait:.0f} s")
             due = time.monotonic() + wait
             self.wait_until(lambda: time.monotonic() > due)  # noqa: B023 - it is used at once
 
@@ -110,33 +106,10 @@ class Runner:
         attempt, start = Attempt(self.id, job.name, number, started=now()), time.monotonic()
         self.record(attempt)
         outcome: dict[str, Any] = {"status": "cancelled"}
-        deadline = start + (job.timeout or float("inf"))
         with tempfile.TemporaryFile() as result:
-            # The process holds the lock too, so the job cannot start again beside its orphan.
-            command = [
-                sys.executable,
-                "-P",
-                "-m",
-                "pipekit.cli.attempt",
-                str(self.jobs.path),
-                job.name,
-            ]
-            process = subprocess.Popen(
-                [*command, str(result.fileno()), str(os.getpid())], cwd=self.jobs.folder,
-                stdin=subprocess.DEVNULL, pass_fds=(lock, result.fileno()), start_new_session=True,
-            )  # fmt: skip
+            process = self._start(job, lock, result.fileno())
             try:
-                self.wait_until(lambda: process.poll() is not None or time.monotonic() > deadline)
-                outcome = {
-                    "status": "killed",
-                    "error": f"its process ended with status {process.poll()}",
-                }
-                if process.poll() is None:
-                    outcome = {
-                        "status": "failed",
-                        "error": f"it took longer than its timeout, {job.timeout} s",
-                    }
-                    say(f"{job.name}: {outcome['error']}")
+                outcome = self._wait_for(process, job)
             finally:
                 end_group(process, patience=10)
                 result.seek(0)
@@ -144,3 +117,24 @@ class Runner:
                     outcome = json.load(result)
                 self.record(replace(attempt, seconds=round(time.monotonic() - start, 2), **outcome))
         return process.returncode != 2
+
+    def _start(self, job: Job, lock: int, result: int) -> "subprocess.Popen[bytes]":
+        """The process holds the lock too, so the job cannot start again beside its orphan."""
+        program = sys.executable, "-P", "-m", "pipekit.cli.attempt"
+        return subprocess.Popen(
+            [*program, str(self.jobs.path), job.name, str(result), str(os.getpid())],
+            cwd=self.jobs.folder,
+            stdin=subprocess.DEVNULL,
+            pass_fds=(lock, result),
+            start_new_session=True,
+        )
+
+    def _wait_for(self, process: "subprocess.Popen[bytes]", job: Job) -> dict[str, Any]:
+        """The outcome, in case the process reports none."""
+        deadline = time.monotonic() + (job.timeout or float("inf"))
+        self.wait_until(lambda: process.poll() is not None or time.monotonic() > deadline)
+        if process.poll() is not None:
+            return {"status": "killed", "error": f"its process ended with status {process.poll()}"}
+        error = f"it took longer than its timeout, {job.timeout} s"
+        to_stderr(f"{job.name}: {error}")
+        return {"status": "failed", "error": error}

@@ -9,8 +9,8 @@ from datetime import datetime
 
 from pipekit.jobs.history import History
 from pipekit.jobs.jobfile import Job, JobFile
-from pipekit.jobs.running import AlreadyRunningError, JobCancelled, Runner, say
-from pipekit.model.errors import PipekitError, PipelineError
+from pipekit.jobs.running import AlreadyRunningError, JobCancelled, Runner
+from pipekit.model.errors import PipekitError, PipelineError, to_stderr
 
 Start = Callable[[Job, float], None]
 
@@ -27,7 +27,7 @@ def keep_schedule(jobs: JobFile, start: Start) -> None:
             f'no job in {jobs.path.name} has a schedule\nadd one, such as schedule = "0 3 * * *"'
         )
     for name, tick in due.items():
-        say(f"{name}: next at {when(jobs.job(name), tick)}")
+        to_stderr(f"{name}: next at {when(jobs.job(name), tick)}")
     while True:
         time.sleep(min(max(min(due.values()) - time.time(), 0), 1))
         for name, tick in due.items():
@@ -35,7 +35,7 @@ def keep_schedule(jobs: JobFile, start: Start) -> None:
                 try:
                     start(jobs.job(name), tick)
                 except PipekitError as error:
-                    say(f"{name}: {error}; trying again")
+                    to_stderr(f"{name}: {error}; trying again")
                     time.sleep(1)
                 else:
                     due[name] = jobs.job(name).next_tick(time.time())
@@ -55,11 +55,11 @@ def on_this_machine(jobs: JobFile) -> Iterator[Start]:
             with suppress(JobCancelled):
                 runner.run(name)
         except AlreadyRunningError as error:
-            say(f"{name}: skipped, as {error}")
+            to_stderr(f"{name}: skipped, as {error}")
 
     def start(job: Job, tick: float) -> None:
         if job.name in running and running[job.name][1].is_alive():
-            return say(f"{job.name}: skipped, as it is still running")
+            return to_stderr(f"{job.name}: skipped, as it is still running")
         runner = Runner(jobs)
         running[job.name] = runner, threading.Thread(target=work, args=[runner, job.name])
         return running[job.name][1].start()

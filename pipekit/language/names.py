@@ -12,29 +12,19 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from pipekit.model.errors import PipelineError, explain, show, suggestion
+from pipekit.model.errors import PipelineError, explain, show, suggestion, to_stderr
 from pipekit.model.stage import Composable, Definition
 
 Use = ModuleType | Mapping[str, Any] | list[Any] | tuple[Any, ...] | None
 
 BUILT_IN_MODULES = ("pipekit.stages", "pipekit.io")
-TYPES: dict[str, type] = {
+_PLAIN_TYPES = int, float, Decimal, bool, date, datetime, str, list, dict
+EXCEPTIONS: dict[str, type[Exception]] = {
     kind.__name__: kind
-    for kind in (
-        int,
-        float,
-        Decimal,
-        bool,
-        date,
-        datetime,
-        str,
-        list,
-        dict,
-        *vars(builtins).values(),
-    )
-    if kind in (int, float, Decimal, bool, date, datetime, str, list, dict)
-    or (isinstance(kind, type) and issubclass(kind, Exception))
+    for kind in vars(builtins).values()
+    if isinstance(kind, type) and issubclass(kind, Exception)
 }
+TYPES: dict[str, type] = {kind.__name__: kind for kind in _PLAIN_TYPES} | EXCEPTIONS
 
 
 def built_in_names() -> list[str]:
@@ -90,7 +80,8 @@ class Names:
         self.trusted = trusted
         self.own: dict[str, list[Any]] = {}
         self.qualified: dict[str, Any] = {}
-        for provider in use if isinstance(use, list | tuple) else [] if use is None else [use]:
+        use = [] if use is None else use
+        for provider in use if isinstance(use, list | tuple) else [use]:
             for name, value in offered_by(provider):
                 if callable(value):
                     self._add(name, value, provider)
@@ -115,7 +106,7 @@ class Names:
             try:
                 value = entry.load()
             except Exception as error:
-                print(f"note: plug-in {entry.name} is broken: {explain(error)}", file=sys.stderr)
+                to_stderr(f"note: plug-in {entry.name} is broken: {explain(error)}")
             else:
                 found |= offered_by(value) if isinstance(value, ModuleType) else {entry.name: value}
         return found
@@ -134,7 +125,7 @@ class Names:
         else:
             value = built_in(name.removeprefix("pipekit.")) or TYPES.get(name)
         if value is None:
-            value = self.qualified.get(name, None) or self.plugins.get(name)
+            value = self.qualified.get(name) or self.plugins.get(name)
         if value is None:
             raise self._unknown(name)
         effects, kind = definition_of(value).effects, definition_of(value).kind
@@ -169,3 +160,7 @@ def saved_name(value: Any, name: str) -> str:
     if other is None or definition_of(other) == definition:
         return name
     return qualified_name(definition.func, name)
+
+
+def is_built_in(func: Any) -> bool:
+    return (getattr(func, "__module__", None) or "").startswith("pipekit.")

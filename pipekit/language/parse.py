@@ -10,7 +10,7 @@ from pipekit.language.literals import NOT_CONSTANT, constant, dotted_name
 from pipekit.language.names import Names, Use, definition_of
 from pipekit.language.settings import configure, parameter_for
 from pipekit.language.source import Source, checked, one_line, split_stages
-from pipekit.model.errors import PipelineError
+from pipekit.model.errors import PipelineError, too_new
 from pipekit.model.expression import Expression
 from pipekit.model.stage import Composable, Definition, Stage
 
@@ -21,7 +21,7 @@ def parse(text: str, names: Names) -> tuple[Stage, ...]:
     text = checked(text)
     version = _VERSION.match(text)
     if version and version[1] != "1":
-        raise PipelineError(f"this pipeline is in format {version[1]}\nit needs a newer pipekit")
+        raise PipelineError(too_new("this pipeline", version[1]))
     sources = list(split_stages(text))
     return tuple(
         stage for source in sources for stage in _Reader(source, names).stages(source.tree())

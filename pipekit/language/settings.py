@@ -2,21 +2,16 @@
 
 import inspect
 import os
-import types
-import typing
 from collections.abc import Iterable, Mapping
-from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Any
 
+from pipekit.language.annotations import checked_setting
 from pipekit.language.write import label, name_of
 from pipekit.model.errors import PipelineError, show, suggestion
 from pipekit.model.expression import Expression
-from pipekit.model.stage import Chain, Composable, Definition, Env, Stage, leaves, rebuild
+from pipekit.model.stage import Chain, Composable, Definition, Stage, leaves, rebuild
 
 MAX_STAGES = 2_000
-
-_LITERALS = (str, int, float, Decimal, bool, type(None), list, tuple, dict, set)
-_WORDS = {str: "text", int: "a whole number", float: "a number", bool: "True or False"}
 
 
 def stages_of(value: Any) -> tuple[Stage, ...]:
@@ -111,7 +106,7 @@ def _setting(definition: Definition, place: int | str, value: Any) -> Any:
     if not nests and parameter.name not in definition.expressions:
         if any(isinstance(leaf, Expression) for leaf in leaves(value)):
             raise TypeError(f"{name} cannot be an expression")
-        return _checked(name, rebuild(value, _plain), parameter.annotation)
+        return checked_setting(name, rebuild(value, _plain), parameter.annotation)
 
     def settle(name: str, value: Any) -> Any:
         if nests:
@@ -120,8 +115,8 @@ def _setting(definition: Definition, place: int | str, value: Any) -> Any:
         elif type(value) in (list, tuple, dict) and Expression in map(type, leaves(value)):
             raise TypeError(f"{name} holds an expression\nwrite all of it as one expr(...)")
         elif callable(value) and isinstance(value, Composable):
-            stages_of(value)
-        return _checked(name, rebuild(value, _plain), parameter.annotation)
+            stages_of(value)  # fails now if it lacks a setting
+        return checked_setting(name, rebuild(value, _plain), parameter.annotation)
 
     if parameter.kind is parameter.POSITIONAL_ONLY and parameter.default is None:
         if not isinstance(value, Mapping):
@@ -132,49 +127,3 @@ def _setting(definition: Definition, place: int | str, value: Any) -> Any:
 
 def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _checked(name: str, value: Any, annotation: Any) -> Any:
-    """Hold a setting against its annotation. Functions in an `Annotated` check it further."""
-    checks: list[Any] = []
-    if typing.get_origin(annotation) is Annotated:
-        annotation, *checks = typing.get_args(annotation)
-    if not _fits("" if isinstance(value, Env) else value, annotation, isinstance(value, Env)):
-        given = type(value).__name__ if isinstance(value, str) and len(value) > 20 else show(value)
-        raise TypeError(f"{name} must be {_wanted(annotation)}, not {given}")
-    for check in checks:
-        if inspect.isfunction(check) and not isinstance(value, Env):
-            try:
-                value = check(value)
-            except ValueError as error:
-                raise ValueError(f"{name}: {error}") from None
-    return value
-
-
-def _fits(value: Any, annotation: Any, any_text: bool) -> bool:
-    """Judge literals against plain types, and let all else pass."""
-    origin, options = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin in (typing.Union, types.UnionType):
-        return any(_fits(value, option, any_text) for option in options)
-    if origin is Literal:
-        return any_text or value in options
-    kind = origin or annotation
-    if type(value) not in _LITERALS:
-        return not (callable(value) and kind in _WORDS)
-    if kind in (int, float):
-        return type(value) is int or (kind is float and type(value) in (float, Decimal))
-    if kind in (list, tuple):
-        return isinstance(value, list | tuple) and all(
-            _fits(inner, options[0], any_text) for inner in value if options and kind is list
-        )
-    is_plain = kind in _LITERALS or getattr(kind, "__module__", "") in ("collections.abc", "os")
-    return not is_plain or isinstance(value, kind)
-
-
-def _wanted(annotation: Any) -> str:
-    origin, options = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin in (typing.Union, types.UnionType):
-        return " or ".join(_wanted(option) for option in options if option is not type(None))
-    if origin is Literal:
-        return " or ".join(map(repr, options))
-    return _WORDS.get(annotation) or f"a {(origin or annotation).__name__.lower()}"

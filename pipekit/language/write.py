@@ -1,44 +1,19 @@
-"""Writing stages as text: exactly, to be read back, or as labels for people."""
+"""Writing stages as text, and as the labels that traces and errors show."""
 
 import inspect
 import keyword
 import math
-import sys
 import unicodedata
 from collections.abc import Iterable
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from pipekit.language.names import TYPES, definition_of, qualified_name, saved_name
+from pipekit.language.names import definition_of
 from pipekit.language.secrets import masked, secrets_of
-from pipekit.model.errors import PipelineError, shorten, show
+from pipekit.model.errors import shorten, show
 from pipekit.model.expression import Expression
-from pipekit.model.stage import Chain, Composable, Definition, Env, Stage, walk
-
-HEADER = "# pipekit 1"
-
-
-def names_of(stages: tuple[Stage, ...]) -> list[str]:
-    """The text of each stage, which reads back as an equal stage."""
-    writer = _Exact(stages)
-    texts = []
-    for number, stage in enumerate(stages, 1):
-        try:
-            texts.append(writer.stage(stage))
-        except PipelineError as error:
-            raise PipelineError(f"stage {number}, {label(stage)}, has no text: {error}") from None
-    return texts
-
-
-def file_text(stages: tuple[Stage, ...]) -> str:
-    for stage in walk(stages):
-        if any(secrets_of(stage)):
-            raise PipelineError(
-                f"{label(stage)} holds a password or a token, which would be saved as plain text\n"
-                'put that setting in an environment variable, and write env("NAME") in its place'
-            )
-    return "\n".join([HEADER, *names_of(stages), ""])
+from pipekit.model.stage import Chain, Composable, Definition, Env, Stage
 
 
 def label(stage: Stage, width: int = 120) -> str:
@@ -78,7 +53,9 @@ def _is_word(key: Any) -> bool:
     )
 
 
-class _Writer:
+class Writer:
+    """Spells literals. A subclass says how to spell functions, and whatever else is a setting."""
+
     def name(self, definition: Definition, alias: str | None) -> str:
         raise NotImplementedError
 
@@ -126,7 +103,7 @@ class _Writer:
         return self.other(value)
 
 
-class _Label(_Writer):
+class _Label(Writer):
     def name(self, definition: Definition, alias: str | None) -> str:
         return alias.rpartition(".")[2] if alias else name_of(definition.func)
 
@@ -139,61 +116,3 @@ class _Label(_Writer):
         hidden = {quote(secret)[1:-1]: "***" for secret in secrets_of(stage)}
         name, bracket, settings = super().stage(stage).partition("(")
         return name + bracket + masked(settings, hidden)
-
-
-class _Exact(_Writer):
-    def __init__(self, stages: tuple[Stage, ...]) -> None:
-        self.namesakes: dict[str, list[Definition]] = {}
-        for stage in walk(stages):
-            others = self.namesakes.setdefault(stage.alias or name_of(stage.definition.func), [])
-            if stage.definition not in others:
-                others.append(stage.definition)
-
-    def name(self, definition: Definition, alias: str | None) -> str:
-        func = definition.func
-        if alias is None and not _has_name(func):
-            raise PipelineError(
-                f"{name_of(func)} is not a named function\n"
-                "define it with def; with @stage, it can take settings"
-            )
-        name = alias or func.__name__
-        saved = saved_name(definition, name)
-        others = self.namesakes.get(name, [])
-        if len(others) > 1 and "." not in saved:
-            saved = f"pipekit.{name}" if _is_built_in(func) else qualified_name(func, name)
-        if sum(qualified_name(other.func, name) == saved for other in others) > 1:
-            raise PipelineError(f"two different functions are named {saved}\nrename one")
-        return saved
-
-    def other(self, value: Any) -> str:
-        if not callable(value) or (isinstance(value, Composable) and not hasattr(value, "func")):
-            raise PipelineError(
-                f"the setting {show(value)} cannot be written\n"
-                "a saved setting is a literal, a type such as int, or a named function"
-            )
-        definition = definition_of(value)
-        name = self.name(definition, None)
-        # A bare built-in's name would be a field wherever an expression may stand.
-        return f"pipekit.{name}" if _is_built_in(definition.func) and "." not in name else name
-
-
-def _is_built_in(func: Any) -> bool:
-    return (getattr(func, "__module__", None) or "").startswith("pipekit.")
-
-
-def _has_name(func: Any) -> bool:
-    """A lambda, a closure or a bound method is more than its name says."""
-    if not str(getattr(func, "__name__", "")).isidentifier():
-        return False
-    if inspect.isfunction(func):
-        return not ("<locals>" in func.__qualname__ and func.__closure__)
-    if inspect.isbuiltin(func):
-        return func.__self__ is None or inspect.ismodule(func.__self__)
-    home = sys.modules.get(getattr(func, "__module__", None) or "")
-    is_wrapped = getattr(home, func.__name__, None) is func
-    return (
-        func in TYPES.values()
-        or inspect.isclass(func)
-        or is_wrapped
-        or (inspect.ismethoddescriptor(func) and hasattr(func, "__objclass__"))
-    )

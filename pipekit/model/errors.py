@@ -1,5 +1,6 @@
 """The errors of pipekit. Each gives the place, the cause and, where there is one, the mend."""
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -81,3 +82,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
         name[:100].lower(), sorted(known)
     )
     return f"\ndid you mean {' or '.join(near)}?" if near else ""
+
+
+def too_new(what: str, version: object) -> str:
+    """The message for something that a later pipekit has stored."""
+    return f"{what} is in format {version}\nit needs a newer pipekit"
+
+
+def to_stderr(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

@@ -32,3 +32,7 @@ class Expression:
 
     def __repr__(self) -> str:
         return f"expr({self.source!r})"
+
+
+def field_node(name: str) -> Node:
+    return Node("field", name, (), name)

@@ -64,30 +64,6 @@ class Part(NamedTuple):
         return zip(self.items, lines, strict=False)
 
 
-class Origin(NamedTuple):
-    """Where items came from: a source's name for the place, or the stage that made them."""
-
-    name: str | None = None
-    maker: str | None = None
-
-
-Mark = tuple[int, int | str | None, Any, Origin]
-"""What travels beside an item: its number, its line, the item as first given, and its origin."""
-
-Pairs = Iterable[tuple[Mark, Any]]
-
-
-class Span(NamedTuple):
-    """Marked items on their way, with one layout and no checkpoint among them."""
-
-    layout: Layout
-    pairs: Pairs
-
-
-Flow = Iterator[Span]
-"""All items of a run. A span is used up before the next one is asked for."""
-
-
 class Transaction:
     """Something that a run commits. All of them prepare before any commits."""
 
@@ -132,3 +108,9 @@ class Sink(Transaction):
 
     def finish(self) -> None:
         """Learn that no more items follow, before the last `prepare`."""
+
+
+def tell(transaction: Any, method: str, *arguments: Any) -> None:
+    """Call one of the optional methods. A user's sink need not inherit from `Sink`."""
+    if hasattr(transaction, method):
+        getattr(transaction, method)(*arguments)

@@ -11,7 +11,7 @@ from pipekit.model.errors import PipelineError
 from pipekit.model.expression import Expression
 
 Kind = Literal["map", "filter", "expand", "stream", "source", "sink"]
-Names = str | list[str] | None
+Texts = str | list[str] | None
 ITEM_KINDS: tuple[Kind, ...] = ("map", "filter", "expand")
 
 
@@ -147,8 +147,8 @@ class Env:
         return f'env("{self.name}")'
 
 
-def listed(value: Names) -> list[str]:
-    """A setting that takes one name, several or none, as a list."""
+def listed(value: Texts) -> list[str]:
+    """A setting that takes one text, several or none, as a list."""
     return [value] if isinstance(value, str) else list(value or ())
 
 

@@ -7,6 +7,7 @@ from pipekit.model.lazy import lazy_names
 if TYPE_CHECKING:
     from pipekit.stages.branching import *
     from pipekit.stages.computing import *
+    from pipekit.stages.converting import *
     from pipekit.stages.dates import *
     from pipekit.stages.grouping import *
     from pipekit.stages.joining import *
@@ -24,7 +25,8 @@ else:
         {
             ".text": """strip lowercase uppercase remove_spaces collapse_spaces remove_special_chars
                 remove_accents snake_case replace sub truncate words""",
-            ".computing": "where require derive convert fill",
+            ".computing": "where require derive fill",
+            ".converting": "convert",
             ".reshaping": """select drop rename strip_fields pluck explode flatten_fields
                 number_rows""",
             ".numbers": "to_int to_float to_decimal to_bool",

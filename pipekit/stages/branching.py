@@ -1,60 +1,20 @@
 """Giving the same items to several pipelines."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any
 
+from pipekit.decorator import stage
 from pipekit.engine.compiler import Watched
 from pipekit.engine.delivery import Drain, open_sink
 from pipekit.engine.flow import connect
 from pipekit.engine.run import Run, Step
-from pipekit.model.parts import Flow, Layout, Span
+from pipekit.model.marks import Flow, Span
 from pipekit.model.stage import Chain
-from pipekit.pipeline import stage
-from pipekit.stages.checks import some
-from pipekit.stages.spool import Spool
-
-T = TypeVar("T")
-
-
-class Inbox(Generic[T]):
-    """Hands spans one at a time to stages that answer each span before they ask for the next."""
-
-    def __init__(self, consume: Callable[[Flow], Iterator[T]]) -> None:
-        self.spans: deque[Span] = deque()
-        self.answers = consume(self._flow())
-        self.has_ended = False
-
-    def _flow(self) -> Flow:
-        while self.spans:
-            yield self.spans.popleft()
-
-    def answer(self, span: Span) -> Iterator[T]:
-        """One answer, or none once the stages have stopped."""
-        self.spans.append(span)
-        for answer in self.answers:
-            yield answer
-            return
-        self.spans.clear()
-        self.has_ended = True
-
-
-class Shelf:
-    """Spans on disk, which can be read again and again."""
-
-    def __init__(self) -> None:
-        self.spool = Spool()
-        self.spans: list[tuple[Layout, slice]] = []
-
-    def add(self, span: Span) -> None:
-        self.spans.append((span.layout, self.spool.extend(span.pairs)))
-
-    def flow(self) -> Flow:
-        return (Span(layout, self.spool.read(which)) for layout, which in self.spans)
-
-    def close(self) -> None:
-        self.spool.close()
+from pipekit.stages.inbox import Inbox
+from pipekit.stages.settings import some
+from pipekit.stages.spool import Shelf
 
 
 def _ends_in_a_sink(chain: Chain) -> Chain:

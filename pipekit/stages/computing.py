@@ -3,49 +3,21 @@
 Each has a plain function, which says what it means, and an `inline` twin that the compiler uses.
 """
 
-import json
 from collections.abc import Mapping
-from contextlib import suppress
-from datetime import date, datetime
-from decimal import Decimal
-from functools import partial
 from typing import Annotated, Any
 
-from pipekit.engine.binding import Setup
+from pipekit.decorator import stage
 from pipekit.engine.operations import truth
 from pipekit.engine.translate import Inliner
 from pipekit.language.expressions import for_one_record
 from pipekit.language.parse import expr
-from pipekit.language.settings import stages_of
-from pipekit.model.errors import DataError, show
+from pipekit.model.errors import show
 from pipekit.model.expression import Expression
-from pipekit.model.fields import find_key, is_blank, key_for, need_record
+from pipekit.model.fields import is_blank, key_for, need_record
 from pipekit.model.parts import Fields
-from pipekit.model.stage import Env, Stage
-from pipekit.model.values import read_fraction, snapshot
-from pipekit.pipeline import stage
-from pipekit.stages.checks import made_of, some
-from pipekit.stages.dates import to_date, to_datetime
-from pipekit.stages.numbers import (
-    ConversionError,
-    shortcut_for,
-    to_bool,
-    to_decimal,
-    to_float,
-    to_int,
-)
-
-Record = dict[str, Any]
-Named = Mapping[str, Any] | None
-
-
-def together(fields: Named, named: Mapping[str, Any]) -> Record:
-    """The fields of a stage that takes them as keywords, as one dict, or both."""
-    return {**(fields or {}), **named}
-
-
-def same_fields(fields: Fields | None, /, *args: Any, **kwargs: Any) -> Fields | None:
-    return fields
+from pipekit.model.stage import Env
+from pipekit.model.values import snapshot
+from pipekit.stages.settings import Named, Record, same_fields, some, together
 
 
 def _with_fields(fields: Fields | None, more: Named = None, /, **named: Any) -> Fields | None:
@@ -108,95 +80,6 @@ def derive(
     for name, formula in together(fields, named).items():
         value = formula(result) if callable(formula) else snapshot(formula)
         result = {**result, key_for(result, name): value}
-    return result
-
-
-def _to_text(value: Any) -> str | None:
-    return None if is_blank(value) else value.isoformat() if isinstance(value, date) else str(value)
-
-
-def _from_json(kind: type, value: Any) -> Any:
-    """Python's own `list` would take text apart, letter by letter."""
-    if is_blank(value):
-        return None
-    if not isinstance(value, str):
-        return kind(value)
-    with suppress(ValueError, RecursionError):
-        if isinstance(parsed := json.loads(value, parse_float=read_fraction), kind):
-            return parsed
-    raise DataError(f"{show(value)} is not a {kind.__name__} in JSON")
-
-
-_CONVERSIONS: list[tuple[type, Any]] = [
-    (int, to_int), (float, to_float), (Decimal, to_decimal), (bool, to_bool),
-    (date, to_date), (datetime, to_datetime), (str, _to_text),
-    (list, partial(_from_json, list)), (dict, partial(_from_json, dict)),
-]  # fmt: skip
-
-
-def _conversions(how: Any) -> list[Stage]:
-    """The stages of one field's conversion, with each type's own in its place."""
-    return [
-        next((stages_of(to)[0] for kind, to in _CONVERSIONS if one.definition.func is kind), one)
-        for one in getattr(how, "stages", None) or stages_of(how)
-    ]
-
-
-def _in_field(error: Exception, name: str) -> Exception:
-    if isinstance(error, ConversionError):
-        return ConversionError(*error.facts, name)
-    error.add_note(f"in the field {show(name)}")
-    return error
-
-
-def _inline_convert(code: Inliner, fields: Named = None, /, **named: Any) -> None:
-    results = {}
-    for name, how in together(fields, named).items():
-        results[name] = value = code.assign(code.get(name))
-        with code.block("try:"):
-            for one in _conversions(how):
-                call = code.call(one, value)
-                shortcut = shortcut_for(one).format(value)
-                code.line(f"if {value} is not None: {value} = {shortcut}{call}")
-        with code.block("except Exception as problem:"):
-            blame = f"{code.constant(_in_field, 'in_field')}(problem, {code.constant(name)})"
-            code.line(f"raise {blame} from problem.__cause__")
-    for name, value in results.items():
-        code.set(name, value)
-
-
-def _not_empty(chain: Any) -> Any:
-    if not chain:
-        raise ValueError("give a type, such as int, or a stage")
-    return chain
-
-
-_How = Annotated[
-    Any, _not_empty, made_of(("map",), "a field is converted by a type or by map stages")
-]
-
-
-@stage(pipelines=("fields", "named"), inline=_inline_convert, fields=same_fields, check=some)
-def convert(record: Mapping[str, Any], fields: _How = None, /, **named: _How) -> Record:
-    """Convert fields, each by a type or by map stages. None stays None.
-
-    The types are int, float, Decimal, bool, date, datetime, str, and list and dict for JSON text.
-    They turn a blank into None.
-
-    >>> convert(qty=int, name=[strip, lowercase])({"qty": "3", "name": " Ann "})
-    {'qty': 3, 'name': 'ann'}
-    """
-    result = dict(need_record(record))
-    for name, how in together(fields, named).items():
-        key = find_key(record, name)
-        value = record[key]
-        try:
-            for one in _conversions(how):
-                func, args, kwargs = Setup().bind(one)
-                value = None if value is None else func(value, *args, **kwargs)
-        except Exception as problem:
-            raise _in_field(problem, name) from problem.__cause__
-        result[key] = value
     return result
 
 

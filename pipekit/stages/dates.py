@@ -4,8 +4,9 @@ import re
 from datetime import date, datetime, time
 from typing import Any
 
-from pipekit.pipeline import stage
-from pipekit.stages.numbers import ConversionError, Missing, is_missing, spelled, unreadable
+from pipekit.decorator import stage
+from pipekit.model.stage import Texts
+from pipekit.stages.unreadable import ConversionError, is_missing, spelled, unreadable
 
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
@@ -67,7 +68,7 @@ def _needs_format(text: str, name: str) -> ConversionError | None:
     )
 
 
-def _read(value: Any, name: str, format: str | None, missing: Missing) -> datetime:
+def _read(value: Any, name: str, format: str | None, missing: Texts) -> datetime:
     if isinstance(value, date):
         return value if isinstance(value, datetime) else datetime.combine(value, time())
     if not isinstance(value, str) or len(value) > 100:
@@ -96,7 +97,7 @@ def _read(value: Any, name: str, format: str | None, missing: Missing) -> dateti
 
 
 @stage
-def to_date(value: Any, *, format: str | None = None, missing: Missing = None) -> date | None:
+def to_date(value: Any, *, format: str | None = None, missing: Texts = None) -> date | None:
     """Read a date that has its year first or its month by name, or else has the given `format`.
 
     A time of day is left off. A month with no day, such as "November 2017", is its first day.
@@ -108,9 +109,7 @@ def to_date(value: Any, *, format: str | None = None, missing: Missing = None) -
 
 
 @stage
-def to_datetime(
-    value: Any, *, format: str | None = None, missing: Missing = None
-) -> datetime | None:
+def to_datetime(value: Any, *, format: str | None = None, missing: Texts = None) -> datetime | None:
     """Read a date with its time, and with its offset if it has one.
 
     >>> to_datetime()("2024-01-31T09:30:00Z").isoformat()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from typing import Annotated, Any
 
+from pipekit.decorator import StageClass, stage
 from pipekit.engine.binding import Setup
 from pipekit.engine.compiler import compile_expression
 from pipekit.engine.translate import Inliner
@@ -14,12 +15,11 @@ from pipekit.language.expressions import for_one_record
 from pipekit.language.settings import stages_of
 from pipekit.language.write import name_of
 from pipekit.model.errors import PipelineError, show
-from pipekit.model.expression import Expression, Node
+from pipekit.model.expression import Expression, Node, field_node
 from pipekit.model.parts import Fields
 from pipekit.model.values import snapshot
-from pipekit.pipeline import StageClass, stage
-from pipekit.stages.computing import Named, Record, together
 from pipekit.stages.keys import identity
+from pipekit.stages.settings import Named, Record, together
 from pipekit.stages.totals import TOTALS
 
 Groups = dict[Hashable, list[Any]]
@@ -31,7 +31,7 @@ def _keys(by: Any) -> dict[str, Node]:
     if by is None:
         return {}
     if isinstance(by, str):
-        return {by: Node("field", by, (), by)}
+        return {by: field_node(by)}
     if isinstance(by, list | tuple):
         return {name: node for one in by for name, node in _keys(one).items()}
     root = by if isinstance(by, Node) else getattr(getattr(by, "expression", by), "root", None)
@@ -40,12 +40,9 @@ def _keys(by: Any) -> dict[str, Node]:
         return {name_of(stages[-1].definition.func): Node("own stage", stages, (Node("row"),))}
     if root is None:
         raise ValueError(f"{show(by)} is not a field's name, a list of them or an expression")
-    if root.operation == "dict" and all(
-        name.operation == "constant" for name in root.operands[::2]
-    ):
-        return dict(
-            zip((name.value for name in root.operands[::2]), root.operands[1::2], strict=True)
-        )
+    names, values = root.operands[::2], root.operands[1::2]
+    if root.operation == "dict" and all(name.operation == "constant" for name in names):
+        return {name.value: value for name, value in zip(names, values, strict=True)}
     if root.operation in ("list", "tuple"):
         return _keys(root.operands)
     return _keys(root.value) if root.operation == "constant" else {root.source: root}

@@ -4,16 +4,15 @@ from collections.abc import Hashable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Literal
 
+from pipekit.decorator import StageClass, stage
 from pipekit.engine import verbs
 from pipekit.engine.operations import compare
 from pipekit.model.errors import DataError, listing, show
-from pipekit.model.expression import Node
+from pipekit.model.expression import Node, field_node
 from pipekit.model.fields import find_key, get_field, need_record
 from pipekit.model.values import snapshot
-from pipekit.pipeline import StageClass, stage
-from pipekit.stages.checks import SourcePipeline
-from pipekit.stages.computing import Record
 from pipekit.stages.keys import identity
+from pipekit.stages.settings import Record, SourcePipeline
 
 
 @stage(kind="stream", stepwise=True, pipelines=("source",))
@@ -69,7 +68,7 @@ class lookup(StageClass):
             if type(value) not in samples and value != "":
                 for other in samples.values():
                     source = Node("field", theirs, (), f"the source's {theirs}")
-                    compare("==", Node("field", ours, (), ours), source, value, other)
+                    compare("==", field_node(ours), source, value, other)
         if self.unmatched == "fail":
             raise DataError(f"the source has no record with the key {listing(values)}")
 

@@ -6,12 +6,13 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+from pipekit.decorator import stage
 from pipekit.engine.background import AHEAD, Background
 from pipekit.engine.flow import Link, connect
 from pipekit.engine.run import Run, Step
-from pipekit.model.parts import Flow, Layout, Pairs, Span
-from pipekit.pipeline import stage
-from pipekit.stages.checks import SourcePipeline, some
+from pipekit.model.marks import Flow, Pairs, Span
+from pipekit.model.parts import Layout
+from pipekit.stages.settings import SourcePipeline, some
 
 
 def _read(run: Run, link: Link, put: Callable[[Any], None]) -> None:

@@ -1,58 +1,22 @@
 """Conversions to numbers and truth values. They accept only what has one meaning."""
 
-import json
 import math
 import re
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any, Literal
 
+from pipekit.decorator import stage
 from pipekit.engine.operations import MAX_DIGITS, NUMERAL
-from pipekit.model.errors import DataError, show
-from pipekit.model.fields import keyword
-from pipekit.model.stage import Env, Stage, listed
+from pipekit.model.stage import Texts
 from pipekit.model.values import as_decimal, float_holds
-from pipekit.pipeline import stage
+from pipekit.stages.unreadable import ConversionError, is_missing, spelled, unreadable
 
-Mark = Literal[".", ","] | None
-Missing = str | list[str] | None
+Point = Literal[".", ","] | None
 
 _SPACES = " \u00a0\u202f\u2009"
 _SIGN = r"([A-Z]{0,2}[$¢-¥\u20a0-\u20bf]|[A-Z]{3}|kr|zł|Kč)?"
 _MONEY = re.compile(rf"[+-]?\s*{_SIGN}\s*[+-]?[\d.,' ]*\d\s*{_SIGN}")
-
-
-class ConversionError(DataError):
-    """A value does not convert. `how` is the stage that would, if `when` is so."""
-
-    def __init__(self, value: Any, problem: str, when: str, how: str, field: Any = None) -> None:
-        self.facts, self.field = (value, problem, when, how), field
-        subject = show(value) if field is None else f"{field} is {show(value)}, which"
-        mend = how if field is None else f"convert({keyword(field, how)})"
-        super().__init__(f"{subject} {problem}" + (f"\n{when}, write {mend}" if how else ""))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return ConversionError, (*self.facts, self.field), vars(self)
-
-
-def spelled(name: str, **settings: Any) -> str:
-    """The text of a conversion with some settings."""
-    given = [
-        f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items() if value
-    ]
-    return f"{name}({', '.join(given)})" if given else name
-
-
-def is_missing(value: Any, missing: Missing) -> bool:
-    if not isinstance(value, str):
-        return value is None
-    return not value.strip() or value.strip() in listed(missing)
-
-
-def unreadable(value: Any, wanted: str, name: str, missing: Missing, **settings: Any) -> DataError:
-    is_word = isinstance(value, str) and len(value) < 16 and not re.search(r"\d", value)
-    how = spelled(name, **settings, missing=[*listed(missing), value.strip()]) if is_word else ""
-    return ConversionError(value, f"is not {wanted}", "if that marks a blank", how)
 
 
 @lru_cache(maxsize=64)
@@ -64,7 +28,7 @@ def _grouped(point: str, thousands: str) -> re.Pattern[str]:
     )
 
 
-def _plain(text: str, decimal: Mark, thousands: str | None, currency: str | None) -> str | None:
+def _plain(text: str, decimal: Point, thousands: str | None, currency: str | None) -> str | None:
     """The numeral as Python spells it, if the text is one under these settings."""
     text = text.strip().replace("\u2212", "-")
     if currency:
@@ -78,7 +42,7 @@ def _plain(text: str, decimal: Mark, thousands: str | None, currency: str | None
     return text if NUMERAL.fullmatch(text) else None
 
 
-def _numeral(value: Any, name: str, missing: Missing, **given: Any) -> str:
+def _numeral(value: Any, name: str, missing: Texts, **given: Any) -> str:
     if isinstance(value, int | float | Decimal):
         value = int(value) if isinstance(value, bool) else value
         return str(as_decimal(value))
@@ -120,10 +84,10 @@ def _differ(*, decimal: Any = None, thousands: Any = None, **others: Any) -> Non
 def to_int(
     value: Any,
     *,
-    decimal: Mark = None,
+    decimal: Point = None,
     thousands: str | None = None,
     currency: str | None = None,
-    missing: Missing = None,
+    missing: Texts = None,
 ) -> int | None:
     """Read a whole number. A blank, or a text listed in `missing`, gives None.
 
@@ -155,10 +119,10 @@ def to_int(
 def to_float(
     value: Any,
     *,
-    decimal: Mark = None,
+    decimal: Point = None,
     thousands: str | None = None,
     currency: str | None = None,
-    missing: Missing = None,
+    missing: Texts = None,
 ) -> float | None:
     """Read a number as a float, unless that would make it another number.
 
@@ -183,10 +147,10 @@ def to_float(
 def to_decimal(
     value: Any,
     *,
-    decimal: Mark = None,
+    decimal: Point = None,
     thousands: str | None = None,
     currency: str | None = None,
-    missing: Missing = None,
+    missing: Texts = None,
 ) -> Decimal | None:
     """Read a number exactly, with all of its digits.
 
@@ -200,7 +164,7 @@ def to_decimal(
 
 
 @stage
-def to_bool(value: Any, *, missing: Missing = None) -> bool | None:
+def to_bool(value: Any, *, missing: Texts = None) -> bool | None:
     """Read true/false, yes/no, on/off, t/f, y/n or 1/0, in any letter case.
 
     >>> to_bool()("Yes"), to_bool()("0")
@@ -216,28 +180,3 @@ def to_bool(value: Any, *, missing: Missing = None) -> bool | None:
         return bool(str2bool(str(value).strip()))
     except (TypeError, ValueError):
         raise unreadable(value, "yes, no, true, false, 1 or 0", "to_bool", missing) from None
-
-
-def shortcut_for(conversion: Stage) -> str:
-    """The start of an expression that converts the everyday numeral in `{0}` without a call."""
-    settings = dict(conversion.kwargs)
-    missing = settings.get("missing")
-    if isinstance(missing, Env) or any(
-        NUMERAL.fullmatch(str(marker)) for marker in listed(missing)
-    ):
-        return ""
-    is_short = "type({0}) is str and len({0}) < 16 and {0}.isascii()"
-    if conversion.definition == to_int.definition:
-        return f"int({{0}}) if {is_short} and {{0}}.isdigit() else "
-    if conversion.definition == to_float.definition:
-        if settings.get("decimal") == ",":
-            digits = "{0}.replace(',', '', 1).isdigit()"
-            return f"float({{0}}.replace(',', '.')) if {is_short} and {digits} else "
-        if settings.get("decimal") in (None, ".") and settings.get("thousands") in (
-            None,
-            ",",
-            " ",
-            "'",
-        ):
-            return f"float({{0}}) if {is_short} and {{0}}.replace('.', '', 1).isdigit() else "
-    return ""

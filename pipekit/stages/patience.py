@@ -1,16 +1,15 @@
 """Stages for calling services: trying again, and keeping to a rate."""
 
-import random
 import time
 from collections.abc import Iterator
 from typing import Annotated, Any
 
+from pipekit.decorator import StageClass, stage
 from pipekit.model.errors import PipekitError
 from pipekit.model.stage import ITEM_KINDS, Chain, Kind, leaves
 from pipekit.model.values import snapshot
-from pipekit.pipeline import StageClass, stage
-from pipekit.stages.checks import between, made_of
-from pipekit.stages.computing import same_fields
+from pipekit.stages.backoff import backoff
+from pipekit.stages.settings import between, made_of, same_fields
 
 
 def _exceptions(errors: Any) -> Any:
@@ -19,6 +18,12 @@ def _exceptions(errors: Any) -> Any:
     ):
         raise ValueError("give an exception type, or a list of them")
     return errors
+
+
+def _may_pass(error: Exception, errors: Any) -> bool:
+    if errors:
+        return isinstance(error, tuple(leaves(errors)))
+    return not isinstance(error, PipekitError)
 
 
 def _kind(pipeline: Chain, *settings: Any, **named: Any) -> Kind:
@@ -34,7 +39,7 @@ def retry(
     *,
     wait: Annotated[float, between(0, 3_600)] = 0.2,
 ) -> Any:
-    """Try stages again on an item, after waits that start near `wait` seconds and double.
+    """Try stages again on an item, after waits that start from `wait` seconds and double.
 
     It retries `errors`, or by default all but pipekit's own, which would only recur.
 
@@ -52,17 +57,10 @@ def retry(
             given = snapshot(item)  # a failed attempt may have changed it
             return pipeline(given) if is_map else list(pipeline.stream([given]))
         except Exception as error:
-            may_pass = (
-                isinstance(error, tuple(leaves(errors)))
-                if errors
-                else not isinstance(error, PipekitError)
-            )
-            if not may_pass or attempt == attempts:
+            if attempt == attempts or not _may_pass(error, errors):
                 error.add_note(f"on attempt {attempt} of {attempts}")
                 raise
-        time.sleep(
-            min(float(wait) * 2 ** min(attempt - 1, 20), max(wait, 60)) * random.uniform(0.5, 1.5)
-        )
+        time.sleep(backoff(attempt, float(wait), max(float(wait), 60)))
 
 
 @stage(kind="stream", stepwise=True, fields=same_fields)

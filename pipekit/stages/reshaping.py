@@ -5,14 +5,13 @@ from functools import lru_cache
 from itertools import count
 from typing import Any
 
+from pipekit.decorator import StageClass, stage
 from pipekit.engine.translate import Inliner
 from pipekit.model.errors import DataError, show
 from pipekit.model.fields import find_key, get_field, key_for, keyword, need_record
 from pipekit.model.parts import Fields
 from pipekit.model.stage import FromSettings
-from pipekit.pipeline import StageClass, stage
-from pipekit.stages.checks import some
-from pipekit.stages.computing import Named, Record, same_fields, together
+from pipekit.stages.settings import Named, Record, same_fields, some, together
 
 
 def _as_for_a_record(function: Callable[..., Record]) -> Callable[..., Fields | None]:
@@ -131,6 +130,14 @@ def pluck(record: Mapping[str, Any], field: str) -> Any:
     return get_field(record, field)
 
 
+def _how_to_split(field: str, text: str) -> str:
+    if text.lstrip().startswith("["):
+        return f"\nput convert({keyword(field, 'list')}) first"
+    value = field if field.isidentifier() else f"row[{show(field)}]"
+    split = keyword(field, f'{value}.split(",")')
+    return f"\nput derive({split}) first"
+
+
 @stage(kind="expand", fields=same_fields)
 def explode(record: Mapping[str, Any], field: str, *, keep_empty: bool = False) -> list[Record]:
     """Give a record for each value of a list field.
@@ -143,15 +150,7 @@ def explode(record: Mapping[str, Any], field: str, *, keep_empty: bool = False) 
     key = find_key(need_record(record), field)
     values = [] if record[key] is None else record[key]
     if not isinstance(values, list | tuple):
-        mend = ""
-        if isinstance(values, str):
-            is_json = values.lstrip().startswith("[")
-            first = (
-                f"convert({keyword(field, 'list')})"
-                if is_json
-                else f'derive({field}={field}.split(","))'
-            )
-            mend = f"\nput {first} first"
+        mend = _how_to_split(field, values) if isinstance(values, str) else ""
         raise DataError(f"{field} is {show(values)}, not a list{mend}")
     return [{**record, key: value} for value in values or [None] * keep_empty]
 

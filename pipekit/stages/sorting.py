@@ -9,14 +9,13 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any
 
+from pipekit.decorator import stage
 from pipekit.engine.operations import check_text_order, compare, reads_as
 from pipekit.model.errors import DataError
-from pipekit.model.expression import Node
+from pipekit.model.expression import Node, field_node
 from pipekit.model.fields import get_field
-from pipekit.pipeline import stage
-from pipekit.stages.checks import Size
-from pipekit.stages.computing import same_fields
 from pipekit.stages.keys import comparable
+from pipekit.stages.settings import Size, same_fields
 from pipekit.stages.spool import Spool
 
 
@@ -25,9 +24,7 @@ class _Order:
 
     def __init__(self, fields: tuple[str, ...], descending: bool) -> None:
         self.fields, self.descending = fields, descending
-        self.nodes = [Node("field", name, (), name) for name in fields] or [
-            Node("row", source="row")
-        ]
+        self.nodes = list(map(field_node, fields)) or [Node("row", source="row")]
         self.samples: list[dict[type, Any]] = [{} for _ in self.nodes]
         self.has_numerals = False
 
@@ -78,10 +75,10 @@ def sort(
     keyed = ((order.key(item), item) for item in items)
     with closing(Spool()) as spool:
         spilled = []
-        while (
-            len(rest := sorted(islice(keyed, in_memory), key=first, reverse=descending))
-            == in_memory
-        ):
+        while True:
+            rest = sorted(islice(keyed, in_memory), key=first, reverse=descending)
+            if len(rest) < in_memory:
+                break
             spilled.append(spool.extend(rest))
             rest.clear()
 

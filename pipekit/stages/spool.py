@@ -4,8 +4,12 @@ import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import IO, Any
+
+import toolz
+
+from pipekit.model.marks import Flow, Span
+from pipekit.model.parts import Layout
 
 _BLOCK = 256
 
@@ -18,12 +22,12 @@ class Spool:
 
     def __init__(self) -> None:
         self.file: IO[bytes] | None = None
-        self.blocks: list[int | list[Any]] = []
+        self.blocks: list[int | tuple[Any, ...]] = []
 
     def extend(self, items: Iterable[Any]) -> slice:
         """Add items, and return what `read` takes to get just those."""
-        start, items = len(self.blocks), iter(items)
-        while block := list(islice(items, _BLOCK)):
+        start = len(self.blocks)
+        for block in toolz.partition_all(_BLOCK, items):
             try:
                 data = pickle.dumps(block, pickle.HIGHEST_PROTOCOL)
             except (pickle.PicklingError, TypeError, AttributeError):
@@ -46,3 +50,20 @@ class Spool:
             if self.file:
                 self.file.close()
         self.file, self.blocks = None, []
+
+
+class Shelf:
+    """Spans on disk, which can be read again and again."""
+
+    def __init__(self) -> None:
+        self.spool = Spool()
+        self.spans: list[tuple[Layout, slice]] = []
+
+    def add(self, span: Span) -> None:
+        self.spans.append((span.layout, self.spool.extend(span.pairs)))
+
+    def flow(self) -> Flow:
+        return (Span(layout, self.spool.read(which)) for layout, which in self.spans)
+
+    def close(self) -> None:
+        self.spool.close()

@@ -10,12 +10,11 @@ from typing import Any
 
 import toolz
 
+from pipekit.decorator import StageClass, stage
 from pipekit.model.errors import DataError, show
 from pipekit.model.fields import get_field
-from pipekit.pipeline import StageClass, stage
-from pipekit.stages.checks import Count, Size
-from pipekit.stages.computing import same_fields
 from pipekit.stages.keys import identity
+from pipekit.stages.settings import Count, Size, same_fields
 
 
 @stage(kind="stream", stepwise=True, fields=same_fields)

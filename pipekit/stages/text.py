@@ -4,9 +4,9 @@ import re
 import unicodedata
 from typing import Annotated
 
+from pipekit.decorator import stage
 from pipekit.model.errors import DataError, show
-from pipekit.pipeline import stage
-from pipekit.stages.checks import Count
+from pipekit.stages.settings import Count
 
 _ACCENTS = dict.fromkeys(range(0x300, 0x370))
 

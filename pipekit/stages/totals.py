@@ -60,10 +60,13 @@ class Sum:
 
     def result(self) -> Any:
         total = _EXACT.add(self.rest, self.whole)
-        if self.node.value == "sum":
-            return total if self.has_decimals else float(total) if self.has_floats else self.whole
-        if self.count == 0:
-            return None
+        if self.node.value == "mean":
+            return self._mean(total) if self.count else None
+        if self.has_decimals:
+            return total
+        return float(total) if self.has_floats else self.whole
+
+    def _mean(self, total: Decimal) -> Decimal | float:
         if self.has_decimals:
             return total / self.count
         return float(Fraction(total) / self.count if total.is_finite() else total)

@@ -6,6 +6,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
+import toolz
 from hypothesis import strategies as st
 
 from pipekit.model.errors import PipelineError
@@ -66,14 +67,8 @@ def _extremes(value: Any) -> list[Any]:
 
 def _places(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """The path and value of each field, however deep. A list's first member stands for all."""
-    members = (
-        value.items()
-        if isinstance(value, dict)
-        else enumerate(value[:1])
-        if type(value) is list
-        else ()
-    )
-    for key, inner in members:
+    members = dict(enumerate(value[:1])) if type(value) is list else value
+    for key, inner in members.items() if isinstance(members, dict) else ():
         yield (*path, key), inner
         yield from _places(inner, (*path, key))
 
@@ -82,9 +77,7 @@ def _changed(record: Any, changes: Iterable[tuple[tuple[Any, ...], Any]]) -> Any
     record = snapshot(record)
     for (*way, last), value in changes:
         try:
-            holder = record
-            for key in way:
-                holder = holder[key]
+            holder = toolz.get_in(way, record, no_default=True)
             if value is _ABSENT:
                 del holder[last]
             else:

@@ -87,11 +87,9 @@ class Walker:
         return None
 
     def _results(self, items: list[Any]) -> list[Any]:
-        return (
-            [self.pipeline(item) for item in items]
-            if self.stage.kind == "map"
-            else list(self.pipeline.stream(items))
-        )
+        if self.stage.kind == "map":
+            return [self.pipeline(item) for item in items]
+        return list(self.pipeline.stream(items))
 
 
 def _named(error: BaseException) -> str:

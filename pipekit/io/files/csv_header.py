@@ -118,11 +118,10 @@ def column_names(source: Input, header: Row, below: list[Row]) -> list[str]:
     mend = f"name the columns: skip={header.end}, columns=[{', '.join(map(quote, mended))}]"
     if below and all(below[0].cells[: len(names)]) and below[0].could_be_names():
         mend += f"\nor, if the header is on line {below[0].start + 1}, add skip={below[0].start}"
-    cause = (
-        f"names {listing(repeated)} twice"
-        if repeated
-        else f"has no name for column {names.index('') + 1}"
-    )
+    if repeated:
+        cause = f"names {listing(repeated)} twice"
+    else:
+        cause = f"has no name for column {names.index('') + 1}"
     raise source.error(header.start + 1, f"the header {cause}\n{mend}")
 
 

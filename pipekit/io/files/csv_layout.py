@@ -2,10 +2,13 @@
 
 import contextlib
 import csv
+import io
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain
+from typing import Annotated, Any
 
 from pipekit.io.files.csv_header import (
     Row,
@@ -14,7 +17,7 @@ from pipekit.io.files.csv_header import (
     find_header,
     start_of_data,
 )
-from pipekit.io.files.input import Input
+from pipekit.io.files.input import Block, Input
 from pipekit.language.write import quote
 from pipekit.model.errors import DataError, listing
 
@@ -112,11 +115,8 @@ def find_table(source: Input, lines: list[str], settings: Settings) -> Table:
         end = start_of_data(source, rows, settings.columns, is_sure=is_sure) if rows else start
         return Table(dialect, list(settings.columns), end, [])
     if not rows:
-        cause = (
-            "the file is empty"
-            if len(lines) < SAMPLE_LINES and not start
-            else "these lines are blank"
-        )
+        is_all = len(lines) < SAMPLE_LINES and not start
+        cause = "the file is empty" if is_all else "these lines are blank"
         raise source.error(
             start + 1, f"{cause}, so there is no header\ngive columns=[...], or skip="
         )
@@ -124,11 +124,24 @@ def find_table(source: Input, lines: list[str], settings: Settings) -> Table:
     below = [row for row in rows if row.start > header.start]
     if not is_sure and not settings.has_header:
         check_not_data(source, header, below)
+    return _table_under(source, lines, start, header, below, dialect)
+
+
+def _table_under(
+    source: Input,
+    lines: list[str],
+    start: int,
+    header: Row,
+    below: list[Row],
+    dialect: dict[str, Any],
+) -> Table:
+    """The dialect is worked out again, without the title."""
+    delimiter = dialect["delimiter"]
     try:
         list(csv.reader(lines[header.start : header.end], strict=True, **dialect))
     except csv.Error as error:
         raise source.error(header.start + 1, str(quote_error(error))) from None
-    dialect = _dialect(lines[header.start :], delimiter, settings.quote)
+    dialect = _dialect(lines[header.start :], delimiter, dialect.get("quotechar"))
     dialect["skipinitialspace"] &= f"{delimiter} " in lines[header.start]
     title = [
         line.strip() for line in lines[start : header.start] if line.strip(f"{delimiter} \r\n")
@@ -143,3 +156,38 @@ def quote_error(error: csv.Error) -> DataError:
     return DataError(
         f'{cause}\ndouble each quote within a quoted cell, or add quote=None if " is plain text'
     )
+
+
+def _one_letter(text: str | None) -> str | None:
+    if text is not None and (len(text) != 1 or text in "\r\n"):
+        raise ValueError('it must be one character, such as ";" or "\\t"')
+    return text
+
+
+def _distinct(names: Any) -> Any:
+    if names is not None and (not names or len(set(names)) < len(names)):
+        raise ValueError("give each column a name of its own")
+    return names
+
+
+Letter = Annotated[str | None, _one_letter]
+
+Columns = Annotated[list[str] | None, _distinct]
+
+
+def lines_of(text: str) -> list[str]:
+    return io.StringIO(text, newline="").readlines()
+
+
+def open_table(
+    source: Input, settings: Settings, sample: int = SAMPLE_LINES
+) -> tuple[Table, Iterator[Block]]:
+    """The layout of a file, and its blocks from the first row of data on."""
+    blocks, wanted = source.blocks(), sample + (settings.skip or 0)
+    lines: list[str] = []
+    pause = False
+    while len(lines) < wanted and (block := next(blocks, None)) is not None:
+        lines, pause = lines + lines_of(block.text), block.pause
+    table = find_table(source, lines[:wanted], settings)
+    rest = Block("".join(lines[table.header_end :]), table.header_end + 1, pause)
+    return table, chain([rest], blocks)

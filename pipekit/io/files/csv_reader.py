@@ -1,67 +1,32 @@
 """Reading CSV files."""
 
 import csv
-import io
-import re
 from collections.abc import Callable, Iterator
-from itertools import chain
 from operator import itemgetter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
+from pipekit.decorator import stage
 from pipekit.engine.code import Code
 from pipekit.engine.run import Step
 from pipekit.io.files.csv_layout import (
     SAMPLE_LINES,
+    Columns,
+    Letter,
     Settings,
     Table,
     allow_cells_of,
-    find_table,
+    lines_of,
+    open_table,
     quote_error,
 )
-from pipekit.io.files.input import MAX_LINE, Block, Encoding, Input, Path, by_file, read_files
+from pipekit.io.files.csv_totals import without_total
+from pipekit.io.files.finding import by_file, read_files
+from pipekit.io.files.input import MAX_LINE, Block, Encoding, Input
 from pipekit.model.errors import DataError, shorten, show
 from pipekit.model.fields import key_for
 from pipekit.model.parts import Layout, Part
-from pipekit.pipeline import stage
-from pipekit.stages.checks import between
-
-_TOTAL = re.compile(
-    r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal)\s*(\(.*\))?:?", re.IGNORECASE
-)
-
-
-def _one_letter(text: str | None) -> str | None:
-    if text is not None and (len(text) != 1 or text in "\r\n"):
-        raise ValueError('it must be one character, such as ";" or "\\t"')
-    return text
-
-
-def _distinct(names: Any) -> Any:
-    if names is not None and (not names or len(set(names)) < len(names)):
-        raise ValueError("give each column a name of its own")
-    return names
-
-
-Letter = Annotated[str | None, _one_letter]
-Columns = Annotated[list[str] | None, _distinct]
-
-
-def _lines(text: str) -> list[str]:
-    return io.StringIO(text, newline="").readlines()
-
-
-def open_table(
-    source: Input, settings: Settings, sample: int = SAMPLE_LINES
-) -> tuple[Table, Iterator[Block]]:
-    """The layout of a file, and its blocks from the first row of data on."""
-    blocks, wanted = source.blocks(), sample + (settings.skip or 0)
-    lines: list[str] = []
-    pause = False
-    while len(lines) < wanted and (block := next(blocks, None)) is not None:
-        lines, pause = lines + _lines(block.text), block.pause
-    table = find_table(source, lines[:wanted], settings)
-    rest = Block("".join(lines[table.header_end :]), table.header_end + 1, pause)
-    return table, chain([rest], blocks)
+from pipekit.pipeline import Path
+from pipekit.stages.settings import between
 
 
 def _record_maker(names: list[str]) -> Callable[[list[list[str]]], list[dict[str, str]]]:
@@ -101,7 +66,7 @@ class _Rows:
 
     def _parse(self, text: str, first_line: int, *, last: bool) -> Iterator[Part]:
         allow_cells_of(len(text))
-        lines, self.unfinished = _lines(text), Block("", 0)
+        lines, self.unfinished = lines_of(text), Block("", 0)
         try:
             rows = list(csv.reader(lines, strict=True, **self.table.dialect))
         except csv.Error:
@@ -168,39 +133,6 @@ class _Rows:
         )
 
 
-def _is_total(record: Any) -> bool:
-    cells = [cell.strip() for cell in record.values() if cell.strip()]
-    return (
-        len(cells) > 1
-        and bool(_TOTAL.fullmatch(cells[0]))
-        and any(re.search(r"\d", c) for c in cells[1:])
-        and all(len(c) < 4 or re.search(r"\d", c) for c in cells[1:])
-    )
-
-
-def _without_total(parts: Iterator[Part], *, drop: bool) -> Iterator[Part]:
-    """Hold back a row that reads as a total, until it shows whether it is the last."""
-    held: Part | None = None
-    for part in parts:
-        records: Any = part.items
-        if records and held:
-            yield held
-            held = None
-        if records and not part.error and _is_total(records[-1]):
-            lines = list(part.lines or ())
-            held = Part(records[-1:], part.layout, lines=lines[-1:])
-            part = Part(records[:-1], part.layout, lines=lines[:-1])
-        yield part
-    if held and not drop:
-        error = DataError(
-            "the last row looks like a total, which would be counted twice\n"
-            'add totals="drop" to leave it out, or totals="keep" if it is a record'
-        )
-        yield Part(
-            [",".join(*map(dict.values, held.items))], held.layout, lines=held.lines, error=error
-        )
-
-
 @stage(kind="source", takes_run=True, split=by_file)
 def read_csv(
     step: Step,
@@ -237,6 +169,6 @@ def read_csv(
         names = names if len(set(names)) == len(names) else table.columns
         known.update(dict.fromkeys(names))
         rows = _Rows(source, table, names).parts(blocks)
-        return rows if totals == "keep" else _without_total(rows, drop=totals == "drop")
+        return rows if totals == "keep" else without_total(rows, drop=totals == "drop")
 
     return read_files(step, path, encoding, parts)

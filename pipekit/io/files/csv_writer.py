@@ -8,16 +8,23 @@ from itertools import chain, islice
 from operator import itemgetter
 from typing import Any, Literal
 
+from pipekit.decorator import stage
 from pipekit.engine.run import Step
 from pipekit.io.cells import cell_text, need_records, number_texts
-from pipekit.io.files.csv_layout import DELIMITERS, Settings, allow_cells_of
-from pipekit.io.files.csv_reader import Columns, Letter, open_table
-from pipekit.io.files.input import MAX_LINE, Encoding, Input, Path
+from pipekit.io.files.csv_layout import (
+    DELIMITERS,
+    Columns,
+    Letter,
+    Settings,
+    allow_cells_of,
+    open_table,
+)
+from pipekit.io.files.input import MAX_LINE, Encoding, Input
 from pipekit.io.files.output import Mode, TextSink
 from pipekit.model.errors import DataError, Refused, listing, show
 from pipekit.model.fields import key_for
 from pipekit.model.parts import Layout, Sink
-from pipekit.pipeline import stage
+from pipekit.pipeline import Path
 
 _STARTS_LIKE_A_FORMULA = re.compile(r"\0\s*[-+=@]")
 _RUNS = re.compile(
@@ -30,6 +37,10 @@ def _may_run(cells: str) -> bool:
     return any(sign in cells for sign in "-+=@") and bool(
         _STARTS_LIKE_A_FORMULA.search("\0" + cells)
     )
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'
 
 
 class _Csv(TextSink):
@@ -87,7 +98,10 @@ class _Csv(TextSink):
         """The columns of records that have just our fields, as nearly all do."""
         if not self.columns or self.unseen or set(map(type, records)) != {dict}:
             return None
-        if not self.appends if self.picked else set(map(len, records)) == {len(self.columns)}:
+        loses_nothing = (
+            not self.appends if self.picked else set(map(len, records)) == {len(self.columns)}
+        )
+        if loses_nothing:
             with suppress(KeyError):
                 return [list(map(itemgetter(name), records)) for name in self.columns]
         return None
@@ -153,9 +167,7 @@ class _Csv(TextSink):
         if not marks and not alone:
             return cells
         return [
-            cell
-            if marks.isdisjoint(cell) and (cell.strip() or not alone)
-            else '"' + cell.replace('"', '""') + '"'
+            cell if marks.isdisjoint(cell) and (not alone or cell.strip()) else _quoted(cell)
             for cell in cells
         ]
 

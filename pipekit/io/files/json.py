@@ -1,12 +1,15 @@
 """JSON and JSON Lines files."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
+from pipekit.decorator import stage
 from pipekit.engine.run import Step
-from pipekit.io.files.input import Block, Encoding, Input, Path, by_file, read_files, split_lines
+from pipekit.io.files.finding import by_file, read_files
+from pipekit.io.files.input import Block, Encoding, Input, split_lines
 from pipekit.io.files.output import Mode, TextSink
 from pipekit.io.json_text import (
     MAX_NESTING,
@@ -19,9 +22,12 @@ from pipekit.io.json_text import (
 )
 from pipekit.model.errors import DataError
 from pipekit.model.parts import Part, Sink
-from pipekit.pipeline import stage
+from pipekit.pipeline import Path
 
 MAX_DOCUMENT = 2**30
+
+_OPENS_A_DOCUMENT = re.compile(r"[\[{]|\[.*[,\[{]|\{.*\[")
+_LIST_OF_RECORDS = re.compile(r"\[\s*\{")
 
 
 def _whole_text(source: Input) -> str:
@@ -109,18 +115,10 @@ def _records(source: Input) -> Iterator[Part]:
             first_line = split_lines(start)[0].strip()
             if "\0" in start[:2]:
                 raise source.not_text(1)
-            if first_line in ("[", "{") or (
-                first_line[0] in "[{"
-                and first_line[-1] in ",[{"
-                and "[" in first_line[0] + first_line[-1]
-            ):
+            if _OPENS_A_DOCUMENT.fullmatch(first_line):
                 raise source.error(block.line, one_document)
             is_first = False
-            if (
-                start.rstrip() == first_line
-                and first_line[0] == "["
-                and first_line[1:].lstrip()[:1] == "{"
-            ):
+            if start.rstrip() == first_line and _LIST_OF_RECORDS.match(first_line):
                 held = list(json_lines(block))  # a list of records is fine if more lines follow
                 continue
         if start:

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
+from pipekit.decorator import stage
 from pipekit.engine.run import Step
-from pipekit.io.files.input import Encoding, Input, Path, by_file, read_files, split_lines
+from pipekit.io.files.finding import by_file, read_files
+from pipekit.io.files.input import Encoding, Input, split_lines
 from pipekit.io.files.output import Mode, TextSink
 from pipekit.model.parts import Part, Sink
-from pipekit.pipeline import stage
+from pipekit.pipeline import Path
 
 
 def _lines(source: Input) -> Iterator[Part]:

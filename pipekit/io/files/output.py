@@ -48,12 +48,12 @@ class TextSink(Sink):
         self.atomic: AtomicFile | None = None
         self.is_terminal = path == "-" and sys.stdout.isatty()
         if self.rewritable and mode == "replace":
-            step.run.check_replacing(step, exists=exists)
+            step.run.outputs.check_replacing(step.label, exists=exists)
         self._restart()
         if path == "-":
-            step.run.writers["-"] = step.label
+            step.run.outputs.has_stdout = True
         else:
-            step.run.claim(self.path, step.label)
+            step.run.outputs.claim(self.path, step.label)
             self.atomic = step.run.join(AtomicFile(self.path, append=mode == "append"), step)
         if not self.rewritable:
             self.batch_size, self._last_write = 1, time.monotonic()
@@ -104,7 +104,10 @@ class TextSink(Sink):
             raise Refused(f"{letter} cannot be written in {self.encoding}") from None
 
     def put_utf8(self, data: bytes) -> None:
-        self.put(data.decode()) if self.is_terminal else self.put_bytes(data)
+        if self.is_terminal:
+            self.put(data.decode())
+        else:
+            self.put_bytes(data)
 
     def put_bytes(self, data: bytes) -> None:
         if self.atomic:

@@ -5,14 +5,16 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from pipekit.decorator import stage
 from pipekit.engine.rejects import FORMAT
 from pipekit.engine.run import Step
 from pipekit.engine.stored import unpack
-from pipekit.io.files.input import Input, Path, find_files, split_lines
-from pipekit.model.errors import DataError, PipelineError
+from pipekit.io.files.finding import find_files
+from pipekit.io.files.input import Input, split_lines
+from pipekit.model.errors import DataError, PipelineError, too_new
 from pipekit.model.parts import Part, Transaction
 from pipekit.model.values import read_fraction
-from pipekit.pipeline import stage
+from pipekit.pipeline import Path
 
 
 def _entries(source: Input) -> Iterator[tuple[int, str, dict[str, Any]]]:
@@ -29,9 +31,7 @@ def _entries(source: Input) -> Iterator[tuple[int, str, dict[str, Any]]]:
                     number, f'{cause}\nwhen you mend a reject, change only its "item"'
                 ) from None
             if version != FORMAT:
-                raise source.error(
-                    number, f"this reject is in format {version}\nit needs a newer pipekit"
-                )
+                raise source.error(number, too_new("this reject", version))
             yield number, line, entry
 
 
@@ -94,21 +94,20 @@ def read_rejects(step: Step, path: Path, *, stage: int | None = None) -> Iterato
     [{'n': 'x'}]
     """
     run = step.run
-    run.keeps_outputs = (
+    run.outputs.keeps_old = (
         'a replay has only the rejected records\nadd mode="append", or write elsewhere'
     )
 
     def parts() -> Iterator[Part]:
         for name in find_files(os.fspath(path)):
-            rewritten = (
-                run.rejects if run.writers.get(os.path.realpath(name)) == "rejects=" else None
-            )
+            rewritten = run.rejects if run.outputs.writer_of(name) == "rejects=" else None
             if rewritten and rewritten.append:
                 raise PipelineError(
                     f"with state=, the run would add to {name} as it replays it\nleave state= out"
                 )
             source = Input(name)
             if rewritten:
+                rewritten.drops_old = False
                 run.join(_ReadToTheEnd(step), step)
             for number, line, entry in _entries(source):
                 if stage in (None, _stage_of(entry)):

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from numbers import Number
 from typing import Any
 
+from pipekit.decorator import stage
 from pipekit.engine.run import Step
 from pipekit.io.cells import cell_text
-from pipekit.io.files.input import Path
 from pipekit.io.files.output import Mode, TextSink
 from pipekit.model.errors import shorten
 from pipekit.model.parts import Layout, Sink
-from pipekit.pipeline import stage
+from pipekit.pipeline import Path
 from pipekit.stages.spool import Spool
 
 

@@ -1,6 +1,5 @@
 """Getting one JSON reply: retries, redirects, proxies, limits, and whom credentials go to."""
 
-import random
 import re
 import time
 import urllib.request
@@ -12,6 +11,7 @@ import urllib3
 
 from pipekit.io.json_text import JsonError, decode
 from pipekit.model.errors import DataError, shorten
+from pipekit.stages.backoff import backoff
 
 MAX_REPLY = 256 * 2**20
 MAX_WAIT = 900
@@ -93,8 +93,7 @@ class Client:
                     f"{failure}\nit asks for a wait of {failure.wait:.0f} s; run again later"
                 )
             if attempt < self.retries:
-                backoff = min(0.25 * 2**attempt, 30) * random.uniform(1, 1.5)
-                self.sleep(backoff if failure.wait is None else failure.wait)
+                self.sleep(backoff(attempt + 1, 0.25, 30) if failure.wait is None else failure.wait)
         raise DataError(
             f"{failure}\ngave up after {self.retries + 1} attempts; retries= sets how many"
         )

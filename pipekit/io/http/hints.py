@@ -92,27 +92,23 @@ class Hints:
         """What the reply says in so many words, if anything."""
         flags = [_FLAGS[text] for _, v in self.find("more") if (text := str(v).lower()) in _FLAGS]
         flags += [not value for _, value in self.find("last") if isinstance(value, bool)]
+        if flags:
+            return flags[0]
         page, pages = self.value("page"), self.value("pages")
-        return flags[0] if flags else None if page is None or pages is None else page < pages
+        return None if page is None or pages is None else page < pages
 
     def sign_of_more(self, count: int) -> str | None:
         """Why one should think that `count` records are not all."""
         if self.has_more() is False:
             return None
         for path, value in [*self.find("next"), *self.find("cursor")]:
-            if (
-                value
-                and isinstance(value, str | int | dict)
-                and not (path.endswith("offset") and str(value).isdigit())
-            ):
+            is_a_count = path.endswith("offset") and str(value).isdigit()
+            if value and isinstance(value, str | int | dict) and not is_a_count:
                 return f"{path} is set"
         if (total := self.number("total")) and total[1] > count:
             return f"{total[0]} is {total[1]}, and {count} have come"
         is_placed = self.number("offset") or self.number("page")
         if is_placed and not (total or self.number("pages")) and self.value("limit") == count > 0:
             return "this page is full"
-        return (
-            "it says so"
-            if self.has_more() or (self.value("pages") or 0) > 1 + (self.value("page") or 0)
-            else None
-        )
+        pages_left = (self.value("pages") or 0) - (self.value("page") or 0)
+        return "it says so" if self.has_more() or pages_left > 1 else None

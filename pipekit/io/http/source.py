@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import Annotated, Any
 
+from pipekit.decorator import stage
 from pipekit.engine.run import Step
 from pipekit.io.http.client import Client, NotFoundError, Reply, origin_of, shown
 from pipekit.io.http.hints import Hints
@@ -11,8 +12,7 @@ from pipekit.io.http.paging import FORMS, Pager, checked_paging, with_params
 from pipekit.io.json_text import items_at, record_lists
 from pipekit.model.errors import DataError
 from pipekit.model.parts import Part
-from pipekit.pipeline import stage
-from pipekit.stages.checks import between
+from pipekit.stages.settings import between
 
 MAX_EMPTY_PAGES = 1_000
 
@@ -73,13 +73,14 @@ def _pages(
         url = pager.next_url(hints, len(texts)) if follows else None
         if hash(url) in visited and not texts and not hints.has_more():
             return  # some APIs end by giving the last cursor again
-        if hash(url) in visited or pager.empty > MAX_EMPTY_PAGES:
-            cause = (
-                "leads back to an earlier page"
-                if hash(url) in visited
-                else f"follows {pager.empty} empty pages"
-            )
-            raise DataError(f"{origin} {cause}, so the pages would never end\ncheck paging=")
+        if hash(url) in visited:
+            raise _endless(f"{origin} leads back to an earlier page")
+        if pager.empty > MAX_EMPTY_PAGES:
+            raise _endless(f"{origin} follows {pager.empty} empty pages")
+
+
+def _endless(cause: str) -> DataError:
+    return DataError(f"{cause}, so the pages would never end\ncheck paging=")
 
 
 def _without_overlap(items: list[Any], texts: list[str], before: set[str]) -> list[Any]:

@@ -1,6 +1,5 @@
 """Whose bookmark is whose."""
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -9,14 +8,11 @@ from typing import Any
 
 from pipekit.engine.run import Step
 from pipekit.engine.state import damaged
+from pipekit.io.digest import digest
 from pipekit.language.write import label
 from pipekit.model.errors import PipelineError
 from pipekit.model.parts import Checkpoint
 from pipekit.model.stage import Env, Stage, rebuild, variables_of, walk
-
-
-def digest(text: str) -> str:
-    return hashlib.blake2b(text.encode(errors="replace"), digest_size=10).hexdigest()
 
 
 class Bookmark:

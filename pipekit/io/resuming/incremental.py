@@ -6,16 +6,16 @@ from datetime import timedelta
 from itertools import chain
 from typing import Annotated, Any
 
+from pipekit.decorator import stage
 from pipekit.engine.flow import Link, connect
 from pipekit.engine.run import Step
 from pipekit.io.resuming.bookmark import Bookmark
-from pipekit.io.resuming.window import Window
+from pipekit.io.resuming.watermark import Watermark
 from pipekit.language.write import label
 from pipekit.model.errors import PipelineError
-from pipekit.model.parts import Flow, Span
-from pipekit.model.stage import Chain, Definition, Stage, listed
-from pipekit.pipeline import stage
-from pipekit.stages.checks import SourcePipeline
+from pipekit.model.marks import Flow, Span
+from pipekit.model.stage import Chain, Definition, Stage, Texts, listed
+from pipekit.stages.settings import SourcePipeline
 
 
 def _span(lookback: Any) -> Any:
@@ -74,7 +74,7 @@ def incremental(
     step: Step,
     source: SourcePipeline,
     by: str,
-    key: str | list[str] | None = None,
+    key: Texts = None,
     param: str | None = None,
     lookback: Annotated[Any, _span] = None,
     *,
@@ -96,19 +96,21 @@ def incremental(
             "incremental needs a place for its bookmark\nrun it with state= (--state)"
         )
     step.stand_aside()
-    run.adds_only = 'an incremental source has only the new records\nuse mode="append", or upsert'
+    run.outputs.adds_only = (
+        'an incremental source has only the new records\nuse mode="append", or upsert'
+    )
     if not endless:
         run.single_commit = "the bookmark is known only at the end"
     bookmark = Bookmark(step, source[:1], name, by)
     stored = bookmark.load()
-    window = Window(by, listed(key), lookback or 0, stored, in_order=endless)
-    first = _asking_for(source[0], param, window.start) if param else source[0]
-    only_new = Stage(Definition(window.is_new, "filter"), alias="incremental")
+    watermark = Watermark(by, listed(key), lookback or 0, stored, in_order=endless)
+    first = _asking_for(source[0], param, watermark.start) if param else source[0]
+    only_new = Stage(Definition(watermark.is_new, "filter"), alias="incremental")
     link = connect(run, Chain([first, *source[1:], only_new]))
 
     def reach() -> Iterator[Any]:
-        if window.newest is not None:
-            run.reach(bookmark.at(window.stored()))
+        if watermark.newest is not None:
+            run.reach(bookmark.at(watermark.stored()))
         yield from ()
 
     def flow(nothing: Flow) -> Flow:

@@ -8,7 +8,7 @@ from pipekit.model.fields import loose
 Entry = dict[str, Any]
 
 
-def names_of(entry: Entry) -> set[str]:
+def _names_of(entry: Entry) -> set[str]:
     return {entry[word] for word in ("tap_stream_id", "stream", "table_name") if entry.get(word)}
 
 
@@ -34,7 +34,7 @@ def select(catalog: dict[str, Any], wanted: list[str], replication_key: str | No
     entries, chosen = catalog["streams"], []
     for name in wanted:
         exact = [entry for entry in entries if entry.get("tap_stream_id") == name]
-        found = exact or [entry for entry in entries if loose(name) in map(loose, names_of(entry))]
+        found = exact or [entry for entry in entries if loose(name) in map(loose, _names_of(entry))]
         if len(found) != 1:
             known = listing(entry.get("tap_stream_id") for entry in found or entries)
             raise DataError(
@@ -47,8 +47,8 @@ def select(catalog: dict[str, Any], wanted: list[str], replication_key: str | No
         metadata(entry)["selected"] = entry in chosen
     for entry in chosen:
         _choose_replication(entry, replication_key)
-    others = {name for entry in entries for name in names_of(entry)}
-    return others - {name for entry in chosen for name in names_of(entry)}
+    others = {name for entry in entries for name in _names_of(entry)}
+    return others - {name for entry in chosen for name in _names_of(entry)}
 
 
 def _choose_replication(entry: Entry, key: str | None) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from pipekit.model.errors import DataError, listing, show
@@ -101,7 +102,7 @@ class Checker:
             "maxLength": ("string", lambda value: len(value) <= number("maxLength")),
         }
         for word in schema.keys() & tests.keys():
-            list(schema[word]) if word == "enum" else number(word)  # fails now if it is malformed
+            (list if word == "enum" else as_decimal)(schema[word])  # fails now if it is malformed
         if self.closed and schema.get("format") in ("date", "date-time"):
             tests["format"] = "string", _is_time
         return [
@@ -113,21 +114,10 @@ class Checker:
     def _members(self, schema: Schema) -> list[tuple[set[type], Check]]:
         rules: list[tuple[set[type], Check]] = []
         if options := [*map(self.check_for, schema.get("anyOf") or schema.get("oneOf") or ())]:
-            rules.append(
-                (
-                    set(),
-                    lambda value: (all(found := [c(value) for c in options]) and found[0]) or None,
-                )
-            )
+            rules.append((set(), partial(_check_any_of, options)))
         rules += [(set(), self.check_for(part)) for part in schema.get("allOf", ())]
         if isinstance(schema.get("items"), Mapping):
-            each = self.check_for(schema["items"])
-            rules.append(
-                (
-                    _TYPES["array"],
-                    lambda values: next((f"[]{p}" for p in map(each, values) if p), None),
-                )
-            )
+            rules.append((_TYPES["array"], partial(_check_each, self.check_for(schema["items"]))))
         if "properties" in schema or "required" in schema:
             rules.append(({dict}, self._object(schema)))
         return rules
@@ -152,3 +142,12 @@ class Checker:
             return None
 
         return check
+
+
+def _check_any_of(options: list[Check], value: Any) -> str | None:
+    problems = [check(value) for check in options]
+    return problems[0] if all(problems) else None
+
+
+def _check_each(check: Check, values: Any) -> str | None:
+    return next((f"[]{problem}" for problem in map(check, values) if problem), None)

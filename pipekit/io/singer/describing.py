@@ -1,4 +1,4 @@
-"""What a stream is like after the stages: its key, and a schema of what comes out."""
+"""A schema of the records that come out of the stages."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -6,11 +6,10 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
+from pipekit.io.layouts import declared
 from pipekit.io.singer.checking import Checker, Schema
-from pipekit.model.errors import DataError, listing
+from pipekit.model.errors import DataError
 from pipekit.model.parts import Layout
-
-Keys = str | list[str] | dict[str, Any] | None
 
 _TYPES: dict[Any, tuple[str, str | None]] = {
     type(None): ("null", None), bool: ("boolean", None), int: ("integer", None),
@@ -19,35 +18,6 @@ _TYPES: dict[Any, tuple[str, str | None]] = {
     tuple: ("array", None), set: ("array", None), frozenset: ("array", None),
     object: ("string", None),
 }  # fmt: skip
-
-
-def now_named(layout: Layout, name: str) -> str | None:
-    """What a field of the source is called by now. None if it is known to be gone."""
-    if layout.fields is None or name not in (layout.schema or {}).get("properties", {}):
-        return name
-    renamed = (field for field, was in layout.fields.items() if was == name)
-    return next(renamed, name if name in layout.fields else None)
-
-
-def key_of(layout: Layout, given: Keys) -> tuple[str, ...]:
-    """The key that the sink was given, for all streams or for this one, or else the source's."""
-    given = given.get(layout.stream or "") if isinstance(given, dict) else given
-    if given is not None:
-        return (given,) if isinstance(given, str) else tuple(given)
-    lost = [name for name in layout.key if now_named(layout, name) is None]
-    if lost or (layout.key and layout.is_split):
-        fate = "was dropped" if lost else "no longer tells the records apart, as they were split"
-        raise DataError(
-            f"the key {listing(lost or layout.key)} of the stream {layout.stream!r} {fate}\n"
-            f"give the sink another, or an empty list, with key={{{layout.stream!r}: [...]}}"
-        )
-    return tuple(now_named(layout, name) or name for name in layout.key)
-
-
-def declared(layout: Layout, field: str) -> Any:
-    """What the source's schema says of a field, if anything."""
-    was = field if layout.fields is None else layout.fields.get(field, field)
-    return (layout.schema or {}).get("properties", {}).get(was)
 
 
 class Shape:
@@ -133,13 +103,12 @@ class Description:
 
     def schema(self) -> Schema:
         inferred, source = self._inferred(), self.layout.schema or {}
-        properties = {
-            name: shape.schema(nullable=name not in self.key)
-            if name in inferred
-            else declared(self.layout, name)
-            for name, shape in self.shapes.items()
-            if shape.types or name not in inferred or name in self.key or not source
-        }
+        properties = {}
+        for name, shape in self.shapes.items():
+            if name not in inferred:
+                properties[name] = declared(self.layout, name)
+            elif shape.types or name in self.key or not source:
+                properties[name] = shape.schema(nullable=name not in self.key)
         for name in self.promised.keys() & properties.keys():
             if self.promised[name] != properties[name].get("type"):
                 raise DataError(

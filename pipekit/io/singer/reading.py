@@ -7,9 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from pipekit.decorator import stage
 from pipekit.engine.atomic import is_device
 from pipekit.engine.run import Run, Step
-from pipekit.io.files.input import Input, Path, read_files
+from pipekit.io.files.finding import read_files
+from pipekit.io.files.input import Input
 from pipekit.io.files.json import json_lines
 from pipekit.io.files.output import write_stdout
 from pipekit.io.json_text import encode_lines
@@ -17,8 +19,8 @@ from pipekit.io.singer.checking import Check, Checker
 from pipekit.model.errors import DataError, listing, show
 from pipekit.model.fields import loose
 from pipekit.model.parts import Checkpoint, Layout, Part
-from pipekit.model.stage import listed
-from pipekit.pipeline import stage
+from pipekit.model.stage import Texts, listed
+from pipekit.pipeline import Path
 
 MOST_WAITING = 10_000
 JOIN_SECONDS = 1.0
@@ -147,11 +149,9 @@ class Reader:
             ) from None
         if not problem and None in map(record.get, layout.key):
             problem = f" has no value for its key {listing(layout.key)}"
-        error = (
-            DataError(f"a record of {name!r} breaks its schema: record{problem}")
-            if problem
-            else None
-        )
+        error = None
+        if problem:
+            error = DataError(f"a record of {name!r} breaks its schema: record{problem}")
         self.uncovered.add(layout, [record], [line], error)
 
     def _activate_version(self, name: str, message: dict[str, Any], line: int) -> None:
@@ -190,14 +190,12 @@ def check_streams_seen(wanted: list[str], seen: set[str]) -> None:
 def pass_on(run: Run, value: Any, *, or_print: bool) -> None:
     for listener in state_listeners(run):
         listener(value)
-    if or_print and "-" not in run.writers:
+    if or_print and not run.outputs.has_stdout:
         write_stdout(encode_lines([value]))
 
 
 @stage(kind="source", takes_run=True)
-def read_singer(
-    step: Step, path: Path = "-", stream: str | list[str] | None = None
-) -> Iterator[Part]:
+def read_singer(step: Step, path: Path = "-", stream: Texts = None) -> Iterator[Part]:
     """Read the records of Singer messages, of all streams or of `stream`.
 
     Each STATE is printed once all before it is committed, unless the sink writes to stdout.
@@ -211,7 +209,7 @@ def read_singer(
     """
     run, wanted = step.run, listed(stream)
     if path == "-" or is_device(os.fspath(path)):
-        run.keeps_outputs = (
+        run.outputs.keeps_old = (
             "a pipe cannot tell a tap that crashed from one that finished\n"
             "run the tap with singer_tap(...), or append"
         )
@@ -221,7 +219,12 @@ def read_singer(
         return Checkpoint("singer", value, partial(pass_on, run, value, or_print=has_sink), value)
 
     def parts(source: Input) -> Iterator[Part]:
-        reader = Reader(source, lambda name: not wanted or loose(name) in map(loose, wanted), at)
+        reader = Reader(source, partial(is_among, wanted), at)
         return reader.parts(lambda: check_streams_seen(wanted, reader.names))
 
     return read_files(step, path, "utf-8", parts)
+
+
+def is_among(wanted: list[str], stream: str) -> bool:
+    """Where no stream is named, all are wanted."""
+    return not wanted or loose(stream) in map(loose, wanted)

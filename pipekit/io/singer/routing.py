@@ -4,16 +4,18 @@ from collections import deque
 from contextlib import closing
 from typing import Annotated, Any
 
+from pipekit.decorator import stage
 from pipekit.engine.flow import Link, connect
 from pipekit.engine.run import Step
 from pipekit.io.singer.reading import check_streams_seen
 from pipekit.model.errors import DataError
 from pipekit.model.fields import loose
-from pipekit.model.parts import Flow, Layout
+from pipekit.model.marks import Flow
+from pipekit.model.parts import Layout
 from pipekit.model.stage import ITEM_KINDS, walk
-from pipekit.pipeline import stage
-from pipekit.stages.branching import Inbox, Shelf
-from pipekit.stages.checks import made_of
+from pipekit.stages.inbox import Inbox
+from pipekit.stages.settings import made_of
+from pipekit.stages.spool import Shelf
 
 _Stages = Annotated[
     Any, made_of((*ITEM_KINDS, "stream"), "sources and sinks stand outside on_stream")

@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+from pipekit.decorator import stage
 from pipekit.engine.run import Step
 from pipekit.io.cells import need_records
 from pipekit.io.files.output import write_stdout
 from pipekit.io.json_text import decode, encode, encode_lines
+from pipekit.io.layouts import Keys, key_of, now_named
 from pipekit.io.singer.checking import Checker
-from pipekit.io.singer.describing import Description, Keys, key_of, now_named
+from pipekit.io.singer.describing import Description
 from pipekit.io.singer.reading import state_listeners
 from pipekit.model.errors import DataError, Refused, listing
 from pipekit.model.parts import Layout, Sink
-from pipekit.pipeline import stage
 from pipekit.stages.spool import Spool
 
 
@@ -143,7 +144,7 @@ def write_singer(
     """
     sink = _Printer(stream, key, schema)
     sink.may_wait = not (step.run.state or step.run.options.commit_every)
-    if "-" not in step.run.writers:
-        step.run.writers["-"] = step.label
+    if not step.run.outputs.has_stdout:
+        step.run.outputs.has_stdout = True
         state_listeners(step.run).append(sink.pass_on)
     return sink

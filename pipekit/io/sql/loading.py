@@ -3,12 +3,12 @@
 from typing import Any, Literal
 
 from pipekit.engine.run import Step
-from pipekit.io.singer.describing import Keys, key_of
+from pipekit.io.layouts import Keys, key_of
 from pipekit.io.sql.connecting import database_for
 from pipekit.io.sql.table import Table
 from pipekit.model.errors import DataError
 from pipekit.model.parts import Layout, Sink
-from pipekit.model.stage import Names, listed
+from pipekit.model.stage import Texts, listed
 
 BATCH = 1_024
 
@@ -24,8 +24,8 @@ class TableSink(Sink):
         url: str,
         mode: Mode,
         key: Keys,
-        before: Names,
-        after: Names,
+        before: Texts,
+        after: Texts,
         allow_empty: bool,
     ) -> None:
         self.step, self.run, self.mode, self.after = step, step.run, mode, listed(after)
@@ -43,7 +43,7 @@ class TableSink(Sink):
     def aim_at(self, name: list[str]) -> None:
         self.name = self.database.table_name(name)
         if self.mode == "replace":
-            self.run.check_replacing(self.step, exists=True)
+            self.run.outputs.check_replacing(self.step.label, exists=True)
             self.to_replace += [self.name] if self.database.has_rows(self.name) else []
             self.database.to_empty.append(self.name)
 

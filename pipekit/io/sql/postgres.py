@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import groupby
 from typing import Any
@@ -13,6 +13,7 @@ from psycopg.types.string import TextLoader
 
 from pipekit.io.json_text import decode
 from pipekit.io.sql.database import Column, Database, Kinds, Load, Params, quoted
+from pipekit.io.sql.placeholders import numbered
 from pipekit.io.sql.postgres_text import copy_cells, texts
 from pipekit.model.errors import DataError, Refused, show
 
@@ -25,12 +26,6 @@ _TYPES = {
 # Python has no type for these that loses nothing, and that every sink can write.
 _READ_AS_TEXT = (
     "interval inet cidr int4range int8range numrange daterange tsrange tstzrange".split()
-)
-_SQL_PIECE = re.compile(
-    r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$\w*\$).*?\1|::"""
-    r"|(?P<param>:(?P<name>[^\W\d]\w*)|%\((?P<named>\w+)\)s|%s|\?)(?P<test>\s+is\s+(?:not\s+)?null)?"
-    r"|(?P<percent>%%)",
-    re.DOTALL | re.IGNORECASE,
 )
 # Bad data, a constraint, one key twice in a statement, the limit of an index, a trigger's veto.
 _FAULTS_OF_DATA = ("22", "23", "21", "54", "P0001")
@@ -51,30 +46,6 @@ def _connect(url: str) -> psycopg.Connection[Any]:
     return psycopg.connect(**defaults | given, cursor_factory=psycopg.RawCursor)
 
 
-def _numbered(text: str, params: Params) -> tuple[str, list[Any]]:
-    """Take `:name` and `?` as SQLite does, and psycopg's own `%(name)s` and `%s`."""
-    values: list[Any] = []
-    marker = "%s" if "%s" in re.sub(r"'[^']*'|--.*", "", text) else "?"
-
-    def number(piece: re.Match[str]) -> str:
-        name = piece["name"] or piece["named"]
-        if isinstance(params, Mapping) and name in params:
-            values.append(params[name])
-        elif (
-            isinstance(params, list | tuple)
-            and piece["param"] == marker
-            and len(values) < len(params)
-        ):
-            values.append(params[len(values)])
-        else:
-            return "%" if piece["percent"] else piece[0]
-        # The server cannot tell the type of a parameter that is only tested for NULL.
-        cast = "::text" if piece["test"] and isinstance(values[-1], str | None) else ""
-        return f"${len(values)}{cast}{piece['test'] or ''}"
-
-    return _SQL_PIECE.sub(number, text) if params else text, values
-
-
 def query(url: str, text: str, params: Params) -> Iterator[Any]:
     """The names of the columns, and then lists of rows."""
     with closing(_connect(url)) as link:
@@ -83,7 +54,7 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
             link.adapters.register_loader(name, TextLoader)
         set_json_loads(lambda data: decode(data if isinstance(data, str) else data.decode()), link)
         with psycopg.RawServerCursor(link, "pipekit") as cursor:
-            cursor.execute(*_numbered(text.strip().rstrip(";"), params))
+            cursor.execute(*numbered(text.strip().rstrip(";"), params))
             yield [column.name for column in cursor.description or ()]
             yield from iter(lambda: cursor.fetchmany(1_000), [])
 
@@ -158,13 +129,9 @@ class Postgres(Database):
             return _TYPES[min(kinds)]
         if kinds and kinds <= {"int", "float", "decimal"}:
             return "numeric"
-        return (
-            _TYPES["datetime"]
-            if kinds == {"date", "datetime"}
-            else "jsonb"
-            if "json" in kinds
-            else "text"
-        )
+        if kinds == {"date", "datetime"}:
+            return _TYPES["datetime"]
+        return "jsonb" if "json" in kinds else "text"
 
     def kinds_in(self, type_name: str) -> Kinds | None:
         from_json = "bool", "int", "float", "decimal", "text", "date", "zoned datetime", "json"
@@ -178,15 +145,11 @@ class Postgres(Database):
 
     def widen(self, table: str, types: dict[str, str], empty: set[str]) -> None:
         def using(name: str, kind: str) -> str:
+            if name in empty:
+                return "NULL"
             # A cast from double precision straight to numeric would round to 15 digits.
             as_json = f"to_jsonb({quoted(name)})"
-            return (
-                "NULL"
-                if name in empty
-                else as_json
-                if kind == "jsonb"
-                else f"({as_json} #>> '{{}}')::{kind}"
-            )
+            return as_json if kind == "jsonb" else f"({as_json} #>> '{{}}')::{kind}"
 
         changes = [
             f"ALTER {quoted(name)} TYPE {kind} USING {using(name, kind)}"
@@ -277,9 +240,8 @@ class Postgres(Database):
 
     def lock(self, key: str) -> bool:
         for _ in range(20):  # the server takes a moment to notice that a run was killed
-            if self.execute("SELECT pg_try_advisory_lock(hashtextextended($1, 0))", [key]) == [
-                (True,)
-            ]:
+            [(got,)] = self.execute("SELECT pg_try_advisory_lock(hashtextextended($1, 0))", [key])
+            if got:
                 return True
             time.sleep(0.1)
         return False

@@ -10,7 +10,7 @@ from pipekit.io.cells import cell_text, number_texts
 from pipekit.io.json_text import encode
 from pipekit.io.sql.database import Kinds, is_long_numeral
 from pipekit.model.errors import Refused
-from pipekit.model.values import float_holds
+from pipekit.model.values import as_decimal, float_holds
 
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 
@@ -37,11 +37,8 @@ def _text(value: Any, column_type: str) -> str:
     if isinstance(value, timedelta):
         return f"{value.days} days {value.seconds}.{value.microseconds:06} seconds"
     if isinstance(value, float | Decimal) and column_type in ("bigint", "integer", "smallint"):
-        return (
-            str(int(Decimal(str(value))))
-            if abs(float(value)) < 2**63 and value % 1 == 0
-            else str(value)
-        )
+        is_whole = abs(float(value)) < 2**63 and value % 1 == 0
+        return str(int(as_decimal(value)) if is_whole else value)
     return cell_text(value)
 
 
@@ -63,15 +60,21 @@ def _is_cut(value: Any, column_type: str) -> bool:
     return isinstance(value, datetime | time) and value.utcoffset() is not None
 
 
-def texts(name: str, column_type: str, values: Sequence[Any], kinds: Kinds) -> Sequence[str | None]:
-    may_cut = column_type in ("double precision", "real", "date") or "without time" in column_type
+def _may_cut(column_type: str, values: Sequence[Any], kinds: Kinds) -> bool:
+    """A quick look at a whole column."""
     if (
-        may_cut and kinds == frozenset({"text"}) and column_type != "real"
-    ):  # short text has nothing to lose
-        may_cut = max(map(len, filter(None, values)), default=0) > (
-            15 if "double" in column_type else 10
-        )
-    for value in values if may_cut and not kinds <= {"float", "date"} else ():
+        column_type not in ("double precision", "real", "date")
+        and "without time" not in column_type
+    ):
+        return False
+    if kinds == frozenset({"text"}) and column_type != "real":  # short text has nothing to lose
+        longest = max(map(len, filter(None, values)), default=0)
+        return longest > (15 if "double" in column_type else 10)
+    return not kinds <= {"float", "date"}
+
+
+def texts(name: str, column_type: str, values: Sequence[Any], kinds: Kinds) -> Sequence[str | None]:
+    for value in values if _may_cut(column_type, values, kinds) else ():
         if _is_cut(value, column_type):
             cause = f"{name} is {value}, of which a column of type {column_type} would lose a part"
             raise Refused(f"{cause}\nwiden the column, or convert the value first")

@@ -2,14 +2,13 @@
 
 from typing import Any
 
+from pipekit.decorator import stage
 from pipekit.engine.run import Step
-from pipekit.io.singer.describing import Keys
+from pipekit.io.layouts import Keys
 from pipekit.io.sql.connecting import check_url
 from pipekit.io.sql.loading import Mode, TableSink
-from pipekit.io.sql.streams import StreamSink
 from pipekit.model.parts import Sink
-from pipekit.model.stage import Names, listed
-from pipekit.pipeline import stage
+from pipekit.model.stage import Texts, listed
 
 
 def _check(
@@ -30,13 +29,13 @@ def _check(
 def write_sql(
     step: Step,
     url: str,
-    table: Names = None,
+    table: Texts = None,
     mode: Mode = "append",
     key: Keys = None,
     *,
     schema: str | None = None,
-    before: Names = None,
-    after: Names = None,
+    before: Texts = None,
+    after: Texts = None,
     allow_empty: bool = False,
 ) -> Sink:
     """Load records into a table, which is created from the values if it is missing.
@@ -52,13 +51,12 @@ def write_sql(
     """
     settings = step, url, mode, key, before, after, allow_empty
     if table is None:
+        from pipekit.io.sql.streams import StreamSink  # the Singer modules load only if needed
+
         return StreamSink(*settings, schema=schema)
     sink = TableSink(*settings)
-    sink.aim_at(
-        [schema, *listed(table)]
-        if schema
-        else table.split(".", 1)
-        if isinstance(table, str)
-        else table
-    )
+    if schema:
+        sink.aim_at([schema, *listed(table)])
+    else:
+        sink.aim_at(table.split(".", 1) if isinstance(table, str) else table)
     return sink

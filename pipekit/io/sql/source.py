@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import repeat
 
+from pipekit.decorator import stage
 from pipekit.engine.run import Step
 from pipekit.io.sql.connecting import check_url, dialect, open_databases
 from pipekit.io.sql.database import Params
 from pipekit.model.errors import DataError, listing
 from pipekit.model.parts import Layout, Part
-from pipekit.pipeline import stage
 from pipekit.stages.spool import Spool
 
 

@@ -1,20 +1,17 @@
-"""SQLite. It has few types, so decimals, big integers, times and JSON are kept as text."""
+"""SQLite, through Python's own module."""
 
 import contextlib
 import os
-import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from decimal import Decimal
 from itertools import repeat
 from typing import Any
 from urllib.parse import quote
 
 from pipekit.engine.atomic import lock_beside
-from pipekit.io.cells import cell_text
-from pipekit.io.sql.database import Column, Database, Kinds, Load, Params, is_long_numeral, quoted
+from pipekit.io.sql.database import Column, Database, Kinds, Load, Params, quoted
+from pipekit.io.sql.sqlite_values import for_column, parameter
 from pipekit.model.errors import DataError, Refused, show
-from pipekit.model.values import float_holds
 
 _WAIT = 30
 # BIGINT, as an INTEGER key would be the row id, which cannot widen.
@@ -26,22 +23,6 @@ def path_of(url: str) -> str:
     if path in (url, "", ":memory:") or "?" in path:
         raise DataError("write an SQLite URL as sqlite:///file.db, or sqlite:////absolute/file.db")
     return os.path.realpath(os.path.expanduser(path))
-
-
-def _storable(value: Any) -> Any:
-    if isinstance(value, float):
-        if value != value:
-            raise Refused("SQLite would store NaN as NULL\nturn it into None or text first")
-        return float(value)
-    if isinstance(value, int) and -(2**63) <= value < 2**63:
-        return int(value)
-    return value if value is None or isinstance(value, bytes) else cell_text(value)
-
-
-def _parameter(value: Any) -> Any:
-    """As text, a Decimal would be greater than any number."""
-    is_number = isinstance(value, Decimal) and value.is_finite() and float_holds(str(value))
-    return float(value) if is_number else _storable(value)
 
 
 def query(url: str, text: str, params: Params) -> Iterator[Any]:
@@ -56,47 +37,11 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
         link.execute("PRAGMA query_only = ON")
         link.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         if isinstance(params, Mapping):
-            cursor = link.execute(text, {name: _parameter(value) for name, value in params.items()})
+            cursor = link.execute(text, {name: parameter(value) for name, value in params.items()})
         else:
-            cursor = link.execute(text, list(map(_parameter, params or ())))
+            cursor = link.execute(text, list(map(parameter, params or ())))
         yield [column[0] for column in cursor.description or ()]
         yield from iter(lambda: cursor.fetchmany(1_000), [])
-
-
-def _affinity(type_name: str) -> str:
-    rules = [
-        ("INT", "number"),
-        ("CHAR|CLOB|TEXT", "text"),
-        ("BLOB|^$", "any"),
-        ("REAL|FLOA|DOUB", "float"),
-    ]
-    return next((kind for words, kind in rules if re.search(words, type_name.upper())), "number")
-
-
-def _for_column(name: str, column: Column, values: Sequence[Any], kinds: Kinds) -> Sequence[Any]:
-    """Values as SQLite takes them. It would silently round some to fit the column's type."""
-    affinity = _affinity(column.type)
-    if affinity in ("number", "float") and "text" in kinds:
-        _check_exact(name, column, [Decimal(v) for v in values if is_long_numeral(v)])
-    if kinds <= {"text"} or (kinds <= {"int"} and affinity != "float"):
-        return values
-    if affinity == "text":
-        return [v if v is None or isinstance(v, bytes) else cell_text(v) for v in values]
-    if affinity != "any" and kinds & {"int", "decimal"}:
-        _check_exact(name, column, values)
-    return list(map(_storable, values))
-
-
-def _check_exact(name: str, column: Column, values: Sequence[Any]) -> None:
-    keeps_integers = _affinity(column.type) == "number"
-    for value in values:
-        if type(value) is int or (isinstance(value, Decimal) and value.is_finite()):
-            stays_whole = (
-                keeps_integers and -(2**63) <= value < 2**63 and str(value).lstrip("-").isdigit()
-            )
-            if not stays_whole and not float_holds(str(value)):
-                cause = f"{name} is {value}, which a column of type {column.type} would round"
-                raise Refused(f"{cause}\nmake the column TEXT, or round the value first")
 
 
 class SQLite(Database):
@@ -196,7 +141,7 @@ class SQLite(Database):
 
     def load(self, loads: list[Load]) -> None:
         for load in loads:
-            columns = map(_for_column, load.columns, load.columns.values(), load.values, load.kinds)
+            columns = map(for_column, load.columns, load.columns.values(), load.values, load.kinds)
             rows = zip(*columns, strict=True) if load.columns else repeat((), 1)
             try:
                 self.link.executemany(

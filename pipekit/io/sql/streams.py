@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pipekit.io.layouts import declared, key_of
 from pipekit.io.singer.checking import Schema, resolved, type_names
-from pipekit.io.singer.describing import declared, key_of
 from pipekit.io.sql.database import Kinds, quoted
 from pipekit.io.sql.loading import TableSink
 from pipekit.model.errors import DataError
@@ -20,12 +20,8 @@ _KINDS = {
 
 def _kinds(schema: Any, root: Schema, depth: int = 0) -> Kinds:
     schema = resolved(schema, root)
-    names = [
-        schema["format"]
-        if name == "string" and schema.get("format") in ("date", "date-time")
-        else name
-        for name in type_names(schema)
-    ]
+    text = schema["format"] if schema.get("format") in ("date", "date-time") else "string"
+    names = [text if name == "string" else name for name in type_names(schema)]
     options = (schema.get("anyOf") or schema.get("oneOf") or ()) if depth < 10 else ()
     return frozenset().union(
         *(_KINDS[name] for name in names), *(_kinds(o, root, depth + 1) for o in options)
@@ -45,7 +41,7 @@ class StreamSink(TableSink):
         self.unmade: dict[str, Layout] = {}
         self.active: dict[str, int] = {}
         if self.mode == "replace":
-            self.run.check_replacing(self.step, exists=True)
+            self.run.outputs.check_replacing(self.step.label, exists=True)
 
     def begin(self, layout: Layout) -> None:
         self.layout = layout

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 from pipekit.io.cells import need_records
-from pipekit.io.resuming.bookmark import digest
+from pipekit.io.digest import digest
 from pipekit.io.sql.database import (
     Column,
     Database,
@@ -19,8 +19,6 @@ from pipekit.io.sql.database import (
 )
 from pipekit.model.errors import Refused, listing, show
 from pipekit.model.fields import key_for
-
-Record = Mapping[str, Any]
 
 
 class Table:
@@ -94,7 +92,7 @@ class Table:
             self.database.undo()
             raise
 
-    def _values(self, records: list[Record]) -> dict[str, Sequence[Any]]:
+    def _values(self, records: list[Mapping[str, Any]]) -> dict[str, Sequence[Any]]:
         if set(map(type, records)) == {dict} and len(set(map(len, records))) == 1:
             with suppress(KeyError):
                 return {name: list(map(itemgetter(name), records)) for name in records[0]}
@@ -145,7 +143,7 @@ class Table:
 
     def _loads(
         self,
-        records: list[Record],
+        records: list[Mapping[str, Any]],
         values: dict[str, Sequence[Any]],
         kinds: dict[str, Kinds],
         names: dict[str, str],
@@ -166,11 +164,8 @@ class Table:
             [] if is_even else [f for f in values if upserts or self.columns[names[f]].has_default]
         )
         start = 0
-        for absent, group in (
-            groupby(records, lambda r: [f for f in optional if f not in r])
-            if optional
-            else [([], records)]
-        ):
+        groups = groupby(records, lambda record: [f for f in optional if f not in record])
+        for absent, group in groups if optional else [([], records)]:
             end = start + len(list(group))
             fields = [field for field in values if field not in absent]
             columns: dict[str, Column] = {names[f]: self.columns[names[f]] for f in fields}

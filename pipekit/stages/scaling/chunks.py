@@ -10,7 +10,7 @@ from typing import Any
 
 from pipekit.engine.compiler import Watched
 from pipekit.engine.run import Event, Step
-from pipekit.model.parts import Mark
+from pipekit.model.marks import Mark
 from pipekit.stages.scaling.worker import Failure, Result
 
 

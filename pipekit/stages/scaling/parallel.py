@@ -7,20 +7,22 @@ from functools import reduce
 from itertools import groupby
 from typing import Annotated, Any
 
+import toolz
+
+from pipekit.decorator import stage
 from pipekit.engine.binding import is_async
 from pipekit.engine.flow import Link, add_steps, connect, instance, splits
 from pipekit.engine.run import Run, Step
 from pipekit.engine.streams import joined, layout_after, whole
 from pipekit.engine.translate import Inliner
 from pipekit.language.write import label
-from pipekit.model.parts import Flow, Span
+from pipekit.model.marks import Flow, Span
 from pipekit.model.stage import Chain, Kind, Stage, variables_of, walk
-from pipekit.pipeline import stage
-from pipekit.stages.checks import between
 from pipekit.stages.scaling.chunks import Chunk
 from pipekit.stages.scaling.pools import Pool, pool_for
 from pipekit.stages.scaling.window import Window
 from pipekit.stages.scaling.worker import Task
+from pipekit.stages.settings import between
 
 
 def _can_be_shared(chain: Chain) -> Chain:
@@ -52,8 +54,10 @@ def _known(executor: Any) -> Any:
 
 
 def _kind(pipeline: Chain, *settings: Any, **named: Any) -> Kind:
-    kinds = [one.kind for one in pipeline]
-    return "source" if "source" in kinds else "map" if set(kinds) <= {"map"} else "stream"
+    kinds = {one.kind for one in pipeline}
+    if "source" in kinds:
+        return "source"
+    return "map" if kinds <= {"map"} else "stream"
 
 
 def _on_one_value(code: Inliner, pipeline: Chain, *settings: Any, **named: Any) -> None:
@@ -168,4 +172,4 @@ def parallel(
         else:  # a source, or a stage such as `take` or `throttle`, which holds for the whole run
             links.append(connect(run, stages, intact=intact))
         intact = intact and not splits(stages)
-    return lambda flow: reduce(lambda flow, link: link(flow), links, flow)
+    return toolz.compose_left(*links)  # type: ignore[no-any-return]

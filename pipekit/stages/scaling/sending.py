@@ -14,6 +14,7 @@ from typing import Any
 
 import cloudpickle
 
+from pipekit.language.names import is_built_in
 from pipekit.model.stage import Definition
 
 _INSTALLED = tuple(
@@ -24,9 +25,7 @@ _REGISTRY = threading.Lock()
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Definition) and not str(
-            getattr(value.func, "__module__", "")
-        ).startswith("pipekit."):
+        if isinstance(value, Definition) and not is_built_in(value.func):
             return value.by_value()
         if isinstance(value, CodeType):  # cloudpickle would drop the file's name from tracebacks
             return marshal.loads, (marshal.dumps(value),)

@@ -10,7 +10,7 @@ from typing import Any
 
 from pipekit.engine.run import Step
 from pipekit.model.errors import DataError, PipelineError, explain
-from pipekit.model.parts import Mark, Pairs
+from pipekit.model.marks import Mark, Pairs
 from pipekit.stages.scaling.chunks import Chunk, Ledger, place_of
 from pipekit.stages.scaling.pools import Pool
 from pipekit.stages.scaling.sending import dumps, own_modules
@@ -162,4 +162,4 @@ class Window:
             elif isinstance(error, CancelledError):
                 cause = DataError("the executor dropped the work\nsee if its scheduler still runs")
             first = [chunk.marks[place_of(chunk.work[0][0])]] if chunk.marks and chunk.work else []
-            raise self.run.failure(self.steps[0], cause, *first)  # noqa: B904 - it sets the cause
+            raise self.run.failure(self.steps[0], cause, *first)

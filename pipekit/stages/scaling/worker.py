@@ -14,7 +14,8 @@ from pipekit.engine.options import Options
 from pipekit.engine.run import Run, Step
 from pipekit.engine.streams import Feed
 from pipekit.model.errors import DataError, explain, show
-from pipekit.model.parts import Layout, Pairs, Span
+from pipekit.model.marks import Pairs, Span
+from pipekit.model.parts import Layout
 from pipekit.model.stage import Stage
 from pipekit.stages.scaling.sending import dumps, dumps_result, portable
 

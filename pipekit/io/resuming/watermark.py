@@ -10,7 +10,7 @@ from typing import Any
 from pipekit.engine.operations import NUMERAL
 from pipekit.engine.state import damaged
 from pipekit.engine.stored import pack
-from pipekit.io.resuming.bookmark import digest
+from pipekit.io.digest import digest
 from pipekit.model.errors import DataError, PipelineError, show
 from pipekit.model.fields import get_field, is_blank
 from pipekit.model.values import as_decimal, snapshot
@@ -43,16 +43,13 @@ def _spelled_like(rank: Any, model: Any) -> Any:
         return rank if isinstance(model, datetime) else rank.date()
     if len(model) <= 10:
         return rank.date().isoformat()
-    # Where times are compared as text, "30.5Z" would come before "30Z".
-    text = (
-        (rank - timedelta(seconds=1)).isoformat(model[10], "seconds")
-        if "." in model
-        else rank.isoformat(model[10])
-    )
+    text = rank.isoformat(model[10])
+    if "." in model:  # where times are compared as text, "30.5Z" would come before "30Z"
+        text = (rank - timedelta(seconds=1)).isoformat(model[10], "seconds")
     return text.replace("+00:00", "Z") if model.endswith("Z") else text
 
 
-class Window:
+class Watermark:
     """The newest value so far, and who was seen from `lookback` before it on.
 
     Whatever is older than `floor` is done. From there to `newest`, a record is new unless seen.

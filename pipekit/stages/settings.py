@@ -1,10 +1,11 @@
-"""Annotations that check a setting when a stage is built."""
+"""The kinds of setting that built-in stages share, and their checks."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from pipekit.language.write import label
+from pipekit.model.parts import Fields
 from pipekit.model.stage import Chain, Kind
 
 
@@ -42,3 +43,17 @@ def some(*fields: Any, **named: Any) -> None:
 Count = Annotated[int, between(0)]
 Size = Annotated[int, between(1, 10_000_000)]
 SourcePipeline = Annotated[Any, _reads]
+
+
+Record = dict[str, Any]
+
+Named = Mapping[str, Any] | None
+
+
+def together(fields: Named, named: Mapping[str, Any]) -> Record:
+    """The fields of a stage that takes them as keywords, as one dict, or both."""
+    return {**(fields or {}), **named}
+
+
+def same_fields(fields: Fields | None, /, *args: Any, **kwargs: Any) -> Fields | None:
+    return fields

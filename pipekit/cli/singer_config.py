@@ -1,0 +1,36 @@
+"""The config that `tap-pipekit` and `target-pipekit` take."""
+
+import argparse
+from typing import Any
+
+from pipekit.io.json_text import decode
+from pipekit.language.modules import load_module
+from pipekit.model.errors import PipelineError
+from pipekit.model.stage import listed
+from pipekit.pipeline import Pipeline
+
+
+def config_parser(name: str, summary: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(name, description=f"{summary} docs/singer.md has the config.")
+    parser.add_argument("-c", "--config", required=True, metavar="FILE")
+    return parser
+
+
+def object_in(path: str) -> dict[str, Any]:
+    with open(path, encoding="utf-8-sig") as file:
+        try:
+            value = decode(file.read())
+        except ValueError as error:
+            raise PipelineError(
+                f"{path} is not valid JSON, near line {getattr(error, 'line', 1)}"
+            ) from None
+    if not isinstance(value, dict):
+        raise PipelineError(f"{path} must hold a JSON object")
+    return value
+
+
+def pipeline_in(config: dict[str, Any], text: Any) -> Pipeline[Any, Any]:
+    modules = [load_module(name) for name in listed(config.get("use"))]
+    return Pipeline.from_names(
+        text if isinstance(text, list) else [text], use=modules, trusted=True
+    )

@@ -1,0 +1,105 @@
+"""Another program's Singer tap as a source."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from pipekit.decorator import stage
+from pipekit.engine.run import Run, Step
+from pipekit.io.files.input import Input
+from pipekit.io.json_text import decode
+from pipekit.io.resuming.bookmark import Bookmark
+from pipekit.io.singer.catalog import select
+from pipekit.io.singer.programs import Command, Document, Program
+from pipekit.io.singer.reading import Reader, check_streams_seen, is_among, pass_on
+from pipekit.model.errors import DataError, PipelineError
+from pipekit.model.parts import Checkpoint, Part
+from pipekit.model.stage import Texts, listed
+
+
+def _catalog(run: Run, command: Command, config: Any, given: Any) -> Any:
+    """The catalog that was given, or else the one that the tap discovers. None if it has none."""
+    if isinstance(given, str):
+        given = decode("".join(block.text for block in Input(given).blocks()))
+    elif given is None:
+        with closing(Program(run, command, "--discover", config=config)) as tap:
+            text = tap.stdout.read().decode(errors="replace")
+            with suppress(DataError):
+                tap.check_exit()
+                given = decode(text)
+    return given if isinstance(given, dict) and isinstance(given.get("streams"), list) else None
+
+
+@stage(kind="source", takes_run=True)
+def singer_tap(
+    step: Step,
+    command: Command,
+    config: Document = None,
+    catalog: Document = None,
+    stream: Texts = None,
+    *,
+    replication_key: str | None = None,
+    name: str | None = None,
+) -> Iterator[Part]:
+    """Run a Singer tap, and read its records. With `state=`, it goes on from its last STATE.
+
+    `config` and `catalog` are paths or dicts. `stream` selects from the catalog that the tap
+    discovers, and `replication_key` makes those streams incremental.
+
+    >>> singer_tap("tap-postgres", config="db.json", stream="public-orders").names
+    ['singer_tap("tap-postgres", config="db.json", stream="public-orders")']
+    """
+    run, wanted = step.run, listed(stream)
+    bookmark = Bookmark(step, [step.stage], name)
+    state = bookmark.load()
+    if replication_key and not wanted:
+        raise PipelineError("replication_key= is for the streams that stream= selects")
+    if run.state:
+        step.commits_itself = True
+        run.outputs.adds_only = (
+            'a tap with state may send only new records\nuse mode="append", or no state='
+        )
+
+    def at(value: Any) -> Checkpoint:
+        return replace(
+            bookmark.at(value), committed=partial(pass_on, run, value, or_print=False), state=value
+        )
+
+    return _parts(step, command, config or {}, catalog, wanted, replication_key, state, at)
+
+
+def _parts(
+    step: Step,
+    command: Command,
+    config: Any,
+    catalog: Any,
+    wanted: list[str],
+    replication_key: str | None,
+    state: Any,
+    at: Callable[[Any], Checkpoint],
+) -> Iterator[Part]:
+    run, unwanted = step.run, None
+    if wanted and (catalog := _catalog(run, command, config, catalog)):
+        unwanted = select(catalog, wanted, replication_key)
+    elif wanted:
+        run.notice(f"{step.label} discovers no catalog, so its streams are picked by name")
+
+    def is_wanted(name: str) -> bool:
+        # A stream's messages may have another name than its entry in the catalog.
+        return is_among(wanted, name) if unwanted is None else name not in unwanted
+
+    def check_end() -> None:
+        tap.check_exit()
+        if wanted and unwanted is None and not reader.names:
+            raise DataError(f"{tap.name} gave no catalog with --discover, and no stream without")
+        check_streams_seen(wanted if unwanted is None else [], reader.names)
+        if not reader.names and not wanted and not state:
+            run.notice(f"{tap.name} sent no stream; most taps need one selected, with stream=")
+
+    with closing(Program(run, command, config=config, catalog=catalog, state=state)) as tap:
+        source = Input(tap.name, pipe=tap.stdout, while_waiting=tap.while_idle)
+        reader = Reader(source, is_wanted, at)
+        for part in reader.parts(check_end):
+            yield part._replace(origin=tap.name)

@@ -1,0 +1,81 @@
+"""Another program's Singer target as a sink."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
+from typing import Any
+
+from pipekit.decorator import stage
+from pipekit.engine.run import Run, Step
+from pipekit.io.json_text import JsonError, decode
+from pipekit.io.layouts import Keys
+from pipekit.io.singer.programs import Command, Document, Program
+from pipekit.io.singer.writing import MessageSink, state_line
+from pipekit.model.errors import DataError
+from pipekit.model.parts import Sink
+
+
+class _Target(MessageSink):
+    """The target starts when all records are in, so a run that fails sends it nothing."""
+
+    def __init__(self, run: Run, command: Command, config: Any, *stream_settings: Any) -> None:
+        super().__init__(*stream_settings)
+        self.run, self.command, self.config = run, command, config
+
+    def finish(self) -> None:
+        run = self.run
+        run.check_reject_share()
+        reached = {} if run.stopped_early else run.pending
+        states = {key: one for key, one in reached.items() if one.state is not None}
+        with closing(Program(run, self.command, feeds=True, config=self.config)) as target:
+            echoes: deque[bytes] = deque(maxlen=100)
+            lines = open(target.stdout.fileno(), "rb", closefd=False)  # noqa: SIM115
+            listener = threading.Thread(target=echoes.extend, args=[lines], daemon=True)
+            listener.start()
+            assert target.process.stdin
+            has_read_all = False
+            with (
+                suppress(BrokenPipeError),
+                target.process.stdin,
+                open(target.process.stdin.fileno(), "wb", closefd=False) as pipe,
+            ):
+                pipe.writelines(self.messages())
+                pipe.writelines(state_line(checkpoint.state) for checkpoint in states.values())
+                pipe.flush()
+                has_read_all = True
+            target.check_exit()
+            listener.join(5)
+        if not has_read_all:
+            raise DataError(f"{target.name} ended before it had read all messages")
+        echoed = list(_values(echoes))
+        for key, checkpoint in states.items():
+            if checkpoint.state not in echoed:
+                del run.pending[key]
+                run.notice(f"{target.name} did not confirm the last STATE, so the old one is kept")
+
+
+def _values(lines: deque[bytes]) -> Iterator[Any]:
+    for line in list(lines):
+        with suppress(JsonError):
+            yield decode(line.decode(errors="replace"))
+
+
+@stage(kind="sink", takes_run=True)
+def singer_target(
+    step: Step,
+    command: Command,
+    config: Document = None,
+    *,
+    stream: str | None = None,
+    key: Keys = None,
+    schema: Mapping[str, Any] | None = None,
+) -> Sink:
+    """Run a Singer target on the messages that `write_singer` would print.
+
+    A tap's STATE is saved only if the target confirms it.
+
+    >>> singer_target("target-jsonl", config={"destination_path": "out"}, stream="users").names
+    ['singer_target("target-jsonl", config={"destination_path": "out"}, stream="users")']
+    """
+    return _Target(step.run, command, config, stream, key, schema)
