@@ -30,7 +30,7 @@ def commit_along(run: Run, pauses: Iterable[None]) -> None:
             f"commit_every cannot work here: {run.single_commit}\nchange that, or do without"
         )
     for _ in pauses:
-        if run.pending and not run.single_commit:
+        if run.pending and not (run.single_commit or run.unsure):
             if run.read >= 100:  # a share says little about the first few records
                 run.check_reject_share()
             _commit(run)

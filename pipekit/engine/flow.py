@@ -3,17 +3,19 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from pipekit.engine.compiler import Hooks, fuse, pieces
 from pipekit.engine.run import Run, Step
 from pipekit.engine.sources import close_now, spans
 from pipekit.engine.streams import layout_after, stepwise, whole
+from pipekit.language.names import TYPES, is_built_in
 from pipekit.model.errors import PipelineError
 from pipekit.model.marks import Flow, Span
 from pipekit.model.parts import Part
-from pipekit.model.stage import Stage, walk
+from pipekit.model.stage import Stage, contents, walk
+from pipekit.model.values import detached
 
 Link = Callable[[Flow], Flow]
 
@@ -32,25 +34,46 @@ def add_steps(run: Run, stages: Sequence[Stage], *, intact: bool) -> list[Step]:
     return steps
 
 
-def connect(run: Run, stages: Sequence[Stage], *, intact: bool = True) -> Link:
-    """Set up each stage now, so that all that can be refused is, before anything is read."""
+def connect(
+    run: Run, stages: Sequence[Stage], *, intact: bool = True, lent: bool = False, held: bool = True
+) -> Link:
+    """Set up each stage now, so that all that can be refused is, before anything is read.
+
+    Items are `lent` if the user's code may change them again, as a loop that fills one dict does.
+    They are copied before anything keeps them, and at the end if they will be `held` there.
+    """
     links: list[Link] = []
     owned = False
     for piece in pieces(stages):
+        if lent and not (piece[0].is_fused or piece[0].definition.stepwise):
+            links.append(_copying)
+            lent = False
         steps = add_steps(run, piece, intact=intact)
         links.append(fused(run, steps, owned=owned) if piece[0].is_fused else _open(steps[0]))
-        owned = steps[0].gives_away
+        owned, lent = steps[0].gives_away, lent or any(map(_lends, piece))
         intact = intact and not splits(piece)
-
+    if lent and held:
+        links.append(_copying)
     if len(links) > 50:  # each stream stage adds a few frames to the stack that pulls an item
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 1_000 + 6 * len(links)))
+    return in_a_row(links)
 
-    def link(flow: Flow) -> Flow:
-        for each in links:
-            flow = each(flow)
-        return flow
 
-    return link
+def in_a_row(links: Sequence[Link]) -> Link:
+    return lambda flow: reduce(lambda flow, link: link(flow), links, flow)
+
+
+def _lends(stage: Stage) -> bool:
+    """Whether its items may come from the user's code. Inner pipelines do their own copying."""
+    if stage.kind == "filter" or (stage.chains and is_built_in(stage.definition.func)):
+        return False
+    functions = (value for value in contents(stage) if callable(value))
+    return not all(is_built_in(func) or func in TYPES.values() for func in functions)
+
+
+def _copying(flow: Flow) -> Flow:
+    for layout, pairs in flow:
+        yield Span(layout, ((mark, detached(item)) for mark, item in pairs))
 
 
 def hooks_for(run: Run, steps: Sequence[Step]) -> Hooks:

@@ -16,7 +16,7 @@ from typing import Any
 
 from pipekit.model.errors import DataError, show
 from pipekit.model.expression import Node
-from pipekit.model.fields import get_field, keyword
+from pipekit.model.fields import get_field, is_blank, keyword
 from pipekit.model.values import Written, as_decimal, float_holds
 
 NUMBERS = frozenset({int, float, Written})
@@ -96,12 +96,17 @@ def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> An
         return _contains(first, second, left, right) == (symbol == "in")
     if symbol in ("==", "!="):
         return _equal(first, second, left, right) == (symbol == "==")
-    if left is None or right is None:
+    if _has_no_order(first, left) or _has_no_order(second, right):
         return False
     _check_kinds(first, second, left, right)
     if isinstance(left, str) and isinstance(right, str):
         check_text_order(first if first.operation != "constant" else second, left, right)
     return _OPERATORS[symbol](*_alike(left, right))
+
+
+def _has_no_order(node: Node, value: Any) -> bool:
+    """An empty cell comes before no date and no name. The "" of `name > ""` is meant as text."""
+    return value is None if node.operation == "constant" else is_blank(value)
 
 
 def _check_kinds(first: Node, second: Node, left: Any, right: Any) -> None:
@@ -168,7 +173,7 @@ def check_text_order(node: Node, left: str, right: str) -> None:
 def extreme(node: Node, values: Iterable[Any]) -> Any:
     """The `min` or `max` of some values, without the blanks."""
     symbol, where = "<" if node.value == "min" else ">", node.operands[0]
-    present = [value for value in values if value is not None]
+    present = [value for value in values if not is_blank(value)]
 
     def better(best: Any, value: Any) -> Any:
         return value if compare(symbol, where, where, value, best) else best

@@ -9,13 +9,14 @@ from typing import Any
 
 from pipekit.engine.background import Background
 from pipekit.model.parts import Checkpoint, Layout, Part
+from pipekit.model.values import detached
 
 SAMPLE = 100
 
 
 def sample(parts: Iterator[Part], size: int) -> Iterator[Part]:
     for part in parts:
-        items = list(islice(part.items, size))
+        items = list(map(detached, islice(part.items, size)))
         size -= len(items)
         yield part._replace(items=items, checkpoint=None)
         if size <= 0:
@@ -30,9 +31,9 @@ def by_the_clock(parts: Iterator[Part], seconds: float) -> Iterator[Part]:
             if not isinstance(part.items, list):
                 for item, line in part.placed():
                     lines: Any = [line]
-                    put(Part([item], part.layout, part.origin, lines, None, part.error))
+                    put(Part([detached(item)], part.layout, part.origin, lines, None, part.error))
                 part = part._replace(items=[])
-            put(part)
+            put(part._replace(items=detached(part.items)))
 
     with ExitStack() as exits:
         reader = Background(read, threading.Event(), ahead=32)

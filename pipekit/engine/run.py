@@ -87,6 +87,8 @@ class Run(Setup):
         self.state: State | None = None
         self.single_commit: str | None = None
         """Why the run cannot commit before its end."""
+        self.unsure: set[Step] = set()
+        """Stages that may yet find all that has passed them wrong, so no commit can come yet."""
         self.outputs, self.clock = Outputs(), Clock(is_on=options.stats)
         self.share_read: Callable[[], float] = float
         """How much of its input the source has read, from 0 to 1, if it can tell."""

@@ -1,32 +1,55 @@
 """Ending a run in good order when its process is told to end."""
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from pipekit.engine.run import Cancelled, Run
+
+_USUAL: dict[str, Any] = {
+    "SIGINT": signal.default_int_handler,
+    "SIGTERM": signal.SIG_DFL,
+    "SIGHUP": signal.SIG_DFL,
+}
 
 
 @contextmanager
-def ending_on_signals() -> Iterator[None]:
-    """Roll back on SIGTERM or SIGHUP as on Ctrl-C, and then die of it after all."""
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [
-        getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if is_main and hasattr(signal, name)
-    ]
-    unhandled = [number for number in numbers if signal.getsignal(number) is signal.SIG_DFL]
-    received = []
+def ending_on_signals(run: Run) -> Iterator[None]:
+    """Roll back on Ctrl-C, SIGTERM or SIGHUP, and of the last two, die after all.
+
+    The run is cancelled too, as a KeyboardInterrupt is lost if it arises within a `__del__`.
+    """
+    received: list[int] = []
 
     def interrupt(number: int, frame: object) -> None:
         received.append(number)
-        signal.signal(number, signal.SIG_DFL)
+        run.cancelled = True
+        signal.signal(number, _USUAL[signal.Signals(number).name])
         raise KeyboardInterrupt
 
-    for number in unhandled:
-        signal.signal(number, interrupt)
     try:
-        yield
-    finally:
-        for number in unhandled:
-            signal.signal(number, signal.SIG_DFL)
+        with ExitStack() as exits:
+            if threading.current_thread() is threading.main_thread():
+                _take_over(exits, interrupt)
+            yield
+    except Cancelled:
         if received:
-            signal.raise_signal(received[0])
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        for number in set(received) - {signal.SIGINT}:
+            signal.raise_signal(number)
+
+
+def _take_over(exits: ExitStack, handler: Any) -> None:
+    """Handle the signals that the program does not, and keep quiet about a lost interrupt."""
+    for name, usual in _USUAL.items():
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) is usual:
+            exits.callback(signal.signal, number, usual)
+            signal.signal(number, handler)
+    report = sys.unraisablehook
+    exits.callback(setattr, sys, "unraisablehook", report)
+    sys.unraisablehook = lambda lost: lost.exc_type is KeyboardInterrupt or report(lost)

@@ -39,9 +39,10 @@ def check_input(stages: tuple[Stage, ...], items: Any) -> None:
         )
 
 
-def _flow(run: Run, stages: tuple[Stage, ...], items: Any) -> Flow:
+def _flow(run: Run, stages: tuple[Stage, ...], items: Any, *, held: bool = True) -> Flow:
     given = iter(()) if items is None else spans(run, None, iter([Part(run.iterate(items))]))
-    return connect(run, stages)(given)
+    is_made_already = items is None or isinstance(items, list | tuple | range)
+    return connect(run, stages, lent=not is_made_already, held=held)(given)
 
 
 def stream(stages: tuple[Stage, ...], items: Any, *, verbose: bool = False) -> Iterator[Any]:
@@ -65,7 +66,7 @@ def stream(stages: tuple[Stage, ...], items: Any, *, verbose: bool = False) -> I
 
 def _stream(run: Run, items: Any) -> Iterator[Any]:
     with run:
-        for span in _flow(run, run.stages, items):
+        for span in _flow(run, run.stages, items, held=False):
             for _, item in span.pairs:
                 yield item
 
@@ -75,7 +76,7 @@ def execute(run: Run, items: Any) -> Report[Any]:
     stages = run.stages
     check_input(stages, items)
     results: list[Any] = []
-    with ending_on_signals(), run, progress_bar(run):
+    with ending_on_signals(run), run, progress_bar(run):
         open_stores(run)
         if stages and stages[-1].kind == "sink":
             flow = _flow(run, stages[:-1], items)

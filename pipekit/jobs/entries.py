@@ -101,7 +101,6 @@ class _QueuedRunner(Runner):
         super().__init__(jobs, entry.id, waits=True)
         self.entry, self.link = entry, entry.connection
         self.earlier = _attempts_of(entry, is_alive=False)
-        self.done = {attempt.job for attempt in self.earlier if attempt.status == "done"}
         self.lease: Any = None
         self.checked = 0.0
 
@@ -112,6 +111,14 @@ class _QueuedRunner(Runner):
                 raise JobCancelled
             if self.lease:
                 self.lease.reacquire()  # raises if it was lost, which stops the job
+
+    def is_done(self, job: Job) -> bool:
+        """A worker that counted as dead may have finished the job while we waited for its lock."""
+        self.entry.get_meta(refresh=True)
+        ours = {attempt.started for attempt in self.attempts}
+        stored = _attempts_of(self.entry, is_alive=False)
+        self.earlier = [attempt for attempt in stored if attempt.started not in ours]
+        return any(a.job == job.name and a.status == "done" for a in self.earlier)
 
     def record(self, attempt: Attempt) -> None:
         super().record(attempt)

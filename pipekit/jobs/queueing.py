@@ -44,7 +44,8 @@ class _Worker(rq.Worker):
 class JobQueue:
     def __init__(self, url: str) -> None:
         try:
-            self.link = redis.Redis.from_url(url, socket_connect_timeout=10)
+            # A worker waits 5 s at a time for a job, which is just redis-py's own timeout.
+            self.link = redis.Redis.from_url(url, socket_connect_timeout=10, socket_timeout=15)
             self.link.connection_pool.make_connection()  # fails now on an unknown option
         except (ValueError, TypeError):
             raise PipelineError("the queue's URL is not valid\nwrite redis://host:6379/0") from None
@@ -90,6 +91,9 @@ class JobQueue:
             if self.queue.remove(id):  # no worker has taken it
                 note_end(entry, "cancelled", None)
                 entry.cancel()
+                self.link.expire(entry.key, KEPT_SECONDS)  # RQ keeps a cancelled entry for ever
+                cancelled = self.queue.canceled_job_registry.key
+                self.link.zremrangebyscore(cancelled, 0, time.time() - KEPT_SECONDS)
 
     def _unfinished(self) -> list[str]:
         return [*self.queue.job_ids, *self.queue.started_job_registry.get_job_ids(cleanup=False)]

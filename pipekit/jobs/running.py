@@ -41,13 +41,15 @@ class Runner:
         self.history = History(jobs.folder)
         self.attempts: list[Attempt] = []
         self.stopped = False
-        self.done: set[str] = set()
-        """The jobs that an earlier worker finished for this request."""
 
     def check(self) -> None:
         """Called often while waiting. It raises to stop the job."""
         if self.stopped:
             raise JobCancelled
+
+    def is_done(self, job: Job) -> bool:
+        """Whether an earlier worker has finished the job for this request."""
+        return False
 
     def record(self, attempt: Attempt) -> None:
         self.attempts = [a for a in self.attempts if a.started != attempt.started] + [attempt]
@@ -60,9 +62,9 @@ class Runner:
 
     def run(self, name: str) -> list[Attempt]:
         for job in self.jobs.in_order(name):
-            if job.name in self.done:
-                continue
             with self.alone(job, waits=self.waits or job.name != name) as lock:
+                if self.is_done(job):
+                    continue
                 self._with_retries(job, lock)
             if self.attempts[-1].status != "done":
                 if job.name != name:

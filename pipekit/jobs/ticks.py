@@ -1,5 +1,6 @@
 """When a schedule is due, also as the clocks change."""
 
+import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta, tzinfo
 
@@ -25,6 +26,8 @@ def _instants(wall: datetime, zone: tzinfo | None, *, is_hourly: bool) -> Iterat
 
 def next_tick(schedule: str, zone: tzinfo | None, after: float) -> float:
     """The first instant after another at which a cron schedule is due. No zone means local time."""
+    if len(schedule.split()) > 6 or re.search(r"(?i)\br\b", schedule):
+        raise ValueError("croniter's years come to an end, and its R is drawn anew each time")
     croniter = optional("croniter").croniter
     hours = croniter(schedule).expanded[1]
     is_hourly = hours == ["*"] or len(hours) == 24

@@ -179,12 +179,16 @@ def walk(stages: tuple[Stage, ...]) -> Iterator[Stage]:
                 yield from walk(value)
 
 
-def variables_of(stage: Stage) -> Iterator[str]:
-    """The environment variables that a stage refers to, however deep."""
+def contents(stage: Stage) -> Iterator[Any]:
+    """A stage's function and settings, and those of all its inner stages and expressions."""
+    yield stage.definition.func
     for value in stage.settings():
         nodes = value.root.walk() if isinstance(value, Expression) else ()
         for inner in [value, *(node.value for node in nodes)]:
-            if isinstance(inner, Env):
-                yield inner.name
-            elif isinstance(inner, tuple):
-                yield from (name for s in inner if isinstance(s, Stage) for name in variables_of(s))
+            for one in inner if isinstance(inner, tuple) else [inner]:
+                yield from contents(one) if isinstance(one, Stage) else [one]
+
+
+def variables_of(stage: Stage) -> Iterator[str]:
+    """The environment variables that a stage refers to, however deep."""
+    return (value.name for value in contents(stage) if isinstance(value, Env))

@@ -80,7 +80,8 @@ def _loop(keys: list[Node], totals: list[Node], setup: Setup) -> Callable[..., A
             for place, total in enumerate(totals, 1):
                 if total.operands:
                     value = code.value(total.operands[0])
-                    code.line(f"if {value} is not None: group[{place}].add({value})")
+                    is_there = f"{value}.strip() if type({value}) is str else {value} is not None"
+                    code.line(f"if {is_there}: group[{place}].add({value})")
                 else:
                     code.line(f"group[{place}].count += 1")
         code.line("return groups")
@@ -127,7 +128,7 @@ def _fields(
 
 @stage(kind="stream", expressions=("fields", "by", "named"), fields=_fields, check=_check)
 class aggregate(StageClass):
-    """Give a record for each group, with totals: count, sum, mean, min and max. They skip None.
+    """Give a record for each group, with totals: count, sum, mean, min and max. They skip blanks.
 
     `by` is a field, a list of fields or an expression. Groups come in the order first seen,
     and one entry for each is held in memory.

@@ -5,11 +5,13 @@ from functools import cached_property
 from typing import Any, Literal
 
 from pipekit.decorator import StageClass, stage
-from pipekit.engine import verbs
+from pipekit.engine.flow import connect
 from pipekit.engine.operations import compare
+from pipekit.engine.options import Options
+from pipekit.engine.run import Run
 from pipekit.model.errors import DataError, listing, show
 from pipekit.model.expression import Node, field_node
-from pipekit.model.fields import find_key, get_field, need_record
+from pipekit.model.fields import find_key, get_field, is_blank, need_record
 from pipekit.model.values import snapshot
 from pipekit.stages.keys import identity
 from pipekit.stages.settings import Record, SourcePipeline
@@ -41,15 +43,25 @@ class lookup(StageClass):
         self.blank: Record = {}
         self.samples: list[dict[type, Any]] = [{} for _ in self.on]
 
+    def _records(self) -> Iterator[Any]:
+        """A source with no records may still know its fields, which then get None."""
+        fields = None
+        with Run(self.source.stages, Options()) as run:
+            for span in connect(run, run.stages)(iter(())):
+                fields = span.layout.fields or fields
+                yield from (record for _, record in span.pairs)
+        if fields and not self.blank:
+            yield dict.fromkeys(fields)
+
     @cached_property
     def table(self) -> dict[Hashable, Record]:
         table: dict[Hashable, Record] = {}
-        for record in verbs.stream(self.source.stages, None):
+        for record in self._records():
             keys = [find_key(need_record(record), name) for name in self.on.values()]
             values = [record[key] for key in keys]
             added = {name: value for name, value in record.items() if name not in keys}
             self.blank |= dict.fromkeys(added)
-            if any(value is None or value == "" for value in values):
+            if any(map(is_blank, values)):
                 continue
             for samples, value in zip(self.samples, values, strict=True):
                 samples[type(value)] = value
@@ -65,7 +77,7 @@ class lookup(StageClass):
         for (ours, theirs), samples, value in zip(
             self.on.items(), self.samples, values, strict=True
         ):
-            if type(value) not in samples and value != "":
+            if type(value) not in samples and not is_blank(value):
                 for other in samples.values():
                     source = Node("field", theirs, (), f"the source's {theirs}")
                     compare("==", field_node(ours), source, value, other)

@@ -13,7 +13,7 @@ from pipekit.decorator import stage
 from pipekit.engine.operations import check_text_order, compare, reads_as
 from pipekit.model.errors import DataError
 from pipekit.model.expression import Node, field_node
-from pipekit.model.fields import get_field
+from pipekit.model.fields import get_field, is_blank
 from pipekit.stages.keys import comparable
 from pipekit.stages.settings import Size, same_fields
 from pipekit.stages.spool import Spool
@@ -31,7 +31,7 @@ class _Order:
     def key(self, item: Any) -> tuple[Any, ...]:
         key: list[Any] = []
         for place, value in enumerate([get_field(item, name) for name in self.fields] or [item]):
-            if value is None or value != value:
+            if is_blank(value) or value != value:
                 key += not self.descending, 0
                 continue
             if type(value) not in self.samples[place] or type(value) is datetime:
@@ -64,7 +64,7 @@ class _Order:
 def sort(
     items: Iterator[Any], *fields: str, descending: bool = False, in_memory: Size = 100_000
 ) -> Iterator[Any]:
-    """Sort by the fields, or by the items themselves. None comes last, and ties keep their order.
+    """Sort by the fields, or by the items themselves. Blanks come last, and ties keep their order.
 
     It holds `in_memory` items at most, and the rest in a temporary file.
 

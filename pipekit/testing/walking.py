@@ -1,6 +1,5 @@
 """Taking items through a pipeline one stage at a time, so that a fault has a culprit."""
 
-import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from pipekit.model.stage import Stage
 from pipekit.model.values import snapshot
 from pipekit.pipeline import Pipeline
 from pipekit.stages import parallel, throttle
-from pipekit.stages.scaling.sending import dumps, own_modules
+from pipekit.stages.scaling.sending import dumps, loads, own_modules
 
 
 @dataclass
@@ -78,7 +77,7 @@ class Walker:
 
     def fresh(self) -> "Walker":
         """The stage as a new worker would get it, with nothing that it has kept since."""
-        return Walker(self.number, pickle.loads(self.pristine)) if self.pristine else self
+        return Walker(self.number, loads(self.pristine)) if self.pristine else self
 
     @cached_property
     def pristine(self) -> bytes | None:

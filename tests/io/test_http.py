@@ -1,4 +1,7 @@
+import base64
 import gzip
+import socket
+import threading
 import time
 from datetime import date
 
@@ -200,3 +203,46 @@ def test_pages_that_overlap_give_each_record_once(serve):
         return {"data": [r for r in ALL[skip : skip + 4] if r["id"] != 1], "total": 8, "skip": skip}
 
     assert read_http(serve(thinned).url, "data").run().items == [ALL[0], *ALL[2:]]
+
+
+@pytest.mark.parametrize(("written", "sent"), [("ann:p%C3%A4€", "ann:pä€"), (":token", ":token")])
+def test_the_login_in_a_url_is_sent_in_utf8(serve, written, sent):
+    server = serve(lambda request: [request.headers["Authorization"]])
+    [header] = read_http(server.url.replace("://", f"://{written}@")).run().items
+    assert base64.b64decode(header.removeprefix("Basic ")).decode() == sent
+
+
+@pytest.mark.parametrize(
+    ("status", "header", "form"), [(302, "Location", "{}"), (200, "Link", "<{}>; rel=next")]
+)
+def test_a_url_in_a_header_keeps_its_bytes(serve, status, header, form):
+    on_the_wire = form.format("/?q=café").encode().decode("latin-1")
+    server = serve(lambda r: [r.query["q"]] if r.query else (status, {header: on_the_wire}, []))
+    assert read_http(server.url).run().items == ["café"]
+
+
+def test_ten_redirects_are_followed(serve):
+    def answer(request):
+        hops = int(request.query.get("hops", 0))
+        return [hops] if hops == 10 else (302, {"Location": f"/?hops={hops + 1}"}, b"")
+
+    assert read_http(serve(answer).url).run().items == [10]
+
+
+@pytest.mark.usefixtures("serve")
+def test_a_hang_up_during_the_tls_handshake_is_tried_again():
+    def hang_up(listener):
+        for _ in range(2):
+            with listener.accept()[0] as caller:
+                caller.recv(2**16)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=hang_up, args=[listener], daemon=True).start()
+        with pytest.raises(StageError, match="gave up after 2 attempts"):
+            read_http(f"https://127.0.0.1:{listener.getsockname()[1]}", retries=1).run()
+
+
+def test_a_wait_that_is_too_long_is_reported_as_it_was_asked(serve):
+    server = serve(lambda request: (429, {"Retry-After": "86400"}, b""))
+    with pytest.raises(StageError, match="86400 s"):
+        read_http(server.url).run()

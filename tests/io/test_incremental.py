@@ -128,7 +128,7 @@ def test_state_in_format_1_opens():
     place = {"by": "at", "newest": "2024-01-02", "from": "2024-01-02 00:00:00", "seen": []}
     entry = {
         "format": 1,
-        "value": {"filters": "", "place": place},
+        "value": {"scope": "", "place": place},
         "types": [[["place", "from"], "datetime"]],
     }
     Path("state.json").write_text(json.dumps({"bookmarks": {"mine": entry}}))
@@ -233,3 +233,22 @@ def test_many_ties_are_remembered_and_a_named_bookmark_keeps_its_field():
     assert ids(p, {"id": 300, "at": 1}) == [300]
     with pytest.raises(PipelineError, match="follows at, not id"):
         ids(incremental(rows, "id", name="mine"))
+
+
+def test_another_token_cannot_take_over_a_bookmark(serve, monkeypatch):
+    newest = {"Bearer north-token": 9, "Bearer south-token": 1}
+    server = serve(lambda request: [{"id": newest[request.headers["Authorization"]]}])
+    source = read_http(server.url, token=env("TOKEN"))
+    monkeypatch.setenv("TOKEN", "north-token")
+    assert ids(incremental(source, by="id")) == [9]
+    monkeypatch.setenv("TOKEN", "south-token")
+    with pytest.raises(PipelineError, match="another token"):
+        ids(incremental(source, by="id"))
+    assert ids(incremental(source, by="id", name="south")) == [1]
+
+
+def test_a_new_database_password_keeps_the_bookmark(postgres, monkeypatch):
+    new = incremental(read_sql(env("URL"), "select 1 as id"), by="id")
+    for password, expected in [("first-one", [1]), ("second-one", [])]:
+        monkeypatch.setenv("URL", postgres.url.replace("@", f":{password}@"))
+        assert ids(new) == expected

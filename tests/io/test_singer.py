@@ -373,3 +373,20 @@ def test_across_commits_a_new_field_is_declared_and_a_type_never_changes(printed
     ]
     with pytest.raises(StageError, match="give it one type"):
         (parts({"a": 1}, {"a": 1.5}) | write_singer("s")).run()
+
+
+def test_a_misspelt_on_stream_lets_nothing_through(printed):
+    with pytest.raises(StageError, match="no stream 'user'"):
+        (tap(*TWO_STREAMS) | on_stream("user", drop("email")) | write_singer()).run()
+    assert printed() == []
+
+
+def test_a_tap_whose_config_file_names_another_account_stops_and_asks():
+    messages = text_of(schema("users"), record("users", id=1), state(1))
+    source = singer_tap([sys.executable, "-c", f"print({messages!r})"], config="tap.json")
+    for password in ("old", "new"):
+        Path("tap.json").write_text(json.dumps({"account": 1, "password": password}))
+        assert source.run(state="state.json").read == 1
+    Path("tap.json").write_text(json.dumps({"account": 2, "password": "new"}))
+    with pytest.raises(PipelineError, match="another config"):
+        source.run(state="state.json")

@@ -13,7 +13,7 @@ import pytest
 from pipekit import Pipeline, StageError
 from pipekit.io import read_csv, write_csv, write_lines
 from pipekit.stages import convert
-from tests.processes import PIPEKIT, wait_until
+from tests.processes import PIPEKIT, pipekit, wait_until
 
 STEPS = """
 import pathlib, time
@@ -172,3 +172,15 @@ def test_two_runs_that_append_at_once_lose_nothing_silently():
     with pytest.raises(StageError, match="changed by another program"):
         sink.run(meanwhile())
     assert Path("log.txt").read_text() == "second\n"
+
+
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", -15)])
+def test_a_signal_that_arises_within_a_finalizer_still_undoes_the_run(name, status):
+    Path("steps.py").write_text(
+        "import signal\n"
+        f"class Brief:\n    def __del__(self): signal.raise_signal(signal.{name})\n"
+        "def step(text): return Brief() and text\n"
+    )
+    result = pipekit("run", "-u", "steps.py", "--value", "a", "step", 'write_lines("out")')
+    assert (result.returncode, Path("out").exists()) == (status, False)
+    assert "Exception ignored" not in result.stderr

@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
@@ -214,3 +216,121 @@ def test_a_query_does_not_block_the_runs_own_sql(db):
     assert (
         read_sql(db.url, "select n from t where n > :n", {"n": Decimal("0.5")}) | load
     ).run().read == 4_999
+
+
+def test_sql_compares_decimals_as_numbers(db):
+    prices = [Decimal("9.50"), Decimal("20"), Decimal("100.25"), Decimal("1234567890123450000.0")]
+    write_sql(db.url, "t").run([{"price": price} for price in prices])
+    found = db.column("select price from t where price > 10 order by price")
+    assert [Decimal(str(price)) for price in found] == prices[1:]
+    assert read_sql(db.url, "select 1 from t where price = ?", [Decimal("9.5")]).run().read == 1
+
+
+def test_a_long_decimal_widens_a_column_of_short_ones(db, any_batch):
+    values = [Decimal("0.30000000000000004"), Decimal("0.12345678901234567890")]
+    write_sql(db.url, "t").run([{"i": i, "v": v} for i, v in enumerate(values)])
+    assert [Decimal(str(v)) for v in db.column("select v from t order by i")] == values
+
+
+@pytest.mark.parametrize("text", ["1e400", "1e-400", "1234567890123450000.0"])
+def test_sqlite_is_not_left_to_round_a_numeral(sqlite, text):
+    sqlite("create table t (v numeric)")
+    with pytest.raises(StageError, match="would round"):
+        write_sql(sqlite.url, "t").run([{"v": text}])
+
+
+def test_foreign_keys_deferred_by_a_pragma_fail_before_any_database_commits(sqlite):
+    sqlite("create table parent (id integer primary key)")
+    sqlite("create table t (id references parent)")
+    orphans = write_sql(sqlite.url, "t", before="PRAGMA defer_foreign_keys = ON")
+    with pytest.raises(StageError, match="FOREIGN KEY"):
+        branch(write_sql("sqlite:///first.db", "t"), orphans).run([{"id": 1}])
+    assert not os.path.exists("first.db")
+
+
+def test_a_faulty_foreign_key_elsewhere_does_not_stop_a_load(sqlite):
+    sqlite("create table t (deferred_revenue)")
+    sqlite("create table other (id references t (missing))")
+    assert write_sql(sqlite.url, "t").run([{"deferred_revenue": 1}]).written == 1
+
+
+@pytest.mark.parametrize("count", [1, 30])
+@pytest.mark.parametrize(
+    "way_in",
+    [
+        "create view t as select * from kept",
+        "create table t (n int);"
+        "create rule r as on insert to t do instead insert into kept values (new.n)",
+    ],
+)
+def test_views_and_rules_hold_for_a_load_of_any_size(postgres, way_in, count):
+    postgres(f"create table kept (n int); {way_in}")
+    write_sql(postgres.url, "t").run([{"n": n} for n in range(count)])
+    assert postgres.column("select n from kept order by n") == list(range(count))
+
+
+def test_a_role_with_row_security_and_no_temporary_tables_can_load(postgres):
+    role = postgres.url.rpartition("/")[2]
+    postgres(
+        f"create role {role} login; revoke temp on database {role} from public;"
+        "create table guarded (n int); alter table guarded enable row level security;"
+        "create policy open on guarded using (true); create table keyed (n int primary key);"
+        f"grant all on guarded, keyed to {role}"
+    )
+    url = postgres.url.replace("postgres@", f"{role}@")
+    sinks = write_sql(url, "guarded"), write_sql(url, "keyed", mode="upsert", key="n")
+    branch(*sinks).run([{"n": n} for n in range(30)])
+    assert postgres("select count(*) from guarded join keyed using (n)") == [(30,)]
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [("outer_day", AT), ("timestamp[]", [AT]), ("date[]", [[AT]]), ("float8[]", [2**53 + 1])],
+)
+def test_nothing_is_cut_within_a_domain_or_an_array(postgres, column, value):
+    postgres(
+        f"create domain inner_day date; create domain outer_day inner_day;"
+        f"create table t (v {column})"
+    )
+    with pytest.raises(StageError, match="would lose a part"):
+        write_sql(postgres.url, "t").run([{"v": value}])
+
+
+@pytest.mark.parametrize(
+    ("query", "params", "expected"),
+    [
+        ("select n / :k as v from generate_series(2, 3) n group by n / :k", {"k": 2}, 1),
+        ("select 'a%%' || %s as v", ["b"], "a%b"),
+        ("select 'a%%' || ? as v", ["b"], "a%%b"),
+        (r"select E'it\'s ' || :x || '' as v", {"x": "on"}, "it's on"),
+    ],
+)
+def test_placeholders_mean_what_they_do_in_the_drivers(postgres, query, params, expected):
+    assert read_sql(postgres.url, query, params).run().items == [{"v": expected}]
+
+
+def test_a_parameter_with_no_place_is_an_error(db):
+    db("create table t (n int)")
+    with pytest.raises(StageError, match="has 2 values|2 supplied"):
+        read_sql(db.url, "select ?", ["a", "b"]).run()
+
+
+def test_the_servers_output_settings_change_no_value(postgres):
+    name = postgres.url.rpartition("/")[2]
+    postgres(
+        f"alter database {name} set DateStyle = German;"
+        f"alter database {name} set extra_float_digits = 0"
+    )
+    query = f"select 0.1::float8 + 0.2::float8 as v, '{AT}'::timestamptz as at"
+    assert rows(postgres, query) == [{"v": 0.1 + 0.2, "at": AT}]
+    write_sql(postgres.url, "t").run([{"v": 0.1 + 0.2}] * 1_024 + [{"v": "text"}])
+    assert set(postgres.column("select v from t")) == {"0.30000000000000004", "text"}
+
+
+def test_a_plain_load_imports_nothing_of_singer():
+    code = (
+        "import sys; from pipekit.io import write_sql;"
+        "write_sql('sqlite:///a.db', 't').run([{'a': 1}]);"
+        "print([name for name in sys.modules if 'singer' in name])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -72,6 +72,8 @@ def start():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
+        ({"schedule": "R R * * *"}, "job b: the schedule .* is not valid"),
+        ({"schedule": "0 3 1 6 * 0 2099"}, "job b: the schedule .* is not valid"),
         ({"retrys": 1}, "job b: there is no key 'retrys'\ndid you mean retries"),
         ({"retries": -1}, "job b: retries must be"),
         ({"schedule": "0 25 * * *"}, "job b: the schedule"),
@@ -242,3 +244,25 @@ def test_a_job_whose_worker_is_killed_runs_again_and_loads_each_row_once(queue, 
     os.unlink("hold")
     wait_until(lambda: statuses(id) == ["done", "killed", "done"])
     assert postgres("select count(*), count(distinct n) from t") == [(20_001, 20_001)]
+
+
+def test_a_job_that_ends_while_its_worker_counts_as_dead_is_not_run_again(queue, start):
+    job_file(a={})
+    Path("hold").touch()
+    id, first = jobs.enqueue("a"), start("worker")
+    wait_until(Path("halfway").exists)
+    first.send_signal(signal.SIGSTOP)
+    link = redis.Redis.from_url(queue)
+    link.rpush("rq:queue:pipekit", id)  # as RQ does once the worker has been silent for long
+    second = start("worker", "--burst")
+    wait_until(lambda: not link.llen("rq:queue:pipekit"))
+    time.sleep(1)
+    os.unlink("hold")
+    second.wait(60)
+    assert (log(), statuses(id)) == (["a"], ["done"])
+
+
+def test_a_cancelled_entry_expires(queue):
+    job_file(a={})
+    jobs.cancel(id := jobs.enqueue("a"))
+    assert redis.Redis.from_url(queue).ttl(f"rq:job:{id}") > 0

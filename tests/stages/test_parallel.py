@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -389,3 +390,23 @@ def test_the_decimal_context_travels():
         assert parallel(lambda n: decimal.Decimal(n) / 3, 1).run([2]).items == [
             decimal.Decimal("0.667")
         ]
+
+
+def test_a_class_that_comes_back_from_a_worker_keeps_its_own_globals():
+    Path("script.py").write_text(
+        "from pipekit.stages import parallel\nRATE = 1\n"
+        "class Row:\n    def rate(self): return RATE\n"
+        "[row] = parallel(lambda n: Row(), 1).run([0]).items\n"
+        "RATE = 100\nprint(type(row) is Row, Row().rate())"
+    )
+    assert subprocess.check_output([sys.executable, "script.py"], text=True) == "True 100\n"
+
+
+def test_dasks_own_executor_runs_equal_chunks_each_time(tmp_path):
+    distributed = pools.optional("distributed")
+    with (
+        cluster(tmp_path) as (address, _),
+        distributed.Client(address, set_as_default=False) as client,
+    ):
+        made = parallel(lambda _: uuid.uuid4(), 2, client.get_executor()).run([0] * 20).items
+    assert len(set(made)) == 20

@@ -2,13 +2,16 @@ import operator
 import tracemalloc
 from collections import deque
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pipekit import Checkpoint, DataError, Part, Pipeline, StageError, expr, stage
+from pipekit.io import read_csv
 from pipekit.stages import (
+    aggregate,
     batch,
     explode,
     flatten_fields,
@@ -20,6 +23,7 @@ from pipekit.stages import (
     sort,
     take,
     unique,
+    where,
 )
 
 
@@ -169,3 +173,20 @@ def test_no_stage_overwrites_a_field_by_accident():
 def test_an_empty_list_is_a_counted_drop_unless_kept():
     assert explode("a").run([{"a": []}]).stages[0].dropped == 1
     assert explode("a", keep_empty=True).run([{"a": []}]).items == [{"a": None}]
+
+
+@pytest.mark.parametrize("blank", [None, "", " "])
+def test_an_empty_cell_is_as_blank_as_none(blank):
+    days = [{"day": "2024-03-01"}, {"day": blank}, {"day": "2024-01-01"}]
+    totals = aggregate(n=expr("count(day)"), first=expr("min(day)"))
+    assert totals.run(days).items == [{"n": 2, "first": "2024-01-01"}]
+    assert where('day < "2024-02-01"').run(days).items == [days[2]]
+    assert where('day > ""').run(days).items == [days[0], days[2]]
+    assert sort("day").run(days).items == [days[2], days[0], days[1]]
+    assert sort("day", descending=True).run(days).items == [days[0], days[2], days[1]]
+
+
+def test_a_lookup_in_a_file_with_only_a_header_adds_its_fields():
+    Path("codes.csv").write_text("code,country\n")
+    found = lookup(read_csv("codes.csv"), on="code").run([{"code": "PE"}])
+    assert found.items == [{"code": "PE", "country": None}]

@@ -1,11 +1,14 @@
 """Getting one JSON reply: retries, redirects, proxies, limits, and whom credentials go to."""
 
 import re
+import ssl
+import string
+import sys
 import time
 import urllib.request
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import unquote, urljoin, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 import urllib3
 
@@ -15,6 +18,7 @@ from pipekit.stages.backoff import backoff
 
 MAX_REPLY = 256 * 2**20
 MAX_WAIT = 900
+MAX_REDIRECTS = 10
 _COMMON = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "pipekit"}
 
 
@@ -52,8 +56,14 @@ def shown(url: str) -> str:
 
 
 def _user_of(url: str) -> str | None:
-    parts = urlsplit(url)
-    return parts.username and f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+    return urllib3.util.Url(
+        auth=urlsplit(url).netloc.rpartition("@")[0] or None
+    ).auth_decoded_joined
+
+
+def linked(url: str, header_value: str) -> str:
+    """Where a URL in a header leads. http.client has read the header's bytes as Latin-1."""
+    return urljoin(url, quote(header_value, safe=string.punctuation, encoding="latin-1"))
 
 
 class Client:
@@ -69,7 +79,9 @@ class Client:
     ) -> None:
         self.home, self.timeout, self.retries, self.sleep = origin_of(url), timeout, retries, sleep
         self.private = urllib3.HTTPHeaderDict(_COMMON)
-        self.private.update(urllib3.make_headers(basic_auth=_user_of(url)))
+        self.private.update(
+            urllib3.make_headers(basic_auth=_user_of(url), basic_auth_encoding="utf-8")
+        )
         for name, value in headers.items():
             if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name) or not str(value).isprintable():
                 raise DataError(
@@ -99,20 +111,15 @@ class Client:
         )
 
     def _follow(self, url: str) -> Reply:
-        for _ in range(10):
+        for _ in range(MAX_REDIRECTS + 1):
             try:
                 response, data = self._request(url)
-            except urllib3.exceptions.SSLError as error:
-                raise DataError(
-                    f"{shown(url)}: {error}\nSSL_CERT_FILE names the certificates to trust"
-                ) from None
             except urllib3.exceptions.HTTPError as error:
-                cause = re.sub(r"\w+\(host=.*?\): |<urllib3.*?>: ", "", str(error))
-                raise _TransientError(f"{shown(url)} could not be read: {cause}") from None
+                raise _unreachable(url, error) from None
             if not (location := response.get_redirect_location()):
                 return Reply(url, response.headers, _body(url, response, data))
-            url = urljoin(url, location)
-        raise DataError(f"{shown(url)} redirects more than 10 times")
+            url = linked(url, location)
+        raise DataError(f"{shown(url)} redirects more than {MAX_REDIRECTS} times\ncheck the URL")
 
     def _pool(self, url: str) -> urllib3.PoolManager:
         parts, proxies = urlsplit(_without_user(url)), urllib.request.getproxies()
@@ -121,7 +128,9 @@ class Client:
             return self.pools[None]
         if proxy not in self.pools:
             address = proxy if "://" in proxy else f"http://{proxy}"
-            login = urllib3.make_headers(proxy_basic_auth=_user_of(address))
+            login = urllib3.make_headers(
+                proxy_basic_auth=_user_of(address), proxy_basic_auth_encoding="utf-8"
+            )
             self.pools[proxy] = urllib3.ProxyManager(_without_user(address), proxy_headers=login)
         return self.pools[proxy]
 
@@ -149,9 +158,19 @@ class Client:
         return response, data
 
 
+def _unreachable(url: str, error: urllib3.exceptions.HTTPError) -> Exception:
+    """Of the errors in TLS, only a certificate that is not trusted is sure to come again."""
+    if any(isinstance(inner, ssl.SSLCertVerificationError) for inner in error.args):
+        return DataError(f"{shown(url)}: {error}\nSSL_CERT_FILE names the certificates to trust")
+    if isinstance(error, urllib3.exceptions.ProxySchemeUnknown):
+        return DataError(f"{error}\nchange the proxy variable, or add this host to NO_PROXY")
+    cause = re.sub(r"\w+\(host=.*?\): |<urllib3.*?>: ", "", str(error))
+    return _TransientError(f"{shown(url)} could not be read: {cause}")
+
+
 def _retry_after(response: urllib3.BaseHTTPResponse) -> float | None:
     try:
-        return urllib3.Retry().get_retry_after(response)
+        return urllib3.Retry(retry_after_max=sys.maxsize).get_retry_after(response)
     except urllib3.exceptions.InvalidHeader:
         return None
 

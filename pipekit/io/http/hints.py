@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urljoin
 
-from pipekit.io.http.client import Reply
+from pipekit.io.http.client import Reply, linked
 
 _LINK = re.compile(r'<([^<>]*+)>((?:[^<,"]++|"[^"]*+")*+)')
 _PARAMETER = re.compile(r';\s*+([\w*-]++)\s*+=\s*+(?:"([^"]*+)"|([^;\s]*+))')
@@ -85,7 +85,9 @@ class Hints:
             for _, v in self.find("next")
             if isinstance(v, str) and re.match(r"https?://|[/?]|\S*\?\w+=", v)
         )
-        url = link_header_next(self.reply.headers.get("Link", "")) or next(urls, None)
+        if in_header := link_header_next(self.reply.headers.get("Link", "")):
+            return linked(self.reply.url, in_header)
+        url = next(urls, None)
         return urljoin(self.reply.url, url) if url else None
 
     def has_more(self) -> bool | None:

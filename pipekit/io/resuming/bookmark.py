@@ -1,8 +1,11 @@
 """Whose bookmark is whose."""
 
+import json
+import pathlib
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,54 +15,84 @@ from pipekit.io.digest import digest
 from pipekit.language.write import label
 from pipekit.model.errors import PipelineError
 from pipekit.model.parts import Checkpoint
-from pipekit.model.stage import Env, Stage, rebuild, variables_of, walk
+from pipekit.model.stage import Env, Stage, leaves, rebuild, variables_of, walk
+
+_PASSWORD = re.compile(r"(password|passwd|pwd)$", re.IGNORECASE)
+_DATABASE_URL = re.compile(r"(postgres|mysql)[\w+]*://")
 
 
 class Bookmark:
     """Unless it has a name, it belongs to its sources and the run's sinks.
 
-    Other stages can change freely. Filters cannot, as those decide what the bookmark covers.
+    Other stages can change freely. Its `scope` cannot: the filters decide what the bookmark
+    covers, and another token or config may be another account.
     """
 
     def __init__(
-        self, step: Step, sources: Iterable[Stage], name: str | None, about: str = ""
+        self, step: Step, sources: Sequence[Stage], name: str | None, about: str = ""
     ) -> None:
         self.run, self.is_named = step.run, name is not None
         stages = list(walk(self.run.stages))
         sinks = [one for one in stages if one.kind == "sink" and not one.definition.pipelines]
-        self.filters = self._fingerprint([one for one in stages if one.kind == "filter"])
-        self.key = name or f"bookmark-{digest(about + self._fingerprint([*sources, *sinks]))}"
+        filters = [one for one in stages if one.kind == "filter"]
+        ends = (*sources, *sinks)
+        self.scope = digest(repr([self._fingerprint(filters), *map(self._account, walk(ends))]))
+        self.key = name or f"bookmark-{digest(about + self._fingerprint(ends))}"
         used: Counter[str] = self.run.shared(Bookmark, Counter)
         used[self.key] += 1
         if used[self.key] > 1:
             self.key += f"-{used[self.key]}"
 
-    def _fingerprint(self, stages: list[Stage]) -> str:
-        """Labels hide secrets, so a new password keeps the bookmark."""
-
+    def _resolved(self, stage: Stage) -> Stage:
         def resolve(value: Any) -> Any:
             return self.run.environment(value.name) if isinstance(value, Env) else value
 
-        resolved = (
-            replace(s, args=rebuild(s.args, resolve), kwargs=rebuild(s.kwargs, resolve))
-            for s in stages
+        return replace(
+            stage, args=rebuild(stage.args, resolve), kwargs=rebuild(stage.kwargs, resolve)
         )
-        labels = [label(one, 10**6) for one in resolved]
+
+    def _fingerprint(self, stages: Sequence[Stage]) -> str:
+        """Labels hide secrets, so a new one does not start the reading afresh."""
+        labels = [label(self._resolved(one), 10**6) for one in stages]
         variables = [name for one in stages for name in variables_of(one)]
         return digest(re.sub(r" at 0x\w+", "", "|".join(labels + variables)))
+
+    def _account(self, stage: Stage) -> list[str]:
+        """The texts and numbers in a stage's settings, and in the file that its `config` names."""
+        stage = self._resolved(stage)
+        named = zip(stage.definition.settings.parameters, stage.args, strict=False)
+        settings = dict([*named, *stage.kwargs])
+        if isinstance(settings.get("config"), str):
+            with suppress(OSError, ValueError):  # the program that reads it says what is wrong
+                settings["config"] = json.loads(pathlib.Path(settings["config"]).read_bytes())
+        values = leaves(_without_passwords(settings))
+        return sorted(str(value) for value in values if isinstance(value, str | int))
 
     def load(self) -> Any:
         stored = self.run.state.get(self.key) if self.run.state else None
         if stored is None:
             return None
-        if not isinstance(stored, dict) or stored.keys() != {"filters", "place"}:
+        if not isinstance(stored, dict) or stored.keys() != {"scope", "place"}:
             raise damaged(f"the bookmark {self.key}")
-        if stored["filters"] != self.filters and not self.is_named:
+        if stored["scope"] != self.scope and not self.is_named:
             raise PipelineError(
-                "the bookmark was made by a pipeline with this source and sink, but other filters\n"
+                "the bookmark was made by a pipeline with this source and sink, "
+                "but other filters, another token or another config\n"
                 f'to go on from it, add name="{self.key}"; to start afresh, give any other name='
             )
         return stored["place"]
 
     def at(self, place: Any) -> Checkpoint:
-        return Checkpoint(self.key, {"filters": self.filters, "place": place})
+        return Checkpoint(self.key, {"scope": self.scope, "place": place})
+
+
+def _without_passwords(value: Any) -> Any:
+    """A password comes with a user's name, which tells the account. Its hash could be cracked."""
+    if type(value) is dict:
+        pairs = value.items()
+        return {k: _without_passwords(v) for k, v in pairs if not _PASSWORD.search(str(k))}
+    if type(value) in (list, tuple):
+        return list(map(_without_passwords, value))
+    if isinstance(value, str) and _DATABASE_URL.match(value):
+        return re.sub(r"(://[^/:]*):\S*@|password=[^&]*", r"\1", value)
+    return value

@@ -31,6 +31,7 @@ def on_stream(step: Step, name: str, pipeline: _Stages) -> Link:
     """
     step.stand_aside()
     link = connect(step.run, pipeline, intact=False)
+    step.run.unsure.add(step)  # a misspelt name would let through what was meant to be dropped
     needs_all = any(one.whole for one in walk(pipeline))
 
     def flow(spans: Flow) -> Flow:
@@ -46,14 +47,16 @@ def on_stream(step: Step, name: str, pipeline: _Stages) -> Link:
                     )
                 if loose(stream) != loose(name):
                     yield span
-                elif needs_all:
+                    continue
+                step.run.unsure.discard(step)
+                if needs_all:
                     shelf.add(span)
                     yield span._replace(layout=Layout(), pairs=())
                 else:
                     yield from inbox.answer(span)
                     deque(span.pairs, 0)  # what a `take` has left
             yield from link(shelf.flow()) if shelf.spans else inbox.answers
-        try:  # a misspelt name would let through what was meant to be dropped
+        try:
             check_streams_seen([name], seen)
         except DataError as error:
             raise step.run.failure(step, error) from error

@@ -9,9 +9,12 @@ from uuid import UUID
 from pipekit.engine.operations import NUMERAL
 from pipekit.model.errors import DataError, Refused, show
 from pipekit.model.parts import Transaction
+from pipekit.model.values import float_holds
 
 Params = Mapping[str, Any] | Sequence[Any] | None
 Kinds = frozenset[str]
+
+NUMBER_KINDS = frozenset({"int", "float", "decimal", "long number"})
 
 _KINDS: dict[Any, str] = {
     bool: "bool", int: "int", float: "float", Decimal: "decimal", str: "text", bytes: "bytes",
@@ -24,25 +27,42 @@ def kinds_of(values: Sequence[Any]) -> Kinds:
     """The kinds of value in a column. None is of no kind."""
     kinds, types = set(), set(map(type, values))
     for found in types - {type(None)}:
+        alike: Any = (
+            values if len(types) == 1 else [value for value in values if type(value) is found]
+        )
         kind = next((kind for base, kind in _KINDS.items() if issubclass(found, base)), None)
         if kind is None:
-            value = next(value for value in values if type(value) is found)
-            raise Refused(f"{show(value)} has no form in a database\nturn it into text or a number")
-        if kind in ("int", "datetime", "time"):
-            alike: Sequence[Any] = (
-                values if len(types) == 1 else [v for v in values if type(v) is found]
+            raise Refused(
+                f"{show(alike[0])} has no form in a database\nturn it into text or a number"
             )
-            if kind == "int" and not -(2**63) <= min(alike) <= max(alike) < 2**63:
-                kinds.add("decimal")
-            elif kind != "int":
-                kinds |= {kind if value.utcoffset() is None else f"zoned {kind}" for value in alike}
-                continue
+        if kind in ("datetime", "time"):
+            kinds |= {kind if value.utcoffset() is None else f"zoned {kind}" for value in alike}
+            continue
         kinds.add(kind)
+        if (kind == "int" and not (fits_64_bits(min(alike)) and fits_64_bits(max(alike)))) or (
+            kind == "decimal" and None in map(as_64_bits, alike)
+        ):
+            kinds.add("long number")
     return frozenset(kinds)
 
 
+def fits_64_bits(number: int | Decimal) -> bool:
+    return -(2**63) <= number < 2**63
+
+
+def as_64_bits(number: Decimal) -> int | float | None:
+    """The integer or float that is this very number, if there is one."""
+    if not number.is_finite():
+        return None
+    if fits_64_bits(number) and number == number.to_integral_value():
+        return int(number)
+    return float(number) if float_holds(str(number)) else None
+
+
 def is_long_numeral(value: Any) -> bool:
-    return isinstance(value, str) and len(value) > 15 and NUMERAL.fullmatch(value) is not None
+    """Whether it is text that a database reads as a number, which a float may not hold."""
+    is_long = isinstance(value, str) and (len(value) > 15 or "e" in value or "E" in value)
+    return is_long and NUMERAL.fullmatch(value) is not None
 
 
 def quoted(name: str) -> str:

@@ -12,7 +12,7 @@ from psycopg.types.json import set_json_loads
 from psycopg.types.string import TextLoader
 
 from pipekit.io.json_text import decode
-from pipekit.io.sql.database import Column, Database, Kinds, Load, Params, quoted
+from pipekit.io.sql.database import NUMBER_KINDS, Column, Database, Kinds, Load, Params, quoted
 from pipekit.io.sql.placeholders import numbered
 from pipekit.io.sql.postgres_text import copy_cells, texts
 from pipekit.model.errors import DataError, Refused, show
@@ -24,9 +24,31 @@ _TYPES = {
     "time": "time without time zone", "zoned time": "time with time zone", "json": "jsonb",
 }  # fmt: skip
 # Python has no type for these that loses nothing, and that every sink can write.
-_READ_AS_TEXT = (
-    "interval inet cidr int4range int8range numrange daterange tsrange tstzrange".split()
+_READ_AS_TEXT = ["interval", "inet", "cidr"] + [
+    f"{bound}{many}range"
+    for bound in ("int4", "int8", "num", "date", "ts", "tstz")
+    for many in ("", "multi")
+]
+# A server can be set to print times in a way that psycopg cannot read, and floats rounded.
+_EXACT_OUTPUT = "SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3"
+# A column of a domain is described by the type beneath it.
+_COLUMNS = """
+WITH RECURSIVE found AS (
+    SELECT attnum, attname, atttypid, atttypmod, atthasdef OR attidentity != '' AS has_default
+    FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
+    UNION ALL
+    SELECT attnum, attname, typbasetype, typtypmod, has_default OR typdefault IS NOT NULL
+    FROM found JOIN pg_type ON oid = atttypid AND typtype = 'd'
 )
+SELECT attname, format_type(atttypid, atttypmod), has_default
+FROM found JOIN pg_type ON oid = atttypid AND typtype != 'd' ORDER BY attnum
+"""
+# COPY passes rules by, and refuses views and row security. An upsert needs a temporary table.
+_TAKES_COPY = """
+SELECT relkind IN ('r', 'p', 'f') AND NOT relhasrules AND NOT row_security_active(oid),
+    has_database_privilege(current_database(), 'TEMP')
+FROM pg_class WHERE oid = to_regclass($1)
+"""
 # Bad data, a constraint, one key twice in a statement, the limit of an index, a trigger's veto.
 _FAULTS_OF_DATA = ("22", "23", "21", "54", "P0001")
 
@@ -50,6 +72,7 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
     """The names of the columns, and then lists of rows."""
     with closing(_connect(url)) as link:
         link.read_only = True
+        link.execute(_EXACT_OUTPUT)
         for name in _READ_AS_TEXT:
             link.adapters.register_loader(name, TextLoader)
         set_json_loads(lambda data: decode(data if isinstance(data, str) else data.decode()), link)
@@ -82,9 +105,10 @@ class Postgres(Database):
         self.link = _connect(url)
         self.copying = ExitStack()
         self.copy_target: str | None = None
+        self.takes_copy: dict[str, tuple[bool, bool]] = {}
         [self.identity] = self.execute(
-            "SELECT pg_postmaster_start_time(), current_database(), current_user, "
-            "current_setting('search_path')"
+            "SELECT extract(epoch FROM pg_postmaster_start_time()), current_database(), "
+            "current_user, current_setting('search_path')"
         )
 
     def execute(self, statement: str, params: Sequence[Any] = ()) -> list[Any]:
@@ -111,12 +135,7 @@ class Postgres(Database):
         return name.lower() if is_folded else name
 
     def describe(self, table: str) -> dict[str, Column] | None:
-        rows = self.execute(
-            "SELECT attname, format_type(atttypid, atttypmod), atthasdef OR attidentity != '' "
-            "FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 "
-            "AND NOT attisdropped ORDER BY attnum",
-            [table],
-        )
+        rows = self.execute(_COLUMNS, [table])
         return {name: Column(kind, has_default) for name, kind, has_default in rows} or None
 
     def check_name(self, name: Any, others: Iterable[str] = ()) -> None:
@@ -127,7 +146,7 @@ class Postgres(Database):
     def type_for(self, kinds: Kinds) -> str:
         if len(kinds) == 1:
             return _TYPES[min(kinds)]
-        if kinds and kinds <= {"int", "float", "decimal"}:
+        if kinds and kinds <= NUMBER_KINDS:
             return "numeric"
         if kinds == {"date", "datetime"}:
             return _TYPES["datetime"]
@@ -155,15 +174,23 @@ class Postgres(Database):
             f"ALTER {quoted(name)} TYPE {kind} USING {using(name, kind)}"
             for name, kind in types.items()
         ]
-        self.execute(f"ALTER TABLE {table} {', '.join(changes)}")
+        self.execute(f"{_EXACT_OUTPUT}; ALTER TABLE {table} {', '.join(changes)}")
 
     def load(self, loads: list[Load]) -> None:
         try:
             with _as_refusals():
-                for is_long, group in groupby(loads, _is_worth_a_copy):
-                    (self._copy_all if is_long else self._insert_all)(group)
+                for by_copy, group in groupby(loads, self._goes_by_copy):
+                    (self._copy_all if by_copy else self._insert_all)(group)
         except psycopg.errors.InvalidColumnReference:
             raise loads[0].no_unique_key() from None
+
+    def _goes_by_copy(self, load: Load) -> bool:
+        if not load.values or len(load.values[0]) < 20:
+            return False
+        if load.table not in self.takes_copy:
+            [self.takes_copy[load.table]] = self.execute(_TAKES_COPY, [load.table])
+        is_plain, has_temp = self.takes_copy[load.table]
+        return is_plain and (has_temp or not load.key)
 
     def _copy_all(self, loads: Iterable[Load]) -> None:
         for load in loads:
@@ -263,7 +290,3 @@ def _texts(load: Load) -> Iterator[Sequence[str | None]]:
         load.columns.items(), load.values, load.kinds, strict=True
     ):
         yield texts(name, column.type, values, kinds)
-
-
-def _is_worth_a_copy(load: Load) -> bool:
-    return bool(load.values) and len(load.values[0]) >= 20

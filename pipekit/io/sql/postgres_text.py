@@ -10,6 +10,7 @@ from pipekit.io.cells import cell_text, number_texts
 from pipekit.io.json_text import encode
 from pipekit.io.sql.database import Kinds, is_long_numeral
 from pipekit.model.errors import Refused
+from pipekit.model.stage import leaves
 from pipekit.model.values import as_decimal, float_holds
 
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
@@ -74,8 +75,10 @@ def _may_cut(column_type: str, values: Sequence[Any], kinds: Kinds) -> bool:
 
 
 def texts(name: str, column_type: str, values: Sequence[Any], kinds: Kinds) -> Sequence[str | None]:
-    for value in values if _may_cut(column_type, values, kinds) else ():
-        if _is_cut(value, column_type):
+    member_type = column_type.removesuffix("[]")
+    members = values if member_type == column_type else list(leaves(list(values)))
+    for value in members if _may_cut(member_type, members, kinds) else ():
+        if _is_cut(value, member_type):
             cause = f"{name} is {value}, of which a column of type {column_type} would lose a part"
             raise Refused(f"{cause}\nwiden the column, or convert the value first")
     if kinds <= {"text"} and "json" not in column_type:

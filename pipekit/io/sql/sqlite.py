@@ -9,13 +9,19 @@ from typing import Any
 from urllib.parse import quote
 
 from pipekit.engine.atomic import lock_beside
-from pipekit.io.sql.database import Column, Database, Kinds, Load, Params, quoted
-from pipekit.io.sql.sqlite_values import for_column, parameter
+from pipekit.io.sql.database import NUMBER_KINDS, Column, Database, Kinds, Load, Params, quoted
+from pipekit.io.sql.sqlite_values import for_column, storable
 from pipekit.model.errors import DataError, Refused, show
 
 _WAIT = 30
 # BIGINT, as an INTEGER key would be the row id, which cannot widen.
-_TYPES = {"bool": "BOOLEAN", "int": "BIGINT", "float": "REAL", "bytes": "BLOB"}
+_TYPES = {
+    "bool": "BOOLEAN",
+    "int": "BIGINT",
+    "float": "REAL",
+    "decimal": "NUMERIC",
+    "bytes": "BLOB",
+}
 
 
 def path_of(url: str) -> str:
@@ -37,9 +43,9 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
         link.execute("PRAGMA query_only = ON")
         link.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         if isinstance(params, Mapping):
-            cursor = link.execute(text, {name: parameter(value) for name, value in params.items()})
+            cursor = link.execute(text, {name: storable(value) for name, value in params.items()})
         else:
-            cursor = link.execute(text, list(map(parameter, params or ())))
+            cursor = link.execute(text, list(map(storable, params or ())))
         yield [column[0] for column in cursor.description or ()]
         yield from iter(lambda: cursor.fetchmany(1_000), [])
 
@@ -52,7 +58,7 @@ class SQLite(Database):
         self.identity = self.path = path_of(url)
         self.is_new = not os.path.exists(self.path)
         self.held: int | None = None
-        self.old_violations: int | None = None
+        self.old_violations, self.defers_all = 0, False
         if not os.path.isdir(os.path.dirname(self.path)):
             os.makedirs(os.path.dirname(self.path))
         self.link = sqlite3.connect(
@@ -76,6 +82,9 @@ class SQLite(Database):
             statements[-1] += piece + ";"
             statements += [""] * sqlite3.complete_statement(statements[-1])
         self._begin()
+        if "defer_foreign_keys" in script.lower() and not self.defers_all:
+            self.defers_all = True
+            self.old_violations = self._violations()
         self.link.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_TRANSACTION))
         try:
             for statement in statements:
@@ -107,7 +116,9 @@ class SQLite(Database):
     def type_for(self, kinds: Kinds) -> str:
         """A column with no type keeps each value as it is."""
         types = {_TYPES.get(kind, "TEXT") for kind in kinds}
-        return "NUMERIC" if kinds == {"int", "float"} else types.pop() if len(types) == 1 else ""
+        if len(types) == 1:
+            return types.pop()
+        return "NUMERIC" if kinds and kinds <= NUMBER_KINDS - {"long number"} else ""
 
     def kinds_in(self, type_name: str) -> Kinds | None:
         kinds = {name: [kind] for kind, name in _TYPES.items()} | {
@@ -175,14 +186,17 @@ class SQLite(Database):
         self.held = lock_beside(self.path) if self.held is None else self.held
         return self.held is not None
 
-    def _violations(self) -> int | None:
+    def _violations(self) -> int:
         """Only a deferred constraint can still fail at the commit."""
-        if self.link.execute("SELECT 1 FROM sqlite_master WHERE sql LIKE '%deferred%'").fetchall():
-            return len(self.link.execute("PRAGMA foreign_key_check").fetchall())
-        return None
+        [(count,)] = self.link.execute(
+            "SELECT count(*) FROM (SELECT name FROM sqlite_master WHERE type = 'table' "
+            "AND sql LIKE ?) m, pragma_foreign_key_check(m.name)",
+            ["%references%" if self.defers_all else "%initially%deferred%"],
+        )
+        return int(count)
 
     def prepare(self) -> None:
-        if self.link.in_transaction and (self._violations() or 0) > (self.old_violations or 0):
+        if self.link.in_transaction and self._violations() > self.old_violations:
             raise DataError("a deferred FOREIGN KEY constraint failed")
 
     def commit(self) -> None:

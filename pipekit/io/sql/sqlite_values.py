@@ -6,25 +6,22 @@ from decimal import Decimal
 from typing import Any
 
 from pipekit.io.cells import cell_text
-from pipekit.io.sql.database import Column, Kinds, is_long_numeral
+from pipekit.io.sql.database import Column, Kinds, as_64_bits, fits_64_bits, is_long_numeral
 from pipekit.model.errors import Refused
 from pipekit.model.values import float_holds
 
 
-def _storable(value: Any) -> Any:
+def storable(value: Any) -> Any:
+    """A Decimal is a number wherever it can be, as SQL would compare its text letter by letter."""
     if isinstance(value, float):
         if value != value:
             raise Refused("SQLite would store NaN as NULL\nturn it into None or text first")
         return float(value)
-    if isinstance(value, int) and -(2**63) <= value < 2**63:
+    if isinstance(value, int) and fits_64_bits(value):
         return int(value)
+    if isinstance(value, Decimal) and (number := as_64_bits(value)) is not None:
+        return number
     return value if value is None or isinstance(value, bytes) else cell_text(value)
-
-
-def parameter(value: Any) -> Any:
-    """As text, a Decimal would be greater than any number."""
-    is_number = isinstance(value, Decimal) and value.is_finite() and float_holds(str(value))
-    return float(value) if is_number else _storable(value)
 
 
 def _affinity(type_name: str) -> str:
@@ -40,24 +37,26 @@ def _affinity(type_name: str) -> str:
 def for_column(name: str, column: Column, values: Sequence[Any], kinds: Kinds) -> Sequence[Any]:
     """Values as SQLite takes them. It would silently round some to fit the column's type."""
     affinity = _affinity(column.type)
-    if affinity in ("number", "float") and "text" in kinds:
-        _check_exact(name, column, [Decimal(v) for v in values if is_long_numeral(v)])
-    if kinds <= {"text"} or (kinds <= {"int"} and affinity != "float"):
+    are_plain_integers = kinds <= {"int"} and affinity != "float"
+    if affinity in ("number", "float") and not are_plain_integers and kinds != {"float"}:
+        for value in values:
+            if _is_rounded(value, keeps_integers=affinity == "number"):
+                cause = f"{name} is {value}, which a column of type {column.type} would round"
+                raise Refused(f"{cause}\nmake the column TEXT, or round the value first")
+    if kinds <= {"text"} or are_plain_integers:
         return values
     if affinity == "text":
         return [v if v is None or isinstance(v, bytes) else cell_text(v) for v in values]
-    if affinity != "any" and kinds & {"int", "decimal"}:
-        _check_exact(name, column, values)
-    return list(map(_storable, values))
+    return list(map(storable, values))
 
 
-def _check_exact(name: str, column: Column, values: Sequence[Any]) -> None:
-    keeps_integers = _affinity(column.type) == "number"
-    for value in values:
-        if type(value) is int or (isinstance(value, Decimal) and value.is_finite()):
-            stays_whole = (
-                keeps_integers and -(2**63) <= value < 2**63 and str(value).lstrip("-").isdigit()
-            )
-            if not stays_whole and not float_holds(str(value)):
-                cause = f"{name} is {value}, which a column of type {column.type} would round"
-                raise Refused(f"{cause}\nmake the column TEXT, or round the value first")
+def _is_rounded(value: Any, *, keeps_integers: bool) -> bool:
+    if not (type(value) is int or isinstance(value, Decimal) or is_long_numeral(value)):
+        return False
+    number = Decimal(value)
+    if not number.is_finite():
+        return False
+    if not (keeps_integers and isinstance(as_64_bits(number), int)):
+        return not float_holds(str(number))
+    # SQLite reads text with a point or an exponent as a float, and then makes an integer of that.
+    return isinstance(value, str) and not value.strip(" +-").isdigit() and float(number) != number

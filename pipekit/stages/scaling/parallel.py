@@ -7,11 +7,9 @@ from functools import reduce
 from itertools import groupby
 from typing import Annotated, Any
 
-import toolz
-
 from pipekit.decorator import stage
 from pipekit.engine.binding import is_async
-from pipekit.engine.flow import Link, add_steps, connect, instance, splits
+from pipekit.engine.flow import Link, add_steps, connect, in_a_row, instance, splits
 from pipekit.engine.run import Run, Step
 from pipekit.engine.streams import joined, layout_after, whole
 from pipekit.engine.translate import Inliner
@@ -172,4 +170,4 @@ def parallel(
         else:  # a source, or a stage such as `take` or `throttle`, which holds for the whole run
             links.append(connect(run, stages, intact=intact))
         intact = intact and not splits(stages)
-    return toolz.compose_left(*links)  # type: ignore[no-any-return]
+    return in_a_row(links)

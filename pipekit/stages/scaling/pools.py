@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -95,7 +96,11 @@ class Processes(Pool):
     def start(self) -> Executor:
         from loky import ProcessPoolExecutor
 
-        pool = ProcessPoolExecutor(self.workers, initializer=_serve, initargs=(os.getpid(),))
+        # loky would take a large model that a stage has loaded for a leak, and replace the worker.
+        no_limit = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(sys.maxsize)}
+        pool = ProcessPoolExecutor(
+            self.workers, initializer=_serve, initargs=(os.getpid(),), env=no_limit
+        )
         self.exits.callback(_let_feeders_end, set(threading.enumerate()))
         self.exits.callback(pool.shutdown, kill_workers=True)
         return pool  # type: ignore[no-any-return]
@@ -129,14 +134,22 @@ class Dask(Pool):
         """The workers are `dask worker` commands: a LocalCluster's own would run the user's script
         again, unless it has a `__main__` guard."""
         last = self.exits.enter_context(ExitStack())  # the scheduler logs it if workers go first
-        cluster = self.exits.enter_context(
-            self.distributed.LocalCluster(
-                n_workers=0, host="127.0.0.1", dashboard_address=None, silence_logs=logging.CRITICAL
-            )
+        scratch = last.enter_context(
+            tempfile.TemporaryDirectory(prefix="pipekit-", ignore_cleanup_errors=True)
         )
+        cluster = self.distributed.LocalCluster(
+            n_workers=0,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # or it still takes port 8787
+            silence_logs=logging.CRITICAL,
+        )
+        self.exits.enter_context(cluster)
         command = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address]
         command += ["--nworkers", str(self.workers), "--nthreads", "1", "--death-timeout", "10"]
         command += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command += ["--local-directory", scratch]
+        command += ["--memory-limit", "0"]  # a worker near its limit would pause for ever
         quiet = {"DASK_LOGGING__DISTRIBUTED": "critical", "PYTHONPATH": os.pathsep.join(sys.path)}
         workers = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, env=os.environ | quiet, start_new_session=True

@@ -11,6 +11,7 @@ import traceback
 from contextlib import suppress
 from types import CodeType, ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
 
 import cloudpickle
 
@@ -21,15 +22,32 @@ _INSTALLED = tuple(
     os.path.realpath(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")
 )
 _REGISTRY = threading.Lock()
+_SENT_CLASSES: WeakValueDictionary[int, type] = WeakValueDictionary()
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Definition) and not is_built_in(value.func):
             return value.by_value()
+        if isinstance(value, type):
+            _SENT_CLASSES[id(value)] = value
         if isinstance(value, CodeType):  # cloudpickle would drop the file's name from tracebacks
             return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)
+
+
+class _Unpickler(pickle.Unpickler):
+    """cloudpickle would give a class that comes home copies of its methods, with frozen globals."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        if not (module.startswith("cloudpickle") and name == "_class_setstate"):
+            return found
+        return lambda kind, state: kind if id(kind) in _SENT_CLASSES else found(kind, state)
+
+
+def loads(data: bytes) -> Any:
+    return _Unpickler(io.BytesIO(data)).load()
 
 
 def own_modules() -> list[ModuleType]:

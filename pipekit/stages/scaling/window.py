@@ -1,6 +1,6 @@
 """The one bounded window: chunks go out to any executor, and their results come back."""
 
-import pickle
+import os
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
@@ -13,7 +13,7 @@ from pipekit.model.errors import DataError, PipelineError, explain
 from pipekit.model.marks import Mark, Pairs
 from pipekit.stages.scaling.chunks import Chunk, Ledger, place_of
 from pipekit.stages.scaling.pools import Pool
-from pipekit.stages.scaling.sending import dumps, own_modules
+from pipekit.stages.scaling.sending import dumps, loads, own_modules
 from pipekit.stages.scaling.worker import Result, Task, run_remotely
 
 ATTEMPTS = 4
@@ -84,9 +84,9 @@ class Window:
         if not self.pool.shares_memory and not chunk.sent:
             chunk.sent = self._pickled(chunk)
         if chunk.work:
-            call = (
-                (run_remotely, self.sent, chunk.sent) if chunk.sent else (self.task.run, chunk.work)
-            )
+            call: tuple[Any, ...] = self.task.run, chunk.work
+            if chunk.sent:
+                call = run_remotely, self.sent, chunk.sent, os.urandom(12)
             with self._blaming(chunk):
                 chunk.executor = self.pool.executor
                 chunk.future = self.pool.submit(*call)
@@ -144,9 +144,7 @@ class Window:
             self._submit(chunk)
         with self._blaming(chunk):
             result = chunk.future.result()
-            return (
-                (pickle.loads(result), len(chunk.sent) + len(result)) if chunk.sent else (result, 0)
-            )
+            return (loads(result), len(chunk.sent) + len(result)) if chunk.sent else (result, 0)
 
     @contextmanager
     def _blaming(self, chunk: Chunk) -> Iterator[None]:

@@ -159,8 +159,11 @@ class _Worker(Run):
 _load = lru_cache(maxsize=2)(pickle.loads)
 
 
-def run_remotely(task: bytes, work: bytes) -> bytes:
-    """Bytes go both ways, since an executor may hang or break on what it cannot pickle."""
+def run_remotely(task: bytes, work: bytes, ticket: bytes) -> bytes:
+    """Bytes go both ways, since an executor may hang or break on what it cannot pickle.
+
+    The ticket makes each call unlike all others, as Dask's executor runs equal calls only once.
+    """
     try:
         loaded: Task = _load(task)
         result = loaded.run(pickle.loads(work))

@@ -1,0 +1,80 @@
+"""A loop may fill one dict again and again."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from pipekit import Pipeline, Sink, stage
+from pipekit.io import write_jsonl
+from pipekit.stages import batch, branch, derive, merge, parallel, sort, unbatch
+
+EXPECTED = [{"n": n, "seen": list(range(n + 1))} for n in range(5)]
+
+
+def filler():
+    record = {"seen": []}
+
+    def fill_in(n):
+        record["n"] = n
+        record["seen"].append(n)
+        return record
+
+    return fill_in
+
+
+def refilled():
+    return map(filler(), range(5))
+
+
+def numbers():
+    return stage(lambda: range(5), kind="source")
+
+
+MAKERS = {
+    "items": lambda: (Pipeline(), refilled()),
+    "source": lambda: (Pipeline([stage(refilled, kind="source")]), None),
+    "merged source": lambda: (merge(stage(refilled, kind="source")), None),
+    "map": lambda: (numbers() | filler(), None),
+    "expand": lambda: (Pipeline([stage(lambda _: refilled(), kind="expand")]), [0]),
+    "stream": lambda: (numbers() | stage(lambda ns: map(filler(), ns), kind="stream"), None),
+    "worker": lambda: (numbers() | parallel(filler(), 1, "threads"), None),
+}
+
+
+@pytest.mark.parametrize("maker", MAKERS)
+@pytest.mark.parametrize(
+    "holder",
+    [
+        [],
+        derive(n=lambda record: record["n"]),
+        sort("n"),
+        batch(3) | unbatch,
+        parallel(dict, 2, "threads"),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("sink", [write_jsonl("out"), branch(write_jsonl("out"))], ids=str)
+def test_each_item_is_written_as_it_was_when_handed_on(maker, holder, sink):
+    start, items = MAKERS[maker]()
+    Pipeline([start, holder, sink]).run(items)
+    assert list(map(json.loads, Path("out").read_text().splitlines())) == EXPECTED
+
+
+def test_so_it_is_when_the_source_runs_on_a_thread():
+    written = []
+
+    @stage(kind="sink")
+    class to_list(Sink):
+        commits_often = True
+        write = staticmethod(written.extend)
+
+    to_list().run(refilled(), commit_every=1)
+    assert written == EXPECTED
+
+
+def test_other_objects_keep_their_identity_and_a_cycle_is_left_alone():
+    thing, cycle = object(), {}
+    cycle.update(a=cycle, b=cycle)
+    first, second = Pipeline().run(iter([{"thing": thing}, cycle])).items
+    assert first["thing"] is thing and second is cycle
