@@ -114,8 +114,8 @@ class Code:
         last, owner = self.variable("shape"), self.owner and (self.owner[0], "item")
         self.lines[at:at] = [
             (depth, f"if type(item) is not dict: {check}(item)", owner),
-            (depth, f"if tuple(item) != {last}:", owner),
-            (depth + 1, lambda: f"{keys.targets()} = {table}[{last} := tuple(item)]", owner),
+            (depth, f"if [*item] != {last}:", owner),
+            (depth + 1, lambda: f"{keys.targets()} = {table}[tuple({last} := [*item])]", owner),
         ]
         self.lines.insert(1, (1, f"{last} = None", None))
         return keys

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, Protocol
+from typing import Any
 
 from pipekit.engine.translate import Binder, Inliner
 from pipekit.language.write import label
@@ -14,11 +14,6 @@ from pipekit.model.values import snapshot
 
 # Python nests at most 20 blocks, and each expand stage opens two.
 MAX_EXPANDS = 6
-
-
-class Setup(Binder, Protocol):
-    def hide(self, text: str) -> str: ...
-    def scrub(self, error: BaseException | None) -> None: ...
 
 
 class Watched(tuple[Any, ...]):
@@ -169,7 +164,7 @@ def pieces(stages: Sequence[Stage]) -> Iterator[list[Stage]]:
 
 
 def _noting(
-    stages: Sequence[Stage], setup: Setup
+    stages: Sequence[Stage], setup: Binder
 ) -> Callable[[int, Exception, Any, Any, bool], None]:
     def fail(index: int, error: Exception, mark: Any, item: Any, partly: bool) -> None:
         setup.scrub(error)
@@ -182,7 +177,7 @@ def _noting(
 
 
 def write_call(
-    stages: Sequence[Stage], setup: Setup, watch: Any = None, clock: Any = None
+    stages: Sequence[Stage], setup: Binder, watch: Any = None, clock: Any = None
 ) -> Inliner:
     """Write `call(item)`, for a pipeline of map stages."""
     for number, stage in enumerate(stages, 1):
@@ -200,13 +195,13 @@ def write_call(
 
 
 def compile_call(
-    stages: Sequence[Stage], setup: Setup, watch: Any = None, clock: Any = None
+    stages: Sequence[Stage], setup: Binder, watch: Any = None, clock: Any = None
 ) -> Callable[[Any], Any]:
     return write_call(stages, setup, watch, clock).build("call")
 
 
 def compile_items(
-    stages: Sequence[Stage], setup: Setup
+    stages: Sequence[Stage], setup: Binder
 ) -> Callable[[Iterable[Any]], Iterator[Any]]:
     """A function from items to items, whose errors are those of `compile_call`."""
     rows = [stages[cut] for cut in segments(stages)]

@@ -38,6 +38,8 @@ class Step:
     `intact` says that each item that reaches it is all that became of one source record.
     """
 
+    __slots__ = ("__dict__", "dropped", "made", "taken")  # these are counted for each item
+
     def __init__(self, run: "Run", stage: Stage, *, intact: bool) -> None:
         self.run, self.stage, self.intact = run, stage, intact
         self.taken = self.made = self.dropped = self.rejected = 0

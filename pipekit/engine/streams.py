@@ -31,12 +31,13 @@ def layout_after(run: Run, stages: Sequence[Stage], layout: Layout) -> Layout:
 
 
 class Feed:
-    """The bare items that a stream stage or a sink function takes. It remembers the last mark."""
+    """The bare items that a stream stage or a sink function takes. It remembers the last pair."""
+
+    __slots__ = ("error", "exhausted", "pair", "pairs", "step", "watched")
 
     def __init__(self, step: Step, pairs: Pairs) -> None:
         self.step, self.pairs = step, pairs
-        self.mark: Mark | None = None
-        self.item: Any = None
+        self.pair: tuple[Any, Any] = None, None
         self.exhausted = False
         self.error: BaseException | None = None
         self.watched: list[tuple[Mark, Any]] = []
@@ -44,31 +45,35 @@ class Feed:
     def __iter__(self) -> Iterator[Any]:
         step = self.step
         try:
-            for self.mark, self.item in self.pairs:  # noqa: B020 - `self` is not rebound
+            for self.pair in self._noting() if step.run.tracer else self.pairs:  # noqa: B020
                 step.taken += 1
-                if type(self.mark) is Watched:
-                    self._note(self.mark)
-                yield self.item
+                yield self.pair[1]
         except GeneratorExit:
             raise
         except BaseException as error:
             self.error = error
             raise
-        self.mark, self.item, self.exhausted = None, None, True
+        self.pair, self.exhausted = (None, None), True
 
-    def _note(self, mark: Mark) -> None:
+    def _noting(self) -> Pairs:
+        """Trace what the stage takes in, and what a stepwise one does not hand on."""
         tracer, stage = self.step.run.tracer, self.step.stage
-        if stage.definition.stepwise:
-            self.watched.append((mark, snapshot(self.item)))
-        elif tracer and stage.kind == "stream":
-            tracer.say(stage, mark, "taken in")
+        assert tracer
+        for mark, item in self.pairs:
+            if type(mark) is Watched and stage.definition.stepwise:
+                self.watched.append((mark, snapshot(item)))
+            elif type(mark) is Watched and stage.kind == "stream":
+                tracer.say(stage, mark, "taken in")
+            yield mark, item
+            if self.watched:
+                tracer.watch(stage, *self.watched.pop(), DROPPED)
 
     def through(self, function: Callable[[Iterator[Any]], Iterable[Any]]) -> Iterator[Any]:
         """The function's output. An error from upstream stands, even if the function hides it."""
         try:
             yield from function(iter(self))
         except Exception as error:
-            raise self.error or self.step.run.failure(self.step, error, self.mark, self.item)
+            raise self.error or self.step.run.failure(self.step, error, *self.pair)
         if self.error:
             raise self.error
 
@@ -101,20 +106,12 @@ def stepwise(step: Step, function: Callable[..., Any], flow: Flow) -> Flow:
             if tracer and feed.watched:
                 mark, before = feed.watched.pop()
                 tracer.watch(step.stage, mark, before, item)
-            yield feed.mark, item  # type: ignore[misc]
+            yield feed.pair[0], item
         step.dropped = step.taken - step.made
         run.stopped_early |= not feed.exhausted
 
-    def noting_drops(feed: Feed, given: Pairs) -> Iterator[tuple[Mark, Any]]:
-        for pair in given:
-            yield pair
-            if tracer and feed.watched:
-                tracer.watch(step.stage, *feed.watched.pop(), DROPPED)
-
     for span in one_stream(step, flow, _ON_STREAM):
         feed = Feed(step, span.pairs)
-        if tracer:
-            feed.pairs = noting_drops(feed, span.pairs)
         yield Span(layout_after(run, [step.stage], span.layout), run.clock.timed(step, pairs(feed)))
         step.dropped = step.taken - step.made
         if not feed.exhausted:

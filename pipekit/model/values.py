@@ -36,8 +36,10 @@ def float_holds(text: str) -> bool:
 def read_fraction(text: str) -> float | Decimal:
     """Read a JSON fraction as a float, and lose no digit of it."""
     number = float(text)
-    if len(text) < 16 and text[-1] != "0" and number > 1e-4 and "e" not in text and "E" not in text:
-        return number  # it prints back the same, and `repr` is slow
+    # These print back the same, and `repr` is slow.
+    if len(text) < 16 and text[-1] != "0" and "e" not in text and "E" not in text:  # noqa: SIM102
+        if number > 1e-4 or number < -1e-4:
+            return number
     if repr(number) == text:
         return number
     return Written(text) if float_holds(text) else Decimal(text)

@@ -20,7 +20,7 @@ from pipekit.model.parts import Fields
 from pipekit.model.values import snapshot
 from pipekit.stages.keys import identity
 from pipekit.stages.settings import Named, Record, together
-from pipekit.stages.totals import TOTALS
+from pipekit.stages.totals import new_total, result_of
 
 Groups = dict[Hashable, list[Any]]
 """For each group: the values of its keys, and then what is kept for it."""
@@ -64,28 +64,34 @@ def _tuple_of(nodes: Iterable[Node], *settings: Any) -> Callable[[Any], Any]:
 def _loop(keys: list[Node], totals: list[Node], setup: Setup) -> Callable[..., Any]:
     """Generate the loop that adds each item to the totals of its group."""
     code = Inliner(setup)
-    with code.block("def partial(items, start):"):
+    with code.block("def partial(items):"):
         code.line("groups = {}")
         with code.block("for item in items:"):
             code.start_stage(0)
             values = [code.value(key) for key in keys]
             key = f"({''.join(f'{value}, ' for value in values)})"
-            name = f"{code.constant(identity, 'identity')}({key})"
-            code.line(
-                f"name = {values[0]} if type({values[0]}) is str else {name}"
-                if len(keys) == 1
-                else f"name = {name}"
-            )
-            code.line(f"group = groups.get(name) or groups.setdefault(name, start({key}))")
+            shortcut = f"{values[0]} if type({values[0]}) is str else " if len(keys) == 1 else ""
+            code.line(f"name = {shortcut}{code.constant(identity, 'identity')}({key})")
+            code.line("group = groups.get(name)")
+            with code.block("if group is None:"):
+                starts = (_starting(code, total) for total in totals)
+                code.line(f"group = groups[name] = [{key}, {', '.join(starts)}]")
             for place, total in enumerate(totals, 1):
-                if total.operands:
-                    value = code.value(total.operands[0])
-                    is_there = f"{value}.strip() if type({value}) is str else {value} is not None"
-                    code.line(f"if {is_there}: group[{place}].add({value})")
-                else:
-                    code.line(f"group[{place}].count += 1")
+                code.line(_adding(f"group[{place}]", total, *map(code.value, total.operands)))
         code.line("return groups")
     return code.build("partial")
+
+
+def _starting(code: Inliner, node: Node) -> str:
+    make = f"{code.constant(new_total, 'new_total')}({code.constant(node, 'node')})"
+    return "0" if node.value == "count" else make
+
+
+def _adding(total: str, node: Node, value: str | None = None) -> str:
+    """The line that adds a value to a total, unless it is blank."""
+    line = f"{total} += 1" if node.value == "count" else f"{total}.add({value})"
+    is_there = f"{value}.strip() if type({value}) is str else {value} is not None"
+    return f"if {is_there}: {line}" if value else line
 
 
 def _split(node: Node, found: list[Node]) -> Node:
@@ -153,22 +159,21 @@ class aggregate(StageClass):
         self.results = _tuple_of(outer, *totals.values())
         self.loop = _loop(list(keys.values()), self.totals, _setup_of(by, *totals.values()))
 
-    def _start(self, key: tuple[Any, ...]) -> list[Any]:
-        return [key, *(TOTALS[node.value](node) for node in self.totals)]
-
     def partial(self, items: Iterable[Any]) -> Groups:
-        return self.loop(items, self._start)  # type: ignore[no-any-return]
+        return self.loop(items)  # type: ignore[no-any-return]
 
     def combine(self, groups: Groups, later: Groups) -> Groups:
         for name, theirs in later.items():
             if (ours := groups.setdefault(name, theirs)) is not theirs:
-                for total, other in zip(ours[1:], theirs[1:], strict=True):
-                    total.merge(other)
+                for place in range(1, len(ours)):
+                    ours[place] += theirs[place]
         return groups
 
     def finish(self, groups: Groups) -> Iterator[Record]:
-        for key, *totals in groups.values() if groups or self.keys else [self._start(())]:
-            results = self.results({place: total.result() for place, total in enumerate(totals)})
+        if not groups and not self.keys:
+            groups = {(): [(), *map(new_total, self.totals)]}
+        for key, *totals in groups.values():
+            results = self.results(dict(enumerate(map(result_of, totals))))
             yield dict(zip([*self.keys, *self.total_names], [*key, *results], strict=True))
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Record]:

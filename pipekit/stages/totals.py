@@ -13,20 +13,6 @@ from pipekit.model.values import as_decimal
 _EXACT = decimal.Context(prec=10_000, traps=[decimal.Inexact])
 
 
-class Count:
-    def __init__(self, node: Node) -> None:
-        self.count = 0
-
-    def add(self, value: Any) -> None:
-        self.count += 1
-
-    def merge(self, other: Self) -> None:
-        self.count += other.count
-
-    def result(self) -> Any:
-        return self.count
-
-
 class Sum:
     """An exact sum, or mean. A float counts as the number that it prints as."""
 
@@ -51,12 +37,13 @@ class Sum:
             raise DataError(f"{self.node.operands[0].source} is {show(value)}, not a number")
         self.rest = _EXACT.add(self.rest, as_decimal(value))
 
-    def merge(self, other: Self) -> None:
+    def __iadd__(self, other: Self) -> Self:
         self.count += other.count
         self.whole += other.whole
         self.rest = _EXACT.add(self.rest, other.rest)
         self.has_floats |= other.has_floats
         self.has_decimals |= other.has_decimals
+        return self
 
     def result(self) -> Any:
         total = _EXACT.add(self.rest, self.whole)
@@ -92,10 +79,11 @@ class Extreme:
         else:
             self.best = extreme(self.node, [self.best, value])
 
-    def merge(self, other: Self) -> None:
+    def __iadd__(self, other: Self) -> Self:
         for value in (other.best, *other.numerals):
             if value is not None:
                 self.add(value)
+        return self
 
     def result(self) -> Any:
         if self.numerals:
@@ -103,4 +91,12 @@ class Extreme:
         return self.best
 
 
-TOTALS: dict[str, Any] = {"count": Count, "sum": Sum, "mean": Sum, "min": Extreme, "max": Extreme}
+def new_total(node: Node) -> Any:
+    """The total of no values. A count is a plain integer, which is quick to add to and to send."""
+    if node.value == "count":
+        return 0
+    return Extreme(node) if node.value in ("min", "max") else Sum(node)
+
+
+def result_of(total: Any) -> Any:
+    return total if type(total) is int else total.result()

@@ -6,7 +6,8 @@ import select
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 from pipekit.model.errors import DataError
 
@@ -25,27 +26,30 @@ def _known(encoding: str) -> str:
 Encoding = Annotated[str, _known]
 
 
-class Block(NamedTuple):
+@dataclass
+class Block:
     """Whole lines, of which the first has the number `line`. `pause` is as for a `Part`."""
 
     text: str
     line: int
     pause: bool = False
+    height: int | None = None
+
+    def split(self) -> list[str]:
+        """The lines without their ends, which are any of LF, CRLF and CR, and nothing else."""
+        lines = _with_line_feeds(self.text).split("\n")
+        if not lines[-1]:
+            lines.pop()
+        self.height = len(lines)
+        return lines
+
+    def next_line(self) -> int:
+        """Counting takes time, so it is left out for a block that was split."""
+        return self.line + (self.height or _with_line_feeds(self.text).count("\n"))
 
 
-def count_lines(text: str) -> int:
-    returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
-    return text.count("\n") + returns
-
-
-def split_lines(text: str) -> list[str]:
-    """The lines without their ends, which are any of LF, CRLF and CR, and nothing else."""
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    lines = text.split("\n")
-    if not lines[-1]:
-        lines.pop()
-    return lines
+def _with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def is_compressed(path: str) -> bool:
@@ -99,8 +103,8 @@ class Input:
                 end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
                 if end:
                     whole, rest, size = "".join([*rest, text[:end]]), [], 0
-                    yield Block(whole, line, pause)
-                    line += count_lines(whole)
+                    yield (block := Block(whole, line, pause))
+                    line = block.next_line()
                 elif pause:
                     yield Block("", line, pause)
                 rest.append(text[end:])

@@ -9,7 +9,7 @@ from typing import Any
 from pipekit.decorator import stage
 from pipekit.engine.run import Step
 from pipekit.io.files.finding import by_file, read_files
-from pipekit.io.files.input import Block, Encoding, Input, split_lines
+from pipekit.io.files.input import Block, Encoding, Input
 from pipekit.io.files.output import Mode, TextSink
 from pipekit.io.json_text import (
     MAX_NESTING,
@@ -83,7 +83,7 @@ def read_json(
 
 def json_lines(block: Block) -> Iterator[Part]:
     """The values of a block's lines. A line that is not JSON is a part with an error."""
-    lines = split_lines(block.text)
+    lines = block.split()
     values = None
     if max(map(len, lines), default=0) <= 2 * MAX_NESTING:
         with contextlib.suppress(ValueError, ArithmeticError):
@@ -112,7 +112,7 @@ def _records(source: Input) -> Iterator[Part]:
     for block in source.blocks():
         start = block.text.lstrip() if is_first or held else ""
         if is_first and start:
-            first_line = split_lines(start)[0].strip()
+            first_line = Block(start, 1).split()[0].strip()
             if "\0" in start[:2]:
                 raise source.not_text(1)
             if _OPENS_A_DOCUMENT.fullmatch(first_line):

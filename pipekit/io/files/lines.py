@@ -7,7 +7,7 @@ from typing import Any
 from pipekit.decorator import stage
 from pipekit.engine.run import Step
 from pipekit.io.files.finding import by_file, read_files
-from pipekit.io.files.input import Encoding, Input, split_lines
+from pipekit.io.files.input import Encoding, Input
 from pipekit.io.files.output import Mode, TextSink
 from pipekit.model.parts import Part, Sink
 from pipekit.pipeline import Path
@@ -15,7 +15,7 @@ from pipekit.pipeline import Path
 
 def _lines(source: Input) -> Iterator[Part]:
     for block in source.blocks():
-        yield Part(split_lines(block.text), lines=count(block.line), pause=block.pause)
+        yield Part(block.split(), lines=count(block.line), pause=block.pause)
 
 
 @stage(kind="source", takes_run=True, split=by_file)

@@ -10,7 +10,7 @@ from pipekit.engine.rejects import FORMAT
 from pipekit.engine.run import Step
 from pipekit.engine.stored import unpack
 from pipekit.io.files.finding import find_files
-from pipekit.io.files.input import Input, split_lines
+from pipekit.io.files.input import Input
 from pipekit.model.errors import DataError, PipelineError, too_new
 from pipekit.model.parts import Part, Transaction
 from pipekit.model.values import read_fraction
@@ -19,7 +19,7 @@ from pipekit.pipeline import Path
 
 def _entries(source: Input) -> Iterator[tuple[int, str, dict[str, Any]]]:
     for block in source.blocks():
-        for number, line in enumerate(split_lines(block.text), block.line):
+        for number, line in enumerate(block.split(), block.line):
             if not line.strip():
                 continue
             try:

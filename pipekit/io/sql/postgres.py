@@ -14,7 +14,9 @@ from psycopg.types.string import TextLoader
 from pipekit.io.json_text import decode
 from pipekit.io.sql.database import NUMBER_KINDS, Column, Database, Kinds, Load, Params, quoted
 from pipekit.io.sql.placeholders import numbered
+from pipekit.io.sql.postgres_catalog import COLUMNS, GUARDS, TAKES_COPY
 from pipekit.io.sql.postgres_text import copy_cells, texts
+from pipekit.io.sql.repeats import cut_at_repeats, keys_of, last_of_each
 from pipekit.model.errors import DataError, Refused, show
 
 _TYPES = {
@@ -31,24 +33,6 @@ _READ_AS_TEXT = ["interval", "inet", "cidr"] + [
 ]
 # A server can be set to print times in a way that psycopg cannot read, and floats rounded.
 _EXACT_OUTPUT = "SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3"
-# A column of a domain is described by the type beneath it.
-_COLUMNS = """
-WITH RECURSIVE found AS (
-    SELECT attnum, attname, atttypid, atttypmod, atthasdef OR attidentity != '' AS has_default
-    FROM pg_attribute WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
-    UNION ALL
-    SELECT attnum, attname, typbasetype, typtypmod, has_default OR typdefault IS NOT NULL
-    FROM found JOIN pg_type ON oid = atttypid AND typtype = 'd'
-)
-SELECT attname, format_type(atttypid, atttypmod), has_default
-FROM found JOIN pg_type ON oid = atttypid AND typtype != 'd' ORDER BY attnum
-"""
-# COPY passes rules by, and refuses views and row security. An upsert needs a temporary table.
-_TAKES_COPY = """
-SELECT relkind IN ('r', 'p', 'f') AND NOT relhasrules AND NOT row_security_active(oid),
-    has_database_privilege(current_database(), 'TEMP')
-FROM pg_class WHERE oid = to_regclass($1)
-"""
 # Bad data, a constraint, one key twice in a statement, the limit of an index, a trigger's veto.
 _FAULTS_OF_DATA = ("22", "23", "21", "54", "P0001")
 
@@ -135,7 +119,7 @@ class Postgres(Database):
         return name.lower() if is_folded else name
 
     def describe(self, table: str) -> dict[str, Column] | None:
-        rows = self.execute(_COLUMNS, [table])
+        rows = self.execute(COLUMNS, [table])
         return {name: Column(kind, has_default) for name, kind, has_default in rows} or None
 
     def check_name(self, name: Any, others: Iterable[str] = ()) -> None:
@@ -179,31 +163,47 @@ class Postgres(Database):
     def load(self, loads: list[Load]) -> None:
         try:
             with _as_refusals():
-                for by_copy, group in groupby(loads, self._goes_by_copy):
+                pieces = [piece for load in loads for piece in self._without_repeats(load)]
+                for by_copy, group in groupby(pieces, self._goes_by_copy):
                     (self._copy_all if by_copy else self._insert_all)(group)
         except psycopg.errors.InvalidColumnReference:
             raise loads[0].no_unique_key() from None
+
+    def _without_repeats(self, load: Load) -> Iterable[Load]:
+        """Each change of a row slows the next within a transaction. So where only their types
+        could make the server refuse the earlier rows of a key, it reads them and keeps the last."""
+        keys = keys_of(load)
+        if len(set(keys)) == len(keys) or not self._goes_by_copy(load):
+            return [load]
+        [(is_unguarded, required)] = self.execute(GUARDS, [load.table])
+        columns = zip(load.columns, load.values, strict=True)
+        if not is_unguarded or any(None in cells for name, cells in columns if name in required):
+            return cut_at_repeats(load, keys)
+        self._copy_aside(load)
+        return [last_of_each(load, keys)]
 
     def _goes_by_copy(self, load: Load) -> bool:
         if not load.values or len(load.values[0]) < 20:
             return False
         if load.table not in self.takes_copy:
-            [self.takes_copy[load.table]] = self.execute(_TAKES_COPY, [load.table])
+            [self.takes_copy[load.table]] = self.execute(TAKES_COPY, [load.table])
         is_plain, has_temp = self.takes_copy[load.table]
         return is_plain and (has_temp or not load.key)
 
     def _copy_all(self, loads: Iterable[Load]) -> None:
         for load in loads:
-            names = ", ".join(map(quoted, load.columns))
-            if not load.key:
-                self._copy(load, f"{load.table} ({names})")
-                continue
-            self.execute(
-                f"CREATE TEMP TABLE pipekit_rows AS SELECT {names} FROM {load.table} LIMIT 0"
-            )
-            self._copy(load, "pipekit_rows")
-            self.execute(load.insert("OVERRIDING SYSTEM VALUE SELECT * FROM pipekit_rows"))
-            self.execute("DROP TABLE pipekit_rows")
+            if load.key:
+                self._copy_aside(load, load.insert("OVERRIDING SYSTEM VALUE TABLE pipekit_rows"))
+            else:
+                self._copy(load, f"{load.table} ({', '.join(map(quoted, load.columns))})")
+
+    def _copy_aside(self, load: Load, *statements: str) -> None:
+        """Copy the rows into a temporary table, for some statements to use."""
+        names = ", ".join(map(quoted, load.columns))
+        self.execute(f"CREATE TEMP TABLE pipekit_rows AS SELECT {names} FROM {load.table} LIMIT 0")
+        self._copy(load, "pipekit_rows")
+        for statement in (*statements, "DROP TABLE pipekit_rows"):
+            self.execute(statement)
 
     def _copy(self, load: Load, target: str) -> None:
         """The COPY stays open for more rows, until another statement needs the connection."""

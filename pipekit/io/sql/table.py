@@ -168,15 +168,10 @@ class Table:
         for absent, group in groups if optional else [([], records)]:
             end = start + len(list(group))
             fields = [field for field in values if field not in absent]
-            columns: dict[str, Column] = {names[f]: self.columns[names[f]] for f in fields}
-            for rows in _without_repeats(keys if upserts else [], start, end, one_each=not fields):
-                yield Load(
-                    self.name,
-                    columns,
-                    [values[f][rows] for f in fields],
-                    [kinds[f] for f in fields],
-                    key * upserts,
-                )
+            columns = {names[f]: self.columns[names[f]] for f in fields}
+            cells = [values[f][start:end] for f in fields]
+            load = Load(self.name, columns, cells, [kinds[f] for f in fields], key * upserts)
+            yield from [load] if fields else [load] * (end - start)  # with no field, it is one row
             start = end
 
 
@@ -186,21 +181,3 @@ def _joined(declared: Kinds | None, found: Kinds | None) -> Kinds:
     if declared and declared <= {"date", "zoned datetime"} and found <= {"text"}:
         return declared  # JSON has its times as text
     return declared | found if declared & found or not found else found
-
-
-def _without_repeats(
-    keys: list[Sequence[Any]], start: int, end: int, *, one_each: bool
-) -> Iterator[slice]:
-    """One statement cannot change a row twice."""
-    if one_each:
-        yield from (slice(row, row + 1) for row in range(start, end))
-        return
-    seen: set[str] = set()
-    for row, key in enumerate(
-        map(repr, zip(*(column[start:end] for column in keys), strict=True)), start
-    ):
-        if key in seen:
-            yield slice(start, row)
-            start, seen = row, set()
-        seen.add(key)
-    yield slice(start, end)
