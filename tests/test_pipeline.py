@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import traceback
+from pathlib import Path
 
 import pytest
 import toolz
@@ -250,3 +251,18 @@ def test_composing_functions_loads_no_dependency():
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"pipekit.io", "toolz", "fastcore", "msgspec", "urllib3", "asyncio"} & set(loaded)
+
+
+def test_a_job_on_files_needs_no_call_that_only_unix_has():
+    code = """if True:
+        import os, signal, sys, msgspec, sqlite3, tempfile, uuid
+        sys.platform, sys.modules["fcntl"] = "win32", None
+        del os.chown, os.fork, os.killpg, signal.SIGHUP, signal.SIGKILL
+        from pipekit.cli import main
+        job = 'incremental(read_csv, by="n") | convert(n=int) | sort("n")'
+        sink = 'write_csv("out", mode="append")'
+        sys.exit(main(["run", job, sink, "--rejects", "bad", "--state", "state"]))
+    """
+    for cells in ("n\n2\n1\n", "n\n2\n3\n"):
+        subprocess.run([sys.executable, "-c", code], input=cells, text=True, check=True)
+    assert Path("out").read_text() == "n\n1\n2\n3\n"

@@ -58,7 +58,7 @@ def execute(arguments: Namespace) -> int:
             to_stderr("input is expected: type lines and end with Ctrl-D, or use a pipe or --value")
         stages, options = read_lines.stages + stages, replace(options, first_number=0)
     elif items and stages and stages[0].kind == "source":
-        raise PipelineError("--value is for a pipeline with no source")
+        raise PipelineError("--value is for a pipeline with no source\nleave out one of the two")
     if not (stages and stages[-1].kind == "sink"):
         stages += write_lines.stages
     prints = sys.stdout.isatty() and stages[-1:] == write_lines.stages

@@ -68,7 +68,10 @@ def calculate(node: Node, left: Any, right: Any) -> Any:
             to_join = '\nto join text, write f"{a}{b}"' if node.value == "+" else ""
             raise DataError(f"{error}{to_join}")
         if isinstance(value, list | tuple | bytes) and node.value != "+":
-            raise DataError(f"{operand.source} is {show(value)}, not a number")
+            raise DataError(
+                f"{operand.source} is {show(value)}, not a number"
+                "\nfor the members of a list, put explode first"
+            )
     if node.value == "**" and isinstance(left, int) and isinstance(right, int) and abs(left) > 1:
         _limit(min(right, 10**9) * math.log10(abs(left)), MAX_DIGITS, node)
     return _OPERATORS[node.value](*_alike(left, right))
@@ -118,6 +121,7 @@ def _check_kinds(first: Node, second: Node, left: Any, right: Any) -> None:
         if are_times and value.tzinfo and not other.tzinfo:
             raise DataError(
                 f"{value} has an offset, and cannot be compared with {other}, which has none"
+                "\ngive both an offset, or neither"
             )
         if isinstance(value, datetime) and type(other) is date:
             raise DataError(

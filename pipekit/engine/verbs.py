@@ -27,7 +27,10 @@ from pipekit.model.stage import Stage
 def check_input(stages: tuple[Stage, ...], items: Any) -> None:
     has_source = bool(stages) and stages[0].kind == "source"
     if has_source and items is not None:
-        raise PipelineError(f"{label(stages[0])} is the source, so the pipeline takes no items")
+        raise PipelineError(
+            f"{label(stages[0])} is the source, so the pipeline takes no items"
+            "\nleave out one of the two"
+        )
     if not has_source and items is None:
         raise PipelineError("the pipeline has no source\npass it items, or start it with a source")
     is_many = (

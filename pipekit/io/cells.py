@@ -41,4 +41,7 @@ def need_records(items: list[Any]) -> None:
     if set(map(type, items)) != {dict}:
         for item in items:
             if not isinstance(item, Mapping):
-                raise Refused(f"the item is {show(item)}, not a record with fields")
+                raise Refused(
+                    f"the item is {show(item)}, not a record with fields"
+                    "\nmake a dict of it first, or use write_lines or write_jsonl"
+                )

@@ -181,6 +181,7 @@ class JobFile:
             cycle = " after ".join(reversed(error.args[1]))
             raise PipelineError(
                 f"{self.path.name}: the jobs wait for each other: {cycle}"
+                "\ntake one out of another's `after`"
             ) from None
 
     def pipeline(self, job: Job) -> Pipeline[Any, Any]:

@@ -38,7 +38,10 @@ def _from_json(kind: type, value: Any) -> Any:
     with suppress(ValueError, RecursionError):
         if isinstance(parsed := json.loads(value, parse_float=read_fraction), kind):
             return parsed
-    raise DataError(f"{show(value)} is not a {kind.__name__} in JSON")
+    raise DataError(
+        f"{show(value)} is not a {kind.__name__} in JSON"
+        '\nto split text, write derive(tags=tags.split(","))'
+    )
 
 
 _CONVERSIONS: list[tuple[type, Any]] = [

@@ -204,7 +204,10 @@ class fold(StageClass):
         self.keys = _keys(by)
         self.key = _tuple_of(self.keys.values(), by)
         if "value" in self.keys:
-            raise PipelineError('fold names its result "value", so no key can have that name')
+            raise PipelineError(
+                'fold names its result "value", so no key can have that name'
+                '\nname the key, as in by={"key": value}'
+            )
 
     def partial(self, items: Iterable[Any]) -> Groups:
         groups: Groups = {}

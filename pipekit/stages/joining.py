@@ -82,7 +82,10 @@ class lookup(StageClass):
                     source = Node("field", theirs, (), f"the source's {theirs}")
                     compare("==", field_node(ours), source, value, other)
         if self.unmatched == "fail":
-            raise DataError(f"the source has no record with the key {listing(values)}")
+            raise DataError(
+                f"the source has no record with the key {listing(values)}"
+                '\nunmatched="keep" or "drop" lets the run go on'
+            )
 
     def __call__(self, records: Iterator[Mapping[str, Any]]) -> Iterator[Record]:
         table = self.table

@@ -18,7 +18,7 @@ def _text(value: str) -> str:
         raise DataError(
             "a record is not text\nto change one of its fields, write convert(field=stage)"
         )
-    raise DataError(f"{show(value)} is not text")
+    raise DataError(f"{show(value)} is not text\nput str before this stage")
 
 
 def _raw(text: str) -> str:

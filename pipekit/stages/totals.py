@@ -34,7 +34,10 @@ class Sum:
         elif isinstance(value, str):
             raise text_error(self.node.operands[0], value, "added up")
         else:
-            raise DataError(f"{self.node.operands[0].source} is {show(value)}, not a number")
+            raise DataError(
+                f"{self.node.operands[0].source} is {show(value)}, not a number"
+                "\nfor the members of a list, put explode first"
+            )
         self.rest = _EXACT.add(self.rest, as_decimal(value))
 
     def __iadd__(self, other: Self) -> Self:

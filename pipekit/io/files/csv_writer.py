@@ -76,6 +76,7 @@ class _Csv(TextSink):
         if new := [name for name in self.picked if key_for(self.columns, name) not in self.columns]:
             raise DataError(
                 f"{self.path} has no column {listing(new)}; it has {listing(self.columns)}"
+                "\nmend columns=, or write to a new file"
             )
         self.continue_file()
 

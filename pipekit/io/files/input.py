@@ -110,7 +110,9 @@ class Input:
                 rest.append(text[end:])
                 if (size := size + len(text) - end) > longest:
                     raise self.error(
-                        line, f"the line is longer than the limit of {longest >> 20} MiB"
+                        line,
+                        f"the line is longer than the limit of {longest >> 20} MiB"
+                        "\nsee if this is the right file, and if it has line ends",
                     )
             if last := "".join([*rest, decoder.decode(b"", final=True)]):
                 yield Block(last, line)
@@ -121,7 +123,7 @@ class Input:
             raise self.not_text(line + before.count(b"\n")) from None
         except (EOFError, zlib.error) as error:
             raise self.error(
-                line, f"the compressed file is damaged or cut short: {error}"
+                line, f"the compressed file is damaged or cut short: {error}\nget the file again"
             ) from None
 
     def error(self, line: int, message: str) -> DataError:

@@ -167,7 +167,11 @@ class _JsonList(TextSink):
             text = _whole_text(source)
             old = _document(source, text)
             if not isinstance(old, list):
-                raise source.error(1, "this is not a JSON list, so nothing can be appended to it")
+                raise source.error(
+                    1,
+                    "this is not a JSON list, so nothing can be appended to it"
+                    "\nwrite to another file",
+                )
             self.start_over()
             if old:
                 self.put(text.rstrip()[:-1].rstrip())

@@ -101,7 +101,10 @@ class TextSink(Sink):
             self.put_bytes(self.encoder.encode(text))
         except UnicodeEncodeError as error:
             letter = show(error.object[error.start])
-            raise Refused(f"{letter} cannot be written in {self.encoding}") from None
+            raise Refused(
+                f"{letter} cannot be written in {self.encoding}"
+                "\nremove it, or choose an encoding= that has it"
+            ) from None
 
     def put_utf8(self, data: bytes) -> None:
         if self.is_terminal:

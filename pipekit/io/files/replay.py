@@ -58,7 +58,11 @@ def _part(source: Input, number: int, entry: dict[str, Any], stage: int | None) 
     try:
         item = unpack(entry["item"], entry.get("types", []))
     except (ValueError, TypeError, LookupError, ArithmeticError) as error:
-        raise source.error(number, f'the "item" does not fit its "types": {error}') from None
+        raise source.error(
+            number,
+            f'the "item" does not fit its "types": {error}'
+            '\nmend the value, or take its entry out of "types"',
+        ) from None
     unread = None
     if entry["holds"] == "unread text" and isinstance(item, str):
         was = (

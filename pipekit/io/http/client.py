@@ -86,6 +86,7 @@ class Client:
             if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name) or not str(value).isprintable():
                 raise DataError(
                     f"the header {name!r} has a line break or another control character"
+                    "\nstrip it from the value"
                 )
             self.private[name] = str(value)
         self.pools: dict[str | None, urllib3.PoolManager] = {None: urllib3.PoolManager()}

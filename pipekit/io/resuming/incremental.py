@@ -36,6 +36,7 @@ def _asking_for(source: Stage, param: str, value: Any) -> Stage:
     elif param not in bound.signature.parameters:
         raise PipelineError(
             f"{label(source)} has no params= and no setting {param}, to take the bookmark"
+            "\nleave out param="
         )
     elif value is not None:
         settings[param] = value

@@ -134,7 +134,10 @@ class Reader:
 
     def _record(self, name: str, message: dict[str, Any], line: int) -> None:
         if name not in self.streams:
-            raise DataError(f"a record of the stream {name!r} comes before its SCHEMA")
+            raise DataError(
+                f"a record of the stream {name!r} comes before its SCHEMA"
+                "\nthe tap must send that first"
+            )
         (layout, check), record = self.streams[name], _member(message, "record", dict)
         if message.get("version") != layout.version:
             layout = replace(

@@ -55,7 +55,7 @@ def singer_tap(
     bookmark = Bookmark(step, [step.stage], name)
     state = bookmark.load()
     if replication_key and not wanted:
-        raise PipelineError("replication_key= is for the streams that stream= selects")
+        raise PipelineError("replication_key= is for the streams that stream= selects\nname them")
     if run.state:
         step.commits_itself = True
         run.outputs.adds_only = (
@@ -93,7 +93,10 @@ def _parts(
     def check_end() -> None:
         tap.check_exit()
         if wanted and unwanted is None and not reader.names:
-            raise DataError(f"{tap.name} gave no catalog with --discover, and no stream without")
+            raise DataError(
+                f"{tap.name} gave no catalog with --discover, and no stream without"
+                "\ncheck its config, and its log above"
+            )
         check_streams_seen(wanted if unwanted is None else [], reader.names)
         if not reader.names and not wanted and not state:
             run.notice(f"{tap.name} sent no stream; most taps need one selected, with stream=")

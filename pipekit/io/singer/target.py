@@ -47,7 +47,9 @@ class _Target(MessageSink):
             target.check_exit()
             listener.join(5)
         if not has_read_all:
-            raise DataError(f"{target.name} ended before it had read all messages")
+            raise DataError(
+                f"{target.name} ended before it had read all messages\nsee its log above"
+            )
         echoed = list(_values(echoes))
         for key, checkpoint in states.items():
             if checkpoint.state not in echoed:

@@ -35,7 +35,10 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
     """The names of the columns, and then lists of rows."""
     path = path_of(url)
     if not os.path.isfile(path):
-        raise DataError(f"there is no database {path}")
+        raise DataError(
+            f"there is no database {path}"
+            "\ncheck the path; a full one has four slashes, as in sqlite:////data/shop.db"
+        )
     address = f"file:{quote(path)}?mode=rw"  # so that it can roll back what a killed run left
     with contextlib.closing(
         sqlite3.connect(address, timeout=_WAIT, uri=True, check_same_thread=False)
@@ -197,7 +200,10 @@ class SQLite(Database):
 
     def prepare(self) -> None:
         if self.link.in_transaction and self._violations() > self.old_violations:
-            raise DataError("a deferred FOREIGN KEY constraint failed")
+            raise DataError(
+                "a deferred FOREIGN KEY constraint failed"
+                "\nload the rows that it refers to in the same run"
+            )
 
     def commit(self) -> None:
         self.link.commit()

@@ -50,7 +50,10 @@ class StreamSink(TableSink):
         if layout.stream not in self.streams:
             self.aim_at([*self.prefix, layout.stream])
             if self.name in self.streams.values():
-                raise DataError(f"two streams would share the table {self.name}")
+                raise DataError(
+                    f"two streams would share the table {self.name}"
+                    "\nload one of them by itself, with stream= and a table of its own"
+                )
             self.streams[layout.stream] = self.name
         self.name = self.streams[layout.stream]
         self.table(evolves=True)

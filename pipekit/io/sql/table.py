@@ -121,7 +121,10 @@ class Table:
         for place, name in enumerate(new):
             database.check_name(name, [*self.columns, *new[:place]])
         if missing := [name for name in key if name not in wanted]:
-            raise Refused(f"the key {listing(missing)} is absent; the fields are {listing(wanted)}")
+            raise Refused(
+                f"the key {listing(missing)} is absent; the fields are {listing(wanted)}"
+                "\ngive another key="
+            )
         kinds = self.kinds | {
             n: self.kinds.get(n, frozenset()) | wanted[n]
             for n in wanted
@@ -158,7 +161,10 @@ class Table:
             values.get(field) or [None] * len(records) for field in names if names[field] in key
         ]
         if any(None in column for column in keys):
-            raise Refused(f"the record has no value for the key {listing(key)}")
+            raise Refused(
+                f"the record has no value for the key {listing(key)}"
+                "\nput require or fill first, or give another key="
+            )
         is_even = set(map(len, records)) == {len(values)}
         optional = (
             [] if is_even else [f for f in values if upserts or self.columns[names[f]].has_default]
