@@ -7,10 +7,10 @@ from typing import Any
 
 from pipekit.engine.translate import Binder, Inliner
 from pipekit.language.write import label
+from pipekit.model.copies import snapshot
 from pipekit.model.errors import PipelineError, show
 from pipekit.model.expression import Node
 from pipekit.model.stage import Stage
-from pipekit.model.values import snapshot
 
 # Python nests at most 20 blocks, and each expand stage opens two.
 MAX_EXPANDS = 6

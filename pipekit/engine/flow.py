@@ -11,11 +11,11 @@ from pipekit.engine.run import Run, Step
 from pipekit.engine.sources import close_now, spans
 from pipekit.engine.streams import layout_after, stepwise, whole
 from pipekit.language.names import TYPES, is_built_in
+from pipekit.model.copies import Copier
 from pipekit.model.errors import PipelineError
 from pipekit.model.marks import Flow, Span
 from pipekit.model.parts import Part
 from pipekit.model.stage import Stage, contents, walk
-from pipekit.model.values import detached
 
 Link = Callable[[Flow], Flow]
 
@@ -72,8 +72,9 @@ def _lends(stage: Stage) -> bool:
 
 
 def _copying(flow: Flow) -> Flow:
+    copy = Copier()
     for layout, pairs in flow:
-        yield Span(layout, ((mark, detached(item)) for mark, item in pairs))
+        yield Span(layout, ((mark, copy(item)) for mark, item in pairs))
 
 
 def hooks_for(run: Run, steps: Sequence[Step]) -> Hooks:

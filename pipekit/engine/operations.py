@@ -99,17 +99,21 @@ def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> An
         return _contains(first, second, left, right) == (symbol == "in")
     if symbol in ("==", "!="):
         return _equal(first, second, left, right) == (symbol == "==")
-    if _has_no_order(first, left) or _has_no_order(second, right):
+    if left is None or right is None:
         return False
+    if (is_blank(left) or is_blank(right)) and not (
+        _is_empty_text(first) or _is_empty_text(second)
+    ):
+        return False  # an empty cell comes before no date and no name
     _check_kinds(first, second, left, right)
     if isinstance(left, str) and isinstance(right, str):
         check_text_order(first if first.operation != "constant" else second, left, right)
     return _OPERATORS[symbol](*_alike(left, right))
 
 
-def _has_no_order(node: Node, value: Any) -> bool:
-    """An empty cell comes before no date and no name. The "" of `name > ""` is meant as text."""
-    return value is None if node.operation == "constant" else is_blank(value)
+def _is_empty_text(node: Node) -> bool:
+    """Whoever writes `name > ""` means it as text."""
+    return node.operation == "constant" and is_blank(node.value)
 
 
 def _check_kinds(first: Node, second: Node, left: Any, right: Any) -> None:

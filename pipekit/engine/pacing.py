@@ -8,15 +8,15 @@ from itertools import islice
 from typing import Any
 
 from pipekit.engine.background import Background
+from pipekit.model.copies import Copier
 from pipekit.model.parts import Checkpoint, Layout, Part
-from pipekit.model.values import detached
 
 SAMPLE = 100
 
 
 def sample(parts: Iterator[Part], size: int) -> Iterator[Part]:
     for part in parts:
-        items = list(map(detached, islice(part.items, size)))
+        items = list(map(Copier(), islice(part.items, size)))
         size -= len(items)
         yield part._replace(items=items, checkpoint=None)
         if size <= 0:
@@ -27,13 +27,14 @@ def by_the_clock(parts: Iterator[Part], seconds: float) -> Iterator[Part]:
     """Add a checkpoint whenever items have waited that long, even while the source is idle."""
 
     def read(put: Callable[[Part], None]) -> None:
+        copy = Copier()
         for part in parts:
             if not isinstance(part.items, list):
                 for item, line in part.placed():
                     lines: Any = [line]
-                    put(Part([detached(item)], part.layout, part.origin, lines, None, part.error))
+                    put(Part([copy(item)], part.layout, part.origin, lines, None, part.error))
                 part = part._replace(items=[])
-            put(part._replace(items=detached(part.items)))
+            put(part._replace(items=list(map(copy, part.items))))
 
     with ExitStack() as exits:
         reader = Background(read, threading.Event(), ahead=32)

@@ -8,9 +8,9 @@ from typing import Any
 
 from pipekit.engine.pacing import SAMPLE, by_the_clock, sample
 from pipekit.engine.run import Run, Step
+from pipekit.model.copies import snapshot
 from pipekit.model.marks import Flow, Origin, Pairs, Span
 from pipekit.model.parts import Layout, Part
-from pipekit.model.values import snapshot
 
 
 def spans(run: Run, step: Step | None, parts: Iterator[Part]) -> Flow:

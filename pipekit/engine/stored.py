@@ -7,8 +7,9 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
+from pipekit.model.copies import snapshot
 from pipekit.model.errors import DataError, show
-from pipekit.model.values import Written, snapshot
+from pipekit.model.values import Written
 
 Types = list[tuple[list[Any], str]]
 

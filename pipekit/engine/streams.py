@@ -7,11 +7,11 @@ from typing import Any
 
 from pipekit.engine.compiler import DROPPED, Watched
 from pipekit.engine.run import Run, Step
+from pipekit.model.copies import snapshot
 from pipekit.model.errors import DataError
 from pipekit.model.marks import Flow, Mark, Origin, Pairs, Span
 from pipekit.model.parts import Layout
 from pipekit.model.stage import Stage
-from pipekit.model.values import snapshot
 
 
 def layout_after(run: Run, stages: Sequence[Stage], layout: Layout) -> Layout:

@@ -11,10 +11,10 @@ from pipekit.engine.binding import Setup
 from pipekit.engine.compiler import DROPPED, Watched, compile_call
 from pipekit.engine.pictures import table
 from pipekit.language.write import label
+from pipekit.model.copies import snapshot
 from pipekit.model.errors import shorten, show, to_stderr
 from pipekit.model.marks import Mark, Pairs, place
 from pipekit.model.stage import Stage, rebuild
-from pipekit.model.values import snapshot
 
 RECORDS_TRACED = 5
 

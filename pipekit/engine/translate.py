@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Protocol
 from pipekit.engine import operations
 from pipekit.engine.code import Code
 from pipekit.engine.operations import NUMBERS
+from pipekit.model.copies import snapshot
 from pipekit.model.expression import Expression, Node
 from pipekit.model.stage import Env, Stage
-from pipekit.model.values import snapshot
 
 
 class Bound(NamedTuple):

@@ -100,7 +100,6 @@ class _QueuedRunner(Runner):
     def __init__(self, jobs: JobFile, entry: Entry) -> None:
         super().__init__(jobs, entry.id, waits=True)
         self.entry, self.link = entry, entry.connection
-        self.earlier = _attempts_of(entry, is_alive=False)
         self.lease: Any = None
         self.checked = 0.0
 
@@ -112,17 +111,18 @@ class _QueuedRunner(Runner):
             if self.lease:
                 self.lease.reacquire()  # raises if it was lost, which stops the job
 
-    def is_done(self, job: Job) -> bool:
-        """A worker that counted as dead may have finished the job while we waited for its lock."""
+    def _of_others(self) -> list[Attempt]:
+        """The entry's attempts by other workers, of which one that counts as dead may live."""
         self.entry.get_meta(refresh=True)
         ours = {attempt.started for attempt in self.attempts}
-        stored = _attempts_of(self.entry, is_alive=False)
-        self.earlier = [attempt for attempt in stored if attempt.started not in ours]
-        return any(a.job == job.name and a.status == "done" for a in self.earlier)
+        return [a for a in _attempts_of(self.entry, is_alive=False) if a.started not in ours]
+
+    def is_done(self, job: Job) -> bool:
+        return any(a.job == job.name and a.status == "done" for a in self._of_others())
 
     def record(self, attempt: Attempt) -> None:
         super().record(attempt)
-        _save(self.entry, self.earlier + self.attempts)
+        _save(self.entry, self._of_others() + self.attempts)
 
     @contextmanager
     def alone(self, job: Job, *, waits: bool) -> Iterator[int]:

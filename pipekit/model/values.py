@@ -1,8 +1,5 @@
-"""Keeping values as they are: exact numbers, and copies that later stages cannot change."""
+"""Keeping every digit of a number."""
 
-import copy
-from collections.abc import Callable, Iterator
-from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -48,39 +45,3 @@ def read_fraction(text: str) -> float | Decimal:
 def as_decimal(number: Any) -> Any:
     """Read a float by the digits that it prints."""
     return Decimal(repr(number) if type(number) is float else str(number))
-
-
-_FIXED = frozenset({str, int, float, bool, type(None), bytes, Decimal, Written, date, datetime})
-
-
-def snapshot(value: Any, copy_other: Callable[[Any], Any] = copy.deepcopy) -> Any:
-    """Copy a value as it is now. An iterator, or whatever cannot be copied, stands for itself."""
-    if type(value) is dict and _FIXED.issuperset(map(type, value.values())):
-        return value.copy()
-    try:
-        return _copied(value, copy_other)
-    except RecursionError:  # it holds itself
-        return value
-
-
-def _copied(value: Any, copy_other: Callable[[Any], Any]) -> Any:
-    kind = type(value)
-    if kind in _FIXED:
-        return value
-    if kind is dict:
-        return {key: _copied(inner, copy_other) for key, inner in value.items()}
-    if kind in (list, tuple):
-        return kind([_copied(inner, copy_other) for inner in value])
-    try:
-        return value if isinstance(value, Iterator) else copy_other(value)
-    except Exception:
-        return value
-
-
-def detached(value: Any) -> Any:
-    """Copy the dicts, lists and sets of a value. Objects of other classes keep their identity."""
-    return value if type(value) in _FIXED else snapshot(value, _copy_if_container)
-
-
-def _copy_if_container(value: Any) -> Any:
-    return copy.copy(value) if isinstance(value, dict | list | set | bytearray) else value

@@ -11,12 +11,12 @@ from pipekit.engine.operations import truth
 from pipekit.engine.translate import Inliner
 from pipekit.language.expressions import for_one_record
 from pipekit.language.parse import expr
+from pipekit.model.copies import snapshot
 from pipekit.model.errors import show
 from pipekit.model.expression import Expression
 from pipekit.model.fields import is_blank, key_for, need_record
 from pipekit.model.parts import Fields
 from pipekit.model.stage import Env
-from pipekit.model.values import snapshot
 from pipekit.stages.settings import Named, Record, same_fields, some, together
 
 

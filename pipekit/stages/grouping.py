@@ -14,10 +14,10 @@ from pipekit.engine.translate import Inliner
 from pipekit.language.expressions import for_one_record
 from pipekit.language.settings import stages_of
 from pipekit.language.write import name_of
+from pipekit.model.copies import snapshot
 from pipekit.model.errors import PipelineError, show
 from pipekit.model.expression import Expression, Node, field_node
 from pipekit.model.parts import Fields
-from pipekit.model.values import snapshot
 from pipekit.stages.keys import identity
 from pipekit.stages.settings import Named, Record, together
 from pipekit.stages.totals import new_total, result_of
@@ -75,6 +75,8 @@ def _loop(keys: list[Node], totals: list[Node], setup: Setup) -> Callable[..., A
             code.line("group = groups.get(name)")
             with code.block("if group is None:"):
                 starts = (_starting(code, total) for total in totals)
+                if any(node.operation == "own stage" for one in keys for node in one.walk()):
+                    key = f"{code.constant(snapshot, 'copy')}({key})"
                 code.line(f"group = groups[name] = [{key}, {', '.join(starts)}]")
             for place, total in enumerate(totals, 1):
                 code.line(_adding(f"group[{place}]", total, *map(code.value, total.operands)))
@@ -214,7 +216,9 @@ class fold(StageClass):
         for item in items:
             key = self.key(item) if self.keys else ()
             name = identity(key) if key else ()
-            group = groups.get(name) or groups.setdefault(name, [key, snapshot(self.start)])
+            group = groups.get(name) or groups.setdefault(
+                name, [snapshot(key), snapshot(self.start)]
+            )
             group[1] = self.function(group[1], item)
         return groups
 

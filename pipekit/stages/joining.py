@@ -9,10 +9,10 @@ from pipekit.engine.flow import connect
 from pipekit.engine.operations import compare
 from pipekit.engine.options import Options
 from pipekit.engine.run import Run
+from pipekit.model.copies import snapshot
 from pipekit.model.errors import DataError, listing, show
 from pipekit.model.expression import Node, field_node
 from pipekit.model.fields import find_key, get_field, is_blank, need_record
-from pipekit.model.values import snapshot
 from pipekit.stages.keys import identity
 from pipekit.stages.settings import Record, SourcePipeline
 

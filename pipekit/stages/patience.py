@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pipekit.decorator import StageClass, stage
+from pipekit.model.copies import Copier, snapshot
 from pipekit.model.errors import PipekitError
 from pipekit.model.stage import ITEM_KINDS, Chain, Kind, leaves
-from pipekit.model.values import snapshot
 from pipekit.stages.backoff import backoff
 from pipekit.stages.settings import between, made_of, same_fields
 
@@ -55,7 +55,7 @@ def retry(
     for attempt in range(1, attempts + 1):
         try:
             given = snapshot(item)  # a failed attempt may have changed it
-            return pipeline(given) if is_map else list(pipeline.stream([given]))
+            return pipeline(given) if is_map else list(map(Copier(), pipeline.stream([given])))
         except Exception as error:
             if attempt == attempts or not _may_pass(error, errors):
                 error.add_note(f"on attempt {attempt} of {attempts}")

@@ -11,10 +11,10 @@ from typing import Any, Unpack
 from pipekit.engine.binding import Setup
 from pipekit.language.names import definition_of
 from pipekit.language.write import name_of
+from pipekit.model.copies import snapshot
 from pipekit.model.errors import PipelineError, explain
 from pipekit.model.expression import Expression
 from pipekit.model.stage import Definition, Stage, walk
-from pipekit.model.values import snapshot
 from pipekit.pipeline import Declared, Pipeline
 from pipekit.stages import parallel
 from pipekit.testing.search import Settings, search

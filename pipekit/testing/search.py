@@ -15,9 +15,9 @@ from pipekit.engine.binding import Setup
 from pipekit.engine.options import Options
 from pipekit.engine.run import Run
 from pipekit.engine.verbs import execute
+from pipekit.model.copies import snapshot
 from pipekit.model.errors import DataError, PipelineError
 from pipekit.model.stage import leaves, variables_of, walk
-from pipekit.model.values import snapshot
 from pipekit.testing.strategies import inputs_like, messy_text, records_like
 from pipekit.testing.walking import Fault, Route, shown
 

@@ -9,9 +9,9 @@ from typing import Any
 from pipekit.engine.trace import called
 from pipekit.language.names import definition_of
 from pipekit.language.write import label
+from pipekit.model.copies import snapshot
 from pipekit.model.errors import StageError, explain, show
 from pipekit.model.stage import Stage
-from pipekit.model.values import snapshot
 from pipekit.pipeline import Pipeline
 from pipekit.stages import parallel, throttle
 from pipekit.stages.scaling.sending import dumps, loads, own_modules

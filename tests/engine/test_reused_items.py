@@ -1,19 +1,31 @@
 """A loop may fill one dict again and again."""
 
 import json
+from collections import OrderedDict
 from pathlib import Path
 
 import pytest
 
-from pipekit import Pipeline, Sink, stage
+from pipekit import Pipeline, Sink, expr, stage
 from pipekit.io import write_jsonl
-from pipekit.stages import batch, branch, derive, merge, parallel, sort, unbatch
+from pipekit.stages import (
+    aggregate,
+    batch,
+    branch,
+    derive,
+    fold,
+    merge,
+    parallel,
+    retry,
+    sort,
+    unbatch,
+)
 
 EXPECTED = [{"n": n, "seen": list(range(n + 1))} for n in range(5)]
 
 
-def filler():
-    record = {"seen": []}
+def filler(kind=dict):
+    record = kind(seen=[])
 
     def fill_in(n):
         record["n"] = n
@@ -37,6 +49,8 @@ MAKERS = {
     "merged source": lambda: (merge(stage(refilled, kind="source")), None),
     "map": lambda: (numbers() | filler(), None),
     "expand": lambda: (Pipeline([stage(lambda _: refilled(), kind="expand")]), [0]),
+    "retried": lambda: (retry(stage(lambda _: refilled(), kind="expand")), [0]),
+    "subclass": lambda: (Pipeline(), map(filler(OrderedDict), range(5))),
     "stream": lambda: (numbers() | stage(lambda ns: map(filler(), ns), kind="stream"), None),
     "worker": lambda: (numbers() | parallel(filler(), 1, "threads"), None),
 }
@@ -78,3 +92,20 @@ def test_other_objects_keep_their_identity_and_a_cycle_is_left_alone():
     cycle.update(a=cycle, b=cycle)
     first, second = Pipeline().run(iter([{"thing": thing}, cycle])).items
     assert first["thing"] is thing and second is cycle
+
+
+def test_a_group_keeps_its_key_as_it_was():
+    for reducer in aggregate(by=filler(), n=expr("count()")), fold(max, 0, by=filler()):
+        assert [group["fill_in"] for group in reducer.run(range(5)).items] == EXPECTED
+
+
+def test_a_large_member_is_copied_again_only_once_it_has_changed():
+    table = {n: [n] for n in range(100)}
+
+    def with_table(n):
+        table[0][0] = n // 2
+        return {"table": table}
+
+    tables = [item["table"] for item in Pipeline([with_table]).run(range(4)).items]
+    assert [one[0] for one in tables] == [[0], [0], [1], [1]]
+    assert len(set(map(id, tables))) == 2

@@ -266,3 +266,10 @@ def test_appended_rows_follow_the_style_of_the_file():
     Path("out.csv").write_bytes(b"1, 2\r\n3, 4\r\n")
     write_csv("out.csv", mode="append").run([{"1": "x", "2": " y"}])
     assert Path("out.csv").read_bytes() == b'1, 2\r\n3, 4\r\nx, " y"\r\n'
+
+
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_a_bad_byte_is_placed_whatever_the_line_ends(end):
+    Path("in.csv").write_bytes(end.join([b"name", *[b"Ann"] * 9_000, b"Jos\xe9", b"Bo"]))
+    with pytest.raises(StageError, match=r"in\.csv:9002: this is not UTF-8"):
+        read_csv("in.csv").run()

@@ -252,3 +252,12 @@ def test_a_new_database_password_keeps_the_bookmark(postgres, monkeypatch):
     for password, expected in [("first-one", [1]), ("second-one", [])]:
         monkeypatch.setenv("URL", postgres.url.replace("@", f":{password}@"))
         assert ids(new) == expected
+
+
+def test_a_password_in_a_url_leaves_no_mark_on_the_state(serve, monkeypatch):
+    server, states = serve(lambda request: [{"id": 1}]), set()
+    for password in ("first-one", "second-one"):
+        monkeypatch.setenv("URL", server.url.replace("://", f"://ann:{password}@"))
+        ids(incremental(read_http(env("URL")), by="id"), state=password)
+        states.add(Path(password).read_text())
+    assert len(states) == 1

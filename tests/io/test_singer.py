@@ -390,3 +390,11 @@ def test_a_tap_whose_config_file_names_another_account_stops_and_asks():
     Path("tap.json").write_text(json.dumps({"account": 2, "password": "new"}))
     with pytest.raises(PipelineError, match="another config"):
         source.run(state="state.json")
+
+
+def test_a_tap_may_write_a_new_token_to_its_config():
+    messages = text_of(schema("users"), record("users", id=1), state(1))
+    rotate = "import json, os; open('tap.json', 'w').write(json.dumps({'token': os.getpid()}))"
+    source = singer_tap([sys.executable, "-c", f"{rotate}; print({messages!r})"], config="tap.json")
+    Path("tap.json").write_text("{}")
+    assert [source.run(state="state.json").read for _ in range(3)] == [1, 1, 1]

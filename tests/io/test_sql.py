@@ -348,7 +348,7 @@ def test_a_bad_record_is_rejected_even_if_a_later_one_has_its_key(postgres, any_
     assert postgres.column("select v from t order by k") == [57, 58, 59, 999]
 
 
-def test_repeats_of_a_key_change_a_plain_table_once_and_reach_a_trigger_each(postgres):
+def test_repeats_of_a_key_change_a_plain_table_twice_and_reach_a_trigger_each(postgres):
     postgres(
         "create table plain (k int primary key, v int, id serial);"
         "create table watched (k int primary key, v int); create table seen (v int);"
@@ -358,10 +358,10 @@ def test_repeats_of_a_key_change_a_plain_table_once_and_reach_a_trigger_each(pos
         " for each row execute function note()"
     )
     sinks = [write_sql(postgres.url, name, mode="upsert", key="k") for name in ("plain", "watched")]
-    branch(*sinks).run([{"k": n % 2, "v": n} for n in range(100)])
-    assert postgres("select * from plain order by k") == [(0, 98, 1), (1, 99, 2)]
-    assert postgres("select last_value from plain_id_seq") == [(2,)]
-    assert postgres.column("select v from seen") == list(range(100))
+    branch(*sinks).run([{"k": n % 2, "v": n} for n in range(101)])
+    assert postgres("select * from plain order by k") == [(0, 100, 1), (1, 99, 2)]
+    assert postgres("select last_value from plain_id_seq") == [(4,)]
+    assert postgres.column("select v from seen") == list(range(101))
 
 
 def test_the_last_record_wins_however_its_key_is_spelled(postgres):
@@ -369,3 +369,14 @@ def test_the_last_record_wins_however_its_key_is_spelled(postgres):
     records = [{"k": "01" if n == 20 else "1", "v": n} for n in range(30)]
     write_sql(postgres.url, "t", mode="upsert", key="k").run(records)
     assert postgres("select * from t") == [(1, 29)]
+
+
+def test_a_whole_decimal_is_not_divided_as_an_integer(db):
+    write_sql(db.url, "t").run([{"n": 5, "price": Decimal("5.00")}])
+    query = read_sql(db.url, "select price / 2 as a, n / :by as b from t", {"by": Decimal("2")})
+    assert query.run().items == [{"a": 2.5, "b": 2.5}]
+
+
+def test_a_whole_decimal_past_a_floats_reach_keeps_its_digits(db):
+    write_sql(db.url, "t").run([{"id": Decimal(2**53 + 1)}])
+    assert db.column("select id from t") == [2**53 + 1]

@@ -181,7 +181,8 @@ def test_an_empty_cell_is_as_blank_as_none(blank):
     totals = aggregate(n=expr("count(day)"), first=expr("min(day)"))
     assert totals.run(days).items == [{"n": 2, "first": "2024-01-01"}]
     assert where('day < "2024-02-01"').run(days).items == [days[2]]
-    assert where('day > ""').run(days).items == [days[0], days[2]]
+    assert where('day.strip() > ""').run(days).items == [days[0], days[2]]
+    assert len(where('day >= ""').run(days).items) == (2 if blank is None else 3)
     assert sort("day").run(days).items == [days[2], days[0], days[1]]
     assert sort("day", descending=True).run(days).items == [days[0], days[2], days[1]]
 

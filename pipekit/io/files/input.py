@@ -120,7 +120,9 @@ class Input:
             before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
             if getattr(error, "object", b"").startswith(b"\x1f\x8b"):
                 raise self.error(line, "this is gzip data\nend the file's name in .gz") from None
-            raise self.not_text(line + before.count(b"\n")) from None
+            raise self.not_text(
+                line + _with_line_feeds(before.decode("latin-1")).count("\n")
+            ) from None
         except (EOFError, zlib.error) as error:
             raise self.error(
                 line, f"the compressed file is damaged or cut short: {error}\nget the file again"

@@ -1,6 +1,8 @@
 """Whose bookmark is whose."""
 
+import hashlib
 import json
+import os
 import pathlib
 import re
 from collections import Counter
@@ -18,7 +20,7 @@ from pipekit.model.parts import Checkpoint
 from pipekit.model.stage import Env, Stage, leaves, rebuild, variables_of, walk
 
 _PASSWORD = re.compile(r"(password|passwd|pwd)$", re.IGNORECASE)
-_DATABASE_URL = re.compile(r"(postgres|mysql)[\w+]*://")
+_IN_A_URL = re.compile(r"(://[^/:]++):\S*@|(?:password|passwd|pwd)=[^&]*", re.IGNORECASE)
 
 
 class Bookmark:
@@ -36,7 +38,8 @@ class Bookmark:
         sinks = [one for one in stages if one.kind == "sink" and not one.definition.pipelines]
         filters = [one for one in stages if one.kind == "filter"]
         ends = (*sources, *sinks)
-        self.scope = digest(repr([self._fingerprint(filters), *map(self._account, walk(ends))]))
+        self.filters, self.settings = self._fingerprint(filters), [*map(self._settings, walk(ends))]
+        self.scopes: dict[tuple[int, ...], str] = {}
         self.key = name or f"bookmark-{digest(about + self._fingerprint(ends))}"
         used: Counter[str] = self.run.shared(Bookmark, Counter)
         used[self.key] += 1
@@ -57,16 +60,24 @@ class Bookmark:
         variables = [name for one in stages for name in variables_of(one)]
         return digest(re.sub(r" at 0x\w+", "", "|".join(labels + variables)))
 
-    def _account(self, stage: Stage) -> list[str]:
-        """The texts and numbers in a stage's settings, and in the file that its `config` names."""
+    def _settings(self, stage: Stage) -> dict[str, Any]:
         stage = self._resolved(stage)
         named = zip(stage.definition.settings.parameters, stage.args, strict=False)
-        settings = dict([*named, *stage.kwargs])
-        if isinstance(settings.get("config"), str):
-            with suppress(OSError, ValueError):  # the program that reads it says what is wrong
-                settings["config"] = json.loads(pathlib.Path(settings["config"]).read_bytes())
-        values = leaves(_without_passwords(settings))
-        return sorted(str(value) for value in values if isinstance(value, str | int))
+        return dict([*named, *stage.kwargs])
+
+    @property
+    def scope(self) -> str:
+        """It follows the config files, as a tap may write its next token to one while it runs."""
+        versions = tuple(
+            os.stat(path).st_mtime_ns for path in map(_config_file, self.settings) if path
+        )
+        if versions not in self.scopes:
+            text = repr([self.filters, *map(_account, self.settings)]).encode()
+            # Slow and salted, so that the state is of little use in guessing a token.
+            self.scopes[versions] = hashlib.pbkdf2_hmac(
+                "sha256", text, self.key.encode(), 20_000, 10
+            ).hex()
+        return self.scopes[versions]
 
     def load(self) -> Any:
         stored = self.run.state.get(self.key) if self.run.state else None
@@ -86,6 +97,20 @@ class Bookmark:
         return Checkpoint(self.key, {"scope": self.scope, "place": place})
 
 
+def _config_file(settings: dict[str, Any]) -> str | None:
+    config = settings.get("config")
+    return config if isinstance(config, str) and os.path.isfile(config) else None
+
+
+def _account(settings: dict[str, Any]) -> list[str]:
+    """The texts and numbers in a stage's settings, and in the file that its `config` names."""
+    if path := _config_file(settings):
+        with suppress(OSError, ValueError):  # the program that reads it says what is wrong
+            settings = settings | {"config": json.loads(pathlib.Path(path).read_bytes())}
+    values = leaves(_without_passwords(settings))
+    return sorted(str(value) for value in values if isinstance(value, str | int))
+
+
 def _without_passwords(value: Any) -> Any:
     """A password comes with a user's name, which tells the account. Its hash could be cracked."""
     if type(value) is dict:
@@ -93,6 +118,4 @@ def _without_passwords(value: Any) -> Any:
         return {k: _without_passwords(v) for k, v in pairs if not _PASSWORD.search(str(k))}
     if type(value) in (list, tuple):
         return list(map(_without_passwords, value))
-    if isinstance(value, str) and _DATABASE_URL.match(value):
-        return re.sub(r"(://[^/:]*):\S*@|password=[^&]*", r"\1", value)
-    return value
+    return _IN_A_URL.sub(r"\1", value) if isinstance(value, str) else value

@@ -11,9 +11,10 @@ from pipekit.engine.operations import NUMERAL
 from pipekit.engine.state import damaged
 from pipekit.engine.stored import pack
 from pipekit.io.digest import digest
+from pipekit.model.copies import snapshot
 from pipekit.model.errors import DataError, PipelineError, show
 from pipekit.model.fields import get_field, is_blank
-from pipekit.model.values import as_decimal, snapshot
+from pipekit.model.values import as_decimal
 
 
 def _rank(value: Any) -> Any:

@@ -27,9 +27,7 @@ def kinds_of(values: Sequence[Any]) -> Kinds:
     """The kinds of value in a column. None is of no kind."""
     kinds, types = set(), set(map(type, values))
     for found in types - {type(None)}:
-        alike: Any = (
-            values if len(types) == 1 else [value for value in values if type(value) is found]
-        )
+        alike: Any = values if len(types) == 1 else [v for v in values if type(v) is found]
         kind = next((kind for base, kind in _KINDS.items() if issubclass(found, base)), None)
         if kind is None:
             raise Refused(
@@ -39,10 +37,11 @@ def kinds_of(values: Sequence[Any]) -> Kinds:
             kinds |= {kind if value.utcoffset() is None else f"zoned {kind}" for value in alike}
             continue
         kinds.add(kind)
-        if (kind == "int" and not (fits_64_bits(min(alike)) and fits_64_bits(max(alike)))) or (
-            kind == "decimal" and None in map(as_64_bits, alike)
-        ):
+        if kind == "int" and not (fits_64_bits(min(alike)) and fits_64_bits(max(alike))):
             kinds.add("long number")
+        if kind == "decimal":
+            forms = {type(as_64_bits(value)) for value in alike}
+            kinds |= {"int" if form is int else "long number" for form in forms - {float}}
     return frozenset(kinds)
 
 
@@ -51,10 +50,10 @@ def fits_64_bits(number: int | Decimal) -> bool:
 
 
 def as_64_bits(number: Decimal) -> int | float | None:
-    """The integer or float that is this very number, if there is one."""
+    """The float that is this very number, or else the integer. SQLite's 5 / 2 would be 2."""
     if not number.is_finite():
         return None
-    if fits_64_bits(number) and number == number.to_integral_value():
+    if fits_64_bits(number) and number == int(number) and abs(int(number)) > 2**53:
         return int(number)
     return float(number) if float_holds(str(number)) else None
 

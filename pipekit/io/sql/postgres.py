@@ -16,7 +16,7 @@ from pipekit.io.sql.database import NUMBER_KINDS, Column, Database, Kinds, Load,
 from pipekit.io.sql.placeholders import numbered
 from pipekit.io.sql.postgres_catalog import COLUMNS, GUARDS, TAKES_COPY
 from pipekit.io.sql.postgres_text import copy_cells, texts
-from pipekit.io.sql.repeats import cut_at_repeats, keys_of, last_of_each
+from pipekit.io.sql.repeats import cut_at_repeats, first_and_last, keys_of
 from pipekit.model.errors import DataError, Refused, show
 
 _TYPES = {
@@ -171,7 +171,7 @@ class Postgres(Database):
 
     def _without_repeats(self, load: Load) -> Iterable[Load]:
         """Each change of a row slows the next within a transaction. So where only their types
-        could make the server refuse the earlier rows of a key, it reads them and keeps the last."""
+        could make the server refuse the middle rows of a key, it reads those and keeps none."""
         keys = keys_of(load)
         if len(set(keys)) == len(keys) or not self._goes_by_copy(load):
             return [load]
@@ -180,7 +180,7 @@ class Postgres(Database):
         if not is_unguarded or any(None in cells for name, cells in columns if name in required):
             return cut_at_repeats(load, keys)
         self._copy_aside(load)
-        return [last_of_each(load, keys)]
+        return first_and_last(load, keys)
 
     def _goes_by_copy(self, load: Load) -> bool:
         if not load.values or len(load.values[0]) < 20:

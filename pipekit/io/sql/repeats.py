@@ -10,9 +10,12 @@ def keys_of(load: Load) -> list[str]:
     return list(map(repr, zip(*(columns[name] for name in load.key), strict=True)))
 
 
-def last_of_each(load: Load, keys: list[str]) -> Load:
-    """The last row of each key. They keep their order, as the server may take "01" for "1"."""
-    return _rows(load, sorted({key: row for row, key in enumerate(keys)}.values()))
+def first_and_last(load: Load, keys: list[str]) -> list[Load]:
+    """The first row of each key, which decides the order of new rows, and then the last."""
+    numbered = list(enumerate(keys))
+    first = {key: row for row, key in reversed(numbered)}
+    last = {key: row for row, key in numbered}
+    return [_rows(load, sorted(rows.values())) for rows in (first, last)]
 
 
 def cut_at_repeats(load: Load, keys: list[str]) -> Iterator[Load]:

@@ -18,8 +18,8 @@ _WAIT = 30
 _TYPES = {
     "bool": "BOOLEAN",
     "int": "BIGINT",
+    "decimal": "REAL",
     "float": "REAL",
-    "decimal": "NUMERIC",
     "bytes": "BLOB",
 }
 
