@@ -7,6 +7,8 @@ import itertools
 import linecache
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
+from types import CodeType
 from typing import Any
 
 from pipekit.model.errors import show
@@ -181,10 +183,14 @@ class Code:
         return "".join(notes) + self.source()
 
     def build(self, name: str) -> Callable[..., Any]:
-        """Compile the source, in such a way that tracebacks show it."""
-        source = self.source()
-        filename = f"<pipekit {hash(source) & 0xFFFFFFFFFFFF:012x}>"
-        linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
         namespace = dict(self.constants)
-        exec(compile(source, filename, "exec"), namespace)
+        exec(_compiled(self.source()), namespace)
         return namespace[name]  # type: ignore[no-any-return]
+
+
+@lru_cache(maxsize=256)
+def _compiled(source: str) -> CodeType:
+    """Tracebacks can show this source. Each worker of a stage generates the same."""
+    filename = f"<pipekit {hash(source) & 0xFFFFFFFFFFFF:012x}>"
+    linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
+    return compile(source, filename, "exec")

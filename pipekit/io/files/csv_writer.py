@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from operator import itemgetter
 from typing import Any, Literal
 
@@ -96,15 +96,15 @@ class _Csv(TextSink):
         self.step.run.guarded += self.guarded
 
     def _as_they_are(self, records: list[Any]) -> list[Sequence[Any]] | None:
-        """The columns of records that have just our fields, as nearly all do."""
+        """The columns of records that bring no new field or spelling, as nearly all do."""
         if not self.columns or self.unseen or set(map(type, records)) != {dict}:
             return None
-        loses_nothing = (
-            not self.appends if self.picked else set(map(len, records)) == {len(self.columns)}
-        )
-        if loses_nothing:
+        is_even = set(map(len, records)) == {len(self.columns)}
+        if (self.picked and not self.appends) or (is_even and not self.picked):
             with suppress(KeyError):
                 return [list(map(itemgetter(name), records)) for name in self.columns]
+        if not self.picked and set(self.columns).issuperset(chain.from_iterable(records)):
+            return [list(map(dict.get, records, repeat(name))) for name in self.columns]
         return None
 
     def _lined_up(self, records: list[Any]) -> tuple[list[Any], list[Sequence[Any]]]:
