@@ -1,6 +1,7 @@
 """What the SQL sink and state need of a database, whichever it is."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -25,6 +26,9 @@ _KINDS: dict[Any, str] = {
 
 def kinds_of(values: Sequence[Any]) -> Kinds:
     """The kinds of value in a column. None is of no kind."""
+    with suppress(TypeError):
+        if "".join(values):  # the quickest way to see that all are text
+            return frozenset({"text"})
     kinds, types = set(), set(map(type, values))
     for found in types - {type(None)}:
         alike: Any = values if len(types) == 1 else [v for v in values if type(v) is found]
