@@ -85,8 +85,9 @@ def _loop(keys: list[Node], totals: list[Node], setup: Setup) -> Callable[..., A
 
 
 def _starting(code: Inliner, node: Node) -> str:
-    make = f"{code.constant(new_total, 'new_total')}({code.constant(node, 'node')})"
-    return "0" if node.value == "count" else make
+    if node.value == "count":
+        return "0"
+    return f"{code.constant(new_total, 'new_total')}({code.constant(node, 'node')})"
 
 
 def _adding(total: str, node: Node, value: str | None = None) -> str:

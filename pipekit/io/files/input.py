@@ -37,7 +37,10 @@ class Block:
 
     def split(self) -> list[str]:
         """The lines without their ends, which are any of LF, CRLF and CR, and nothing else."""
-        lines = _with_line_feeds(self.text).split("\n")
+        text = self.text
+        if "\r" in text:
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        lines = text.split("\n")
         if not lines[-1]:
             lines.pop()
         self.height = len(lines)
@@ -45,11 +48,12 @@ class Block:
 
     def next_line(self) -> int:
         """Counting takes time, so it is left out for a block that was split."""
-        return self.line + (self.height or _with_line_feeds(self.text).count("\n"))
+        return self.line + (self.height or _count_lines(self.text))
 
 
-def _with_line_feeds(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+def _count_lines(text: str) -> int:
+    returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
+    return text.count("\n") + returns
 
 
 def is_compressed(path: str) -> bool:
@@ -120,9 +124,7 @@ class Input:
             before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
             if getattr(error, "object", b"").startswith(b"\x1f\x8b"):
                 raise self.error(line, "this is gzip data\nend the file's name in .gz") from None
-            raise self.not_text(
-                line + _with_line_feeds(before.decode("latin-1")).count("\n")
-            ) from None
+            raise self.not_text(line + _count_lines(before.decode("latin-1"))) from None
         except (EOFError, zlib.error) as error:
             raise self.error(
                 line, f"the compressed file is damaged or cut short: {error}\nget the file again"

@@ -94,7 +94,8 @@ class Bookmark:
         return stored["place"]
 
     def at(self, place: Any) -> Checkpoint:
-        return Checkpoint(self.key, {"scope": self.scope, "place": place})
+        kept = {"scope": self.scope, "place": place} if self.run.state else None
+        return Checkpoint(self.key, kept)
 
 
 def _config_file(settings: dict[str, Any]) -> str | None:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -184,7 +184,7 @@ def _names(message: Mapping[str, Any], word: str) -> tuple[str, ...]:
 
 
 def check_streams_seen(wanted: list[str], seen: set[str]) -> None:
-    if seen and (missing := [name for name in wanted if loose(name) not in map(loose, seen)]):
+    if seen and (missing := [name for name in wanted if not is_among(seen, name)]):
         raise DataError(
             f"there was no stream {listing(missing)}; the streams are {listing(sorted(seen))}"
         )
@@ -228,6 +228,6 @@ def read_singer(step: Step, path: Path = "-", stream: Texts = None) -> Iterator[
     return read_files(step, path, "utf-8", parts)
 
 
-def is_among(wanted: list[str], stream: str) -> bool:
+def is_among(wanted: Collection[str], stream: str) -> bool:
     """Where no stream is named, all are wanted."""
     return not wanted or loose(stream) in map(loose, wanted)

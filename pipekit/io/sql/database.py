@@ -31,22 +31,27 @@ def kinds_of(values: Sequence[Any]) -> Kinds:
             return frozenset({"text"})
     kinds, types = set(), set(map(type, values))
     for found in types - {type(None)}:
-        alike: Any = values if len(types) == 1 else [v for v in values if type(v) is found]
         kind = next((kind for base, kind in _KINDS.items() if issubclass(found, base)), None)
         if kind is None:
-            raise Refused(
-                f"{show(alike[0])} has no form in a database\nturn it into text or a number"
-            )
-        if kind in ("datetime", "time"):
-            kinds |= {kind if value.utcoffset() is None else f"zoned {kind}" for value in alike}
-            continue
-        kinds.add(kind)
-        if kind == "int" and not (fits_64_bits(min(alike)) and fits_64_bits(max(alike))):
-            kinds.add("long number")
-        if kind == "decimal":
-            forms = {type(as_64_bits(value)) for value in alike}
-            kinds |= {"int" if form is int else "long number" for form in forms - {float}}
+            value = next(value for value in values if type(value) is found)
+            raise Refused(f"{show(value)} has no form in a database\nturn it into text or a number")
+        if kind in ("int", "decimal", "datetime", "time"):
+            alike = values if len(types) == 1 else [v for v in values if type(v) is found]
+            kinds |= _by_value(kind, alike)
+        else:
+            kinds.add(kind)
     return frozenset(kinds)
+
+
+def _by_value(kind: str, values: Sequence[Any]) -> set[str]:
+    """The kinds of some numbers or times, which their type alone does not tell."""
+    if kind == "int":
+        fits = fits_64_bits(min(values)) and fits_64_bits(max(values))
+        return {kind} if fits else {kind, "long number"}
+    if kind == "decimal":
+        forms = {type(as_64_bits(value)) for value in values} - {float}
+        return {kind, *("int" if form is int else "long number" for form in forms)}
+    return {kind if value.utcoffset() is None else f"zoned {kind}" for value in values}
 
 
 def fits_64_bits(number: int | Decimal) -> bool:

@@ -172,8 +172,8 @@ class Postgres(Database):
     def _without_repeats(self, load: Load) -> Iterable[Load]:
         """Each change of a row slows the next within a transaction. So where only their types
         could make the server refuse the middle rows of a key, it reads those and keeps none."""
-        keys = keys_of(load)
-        if len(set(keys)) == len(keys) or not self._goes_by_copy(load):
+        keys = keys_of(load) if load.key and self._goes_by_copy(load) else []
+        if len(set(keys)) == len(keys):
             return [load]
         [(is_unguarded, required)] = self.execute(GUARDS, [load.table])
         columns = zip(load.columns, load.values, strict=True)
