@@ -261,3 +261,13 @@ def test_a_password_in_a_url_leaves_no_mark_on_the_state(serve, monkeypatch):
         ids(incremental(read_http(env("URL")), by="id"), state=password)
         states.add(Path(password).read_text())
     assert len(states) == 1
+
+
+@pytest.mark.parametrize("login", ["", "ann:a-password@"])
+def test_an_address_in_a_urls_query_is_not_taken_for_its_password(serve, login):
+    server = serve(lambda request: [{"id": 9 if request.query["user"][0] == "a" else 1}])
+    url = server.url.replace("://", f"://{login}") + "/?user={}@example.com"
+    assert ids(incremental(read_http(url.format("a")), by="id")) == [9]
+    with pytest.raises(PipelineError, match="give any other name="):
+        ids(incremental(read_http(url.format("b")), by="id"))
+    assert ids(incremental(read_http(url.format("b")), by="id", name="b")) == [1]

@@ -20,7 +20,7 @@ from pipekit.model.parts import Checkpoint
 from pipekit.model.stage import Env, Stage, leaves, rebuild, variables_of, walk
 
 _PASSWORD = re.compile(r"(password|passwd|pwd)$", re.IGNORECASE)
-_IN_A_URL = re.compile(r"(://[^/:]++):\S*@|(?:password|passwd|pwd)=[^&]*", re.IGNORECASE)
+_IN_A_URL = re.compile(r"(://[^/:]++):[^/?#\s]*@|(?:password|passwd|pwd)=[^&]*", re.IGNORECASE)
 
 
 class Bookmark:
