@@ -16,10 +16,11 @@ test: .venv/dev
 interop: .venv/dev
 	$(BIN)/pytest -q tests/interop/test_peers.py
 
-lint: .venv/dev
+lint: .venv/dev .venv/pyright
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	.venv/node/node_modules/.bin/pyright --pythonpath $(BIN)/python tests/typing/usage.py
 	$(BIN)/lint-imports --no-logo
 
 docs: .venv/base
@@ -40,6 +41,10 @@ clean:
 
 .venv/dev: .venv/base
 	$(BIN)/pip install -q -e '.[dev]'
+	@touch $@
+
+.venv/pyright: .venv/base
+	npm install --silent --no-package-lock --prefix .venv/node pyright@1.1.414
 	@touch $@
 
 .venv/bench: .venv/dev benchmarks/peers.txt

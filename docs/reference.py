@@ -3,10 +3,12 @@
 from itertools import groupby
 
 from pipekit.catalogue import BUILT_IN_NAMES, built_in
-from pipekit.cli.stages import description, heading, kind_of
+from pipekit.cli.stages import heading
+from pipekit.text.available import description, info_of
 
 TOPICS = {
     "Text": "strip",
+    "Combinators": "each",
     "Records": "where",
     "Conversions": "to_int",
     "Streams": "take",
@@ -22,7 +24,7 @@ def reference():
     for name in BUILT_IN_NAMES:
         value = built_in(name)
         lines += ["", f"## {starts[name]}"] if name in starts else []
-        lines += ["", f"### {name}", "", f"`{heading(name, value)}` · {kind_of(value)}"]
+        lines += ["", f"### {name}", "", f"`{heading(name, value)}` · {info_of(value).kind}"]
         paragraphs = description(value).split("\n\n")
         for is_example, group in groupby(paragraphs, lambda text: text.startswith(">>>")):
             text = "\n\n".join(group)

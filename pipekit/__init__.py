@@ -11,12 +11,15 @@ from pipekit.pipeline import Pipeline
 if TYPE_CHECKING:
     from pipekit.protocols import Checkpoint, Layout, Part, Sink
     from pipekit.runtime.report import Report
+    from pipekit.text.available import available
     from pipekit.text.expr import expr
+    from pipekit.trace import TraceStep
 else:
     _, __getattr__, __dir__ = lazy_exports(__name__)
 
 __version__ = "0.1.0"
 __all__ = [
     "Checkpoint", "DataError", "Layout", "Part", "PipekitError", "Pipeline", "PipelineError",
-    "Refused", "Report", "Sink", "StageClass", "StageError", "env", "expr", "stage",
+    "Refused", "Report", "Sink", "StageClass", "StageError", "TraceStep", "available", "env",
+    "expr", "stage",
 ]  # fmt: skip

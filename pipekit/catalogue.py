@@ -10,12 +10,16 @@ _MODULES = {
     "pipekit": {
         ".protocols": "Checkpoint Layout Part Sink",
         ".runtime.report": "Report",
+        ".text.available": "available",
         ".text.expr": "expr",
+        ".trace": "TraceStep",
     },
     "pipekit.stages": {
-        ".text": """strip lowercase uppercase remove_spaces collapse_spaces remove_special_chars
-            remove_accents snake_case replace truncate words""",
+        ".text": """strip lowercase uppercase remove_spaces collapse_spaces replace truncate words
+            join_text""",
+        ".letters": "remove_special_chars remove_accents snake_case",
         ".patterns": "sub",
+        ".combinators": "each when recover do",
         ".computing": "where require derive fill",
         ".reshaping": "select drop rename strip_fields pluck explode flatten_fields number_rows",
         ".converting": "convert to_int to_float to_decimal to_bool to_date to_datetime",

@@ -2,25 +2,30 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from types import MethodDescriptorType
+from typing import Any, Literal
 
 from pipekit.codegen import call_text, function_from
 from pipekit.definition import (
     Bound,
     Chain,
     Declaration,
+    Definition,
     Env,
     Stage,
+    is_built_in,
     is_plain_function,
     rebuild,
     variables_of,
 )
 from pipekit.errors import PipelineError, show
 from pipekit.expression import Expression
-from pipekit.labels import label
+from pipekit.labels import composed_of, label
 from pipekit.secrets import secrets_within
+
+Verb = Literal["call", "call_async", "run"]
 
 
 def is_async(func: Any) -> bool:
@@ -30,11 +35,20 @@ def is_async(func: Any) -> bool:
     return any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in calls)
 
 
+def may_give_coroutine(func: Any) -> bool:
+    return not (is_built_in(func) or isinstance(func, type | MethodDescriptorType))
+
+
 class Binder:
     """Resolves the settings of a pipeline's stages, and so knows the secrets among them."""
 
-    def __init__(self, stages: Sequence[Stage] = (), urls: Sequence[str] = ()) -> None:
-        self.stages, self.urls = stages, urls
+    watch: Callable[["Bound"], "Bound"] | None = None
+    """For a trace, it makes each stage that is composed report its output."""
+
+    def __init__(
+        self, stages: Sequence[Stage] = (), urls: Sequence[str] = (), verb: Verb = "run"
+    ) -> None:
+        self.stages, self.urls, self.verb = stages, urls, verb
         self.variables: dict[str, str] = {}
         self.others: Sequence[str] = ()
 
@@ -79,24 +93,46 @@ class Binder:
     def bind(self, stage: Stage) -> Bound:
         """Give a stage's function, with its settings in the form that the function takes."""
         definition, func = stage.definition, stage.definition.func
-        if is_async(func):
-            from pipekit.waiting import blocking
-
-            func = blocking(func)
-        if not (stage.args or stage.kwargs):
-            return Bound(stage, func, (), {})
+        if self.watch and not (stage.args or stage.kwargs) and (parts := composed_of(func)):
+            return Bound(stage, Nested(tuple(Stage(Definition(f)) for f in parts), self), (), {})
+        func, args, kwargs = self._waiting_for(func), stage.args, dict(stage.kwargs)
+        if not stage.references:
+            return Bound(stage, func, args, kwargs)
         for name in variables_of(stage):  # a pipeline among the settings is bound only when called
             self.environment(name)
-        args, kwargs = rebuild((stage.args, dict(stage.kwargs)), partial(self._resolve, stage))
-        if definition.check and any(isinstance(value, Env) for value in stage.settings()):
+        settings: dict[Any, Any] = dict(enumerate(args)) | kwargs
+        for place in stage.references:
+            given = settings[place]
+            settings[place] = rebuild(given, partial(self._resolve, stage))
+            if isinstance(given, Env) and not is_built_in(definition.func):
+                from pipekit.coercion import from_variable
+
+                settings[place] = from_variable(settings[place], given, definition, place)
+        args, kwargs = tuple(map(settings.pop, range(len(args)))), settings
+        if definition.check and any(isinstance(value, Env) for value in stage.referenced()):
             definition.check(*args, **kwargs)
         return Bound(stage, func, args, kwargs)
 
+    def _waiting_for(self, func: Any) -> Any:
+        """Make an async function a plain one. `call_async` awaits any coroutine that it gets."""
+        if not (is_async(func) or (self.verb == "call_async" and may_give_coroutine(func))):
+            return func
+        from pipekit.waiting import blocking
+
+        return blocking(func, spares_loop=self.verb == "call")
+
     def bind_for_items(self, stage: Stage) -> Bound:
         """Bind a stage that is called on items. On one value, `parallel` is its inner stages."""
+        _, func, args, kwargs = bound = self.bind(stage)
         if stage.definition.takes_run:
-            return Bound(self.bind(stage).stage, Nested(stage.chains[0], self), (), {})
-        return self.bind(stage)
+            return Bound(stage, Nested(stage.chains[0], self), (), {})
+        if stage.kind == "stream" and stage.definition.is_class:
+            return Bound(stage, lambda items: func(*args, **kwargs)(items), (), {})
+        return bound
+
+    def bind_all(self, stages: Sequence[Stage]) -> list[Bound]:
+        bound = map(self.bind_for_items, stages)
+        return list(map(self.watch, bound) if self.watch else bound)
 
     def _resolve(self, stage: Stage, value: Any) -> Any:
         if isinstance(value, Env):
@@ -109,12 +145,16 @@ class Binder:
             return Nested(value, self)
         if isinstance(value, Declaration) and stage.definition.expressions:
             return Nested(value.stages, self)
-        return value
+        takes_functions = stage.definition.expressions and is_built_in(stage.definition.func)
+        return self._waiting_for(value) if takes_functions and callable(value) else value
 
     def add_note(self, stages: Sequence[Stage], index: int, error: Exception, item: Any) -> None:
         """Say in an exception which stage raised it, and on what."""
+        from pipekit.masking import without_secret_fields
+
         self.scrub(error)
-        note = f"in stage {index + 1}, {label(stages[index])}, on {show(item, 200)}"
+        shown = without_secret_fields(show(item, 200), item)
+        note = f"in stage {index + 1}, {label(stages[index])}, on {shown}"
         error.add_note(self.hide(note))
 
 
@@ -130,8 +170,8 @@ def check_callable(stages: Sequence[Stage]) -> None:
 def compose(stages: Sequence[Stage], binder: Binder) -> Callable[[Any], Any]:
     """Generate the function that passes one value through map stages."""
     check_callable(stages)
-    bound, add_note = list(map(binder.bind_for_items, stages)), partial(binder.add_note, stages)
-    if any(stage.definition.inline for stage in stages):
+    bound, add_note = binder.bind_all(stages), partial(binder.add_note, stages)
+    if any(one.stage.definition.inline for one in bound):
         from pipekit.records.compiler import compile_call
 
         return compile_call(bound, add_note)
@@ -149,23 +189,36 @@ def compose(stages: Sequence[Stage], binder: Binder) -> Callable[[Any], Any]:
     return function_from("\n".join(lines), constants)
 
 
+def function_of(stages: Sequence[Stage], verb: Verb, watch: Any = None) -> Callable[[Any], Any]:
+    """Compose a pipeline's stages, and again whenever a variable that they use has changed."""
+    binder = Binder(stages, verb=verb)
+    binder.watch = watch and partial(watch, binder)
+    call = compose(stages, binder)
+
+    def call_if_current(value: Any, /) -> Any:
+        is_current = all(os.environ.get(k) == v for k, v in binder.variables.items())
+        return (call if is_current else function_of(stages, verb, watch))(value)
+
+    return call_if_current if binder.variables else call
+
+
 class Nested:
     """A pipeline that is a setting, as a function. Its errors are its stages' own, with a note."""
 
     def __init__(self, stages: tuple[Stage, ...], binder: Binder) -> None:
         self.stages, self.binder = stages, binder
+        self.is_map = all(stage.kind == "map" for stage in stages)
 
     @cached_property
     def function(self) -> Callable[[Any], Any]:
         return compose(self.stages, self.binder)
 
     @cached_property
-    def stream(self) -> Callable[[Iterable[Any]], Iterator[Any]]:
-        """Pass items through its map, filter and expand stages."""
+    def stream(self) -> Callable[[Iterable[Any]], list[Any]]:
+        """Pass items through its stages, and return a list of what comes out."""
         from pipekit.records.compiler import compile_items
 
-        bound = list(map(self.binder.bind_for_items, self.stages))
-        return compile_items(bound, partial(self.binder.add_note, self.stages))
+        return compile_items(self.stages, self.binder)
 
     def __call__(self, item: Any) -> Any:
         return self.function(item)

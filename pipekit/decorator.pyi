@@ -31,6 +31,7 @@ class StageOptions(TypedDict, total=False):
     check: Callable[..., object]
     inverse: Callable[..., Any]
     split: Callable[..., Any]
+    secrets: tuple[str, ...]
 
 Items: TypeAlias = Iterable[B] | AsyncIterable[B]
 
@@ -80,9 +81,9 @@ def stage(
     *, kind: Kind | Callable[..., Kind], takes_run: bool, **options: Unpack[StageOptions]
 ) -> _AsAny: ...
 @overload
-def stage(
-    *, kind: Literal["stream", "sink"] | Callable[..., Kind], **options: Unpack[StageOptions]
-) -> _AsClassOrAny: ...
+def stage(*, kind: Callable[..., Kind], **options: Unpack[StageOptions]) -> _AsAny: ...
+@overload
+def stage(*, kind: Literal["stream", "sink"], **options: Unpack[StageOptions]) -> _AsClassOrAny: ...
 @overload
 def stage(
     func: Any, /, *, kind: Kind = "map", **options: Unpack[StageOptions]

@@ -5,8 +5,9 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import chain
 from types import FunctionType
 from typing import Any, Literal, NamedTuple
 
@@ -39,6 +40,7 @@ class Definition:
     check: Callable[..., object] | None = None
     inverse: Callable[..., Any] | None = None
     split: Callable[..., Any] | None = None
+    secrets: tuple[str, ...] | None = None
 
     @property
     def is_class(self) -> bool:
@@ -51,7 +53,8 @@ class Definition:
         try:
             parameters = list(_signature(self.func).parameters.values())
         except (TypeError, ValueError):
-            return inspect.Signature()
+            is_method = getattr(self.func, "__objclass__", None) is str
+            return inspect.signature(lambda *arguments: None) if is_method else inspect.Signature()
         takes_item = self.takes_run or not (self.is_class or self.kind == "source")
         if takes_item and (not parameters or parameters[0].kind is parameters[0].KEYWORD_ONLY):
             name = getattr(self.func, "__name__", "the function")
@@ -62,6 +65,21 @@ class Definition:
         if takes_item and parameters[0].kind is not parameters[0].VAR_POSITIONAL:
             return inspect.Signature(parameters[1:])
         return inspect.Signature([] if takes_item else parameters)
+
+    def parameter_for(self, place: int | str) -> inspect.Parameter | None:
+        """The parameter that takes the setting at a position, or under a keyword."""
+        for index, parameter in enumerate(self.settings.parameters.values()):
+            kind = parameter.kind
+            if isinstance(place, int):
+                if kind is parameter.VAR_POSITIONAL or (
+                    index == place and kind < parameter.KEYWORD_ONLY
+                ):
+                    return parameter
+            elif kind is parameter.VAR_KEYWORD or (
+                parameter.name == place and kind in (kind.POSITIONAL_OR_KEYWORD, kind.KEYWORD_ONLY)
+            ):
+                return parameter
+        return None
 
     def by_value(self) -> tuple[Any, ...]:
         """Pickle with the function itself."""
@@ -81,27 +99,37 @@ def _definition_at(module: str, name: str) -> Any:
 
 
 def _signature(func: Callable[..., Any]) -> inspect.Signature:
+    """Read a signature. A decorator's wrapper that names all its parameters has its own."""
+    passes_on = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+    follows = type(func) is not FunctionType or bool(func.__code__.co_flags & passes_on)
     try:
-        return inspect.signature(func, eval_str=True)
+        return inspect.signature(func, follow_wrapped=follows, eval_str=True)
     except (NameError, AttributeError, SyntaxError):
-        return inspect.signature(func)
+        return inspect.signature(func, follow_wrapped=follows)
 
 
-@dataclass
+@dataclass(eq=False)
 class Stage:
     """One step of a pipeline. `alias` is the name that text knew it by, if not its own."""
 
     definition: Definition
     args: tuple[Any, ...] = ()
     kwargs: tuple[tuple[str, Any], ...] = ()
-    alias: str | None = field(default=None, compare=False)
-    kind: Kind = field(init=False, compare=False)
-    label: str | None = field(default=None, init=False, compare=False, repr=False)
+    alias: str | None = None
+    kind: Kind = field(init=False)
+    references: dict[int | str, list[Any]] = field(init=False, repr=False)
+    """By position or keyword, the variables, expressions, pipelines and functions in a setting."""
+    label: str | None = field(default=None, init=False, repr=False)
     """What `labels.label` has made of it."""
 
     def __post_init__(self) -> None:
         kind = self.definition.kind
         self.kind = kind(*self.args, **dict(self.kwargs)) if callable(kind) else kind
+        self.references = {}
+        settings: Any = (self.args or self.kwargs) and (*enumerate(self.args), *self.kwargs)
+        for place, value in settings:
+            if found := [*filter(_is_reference, leaves(value))]:
+                self.references[place] = found
 
     @property
     def is_fused(self) -> bool:
@@ -114,18 +142,46 @@ class Stage:
         definition = self.definition
         return self.kind == "stream" and not (definition.stepwise or definition.takes_run)
 
-    def settings(self) -> Iterator[Any]:
-        """Every value in the settings, however deep in lists and dicts."""
-        return leaves([self.args, dict(self.kwargs)])
+    def referenced(self) -> Iterator[Any]:
+        """Yield what its settings refer to, however deep in lists and dicts."""
+        return chain.from_iterable(self.references.values())
 
     @property
     def chains(self) -> list["Chain"]:
         """The pipelines that the run's items flow through within it."""
-        held = self.settings() if self.definition.takes_run else ()
+        held = self.referenced() if self.definition.takes_run else ()
         return [value for value in held if isinstance(value, Chain)]
+
+    def _compared(self) -> Any:
+        bare = replace(self.definition, func=id)
+        return bare, rebuild((self.definition.func, self.args, self.kwargs), _by_parts)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stage) and self._compared() == other._compared()
 
     def __hash__(self) -> int:
         return hash((self.kind, len(self.args), len(self.kwargs)))
+
+
+def _is_reference(value: Any) -> bool:
+    return callable(value) or isinstance(value, (Env, Expression, Chain))
+
+
+def _by_parts(value: Any) -> Any:
+    """Make partials comparable, as Python knows them only by their identity."""
+    return rebuild(parts, _by_parts) if callable(value) and (parts := parts_of(value)) else value
+
+
+def parts_of(func: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | None:
+    """Return the function and the arguments of a partial, a curried function or a `bind`."""
+    kind = f"{type(func).__module__}.{type(func).__name__}".removeprefix("cy")
+    if kind == "fastcore.basics.bind":
+        return func.func, func.pargs, func.pkwargs
+    if kind not in ("functools.partial", "toolz.functoolz.curry"):
+        return None
+    is_curried = type(func.func).__name__ == "curry"
+    inner, args, kwargs = (is_curried and parts_of(func.func)) or (func.func, (), {})
+    return inner, (*args, *func.args), kwargs | (func.keywords or {})
 
 
 class Chain(tuple[Stage, ...]):
@@ -205,27 +261,27 @@ def rebuild(value: Any, change: Callable[[Any], Any]) -> Any:
     """Copy plain containers, with `change` applied to all that is not one."""
     if type(value) is dict:
         return {key: rebuild(inner, change) for key, inner in value.items()}
-    if type(value) in (list, tuple):
+    if type(value) in (list, tuple, set):
         return type(value)(rebuild(inner, change) for inner in value)
     return change(value)
 
 
-def walk(stages: Sequence[Stage]) -> Iterator[Stage]:
-    """Every stage, nested ones too."""
+def walk(stages: Sequence[Stage], *, of_the_run: bool = False) -> Iterator[Stage]:
+    """Yield every stage, nested ones too. With `of_the_run`, only those that its items pass."""
     for stage in stages:
         yield stage
-        for value in stage.settings():
+        for value in stage.chains if of_the_run else stage.referenced():
             if isinstance(value, Chain):
-                yield from walk(value)
+                yield from walk(value, of_the_run=of_the_run)
 
 
 def contents(stage: Stage, *, in_functions: bool = True) -> Iterator[Any]:
-    """Yield a stage with its function and settings, and likewise all stages within those.
+    """Yield a stage with its function and references, and likewise all stages within those.
 
     `in_functions` includes the pipelines that are given as plain functions.
     """
     yield from (stage, stage.definition.func)
-    for value in stage.settings():
+    for value in stage.referenced():
         nodes = value.root.walk() if isinstance(value, Expression) else ()
         for inner in [value, *(node.value for node in nodes)]:
             if in_functions and isinstance(inner, Composable):

@@ -3,10 +3,13 @@
 import inspect
 import keyword
 import math
+import os
+import sys
 import unicodedata
 from collections.abc import Iterable
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import islice
 from typing import Any
 
 from pipekit.definition import Chain, Composable, Declaration, Definition, Env, Stage, definition_of
@@ -14,11 +17,24 @@ from pipekit.errors import shorten, show
 from pipekit.expression import Expression
 from pipekit.secrets import secrets_of
 
+WIDEST = 1_000
+
 
 def label(stage: Stage, width: int = 120) -> str:
     """A stage as traces and errors show it: by its bare name, with secrets hidden."""
-    stage.label = stage.label or Label().stage(stage)
+    if stage.label is None:
+        short = Stage(stage.definition, _abridged(stage.args), _abridged(stage.kwargs), stage.alias)
+        stage.label = Label().stage(short)
     return shorten(stage.label, width)
+
+
+def _abridged(value: Any) -> Any:
+    """Keep no more of a large setting than the widest label has room for."""
+    if type(value) is dict:
+        return {key: _abridged(inner) for key, inner in islice(value.items(), WIDEST // 2)}
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(map(_abridged, islice(value, WIDEST // 2)))
+    return value
 
 
 def name_of(func: Any) -> str:
@@ -28,14 +44,21 @@ def name_of(func: Any) -> str:
         args = getattr(func, "args", None) or getattr(func, "pargs", ())
         kwargs = getattr(func, "keywords", None) or getattr(func, "pkwargs", {})
         return Label().stage(Stage(Definition(inner), tuple(args), tuple(kwargs.items())))
-    if hasattr(func, "first") and hasattr(func, "funcs"):  # toolz.compose
-        return f"compose({', '.join(map(name_of, (*reversed(func.funcs), func.first)))})"
-    if getattr(func, "__qualname__", "") == "compose.<locals>._inner":  # fastcore's
-        funcs = inspect.getclosurevars(func).nonlocals.get("funcs", ())
-        return f"compose({', '.join(map(name_of, funcs))})"
+    if parts := composed_of(func):
+        is_right_to_left = hasattr(func, "funcs")
+        return f"compose({', '.join(map(name_of, parts[::-1] if is_right_to_left else parts))})"
     if type(func).__module__ == "operator":
         return show(func).removeprefix("operator.")
     return str(getattr(func, "__name__", type(func).__name__)).strip("<>")
+
+
+def composed_of(func: Any) -> tuple[Any, ...]:
+    """Return the functions that toolz's or fastcore's `compose` calls, in their order."""
+    if type(func).__name__ == "Compose" and hasattr(func, "first"):
+        return func.first, *func.funcs
+    if getattr(func, "__qualname__", "") == "compose.<locals>._inner":
+        return tuple(inspect.getclosurevars(func).nonlocals.get("funcs", ()))
+    return ()
 
 
 def quote(text: str) -> str:
@@ -63,11 +86,13 @@ class Writer:
         raise NotImplementedError
 
     def stage(self, stage: Stage) -> str:
-        settings = [self.value(value) for value in stage.args]
-        for key, value in stage.kwargs:
+        return self.call(self.name(stage.definition, stage.alias), stage.args, stage.kwargs)
+
+    def call(self, name: str, args: Iterable[Any], kwargs: Iterable[tuple[str, Any]]) -> str:
+        settings = [self.value(value) for value in args]
+        for key, value in kwargs:
             text = self.value(value)
             settings.append(f"{key}={text}" if _is_word(key) else f"**{{{quote(key)}: {text}}}")
-        name = self.name(stage.definition, stage.alias)
         return f"{name}({', '.join(settings)})" if settings else name
 
     def values(self, values: Iterable[Any]) -> str:
@@ -119,3 +144,13 @@ class Label(Writer):
 
             settings = masked(settings, starred(hidden))
         return name + bracket + settings
+
+
+def module_name(name: str | None) -> str:
+    """A script goes by its file's name, which is what `--use` calls it."""
+    path = getattr(sys.modules["__main__"], "__file__", None) if name == "__main__" else None
+    return os.path.splitext(os.path.basename(path))[0] if path else name or "builtins"
+
+
+def qualified_name(func: Any, name: str) -> str:
+    return f"{module_name(getattr(func, '__module__', None))}.{name}"

@@ -1,15 +1,18 @@
 """Taking secrets out of a message, also where they were encoded or cut short."""
 
 import binascii
+import dataclasses
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
 from pipekit.credentials import secrets_of_variable
-from pipekit.definition import Env
+from pipekit.definition import SECRET_NAME, Env
 
 _RUN = 8
 """So many characters of a secret in a row are hidden, wherever they stand."""
@@ -127,3 +130,30 @@ def scrub(error: BaseException | None, secrets: Mapping[str, str]) -> None:
         if notes := getattr(error, "__notes__", None):
             notes[:] = [masked(str(note), secrets) for note in notes]
         error = error.__cause__ or error.__context__
+
+
+def _secret_fields(item: Any, depth: int = 0) -> Iterator[str]:
+    """Yield the values of the fields with names such as `password`, in a record or an object."""
+    fields: Iterable[Any] = ()
+    if isinstance(item, Mapping) or hasattr(item, "_asdict"):
+        fields = (item if isinstance(item, Mapping) else item._asdict()).items()
+    elif isinstance(item, list | tuple):
+        fields = enumerate(item[:20])
+    elif dataclasses.is_dataclass(item):
+        fields = ((one.name, getattr(item, one.name)) for one in dataclasses.fields(item))
+    elif not callable(item):
+        fields = getattr(item, "__dict__", {}).items()
+    for name, value in islice(fields, 2_000 if depth == 0 else 50):
+        if type(value) in (str, int):
+            if type(name) is str and value != "" and SECRET_NAME.search(name):
+                yield str(value)[:1_000]
+        elif depth < 3:
+            yield from _secret_fields(value, depth + 1)
+
+
+def without_secret_fields(text: str, item: Any) -> str:
+    """Hide in a message the secret fields of the item that it is about."""
+    found: list[str] = []
+    with suppress(Exception):  # an object that fails to show its fields must not hide its error
+        found.extend(_secret_fields(item))
+    return masked(text, starred(found))

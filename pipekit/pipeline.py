@@ -6,28 +6,44 @@ Each method imports the part that it needs, so that composing functions loads li
 from __future__ import annotations
 
 import functools
-import os
+import inspect
 import sys
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, Unpack, overload
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    ParamSpec,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
-from pipekit.compose import Binder, compose
+from pipekit.compose import Verb, function_of
 from pipekit.definition import Composable, Declaration, Definition, Path, Stage
-from pipekit.errors import PipelineError
-from pipekit.labels import label, name_of
+from pipekit.errors import PipelineError, show
+from pipekit.labels import WIDEST, label, name_of
 from pipekit.settings import check_shape, configure, stages_of
 
 if TYPE_CHECKING:
+    from logging import Logger, LoggerAdapter
+
     from pipekit.runtime.options import RunOptions
     from pipekit.runtime.report import Report
-    from pipekit.text.names import Use
-    from pipekit.trace import Trace
+    from pipekit.text.names import Scope
+    from pipekit.trace import Trace, TraceStep
+
+    Verbose: TypeAlias = bool | Logger | LoggerAdapter[Any] | Callable[[TraceStep], object]
 
 In = TypeVar("In", contravariant=True)
 Out = TypeVar("Out", covariant=True)
 A = TypeVar("A")
 B = TypeVar("B")
 Settings = ParamSpec("Settings")
+
+_ONE_VALUE = inspect.Signature([inspect.Parameter("value", inspect.Parameter.POSITIONAL_ONLY)])
 
 
 def _home() -> str | None:
@@ -36,6 +52,14 @@ def _home() -> str | None:
     while frame and frame.f_code.co_name != "<module>":
         frame = frame.f_back
     return frame.f_globals.get("__name__") if frame else None
+
+
+def _checked_verbose(verbose: Any) -> Any:
+    if callable(verbose) or hasattr(verbose, "isEnabledFor"):
+        return verbose
+    if verbose is not None and not isinstance(verbose, int):
+        raise PipelineError(f"verbose is True, a logger or a function, not {show(verbose)}")
+    return bool(verbose)
 
 
 class _Joinable(Composable, Generic[In, Out]):
@@ -63,41 +87,68 @@ class Pipeline(_Joinable[In, Out]):
     ['remove_spaces', 'lowercase']
     """
 
-    # With `__call__` as a slot, a call goes straight to the generated function.
-    __slots__ = ("__call__", "__weakref__", "_cache", "home", "stages", "verbose")
-    verbose: bool
+    verbose: Verbose
     _cache: dict[Any, Any]
 
     if TYPE_CHECKING:
 
         def __call__(self, value: In, /) -> Out: ...
 
-    def __init__(self: Pipeline[Any, Any], stages: Any = (), *, verbose: bool = False) -> None:
-        parts = stages if callable(stages) or isinstance(stages, str) else list(stages)
+    else:
+        # With `__call__` as a slot, a call goes straight to the generated function.
+        __slots__ = ("__call__", "__weakref__", "_cache", "home", "stages", "verbose")
+
+        def __getattr__(self, name):
+            """Look like a function of one value, to the libraries that ask."""
+            known = {"__name__": "Pipeline", "__signature__": _ONE_VALUE}
+            return known[name] if name in known else object.__getattribute__(self, name)
+
+    @overload
+    def __init__(
+        self: Pipeline[A, B],
+        stages: tuple[Callable[[A], Any], *tuple[Any, ...], Callable[[Any], B]],
+        *,
+        verbose: Verbose = False,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Pipeline[A, B], stages: Callable[[A], B], *, verbose: Verbose = False
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Pipeline[Any, Any], stages: object = (), *, verbose: Verbose = False
+    ) -> None: ...
+    def __init__(self, stages: Any = (), *, verbose: Any = False) -> None:
+        is_whole = callable(stages) or isinstance(stages, (str, set, frozenset))
+        parts = [stages] if is_whole else list(stages)
         flat = stages_of(parts)
         check_shape(flat)
-        given = parts if isinstance(parts, list) else [parts]
-        verbose = bool(verbose) or any(
-            isinstance(part, Pipeline) and part.verbose for part in given
-        )
+        if verbose is not False:
+            verbose = _checked_verbose(verbose)
+        for part in parts:
+            verbose = part.verbose if verbose is False and isinstance(part, Pipeline) else verbose
         state = {"stages": flat, "verbose": verbose, "home": _home(), "_cache": {}}
         for name, value in (*state.items(), ("__call__", self._first_call)):
             object.__setattr__(self, name, value)
 
+    def _function(self, verb: Verb) -> Callable[[Any], Any]:
+        if self.verbose is False:
+            return function_of(self.stages, verb)
+        from pipekit.trace import verbosely
+
+        return verbosely(self.stages, verb, self.verbose)
+
     def _first_call(self, value: Any, /) -> Any:
-        if self.verbose:
-            from pipekit.trace import call_verbosely
-
-            return call_verbosely(self.stages, value)
-        binder = Binder(self.stages)
-        call = compose(self.stages, binder)
-
-        def call_if_current(value: Any, /) -> Any:
-            is_current = all(os.environ.get(k) == v for k, v in binder.variables.items())
-            return call(value) if is_current else self._first_call(value)
-
-        object.__setattr__(self, "__call__", call_if_current if binder.variables else call)
+        object.__setattr__(self, "__call__", call := self._function("call"))
         return call(value)
+
+    async def call_async(self, value: In, /) -> Out:
+        """Call the pipeline, and await its async stages on the caller's loop."""
+        from pipekit.awaiting import call_async
+
+        if "call_async" not in self._cache:
+            self._cache["call_async"] = self._function("call_async")
+        return await call_async(self._cache["call_async"], value)  # type: ignore[no-any-return]
 
     def stream(self, items: Iterable[In] | AsyncIterable[In] | None = None) -> Iterator[Out]:
         """The results, one by one as they are asked for."""
@@ -132,7 +183,10 @@ class Pipeline(_Joinable[In, Out]):
         return await execute_async(self.stages, items, options, verbose=self.verbose)
 
     def trace(self, value: In) -> Trace:
-        """Call the pipeline, and return each stage's `name`, `output` and `seconds`."""
+        """Call the pipeline, and return each stage's `name`, `output` and `seconds`.
+
+        If a stage raises, the steps before it are the exception's `trace`.
+        """
         from pipekit.trace import trace
 
         return trace(self.stages, value)
@@ -152,32 +206,31 @@ class Pipeline(_Joinable[In, Out]):
 
     @staticmethod
     def from_names(
-        names: Iterable[str], *, use: Use = None, trusted: bool = False, verbose: bool = False
+        names: Iterable[str | Mapping[str, Any]],
+        *,
+        verbose: Verbose = False,
+        **scope: Unpack[Scope],
     ) -> Pipeline[Any, Any]:
-        """Build a pipeline from texts, each of which holds one stage or more.
+        """Build a pipeline from texts, and from dicts such as `{"truncate": {"n": 3}}`.
 
-        Names come from `use`, then the built-ins, then plug-ins. Only `trusted` text may reach
-        files, the network, processes or the environment.
+        Names come from `use`, and then, unless `builtins=False`, from the built-ins and plug-ins.
+        Only `trusted` text may reach files, the network, processes or the environment.
         """
         from pipekit.text.parse import parse_all
 
-        return Pipeline(parse_all(names, use, trusted=trusted), verbose=verbose)
+        return Pipeline(parse_all(names, scope), verbose=verbose)
 
     @staticmethod
-    def parse(
-        text: str, *, use: Use = None, trusted: bool = False, verbose: bool = False
-    ) -> Pipeline[Any, Any]:
+    def parse(text: str, *, verbose: Verbose = False, **scope: Unpack[Scope]) -> Pipeline[Any, Any]:
         """Build a pipeline from its text, as `from_names` does."""
-        return Pipeline.from_names([text], use=use, trusted=trusted, verbose=verbose)
+        return Pipeline.from_names([text], verbose=verbose, **scope)
 
     @staticmethod
-    def load(
-        path: Path, *, use: Use = None, trusted: bool = False, verbose: bool = False
-    ) -> Pipeline[Any, Any]:
-        """Read a saved pipeline."""
+    def load(path: Path, *, verbose: Verbose = False, **scope: Unpack[Scope]) -> Pipeline[Any, Any]:
+        """Read a saved pipeline, with names as in `from_names`."""
         from pipekit.text.parse import parse_file
 
-        return Pipeline(parse_file(path, use, trusted=trusted), verbose=verbose)
+        return Pipeline(parse_file(path, scope), verbose=verbose)
 
     def save(self, path: Path) -> None:
         """Write the pipeline to a file, one stage a line."""
@@ -191,6 +244,11 @@ class Pipeline(_Joinable[In, Out]):
     def __getitem__(self, index: int | slice) -> Pipeline[Any, Any]:
         stages = self.stages[index] if isinstance(index, slice) else [self.stages[index]]
         return Pipeline(stages, verbose=self.verbose)
+
+    def __contains__(self, part: object) -> bool:
+        wanted = stages_of(part) if callable(part) else ()
+        starts = range(len(self) if wanted else 0)
+        return any(self.stages[start : start + len(wanted)] == wanted for start in starts)
 
     def __eq__(self, other: object) -> bool:
         return self.stages == other.stages if isinstance(other, Pipeline) else NotImplemented
@@ -218,8 +276,15 @@ class Pipeline(_Joinable[In, Out]):
         return boxes((one.kind, label(one)) for one in self.stages)
 
     def __repr__(self) -> str:
-        labels = " | ".join(label(one, 1_000) for one in self.stages)
-        return f"Pipeline({labels}{', verbose=True' * self.verbose})"
+        labels = " | ".join(label(one, WIDEST) for one in self.stages)
+        verbose = "" if self.verbose is False else f", verbose={show(self.verbose)}"
+        return f"Pipeline({labels}{verbose})"
+
+
+class _WithoutSettings(Protocol[In, Out]):
+    """To a type checker, a declared stage that has no settings, not even with defaults."""
+
+    def _typed(self, settings: Callable[[], object], item: In, /) -> Out: ...
 
 
 class Declared(_Joinable[In, Out], Declaration, Generic[In, Out, Settings]):
@@ -238,8 +303,12 @@ class Declared(_Joinable[In, Out], Declaration, Generic[In, Out, Settings]):
     def stages(self) -> tuple[Stage, ...]:  # type: ignore[override]
         return (configure(self.definition, (), {}),)
 
+    if TYPE_CHECKING:
+
+        def _typed(self, settings: Callable[Settings, object], item: In, /) -> Out: ...
+
     @overload
-    def __call__(self: Declared[A, B, []], item: A, /) -> B: ...  # type: ignore[overload-overlap]
+    def __call__(self: _WithoutSettings[A, B], item: A, /) -> B: ...
     @overload
     def __call__(self, /, *args: Settings.args, **kwargs: Settings.kwargs) -> Pipeline[In, Out]: ...
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
 from typing import Any
 
-from pipekit.definition import SECRET_NAME, Stage, contents
+from pipekit.definition import SECRET_NAME, Definition, Stage, contents, leaves, parts_of
 
 _REQUEST_SETTINGS = ("params", "headers", "config")
 
@@ -26,6 +26,8 @@ def _texts(stage: Stage) -> Iterator[tuple[str, str, bool]]:
     names = [*stage.definition.settings.parameters] if stage.args or stage.kwargs else []
     positional = zip(chain(names, repeat("")), stage.args, strict=False)
     for name, value in chain(positional, stage.kwargs):
+        if name in (stage.definition.secrets or ()):
+            yield from ((text, "secret", True) for text in leaves(value) if isinstance(text, str))
         yield from search(value, name, name in _REQUEST_SETTINGS and "query" not in names)
 
 
@@ -37,7 +39,7 @@ def secrets_of(stage: Stage, *, suspects: bool = False) -> Iterator[str]:
     # The keywords of a record stage are the names of fields, so they say nothing of secrecy.
     by_name = stage.definition.fields is None
     for text, name, is_sent in _texts(stage):
-        is_secret = bool(SECRET_NAME.search(name))
+        is_secret = bool(stage.definition.secrets is None and SECRET_NAME.search(name))
         if is_sent or "://" in text or "=" in text or "--" in text:
             from pipekit.credentials import is_credential, secrets_in, suspects_in
 
@@ -49,7 +51,13 @@ def secrets_of(stage: Stage, *, suspects: bool = False) -> Iterator[str]:
             yield text.split(" ")[-1] or text  # the token of "Bearer token"
 
 
-def secrets_within(stages: Sequence[Stage]) -> Iterator[str]:
-    """Give all that is hidden of some stages, and of all stages within them."""
+def secrets_within(stages: Sequence[Stage], *, suspects: bool = True) -> Iterator[str]:
+    """Give all that is hidden of some stages, and of all stages and partials within them."""
     for inner in chain.from_iterable(map(contents, stages)):
-        yield from secrets_of(inner, suspects=True) if isinstance(inner, Stage) else ()
+        if isinstance(inner, Stage):
+            yield from secrets_of(inner, suspects=suspects)
+        elif parts := callable(inner) and parts_of(inner):
+            func, args, kwargs = parts
+            call = Stage(Definition(func, "source"), args, tuple(kwargs.items()))
+            yield from secrets_of(call, suspects=suspects)
+            yield from secrets_within([Stage(Definition(id), (*call.referenced(),))])

@@ -5,7 +5,7 @@ import inspect
 import os
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from types import CodeType, MethodDescriptorType
+from types import CodeType, FunctionType, MethodDescriptorType
 from typing import Any
 
 from pipekit.annotations import checked_setting
@@ -14,6 +14,7 @@ from pipekit.definition import (
     Composable,
     Definition,
     Stage,
+    is_built_in,
     is_plain_function,
     leaves,
     rebuild,
@@ -39,12 +40,9 @@ def stages_of(value: Any) -> tuple[Stage, ...]:
         return (configure(Definition(value), (), {}),)
     if isinstance(value, list | tuple):
         return tuple(stage for inner in value for stage in stages_of(inner))
-    hints: dict[type, str] = {
-        str: "\nfor names, use Pipeline.from_names or Pipeline.parse",
-        dict: '\nfor data as a source, write stage(lambda: rows, kind="source")',
-    }
-    hint = hints.get(type(value), "")
-    raise PipelineError(f"{show(value)} is not a stage: it cannot be called{hint}")
+    from pipekit.refusals import not_a_stage
+
+    raise not_a_stage(value)
 
 
 def _takes_one_item(code: CodeType) -> bool:
@@ -78,22 +76,31 @@ def configure(
 ) -> Stage:
     """Give a function its settings."""
     name = alias or name_of(definition.func)
-    signature, args = definition.settings, tuple(args)
+    signature, args, func = definition.settings, tuple(args), definition.func
+    if type(func).__module__.startswith(("toolz.", "cytoolz.", "fasttransform.")) and not args:
+        from pipekit.refusals import check_is_ready
+
+        check_is_ready(func, kwargs)
     try:
-        if unknown := [key for key in kwargs if parameter_for(definition, key) is None]:
+        if unknown := [key for key in kwargs if definition.parameter_for(key) is None]:
             near = suggestion(unknown[0], signature.parameters)
             raise TypeError(f"there is no setting {show(unknown[0])}{near}")
         # Python lets a field share the name of a positional-only parameter, and `bind` does not.
         named = {
             key: None
             for key in kwargs
-            if parameter_for(definition, key) is signature.parameters.get(key)
+            if definition.parameter_for(key) is signature.parameters.get(key)
         }
-        signature.bind(*args, **named)
+        may_supply = type(func) is FunctionType and hasattr(func, "__wrapped__")  # as a decorator
+        (signature.bind_partial if may_supply else signature.bind)(*args, **named)
         args = tuple(_setting(definition, place, value) for place, value in enumerate(args))
         kwargs = {key: _setting(definition, key, value) for key, value in kwargs.items()}
         if definition.check:
             definition.check(*args, **kwargs)
+        elif getattr(func, "__objclass__", None) is str:  # only a call shows what a method takes
+            from pipekit.refusals import try_method
+
+            try_method(func, args, kwargs)
         return Stage(definition, args, tuple(kwargs.items()), alias)
     except (TypeError, ValueError) as error:
         hint = "" if "\n" in str(error) else f"\nit is written {usage(definition, name)}"
@@ -105,33 +112,21 @@ def usage(definition: Definition, name: str) -> str:
     return f"{name}{inspect.Signature(bare)}".replace("'", '"')
 
 
-def parameter_for(definition: Definition, place: int | str) -> inspect.Parameter | None:
-    """The parameter that takes the setting at a position, or under a keyword."""
-    for index, parameter in enumerate(definition.settings.parameters.values()):
-        kind = parameter.kind
-        if isinstance(place, int):
-            if kind is parameter.VAR_POSITIONAL or (
-                index == place and kind < parameter.KEYWORD_ONLY
-            ):
-                return parameter
-        elif kind is parameter.VAR_KEYWORD or (
-            parameter.name == place and kind in (kind.POSITIONAL_OR_KEYWORD, kind.KEYWORD_ONLY)
-        ):
-            return parameter
-    return None
-
-
 def _setting(definition: Definition, place: int | str, value: Any) -> Any:
-    parameter = parameter_for(definition, place)
+    parameter = definition.parameter_for(place)
     assert parameter is not None
     name = place if isinstance(place, str) else parameter.name
     nests = parameter.name in definition.pipelines
     if not nests and parameter.name not in definition.expressions:
         if any(isinstance(leaf, Expression) for leaf in leaves(value)):
             raise TypeError(f"{name} cannot be an expression")
-        return checked_setting(name, rebuild(value, _plain), parameter.annotation)
+        is_ours = definition.takes_run and is_built_in(definition.func)
+        value = rebuild(value, _path_as_text if is_ours else _as_it_is)
+        return checked_setting(name, value, parameter.annotation)
 
     def settle(name: str, value: Any) -> Any:
+        if nests and value is None and parameter.default is None and name == parameter.name:
+            return None
         if nests:
             value = Chain(stages_of(value))
             check_shape(value)
@@ -139,7 +134,7 @@ def _setting(definition: Definition, place: int | str, value: Any) -> Any:
             raise TypeError(f"{name} holds an expression\nwrite all of it as one expr(...)")
         elif callable(value) and isinstance(value, Composable):
             stages_of(value)  # fails now if it lacks a setting
-        return checked_setting(name, rebuild(value, _plain), parameter.annotation)
+        return checked_setting(name, rebuild(value, _as_it_is), parameter.annotation)
 
     if parameter.kind is parameter.POSITIONAL_ONLY and parameter.default is None:
         if not isinstance(value, Mapping):
@@ -148,5 +143,9 @@ def _setting(definition: Definition, place: int | str, value: Any) -> Any:
     return settle(name, value)
 
 
-def _plain(value: Any) -> Any:
+def _as_it_is(value: Any) -> Any:
+    return value
+
+
+def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,48 +1,133 @@
-"""Tracing one value: what each stage made of it."""
+"""Tracing a call: what each stage made of the value."""
 
 import copy
 import os
+import re
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pipekit.compose import Binder, check_callable
-from pipekit.definition import Stage, rebuild
+from pipekit.compose import Binder, Nested, Verb, function_of
+from pipekit.definition import Bound, Definition, Stage, rebuild
 from pipekit.errors import shorten, show, to_stderr
-from pipekit.labels import label
+from pipekit.labels import composed_of, label
+
+_NOT_PLAINLY_TEXT = re.compile(
+    r"""(?s)|\s.*|.*\s|[-+]?[\d.][-+\d._ej]*|None|True|False|nan|-?inf|dropped|kept"""
+    r"""|b?['"].*['"]|[\w.]*\(.*\)|[\[{<].*[]}>]"""
+)
 
 
-class TraceStep(NamedTuple):
-    """What one stage returned, as it was at that moment, and how long the stage took."""
-
+class _Step(NamedTuple):
     name: str
     output: Any
     seconds: float
 
 
+class TraceStep(_Step):
+    """What one stage returned, as it was at that moment, and how long the stage took.
+
+    `depth` counts the stages around it, such as `each`, and `steps` has those within it. In a run,
+    `record` is the item's number. `str(step)` is its line in a verbose trace.
+    """
+
+    depth = 0
+    steps: Sequence["TraceStep"] = ()
+    record: int | None = None
+    line = ""
+
+    def __str__(self) -> str:
+        return self.line
+
+
 class Trace(list[TraceStep]):
     """The steps of one value through a pipeline."""
+
+    def add(self, step: TraceStep) -> None:
+        """Add a step, and move into it those that were taken within it."""
+        start = len(self)
+        while start and self[start - 1].depth > step.depth:
+            start -= 1
+        step.steps, self[start:] = Trace(self[start:]), [step]
+
+    def flat(self) -> Iterator[TraceStep]:
+        """Yield all steps, nested ones too, in the order in which they ended."""
+        for step in self:
+            yield from (*Trace(step.steps).flat(), step)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.flat()))
 
     def _repr_html_(self) -> str:
         from pipekit.html import table
 
-        rows = [[step.name, show(step.output, 300), f"{step.seconds * 1000:.3f}"] for step in self]
+        rows = [
+            ["  " * step.depth + step.name, preview(step.output, 300), f"{step.seconds * 1e3:.3f}"]
+            for step in self.flat()
+        ]
         return table([["stage", "output", "ms"], *rows], range(2, 3))
 
 
-def _outputs(binder: Binder, value: Any) -> Iterator[tuple[Stage, Any, float]]:
-    check_callable(binder.stages)
-    bound = list(map(binder.bind_for_items, binder.stages))
-    for index, (stage, func, args, kwargs) in enumerate(bound):
+class Event(NamedTuple):
+    """A stage has turned `before` into `after`. Only a nested stage's `before` is a copy."""
+
+    stage: Stage
+    before: Any
+    after: Any
+    seconds: float
+    depth: int
+    binder: Binder
+
+    def line(self, *, colour: bool = False) -> str:
+        name = painted(called(self.stage), "36", colour)
+        return f"{'  ' * self.depth}{name} ==> {describe(self.after, self.binder)}"
+
+    def step(self) -> TraceStep:
+        step = TraceStep(label(self.stage), _copied(self.after), self.seconds)
+        step.depth, step.line = self.depth, self.line()
+        return step
+
+
+Report = Callable[[Event], object]
+WATCHER: ContextVar[tuple[Report, int] | None] = ContextVar("watcher", default=None)
+"""Where the stages that are running now report to, and their depth."""
+
+
+def watched(binder: Binder, bound: Bound) -> Bound:
+    """Make a stage report its output to the watcher, if there is one."""
+    stage, func, args, kwargs = bound
+    if isinstance(func, Nested) and composed_of(stage.definition.func):
+        return bound  # its parts report in its place
+
+    def call(item: Any) -> Any:
+        if (watcher := WATCHER.get()) is None:
+            return func(item, *args, **kwargs)
+        report, depth = watcher
+        if depth:
+            from pipekit.nested_trace import call_nested
+
+            return call_nested(bound, item, report, depth, binder)
         start = time.perf_counter()
-        try:
-            value = func(value, *args, **kwargs)
-        except Exception as error:
-            binder.add_note(binder.stages, index, error, value)
-            raise
-        yield stage, value, time.perf_counter() - start
+        output = watching(report, 1, func, item, *args, **kwargs)
+        report(Event(stage, item, output, time.perf_counter() - start, 0, binder))
+        return output
+
+    plain = replace(stage, definition=Definition(call, stage.kind), args=(), kwargs=())
+    return Bound(plain, call, (), {})
+
+
+def watching(report: Report, depth: int, func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function, and have the stages within it report at a depth."""
+    before = WATCHER.get()
+    WATCHER.set((report, depth))
+    try:
+        return func(*args, **kwargs)
+    finally:
+        WATCHER.set(before)
 
 
 def _copied(value: Any) -> Any:
@@ -55,15 +140,35 @@ def _copied(value: Any) -> Any:
 
 
 def trace(stages: tuple[Stage, ...], value: Any) -> Trace:
-    outputs = _outputs(Binder(stages), value)
-    return Trace(TraceStep(label(one), _copied(output), time) for one, output, time in outputs)
+    steps, function = Trace(), function_of(stages, "run", watched)
+    try:
+        watching(lambda event: steps.add(event.step()), 0, function, value)
+    except Exception as error:
+        vars(error)["trace"] = steps
+        raise
+    return steps
 
 
-def call_verbosely(stages: tuple[Stage, ...], value: Any) -> Any:
-    binder = Binder(stages)
-    for stage, value, _ in _outputs(binder, value):  # noqa: B020
-        to_stderr(f"{painted(called(stage), '36', wants_colour())} ==> {describe(value, binder)}")
-    return value
+def listener_of(verbose: Any) -> Callable[[TraceStep], object] | bool:
+    """Return the function that gets each step, or else whether to print them."""
+    if not hasattr(verbose, "isEnabledFor"):
+        return verbose  # type: ignore[no-any-return]
+    return verbose.isEnabledFor(10) and (lambda step: verbose.debug("%s", step.line))  # DEBUG
+
+
+def verbosely(stages: tuple[Stage, ...], verb: Verb, verbose: Any) -> Callable[[Any], Any]:
+    """Compose stages into a function that prints, logs or hands on each step."""
+    quiet, traced = function_of(stages, verb), function_of(stages, verb, watched)
+
+    def call(value: Any, /) -> Any:
+        if (listener := listener_of(verbose)) is True:
+            colour = wants_colour()
+            return watching(lambda event: to_stderr(event.line(colour=colour)), 0, traced, value)
+        if listener is False:
+            return quiet(value)
+        return watching(lambda event: listener(event.step()), 0, traced, value)
+
+    return call
 
 
 def wants_colour() -> bool:
@@ -81,12 +186,12 @@ def called(stage: Stage) -> str:
 
 
 def describe(item: Any, binder: Binder) -> str:
-    """Show an item as a trace does: text as it is, and a record by its fields."""
-    if isinstance(item, str):
+    """Show an item as a trace does: a record by its fields, and text bare if it is plainly text."""
+    if isinstance(item, str) and not _NOT_PLAINLY_TEXT.fullmatch(item):
         return shorten(binder.hide(item), 2_000)
     if isinstance(item, Mapping):
         return "{" + ", ".join(describe_field(*field, binder) for field in item.items()) + "}"
-    return _shown(item, 500, binder)
+    return _shown(item, 2_000 if isinstance(item, str) else 500, binder)
 
 
 def describe_field(name: Any, value: Any, binder: Binder) -> str:
@@ -96,4 +201,12 @@ def describe_field(name: Any, value: Any, binder: Binder) -> str:
 def _shown(value: Any, width: int, binder: Binder) -> str:
     if binder.secrets:  # before shortening, which could leave half of one
         value = rebuild(value, lambda one: binder.hide(one) if isinstance(one, str) else one)
-    return show(value, width)
+    return binder.hide(preview(value, width))
+
+
+def preview(value: Any, width: int) -> str:
+    if not hasattr(type(value), "shape"):
+        return show(value, width)
+    from pipekit.arrays import array_text
+
+    return shorten(array_text(value), width)

@@ -1,14 +1,17 @@
 """Waiting within a stage: for an async function, or for some time."""
 
-import inspect
+import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from types import AsyncGeneratorType
+from typing import Any, NoReturn
+
+from pipekit.errors import PipelineError
 
 
 class Waiter:
-    """How stages wait. `run_async` has one that uses its caller's loop, and can be cancelled."""
+    """How stages wait. `run_async` and `call_async` each have one that uses the caller's loop."""
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -17,6 +20,10 @@ class Waiter:
         from fastcore.aio import run_sync
 
         return run_sync(awaited(awaitable))
+
+    def would_block_a_loop(self) -> bool:
+        asyncio = sys.modules.get("asyncio")
+        return bool(asyncio and asyncio._get_running_loop())
 
 
 _DEFAULT = Waiter()
@@ -28,14 +35,30 @@ async def awaited(awaitable: Awaitable[Any]) -> Any:
     return await awaitable
 
 
-def blocking(func: Callable[..., Any]) -> Callable[..., Any]:
+def blocking(func: Callable[..., Any], *, spares_loop: bool = False) -> Callable[..., Any]:
     """Turn an async function or generator into a plain one."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        waiter = WAITER.get()
+        if spares_loop and waiter.would_block_a_loop():
+            raise PipelineError(
+                "it is async, so the call would block the running event loop\n"
+                "write await pipeline.call_async(value)"
+            )
         result = func(*args, **kwargs)
-        return WAITER.get().wait(result) if inspect.isawaitable(result) else iterate(result)
+        if isinstance(result, Awaitable):
+            return waiter.wait(result)
+        return iterate(result) if type(result) is AsyncGeneratorType else result
 
     return call
+
+
+def refuse_coroutine(coroutine: Any) -> NoReturn:
+    coroutine.close()
+    raise PipelineError(
+        "it returned a coroutine, which nothing would await\n"
+        "write the function with async def, and await within it"
+    )
 
 
 def iterate(items: Any) -> Iterable[Any]:

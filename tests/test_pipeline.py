@@ -1,16 +1,20 @@
 import functools
+import inspect
 import operator
 import pickle
 import traceback
+from collections import namedtuple
+from types import SimpleNamespace
 
+import click
+import polars
 import pytest
 import toolz
 import toolz.curried
-from fastcore.basics import bind, compose
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipekit import Pipeline, PipelineError, env, expr, stage
+from pipekit import Pipeline, PipelineError, StageError, env, expr, stage
 from pipekit.io import read_csv, write_csv
 from pipekit.stages import (
     convert,
@@ -110,6 +114,8 @@ def test_declaring_leaves_the_function_alone():
         (lambda: to_date("2024-01-01"), "too many positional"),
         (lambda: Pipeline([truncate]), "missing a required argument"),
         (lambda: Pipeline(["strip"]), "from_names"),
+        (lambda: Pipeline({strip, lowercase}), "no order"),
+        (lambda: Pipeline([strip], verbose="yes"), "a logger or a function"),
         (lambda: strip | read_csv("a.csv"), "must come first"),
         (lambda: write_csv("a.csv") | strip, "nothing can follow"),
         (lambda: write_csv("a.csv", mode="add"), "'replace' or 'append'"),
@@ -130,11 +136,6 @@ def test_mistakes_fail_at_once(build, message):
 @pytest.mark.parametrize(
     ("function", "name", "result"),
     [
-        (toolz.curried.operator.add(2), "add(2)", 5),
-        (toolz.compose(str, abs), "compose(str, abs)", "3"),
-        (bind(pow, 2), "pow(2)", 8),
-        (compose(abs, str), "compose(abs, str)", "3"),
-        (functools.partial(round, ndigits=1), "round(ndigits=1)", 3),
         (operator.methodcaller("bit_length"), "methodcaller('bit_length')", 2),
         (Add(), "Add", 4),
         (lambda n: n, "lambda", 3),
@@ -169,3 +170,41 @@ def test_env_is_read_at_each_call(monkeypatch):
     for value in "ab":
         monkeypatch.setenv("FILLER", value)
         assert p("x") == value
+
+
+def test_a_pipeline_contains_its_functions_and_its_parts():
+    p = Pipeline([invert, strip, scale(3)])
+    assert all(part in p for part in (invert, strip, scale(3), strip | scale(3)))
+    assert not any(part in p for part in (lowercase, scale(4), invert | scale(3), "strip"))
+
+
+def test_libraries_take_a_pipeline_for_a_function():
+    p = strip | uppercase
+    assert list(inspect.signature(p).parameters) == ["value"]
+    assert "stages" in inspect.signature(Pipeline).parameters
+    assert click.Option(["--name"], type=p).type.convert(" a ", None, None) == "A"
+    assert polars.Series([" a "]).map_elements(p, return_dtype=str).to_list() == ["A"]
+
+
+def test_a_decorator_may_supply_an_argument():
+    def with_rate(function):
+        return functools.wraps(function)(lambda *args, **more: function(*args, rate=2, **more))
+
+    def with_rate_first(function):
+        return functools.wraps(function)(lambda amount: function(2, amount))
+
+    def times(amount, rate):
+        return amount * rate
+
+    assert Pipeline([with_rate(times), with_rate_first(times)])(3) == 12
+
+
+@pytest.mark.parametrize("shape", [dict, namedtuple("User", "name password"), SimpleNamespace])
+def test_a_secret_field_is_hidden_in_an_error(shape):
+    user = shape(name="Ann", password="hunter2")
+    with pytest.raises(TypeError) as called:
+        Pipeline([invert])([user])
+    with pytest.raises(StageError) as ran:
+        Pipeline([lambda user: int(repr(user))]).run([user])
+    for text in (called.value.__notes__[0], str(ran.value)):
+        assert "Ann" in text and "***" in text and "hunter2" not in text

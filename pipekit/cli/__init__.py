@@ -7,6 +7,9 @@ from importlib import import_module
 
 import pipekit
 from pipekit.console import guarded
+from pipekit.text.names import Names, Use
+
+__all__ = ["main", "run_main"]
 
 COMMANDS = {
     "run": "run a pipeline",
@@ -58,3 +61,36 @@ def main(argv: Sequence[str] | None = None) -> int:
     command.add_arguments(parser)
     arguments = parser.parse_intermixed_args(words[1:])
     return guarded(lambda: command.execute(arguments) or 0)
+
+
+def run_main(
+    use: Use = None,
+    argv: Sequence[str] | None = None,
+    *,
+    builtins: bool = True,
+    description: str | None = None,
+) -> int:
+    """Be a command of your own, which runs the stages in argv as `pipekit run` does.
+
+    `use` has your functions, which `--help` lists. It returns the exit status.
+    """
+    from pipekit.cli import run
+
+    class Parser(argparse.ArgumentParser):
+        def format_help(self) -> str:
+            from pipekit.cli.stages import with_settings
+
+            own = {name: values[0] for name, values in Names(use).own.items()}
+            others = "\n`pipekit stages` lists the built-in stages, which work here too.\n"
+            lines = "".join(f"{line}\n" for line in with_settings(own))
+            return f"{super().format_help()}\nstages:\n{lines}{others * builtins}"
+
+    parser = Parser(description=description or "Run stages on each line of stdin, or on --value.")
+    run.add_arguments(parser)
+    own = use if isinstance(use, list | tuple) else [] if use is None else [use]
+    parser.set_defaults(own=own, builtins=builtins)
+    try:
+        arguments = parser.parse_intermixed_args(argv)
+    except SystemExit as end:  # after --help, or a wrong option
+        return int(end.code or 0)
+    return guarded(lambda: run.execute(arguments))

@@ -1,12 +1,12 @@
 """The arguments by which commands are given a pipeline."""
 
 from argparse import ArgumentParser, Namespace
-from types import ModuleType
 from typing import Any
 
 from pipekit.errors import PipelineError
 from pipekit.pipeline import Pipeline
 from pipekit.text.modules import load_module
+from pipekit.text.names import Scope
 
 
 def add_use(parser: ArgumentParser) -> None:
@@ -14,6 +14,7 @@ def add_use(parser: ArgumentParser) -> None:
         "-u", "--use", action="append", default=[], metavar="MODULE_OR_FILE",
         help="take stage names from a module or a .py file; may be repeated",
     )  # fmt: skip
+    parser.set_defaults(own=[], builtins=True)
 
 
 def add_pipeline(parser: ArgumentParser) -> None:
@@ -23,21 +24,19 @@ def add_pipeline(parser: ArgumentParser) -> None:
     add_use(parser)
 
 
-def modules(arguments: Namespace) -> list[ModuleType]:
-    return [load_module(name) for name in arguments.use]
+def modules(arguments: Namespace) -> list[Any]:
+    return [*arguments.own, *map(load_module, arguments.use)]
 
 
 def pipeline_from(arguments: Namespace) -> Pipeline[Any, Any]:
     if not arguments.stages and not arguments.file:
         raise PipelineError("no stages were given\nname some, or a saved pipeline with -f FILE")
-    use = modules(arguments)
+    scope: Scope = {"use": modules(arguments), "trusted": True, "builtins": arguments.builtins}
     for text in arguments.stages:
         if text.endswith(".pipe"):
             raise PipelineError(f"{text} looks like a saved pipeline\nwrite -f {text}")
     try:
-        saved = (
-            Pipeline.load(arguments.file, use=use, trusted=True) if arguments.file else Pipeline()
-        )
+        saved = Pipeline.load(arguments.file, **scope) if arguments.file else Pipeline()
     except OSError as error:
         raise PipelineError(f"{arguments.file}: {error.strerror}") from None
-    return saved | Pipeline.from_names(arguments.stages, use=use, trusted=True)
+    return saved | Pipeline.from_names(arguments.stages, **scope)

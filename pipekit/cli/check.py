@@ -37,10 +37,11 @@ def _example(text: str) -> Any:
 
 def execute(arguments: Namespace) -> int:
     pipeline = pipeline_from(arguments)
-    known = EXCEPTIONS | {"DataError": DataError}
-    if unknown := [name for name in arguments.allow if name not in known]:
-        raise PipelineError(f"there is no exception {unknown[0]}{suggestion(unknown[0], known)}")
-    allow = [known[name] for name in arguments.allow]
+    if unknown := [name for name in arguments.allow if name not in EXCEPTIONS]:
+        raise PipelineError(
+            f"there is no exception {unknown[0]}{suggestion(unknown[0], EXCEPTIONS)}"
+        )
+    allow = [EXCEPTIONS[name] for name in arguments.allow]
     inputs = list(map(_example, arguments.value)) or None
     examples = max(arguments.examples, 1)
     from pipekit.testing import check  # it needs an extra, and --help does not

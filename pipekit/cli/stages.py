@@ -7,14 +7,14 @@ examples:
 """
 
 import inspect
+import textwrap
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pipekit.catalogue import BUILT_IN_NAMES, built_in
 from pipekit.cli.arguments import add_use, modules
-from pipekit.definition import definition_of
-from pipekit.pipeline import Pipeline
-from pipekit.settings import usage
+from pipekit.cli.docments import descriptions
+from pipekit.text.available import description, groups_of, info_of
 from pipekit.text.names import Names
 
 
@@ -23,37 +23,38 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_use(parser)
 
 
-def kind_of(value: Any) -> str:
-    if value is built_in("env"):
-        return "setting"
-    kind = "pipeline" if isinstance(value, Pipeline) else definition_of(value).kind
-    return kind if isinstance(kind, str) else "flow"
-
-
-def description(value: Any) -> str:
-    return repr(value) if isinstance(value, Pipeline) else inspect.getdoc(value) or ""
-
-
 def heading(name: str, value: Any) -> str:
-    if kind_of(value) in ("pipeline", "setting"):
-        return f"{name}(name)" if kind_of(value) == "setting" else name
-    return usage(definition_of(value), name)
+    kind, settings, _ = info_of(value)
+    bare = [one.replace(annotation=one.empty) for one in settings.values()]
+    return name if kind == "pipeline" else f"{name}{inspect.Signature(bare)}".replace("'", '"')
+
+
+def with_settings(functions: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the lines that list functions, each with its summary and its settings."""
+    for (name, value), notes in zip(
+        functions.items(), descriptions(functions.values()), strict=True
+    ):
+        info = info_of(value)
+        yield f"  {heading(name, value) if info.settings else name}"
+        yield from [f"      {info.summary}"] if info.summary else ()
+        yield from (f"        {one}: {notes[one]}" for one in info.settings if one in notes)
 
 
 def execute(arguments: Namespace) -> None:
     names = Names(modules(arguments), trusted=True)
     if arguments.name:
         value = names.find(arguments.name)
-        print(f"{heading(arguments.name, value)}  [{kind_of(value)}]\n\n{description(value)}")
+        print(f"{heading(arguments.name, value)}  [{info_of(value).kind}]\n\n{description(value)}")
+        [notes] = descriptions([value])
+        for name in filter(notes.__contains__, info_of(value).settings):
+            print(f"  {name}: {notes[name]}")
         return
-    groups = {
-        "yours": {name: values[0] for name, values in names.own.items()},
-        "built in": {name: built_in(name) for name in BUILT_IN_NAMES},
-        "plug-ins": names.plugins,
-    }
-    for title, found in groups.items():
+    for title, found in groups_of(names).items():
         if found:
             print(f"{title}:")
+        if title == "Python's":
+            print(textwrap.fill(" ".join(found), 98, initial_indent="  ", subsequent_indent="  "))
+            continue
         for name, value in found.items():
-            summary = description(value).partition("\n")[0]
-            print(f"  {name:21} {kind_of(value):8} {summary}".rstrip())
+            kind, _, summary = info_of(value)
+            print(f"  {name:21} {kind:8} {summary}".rstrip())

@@ -1,17 +1,28 @@
 """Fusing neighbouring map, filter and expand stages into one generated loop."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from enum import Enum
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from pipekit.definition import Bound, Stage
 from pipekit.nodes import Node
-from pipekit.records.copies import snapshot
+from pipekit.records.copier import copied, has_users_code
 from pipekit.records.inlining import Inliner
 
 MAX_EXPANDS = 6  # Python nests at most 20 blocks, and each expand stage opens two
 
-DROPPED = object()
+
+class _Dropped(Enum):
+    DROPPED = "dropped"
+
+    def __repr__(self) -> str:
+        return self.value
+
+
+DROPPED = _Dropped.DROPPED
+"""Stands in a trace for the output of a stage that has dropped its item."""
 
 Loop = Callable[[Iterable[Any], Any], Iterator[Any]]
 """Takes items and an observer, which it tells what happens to them.
@@ -27,16 +38,19 @@ class Probes(NamedTuple):
     counts: bool = False
     """It adds to `dropped[index]` and, for an expand stage, to `made[index]`."""
     traces: bool = False
-    """If `is_traced()`, it calls `watch(index, before, after)`."""
+    """If `is_traced()`, it calls `before = mark(item)`, and then `watch(index, before, after)`."""
     times: bool = False
     """It calls `clock(index)` as each stage starts."""
 
 
 class _Fuser:
+    passes_coroutines = False
+    """The caller of `p(value)` can await a result. A run cannot."""
+
     def __init__(self, stages: Sequence[Bound], probes: Probes, first: int = 0) -> None:
         self.stages, self.probes = dict(enumerate(stages, first)), probes
         self.code = Inliner()
-        self.code.constants |= {"failure": self._failure, "snapshot": snapshot, "DROPPED": DROPPED}
+        self.code.constants |= {"failure": self._failure, "DROPPED": DROPPED}
         self.loops: set[str] = set()
 
     def _failure(self, error: Exception, variables: dict[str, Any]) -> tuple[Any, ...]:
@@ -68,7 +82,7 @@ class _Fuser:
     def _enter(self, index: int) -> None:
         self.code.owner = None
         if self.probes.traces:
-            self.code.line(f"if traced: before_{index} = snapshot(item)")
+            self.code.line(f"if traced: before_{index} = observer.mark(item)")
         if self.probes.times:
             self.code.line(f"observer.clock({index})")
         self.code.start_stage(index)
@@ -85,10 +99,12 @@ class _Fuser:
         if inline := bound.stage.definition.inline:
             keep = inline(code, *bound.args, **bound.kwargs)
         elif bound.stage.kind == "filter":
-            keep = code.call(bound, "item")
+            keep = code.result(bound, "item")
             code.replace()
-        else:
+        elif self.passes_coroutines:
             code.replace(code.call(bound, "item"))
+        else:
+            code.replace(code.result(bound, "item"))
         if bound.stage.kind == "filter":
             with code.block(f"if not {keep}:"):
                 self._report(index, "DROPPED", "dropped")
@@ -168,27 +184,38 @@ class _Noting(NamedTuple):
 def compile_call(stages: Sequence[Bound], add_note: Callable[..., None]) -> Callable[[Any], Any]:
     """Make a function of one value from map stages."""
     fuser = _Fuser(stages, Probes())
-    fuser.code.constants["observer"] = _Noting(add_note)
+    fuser.code.constants["observer"], fuser.passes_coroutines = _Noting(add_note), True
     with fuser.code.block("def call(item):"):
         fuser.body(list(fuser.stages), "return item")
     return fuser.code.build()
 
 
-def compile_items(
-    stages: Sequence[Bound], add_note: Callable[..., None]
-) -> Callable[[Iterable[Any]], Iterator[Any]]:
-    """Make a function from items to items, whose errors are those of `compile_call`."""
-    loops = [
-        fuse(stages[piece.start : piece.stop], Probes(), piece.start).build()
-        for piece in pieces([bound.stage for bound in stages])
-    ]
+def compile_items(given: Sequence[Stage], binder: Any) -> Callable[[Iterable[Any]], list[Any]]:
+    """Make a function from items to a list of results, whose errors are those of `compile_call`.
 
-    def stream(items: Iterable[Any]) -> Iterator[Any]:
-        for loop in loops:
-            items = loop(items, _Noting(add_note))
-        return iter(items)
+    What the user's code hands on is copied before a stream stage or the list keeps it.
+    """
+    stages, add_note = binder.bind_all(given), partial(binder.add_note, given)
+    copies = any(map(has_users_code, given))
+    links: list[Callable[[Iterable[Any]], Iterable[Any]]] = []
+    for piece in pieces([bound.stage for bound in stages]):
+        if stages[piece.start].stage.is_fused or stages[piece.start].stage.kind == "map":
+            loop = fuse(stages[piece.start : piece.stop], Probes(), piece.start).build()
+            links.append(partial(loop, observer=_Noting(add_note)))
+        else:
+            links.append(partial(_through_stream, stages[piece.start]))
+
+    def stream(items: Iterable[Any]) -> list[Any]:
+        items = items if type(items) in (list, tuple) else copied(items)
+        for link in links:
+            items = copied(link(items)) if copies else link(items)
+        return list(items)
 
     return stream
+
+
+def _through_stream(bound: Bound, items: Iterable[Any]) -> Any:
+    return bound.func(iter(items), *bound.args, **bound.kwargs)
 
 
 def compile_expression(root: Node) -> Callable[[Any], Any]:

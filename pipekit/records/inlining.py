@@ -1,6 +1,7 @@
 """Turning calls and expressions into lines of generated code."""
 
 from contextlib import nullcontext
+from types import CoroutineType
 from typing import Any
 
 from pipekit.codegen import call_text
@@ -8,8 +9,10 @@ from pipekit.definition import Bound
 from pipekit.nodes import Node
 from pipekit.records import operations
 from pipekit.records.code import Code
+from pipekit.records.copier import has_users_code
 from pipekit.records.copies import snapshot
 from pipekit.records.operations import NUMBERS
+from pipekit.waiting import refuse_coroutine
 
 
 class Inliner(Code):
@@ -19,10 +22,20 @@ class Inliner(Code):
         super().__init__()
         self._number_tests: dict[str, str] = {}
         self.constants |= {"NUMBERS": NUMBERS, "operations": operations}
+        self.constants |= {"CoroutineType": CoroutineType, "refuse_coroutine": refuse_coroutine}
 
     def call(self, bound: Bound, argument: str) -> str:
         """Write the call of a stage's function."""
         return call_text(bound, argument, self.constant)
+
+    def result(self, bound: Bound, argument: str) -> str:
+        """Return a variable with the result of a stage's function, which is no coroutine."""
+        result = self.assign(self.call(bound, argument))
+        return self._not_a_coroutine(result) if has_users_code(bound.stage) else result
+
+    def _not_a_coroutine(self, value: str) -> str:
+        self.line(f"if type({value}) is CoroutineType: refuse_coroutine({value})")
+        return value
 
     def evaluate(self, setting: Any) -> str:
         """Return a variable with this item's value of an expression, function or constant."""
@@ -30,7 +43,7 @@ class Inliner(Code):
             return self.value(expression.root)
         if callable(setting):
             self.share()
-            return self.assign(f"{self.constant(setting, 'function')}(item)")
+            return self._not_a_coroutine(self.assign(f"{self.constant(setting, 'function')}(item)"))
         return self.copy_of(setting)
 
     def copy_of(self, value: Any) -> str:
@@ -172,7 +185,7 @@ class Inliner(Code):
         guard = f"if {result} is not None: " if node.operation == "stage" else ""
         for stage in node.value:
             self.line(f"{guard}{result} = {self.call(stage, result)}")
-        return result
+        return result if guard else self._not_a_coroutine(result)
 
 
 def _kinds_of_members(value: Any) -> frozenset[type] | None:

@@ -12,12 +12,14 @@ from datetime import date, datetime
 from decimal import Decimal
 from functools import reduce
 from numbers import Number
+from types import CoroutineType
 from typing import Any
 
 from pipekit.errors import DataError, show
 from pipekit.nodes import Node
 from pipekit.records.fields import get_field, is_blank, keyword
 from pipekit.values import Written, as_decimal, float_holds
+from pipekit.waiting import refuse_coroutine
 
 NUMBERS = frozenset({int, float, Written})
 MAX_DIGITS = 4_000
@@ -253,3 +255,14 @@ def formatted(node: Node, value: Any, spec: str = "") -> str:
     if node.value != " ":
         value = {"r": repr, "s": str, "a": ascii}[node.value](value)
     return format(value, spec)
+
+
+def holds(condition: Callable[[Any], Any], item: Any) -> bool:
+    """Test an item with a function, or with an expression, which must not give text."""
+    value = condition(item)
+    if type(value) is bool:
+        return value
+    if type(value) is CoroutineType:
+        refuse_coroutine(value)
+    expression = getattr(condition, "expression", None)
+    return truth(expression.root, value) if expression else bool(value)

@@ -41,7 +41,7 @@ class _OnTheLoop(Waiter):
 
 
 async def execute_async(
-    stages: tuple[Stage, ...], items: Any, given: Mapping[str, Any], *, verbose: bool
+    stages: tuple[Stage, ...], items: Any, given: Mapping[str, Any], *, verbose: Any
 ) -> Report[Any]:
     run = new_run(stages, given, verbose=verbose)
     waiter, context = _OnTheLoop(run), copy_context()

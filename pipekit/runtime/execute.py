@@ -1,7 +1,7 @@
 """Starting a run or a stream: where `Pipeline.run` and `Pipeline.stream` lead."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from itertools import compress, repeat
 from operator import length_hint
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from pipekit.runtime.loop import Loop
 from pipekit.runtime.messages import INPUT, Batch, Failure, Origin
 from pipekit.runtime.needs import Needs, check_needs
 from pipekit.runtime.options import Options
-from pipekit.runtime.plan import Place, Planner, has_users_code, in_a_row
+from pipekit.runtime.plan import Place, Planner, in_a_row
 from pipekit.runtime.progress import progress_bar
 from pipekit.runtime.rejects import RejectsFile
 from pipekit.runtime.report import Report
@@ -28,8 +28,8 @@ from pipekit.waiting import iterate
 Cache = dict[Any, Any]
 """A pipeline's place for what was generated for it, and can serve again."""
 
-_FOR_RUNS = {verbose: Options(verbose=verbose, progress=True) for verbose in (False, True)}
-_FOR_STREAMS = {verbose: Options(verbose=verbose, counts=False) for verbose in (False, True)}
+_FOR_RUNS = Options(progress=True)
+_FOR_STREAMS = Options(counts=False)
 
 
 def _check_input(stages: tuple[Stage, ...], items: Any) -> None:
@@ -48,9 +48,9 @@ def _check_input(stages: tuple[Stage, ...], items: Any) -> None:
         )
 
 
-def new_run(stages: tuple[Stage, ...], given: Mapping[str, Any], *, verbose: bool) -> Run:
+def new_run(stages: tuple[Stage, ...], given: Mapping[str, Any], *, verbose: Any) -> Run:
     if not given:
-        return Run(stages, _FOR_RUNS[verbose])
+        return Run(stages, _FOR_RUNS.tracing(verbose))
     return Run(stages, Options.checked({"progress": True, **given}, verbose=verbose))
 
 
@@ -108,24 +108,17 @@ def _fused_segment(run: Run, items: Any, cache: Cache | None) -> Segment | None:
     if not all(stage.is_fused for stage in run.stages):
         return None
     _, segment = Planner(run, items).operators(_with_input(run, items), Place(print))
-    if cache is not None and not (run.binder.variables or any(map(_can_change, run.stages))):
+    if cache is not None and not run.binder.variables:
         cache[key] = segment, run.steps
     return segment
 
 
-def _can_change(stage: Stage) -> bool:
-    """Tell whether a stage's function could change a setting, which each run must get afresh."""
-    settings = [*stage.args, *dict(stage.kwargs).values()]
-    is_users = has_users_code(stage)
-    return is_users and any(isinstance(value, list | dict | tuple) for value in settings)
-
-
-def stream(stages: tuple[Stage, ...], items: Any, cache: Cache, *, verbose: bool) -> Iterator[Any]:
+def stream(stages: tuple[Stage, ...], items: Any, cache: Cache, *, verbose: Any) -> Iterator[Any]:
     _check_input(stages, items)
     if stages and stages[-1].kind == "sink":
         raise PipelineError(f"{label(stages[-1])} is a sink, so nothing comes out\nuse .run()")
-    run = Run(stages, _FOR_STREAMS[verbose])
-    segment = None if verbose else _fused_segment(run, items, cache)
+    run = Run(stages, _FOR_STREAMS.tracing(verbose))
+    segment = None if run.options.traces else _fused_segment(run, items, cache)
     if segment and len(segment.groups[0].links) == 1:
         ticks = repeat(True, sys.maxsize)
         loop: Any = segment.groups[0].links[0]
@@ -153,9 +146,9 @@ def _stream(run: Run, items: Any) -> Iterator[Any]:
         yield from last.items(run, place.emit, in_a_row(operators)(iter(())))
 
 
-def batches_of(stages: tuple[Stage, ...]) -> Iterator[Batch]:
+def batches_of(stages: tuple[Stage, ...]) -> Generator[Batch, None, None]:
     """Read a source and its stages in a run of their own."""
-    with Run(stages, _FOR_STREAMS[False]) as run:
+    with Run(stages, _FOR_STREAMS) as run:
         loop = Loop(run)
         for message in Planner(run).plan(stages, Place(loop.handle))(iter(())):
             if type(message) is Batch:

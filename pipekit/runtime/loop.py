@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pipekit.errors import DataError, PipekitError, explain, shorten, to_stderr
+from pipekit.nested_trace import Raised
 from pipekit.protocols import Checkpoint, Transaction, call_if_defined
 from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Note, Unreached
 from pipekit.runtime.run import Run
@@ -39,7 +40,7 @@ class Loop:
         elif type(message) is Counts:
             self.run.totals.add(message.changes)
         elif type(message) is Note:
-            to_stderr(message.text)
+            self._show(message)
         elif type(message) is Failure:
             self._reject(message)
         elif type(message) is End:
@@ -53,6 +54,14 @@ class Loop:
                     self.run.check_rejects()
                 self._commit()
 
+    def _show(self, note: Note) -> None:
+        text, step, origin, index = note
+        if not (origin and self.run.options.listener):
+            return to_stderr(text)
+        step.record = origin.first + index
+        step.line = f"{self.run.binder.hide(origin.describe(index))}: {text}"
+        self.run.options.listener(step)
+
     def _check_finished(self) -> None:
         for step, needs in () if self.run.options.dry_run else self.run.needs:
             if needs.must_finish and step.id not in self.ended:
@@ -61,11 +70,13 @@ class Loop:
     def _reject(self, failure: Failure) -> None:
         run, step, origin = self.run, self.run.steps[failure.step], failure.origin
         error = run.error(failure)
-        reason = run.binder.hide(explain(failure.error))
+        reason = run.reason(failure)
         assert origin
         if (tracer := tracer_for(run)) and origin.traced and failure.index in origin.traced:
             result = f"rejected: {shorten(reason.partition(chr(10))[0], 200)}"
-            to_stderr(tracer.line(step.stage, result, indent=origin.traced[failure.index]))
+            self.handle(
+                tracer.note(step.stage, origin, failure.index, result, Raised(failure.error))
+            )
         run.totals.add_reject(step, error)
         if isinstance(run.options.max_rejects, int):
             run.check_rejects()

@@ -108,9 +108,12 @@ class Counts(NamedTuple):
 
 
 class Note(NamedTuple):
-    """A line for stderr, such as one of a trace."""
+    """A line for stderr, or else a step of a trace for the run's listener."""
 
     text: str
+    step: Any = None
+    origin: Origin | None = None
+    index: int = 0  # type: ignore[assignment]
 
 
 class Pause:

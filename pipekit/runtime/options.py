@@ -1,12 +1,14 @@
 """The options of a run."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypedDict
 
 from pipekit.compose import Binder
 from pipekit.definition import Env, Path
 from pipekit.errors import PipelineError, suggestion
+from pipekit.trace import TraceStep, listener_of
 
 
 class RunOptions(TypedDict, total=False):
@@ -29,6 +31,8 @@ class Options:
     state: str | None = None
     commit_every: float | None = None
     verbose: bool = False
+    listener: Callable[[TraceStep], object] | None = None
+    """It gets the steps of a trace, in place of stderr."""
     follow: int | None = None
     stats: bool = False
     progress: bool = False
@@ -42,7 +46,7 @@ class Options:
         return self.verbose or self.follow is not None
 
     @classmethod
-    def checked(cls, given: dict[str, Any], *, verbose: bool) -> Self:
+    def checked(cls, given: dict[str, Any], *, verbose: Any) -> Self:
         known = RunOptions.__annotations__.keys()
         if unknown := sorted(given.keys() - known):
             raise PipelineError(f"run has no option {unknown[0]}{suggestion(unknown[0], known)}")
@@ -62,4 +66,12 @@ class Options:
         for name in given.keys() & {"follow", "commit_every"}:
             if not isinstance(given[name], int | float) or not given[name] > 0:
                 raise PipelineError(f"{name} must be a number above 0, not {given[name]!r}")
-        return cls(**given, verbose=verbose or given.get("dry_run", False))
+        return cls(**given).tracing(verbose)
+
+    def tracing(self, verbose: Any) -> Self:
+        """Return the options with a pipeline's `verbose=`."""
+        if verbose is False and not self.dry_run:
+            return self
+        listener = listener_of(verbose)
+        is_verbose = listener is not False or self.dry_run
+        return replace(self, verbose=is_verbose, listener=listener if callable(listener) else None)

@@ -8,8 +8,8 @@ from itertools import islice
 from typing import Any
 
 from pipekit.protocols import Checkpoint, Layout, Part
+from pipekit.records.copier import Copier
 from pipekit.runtime.background import Background
-from pipekit.runtime.copier import Copier
 from pipekit.runtime.options import Options
 
 SAMPLE = 100

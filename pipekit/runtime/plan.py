@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
-from pipekit.definition import Stage, contents, is_built_in, walk
+from pipekit.definition import Stage, is_built_in, walk
 from pipekit.errors import DataError, PipelineError, StageError
 from pipekit.protocols import Layout, Part
 from pipekit.records.compiler import Probes, compile_batch, fuse, pieces
+from pipekit.records.copier import has_users_code
 from pipekit.runtime.context import Context
 from pipekit.runtime.messages import INPUT, Emit, Failure, Operator, Step
 from pipekit.runtime.outbox import MOST_ITEMS
@@ -34,11 +35,11 @@ class Place(NamedTuple):
     """An item of a source that may block goes on at once."""
 
     def after(self, stages: Sequence[Stage]) -> "Place":
-        is_whole = self.gets_whole_records and not any(map(_splits, walk(stages)))
+        is_whole = self.gets_whole_records and not any(map(_splits, walk(stages, of_the_run=True)))
         return self._replace(gets_whole_records=is_whole)
 
     def before(self, stages: Sequence[Stage]) -> "Place":
-        for stage in walk(stages):
+        for stage in walk(stages, of_the_run=True):
             name = stage.definition.func.__name__ if is_built_in(stage.definition.func) else None
             if stage.kind == "sink" or name in ("sort", "aggregate", "fold"):
                 return self._replace(may_stop=False)
@@ -53,14 +54,6 @@ def _splits(stage: Stage) -> bool:
     """Tell whether an item that comes out may be less or more than one that went in."""
     is_users_stream = stage.kind == "stream" and not is_built_in(stage.definition.func)
     return stage.kind == "expand" or stage.whole or is_users_stream
-
-
-def has_users_code(stage: Stage) -> bool:
-    return not all(is_built_in(one) or _is_type(one) for one in filter(callable, contents(stage)))
-
-
-def _is_type(value: Any) -> bool:
-    return isinstance(value, type) and value.__module__ in ("builtins", "decimal", "datetime")
 
 
 class Planner:
@@ -145,7 +138,7 @@ class Planner:
     def _at_once(self, stages: Sequence[Stage]) -> Any:
         if not stages:
             return lambda items, indices, dropped: (items, indices)
-        is_pure = all(one.definition.inline and not has_users_code(one) for one in stages)
+        is_pure = all(map(_is_pure, stages))
         if is_pure and self.items is None and not self.run.options.stats:
             return compile_batch(list(map(self.run.binder.bind, stages)))
         return None
@@ -237,6 +230,12 @@ class InnerPlanner(NamedTuple):
 
     def __call__(self, stages: Sequence[Stage], **changes: Any) -> Operator:
         return self.planner.plan(stages, self.place._replace(**changes))
+
+
+def _is_pure(stage: Stage) -> bool:
+    """Tell whether a stage gives at most one item, and can be called again at no risk."""
+    is_simple = stage.definition.inline or not stage.references
+    return bool(is_simple) and stage.kind in ("map", "filter") and not has_users_code(stage)
 
 
 def _has_own_operator(stage: Stage, is_dry_run: bool) -> bool:

@@ -4,13 +4,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from pipekit.definition import Stage
 from pipekit.errors import DataError
 from pipekit.protocols import Checkpoint, Layout
 from pipekit.records.copies import snapshot
-from pipekit.runtime.messages import Batch, Failure, Message, Note, Pause, Step
+from pipekit.runtime.messages import Batch, Failure, Message, Pause, Step
 from pipekit.runtime.outbox import Outbox
 from pipekit.runtime.run import Cancelled, Run
 from pipekit.runtime.tracing import Tracer
+from pipekit.trace import WATCHER, Event
 
 Link = Callable[[Iterable[Any], "Reader"], Iterator[Any]]
 """A generated loop, or a stream stage, as a function from items to items."""
@@ -53,6 +55,7 @@ class Reader:
         self.dropped, self.made, self.failed = [0] * size, [0] * size, [0] * size
         self.seconds = [0.0] * size
         self.timing: tuple[int | None, float] = None, 0.0
+        self.marked = 0.0
 
     def read(self, messages: Iterator[Message], *, keeps_lists: bool = False) -> Iterator[Message]:
         """Yield the messages, with the group's lazy output as the items of each batch.
@@ -140,6 +143,8 @@ class Reader:
         return Failure(step.id, error, item, self.batch.origin, self.index, partly)
 
     def fail(self, index: int, error: Exception, item: Any, partly: bool) -> None:
+        if self.tracer:
+            WATCHER.set(None)
         failure = self.run.reject_or_raise(
             self.failure(self.group.steps[index], error, item, partly)
         )
@@ -150,15 +155,26 @@ class Reader:
     def is_traced(self) -> bool:
         return self.index in (self.batch.origin.traced or ())
 
-    def watch(self, index: int, before: Any, after: Any) -> None:
-        assert self.tracer
-        step = self.group.steps[index]
-        self.say(step, self.tracer.result(step.stage, before, after))
+    def mark(self, item: Any) -> Any:
+        """Get ready to trace a stage and those within it. Return a copy of its input."""
+        WATCHER.set((self._report, 1))
+        before, self.marked = snapshot(item), time.perf_counter()
+        return before
 
-    def say(self, step: Step, result: str) -> None:
-        assert self.tracer and self.batch.origin.traced
-        is_record = self.batch.origin.traced[self.index]
-        self.outbox.post(Note(self.tracer.line(step.stage, result, indent=is_record)))
+    def watch(self, index: int, before: Any, after: Any) -> None:
+        WATCHER.set(None)
+        stage, seconds = self.group.steps[index].stage, time.perf_counter() - self.marked
+        self._report(Event(stage, before, after, seconds, 0, self.run.binder))
+        self.marked = time.perf_counter()
+
+    def _report(self, event: Event) -> None:
+        assert self.tracer
+        stage, before, after, seconds, depth, _ = event
+        self.say(stage, self.tracer.result(stage, before, after), after, seconds, depth)
+
+    def say(self, stage: Stage, result: str, *facts: Any) -> None:
+        assert self.tracer
+        self.outbox.post(self.tracer.note(stage, self.batch.origin, self.index, result, *facts))
 
     def clock(self, index: int | None) -> int | None:
         """Start charging the time to a step, or to none. Return the one that was charged."""

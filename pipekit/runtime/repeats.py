@@ -6,14 +6,13 @@ from typing import Any
 from pipekit.definition import Stage, is_built_in, walk
 from pipekit.labels import label
 from pipekit.runtime.needs import Needs
-from pipekit.settings import parameter_for
 
 
 def settings_of(stage: Stage) -> dict[str, Any]:
     """Return a stage's settings by name, however they were passed."""
     settings: dict[str, Any] = dict(stage.kwargs)
     for place, value in enumerate(stage.args):
-        parameter = parameter_for(stage.definition, place)
+        parameter = stage.definition.parameter_for(place)
         assert parameter
         is_one_of_many = parameter.kind is parameter.VAR_POSITIONAL
         settings[f"{parameter.name} {place}" if is_one_of_many else parameter.name] = value

@@ -4,6 +4,7 @@ import errno
 import time
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from pipekit.compose import Binder
@@ -17,6 +18,7 @@ from pipekit.runtime.options import Options
 from pipekit.runtime.rejects import RejectsFile
 from pipekit.runtime.report import Totals
 from pipekit.runtime.state import State
+from pipekit.trace import watched
 
 T = TypeVar("T")
 _DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EIO
@@ -37,6 +39,7 @@ class Run:
     ) -> None:
         self.stages, self.options, self.state = stages, options, state
         self.binder = Binder(stages, [options.state] if options.state else ())
+        self.binder.watch = partial(watched, self.binder) if options.traces else None
         self.rejects: RejectsFile | None = None
         self.steps: list[Step] = []
         self.totals = Totals(self.steps)
@@ -111,13 +114,19 @@ class Run:
             raise self.error(failure)
         return failure
 
+    def reason(self, failure: Failure) -> str:
+        """Say what went wrong, with no secret of the settings or of the item."""
+        from pipekit.masking import without_secret_fields
+
+        return without_secret_fields(self.binder.hide(explain(failure.error)), failure.item)
+
     def error(self, failure: Failure) -> StageError:
         """Word a failure for the user, with its place and with no secret."""
         step, cause, hide = self.steps[failure.step], failure.error, self.binder.hide
         self.binder.scrub(cause)
         origin = failure.origin if failure.index >= 0 else None
         where = f" on {origin.describe(failure.index)}" if origin else ""
-        lines = [*explain(cause).split("\n")[:20], *getattr(cause, "__notes__", ())]
+        lines = [*self.reason(failure).split("\n")[:20], *getattr(cause, "__notes__", ())]
         if origin and step.stage.kind == "source" and self.options.counts:
             lines += [] if self.options.rejects else ["rejects= sets such records aside"]
         detail = "".join(f"\n  {shorten(hide(line), 1_000)}" for line in lines)

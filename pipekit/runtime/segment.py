@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pipekit.runtime.copier import Copier
+from pipekit.records.copier import Copier
 from pipekit.runtime.messages import Batch, Counts, Emit, Message
 from pipekit.runtime.outbox import MOST_ITEMS, Outbox
 from pipekit.runtime.reader import Group, Reader

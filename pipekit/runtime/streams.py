@@ -8,8 +8,7 @@ from pipekit.errors import StageError
 from pipekit.labels import label
 from pipekit.protocols import Checkpoint, Layout, Part
 from pipekit.records.compiler import DROPPED
-from pipekit.records.copies import snapshot
-from pipekit.runtime.copier import Copier
+from pipekit.records.copier import Copier
 from pipekit.runtime.messages import Batch, Counts, Failure, Message, Operator, Pause, Step
 from pipekit.runtime.reader import Link, Reader, check_one_stream
 from pipekit.runtime.run import Run
@@ -65,7 +64,7 @@ def stepwise(index: int, function: Function) -> Link:
                 is_unused = True
                 dropped[index] += 1  # until something comes of it
                 if reader.tracer:
-                    before = snapshot(item) if reader.is_traced() else _NOTHING
+                    before = reader.mark(item) if reader.is_traced() else _NOTHING
                 yield item
                 if before is not _NOTHING and is_unused:
                     reader.watch(index, before, DROPPED)
@@ -129,12 +128,12 @@ def feed_of(step: Step, reader: Reader, messages: Iterator[Message], whole: Whol
     def tracing(items: Iterable[Any]) -> Iterator[Any]:
         for item in items:
             if reader.is_traced():
-                reader.say(step, "taken in")
+                reader.say(step.stage, "taken in")
             yield item
 
     items: Iterator[Any] = chain.from_iterable(batches())
     items = map(Copier(), items) if reader.group.copies else items
-    is_traced = reader.tracer and step.stage.kind == "stream"
+    is_traced = reader.tracer and not reader.tracer.gives_steps and step.stage.kind == "stream"
     return Feed(step, reader, tracing(items) if is_traced else items)
 
 

@@ -6,18 +6,23 @@ from typing import Any, NamedTuple
 from pipekit.compose import Binder
 from pipekit.definition import Stage
 from pipekit.errors import shorten
+from pipekit.labels import label
 from pipekit.records.compiler import DROPPED
-from pipekit.runtime.messages import INPUT, Batch, Emit, Note, Step
+from pipekit.records.copies import snapshot
+from pipekit.runtime.messages import INPUT, Batch, Emit, Note, Origin, Step
 from pipekit.runtime.run import Run
-from pipekit.trace import called, describe, describe_field, painted, wants_colour
+from pipekit.trace import TraceStep, called, describe, describe_field, painted, wants_colour
 
 RECORDS_TRACED = 5
 
 
 class Tracer(NamedTuple):
+    """With `gives_steps`, it traces every item, and its notes are for a listener."""
+
     binder: Binder
     follow: int | None
     colour: bool
+    gives_steps: bool
 
     def pick(self, batch: Batch, step: Step, post: Emit) -> Iterator[Any]:
         """Yield the items that a step brings into the pipeline, and note those to trace."""
@@ -31,18 +36,36 @@ class Tracer(NamedTuple):
             if self.follow is not None:
                 is_wanted = number == self.follow and not origin.maker
             else:
-                is_wanted = number <= RECORDS_TRACED or not is_record
+                is_wanted = number <= RECORDS_TRACED or not is_record or self.gives_steps
             if is_wanted:
                 origin.traced[index] = is_record
-            if is_wanted and is_record:
-                place = shorten(self.binder.hide(origin.describe(index)), 300)
-                post(Note(painted(place, "1", self.colour)))
-                post(Note(self.line(step.stage, describe(item, self.binder), indent=True)))
+                if is_record and not self.gives_steps:
+                    post(Note(painted(self._place(origin, index), "1", self.colour)))
+                if step.stage is not INPUT if self.gives_steps else is_record:
+                    post(self.note(step.stage, origin, index, describe(item, self.binder), item))
             yield item
 
-    def line(self, stage: Stage, result: str, *, indent: bool) -> str:
+    def _place(self, origin: Origin, index: int) -> str:
+        return shorten(self.binder.hide(origin.describe(index)), 300)
+
+    def note(
+        self,
+        stage: Stage,
+        origin: Origin,
+        index: int,
+        result: str,
+        output: Any = None,
+        seconds: float = 0,
+        depth: int = 0,
+    ) -> Note:
+        """Make the line, or the step, that says what a stage made of an item."""
         name = "input" if stage is INPUT else called(stage)
-        return f"{'  ' * indent}{painted(name, '36', self.colour)} ==> {result}"
+        line = f"{'  ' * depth}{painted(name, '36', self.colour)} ==> {result}"
+        if not self.gives_steps:
+            return Note("  " * bool(origin.traced and origin.traced[index]) + line)
+        step = TraceStep(label(stage), snapshot(output), seconds)
+        step.depth = depth
+        return Note(line, step, origin._replace(records=()), index)
 
     def result(self, stage: Stage, before: Any, after: Any) -> str:
         """Say what a stage made of an item. Of a record, only the changes are shown."""
@@ -72,4 +95,5 @@ def tracer_for(run: Run) -> Tracer | None:
     if not options.traces:
         return None
     colour = wants_colour() if options.colour is None else options.colour
-    return Tracer(run.binder, options.follow, colour)
+    gives_steps = options.listener is not None
+    return Tracer(run.binder, options.follow, colour and not gives_steps, gives_steps)

@@ -1,6 +1,7 @@
 """What editors and type checkers see of the names that `__init__.py` loads lazily."""
 
 from pipekit.stages.branching import branch
+from pipekit.stages.combinators import do, each, recover, when
 from pipekit.stages.computing import derive, fill, require, where
 from pipekit.stages.converting import (
     convert,
@@ -13,6 +14,7 @@ from pipekit.stages.converting import (
 )
 from pipekit.stages.grouping import aggregate, fold
 from pipekit.stages.joining import lookup
+from pipekit.stages.letters import remove_accents, remove_special_chars, snake_case
 from pipekit.stages.merging import merge
 from pipekit.stages.patterns import sub
 from pipekit.stages.reshaping import (
@@ -31,12 +33,10 @@ from pipekit.stages.sorting import sort
 from pipekit.stages.streams import batch, skip, take, unbatch, unique
 from pipekit.stages.text import (
     collapse_spaces,
+    join_text,
     lowercase,
-    remove_accents,
     remove_spaces,
-    remove_special_chars,
     replace,
-    snake_case,
     strip,
     truncate,
     uppercase,
@@ -44,10 +44,11 @@ from pipekit.stages.text import (
 )
 
 __all__ = [
-    "aggregate", "batch", "branch", "collapse_spaces", "convert", "derive", "drop", "explode",
-    "fill", "flatten_fields", "fold", "lookup", "lowercase", "merge", "number_rows", "parallel",
-    "pluck", "remove_accents", "remove_spaces", "remove_special_chars", "rename", "replace",
-    "require", "retry", "select", "skip", "snake_case", "sort", "strip", "strip_fields", "sub",
-    "take", "throttle", "to_bool", "to_date", "to_datetime", "to_decimal", "to_float", "to_int",
-    "truncate", "unbatch", "unique", "uppercase", "where", "words",
+    "aggregate", "batch", "branch", "collapse_spaces", "convert", "derive", "do", "drop", "each",
+    "explode", "fill", "flatten_fields", "fold", "join_text", "lookup", "lowercase", "merge",
+    "number_rows", "parallel", "pluck", "recover", "remove_accents", "remove_spaces",
+    "remove_special_chars", "rename", "replace", "require", "retry", "select", "skip",
+    "snake_case", "sort", "strip", "strip_fields", "sub", "take", "throttle", "to_bool", "to_date",
+    "to_datetime", "to_decimal", "to_float", "to_int", "truncate", "unbatch", "unique",
+    "uppercase", "when", "where", "words",
 ]  # fmt: skip

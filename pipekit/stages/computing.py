@@ -7,16 +7,13 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from pipekit.decorator import stage
-from pipekit.definition import Env
 from pipekit.errors import PipelineError, listing, show
-from pipekit.expression import Expression
 from pipekit.protocols import Fields
 from pipekit.records.copies import snapshot
 from pipekit.records.fields import is_blank, key_for, keyword, need_record
 from pipekit.records.inlining import Inliner
-from pipekit.records.operations import truth
-from pipekit.stages.settings import Named, Record, same_fields, some, together
-from pipekit.text.expr import expr
+from pipekit.records.operations import holds
+from pipekit.stages.settings import Condition, Named, Record, same_fields, some, together
 from pipekit.text.expressions import for_one_record
 
 
@@ -27,33 +24,19 @@ def _with_fields(fields: Fields | None, more: Named = None, /, **named: Any) -> 
     return fields | {key: fields.get(key) for key in keys}
 
 
-def _condition(condition: Any) -> Any:
-    condition = expr(condition) if isinstance(condition, str) else condition
-    if not (isinstance(condition, Expression) or callable(condition)):
-        raise ValueError(f'{show(condition)} is no condition\nwrite one such as where("age >= 18")')
-    nodes = list(condition.root.walk()) if isinstance(condition, Expression) else []
-    if nodes and not any(
-        node.operation in ("field", "row", "aggregate") or isinstance(node.value, Env)
-        for node in nodes
-    ):
-        raise ValueError('it names no field\nfor a field such as 2020, write row["2020"]')
-    return for_one_record(condition)
-
-
 @stage(
     kind="filter",
     expressions=("condition",),
     inline=lambda code, condition: code.holds(condition),
     fields=same_fields,
 )
-def where(item: Any, condition: Annotated[Any, _condition]) -> bool:
+def where(item: Any, condition: Condition) -> bool:
     """Keep the items for which an expression, or a function, is true.
 
     >>> list(where("rating >= 95").stream([{"rating": 94}, {"rating": 96}]))
     [{'rating': 96}]
     """
-    expression = getattr(condition, "expression", None)
-    return truth(expression.root, condition(item)) if expression else bool(condition(item))
+    return holds(condition, item)
 
 
 def _inline_derive(code: Inliner, fields: Named = None, /, **named: Any) -> None:

@@ -79,9 +79,10 @@ def _inline_convert(code: Inliner, fields: Named = None, /, **named: Any) -> Non
         results[name] = value = code.assign(code.get(name))
         with code.block("try:"):
             for one in _conversions(how):
-                call = code.call(how.binder.bind(one), value)
-                shortcut = _shortcut(one).format(value)
-                code.line(f"if {value} is not None: {value} = {shortcut}{call}")
+                bound, shortcut = how.binder.bind(one), _shortcut(one).format(value)
+                with code.block(f"if {value} is not None:"):
+                    call = (code.call if shortcut else code.result)(bound, value)
+                    code.line(f"{value} = {shortcut}{call}")
         with code.block("except Exception as problem:"):
             error = f"{code.constant(_in_field, 'in_field')}(problem, {code.constant(name)})"
             code.line(f"raise {error} from problem.__cause__")
@@ -119,7 +120,7 @@ def convert(record: Mapping[str, Any], fields: _How = None, /, **named: _How) ->
         value = record[key]
         try:
             for one in _conversions(how):
-                _, func, args, kwargs = Binder().bind(one)
+                _, func, args, kwargs = getattr(how, "binder", Binder()).bind(one)
                 value = None if value is None else func(value, *args, **kwargs)
         except Exception as problem:
             raise _in_field(problem, name) from problem.__cause__

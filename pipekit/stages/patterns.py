@@ -1,10 +1,15 @@
 """The stage for regular expressions, and the checks of its settings."""
 
 import re
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Annotated
 
 from pipekit.decorator import stage
-from pipekit.stages.text import need_text
+from pipekit.stages.text import not_text
+
+_compiled: Callable[[str], re.Pattern[str]] = lru_cache(maxsize=256)(re.compile)
+"""The cache of `re` itself is slower to reach."""
 
 
 def _raw(text: str) -> str:
@@ -38,4 +43,4 @@ def sub(
     >>> sub("[0-9]+", "#")("room 101")
     'room #'
     """
-    return re.sub(pattern, replacement, need_text(text))
+    return _compiled(pattern).sub(replacement, text) if isinstance(text, str) else not_text(text)

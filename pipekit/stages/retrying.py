@@ -1,26 +1,21 @@
 """Stages for calling services: trying again, and keeping to a rate."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 from pipekit.annotations import between
 from pipekit.decorator import StageClass, stage
-from pipekit.definition import ITEM_KINDS, Chain, Kind, leaves
+from pipekit.definition import ITEM_KINDS, leaves
 from pipekit.errors import PipekitError
 from pipekit.records.copies import snapshot
-from pipekit.runtime.copier import Copier
 from pipekit.stages.backoff import backoff
-from pipekit.stages.settings import made_of, same_fields
+from pipekit.stages.settings import exceptions, kind_within, made_of, same_fields
 from pipekit.waiting import WAITER
 
 
-def _exceptions(errors: Any) -> Any:
-    if errors is not None and not all(
-        isinstance(kind, type) and issubclass(kind, Exception) for kind in leaves(errors)
-    ):
-        raise ValueError("give an exception type, or a list of them")
-    return errors
+def _if_given(errors: Any) -> Any:
+    return errors and exceptions(errors)
 
 
 def _is_retried(error: Exception, errors: Any) -> bool:
@@ -29,16 +24,12 @@ def _is_retried(error: Exception, errors: Any) -> bool:
     return not isinstance(error, PipekitError)
 
 
-def _kind(pipeline: Chain, *settings: Any, **named: Any) -> Kind:
-    return "map" if all(one.kind == "map" for one in pipeline) else "expand"
-
-
-@stage(kind=_kind, pipelines=("pipeline",))
+@stage(kind=kind_within, pipelines=("pipeline",))
 def retry(
     item: Any,
     pipeline: Annotated[Any, made_of(ITEM_KINDS, "only what handles one item can be tried again")],
     attempts: Annotated[int, between(1, 1_000)] = 3,
-    errors: Annotated[Any, _exceptions] = None,
+    errors: Annotated[type[Exception] | Sequence[type[Exception]] | None, _if_given] = None,
     *,
     wait: Annotated[float, between(0, 3_600)] = 0.2,
 ) -> Any:
@@ -54,11 +45,10 @@ def retry(
     >>> retry(fetch, errors=ConnectionError, wait=0)("https://example.com")
     'ok'
     """
-    is_map = _kind(pipeline.stages) == "map"
     for attempt in range(1, attempts + 1):
         try:
             given = snapshot(item)  # a failed attempt may have changed it
-            return pipeline(given) if is_map else list(map(Copier(), pipeline.stream([given])))
+            return pipeline(given) if pipeline.is_map else pipeline.stream([given])
         except Exception as error:
             if attempt == attempts or not _is_retried(error, errors):
                 error.add_note(f"on attempt {attempt} of {attempts}")

@@ -4,8 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from pipekit.annotations import between
-from pipekit.definition import Chain, Kind
+from pipekit.definition import Chain, Env, Kind, leaves
+from pipekit.errors import show
+from pipekit.expression import Expression
 from pipekit.labels import label
+from pipekit.text.expr import expr
+from pipekit.text.expressions import for_one_record
 
 
 def made_of(kinds: tuple[Kind, ...], reason: str) -> Callable[[Chain], Chain]:
@@ -45,3 +49,32 @@ def together(fields: Named, named: Mapping[str, Any]) -> Record:
 
 def same_fields(fields: Any, /, *args: Any, **kwargs: Any) -> Any:
     return fields
+
+
+def _condition(condition: Any) -> Any:
+    condition = expr(condition) if isinstance(condition, str) else condition
+    if not (isinstance(condition, Expression) or callable(condition)):
+        raise ValueError(f'{show(condition)} is no condition\nwrite one such as where("age >= 18")')
+    nodes = list(condition.root.walk()) if isinstance(condition, Expression) else []
+    if nodes and not any(
+        node.operation in ("field", "row", "aggregate") or isinstance(node.value, Env)
+        for node in nodes
+    ):
+        raise ValueError('it names no field\nfor a field such as 2020, write row["2020"]')
+    return for_one_record(condition)
+
+
+Condition = Annotated[Any, _condition]
+
+
+def exceptions(errors: Any) -> Any:
+    kinds = list(leaves(errors))
+    if not (kinds and all(isinstance(one, type) and issubclass(one, Exception) for one in kinds)):
+        raise ValueError("give an exception type, such as ValueError, or a list of them")
+    return errors
+
+
+def kind_within(*settings: Any, **named: Any) -> Kind:
+    """Return the kind of a stage that passes one item through the pipelines among its settings."""
+    chains = [one for one in (*settings, *named.values()) if isinstance(one, Chain)]
+    return "map" if all(one.kind == "map" for chain in chains for one in chain) else "expand"

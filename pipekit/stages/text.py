@@ -1,22 +1,22 @@
 """Stages for text."""
 
-import unicodedata
+from collections.abc import Iterable
+from typing import Any, NoReturn
 
 from pipekit.annotations import Count
 from pipekit.decorator import stage
 from pipekit.errors import DataError, show
 
-_ACCENTS = dict.fromkeys(range(0x300, 0x370))
 
-
-def need_text(value: str) -> str:
-    if isinstance(value, str):
-        return value
+def not_text(value: Any) -> NoReturn:
+    cause, hint = f"{show(value)} is not text", "put str before this stage"
     if isinstance(value, dict):
-        raise DataError(
-            "a record is not text\nto change one of its fields, write convert(field=stage)"
-        )
-    raise DataError(f"{show(value)} is not text\nput str before this stage")
+        cause, hint = "a record is not text", "to change a field, write convert(field=stage)"
+    elif isinstance(value, list | tuple):
+        hint = "for the members of a list, write each(stage); to join them, put join_text first"
+    elif value is None:
+        hint = "to leave None alone, write when(row is not None, stage); in a record, use fill"
+    raise DataError(f"{cause}\n{hint}") from None
 
 
 @stage
@@ -26,7 +26,10 @@ def strip(text: str) -> str:
     >>> strip("  a b ")
     'a b'
     """
-    return need_text(text).strip()
+    try:
+        return str.strip(text)
+    except TypeError:
+        not_text(text)
 
 
 @stage
@@ -36,7 +39,7 @@ def lowercase(text: str) -> str:
     >>> lowercase("Hello")
     'hello'
     """
-    return need_text(text).lower()
+    return text.lower() if isinstance(text, str) else not_text(text)
 
 
 @stage
@@ -46,7 +49,7 @@ def uppercase(text: str) -> str:
     >>> uppercase("Hello")
     'HELLO'
     """
-    return need_text(text).upper()
+    return text.upper() if isinstance(text, str) else not_text(text)
 
 
 @stage
@@ -56,7 +59,7 @@ def remove_spaces(text: str) -> str:
     >>> remove_spaces("Hello big world")
     'Hellobigworld'
     """
-    return "".join(need_text(text).split())
+    return "".join(text.split()) if isinstance(text, str) else not_text(text)
 
 
 @stage
@@ -66,41 +69,7 @@ def collapse_spaces(text: str) -> str:
     >>> collapse_spaces(" a   b ")
     'a b'
     """
-    return " ".join(need_text(text).split())
-
-
-@stage
-def remove_special_chars(text: str) -> str:
-    """Keep only letters, marks and digits, of any script.
-
-    >>> remove_special_chars("Café #1!")
-    'Café1'
-    """
-    return "".join(letter for letter in need_text(text) if unicodedata.category(letter)[0] in "LMN")
-
-
-@stage
-def remove_accents(text: str) -> str:
-    """Take the accents off Latin, Greek and Cyrillic letters.
-
-    >>> remove_accents("Crème brûlée")
-    'Creme brulee'
-    """
-    bare = unicodedata.normalize("NFD", need_text(text)).translate(_ACCENTS)
-    return unicodedata.normalize("NFC", bare)
-
-
-@stage
-def snake_case(text: str) -> str:
-    """Join the words in lower case with underscores.
-
-    >>> snake_case("unitPrice (USD)")
-    'unit_price_usd'
-    """
-    from fastcore.basics import to_snake
-
-    spaced = "".join(remove_special_chars.func(letter) or " " for letter in need_text(text))
-    return str(to_snake(" ".join(spaced.split())))
+    return " ".join(text.split()) if isinstance(text, str) else not_text(text)
 
 
 @stage
@@ -110,7 +79,7 @@ def replace(text: str, old: str, new: str) -> str:
     >>> replace("-", " ")("a-b-c")
     'a b c'
     """
-    return need_text(text).replace(old, new)
+    return text.replace(old, new) if isinstance(text, str) else not_text(text)
 
 
 @stage
@@ -120,7 +89,7 @@ def truncate(text: str, n: Count) -> str:
     >>> truncate(3)("pipeline")
     'pip'
     """
-    return need_text(text)[:n]
+    return text[:n] if isinstance(text, str) else not_text(text)
 
 
 @stage(kind="expand")
@@ -130,4 +99,21 @@ def words(text: str) -> list[str]:
     >>> list(Pipeline([words]).stream(["to be", "or not"]))
     ['to', 'be', 'or', 'not']
     """
-    return need_text(text).split()
+    return text.split() if isinstance(text, str) else not_text(text)
+
+
+@stage
+def join_text(texts: Iterable[str], separator: str = " ") -> str:
+    """Join a list of texts into one.
+
+    >>> join_text("-")(["a", "b"])
+    'a-b'
+    """
+    if isinstance(texts, (str, dict)) or not hasattr(texts, "__iter__"):
+        raise DataError(f"{show(texts)} is not a list\nto make one of text, put str.split first")
+    members = list(texts)
+    try:
+        return separator.join(members)
+    except TypeError:
+        other = next(one for one in members if not isinstance(one, str))
+        raise DataError(f"the list holds {show(other)}, not text\nput each(str) first") from None

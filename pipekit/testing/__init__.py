@@ -6,6 +6,7 @@ optional("hypothesis")
 
 from pipekit.testing.laws import (
     check,
+    ensures,
     equivalent,
     idempotent,
     parallel_safe,
@@ -16,6 +17,6 @@ from pipekit.testing.search import Finding
 from pipekit.testing.strategies import messy_text, records_like
 
 __all__ = [
-    "Finding", "check", "equivalent", "idempotent", "messy_text", "parallel_safe", "preserves",
-    "records_like", "round_trips",
+    "Finding", "check", "ensures", "equivalent", "idempotent", "messy_text", "parallel_safe",
+    "preserves", "records_like", "round_trips",
 ]  # fmt: skip

@@ -5,19 +5,20 @@ exceptions that are expected; `examples`, how many inputs to try; and `seed`.
 """
 
 from collections.abc import Callable, Iterator
-from functools import reduce
+from functools import cache, lru_cache, partial, reduce
 from typing import Any, Unpack
 
 from pipekit.compose import Binder
-from pipekit.definition import Stage, definition_of, walk
+from pipekit.definition import Stage, definition_of, leaves, parts_of, walk
 from pipekit.errors import PipelineError, explain
 from pipekit.expression import Expression
 from pipekit.labels import name_of
 from pipekit.pipeline import Declared, Pipeline
 from pipekit.records.copies import snapshot
 from pipekit.stages import parallel
+from pipekit.testing.comparing import Lazy, kept, replayed, same, shown
 from pipekit.testing.search import Settings, search
-from pipekit.testing.walking import Fault, Route, Walker, paths, same, shown
+from pipekit.testing.walking import Fault, Route, Walker, paths, streams_in
 
 __tracebackhide__ = True  # pytest shows the user's frames, and not the laws'
 
@@ -27,22 +28,30 @@ def _own_names(stages: tuple[Stage, ...]) -> Iterator[dict[str, Any]]:
     for stage in walk(stages):
         func = stage.definition.func
         module = str(getattr(func, "__module__", ""))
+        if parts_of(func) or (stage.alias or "").startswith("str."):
+            continue
         if stage.alias or not module.startswith(("pipekit.", "builtins")):
             yield {(stage.alias or name_of(func)).rpartition(".")[2]: Declared(stage.definition)}
-        for value in stage.settings():
+        for value in stage.referenced():
             if callable(value):
                 yield {name_of(definition_of(value).func): value}
             for node in value.root.walk() if isinstance(value, Expression) else ():
                 yield from _own_names(node.value) if node.operation == "own stage" else ()
 
 
+@lru_cache(maxsize=64)
 def _through_text(walker: Walker) -> Walker | None:
     try:
-        use = list(_own_names((walker.stage,)))
+        use = [*_own_names((walker.stage,))]
         [stage] = Pipeline.from_names(walker.pipeline.names, use=use, trusted=True).stages
     except PipelineError:
         return None  # it has no text form, so there is nothing to compare
-    return Walker(walker.number, stage)
+    return Walker(walker.place, stage)
+
+
+def _for_each_stream(pipeline: Any, law: Any, inputs: Any, settings: Any) -> None:
+    for stream in streams_in(pipeline):
+        search(route := Route(pipeline, stream), partial(law, route), inputs, **settings)
 
 
 def check(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> None:
@@ -52,32 +61,45 @@ def check(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> No
 
     >>> check(strip | lowercase)
     """
-    for path in paths(Pipeline([pipeline]).stages):
-        _check(Route(path), inputs, settings)
+    for stream in streams_in(pipeline):
+        for path in paths(Pipeline([pipeline]).stages, stream):
+            search(route := Route(path, stream), partial(_check, route), inputs, **settings)
 
 
-def _check(route: Route, inputs: Any, settings: Settings) -> None:
-    twins = list(map(_through_text, route.walkers))
+def _check(route: Route, start: list[Any], trace: list[str]) -> None:
+    items = start
+    for walker in route.walkers:
+        items = _examined(walker, items, trace)
+    for lazy in (one for one in leaves(items) if type(one) is Lazy and route.walkers):
+        lazy.first()
+        if lazy.error:
+            raise Fault.of(lazy.error, route.walkers[-1]) from lazy.error
+    try:
+        streamed: Any = list(map(kept, route.pipeline.stream(replayed(snapshot(start)))))
+    except Exception as error:
+        streamed = [explain(error)]
+    if not same(streamed, items):
+        raise Fault(f"gives {shown(streamed)} when it is streamed")
 
-    def law(start: list[Any], trace: list[str]) -> None:
-        items = start
-        for walker, twin in zip(route.walkers, twins, strict=True):
-            given = snapshot(items)
-            results = walker(given, trace)
-            if not same(given, items, strictly=True):
-                raise Fault(f"changes its input, to {shown(given)}", walker, "mutates")
-            for other, when in [(walker, "a second time"), (twin, "after a trip through text")]:
-                if other and not same(again := other(snapshot(items), []), results):
-                    raise Fault(f"gives {shown(again)} {when}", walker, when)
-            items = snapshot(results)
+
+def _examined(walker: Walker, items: list[Any], trace: list[str]) -> list[Any]:
+    """Return a stage's results, if it is pure. The stages within it are examined first."""
+    given = snapshot(items)
+    results = walker(given, trace)
+    for event in [one for one in walker.events if one.depth == 2][:20]:
+        inputs = event.before if event.stage.kind == "stream" else [event.before]
         try:
-            streamed: Any = list(route.pipeline.stream(snapshot(start)))
-        except Exception as error:
-            streamed = [explain(error)]
-        if not same(streamed, items):
-            raise Fault(f"gives {shown(streamed)} when it is streamed")
-
-    search(route, law, inputs, **settings)
+            _examined(walker.within(event.stage), inputs, [])
+        except Fault as fault:
+            if fault.__cause__ is None:  # what it raises, the stage around it has handled
+                raise
+    if not same(given, items, strictly=True):
+        raise Fault(f"changes its input, to {shown(given)}", walker, "mutates")
+    twins = {"a second time": walker, "after a trip through text": _through_text(walker)}
+    for when, other in twins.items():
+        if other and not same(again := other(snapshot(items), []), results):
+            raise Fault(f"gives {shown(again)} {when}", walker, when)
+    return results
 
 
 def idempotent(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> None:
@@ -85,9 +107,8 @@ def idempotent(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) 
 
     >>> idempotent(collapse_spaces)
     """
-    route = Route(pipeline)
 
-    def law(items: list[Any], trace: list[str]) -> None:
+    def law(route: Route, items: list[Any], trace: list[str]) -> None:
         once = route.walk(items, trace)[-1]
         trace.append("and again:")
         states = route.walk(once, trace)
@@ -95,7 +116,7 @@ def idempotent(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) 
             at_fault = _stage_at_fault(route, [same(state, once) for state in states])
             raise Fault(f"changes the pipeline's own output, {shown(once)}", at_fault)
 
-    search(route, law, inputs, **settings)
+    _for_each_stream(pipeline, law, inputs, settings)
 
 
 def _stage_at_fault(route: Route, is_good: list[bool]) -> Walker:
@@ -108,7 +129,6 @@ def equivalent(first: Any, second: Any, inputs: Any = None, **settings: Unpack[S
 
     >>> equivalent(strip | remove_spaces, remove_spaces)
     """
-    routes = Route(first), Route(second)
 
     def outcome(route: Route, items: list[Any], trace: list[str]) -> Any:
         try:
@@ -117,7 +137,7 @@ def equivalent(first: Any, second: Any, inputs: Any = None, **settings: Unpack[S
             trace.append(f"{fault.stage and fault.stage.title} {fault.problem}")
             return fault
 
-    def law(items: list[Any], trace: list[str]) -> bool:
+    def law(routes: list[Route], items: list[Any], trace: list[str]) -> bool:
         trace.append("the first:")
         ours = outcome(routes[0], items, trace)
         trace.append("the second:")
@@ -136,7 +156,39 @@ def equivalent(first: Any, second: Any, inputs: Any = None, **settings: Unpack[S
             raise Fault(problem, _stage_at_fault(routes[side], shared))
         return True
 
-    search(routes[0], law, inputs, many=routes[1].needs_many, **settings)
+    for stream in streams_in(first, second):
+        routes = [Route(first, stream), Route(second, stream)]
+        search(routes[0], partial(law, routes), inputs, many=routes[1].needs_many, **settings)
+
+
+def _holds(predicate: Callable[[Any], object], items: list[Any]) -> bool:
+    try:
+        return all(map(predicate, replayed(snapshot(items))))
+    except Exception:
+        return False
+
+
+def ensures(
+    pipeline: Any,
+    predicate: Callable[[Any], object],
+    inputs: Any = None,
+    **settings: Unpack[Settings],
+) -> None:
+    """Something is true of every result.
+
+    >>> ensures(strip | truncate(5), lambda text: len(text) <= 5)
+    """
+
+    def law(route: Route, items: list[Any], trace: list[str]) -> bool:
+        states = route.walk(items, trace)
+        is_good = [_holds(predicate, state) for state in states]
+        if not is_good[-1]:
+            last = route.walkers[-1] if route.walkers else None
+            problem = f"leads to {shown(states[-1])}, for which {name_of(predicate)} is not true"
+            raise Fault(problem, _stage_at_fault(route, is_good) if any(is_good) else last)
+        return bool(states[-1])
+
+    _for_each_stream(pipeline, law, inputs, settings)
 
 
 def preserves(
@@ -149,23 +201,16 @@ def preserves(
 
     >>> preserves(strip | uppercase, str.isascii)
     """
-    route = Route(pipeline)
 
-    def holds(items: list[Any]) -> bool:
-        try:
-            return all(map(predicate, items))
-        except Exception:
+    def law(route: Route, items: list[Any], trace: list[str]) -> bool:
+        if not items or not _holds(predicate, items):
             return False
-
-    def law(items: list[Any], trace: list[str]) -> bool:
-        if not items or not holds(items):
-            return False
-        is_good = list(map(holds, route.walk(items, trace)))
+        is_good = [_holds(predicate, state) for state in route.walk(items, trace)]
         if not is_good[-1]:
             raise Fault(f"does not preserve {name_of(predicate)}", _stage_at_fault(route, is_good))
         return True
 
-    search(route, law, inputs, **settings)
+    _for_each_stream(pipeline, law, inputs, settings)
 
 
 def round_trips(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> None:
@@ -173,16 +218,16 @@ def round_trips(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings])
 
     >>> round_trips(rename(a="b"), [{"a": 1}], allow=DataError)
     """
-    route = Route(pipeline)
-    route.pipeline.inverse()  # fails now, and names every stage that has none
-    inverses = [Route(walker.pipeline.inverse()) for walker in route.walkers]
+    for stream in streams_in(pipeline):
+        Route(pipeline, stream).pipeline.inverse()  # fails now, and names each stage that has none
+    inverse_of = cache(lambda walker: Route(walker.pipeline.inverse()))
 
-    def law(items: list[Any], trace: list[str]) -> None:
+    def law(route: Route, items: list[Any], trace: list[str]) -> None:
         states = route.walk(items, trace)
         back = states.pop()
-        for walker, inverse in zip(reversed(route.walkers), reversed(inverses), strict=True):
+        for walker in reversed(route.walkers):
             try:
-                back = inverse.walk(back, trace)[-1]
+                back = inverse_of(walker).walk(back, trace)[-1]
             except Fault as fault:
                 fault.problem, fault.stage = f"has an inverse that {fault.problem}", walker
                 raise
@@ -190,7 +235,7 @@ def round_trips(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings])
             if not same(back, before):
                 raise Fault(f"is not undone: {shown(before)} comes back as {shown(back)}", walker)
 
-    search(route, law, inputs, **settings)
+    _for_each_stream(pipeline, law, inputs, settings)
 
 
 def parallel_safe(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> None:
@@ -198,13 +243,13 @@ def parallel_safe(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings
 
     >>> parallel_safe(lowercase | words)
     """
-    route = Route(pipeline)
     try:
-        parallel(route.pipeline)
+        for stream in streams_in(pipeline):
+            parallel(Route(pipeline, stream).pipeline)
     except PipelineError as error:
         raise AssertionError(str(error)) from None
 
-    def law(items: list[Any], trace: list[str]) -> None:
+    def law(route: Route, items: list[Any], trace: list[str]) -> None:
         for walker in route.walkers:
             line: list[str] = []  # left out of the trace if `_apart` raises
             results = walker(snapshot(items), line, fresh=True)
@@ -215,7 +260,7 @@ def parallel_safe(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings
                 raise Fault(f"{problem} {shown(apart)}", walker)
             items = results
 
-    search(route, law, inputs, many=True, **settings)
+    _for_each_stream(pipeline, law, inputs, {**settings, "many": True})
 
 
 def _apart(walker: Walker, items: list[Any]) -> list[Any] | None:

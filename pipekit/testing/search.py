@@ -3,7 +3,8 @@
 import inspect
 import typing
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
+from itertools import chain, islice
 from random import Random
 from typing import Any, TypedDict
 
@@ -12,14 +13,18 @@ from hypothesis import strategies as st
 from hypothesis.errors import Flaky, HypothesisException, NoSuchExample
 
 from pipekit.compose import Binder
-from pipekit.definition import leaves, variables_of, walk
+from pipekit.definition import Stage, leaves, variables_of, walk
 from pipekit.errors import DataError, PipelineError
 from pipekit.records.copies import snapshot
-from pipekit.runtime.execute import execute
+from pipekit.records.fields import loose
+from pipekit.runtime.execute import batches_of, execute
 from pipekit.runtime.options import Options
+from pipekit.runtime.pacing import SAMPLE
 from pipekit.runtime.run import Run
-from pipekit.testing.strategies import inputs_like, messy_text, records_like
-from pipekit.testing.walking import Fault, Route, shown
+from pipekit.stages import do, each, recover, retry, when
+from pipekit.testing.comparing import kept, shown
+from pipekit.testing.strategies import inputs_like, is_record, messy_text, records_like
+from pipekit.testing.walking import Fault, Route, pipelines_of
 
 Law = Callable[[list[Any], list[str]], object]
 """Takes items, and a trace to add to. Raises a `Fault`, or returns False if it does not apply."""
@@ -46,23 +51,34 @@ def strategy_for(route: Route, inputs: Any) -> st.SearchStrategy[Any]:
         return inputs
     stages = route.whole.stages
     if inputs is None and stages and stages[0].kind == "source":
-        samples = execute(Run(stages[:1], Options(dry_run=True)), None).items
+        samples = _samples(stages[:1], route.stream)
         if samples and all(
             isinstance(row, dict) and {*map(type, row.values())} == {str} for row in samples
         ):
             return records_like(samples, gaps=False)  # a table has every cell
         inputs = samples
     if inputs is None:
-        return _from_annotation(route)
-    examples = [inputs] if isinstance(inputs, str | bytes | dict) else list(inputs)
+        return _from_annotation(route.pipeline.stages)
+    examples = [inputs] if isinstance(inputs, str | bytes) or is_record(inputs) else list(inputs)
     if not examples:
         raise PipelineError("there is no example to learn from\ngive at least one")
     return inputs_like(examples)
 
 
-def _from_annotation(route: Route) -> st.SearchStrategy[Any]:
+def _samples(source: tuple[Stage, ...], stream: str | None) -> list[Any]:
+    if stream is None:
+        return execute(Run(source, Options(dry_run=True)), None).items
+    with closing(batches_of(source)) as batches:
+        wanted = (batch.items for batch in batches if loose(batch.layout.stream) == stream)
+        return list(islice(chain.from_iterable(wanted), SAMPLE))
+
+
+def _from_annotation(stages: tuple[Stage, ...]) -> st.SearchStrategy[Any]:
     with suppress(TypeError, ValueError, NameError, StopIteration, IndexError, HypothesisException):
-        first = route.pipeline.stages[0]
+        first = stages[0]
+        if first.definition in [one.definition for one in (each, when, recover, retry, do)]:
+            inner = _from_annotation(pipelines_of(first)[0])
+            return st.lists(inner, max_size=6) if first.definition == each.definition else inner
         parameters = inspect.signature(first.definition.func, eval_str=True).parameters
         kind = next(iter(parameters.values())).annotation
         kind = typing.get_args(kind)[0] if first.kind == "stream" else kind
@@ -87,6 +103,7 @@ class _Search:
 
     def fault_of(self, items: list[Any]) -> Any:
         trace: list[str] = []
+        items = kept(items)
         try:
             self.passed += self.law(snapshot(items), trace) is not False
         except Fault as fault:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import fields, is_dataclass, replace
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
@@ -21,6 +23,9 @@ _ODD_LETTERS = (
 )
 _ODD_TEXTS = ["", *_ODD_LETTERS, " a ", "a  B", "e\u0301", "0", "-1", "x" * 300]
 _ABSENT = object()
+MOST_MEMBERS = 5
+
+Path = tuple[Any, ...]
 
 
 def messy_text() -> st.SearchStrategy[str]:
@@ -60,26 +65,55 @@ def _extremes(value: Any) -> list[Any]:
     return ["", " ", f" {value} ", *free_text]
 
 
-def _places(value: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    """Yield the path and value of each nested field. Of a list, only the first member counts."""
-    members = dict(enumerate(value[:1])) if type(value) is list else value
-    for key, inner in members.items() if isinstance(members, dict) else ():
-        yield (*path, key), inner
+def _members(value: Any) -> Mapping[Any, Any]:
+    """Return the fields of a dict or an object, or the first members of a list, by their keys."""
+    if isinstance(value, Mapping):
+        return value
+    if hasattr(value, "_asdict"):
+        return value._asdict()  # type: ignore[no-any-return]
+    if hasattr(type(value), "model_fields"):
+        return {name: getattr(value, name) for name in type(value).model_fields}
+    if is_dataclass(value) and not isinstance(value, type):
+        return {one.name: getattr(value, one.name) for one in fields(value) if one.init}
+    return dict(enumerate(value[:MOST_MEMBERS])) if type(value) in (list, tuple) else {}
+
+
+def is_record(value: Any) -> bool:
+    return isinstance(value, Mapping) or (
+        bool(_members(value)) and type(value) not in (list, tuple)
+    )
+
+
+def _with_member(value: Any, key: Any, new: Any) -> Any:
+    """Return a changed copy. An object's own validation may refuse the change."""
+    if isinstance(value, Mapping):
+        return toolz.dissoc(value, key) if new is _ABSENT else {**value, key: new}
+    if hasattr(value, "_asdict"):
+        return value._replace(**{key: new})
+    if hasattr(type(value), "model_fields"):
+        return value.__pydantic_validator__.validate_assignment(value.model_copy(), key, new)
+    if type(value) in (list, tuple):
+        return type(value)([*value[:key], new, *value[key + 1 :]])
+    return replace(value, **{key: new})
+
+
+def _places(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any, bool]]:
+    """Yield the path and value of each nested field, and whether that is in a dict."""
+    for key, inner in _members(value).items() if len(path) < 20 else ():
+        yield (*path, key), inner, isinstance(value, Mapping)
         yield from _places(inner, (*path, key))
 
 
-def _changed(record: Any, changes: Iterable[tuple[tuple[Any, ...], Any]]) -> Any:
-    record = snapshot(record)
-    for (*way, last), value in changes:
-        try:
-            parent = toolz.get_in(way, record, no_default=True)
-            if value is _ABSENT:
-                del parent[last]
-            else:
-                parent[last] = snapshot(value)
-        except (LookupError, TypeError):  # an earlier change took its parent away
-            continue
-    return record
+def _changed(sample: Any, changes: Iterable[tuple[Path, Any]]) -> Any:
+    def at(value: Any, key: Any, *rest: Any, new: Any) -> Any:
+        is_new = isinstance(value, Mapping) and not rest
+        old = None if is_new else _members(value)[key]
+        return _with_member(value, key, at(old, *rest, new=new) if rest else new)
+
+    for path, new in changes:
+        with suppress(Exception):  # it is not valid, or an earlier change took its parent away
+            sample = at(sample, *path, new=new)
+    return snapshot(sample)
 
 
 def records_like(
@@ -92,24 +126,29 @@ def records_like(
     records: list[Any] = [samples] if isinstance(samples, Mapping) else list(samples)
     if not records or not all(isinstance(record, Mapping) for record in records):
         raise PipelineError("records_like needs at least one sample, and each must be a dict")
-    records = list(map(dict, records))
-    seen: dict[tuple[Any, ...], list[Any]] = {}
-    first_with: dict[tuple[Any, ...], Any] = {}
-    for record in records:
-        for path, value in _places(record):
+    return _varied(list(map(dict, records)), gaps=gaps)
+
+
+def _varied(samples: list[Any], *, gaps: bool) -> st.SearchStrategy[Any]:
+    """Change up to three fields or members of a sample. Only those of a dict can have gaps."""
+    seen: dict[Path, list[Any]] = {}
+    first_with: dict[Path, tuple[Any, bool]] = {}
+    for sample in samples:
+        for path, value, is_in_dict in _places(sample):
             seen.setdefault(path, []).append(value)
-            first_with.setdefault(path, record)
+            first_with.setdefault(path, (sample, is_in_dict))
     if not seen:
-        return with_edges(st.nothing(), records)
-    edges, changes = [], []
+        return with_edges(st.nothing(), samples)
+    edges, changes = [odd for sample in samples[:20] for odd in _extremes(sample)], []
     for path, values in seen.items():
         model = next((value for value in values if value not in (None, "")), values[0])
-        odd = [*_extremes(model), *([None, _ABSENT] if gaps else [])]
-        edges += [_changed(first_with[path], [(path, value)]) for value in odd]
+        sample, is_in_dict = first_with[path]
+        odd = [*_extremes(model), *([None, _ABSENT] if gaps and is_in_dict else [])]
+        edges += [_changed(sample, [(path, value)]) for value in odd]
         new_values = st.sampled_from(odd + values) | like(model, values)
         changes.append(st.tuples(st.just(path), new_values))
-    varied = st.builds(_changed, st.sampled_from(records), st.lists(st.one_of(changes), max_size=3))
-    return with_edges(varied, [*records, *edges])
+    varied = st.builds(_changed, st.sampled_from(samples), st.lists(st.one_of(changes), max_size=3))
+    return with_edges(varied, [*samples, *edges])
 
 
 def like(model: Any, values: list[Any]) -> st.SearchStrategy[Any]:
@@ -123,7 +162,8 @@ def like(model: Any, values: list[Any]) -> st.SearchStrategy[Any]:
 
 
 def inputs_like(examples: list[Any]) -> st.SearchStrategy[Any]:
-    if all(isinstance(example, Mapping) for example in examples):
-        return records_like(examples)
+    if any(map(_members, examples)):
+        plain = [dict(one) if isinstance(one, Mapping) else one for one in examples]
+        return _varied(plain, gaps=True)
     edges = [*examples, *(odd for example in examples[:20] for odd in _extremes(example))]
     return with_edges(st.one_of([like(example, examples) for example in examples[:20]]), edges)

@@ -1,19 +1,28 @@
 """Taking items through a pipeline one stage at a time, to find the stage at fault."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from pipekit.definition import Stage, definition_of
-from pipekit.errors import StageError, explain, show
+from pipekit.compose import Binder, Nested
+from pipekit.definition import Chain, Stage, definition_of, walk
+from pipekit.errors import StageError
+from pipekit.io import on_stream
 from pipekit.labels import label
+from pipekit.nested_trace import Raised
 from pipekit.pipeline import Pipeline
 from pipekit.records.copies import snapshot
+from pipekit.records.fields import loose
+from pipekit.runtime.repeats import settings_of
 from pipekit.stages import parallel, throttle
 from pipekit.stages.scaling.sending import dumps, loads, own_modules
-from pipekit.trace import called
+from pipekit.testing.comparing import kept, replayed, shown
+from pipekit.trace import Event, called, watched, watching
+
+MOST_LINES = 8
+"""So many of the steps within a stage are shown."""
 
 
 @dataclass
@@ -26,52 +35,59 @@ class Fault(Exception):
     items: list[Any] = field(init=False, repr=False)
     trace: list[str] = field(init=False, repr=False)
 
-
-def same(first: Any, second: Any, *, strictly: bool = False) -> bool:
-    """Compare like `==`, but NaN equals NaN, and objects without `==` compare by their state."""
-    if first is second:
-        return True
-    alike = partial(same, strictly=strictly)
-    is_one_type = type(first) is type(second)
-    if not is_one_type and (strictly or bool in (type(first), type(second))):
-        return False
-    if isinstance(first, Mapping) and isinstance(second, Mapping):
-        return first.keys() == second.keys() and all(
-            alike(first[key], second[key]) for key in first
-        )
-    if isinstance(first, list | tuple) and is_one_type:
-        return len(first) == len(second) and all(map(alike, first, second))
-    if is_one_type and not any("__eq__" in vars(kind) for kind in type(first).__mro__[:-1]):
-        is_opaque = isinstance(first, Iterator) or callable(first)
-        return is_opaque or same(first.__getstate__(), second.__getstate__())
-    try:
-        return bool(first == second) or (first != first and second != second)
-    except (ValueError, ArithmeticError):  # an array, or a signalling NaN
-        return repr(first) == repr(second)
-
-
-def shown(items: list[Any]) -> str:
-    return ", ".join(show(item, 400) for item in items) or "nothing"
+    @staticmethod
+    def of(error: BaseException, stage: "Walker") -> "Fault":
+        return Fault(repr(Raised(error)).replace("raised", "raises", 1), stage, type(error))
 
 
 class Walker:
-    """One stage, as a function from a list of items to a list of items."""
+    """One stage, as a function from a list of items to a list of items.
 
-    def __init__(self, number: int, stage: Stage) -> None:
-        self.number, self.stage, self.name = number, stage, label(stage)
-        self.title, self.pipeline = f"stage {number}, {self.name},", Pipeline([stage])
+    `events` says what the stages within it did, on the last call.
+    """
+
+    def __init__(self, place: str, stage: Stage) -> None:
+        self.place, self.stage, self.name = place, stage, label(stage)
+        self.title, self.pipeline = f"{place} {self.name},", Pipeline([stage])
+        self.events: list[Event] = []
+        self.inner: dict[int, Walker] = {}
+
+    def within(self, stage: Stage) -> "Walker":
+        """Return the walker of a stage within this one."""
+        return self.inner.setdefault(id(stage), Walker(f"{self.title} at", stage))
 
     def __call__(self, items: list[Any], trace: list[str], *, fresh: bool = False) -> list[Any]:
         """Run the stage, or with `fresh`, a copy without its state, as a new worker would get."""
         pipeline = Pipeline([loads(self.pickled)]) if fresh and self.pickled else self.pipeline
+        self.events = []
         try:
-            is_map = self.stage.kind == "map"
-            results = [pipeline(item) for item in items] if is_map else list(pipeline.stream(items))
+            results = self._results(pipeline, list(map(replayed, items)))
         except Exception as error:
             cause = error.cause if isinstance(error, StageError) and error.cause else error
-            raise Fault(f"raises {_named(cause)}", self, type(cause)) from cause
+            failed = (one for one in self.events if getattr(one.after, "error", None) is cause)
+            guilty = next((self.within(one.stage) for one in failed), self)
+            raise Fault.of(cause, guilty) from cause
+        finally:
+            trace += [one._replace(depth=one.depth - 1).line() for one in self.events[-MOST_LINES:]]
         trace.append(f"{called(self.stage)} ==> {shown(results)}")
         return results
+
+    def _results(self, pipeline: Pipeline[Any, Any], items: list[Any]) -> list[Any]:
+        if self.stage.is_fused and pipelines_of(self.stage) and pipeline is self.pipeline:
+            return kept(watching(self._note, 1, self._watched.stream, items))  # type: ignore[no-any-return]
+        return list(
+            map(kept, map(pipeline, items) if self.stage.kind == "map" else pipeline.stream(items))
+        )
+
+    def _note(self, event: Event) -> None:
+        if event.depth > 1:
+            self.events.append(event._replace(after=snapshot(event.after)))
+
+    @cached_property
+    def _watched(self) -> Nested:
+        binder = Binder([self.stage])
+        binder.watch = partial(watched, binder)
+        return Nested((self.stage,), binder)
 
     @cached_property
     def pickled(self) -> bytes | None:
@@ -80,41 +96,54 @@ class Walker:
         return None
 
 
-def _named(error: BaseException) -> str:
-    name, text = type(error).__name__, explain(error).partition("\n")[0]
-    return text if text.startswith(name) else f"{name}: {text}"
+def pipelines_of(stage: Stage) -> list[Chain]:
+    return [value for value in stage.referenced() if isinstance(value, Chain)]
 
 
-def unwrapped(stages: tuple[Stage, ...]) -> Iterator[Stage]:
+def _stream_of(stage: Stage) -> str | None:
+    return loose(settings_of(stage)["name"]) if stage.definition == on_stream.definition else None
+
+
+def streams_in(*pipelines: Any) -> list[str | None]:
+    """Return the streams that `on_stream` names, or else None for all records."""
+    stages = (one for pipeline in pipelines for one in walk(Pipeline([pipeline]).stages))
+    return [*dict.fromkeys(filter(None, map(_stream_of, stages)))] or [None]
+
+
+def unwrapped(stages: tuple[Stage, ...], stream: str | None) -> Iterator[Stage]:
+    """Yield the stages that the records of a stream pass, without `parallel` and `on_stream`."""
     for stage in stages:
-        is_parallel = stage.definition == parallel.definition
-        yield from unwrapped(stage.chains[0]) if is_parallel else [stage]
+        if stage.definition == parallel.definition or (stream and _stream_of(stage) == stream):
+            yield from unwrapped(stage.chains[0], stream)
+        else:
+            yield stage
 
 
-def paths(stages: tuple[Stage, ...]) -> Iterator[tuple[Stage, ...]]:
+def paths(stages: tuple[Stage, ...], stream: str | None) -> Iterator[tuple[Stage, ...]]:
     """Yield each path that an item can take, from one of the merged sources to one branch."""
-    stages = tuple(unwrapped(stages))
+    stages = tuple(unwrapped(stages, stream))
     for place, stage in enumerate(stages):
         if stage.kind in ("source", "sink") and (chains := stage.chains):
             for chain in chains:
-                yield from paths((*stages[:place], *chain, *stages[place + 1 :]))
+                yield from paths((*stages[:place], *chain, *stages[place + 1 :]), stream)
             return
     yield stages
 
 
 def _is_tested(stage: Stage) -> bool:
-    """`throttle` changes only the speed, and `on_stream` needs a source with named streams."""
+    """`throttle` changes only the speed, and an `on_stream` that is left is for another stream."""
     is_throttle = stage.definition == definition_of(throttle)
     return stage.kind not in ("source", "sink") and not is_throttle and not stage.chains
 
 
 class Route:
-    """The pure stages of a pipeline."""
+    """The pure stages of a pipeline, which the records of one stream pass."""
 
-    def __init__(self, pipeline: Any) -> None:
-        self.whole = Pipeline(list(unwrapped(Pipeline([pipeline]).stages)))
+    def __init__(self, pipeline: Any, stream: str | None = None) -> None:
+        self.stream = stream
+        self.whole = Pipeline(list(unwrapped(Pipeline([pipeline]).stages, stream)))
         numbered = enumerate(self.whole.stages, 1)
-        self.walkers = [Walker(number, stage) for number, stage in numbered if _is_tested(stage)]
+        self.walkers = [Walker(f"stage {n},", stage) for n, stage in numbered if _is_tested(stage)]
         self.pipeline = Pipeline([walker.stage for walker in self.walkers])
         self.needs_many = any(stage.kind == "stream" for stage in self.pipeline.stages)
 

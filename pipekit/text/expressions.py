@@ -9,7 +9,7 @@ from pipekit.errors import PipelineError, suggestion
 from pipekit.expression import Expression
 from pipekit.nodes import AGGREGATES, Node
 from pipekit.text.literals import NOT_CONSTANT, constant, dotted_name
-from pipekit.text.names import Names, saved_name
+from pipekit.text.names import METHODS, Names, saved_name
 from pipekit.text.source import Source, one_line
 
 FUNCTIONS = {
@@ -17,11 +17,6 @@ FUNCTIONS = {
     **dict.fromkeys(["min", "max"], range(2, 100)),
     "round": range(1, 3),
 }
-METHODS = frozenset(
-    """capitalize casefold count endswith find isalnum isalpha isascii isdigit islower isspace
-    isupper join lower lstrip partition removeprefix removesuffix replace rpartition rsplit rstrip
-    split splitlines startswith strip title upper zfill""".split()
-)
 _OPERATORS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%",
     ast.Pow: "**", ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">",

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
+from importlib import import_module
 from typing import Any
 
 from pipekit.definition import Env
@@ -17,6 +18,7 @@ _FROM_TEXT: dict[str, Callable[[str], Any]] = {
     "datetime": datetime.fromisoformat,
     "float": float,
     "env": Env,
+    "Path": lambda text: import_module("pathlib").Path(text),
 }
 NOT_CONSTANT = object()
 

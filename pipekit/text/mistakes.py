@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from pipekit.credentials import blanked
-from pipekit.errors import shorten, show, suggestion
+from pipekit.errors import listing, shorten, show, suggestion
 
 
 def pointing_at(text: str, offset: int, message: str) -> str:
@@ -18,9 +18,11 @@ def pointing_at(text: str, offset: int, message: str) -> str:
     return f"{place}: {cause}\n{pointer}{newline}{hint}"
 
 
-def unknown_name(name: str, known: Iterable[str]) -> str:
+def unknown_name(name: str, known: Iterable[str], *, has_builtins: bool) -> str:
     module = name.rpartition(".")[0]
-    if module and module != "pipekit":
+    if not has_builtins:
+        hint = suggestion(name, known) or f"\nthe names are {listing(known)}"
+    elif module and module not in ("pipekit", "str"):
         hint = f"\nif it is in your module {module}, pass that as use= (--use {module})"
     else:
         hint = suggestion(name.removeprefix("pipekit."), known)

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -10,25 +10,29 @@ from pipekit.catalogue import BUILT_IN_NAMES
 from pipekit.definition import Composable, Declaration, Definition, Path, Stage, definition_of
 from pipekit.errors import PipelineError, too_new
 from pipekit.expression import Expression
-from pipekit.settings import configure, parameter_for
+from pipekit.settings import configure, stages_of
 from pipekit.text.literals import NOT_CONSTANT, constant, dotted_name
-from pipekit.text.names import Names, Use
+from pipekit.text.names import Names, Scope
 from pipekit.text.source import Source, checked, one_line, split_stages
 
 _VERSION = re.compile(r"\s*#\s*pipekit (\d{1,9})\s*$", re.MULTILINE)
 
 
-def parse_all(texts: Iterable[str], use: Use, *, trusted: bool) -> list[Stage]:
-    names = Names(use, trusted=trusted)
-    return [
-        one for text in ([texts] if isinstance(texts, str) else texts) for one in parse(text, names)
-    ]
+def parse_all(entries: Any, scope: Scope) -> list[Stage]:
+    names = Names(**scope)
+    if isinstance(entries, str):
+        entries = [entries]
+    if type(entries) in (list, tuple) and all(isinstance(text, str) for text in entries):
+        return [one for text in entries for one in parse(text, names)]
+    from pipekit.text.config import ConfigReader
+
+    return ConfigReader(names, parse, read_formula).whole(entries)
 
 
-def parse_file(path: Path, use: Use, *, trusted: bool) -> list[Stage]:
+def parse_file(path: Path, scope: Scope) -> list[Stage]:
     try:
         with open(path, encoding="utf-8-sig") as file:
-            return parse_all([file.read(2_000_000)], use, trusted=trusted)
+            return parse_all([file.read(2_000_000)], scope)
     except UnicodeDecodeError:
         raise PipelineError(f"{path} is not UTF-8 text\nsave it as UTF-8") from None
     except PipelineError as error:
@@ -53,6 +57,13 @@ def read_expression(text: str, names: Names) -> Expression:
     text = one_line(checked(text))
     source = Source(text, 0, len(text))
     return _Reader(source, names).expression(source.tree(), bare=False)
+
+
+def read_formula(text: str, names: Names) -> Any:
+    """Read a setting that takes an expression, a named function or a constant."""
+    text = one_line(checked(text))
+    source = Source(text, 0, len(text))
+    return _Reader(source, names).formula(source.tree())
 
 
 class _Reader:
@@ -84,6 +95,8 @@ class _Reader:
         name = dotted_name(call.func)
         if name is None:
             raise self.source.error(node, "this is not a stage\nwrite name or name(settings)")
+        if self.is_partial(node):
+            return self.placed(node, stages_of, self.literal(node))  # type: ignore[no-any-return]
         value = self.placed(node, self.names.find, name)
         if name.removeprefix("pipekit.") == "env" and not self.names.is_own(name):
             raise self.source.error(node, 'env is a setting, not a stage\nwrite env("NAME") in one')
@@ -98,10 +111,14 @@ class _Reader:
             if key in kwargs:
                 raise self.source.error(setting, f"{key} is given twice")
             kwargs[key] = self.setting(definition, key, setting)
-        alias = name.removeprefix("pipekit.")
-        if name != alias and self.names.is_own(alias):
-            alias = name
-        return (self.placed(node, configure, definition, args, kwargs, alias),)
+        return (self.placed(node, configure, definition, args, kwargs, self.names.alias(name)),)
+
+    def is_partial(self, node: ast.expr) -> bool:
+        """Tell `partial(f, ...)`, `bind(f, ...)`, or a curried function with some arguments."""
+        name = (dotted_name(node.func) if isinstance(node, ast.Call) else None) or ""
+        if self.names.is_own(name):
+            return type(self.placed(node, self.names.find, name)).__name__ == "curry"
+        return name.removeprefix("pipekit.") in ("partial", "bind")
 
     def keywords(self, word: ast.keyword) -> list[tuple[str, ast.expr]]:
         if word.arg is not None:
@@ -123,11 +140,11 @@ class _Reader:
         return list(entries.items())
 
     def setting(self, definition: Definition, place: int | str, node: ast.expr) -> Any:
-        parameter = parameter_for(definition, place)
+        parameter = definition.parameter_for(place)
         if parameter is None:
             return None  # `configure` says what is wrong
         read: Callable[[ast.expr], Any] = self.literal
-        if parameter.name in definition.pipelines:
+        if parameter.name in definition.pipelines and getattr(node, "value", 0) is not None:
             read = self.stages
         elif parameter.name in definition.expressions:
             read = self.formula
@@ -146,8 +163,14 @@ class _Reader:
                 return tuple(self.literal(item) for item in items)
             case ast.Set(elts=items) if all(self.is_constant(item, deep=False) for item in items):
                 return {self.literal(item) for item in items}
+            case ast.Call(func=ast.Name(id="set"), args=[], keywords=[]):
+                return set()
             case ast.Dict():
                 return {key: self.literal(value) for key, value in self.entries(node)}
+            case ast.Call() if self.is_partial(node):
+                from pipekit.text.partials import read_partial
+
+                return read_partial(node, self)
         name, cause = dotted_name(node), "this setting must be a literal or a name"
         try:
             if name is not None:
@@ -171,7 +194,10 @@ class _Reader:
             case ast.Call(func=ast.Name(id="expr"), args=[ast.Constant(value=str(text))]):
                 return self.placed(node, read_expression, text, self.names)
         name = dotted_name(node) or ""
-        if self.is_constant(node) or self.names.is_own(name) or name.startswith("pipekit."):
+        is_named = self.names.is_own(name) or name.startswith(("pipekit.", "str."))
+        called = dotted_name(node.func) if isinstance(node, ast.Call) else None
+        is_partial = called in ("partial", "bind") and not self.names.is_own(called)
+        if self.is_constant(node) or is_named or is_partial:
             return self.literal(node)
         return self.expression(node, bare=True)
 

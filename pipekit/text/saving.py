@@ -1,6 +1,5 @@
 """Writing stages as text that reads back as equal stages."""
 
-import inspect
 import os
 import pathlib
 import shutil
@@ -9,19 +8,18 @@ import tempfile
 from typing import Any
 
 from pipekit.definition import (
-    Composable,
-    Declaration,
     Definition,
     Path,
     Stage,
     definition_of,
     is_built_in,
+    parts_of,
     walk,
 )
-from pipekit.errors import PipelineError, show
-from pipekit.labels import Writer, label, name_of
-from pipekit.secrets import secrets_of
-from pipekit.text.names import TYPES, qualified_name, saved_name
+from pipekit.errors import PipelineError
+from pipekit.labels import Writer, label, name_of, qualified_name
+from pipekit.secrets import secrets_within
+from pipekit.text.names import PYTHONS_OWN, saved_name
 
 HEADER = "# pipekit 1"
 
@@ -39,8 +37,8 @@ def names_of(stages: tuple[Stage, ...]) -> list[str]:
 
 
 def save(stages: tuple[Stage, ...], path: Path) -> None:
-    for stage in walk(stages):
-        if any(secrets_of(stage)):
+    for stage in stages:
+        if any(secrets_within([stage], suspects=False)):
             raise PipelineError(
                 f"{label(stage)} holds a login or a token, which would be saved as plain text\n"
                 'put that setting in an environment variable, and write env("NAME") in its place'
@@ -60,56 +58,66 @@ def save(stages: tuple[Stage, ...], path: Path) -> None:
 
 
 class _Exact(Writer):
+    """Writes only what reads back as the same."""
+
     def __init__(self, stages: tuple[Stage, ...]) -> None:
         self.namesakes: dict[str, list[Definition]] = {}
+        self.homes: set[str] = set()
+        self.current = stages[:1]
         for stage in walk(stages):
             others = self.namesakes.setdefault(stage.alias or name_of(stage.definition.func), [])
             if stage.definition not in others:
                 others.append(stage.definition)
+            kind = type(func := stage.definition.func)
+            is_curried = kind.__name__ == "curry"
+            self.homes.add("toolz.curried" if is_curried else getattr(func, "__module__", ""))
+
+    def stage(self, stage: Stage) -> str:
+        outer, self.current = self.current, (stage,)
+        func = stage.definition.func
+        if parts_of(func) and not stage.alias and stage == Stage(Definition(func)):
+            from pipekit.text.partials import partial_text
+
+            text = partial_text(func, self, is_stage=True)
+        else:
+            text = super().stage(stage)
+        self.current = outer
+        return text
 
     def name(self, definition: Definition, alias: str | None) -> str:
-        func = definition.func
-        if alias is None and not _has_name(func):
-            raise PipelineError(
-                f"{name_of(func)} is not a named function\n"
-                "define it with def; with @stage, it can take settings"
-            )
-        name = alias or func.__name__
+        func, name = definition.func, alias or _own_name(definition)
         saved = saved_name(definition, name)
         others = self.namesakes.get(name, [])
-        if len(others) > 1 and "." not in saved:
-            saved = f"pipekit.{name}" if is_built_in(func) else qualified_name(func, name)
+        if "." not in saved and (len(others) > 1 or self._is_shadowed(name, definition)):
+            is_ours = is_built_in(func) or PYTHONS_OWN.get(name) is func
+            saved = f"pipekit.{name}" if is_ours else qualified_name(func, name)
         if sum(qualified_name(other.func, name) == saved for other in others) > 1:
             raise PipelineError(f"two different functions are named {saved}\nrename one")
         return saved
 
+    def _is_shadowed(self, name: str, definition: Definition) -> bool:
+        """Tell a built-in whose name means another function in a module that `use=` must give."""
+        modules = (sys.modules.get(home) for home in self.homes - {"builtins"})
+        theirs = (getattr(module, name, None) for module in modules)
+        return is_built_in(definition.func) and any(
+            callable(one) and not is_built_in(one) for one in theirs
+        )
+
     def other(self, value: Any) -> str:
-        if not callable(value) or (
-            isinstance(value, Composable) and not isinstance(value, Declaration)
-        ):
-            raise PipelineError(
-                f"the setting {show(value)} cannot be written\n"
-                "a saved setting is a literal, a type such as int, or a named function"
-            )
-        definition = definition_of(value)
-        name = self.name(definition, None)
-        # A bare built-in's name would be a field wherever an expression may stand.
-        return f"pipekit.{name}" if is_built_in(definition.func) and "." not in name else name
+        from pipekit.text.objects import object_text
+
+        return object_text(value, self.current[0], self)
 
 
-def _has_name(func: Any) -> bool:
-    """A lambda, a closure or a bound method is more than its name says."""
-    if not str(getattr(func, "__name__", "")).isidentifier():
-        return False
-    if inspect.isfunction(func):
-        return not ("<locals>" in func.__qualname__ and func.__closure__)
-    if inspect.isbuiltin(func):
-        return func.__self__ is None or inspect.ismodule(func.__self__)
-    home = sys.modules.get(getattr(func, "__module__", None) or "")
-    is_wrapped = getattr(home, func.__name__, None) is func
-    return (
-        func in TYPES.values()
-        or inspect.isclass(func)
-        or is_wrapped
-        or (inspect.ismethoddescriptor(func) and hasattr(func, "__objclass__"))
-    )
+def _own_name(definition: Definition) -> str:
+    """Return the name that gives this very function."""
+    func = definition.func
+    name = str(getattr(func, "__name__", ""))
+    if getattr(func, "__objclass__", None) is str and f"str.{name}" in PYTHONS_OWN:
+        return f"str.{name}"
+    at_home = getattr(sys.modules.get(getattr(func, "__module__", None) or ""), name, None)
+    if at_home is not None and definition_of(at_home) == definition:
+        return name
+    from pipekit.text.objects import name_elsewhere
+
+    return name_elsewhere(definition, at_home)

@@ -1,15 +1,28 @@
 """Async stages, and `run_async`."""
 
 import asyncio
+import contextvars
 import itertools
 import os
 import threading
 
 import pytest
 
-from pipekit import Pipeline, stage
+from pipekit import Pipeline, PipelineError, StageError, stage
 from pipekit.io import write_lines
-from pipekit.stages import lookup, parallel, retry, throttle
+from pipekit.stages import (
+    convert,
+    derive,
+    do,
+    each,
+    lookup,
+    parallel,
+    recover,
+    retry,
+    throttle,
+    when,
+    where,
+)
 
 
 @stage(kind="source")
@@ -81,3 +94,82 @@ def test_cancelling_ends_a_wait_at_once(waiting):
         assert task.cancelled()
 
     asyncio.run(main())
+
+
+REQUEST = contextvars.ContextVar("request", default="nobody")
+
+
+async def whose(item):
+    await asyncio.sleep(0)
+    return REQUEST.get(), threading.active_count(), asyncio.get_running_loop()
+
+
+async def is_odd(n):
+    await asyncio.sleep(0)
+    return n % 2
+
+
+@pytest.mark.parametrize(
+    ("p", "value", "result"),
+    [
+        (Pipeline([double, str]), 2, "4"),
+        (Pipeline([lambda n: double(n)]), 2, 4),
+        (each(when(is_odd, double) | where(lambda n: n > 2)), [1, 2, 3], [6]),
+        (recover(double, TypeError, 0) | do(double), None, 0),
+        (convert(n=double) | derive(m=lambda r: double(r["n"])), {"n": 1}, {"n": 2, "m": 4}),
+    ],
+)
+def test_call_async_awaits_at_any_depth(p, value, result):
+    assert asyncio.run(p.call_async(value)) == result
+
+
+def test_call_async_uses_the_callers_loop_context_and_thread():
+    async def main():
+        REQUEST.set("Ann")
+        expected = "Ann", threading.active_count(), asyncio.get_running_loop()
+        assert await each(whose).call_async([1]) == [expected]
+        assert await Pipeline([lambda _: REQUEST.get()]).call_async(1) == "Ann"
+        [(name, _, _)] = (await Pipeline([whose]).run_async([1])).items
+        assert [name] == (await Pipeline([lambda _: REQUEST.get()]).run_async([1])).items == ["Ann"]
+        await Pipeline([REQUEST.set]).call_async("Bo")
+        assert REQUEST.get() == "Bo"
+
+    asyncio.run(main())
+
+
+def test_calls_overlap_keep_their_exceptions_and_can_be_cancelled():
+    async def main():
+        barrier, ended = asyncio.Barrier(3), []
+
+        async def meet(n):
+            await barrier.wait()
+            return 1 / n
+
+        calls = map(Pipeline([meet]).call_async, [1, 0, 2])
+        one, error, half = await asyncio.gather(*calls, return_exceptions=True)
+        assert (one, type(error), half) == (1, ZeroDivisionError, 0.5)
+        assert error.__notes__ == ["in stage 1, meet, on 0"]
+        slow = recover(retry(ended.append | stage(lambda _: 1 / 0), wait=3_600), Exception)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(slow.call_async(1), 0.01)
+        assert ended == [1]
+
+    asyncio.run(main())
+
+
+def test_a_plain_call_does_not_block_a_running_loop():
+    async def main():
+        assert Pipeline([str])(1) == "1"
+        with pytest.raises(PipelineError, match="call_async"):
+            recover(each(double), Exception)([1])
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    "around",
+    [lambda f: Pipeline([f, str]), where, do, lambda f: derive(a=f), lambda f: when(f, str)],
+)
+def test_a_run_refuses_a_coroutine_that_nothing_would_await(around):
+    with pytest.raises(StageError, match="async def"):
+        around(lambda item: double(1)).run([{}], rejects="bad.jsonl")

@@ -144,6 +144,8 @@ SETTINGS = {
     "number_rows": '("n")', "take": "(2)", "skip": "(1)", "batch": "(2)", "sort": '("b")',
     "lookup": '(table, on="b")', "aggregate": '(by="a", n=count(), s=sum(b))', "fold": "(add, [])",
     "parallel": "(dict)", "retry": "(dict)", "throttle": "(1)",
+    "each": "(str | take(2))", "when": "(b > 1, dict)", "recover": "(int, TypeError)",
+    "do": "(len)",
 }  # fmt: skip
 
 
@@ -151,12 +153,14 @@ SETTINGS = {
 def test_every_built_in_pure_stage_passes(name):
     use = {"table": stage(lambda: [{"b": 2, "z": [0]}], kind="source"), "add": lambda a, b: [*a, b]}
     p = Pipeline.parse(name + SETTINGS.get(name, ""), use=use, trusted=True)
-    module = p.stages[0].definition.func.__module__.rpartition(".")[2].replace("patterns", "text")
+    module = p.stages[0].definition.func.__module__.rpartition(".")[2]
+    module = "text" if module in ("patterns", "letters") else module
+    lists = {"unbatch": st.integers(), "each": st.integers(), "join_text": messy_text()}
     values = st.sampled_from(["1", "2.5", "yes", "2024-01-31", 3, None]) | messy_text()
     inputs = {"text": None, "numbers": values, "dates": values}.get(module, RECORD)
     check(
         p,
-        st.lists(st.integers()) if name == "unbatch" else inputs,
+        st.lists(lists[name]) if name in lists else inputs,
         allow=() if module == "text" else DataError,
         examples=40,
     )

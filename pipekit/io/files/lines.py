@@ -33,13 +33,15 @@ def read_lines(
 
 class _Lines(TextSink):
     def write(self, items: list[Any]) -> None:
-        if not all(isinstance(item, str) for item in items):
+        try:
+            text = "\n".join(items)
+        except TypeError:
             from pipekit.records.json_text import encode, encode_lines
 
             if self.encoding == "utf-8" and not any(isinstance(item, str) for item in items):
                 return self.put_utf8(encode_lines(items))
-            items = [item if isinstance(item, str) else encode(item) for item in items]
-        return self.put("\n".join(items) + "\n")
+            text = "\n".join(item if isinstance(item, str) else encode(item) for item in items)
+        return self.put(text + "\n")
 
 
 @stage(kind="sink", takes_run=True)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 from pipekit.definition import Env, Stage, definition_of, is_built_in, rebuild, variables_of
@@ -68,6 +69,10 @@ def described(value: Any, environment: Environment) -> Any:
                 return describe(value[0]) if len(value) == 1 else [*map(describe, value)] or None
             case set() | frozenset():
                 return sorted(map(describe, value), key=json.dumps)
+            case os.PathLike():
+                return os.fspath(value)
+            case Enum():
+                return describe(value.value)
             case None | bool() | str():
                 return value
             case int() | float() | Decimal():

@@ -10,11 +10,12 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from enum import Enum
 from itertools import combinations, islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from pipekit.definition import Stage, is_built_in, leaves, variables_of, walk
+from pipekit.definition import Stage, is_built_in, leaves, rebuild, variables_of, walk
 from pipekit.errors import shorten
 from pipekit.io.resuming.identity import (
     METHOD_SETTINGS,
@@ -82,6 +83,17 @@ def _before_total(stage: Stage) -> Stage:
     return replace(stage, kwargs=tuple(kwargs))
 
 
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _unconverted(stage: Stage) -> Stage:
+    """Put back the literals that are now turned into members of an `Enum`."""
+    settings = stage.args, stage.kwargs
+    args, kwargs = rebuild(settings, lambda one: one.value if isinstance(one, Enum) else one)
+    return replace(stage, args=args, kwargs=kwargs)
+
+
 class FormerBookmark(NamedTuple):
     """The bookmark that 0.1.0 would have kept for these stages."""
 
@@ -100,6 +112,7 @@ class FormerBookmark(NamedTuple):
     def earlier_forms(self) -> Iterator["FormerBookmark"]:
         """Yield it without settings such as `paging=`, which an upgrade may have called for."""
         yield self._replace(ends=list(map(_before_total, self.ends)))
+        yield self._replace(ends=list(map(_unconverted, self.ends)))
         settings = [
             (place, name)
             for place, stage in enumerate(self.ends)
@@ -116,6 +129,7 @@ class FormerBookmark(NamedTuple):
 
     def _resolved(self, stage: Stage) -> Stage:
         args, kwargs = resolved((stage.args, stage.kwargs), self.environment)
+        args, kwargs = rebuild((args, kwargs), _path_as_text)
         return replace(stage, args=args, kwargs=kwargs)
 
     def _fingerprint(self, stages: Sequence[Stage]) -> str:

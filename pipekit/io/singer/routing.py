@@ -100,4 +100,5 @@ def on_stream(context: Context, name: str, pipeline: _Stages) -> Operator:
     ['read_singer', 'on_stream("users", drop("email"))', 'write_singer']
     """
     operator = context.plan(pipeline, gets_whole_records=False)
-    return _Routing(context, name, operator, needs_all=any(one.whole for one in walk(pipeline)))
+    needs_all = any(one.whole for one in walk(pipeline, of_the_run=True))
+    return _Routing(context, name, operator, needs_all=needs_all)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from pipekit.definition import Stage, contents, walk
+from pipekit.definition import Stage, contents, leaves, walk
 from pipekit.errors import DataError, listing
 from pipekit.io.singer.checking import Check, Checker
 from pipekit.protocols import Layout
@@ -17,7 +17,8 @@ def names_in(stages: tuple[Stage, ...]) -> set[str]:
     for stage in walk(stages):
         if stage.kind not in ("source", "sink"):
             mappings = [one for one in (*stage.args, dict(stage.kwargs)) if isinstance(one, dict)]
-            names += [*contents(stage), *(name for mapping in mappings for name in mapping)]
+            names += [*contents(stage), *leaves([stage.args, dict(stage.kwargs)])]
+            names += [name for mapping in mappings for name in mapping]
     return {loose(name) for name in names if isinstance(name, str)}
 
 

@@ -69,6 +69,8 @@ def _window(
         run.binder.bind(one)  # so that a variable that is not set fails here, and the rest travel
     colour = run.options.traces and wants_colour()
     options = replace(run.options, state=None, commit_every=None, dry_run=False, colour=colour)
+    if options.listener:  # it stays here, and the workers need to know only that there is one
+        options = replace(options, listener=id)
     binder, reduces = run.binder, stages[-1].whole
     task = Task(
         steps, options, binder.variables, binder.secrets, place.may_stop, 4 * pool.chunk_seconds

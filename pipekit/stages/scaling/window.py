@@ -9,7 +9,7 @@ from contextvars import copy_context
 from typing import Any
 
 from pipekit.errors import DataError, PipelineError, explain
-from pipekit.runtime.messages import Batch, Failure, Message
+from pipekit.runtime.messages import Batch, Failure, Message, Note
 from pipekit.runtime.run import Run, title
 from pipekit.stages.scaling.chunks import Chunk, chunks_of
 from pipekit.stages.scaling.pools import Pool
@@ -189,7 +189,7 @@ def _located(message: Any, given: Batch, first: int | None) -> Any:
     if type(message) is Batch:
         indices = list(map(given.indices.__getitem__, message.indices))
         return Batch(message.items, indices, given.origin, given.layout).pruned()
-    if type(message) is not Failure or message.origin is None:
+    if type(message) not in (Failure, Note) or message.origin is None:
         return message
     if first is None:
         return message._replace(origin=given.origin, index=given.indices[message.index])

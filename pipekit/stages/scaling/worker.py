@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pipekit.definition import Stage
 from pipekit.errors import DataError, StageError, explain, show
-from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Step
+from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Note, Step
 from pipekit.runtime.options import Options
 from pipekit.runtime.plan import Place, Planner
 from pipekit.runtime.run import Run
@@ -157,7 +157,11 @@ def run_remotely(task: bytes, work: bytes, ticket: bytes) -> bytes:
 
 
 def _portable(message: Any) -> Any:
-    """Give a failure in a form that can be sent. Its item can go as a description."""
+    """Give a failure or a step in a form that can be sent. Its item can go as a description."""
+    if type(message) is Note and message.step and _why_not(message.step):
+        step = message.step._replace(output=show(message.step.output, 1_000))
+        step.depth = message.step.depth
+        return message._replace(step=step)
     if type(message) is not Failure:
         return message
     item = show(message.item, 1_000) if _why_not(message.item) else message.item

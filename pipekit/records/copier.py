@@ -3,17 +3,31 @@
 import copy
 import io
 import pickle
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import lru_cache
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
+from pipekit.definition import Stage, contents, is_built_in
 from pipekit.records.copies import IMMUTABLE
 
 _CONTAINERS = (dict, list, set, bytearray)
 _LARGE = 32
 _MOST_REMEMBERED = 16
+
+
+def has_users_code(stage: Stage) -> bool:
+    functions = filter(callable, contents(stage))
+    return not all(is_built_in(one) or _is_pythons_own(one) for one in functions)
+
+
+def _is_pythons_own(value: Any) -> bool:
+    """Tell a plain type, `len` or a method of text. None has effects, or refills its result."""
+    if value is len or getattr(value, "__objclass__", None) is str:
+        return True
+    return isinstance(value, type) and value.__module__ in ("builtins", "decimal", "datetime")
 
 
 @lru_cache(maxsize=256)
@@ -150,3 +164,9 @@ class Copier:
             del self.recent[next(iter(self.recent))]
         self.recent[id(value)] = buffer.getvalue(), made, (value, pickler.shared)
         return made
+
+
+def copied(items: Iterable[Any]) -> Iterator[Any]:
+    copy = None
+    for item in items:
+        yield item if type(item) in IMMUTABLE else (copy := copy or Copier())(item)

@@ -1,0 +1,63 @@
+"""Tracing a stage within another, where it may drop an item, split it, or fail and be recovered."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from pipekit.compose import Binder
+from pipekit.definition import Bound
+from pipekit.errors import explain
+from pipekit.records.compiler import DROPPED
+from pipekit.records.copies import snapshot
+from pipekit.trace import Event, Report, watching
+
+
+class Raised(NamedTuple):
+    """The output of a nested stage that failed."""
+
+    error: BaseException
+
+    def __deepcopy__(self, memo: Any) -> "Raised":
+        return self
+
+    def __repr__(self) -> str:
+        name, text = type(self.error).__name__, explain(self.error).partition("\n")[0]
+        return f"raised {text if text.startswith(name) else f'{name}: {text}'}"
+
+
+def call_nested(bound: Bound, item: Any, report: Report, depth: int, binder: Binder) -> Any:
+    """Call a stage, and report each of its results. A stream stage's item is all its items."""
+    stage, func, args, kwargs = bound
+    before: Any = [] if stage.kind == "stream" else snapshot(item)
+    start = time.perf_counter()
+
+    def tell(after: Any) -> None:
+        nonlocal start
+        report(Event(stage, before, after, time.perf_counter() - start, depth, binder))
+        start = time.perf_counter()
+
+    def noted(items: Iterable[Any]) -> Iterator[Any]:
+        for one in items:
+            before.append(snapshot(one))
+            yield one
+
+    def pieces(items: Iterable[Any]) -> Iterator[Any]:
+        is_empty = True
+        for piece in items:
+            tell(piece)
+            is_empty = False
+            yield piece
+        if is_empty:
+            tell(DROPPED)
+
+    if stage.kind == "stream":
+        return pieces(func(noted(item), *args, **kwargs))
+    try:
+        output = watching(report, depth + 1, func, item, *args, **kwargs)
+    except Exception as error:
+        tell(Raised(error))
+        raise
+    if stage.kind == "expand":
+        return pieces(output)
+    tell(output if stage.kind == "map" else item if output else DROPPED)
+    return output

@@ -1,0 +1,91 @@
+"""Comparing results, also those that are lazy."""
+
+import io
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import count, islice
+from typing import Any, Self
+
+from pipekit.definition import leaves, rebuild
+from pipekit.errors import show
+from pipekit.records.copies import snapshot
+
+MOST_ITEMS = 1_000
+
+
+class Lazy:
+    """An iterator that can be read again and again. It is compared by its first items."""
+
+    def __init__(self, source: Iterator[Any]) -> None:
+        self.source = source
+        self.items: list[Any] = []
+        self.error: Exception | None = None
+
+    def first(self, most: int = MOST_ITEMS) -> list[Any]:
+        try:
+            if self.error is None:
+                self.items.extend(islice(map(kept, self.source), max(most - len(self.items), 0)))
+        except Exception as error:
+            self.error = error
+        return self.items[:most]
+
+    def __iter__(self) -> Iterator[Any]:
+        for place in count():
+            if place >= len(self.items) and len(self.first(2 * place + 1)) <= place:
+                break
+            yield replayed(snapshot(self.items[place]))
+        if self.error:
+            raise self.error
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"iter({show(self.first(), 380)})"
+
+
+def _is_lazy(value: Any) -> bool:
+    """Tell an iterator that has nothing to it but its items, as a file or a cursor has."""
+    is_bare = not hasattr(value, "__dict__") and not isinstance(value, io.IOBase)
+    return isinstance(value, Iterator) and is_bare
+
+
+def kept(value: Any) -> Any:
+    """Return a copy of a result, in which each iterator can be read again."""
+    return snapshot(rebuild(value, lambda one: Lazy(one) if _is_lazy(one) else one))
+
+
+def replayed(value: Any) -> Any:
+    """Return a value with a fresh iterator for each that was kept, or else the value itself."""
+    if Lazy not in map(type, leaves(value)):
+        return value
+    return rebuild(value, lambda one: iter(one) if type(one) is Lazy else one)
+
+
+def same(first: Any, second: Any, *, strictly: bool = False) -> bool:
+    """Compare like `==`, but NaN equals NaN, and objects without `==` compare by their state."""
+    if first is second:
+        return True
+    alike = partial(same, strictly=strictly)
+    is_one_type = type(first) is type(second)
+    if not is_one_type and (strictly or bool in (type(first), type(second))):
+        return False
+    if is_one_type and type(first) is Lazy:
+        return alike(first.first(), second.first()) and type(first.error) is type(second.error)
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(
+            alike(first[key], second[key]) for key in first
+        )
+    if isinstance(first, list | tuple) and is_one_type:
+        return len(first) == len(second) and all(map(alike, first, second))
+    if is_one_type and not any("__eq__" in vars(kind) for kind in type(first).__mro__[:-1]):
+        is_opaque = isinstance(first, Iterator) or callable(first)
+        return is_opaque or same(first.__getstate__(), second.__getstate__())
+    try:
+        return bool(first == second) or (first != first and second != second)
+    except (ValueError, ArithmeticError):  # an array, or a signalling NaN
+        return repr(first) == repr(second)
+
+
+def shown(items: list[Any]) -> str:
+    return ", ".join(show(item, 400) for item in items) or "nothing"
