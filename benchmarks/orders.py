@@ -1,4 +1,4 @@
-"""The made-up orders that the benchmarks read: 8 columns, the same in every run."""
+"""The made-up records that the benchmarks read, which are the same in every run."""
 
 import csv
 import json
@@ -24,13 +24,13 @@ def orders(count):
         }
 
 
-def csv_file(count=ROWS):
-    path = f"orders-{count}.csv"
+def csv_file(count=ROWS, records=orders):
+    path = f"{records.__name__}-{count}.csv"
     if not os.path.exists(path):
         with open(path, "w", newline="") as file:
             writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(next(orders(1)))
-            writer.writerows(map(dict.values, orders(count)))
+            writer.writerow(next(records(1)))
+            writer.writerows(map(dict.values, records(count)))
     return path
 
 
@@ -38,3 +38,25 @@ def jsonl_file(path, records):
     with open(path, "w") as file:
         file.writelines(json.dumps(record) + "\n" for record in records)
     return path
+
+
+NOTES = ["très bien", "leave at the door", "größer als gedacht", "call first", "ok", "¡gracias!"]
+NOTES += ["will order again", "arrived late", "as described", "fine, thank you"]
+
+
+def sales(count):
+    """Ten columns, with signed numbers, 30% blank discounts, and 10% of notes in quotes."""
+    pick = random.Random(2)
+    for number in range(count):
+        yield {
+            "id": number,
+            "customer": f"C{pick.randrange(20_000):05}",
+            "city": pick.choice(CITIES).partition(",")[0],
+            "day": f"2024-{pick.randint(1, 12):02}-{pick.randint(1, 28):02}",
+            "at": f"{pick.randrange(24):02}:{pick.randrange(60):02}:{pick.randrange(60):02}",
+            "qty": pick.randint(-2, 20),
+            "price": f"{pick.randrange(100, 50_000) / 100:.2f}",
+            "discount": "" if pick.random() < 0.3 else f"0.{pick.randrange(1, 40):02}",
+            "product": f"SKU-{pick.randrange(5_000):05}",
+            "note": pick.choice(NOTES),
+        }

@@ -3,9 +3,11 @@
 import os
 import types
 import typing
+from collections import abc
 from contextlib import suppress
 from decimal import Decimal
 from enum import EnumType
+from itertools import chain, repeat
 from typing import Annotated, Any, Literal
 
 from pipekit.definition import Definition, Env
@@ -67,8 +69,14 @@ def _converted(value: Any, annotation: Any) -> Any:
         if kind is float and type(value) in (float, Decimal):
             return float(value)
         fits = type(value) is int
+    elif kind is Decimal and type(value) in (int, float):
+        return Decimal(repr(value))
     elif kind in _COLLECTIONS:
         return _collection(value, kind, options)
+    elif kind in (abc.Sequence, abc.Iterable, abc.Collection) and type(value) in (list, tuple):
+        return _collection(value, list, options)
+    elif kind in (dict, abc.Mapping) and type(value) is dict and options:
+        return {key: _converted(inner, options[-1]) for key, inner in value.items()}
     else:
         is_plain = kind in _LITERALS or getattr(kind, "__module__", "") in ("collections.abc", "os")
         fits = not is_plain or isinstance(value, kind)
@@ -82,8 +90,9 @@ def _collection(value: Any, kind: Any, options: tuple[Any, ...]) -> Any:
     is_ordered = kind in (list, tuple)
     if type(value) not in ((list, tuple) if is_ordered else _COLLECTIONS):
         raise TypeError
-    member = options[0] if options and (kind is not tuple or ... in options) else Any
-    return (type(value) if is_ordered else kind)(_converted(one, member) for one in value)
+    is_fixed = kind is tuple and ... not in options
+    members = chain(options, repeat(Any)) if is_fixed else repeat(options[0] if options else Any)
+    return (type(value) if is_ordered else kind)(map(_converted, value, members))
 
 
 def _wanted(annotation: Any) -> str:

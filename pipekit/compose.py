@@ -15,6 +15,7 @@ from pipekit.definition import (
     Definition,
     Env,
     Stage,
+    composed_of,
     is_built_in,
     is_plain_function,
     rebuild,
@@ -22,7 +23,7 @@ from pipekit.definition import (
 )
 from pipekit.errors import PipelineError, show
 from pipekit.expression import Expression
-from pipekit.labels import composed_of, label
+from pipekit.labels import label
 from pipekit.secrets import secrets_within
 
 Verb = Literal["call", "call_async", "run"]
@@ -93,7 +94,8 @@ class Binder:
     def bind(self, stage: Stage) -> Bound:
         """Give a stage's function, with its settings in the form that the function takes."""
         definition, func = stage.definition, stage.definition.func
-        if self.watch and not (stage.args or stage.kwargs) and (parts := composed_of(func)):
+        parts = () if stage.args or stage.kwargs else composed_of(func)
+        if parts and (self.watch or self.verb == "call_async" or any(map(is_async, parts))):
             return Bound(stage, Nested(tuple(Stage(Definition(f)) for f in parts), self), (), {})
         func, args, kwargs = self._waiting_for(func), stage.args, dict(stage.kwargs)
         if not stage.references:
@@ -153,7 +155,7 @@ class Binder:
         from pipekit.masking import without_secret_fields
 
         self.scrub(error)
-        shown = without_secret_fields(show(item, 200), item)
+        shown = without_secret_fields(show(item, 200), item, error)
         note = f"in stage {index + 1}, {label(stages[index])}, on {shown}"
         error.add_note(self.hide(note))
 

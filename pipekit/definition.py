@@ -116,6 +116,8 @@ class Stage:
     args: tuple[Any, ...] = ()
     kwargs: tuple[tuple[str, Any], ...] = ()
     alias: str | None = None
+    given: Any = field(default=None, repr=False)
+    """Its `args` and a dict of its `kwargs`, before they were converted."""
     kind: Kind = field(init=False)
     references: dict[int | str, list[Any]] = field(init=False, repr=False)
     """By position or keyword, the variables, expressions, pipelines and functions in a setting."""
@@ -172,6 +174,19 @@ def _by_parts(value: Any) -> Any:
     return rebuild(parts, _by_parts) if callable(value) and (parts := parts_of(value)) else value
 
 
+def composed_of(func: Any) -> tuple[Any, ...]:
+    """Return the functions that toolz's or fastcore's `compose` calls, in their order."""
+    if type(func).__name__ == "Compose" and hasattr(func, "first"):
+        return func.first, *func.funcs
+    if getattr(func, "__qualname__", "") == "compose.<locals>._inner":
+        return tuple(inspect.getclosurevars(func).nonlocals.get("funcs", ()))
+    return ()
+
+
+def is_curried(func: Any) -> bool:
+    return type(func).__name__ == "curry"
+
+
 def parts_of(func: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | None:
     """Return the function and the arguments of a partial, a curried function or a `bind`."""
     kind = f"{type(func).__module__}.{type(func).__name__}".removeprefix("cy")
@@ -179,8 +194,7 @@ def parts_of(func: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]] | None:
         return func.func, func.pargs, func.pkwargs
     if kind not in ("functools.partial", "toolz.functoolz.curry"):
         return None
-    is_curried = type(func.func).__name__ == "curry"
-    inner, args, kwargs = (is_curried and parts_of(func.func)) or (func.func, (), {})
+    inner, args, kwargs = (is_curried(func.func) and parts_of(func.func)) or (func.func, (), {})
     return inner, (*args, *func.args), kwargs | (func.keywords or {})
 
 

@@ -1,6 +1,5 @@
 """Writing stages as text, and as the labels that traces and errors show."""
 
-import inspect
 import keyword
 import math
 import os
@@ -12,7 +11,16 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from pipekit.definition import Chain, Composable, Declaration, Definition, Env, Stage, definition_of
+from pipekit.definition import (
+    Chain,
+    Composable,
+    Declaration,
+    Definition,
+    Env,
+    Stage,
+    composed_of,
+    definition_of,
+)
 from pipekit.errors import shorten, show
 from pipekit.expression import Expression
 from pipekit.secrets import secrets_of
@@ -43,22 +51,13 @@ def name_of(func: Any) -> str:
     if callable(inner) and not isinstance(func, Composable):  # partial, curry or bind
         args = getattr(func, "args", None) or getattr(func, "pargs", ())
         kwargs = getattr(func, "keywords", None) or getattr(func, "pkwargs", {})
-        return Label().stage(Stage(Definition(inner), tuple(args), tuple(kwargs.items())))
+        return Label().stage(Stage(Definition(inner, "source"), tuple(args), tuple(kwargs.items())))
     if parts := composed_of(func):
         is_right_to_left = hasattr(func, "funcs")
         return f"compose({', '.join(map(name_of, parts[::-1] if is_right_to_left else parts))})"
     if type(func).__module__ == "operator":
         return show(func).removeprefix("operator.")
     return str(getattr(func, "__name__", type(func).__name__)).strip("<>")
-
-
-def composed_of(func: Any) -> tuple[Any, ...]:
-    """Return the functions that toolz's or fastcore's `compose` calls, in their order."""
-    if type(func).__name__ == "Compose" and hasattr(func, "first"):
-        return func.first, *func.funcs
-    if getattr(func, "__qualname__", "") == "compose.<locals>._inner":
-        return tuple(inspect.getclosurevars(func).nonlocals.get("funcs", ()))
-    return ()
 
 
 def quote(text: str) -> str:

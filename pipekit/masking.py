@@ -4,6 +4,7 @@ import binascii
 import dataclasses
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -13,6 +14,7 @@ from urllib.parse import quote, quote_plus
 
 from pipekit.credentials import secrets_of_variable
 from pipekit.definition import SECRET_NAME, Env
+from pipekit.errors import PipekitError
 
 _RUN = 8
 """So many characters of a secret in a row are hidden, wherever they stand."""
@@ -137,8 +139,8 @@ def _secret_fields(item: Any, depth: int = 0) -> Iterator[str]:
     fields: Iterable[Any] = ()
     if isinstance(item, Mapping) or hasattr(item, "_asdict"):
         fields = (item if isinstance(item, Mapping) else item._asdict()).items()
-    elif isinstance(item, list | tuple):
-        fields = enumerate(item[:20])
+    elif isinstance(item, list | tuple | deque):
+        fields = enumerate(islice(item, 20))
     elif dataclasses.is_dataclass(item):
         fields = ((one.name, getattr(item, one.name)) for one in dataclasses.fields(item))
     elif not callable(item):
@@ -151,9 +153,11 @@ def _secret_fields(item: Any, depth: int = 0) -> Iterator[str]:
             yield from _secret_fields(value, depth + 1)
 
 
-def without_secret_fields(text: str, item: Any) -> str:
-    """Hide in a message the secret fields of the item that it is about."""
+def without_secret_fields(text: str, item: Any, error: BaseException) -> str:
+    """Hide the secret fields of an item in a message about it, and in an error of our own."""
     found: list[str] = []
     with suppress(Exception):  # an object that fails to show its fields must not hide its error
         found.extend(_secret_fields(item))
+    if found and isinstance(error, PipekitError):
+        scrub(error, starred(found))
     return masked(text, starred(found))

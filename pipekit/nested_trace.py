@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from types import CoroutineType
 from typing import Any, NamedTuple
 
 from pipekit.compose import Binder
 from pipekit.definition import Bound
-from pipekit.errors import explain
+from pipekit.errors import PipelineError, explain
 from pipekit.records.compiler import DROPPED
 from pipekit.records.copies import snapshot
 from pipekit.trace import Event, Report, watching
+from pipekit.waiting import refuse_coroutine
 
 
 class Raised(NamedTuple):
@@ -33,7 +35,10 @@ def call_nested(bound: Bound, item: Any, report: Report, depth: int, binder: Bin
 
     def tell(after: Any) -> None:
         nonlocal start
-        report(Event(stage, before, after, time.perf_counter() - start, depth, binder))
+        try:
+            report(Event(stage, before, after, time.perf_counter() - start, depth, binder))
+        except Exception as error:  # `recover` and `retry` must not take it for the stage's
+            raise PipelineError(f"the trace failed: {explain(error)}") from error
         start = time.perf_counter()
 
     def noted(items: Iterable[Any]) -> Iterator[Any]:
@@ -57,6 +62,8 @@ def call_nested(bound: Bound, item: Any, report: Report, depth: int, binder: Bin
     except Exception as error:
         tell(Raised(error))
         raise
+    if type(output) is CoroutineType:
+        refuse_coroutine(output)
     if stage.kind == "expand":
         return pieces(output)
     tell(output if stage.kind == "map" else item if output else DROPPED)

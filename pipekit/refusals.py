@@ -1,9 +1,10 @@
 """Refusing what cannot be a stage, where a signature does not tell."""
 
 from collections.abc import Mapping
+from inspect import isfunction, signature
 from typing import Any
 
-from pipekit.definition import Env, parts_of
+from pipekit.definition import Env, is_curried, parts_of
 from pipekit.errors import PipelineError, show
 from pipekit.labels import name_of
 
@@ -32,16 +33,28 @@ def try_method(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> No
 
 
 def check_is_ready(func: Any, settings: Mapping[str, Any]) -> None:
-    """Check that one more argument completes a curried function, and that a transform is made."""
+    """Check that one more argument completes a partial, and that a transform is made."""
     if isinstance(func, type):
         name = func.__name__
         raise PipelineError(f"{name} is a class of transforms\nmake one of it, as in {name}()")
-    if parts := parts_of(func):
-        from toolz.functoolz import is_valid_args
+    if (parts := parts_of(func)) and not _takes_the_item(
+        func, *parts[:2], {**parts[2], **settings}
+    ):
+        raise PipelineError(
+            f"{name_of(func)} cannot be called with the item as its last argument\n"
+            "give it all its other arguments, and no more"
+        )
 
-        inner, args, kwargs = parts
-        if is_valid_args(inner, (*args, None), {**kwargs, **settings}) is False:
-            raise PipelineError(
-                f"{name_of(func)} cannot be called with the item as its last argument\n"
-                "give it all its other arguments"
-            )
+
+def _takes_the_item(func: Any, inner: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    if getattr(func, "maxi", -1) >= 0 or (isfunction(inner) and hasattr(inner, "__wrapped__")):
+        return True  # a placeholder of `bind` puts it elsewhere, or a decorator may supply more
+    if is_curried(func):
+        from toolz.functoolz import is_valid_args  # it knows Python's own functions too
+
+        return is_valid_args(inner, (*args, None), kwargs) is not False
+    try:
+        signature(inner).bind(*args, None, **kwargs)
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # it has no signature
+    return True

@@ -4,7 +4,15 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
 from typing import Any
 
-from pipekit.definition import SECRET_NAME, Definition, Stage, contents, leaves, parts_of
+from pipekit.definition import (
+    SECRET_NAME,
+    Definition,
+    Stage,
+    composed_of,
+    contents,
+    leaves,
+    parts_of,
+)
 
 _REQUEST_SETTINGS = ("params", "headers", "config")
 
@@ -61,3 +69,5 @@ def secrets_within(stages: Sequence[Stage], *, suspects: bool = True) -> Iterato
             call = Stage(Definition(func, "source"), args, tuple(kwargs.items()))
             yield from secrets_of(call, suspects=suspects)
             yield from secrets_within([Stage(Definition(id), (*call.referenced(),))])
+        elif functions := composed_of(inner):
+            yield from secrets_within([Stage(Definition(id), functions)], suspects=suspects)

@@ -17,6 +17,7 @@ from pipekit.definition import (
     is_built_in,
     is_plain_function,
     leaves,
+    parts_of,
     rebuild,
 )
 from pipekit.errors import PipelineError, show, suggestion
@@ -77,7 +78,7 @@ def configure(
     """Give a function its settings."""
     name = alias or name_of(definition.func)
     signature, args, func = definition.settings, tuple(args), definition.func
-    if type(func).__module__.startswith(("toolz.", "cytoolz.", "fasttransform.")) and not args:
+    if not args and (parts_of(func) or type(func).__module__.startswith("fasttransform.")):
         from pipekit.refusals import check_is_ready
 
         check_is_ready(func, kwargs)
@@ -93,15 +94,17 @@ def configure(
         }
         may_supply = type(func) is FunctionType and hasattr(func, "__wrapped__")  # as a decorator
         (signature.bind_partial if may_supply else signature.bind)(*args, **named)
-        args = tuple(_setting(definition, place, value) for place, value in enumerate(args))
-        kwargs = {key: _setting(definition, key, value) for key, value in kwargs.items()}
+        is_ours = definition.takes_run and is_built_in(func)  # our connectors take a path as text
+        given = rebuild((args, dict(kwargs)), path_as_text if is_ours else lambda value: value)
+        args = tuple(_setting(definition, place, value) for place, value in enumerate(given[0]))
+        kwargs = {key: _setting(definition, key, value) for key, value in given[1].items()}
         if definition.check:
             definition.check(*args, **kwargs)
         elif getattr(func, "__objclass__", None) is str:  # only a call shows what a method takes
             from pipekit.refusals import try_method
 
             try_method(func, args, kwargs)
-        return Stage(definition, args, tuple(kwargs.items()), alias)
+        return Stage(definition, args, tuple(kwargs.items()), alias, given)
     except (TypeError, ValueError) as error:
         hint = "" if "\n" in str(error) else f"\nit is written {usage(definition, name)}"
         raise PipelineError(f"{name}: {error}{hint}") from None
@@ -116,17 +119,15 @@ def _setting(definition: Definition, place: int | str, value: Any) -> Any:
     parameter = definition.parameter_for(place)
     assert parameter is not None
     name = place if isinstance(place, str) else parameter.name
+    if value is None and parameter.default is None and name == parameter.name:
+        return None
     nests = parameter.name in definition.pipelines
     if not nests and parameter.name not in definition.expressions:
         if any(isinstance(leaf, Expression) for leaf in leaves(value)):
             raise TypeError(f"{name} cannot be an expression")
-        is_ours = definition.takes_run and is_built_in(definition.func)
-        value = rebuild(value, _path_as_text if is_ours else _as_it_is)
         return checked_setting(name, value, parameter.annotation)
 
     def settle(name: str, value: Any) -> Any:
-        if nests and value is None and parameter.default is None and name == parameter.name:
-            return None
         if nests:
             value = Chain(stages_of(value))
             check_shape(value)
@@ -134,7 +135,7 @@ def _setting(definition: Definition, place: int | str, value: Any) -> Any:
             raise TypeError(f"{name} holds an expression\nwrite all of it as one expr(...)")
         elif callable(value) and isinstance(value, Composable):
             stages_of(value)  # fails now if it lacks a setting
-        return checked_setting(name, rebuild(value, _as_it_is), parameter.annotation)
+        return checked_setting(name, value, parameter.annotation)
 
     if parameter.kind is parameter.POSITIONAL_ONLY and parameter.default is None:
         if not isinstance(value, Mapping):
@@ -143,9 +144,5 @@ def _setting(definition: Definition, place: int | str, value: Any) -> Any:
     return settle(name, value)
 
 
-def _as_it_is(value: Any) -> Any:
-    return value
-
-
-def _path_as_text(value: Any) -> Any:
+def path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -12,9 +12,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pipekit.compose import Binder, Nested, Verb, function_of
-from pipekit.definition import Bound, Definition, Stage, rebuild
+from pipekit.definition import Bound, Definition, Stage, composed_of, rebuild
 from pipekit.errors import shorten, show, to_stderr
-from pipekit.labels import composed_of, label
+from pipekit.labels import label
 
 _NOT_PLAINLY_TEXT = re.compile(
     r"""(?s)|\s.*|.*\s|[-+]?[\d.][-+\d._ej]*|None|True|False|nan|-?inf|dropped|kept"""

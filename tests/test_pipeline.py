@@ -208,3 +208,10 @@ def test_a_secret_field_is_hidden_in_an_error(shape):
         Pipeline([lambda user: int(repr(user))]).run([user])
     for text in (called.value.__notes__[0], str(ran.value)):
         assert "Ann" in text and "***" in text and "hunter2" not in text
+
+
+@pytest.mark.parametrize("text", ["each(strip)", "join_text", "convert(password=int)"])
+def test_our_own_errors_hide_a_secret_field(text):
+    with pytest.raises(ValueError) as caught:
+        Pipeline.parse(text)({"password": "hunter2"})
+    assert "hunter2" not in "".join(traceback.format_exception_only(caught.value))

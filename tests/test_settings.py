@@ -1,6 +1,7 @@
 """How a setting reaches a stage's function, and comes back from text."""
 
 import enum
+from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
 
@@ -135,3 +136,10 @@ def test_a_stage_says_which_of_its_settings_are_secret():
 def test_recover_does_not_hide_a_mistake_in_the_pipeline():
     with pytest.raises(PipelineError, match="NOT_SET"):
         recover(replace("a", env("NOT_SET")) | lowercase, ValueError)("a")
+
+
+def test_none_is_allowed_where_it_is_the_default_and_nested_literals_are_converted():
+    def show(item, path: Path = None, paths: Sequence[Path] = (), rates: dict[str, Decimal] = {}):  # noqa: B006, RUF013
+        return path, paths, rates
+
+    assert stage(show)(None, ["a"], {"a": 0.1})(0) == (None, [Path("a")], {"a": Decimal("0.1")})

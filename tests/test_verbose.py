@@ -10,8 +10,8 @@ import polars
 import pytest
 import toolz
 
-from pipekit import Pipeline
-from pipekit.stages import each, lowercase, parallel, sort, strip, where
+from pipekit import Pipeline, PipelineError
+from pipekit.stages import each, lowercase, parallel, recover, sort, strip, where
 
 NESTED = Pipeline.parse("str.split | each(recover(int, ValueError, 0) | where(row > 0)) | len")
 LINES = [
@@ -109,3 +109,17 @@ def test_a_composition_is_traced_step_by_step(function, capsys):
     Pipeline([function], verbose=True).run([-3])
     assert capsys.readouterr().err.startswith("  abs() ==> 3\n  str() ==> '3'\ncompose(")
     assert [step.name for step in each(function).trace([-3])[0].steps] == ["abs", "str"]
+
+
+def test_a_trace_changes_no_result():
+    async def double(n):
+        return n * 2
+
+    p = Pipeline([toolz.compose_left(double, str)])
+    assert (
+        p(1) == asyncio.run(p.call_async(1)) == p.trace(1)[-1].output == p.run([1]).items[0] == "2"
+    )
+    with pytest.raises(PipelineError, match="coroutine"):
+        each(lambda n: double(n)).trace([1])
+    with pytest.raises(PipelineError, match="the trace failed"):
+        Pipeline(recover(abs, ValueError), verbose=lambda step: int("x"))(1)

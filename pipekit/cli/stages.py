@@ -14,6 +14,7 @@ from typing import Any
 
 from pipekit.cli.arguments import add_use, modules
 from pipekit.cli.docments import descriptions
+from pipekit.definition import SECRET_NAME, definition_of
 from pipekit.text.available import description, groups_of, info_of
 from pipekit.text.names import Names
 
@@ -26,6 +27,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def heading(name: str, value: Any) -> str:
     kind, settings, _ = info_of(value)
     bare = [one.replace(annotation=one.empty) for one in settings.values()]
+    for place, one in enumerate(bare):
+        is_secret = SECRET_NAME.search(one.name) and definition_of(value).secrets is None
+        if isinstance(one.default, str) and one.default and is_secret:
+            bare[place] = one.replace(default="***")
     return name if kind == "pipeline" else f"{name}{inspect.Signature(bare)}".replace("'", '"')
 
 

@@ -197,19 +197,19 @@ def compile_items(given: Sequence[Stage], binder: Any) -> Callable[[Iterable[Any
     """
     stages, add_note = binder.bind_all(given), partial(binder.add_note, given)
     copies = any(map(has_users_code, given))
-    links: list[Callable[[Iterable[Any]], Iterable[Any]]] = []
+    links: list[tuple[Callable[[Iterable[Any]], Iterable[Any]], bool]] = []
     for piece in pieces([bound.stage for bound in stages]):
         if stages[piece.start].stage.is_fused or stages[piece.start].stage.kind == "map":
             loop = fuse(stages[piece.start : piece.stop], Probes(), piece.start).build()
-            links.append(partial(loop, observer=_Noting(add_note)))
+            links.append((partial(loop, observer=_Noting(add_note)), False))
         else:
-            links.append(partial(_through_stream, stages[piece.start]))
+            links.append((partial(_through_stream, stages[piece.start]), True))
 
     def stream(items: Iterable[Any]) -> list[Any]:
-        items = items if type(items) in (list, tuple) else copied(items)
-        for link in links:
-            items = copied(link(items)) if copies else link(items)
-        return list(items)
+        may_refill = copies or not hasattr(items, "__len__")
+        for link, keeps_items in links:
+            items = link(copied(items) if keeps_items and may_refill else items)
+        return list(copied(items) if may_refill else items)
 
     return stream
 

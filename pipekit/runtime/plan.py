@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from inspect import ismethod
 from typing import Any, NamedTuple
 
 from pipekit.definition import Stage, is_built_in, walk
@@ -234,7 +235,8 @@ class InnerPlanner(NamedTuple):
 
 def _is_pure(stage: Stage) -> bool:
     """Tell whether a stage gives at most one item, and can be called again at no risk."""
-    is_simple = stage.definition.inline or not stage.references
+    is_method = ismethod(stage.definition.func)  # such as the filter of `incremental`
+    is_simple = stage.definition.inline or not (stage.references or is_method)
     return bool(is_simple) and stage.kind in ("map", "filter") and not has_users_code(stage)
 
 

@@ -118,7 +118,8 @@ class Run:
         """Say what went wrong, with no secret of the settings or of the item."""
         from pipekit.masking import without_secret_fields
 
-        return without_secret_fields(self.binder.hide(explain(failure.error)), failure.item)
+        text = self.binder.hide(explain(failure.error))
+        return without_secret_fields(text, failure.item, failure.error)
 
     def error(self, failure: Failure) -> StageError:
         """Word a failure for the user, with its place and with no secret."""

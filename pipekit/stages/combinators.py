@@ -48,6 +48,7 @@ def each(items: Iterable[Any], pipeline: _ForItems) -> list[Any]:
     """Pass the members of a list, or of another iterable, through stages. It gives a list.
 
     The stages may drop, split or sort the members. Text and a dict each count as one value.
+    As in a run, a dict or the like that your function returns is copied before it is kept.
 
     >>> each(lowercase | where("len(row) > 2") | sort())(["To", "Sort", "All"])
     ['all', 'sort']

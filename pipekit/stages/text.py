@@ -116,4 +116,5 @@ def join_text(texts: Iterable[str], separator: str = " ") -> str:
         return separator.join(members)
     except TypeError:
         other = next(one for one in members if not isinstance(one, str))
-        raise DataError(f"the list holds {show(other)}, not text\nput each(str) first") from None
+        fix = "each(where(row is not None))" if other is None else "each(str)"
+        raise DataError(f"the list holds {show(other)}, not text\nput {fix} first") from None

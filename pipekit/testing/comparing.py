@@ -1,7 +1,8 @@
 """Comparing results, also those that are lazy."""
 
 import io
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from itertools import count, islice
 from typing import Any, Self
@@ -24,7 +25,9 @@ class Lazy:
     def first(self, most: int = MOST_ITEMS) -> list[Any]:
         try:
             if self.error is None:
-                self.items.extend(islice(map(kept, self.source), max(most - len(self.items), 0)))
+                self.items.extend(
+                    islice(map(_read_now, self.source), max(most - len(self.items), 0))
+                )
         except Exception as error:
             self.error = error
         return self.items[:most]
@@ -55,11 +58,30 @@ def kept(value: Any) -> Any:
     return snapshot(rebuild(value, lambda one: Lazy(one) if _is_lazy(one) else one))
 
 
+def _read_now(item: Any) -> Any:
+    """Keep an item with the iterators within it, which `groupby` empties as it goes on."""
+    for one in leaves(item := kept(item)):
+        if type(one) is Lazy:
+            one.first()
+    return item
+
+
 def replayed(value: Any) -> Any:
     """Return a value with a fresh iterator for each that was kept, or else the value itself."""
     if Lazy not in map(type, leaves(value)):
         return value
     return rebuild(value, lambda one: iter(one) if type(one) is Lazy else one)
+
+
+def _state_of(value: Any) -> Any:
+    """Return what there is to compare of an object that has no `==`."""
+    if hasattr(value, "getvalue"):
+        return value.getvalue()
+    if isinstance(value, Iterator):
+        return None
+    if isinstance(value, Collection):
+        return list(value)
+    return value.__getstate__() or re.sub(" at 0x\\w+", "", repr(value))
 
 
 def same(first: Any, second: Any, *, strictly: bool = False) -> bool:
@@ -79,8 +101,7 @@ def same(first: Any, second: Any, *, strictly: bool = False) -> bool:
     if isinstance(first, list | tuple) and is_one_type:
         return len(first) == len(second) and all(map(alike, first, second))
     if is_one_type and not any("__eq__" in vars(kind) for kind in type(first).__mro__[:-1]):
-        is_opaque = isinstance(first, Iterator) or callable(first)
-        return is_opaque or same(first.__getstate__(), second.__getstate__())
+        return callable(first) or same(_state_of(first), _state_of(second))
     try:
         return bool(first == second) or (first != first and second != second)
     except (ValueError, ArithmeticError):  # an array, or a signalling NaN

@@ -15,7 +15,7 @@ from pipekit.expression import Expression
 from pipekit.labels import name_of
 from pipekit.pipeline import Declared, Pipeline
 from pipekit.records.copies import snapshot
-from pipekit.stages import parallel
+from pipekit.stages import each, parallel, where
 from pipekit.testing.comparing import Lazy, kept, replayed, same, shown
 from pipekit.testing.search import Settings, search
 from pipekit.testing.walking import Fault, Route, Walker, paths, streams_in
@@ -95,6 +95,8 @@ def _examined(walker: Walker, items: list[Any], trace: list[str]) -> list[Any]:
                 raise
     if not same(given, items, strictly=True):
         raise Fault(f"changes its input, to {shown(given)}", walker, "mutates")
+    if any(isinstance(one, Iterator) for one in leaves(items)):
+        return results  # a file or the like cannot be read again
     twins = {"a second time": walker, "after a trip through text": _through_text(walker)}
     for when, other in twins.items():
         if other and not same(again := other(snapshot(items), []), results):
@@ -161,16 +163,28 @@ def equivalent(first: Any, second: Any, inputs: Any = None, **settings: Unpack[S
         search(routes[0], partial(law, routes), inputs, many=routes[1].needs_many, **settings)
 
 
-def _holds(predicate: Callable[[Any], object], items: list[Any]) -> bool:
-    try:
-        return all(map(predicate, replayed(snapshot(items))))
-    except Exception:
-        return False
+def _test_of(predicate: Any) -> Callable[[list[Any]], bool]:
+    """Make the test of all items, from a function or an expression as `where` takes it."""
+    keep = each(where(predicate))
+
+    def holds(items: list[Any]) -> bool:
+        try:
+            return len(keep(replayed(snapshot(items)))) == len(items)
+        except PipelineError:
+            raise
+        except Exception:
+            return False
+
+    return holds
+
+
+def _called(predicate: Any) -> str:
+    return name_of(predicate) if callable(predicate) else getattr(predicate, "source", predicate)
 
 
 def ensures(
     pipeline: Any,
-    predicate: Callable[[Any], object],
+    predicate: Callable[[Any], object] | Expression | str,
     inputs: Any = None,
     **settings: Unpack[Settings],
 ) -> None:
@@ -178,13 +192,14 @@ def ensures(
 
     >>> ensures(strip | truncate(5), lambda text: len(text) <= 5)
     """
+    holds = _test_of(predicate)
 
     def law(route: Route, items: list[Any], trace: list[str]) -> bool:
         states = route.walk(items, trace)
-        is_good = [_holds(predicate, state) for state in states]
+        is_good = [holds(state) for state in states]
         if not is_good[-1]:
             last = route.walkers[-1] if route.walkers else None
-            problem = f"leads to {shown(states[-1])}, for which {name_of(predicate)} is not true"
+            problem = f"leads to {shown(states[-1])}, for which {_called(predicate)} is not true"
             raise Fault(problem, _stage_at_fault(route, is_good) if any(is_good) else last)
         return bool(states[-1])
 
@@ -193,7 +208,7 @@ def ensures(
 
 def preserves(
     pipeline: Any,
-    predicate: Callable[[Any], object],
+    predicate: Callable[[Any], object] | Expression | str,
     inputs: Any = None,
     **settings: Unpack[Settings],
 ) -> None:
@@ -201,13 +216,14 @@ def preserves(
 
     >>> preserves(strip | uppercase, str.isascii)
     """
+    holds = _test_of(predicate)
 
     def law(route: Route, items: list[Any], trace: list[str]) -> bool:
-        if not items or not _holds(predicate, items):
+        if not items or not holds(items):
             return False
-        is_good = [_holds(predicate, state) for state in route.walk(items, trace)]
+        is_good = [holds(state) for state in route.walk(items, trace)]
         if not is_good[-1]:
-            raise Fault(f"does not preserve {name_of(predicate)}", _stage_at_fault(route, is_good))
+            raise Fault(f"does not preserve {_called(predicate)}", _stage_at_fault(route, is_good))
         return True
 
     _for_each_stream(pipeline, law, inputs, settings)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pipekit.catalogue import BUILT_IN_NAMES, built_in
-from pipekit.definition import Composable, Declaration, definition_of
+from pipekit.definition import Composable, Declaration, definition_of, is_curried
 from pipekit.errors import PipelineError
 from pipekit.text.names import EXCEPTIONS, PYTHONS_OWN, Names, Use
 
@@ -39,7 +39,7 @@ def info_of(value: Any) -> StageInfo:
     settings = {}
     with suppress(PipelineError):  # it takes no item, so it can only be another stage's setting
         settings = dict(definition.settings.parameters)
-    if type(value).__name__ == "curry":
+    if is_curried(value):
         settings = _before_the_item(value)
     return StageInfo(
         definition.kind if isinstance(definition.kind, str) else "flow", settings, summary

@@ -6,11 +6,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pipekit.definition import Composable, Declaration, Definition, Stage, definition_of
+from toolz import identity
+
+from pipekit.catalogue import built_in
+from pipekit.definition import Composable, Declaration, Definition, Stage, definition_of, is_curried
 from pipekit.errors import PipelineError, listing, show
 from pipekit.expression import Expression
 from pipekit.settings import configure, stages_of
-from pipekit.text.names import Names
+from pipekit.text import formulas
+from pipekit.text.names import PYTHONS_OWN, Names
 from pipekit.text.source import MAX_NESTING, MAX_TEXT
 
 _SHAPE = 'a stage is a name, or a dict of one name, such as {"truncate": {"n": 3}}'
@@ -49,7 +53,7 @@ class ConfigReader:
 
     names: Names
     parse: Callable[[str, Names], Sequence[Stage]]
-    read_formula: Callable[[str, Names], Any]
+    reader_class: Any
 
     def whole(self, config: Any) -> list[Stage]:
         if isinstance(config, Mapping | abc.Set | bytes) or not isinstance(config, Iterable):
@@ -79,7 +83,15 @@ class ConfigReader:
             raise PipelineError(f"{name} is a pipeline, and takes no settings")
         definition = definition_of(value)
         args, kwargs = _arguments(definition, given)
-        if type(value).__name__ == "curry":
+        if is_curried(value):
+            for one in [*args, *kwargs.values()]:
+                if isinstance(one, str) and (
+                    self.names.is_own(one) or one in PYTHONS_OWN or built_in(one)
+                ):
+                    raise PipelineError(
+                        f"{show(one)} could be text, or the function of that name\n"
+                        f"write the entry as text: {name}({one}), or {name}({show(one)})"
+                    )
             return stages_of(value.bind(*args, **kwargs))
         args = [self.setting(definition, place, one) for place, one in enumerate(args)]
         kwargs = {key: self.setting(definition, key, one) for key, one in kwargs.items()}
@@ -89,7 +101,7 @@ class ConfigReader:
         parameter = definition.parameter_for(place)
         if parameter is None or value is None:
             return value
-        read: Callable[[Any], Any] = self.named if _takes_a_name(parameter.annotation) else _same
+        read: Callable[[Any], Any] = self.named if _takes_a_name(parameter.annotation) else identity
         if parameter.name in definition.pipelines:
             read = self.pipeline
         elif parameter.name in definition.expressions:
@@ -112,7 +124,7 @@ class ConfigReader:
         """Read an expression. One that names no field is refused, as `2024-10-11` would be 2003."""
         if not isinstance(value, str):
             return value
-        formula = self.read_formula(value, self.names)
+        formula = formulas.formula(*formulas.reader_of(value, self.names, self.reader_class))
         if isinstance(formula, Expression):
             kinds = {node.operation for node in formula.root.walk()}
             is_mistake = kinds <= {"constant", "arithmetic", "sign", "tuple"}
@@ -126,18 +138,15 @@ class ConfigReader:
         return formula
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
 def _arguments(definition: Definition, given: Any) -> tuple[list[Any], dict[str, Any]]:
     """Split what follows a stage's name: a dict is its keywords, and a list its other settings."""
     parameters = list(definition.settings.parameters.values())
     is_variadic = any(one.kind in (one.VAR_POSITIONAL, one.VAR_KEYWORD) for one in parameters)
+    takes_one_pipeline = len(parameters) == 1 and definition.pipelines and not is_variadic
     if isinstance(given, dict):
         if others := [key for key in given if not isinstance(key, str)]:
             hint = "put it in quotes: YAML reads on, off, yes and no as True and False"
             raise PipelineError(f"the name of a setting is text, not {show(others[0])}\n{hint}")
-        return [], given
-    takes_one_pipeline = len(parameters) == 1 and definition.pipelines and not is_variadic
+        is_entry = takes_one_pipeline and parameters[0].name not in given
+        return ([given], {}) if is_entry else ([], given)
     return given if isinstance(given, list) and not takes_one_pipeline else [given], {}

@@ -1,8 +1,9 @@
 """`expr`, with which Python code writes an expression."""
 
 from pipekit.expression import Expression
+from pipekit.text.formulas import expression, reader_of
 from pipekit.text.names import Names, Use
-from pipekit.text.parse import read_expression
+from pipekit.text.parse import Reader
 
 
 def expr(text: str, *, use: Use = None, trusted: bool = False) -> Expression:
@@ -12,4 +13,4 @@ def expr(text: str, *, use: Use = None, trusted: bool = False) -> Expression:
     >>> derive(total=expr("qty * price"))({"qty": 2, "price": 4})
     {'qty': 2, 'price': 4, 'total': 8}
     """
-    return read_expression(text, Names(use, trusted=trusted))
+    return expression(*reader_of(text, Names(use, trusted=trusted), Reader))

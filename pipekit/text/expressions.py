@@ -1,6 +1,7 @@
 """Reading an expression: a safe subset of Python over the fields of a record."""
 
 import ast
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,7 +11,7 @@ from pipekit.expression import Expression
 from pipekit.nodes import AGGREGATES, Node
 from pipekit.text.literals import NOT_CONSTANT, constant, dotted_name
 from pipekit.text.names import METHODS, Names, saved_name
-from pipekit.text.source import Source, one_line
+from pipekit.text.source import STRING, Source
 
 FUNCTIONS = {
     **dict.fromkeys(["abs", "floor", "ceil", "len", "int", "float", "str"], range(1, 2)),
@@ -24,7 +25,14 @@ _OPERATORS: dict[type, str] = {
     ast.USub: "-", ast.UAdd: "+", ast.And: "and", ast.Or: "or",
 }  # fmt: skip
 
+_LAYOUT = re.compile(rf"({STRING})|(?:\s|\\\n|#[^\n]*)+", re.DOTALL)
+
 ReadStages = Callable[[ast.Call], tuple[Stage, ...]]
+
+
+def one_line(text: str) -> str:
+    """Drop the comments and line breaks of an expression."""
+    return _LAYOUT.sub(lambda match: match[1] or " ", text).strip()
 
 
 class ExpressionReader:

@@ -1,5 +1,6 @@
 """The wording of mistakes in a pipeline's text."""
 
+import builtins
 from collections.abc import Iterable
 
 from pipekit.credentials import blanked
@@ -18,10 +19,21 @@ def pointing_at(text: str, offset: int, message: str) -> str:
     return f"{place}: {cause}\n{pointer}{newline}{hint}"
 
 
+def syntax_error(error: SyntaxError, piece: str, text: str, start: int) -> str:
+    """Word Python's error about the piece of a text that begins at `start`."""
+    lines = piece.split("\n")[: (error.lineno or 1) - 1]
+    offset = sum(len(line) + 1 for line in lines) + max((error.offset or 1) - 1, 0)
+    hint = "\na stage is name or name(settings); text and paths go in quotes"
+    hint += ', and a field with an odd name is row["first name"]'
+    return pointing_at(text, min(start + offset, len(text)), error.msg + hint)
+
+
 def unknown_name(name: str, known: Iterable[str], *, has_builtins: bool) -> str:
     module = name.rpartition(".")[0]
     if not has_builtins:
         hint = suggestion(name, known) or f"\nthe names are {listing(known)}"
+    elif callable(getattr(builtins, name, None)):
+        hint = f'\nfor Python\'s own, pass use={{"{name}": {name}}}'
     elif module and module not in ("pipekit", "str"):
         hint = f"\nif it is in your module {module}, pass that as use= (--use {module})"
     else:

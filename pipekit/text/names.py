@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any, TypedDict
 
 from pipekit.catalogue import BUILT_IN_NAMES, built_in
-from pipekit.definition import Definition, definition_of
+from pipekit.definition import Definition, definition_of, env
 from pipekit.errors import DataError, PipelineError
 from pipekit.labels import qualified_name
 
@@ -81,7 +81,7 @@ class Names:
             known = [*self.own, *others]
             raise PipelineError(unknown_name(name, known, has_builtins=self.has_builtins))
         effects, kind = definition_of(value).effects, definition_of(value).kind
-        if effects or (effects is None and kind in ("source", "sink") and not own):
+        if effects or value is env or (effects is None and kind in ("source", "sink") and not own):
             self.need_trust(name)
         return value
 

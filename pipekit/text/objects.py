@@ -64,7 +64,8 @@ def object_text(value: Any, stage: Stage, writer: Writer) -> str:
         return "arg0"
     hint = "a saved setting is a literal, a path, a type such as int, or a named function"
     if isinstance(value, Enum | frozenset):
-        if stage.args + stage.kwargs and _comes_back(stage):
+        is_no_key = any(one is value for one in leaves([stage.args, stage.kwargs]))
+        if is_no_key and _comes_back(stage):
             return writer.value(_literal(value))
         hint = f"annotate the setting with {type(value).__name__}, so that it reads back as that"
     raise PipelineError(f"the setting {show(value)} cannot be written\n{hint}")

@@ -4,16 +4,24 @@ import ast
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pipekit.catalogue import BUILT_IN_NAMES
-from pipekit.definition import Composable, Declaration, Definition, Path, Stage, definition_of
+from pipekit.definition import (
+    Composable,
+    Declaration,
+    Definition,
+    Path,
+    Stage,
+    definition_of,
+    is_curried,
+)
 from pipekit.errors import PipelineError, too_new
-from pipekit.expression import Expression
 from pipekit.settings import configure, stages_of
 from pipekit.text.literals import NOT_CONSTANT, constant, dotted_name
 from pipekit.text.names import Names, Scope
-from pipekit.text.source import Source, checked, one_line, split_stages
+from pipekit.text.source import Source, checked, split_stages
 
 _VERSION = re.compile(r"\s*#\s*pipekit (\d{1,9})\s*$", re.MULTILINE)
 
@@ -26,7 +34,7 @@ def parse_all(entries: Any, scope: Scope) -> list[Stage]:
         return [one for text in entries for one in parse(text, names)]
     from pipekit.text.config import ConfigReader
 
-    return ConfigReader(names, parse, read_formula).whole(entries)
+    return ConfigReader(names, parse, Reader).whole(entries)
 
 
 def parse_file(path: Path, scope: Scope) -> list[Stage]:
@@ -49,24 +57,13 @@ def parse(text: str, names: Names) -> tuple[Stage, ...]:
         raise PipelineError(too_new("this pipeline", version[1]))
     sources = list(split_stages(text))
     return tuple(
-        stage for source in sources for stage in _Reader(source, names).stages(source.tree())
+        stage for source in sources for stage in Reader(source, names).stages(source.tree())
     )
 
 
-def read_expression(text: str, names: Names) -> Expression:
-    text = one_line(checked(text))
-    source = Source(text, 0, len(text))
-    return _Reader(source, names).expression(source.tree(), bare=False)
+class Reader:
+    """Turns the syntax tree of a stage into stages and settings."""
 
-
-def read_formula(text: str, names: Names) -> Any:
-    """Read a setting that takes an expression, a named function or a constant."""
-    text = one_line(checked(text))
-    source = Source(text, 0, len(text))
-    return _Reader(source, names).formula(source.tree())
-
-
-class _Reader:
     def __init__(self, source: Source, names: Names) -> None:
         self.source, self.names = source, names
 
@@ -117,7 +114,7 @@ class _Reader:
         """Tell `partial(f, ...)`, `bind(f, ...)`, or a curried function with some arguments."""
         name = (dotted_name(node.func) if isinstance(node, ast.Call) else None) or ""
         if self.names.is_own(name):
-            return type(self.placed(node, self.names.find, name)).__name__ == "curry"
+            return is_curried(self.placed(node, self.names.find, name))
         return name.removeprefix("pipekit.") in ("partial", "bind")
 
     def keywords(self, word: ast.keyword) -> list[tuple[str, ast.expr]]:
@@ -147,7 +144,9 @@ class _Reader:
         if parameter.name in definition.pipelines and getattr(node, "value", 0) is not None:
             read = self.stages
         elif parameter.name in definition.expressions:
-            read = self.formula
+            from pipekit.text.formulas import formula
+
+            read = partial(formula, self)
         is_field_dict = parameter.kind is parameter.POSITIONAL_ONLY and parameter.default is None
         if is_field_dict and isinstance(node, ast.Dict):
             return {key: read(value) for key, value in self.entries(node)}
@@ -187,21 +186,3 @@ class _Reader:
         if deep and isinstance(node, ast.Dict):
             return all(map(self.is_constant, [*node.keys, *node.values]))
         return node is not None and constant(node, self.source, self.names) is not NOT_CONSTANT
-
-    def formula(self, node: ast.expr) -> Any:
-        """A constant, a named function of the record, or an expression."""
-        match node:
-            case ast.Call(func=ast.Name(id="expr"), args=[ast.Constant(value=str(text))]):
-                return self.placed(node, read_expression, text, self.names)
-        name = dotted_name(node) or ""
-        is_named = self.names.is_own(name) or name.startswith(("pipekit.", "str."))
-        called = dotted_name(node.func) if isinstance(node, ast.Call) else None
-        is_partial = called in ("partial", "bind") and not self.names.is_own(called)
-        if self.is_constant(node) or is_named or is_partial:
-            return self.literal(node)
-        return self.expression(node, bare=True)
-
-    def expression(self, node: ast.expr, *, bare: bool) -> Expression:
-        from pipekit.text.expressions import ExpressionReader
-
-        return ExpressionReader(self.source, self.names, self.stage).read(node, bare=bare)

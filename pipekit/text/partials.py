@@ -5,7 +5,7 @@ import sys
 from functools import partial
 from typing import Any
 
-from pipekit.definition import Composable, Env, leaves, parts_of
+from pipekit.definition import Composable, Declaration, Env, is_built_in, leaves, parts_of
 from pipekit.errors import PipelineError
 from pipekit.text.literals import dotted_name
 from pipekit.text.names import saved_name
@@ -18,20 +18,44 @@ def read_partial(call: ast.Call, reader: Any) -> Any:
     is_bind = not is_curried and name.endswith("bind")
 
     def argument(node: ast.expr) -> Any:
-        is_placeholder = is_bind and dotted_name(node) == "arg0"
-        return _fastcore().arg0 if is_placeholder else reader.literal(node)
+        if is_bind and dotted_name(node) == "arg0":
+            return _fastcore().arg0
+        is_a_stage = isinstance(node, ast.BinOp | ast.Call) and not (
+            reader.is_constant(node) or reader.is_partial(node)
+        )
+        value = None if is_a_stage else reader.literal(node)
+        if is_a_stage or any(map(_takes_settings, leaves(value))):
+            hint = "to apply stages to the members of a list, write each(...)"
+            raise reader.source.error(node, f"{name} takes literals and plain functions\n{hint}")
+        return value
 
-    args: Any = list(map(argument, call.args))
-    kwargs = {key: argument(node) for word in call.keywords for key, node in reader.keywords(word)}
+    nodes, first = call.args, None
+    if not is_curried and nodes and dotted_name(nodes[0]):
+        first, nodes = reader.literal(nodes[0]), nodes[1:]
+        first = (
+            first.definition.func
+            if isinstance(first, Declaration) and not is_built_in(first)
+            else first
+        )
+    args = list(map(argument, nodes))
+    pairs = [pair for word in call.keywords for pair in reader.keywords(word)]
+    kwargs = {key: argument(node) for key, node in pairs}
+    if len(kwargs) < len(pairs):
+        raise reader.source.error(call, "a keyword is given twice")
     if any(isinstance(value, Env) for value in leaves([args, kwargs])):
         raise reader.source.error(call, f"{name} takes no env\ndeclare the function with @stage")
     if is_curried:
         return reader.names.find(name).bind(*args, **kwargs)
-    if not args or not callable(args[0]) or isinstance(args[0], Composable):
+    if not callable(first) or isinstance(first, Composable):
         hint = "a stage takes its settings itself, as in truncate(3)"
         raise reader.source.error(call, f"{name} starts with a plain function\n{hint}")
     make: Any = _fastcore().bind if is_bind else partial
-    return make(*args, **kwargs)
+    return make(first, *args, **kwargs)
+
+
+def _takes_settings(value: Any) -> bool:
+    """Tell a stage that gives a pipeline when it is called."""
+    return isinstance(value, Declaration) and bool(value.definition.settings.parameters)
 
 
 def _fastcore() -> Any:

@@ -13,6 +13,7 @@ from pipekit.definition import (
     Stage,
     definition_of,
     is_built_in,
+    is_curried,
     parts_of,
     walk,
 )
@@ -68,9 +69,8 @@ class _Exact(Writer):
             others = self.namesakes.setdefault(stage.alias or name_of(stage.definition.func), [])
             if stage.definition not in others:
                 others.append(stage.definition)
-            kind = type(func := stage.definition.func)
-            is_curried = kind.__name__ == "curry"
-            self.homes.add("toolz.curried" if is_curried else getattr(func, "__module__", ""))
+            func = stage.definition.func
+            self.homes.add("toolz.curried" if is_curried(func) else getattr(func, "__module__", ""))
 
     def stage(self, stage: Stage) -> str:
         outer, self.current = self.current, (stage,)

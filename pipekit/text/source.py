@@ -12,18 +12,12 @@ from pipekit.errors import PipelineError
 MAX_TEXT = 1_000_000
 MAX_NESTING = 60
 
-_STRING = "|".join(
+STRING = "|".join(
     rf"{quote * 3}(?:[^\\]|\\.)*?{quote * 3}|{quote}(?:[^{quote}\\\n]|\\.)*+{quote}"
     for quote in "\"'"
 )
-_TOKEN = re.compile(rf"{_STRING}|#[^\n]*|\\\n|[][(){{}}|\n\"']", re.DOTALL)
-_LAYOUT = re.compile(rf"({_STRING})|(?:\s|\\\n|#[^\n]*)+", re.DOTALL)
+_TOKEN = re.compile(rf"{STRING}|#[^\n]*|\\\n|[][(){{}}|\n\"']", re.DOTALL)
 _TOO_DEEP = f"this is nested more than {MAX_NESTING} deep\nsplit it into several stages"
-
-
-def one_line(text: str) -> str:
-    """Drop the comments and line breaks of an expression."""
-    return _LAYOUT.sub(lambda match: match[1] or " ", text).strip()
 
 
 class Source:
@@ -42,11 +36,9 @@ class Source:
             with warnings.catch_warnings(action="ignore"):  # as in Python, "\d" keeps its backslash
                 return ast.parse(self.text, mode="eval").body
         except SyntaxError as error:
-            lines = self.text.split("\n")[: (error.lineno or 1) - 1]
-            offset = sum(len(line) + 1 for line in lines) + max((error.offset or 1) - 1, 0)
-            hint = "\na stage is name or name(settings); text and paths go in quotes"
-            hint += ', and a field with an odd name is row["first name"]'
-            raise error_at(self.whole, self.start + offset, error.msg + hint) from None
+            from pipekit.text.mistakes import syntax_error
+
+            raise PipelineError(syntax_error(error, self.text, self.whole, self.start)) from None
         except (RecursionError, MemoryError):
             raise error_at(self.whole, self.start, _TOO_DEEP) from None
         except ValueError:

@@ -155,3 +155,9 @@ def test_a_hint_works(broken, value, hint, fixed, result):
 def test_text_is_no_condition():
     with pytest.raises(StageError, match="cannot be a condition"):
         Pipeline.parse("when(a, len)").run([{"a": "no"}])
+
+
+def test_each_hands_its_stages_the_members_themselves():
+    records = {"a": {"n": 1}}
+    each(do(dict.clear))(records.values())
+    assert records == {"a": {}}

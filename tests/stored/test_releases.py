@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from pipekit import Pipeline, StageError, jobs
+from pipekit import Pipeline, StageError, jobs, stage
 from pipekit.io import read_rejects
+from pipekit.io.resuming.migration import FormerBookmark
 from tests.processes import ENVIRONMENT
 from tests.stored import steps
 
@@ -83,3 +84,17 @@ def test_the_job_history_is_shown_and_added_to(release):
     found = sorted((one.job, one.status, one.written) for one in jobs.status())
     assert found == [("bad", "failed", None), ("good", "done", 1), ("good", "done", 2)]
     assert "not a whole number" in jobs.status("bad")[0].error
+
+
+@pytest.mark.parametrize("setting", ["./out", "out/"])
+def test_a_setting_that_is_now_converted_keeps_its_bookmark(setting):
+    def load(items, folder: Path):
+        pass
+
+    def as_released(items, folder):
+        pass
+
+    as_released.__name__ = "load"
+    [now], [then] = (stage(one, kind="sink")(setting).stages for one in (load, as_released))
+    forms = FormerBookmark([now], [], "id", str).earlier_forms()
+    assert FormerBookmark([then], [], "id", str).key() in [form.key() for form in forms]

@@ -1,6 +1,8 @@
 """The laws look into nested stages, lazy results and objects."""
 
+import io
 import itertools
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -103,3 +105,26 @@ def test_each_stream_is_checked_with_its_own_records():
     check(users, allow=DataError)
     p = users | on_stream("orders", Pipeline.parse("derive(each=1 / qty)"))
     assert found(check, p, allow=DataError).input == {"qty": 0}
+
+
+def test_iterators_within_iterators_and_files_are_not_used_up():
+    sizes = Pipeline([itertools.groupby, lambda groups: [len(list(one)) for _, one in groups]])
+    check(sizes, ["aab"])
+    check([io.StringIO, lambda file: file.read()], ["a"])
+    found(equivalent, sizes, [itertools.groupby, lambda groups: [0 for _ in groups]], ["aab"])
+
+
+@pytest.mark.parametrize(
+    "make", [lambda text: {"a": text}.values(), re.compile(".*").match, io.StringIO]
+)
+def test_objects_without_equality_are_told_apart(make):
+    equivalent(make, lambda text: make(text), ["a"])
+    found(equivalent, make, [str.upper, make], ["a"])
+
+
+def test_a_predicate_may_be_an_expression_or_async():
+    async def is_odd(n):
+        return n % 2
+
+    ensures(abs, "row >= 0", [2])
+    assert found(ensures, abs, is_odd, [1]).input == 0

@@ -152,3 +152,36 @@ def test_a_transform_is_undone_by_its_decode():
         Pipeline([fasttransform.Transform(steps.inc)]).inverse()
     with pytest.raises(PipelineError, match=r"as in Shift\(\)"):
         Pipeline([Shift])
+
+
+@pytest.mark.parametrize("text", ["map(env)", "partial(env)", 'pipekit.fold(env, "")'])
+def test_untrusted_text_cannot_hand_env_to_a_function(text):
+    with pytest.raises(PipelineError, match="not trusted"):
+        Pipeline.parse(text, use=toolz.curried)
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "map(truncate)",
+        "map(truncate(2))",
+        "partial(minus, 1, 2, 3)",
+        "partial(minus, nope=2)",
+        'partial(minus, second=2, **{"second": 3})',
+        {"map": "str.upper"},
+    ],
+)
+def test_wrong_arguments_fail_when_it_is_built(entry):
+    with pytest.raises(PipelineError):
+        Pipeline.from_names([entry], use=[steps, toolz.curried])
+
+
+def test_the_secret_of_a_curried_function_is_hidden():
+    @toolz.curry
+    def login(token, user):
+        raise ValueError(token)
+
+    p = Pipeline([toolz.compose_left(str, login("s3cr3t-t0k3n"))])
+    with pytest.raises(ValueError) as caught:
+        p("Ann")
+    assert "s3cr3t" not in f"{p!r} {caught.value} {caught.value.__notes__}"

@@ -186,7 +186,7 @@ def test_a_plug_in_is_found_and_its_sources_need_trust(tmp_path, monkeypatch):
         ("fill(a=[env('HOME')])", "not trusted"),
         ("derive(a=env('HOME'))", "not trusted"),
         ("where(\"a == env('HOME')\")", "not trusted"),
-        ("convert(a=env)", "not a stage"),
+        ("convert(a=env)", "not trusted"),
         ("fold(read_csv, 0)", "not trusted"),
         pytest.param("strip\n" * 200_000, "the limit is", id="long"),
         pytest.param("fill(a=" + "[" * 999 + "]" * 999 + ")", "nested", id="brackets"),

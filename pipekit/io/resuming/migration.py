@@ -10,7 +10,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from enum import Enum
 from itertools import combinations, islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -26,6 +25,7 @@ from pipekit.io.resuming.identity import (
 )
 from pipekit.labels import Label, Writer, quote
 from pipekit.records.digest import digest
+from pipekit.settings import path_as_text
 
 _WORD = r"(?:password|passwd|pwd|secret|token|(?:api|access|private|secret|auth)[-_]?key)"
 _NAME = rf"(?i)(?:{_WORD}|authorization|cookie|credentials?|\bauth|-key)$"
@@ -83,15 +83,11 @@ def _before_total(stage: Stage) -> Stage:
     return replace(stage, kwargs=tuple(kwargs))
 
 
-def _path_as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
 def _unconverted(stage: Stage) -> Stage:
-    """Put back the literals that are now turned into members of an `Enum`."""
-    settings = stage.args, stage.kwargs
-    args, kwargs = rebuild(settings, lambda one: one.value if isinstance(one, Enum) else one)
-    return replace(stage, args=args, kwargs=kwargs)
+    """Put back the literals that a user's stage now gets as paths, members, sets or floats."""
+    if stage.given and not is_built_in(stage.definition.func):
+        return replace(stage, args=stage.given[0], kwargs=tuple(stage.given[1].items()))
+    return stage
 
 
 class FormerBookmark(NamedTuple):
@@ -129,7 +125,7 @@ class FormerBookmark(NamedTuple):
 
     def _resolved(self, stage: Stage) -> Stage:
         args, kwargs = resolved((stage.args, stage.kwargs), self.environment)
-        args, kwargs = rebuild((args, kwargs), _path_as_text)
+        args, kwargs = rebuild((args, kwargs), path_as_text)
         return replace(stage, args=args, kwargs=kwargs)
 
     def _fingerprint(self, stages: Sequence[Stage]) -> str:
