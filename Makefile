@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test interop lint docs bench clean
+.PHONY: demo test test-without-arrow interop lint docs bench clean
 
 demo: .venv/base
 	@echo 'Hello World 123$$' | $(BIN)/python examples/text_dynamic.py remove_spaces remove_special_chars lowercase
@@ -11,6 +11,10 @@ demo: .venv/base
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto
+
+test-without-arrow: .venv/dev
+	$(BIN)/pytest -q -n auto --without-arrow tests/io/test_csv.py tests/io/test_files.py \
+	  tests/io/test_json.py tests/io/test_sql*.py tests/records/test_table_paths.py
 
 # Installs real Singer taps and targets in .peers/, and runs against them.
 interop: .venv/dev

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -13,6 +15,15 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--without-arrow", action="store_true", help="hide pyarrow from the tests")
+
+
+def pytest_configure(config):
+    if config.getoption("--without-arrow"):
+        sys.modules["pyarrow"] = None
 
 
 @pytest.fixture(autouse=True)

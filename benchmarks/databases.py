@@ -3,6 +3,7 @@
 import psycopg
 
 from benchmarks.orders import ROWS, csv_file
+from benchmarks.tables import ours
 from benchmarks.timing import PIPEKIT, peak_memory, process, race, ratio, script
 from tests import servers
 
@@ -38,7 +39,6 @@ def main():
         copy = rf"\copy orders from '{csv_file()}' csv header"
         contenders = {
             "pipekit": process(*load(ROWS)),
-            "pipekit, with convert": process(*load(ROWS, "convert(id=int, qty=int, price=float)")),
             "petl": script("databases", "with_petl", csv_file(), url),
             "dlt": script("databases", "with_dlt", csv_file(), url),
             "psql": process(servers.program("psql"), "-qX", url, "-c", copy),
@@ -50,6 +50,18 @@ def main():
         ratio("speed, to petl", times["petl"] / times["pipekit"], at_least=4)
         ratio("speed, to dlt", times["dlt"] / times["pipekit"], at_least=7)
         ratio("time, to psql", times["pipekit"] / times["psql"], at_most=4)
-        ratio("with convert, to psql", times["pipekit, with convert"] / times["psql"])
+        large = csv_file(10 * ROWS)
+        contenders = ours(
+            large, "convert(id=int, qty=int, price=float)", sink=f'write_sql("{url}", "orders")'
+        )
+        contenders["psql"] = process(
+            servers.program("psql"), "-qX", url, "-c", copy.replace(csv_file(), large)
+        )
+        title = f"CSV with three conversions into PostgreSQL, {10 * ROWS:,} rows"
+        times = race(
+            title, contenders, rounds=2, before=lambda name: sql(url, TABLE), result=loaded
+        )
+        for name, most in [("arrow", 2), ("lists", 3)]:
+            ratio(f"{name}: time, to psql", times[name] / times["psql"], at_most=most)
         small, large = (peak_memory(*load(rows)) for rows in (ROWS, 10 * ROWS))
         ratio(f"memory at 10 × ({small:.0f} MB, {large:.0f} MB)", large / small, at_most=1.2)

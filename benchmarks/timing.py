@@ -55,6 +55,13 @@ def script(module, name, *arguments):
     return process(sys.executable, "-c", call)
 
 
+def cpu_time(contender, used, name):
+    """Run a contender that is a process, and note the CPU time that it used on all cores."""
+    before = sum(os.times()[2:4])
+    contender()
+    used[name] = sum(os.times()[2:4]) - before
+
+
 def peak_memory(*command):
     """In MB. A small helper starts it, as a child's peak counts its parent's memory at the fork."""
     helper = (

@@ -173,7 +173,7 @@ def compose(stages: Sequence[Stage], binder: Binder) -> Callable[[Any], Any]:
     """Generate the function that passes one value through map stages."""
     check_callable(stages)
     bound, add_note = binder.bind_all(stages), partial(binder.add_note, stages)
-    if any(one.stage.definition.inline for one in bound):
+    if any(one.stage.definition.operations for one in bound):
         from pipekit.records.compiler import compile_call
 
         return compile_call(bound, add_note)

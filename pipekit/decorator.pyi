@@ -26,7 +26,6 @@ class StageOptions(TypedDict, total=False):
     expressions: tuple[str, ...]
     pipelines: tuple[str, ...]
     stepwise: bool
-    inline: Callable[..., str | None]
     fields: Callable[..., Any]
     check: Callable[..., object]
     inverse: Callable[..., Any]

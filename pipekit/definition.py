@@ -35,7 +35,7 @@ class Definition:
     pipelines: tuple[str, ...] = ()
     stepwise: bool = False
     takes_run: bool = False
-    inline: Callable[..., str | None] | None = None
+    operations: Callable[..., Sequence[Any]] | None = None
     fields: Callable[..., Any] | None = None
     check: Callable[..., object] | None = None
     inverse: Callable[..., Any] | None = None

@@ -16,7 +16,8 @@ class Layout:
     `fields` follows the stages, and is None once a stage may have changed them in unknown ways.
     `is_split` says that a stage may have made several items of one. The rest is as the source
     gave it. `replaces_older` says that the stream's rows from before `version` are gone.
-    `announced` is a version that will replace them, but is not known to be complete.
+    `announced` is a version that will replace them, but is not known to be complete. `types` has
+    the type of each field that a conversion has fixed.
     """
 
     fields: Fields | None = None
@@ -28,6 +29,7 @@ class Layout:
     extras: Mapping[str, Any] | None = None
     is_split: bool = False
     announced: int | None = None
+    types: Mapping[str, type] | None = None
 
     @property
     def is_event(self) -> bool:
@@ -109,6 +111,8 @@ class Sink(Transaction):
     """Someone may be watching, so it gets items as they come, and not only in full batches."""
     many_streams = False
     """It keeps the streams of a source apart."""
+    takes_tables = False
+    """`write` may be given a `Table` in place of a list."""
 
     def begin(self, layout: Layout) -> None:
         """Learn the layout of the items that follow."""

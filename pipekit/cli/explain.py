@@ -8,6 +8,7 @@ examples:
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
 from itertools import count
 from typing import Any
 
@@ -16,12 +17,13 @@ from pipekit.compose import Binder
 from pipekit.definition import Env, Stage
 from pipekit.labels import label
 from pipekit.records.compiler import Probes, fuse, pieces
+from pipekit.runtime.paths import paths_of
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_pipeline(parser)
     form = parser.add_mutually_exclusive_group()
-    add = partial(form.add_argument, dest="form", action="store_const", default=_outline)
+    add = partial(form.add_argument, dest="form", action="store_const", default=_with_paths)
     add("--mermaid", const=_mermaid, help="as a Mermaid diagram")
     add("--code", const=_code, help="as the Python that the engine generates")
 
@@ -66,6 +68,17 @@ def _code(stages: tuple[Stage, ...]) -> Iterator[str]:
             yield fuse(list(map(_NoEnvironment().bind, piece)), Probes()).listing()
         for chain in piece[0].chains:
             yield from _code(chain)
+
+
+def _with_paths(stages: tuple[Stage, ...]) -> Iterator[str]:
+    yield from _outline(stages)
+    if stages and stages[0].kind == "source":
+        yield from (paths := list(paths_of(stages, _NoEnvironment())))
+        if paths[0].startswith("on columns: read_csv"):
+            is_there = find_spec("pyarrow")
+            yield "a large file is parsed by Arrow" + ", once pipekit[arrow] is installed" * (
+                not is_there
+            )
 
 
 def execute(arguments: Namespace) -> None:

@@ -65,6 +65,7 @@ def execute(arguments: Namespace) -> int:
     run = Run(stages, replace(options, progress=not prints and options.first_number == 1))
     gc.set_threshold(200_000)  # by default, Python looks for cycles in each batch of records
     gc.freeze()  # and in all that was imported, again and again
+    sys.setswitchinterval(0.0005)  # Arrow's threads need the GIL between any two calls
     try:
         report = execute_run(run, items)
     except StageError as error:

@@ -25,12 +25,21 @@ _KINDS: dict[Any, str] = {
 }  # fmt: skip
 
 
-def kinds_of(values: Sequence[Any]) -> Kinds:
-    """Return the kinds of value in a column. None is of no kind."""
+def kinds_of_type(kind: type | None) -> Kinds:
+    return frozenset(
+        name for base, name in _KINDS.items() if base is kind or (kind is dict and name == "json")
+    )
+
+
+def kinds_of(values: Sequence[Any], known: frozenset[type] | None = None) -> Kinds:
+    """Return the kinds of value in a column, which may be `known` to have no other types."""
     with suppress(TypeError):
-        if "".join(values):  # the quickest way to see that all are text
+        if (known and known <= {str} and values) or "".join(
+            values
+        ):  # the quickest ways to see all are text
             return frozenset({"text"})
-    kinds, types = set(), set(map(type, values))
+    is_known = known and len(known) == 1 and values
+    kinds, types = set(), set(known or () if is_known else map(type, values))
     for found in types - {type(None)}:
         kind = next((kind for base, kind in _KINDS.items() if issubclass(found, base)), None)
         if kind is None:

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from decimal import Decimal
+from types import NoneType
 from typing import Any
 
 from pipekit.databases.column_text import check_time_fits, partly_lost, read_text, read_texts
@@ -130,8 +131,9 @@ def texts(name: str, column: Column, values: Sequence[Any], kinds: Kinds) -> Seq
     is_plain = kinds == {"int"} or (
         kinds <= {"int", "float"} and column.type in ("double precision", "numeric")
     )
-    if is_plain and set(map(type, values)) <= {int, float}:
-        return number_texts(values)
+    if is_plain and (types := set(map(type, values))) <= {int, float, NoneType}:
+        cells = number_texts(values)
+        return [cell or None for cell in cells] if NoneType in types else cells
     return [None if value is None else _text(value, column.type) for value in values]
 
 

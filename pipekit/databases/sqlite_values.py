@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
+from types import NoneType
 from typing import Any
 
 from pipekit.databases.column_text import check_time_fits, read_texts
@@ -122,6 +123,9 @@ def for_column(name: str, column: Column, values: Sequence[Any], kinds: Kinds) -
         _check_numbers(name, values, affinity)
     if kinds <= {"text"} or are_plain_integers:
         return values
+    if kinds == {"float"} and affinity != "text" and set(map(type, values)) <= {float, NoneType}:
+        total = sum(filter(None, values))
+        return values if total == total else list(map(storable, values))
     if affinity == "text":
         return [v if v is None or isinstance(v, bytes) else cell_text(v) for v in values]
     return list(map(storable, values))

@@ -30,11 +30,20 @@ def cell_text(value: Any) -> str:
     return str(value)
 
 
-def number_texts(numbers: Sequence[int | float]) -> list[str]:
-    """Return the `repr` of each. msgspec is far quicker, and differs only in exponents and NaN."""
+def cell_texts(values: Sequence[Any], types: frozenset[type]) -> list[str]:
+    """Return the text of each value. Most dates and Decimals are just as `str` gives them."""
+    if types <= {date, Decimal} and "E" not in "".join(texts := list(map(str, values))):
+        return texts
+    return list(map(cell_text, values))
+
+
+def number_texts(numbers: Sequence[int | float | None]) -> list[str]:
+    """Return the `repr` of each, or nothing for None. msgspec differs only in exponents and NaN."""
     text = msgspec.json.encode(numbers).decode()
-    is_plain = not ("e" in text or "n" in text or "0.0000" in text)
-    return text[1:-1].split(",") if is_plain else list(map(repr, numbers))
+    nulls = text.count("null") if "n" in text else 0  # it writes NaN as null
+    if "e" in text or "0.0000" in text or (nulls and nulls != numbers.count(None)):
+        return list(map(cell_text, numbers))
+    return (text.replace("null", "") if nulls else text)[1:-1].split(",")
 
 
 def need_records(items: list[Any]) -> None:

@@ -1,46 +1,56 @@
 """A builder for the source of a function over records."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 from pipekit.codegen import function_from
-from pipekit.errors import show
-from pipekit.records.fields import FieldError, find_key, key_for, loose, need_record
+from pipekit.errors import DataError, show
+from pipekit.records.fields import find_key, key_for, loose, need_record
 
 Owner = tuple[int, str] | None
 """The stage that a line belongs to, and the variable that holds that stage's input."""
 
 
-class _Absent:
-    """The key of a field that the record lacks. It fails if it is used, and only then."""
-
-    def __init__(self, error: FieldError) -> None:
-        self.message = str(error)
-
-    def __hash__(self) -> int:
-        raise FieldError(self.message)
+Resolver = Callable[[dict[Any, None]], Any]
+"""Works something out from the names of a record's fields, and may add to those names."""
 
 
-class _Keys(dict[tuple[Any, ...], tuple[Any, ...]]):
-    """For each shape of record, its own spelling of the fields that some stages name."""
+class _Failed:
+    """What could not be worked out for a record's shape. It fails if it is used, and only then."""
+
+    def __init__(self, error: DataError) -> None:
+        self.kind, self.message = type(error), str(error)
+
+    def __hash__(self, *arguments: Any) -> NoReturn:
+        raise self.kind(self.message)
+
+    __call__ = __iter__ = __hash__
+
+
+class _Shapes(dict[tuple[Any, ...], tuple[Any, ...]]):
+    """For each shape of record, what some stages need to know of it, such as its spellings."""
 
     def __init__(self) -> None:
-        self.wanted: dict[str, tuple[Any, bool]] = {}
-        """For each variable: the field's name, and whether the record may lack it."""
+        self.wanted: dict[str, tuple[Resolver, str]] = {}
+        """For each variable: how it is worked out, and what it is."""
 
     def __missing__(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
         if len(self) > 1_000:
             self.clear()
-        fields, keys = dict.fromkeys(shape), []
-        for name, may_be_new in self.wanted.values():
+        fields, found = dict.fromkeys(shape), []
+        for resolve, _ in self.wanted.values():
             try:
-                keys.append((key_for if may_be_new else find_key)(fields, name))
-                fields[keys[-1]] = None
-            except FieldError as error:
-                keys.append(_Absent(error))
-        return self.setdefault(shape, tuple(keys))
+                found.append(resolve(fields))
+            except DataError as error:
+                found.append(_Failed(error))
+        return self.setdefault(shape, tuple(found))
+
+
+def _new_key(fields: dict[Any, None], name: Any) -> Any:
+    fields[key := key_for(fields, name)] = None
+    return key
 
 
 class Code:
@@ -53,8 +63,8 @@ class Code:
         self.owner: Owner = None
         self._numbers = itertools.count(1)
         self._stage_start = (0, 0)
-        self._keys: _Keys | None = None
-        self._is_private = False
+        self._keys: _Shapes | None = None
+        self.is_private = False
         self._values: dict[Any, str] = {}
 
     def line(self, text: str) -> None:
@@ -88,22 +98,27 @@ class Code:
     def keep_input(self) -> None:
         """Keep the stage's input for its errors, as it may fail after it has changed `item`."""
         given = self.assign("item", "given")
-        self.owner, self._is_private = self.owner and (self.owner[0], given), False
+        self.owner, self.is_private = self.owner and (self.owner[0], given), False
 
-    def key(self, name: Any, *, may_be_new: bool = False) -> str:
-        """Return a variable that holds the record's own spelling of a field.
+    def for_shape(self, resolve: Resolver, hint: str, meaning: str) -> str:
+        """Return a variable with what a function makes of the names of the record's fields.
 
         Neighbouring stages share one look-up for each record.
         """
         if self._keys is None:
             self._keys = self._look_up_keys()
-        variable = self.variable("key")
-        self._keys.wanted[variable] = name, may_be_new
+        variable = self.variable(hint)
+        self._keys.wanted[variable] = resolve, meaning
         return variable
 
-    def _look_up_keys(self) -> _Keys:
+    def key(self, name: Any, find: Callable[[Any, Any], Any] = find_key) -> str:
+        """Return a variable that holds the record's own spelling of a field."""
+        meaning = f"the record's spelling of {show(name)}"
+        return self.for_shape(lambda fields: find(fields, name), "key", meaning)
+
+    def _look_up_keys(self) -> _Shapes:
         """Put the look-up at the start of the stage. It runs only when the shape changes."""
-        keys, (at, depth) = _Keys(), self._stage_start
+        keys, (at, depth) = _Shapes(), self._stage_start
         table, check = self.constant(keys, "keys"), self.constant(need_record, "need_record")
         last, owner = self.variable("shape"), self.owner and (self.owner[0], "item")
         look_up = f"{table}[tuple({last} := [*item])]"
@@ -129,30 +144,36 @@ class Code:
             self._values[name] = value
         return value
 
+    def get_or_none(self, name: Any) -> str:
+        return self.assign(f"item.get({self.key(name, key_for)})")
+
     def set(self, name: Any, value: str) -> None:
         """Set a new or existing field to the value of a variable."""
-        key = self.key(name, may_be_new=True)
+        key = self.key(name, _new_key)
         self.edit()
         self.line(f"item[{key}] = {value}")
         self._values = {k: v for k, v in self._values.items() if loose(k) != loose(name)}
         if self.is_unconditional:
             self._values[name] = value
 
+    def forget_values(self) -> None:
+        self._values = {}
+
     def edit(self) -> None:
         """Make `item` a private copy, so that it can be changed in place."""
-        if not self._is_private:
+        if not self.is_private:
             self.line("item = {**item}")
-        self._is_private = True
+        self.is_private = True
 
     def share(self) -> None:
         """Note that `item` was handed to code that may keep it."""
-        self._is_private = False
+        self.is_private = False
 
     def replace(self, expression: str | None = None, *, fresh: bool = False) -> None:
         """Note that `item` has other fields now, or is another item. If `fresh`, it is private."""
         if expression:
             self.line(f"item = {expression}")
-        self._keys, self._is_private, self._values = None, fresh, {}
+        self._keys, self.is_private, self._values = None, fresh, {}
 
     def source(self) -> str:
         return "".join(
@@ -168,12 +189,42 @@ class Code:
             if name.startswith("constant")
         ]
         notes += [
-            f"# {variable} = the record's spelling of {show(name)}\n"
+            f"# {variable} = {meaning}\n"
             for keys in self.constants.values()
-            if isinstance(keys, _Keys)
-            for variable, (name, _) in keys.wanted.items()
+            if isinstance(keys, _Shapes)
+            for variable, (_, meaning) in keys.wanted.items()
         ]
         return "".join(notes) + self.source()
 
     def build(self) -> Callable[..., Any]:
         return function_from(self.source(), dict(self.constants))
+
+
+def _literal(pairs: Iterable[tuple[str, str]]) -> str:
+    """Write a dict literal, which is twice as fast as `dict(zip())`."""
+    return f"{{{', '.join(f'{key}: {value}' for key, value in pairs)}}}"
+
+
+def record_maker(names: Sequence[Any]) -> Callable[[Iterable[Any]], Iterator[Any]]:
+    """Make a function from rows to records."""
+    code = Code()
+    pairs = [(code.constant(name), code.variable("cell")) for name in names]
+    cells = "".join(f"{cell}, " for _, cell in pairs)
+    code.line(f"def records(rows): return ({_literal(pairs)} for ({cells}) in rows)")
+    return code.build()
+
+
+def reshaper(old: Iterable[Any], new: dict[Any, Any], *, in_place: bool) -> Callable[[Any], Any]:
+    """Make a function that gives a record the fields of `new`, each from the one that it names."""
+    code, kept = Code(), [name for name in old if name in new]
+    gone = [name for name in old if name not in new]
+    with code.block("def reshape(item):"):
+        if [*new] == [*new.values()] == kept and len(gone) < len(kept):
+            code.line("pass" if in_place else "item = {**item}")
+            for name in gone:
+                code.line(f"del item[{code.constant(name)}]")
+            code.line("return item")
+        else:
+            pairs = [(code.constant(a), f"item[{code.constant(b)}]") for a, b in new.items()]
+            code.line(f"return {_literal(pairs)}")
+    return code.build()

@@ -96,8 +96,8 @@ class _Fuser:
 
     def _apply(self, index: int) -> None:
         code, bound = self.code, self.stages[index]
-        if inline := bound.stage.definition.inline:
-            keep = inline(code, *bound.args, **bound.kwargs)
+        if operations := bound.stage.definition.operations:
+            keep = code.perform(operations(*bound.args, **bound.kwargs))
         elif bound.stage.kind == "filter":
             keep = code.result(bound, "item")
             code.replace()

@@ -91,6 +91,8 @@ class Copier:
     def __call__(self, item: Any) -> Any:
         if type(item) in IMMUTABLE:
             return item
+        if type(item) is dict and IMMUTABLE.issuperset(map(type, item.values())):
+            return item.copy()
         try:
             return self._copy(item)
         except (RecursionError, TypeError):  # it holds itself, or is frozen

@@ -1,7 +1,10 @@
 """Turning calls and expressions into lines of generated code."""
 
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from types import CoroutineType
+from datetime import date
+from decimal import Decimal
+from types import CoroutineType, NoneType
 from typing import Any
 
 from pipekit.codegen import call_text
@@ -12,21 +15,32 @@ from pipekit.records.code import Code
 from pipekit.records.copier import has_users_code
 from pipekit.records.copies import snapshot
 from pipekit.records.operations import NUMBERS
+from pipekit.values import as_decimal
 from pipekit.waiting import refuse_coroutine
 
 
 class Inliner(Code):
-    """What a stage's `inline` function writes to."""
+    """Writes expressions. `types` has the types of the variables for which they are known."""
 
     def __init__(self) -> None:
         super().__init__()
         self._number_tests: dict[str, str] = {}
-        self.constants |= {"NUMBERS": NUMBERS, "operations": operations}
+        self.types: dict[str, frozenset[type]] = {}
+        self.constants |= {"NUMBERS": NUMBERS, "operations": operations, "Decimal": Decimal}
         self.constants |= {"CoroutineType": CoroutineType, "refuse_coroutine": refuse_coroutine}
 
     def call(self, bound: Bound, argument: str) -> str:
         """Write the call of a stage's function."""
+        if operations := bound.stage.definition.operations:
+            function = function_of_record(operations(*bound.args, **bound.kwargs))
+            return f"{self.constant(function, 'function')}({argument})"
         return call_text(bound, argument, self.constant)
+
+    def perform(self, operations: Sequence[Any]) -> str | None:
+        """Write the operations of a record stage. A filter's return whether to keep the record."""
+        if len(operations) > 1:
+            self.keep_input()
+        return [one.write(self) for one in operations][-1]  # type: ignore[no-any-return]
 
     def result(self, bound: Bound, argument: str) -> str:
         """Return a variable with the result of a stage's function, which is no coroutine."""
@@ -37,30 +51,29 @@ class Inliner(Code):
         self.line(f"if type({value}) is CoroutineType: refuse_coroutine({value})")
         return value
 
-    def evaluate(self, setting: Any) -> str:
-        """Return a variable with this item's value of an expression, function or constant."""
-        if expression := getattr(setting, "expression", None):
-            return self.value(expression.root)
-        if callable(setting):
-            self.share()
-            return self._not_a_coroutine(self.assign(f"{self.constant(setting, 'function')}(item)"))
-        return self.copy_of(setting)
-
     def copy_of(self, value: Any) -> str:
         """Return a variable with a constant. If that is mutable, each item gets its own copy."""
         if snapshot(value) is value:
             return self.constant(value)
         return self.assign(f"{self.constant(snapshot, 'copy')}({self.constant(value)})")
 
-    def holds(self, setting: Any) -> str:
+    def holds(self, node: Node) -> str:
         """Evaluate a condition. An expression that gives text is an error."""
-        value, expression = self.evaluate(setting), getattr(setting, "expression", None)
-        return self._truth(expression.root, value) if expression else value
+        return self._truth(node, self.value(node))
 
     def value(self, node: Node) -> str:
         match node.operation:
             case "constant":
-                return self.copy_of(node.value)
+                self.types[name := self.copy_of(node.value)] = frozenset({type(node.value)})
+                return name
+            case "call":
+                self.share()
+                function = self.constant(node.value, "function")
+                return self._not_a_coroutine(self.assign(f"{function}(item)"))
+            case "optional field":
+                return self.get_or_none(node.value)
+            case "code":
+                return node.value(self, *map(self.value, node.operands))  # type: ignore[no-any-return]
             case "row":
                 self.share()
                 return self.assign("item")
@@ -77,11 +90,33 @@ class Inliner(Code):
         values = [*map(self.value, node.operands)]
         if node.operation != "arithmetic" or node.value == "**":
             return self.assign(self._operation(node, values))
-        test = self._are_numbers(node.operands, values)
+        if plain := self._plainly(node.value, values, "None"):
+            kinds = self.types[values[0]] | self.types[values[1]]
+            kinds = kinds - {int, float} if Decimal in kinds else kinds | {float}
+            self.types[result := self.assign(plain)] = kinds
+            return result
+        test = self._are_numbers(values)
         direct = f" {node.value} ".join(values)
         result = self.assign(f"{direct} if {test} else {self._operation(node, values)}")
         self._number_tests[result] = test
         return result
+
+    def _plainly(self, symbol: str, values: list[str], if_none: str) -> str | None:
+        """Write an operator with no guard, if the types of both sides show that it needs none."""
+        if not all(value in self.types for value in values):
+            return None
+        left, right = (self.types[value] - {NoneType} for value in values)
+        is_exact = symbol not in ("//", "%") and {Decimal} in (left, right)
+        if is_exact and right == {float} and values[1] in self.constants:
+            right, values = left, [values[0], self.constant(as_decimal(self.constants[values[1]]))]
+        are_days = if_none == "False" and left == right == {date}
+        if not (
+            left | right <= NUMBERS or (is_exact and left | right <= {int, Decimal}) or are_days
+        ):
+            return None
+        blanks = [f"{one} is None" for one in values if NoneType in self.types.get(one, ())]
+        direct = f" {symbol} ".join(values)
+        return f"{if_none} if {' or '.join(blanks)} else {direct}" if blanks else direct
 
     def _operation(self, node: Node, values: list[str]) -> str:
         listed = "".join(f"{value}, " for value in values)
@@ -105,11 +140,11 @@ class Inliner(Code):
         arguments = ", ".join([self.constant(node, "node"), *values])
         return f"operations.{helper or node.operation}({arguments})"
 
-    def _are_numbers(self, nodes: tuple[Node, ...], values: list[str]) -> str:
+    def _are_numbers(self, values: list[str]) -> str:
         """Return a variable that is true if all are plain numbers. No value is tested twice."""
         tests: dict[str, None] = {}
-        for node, value in zip(nodes, values, strict=True):
-            if node.operation != "constant" or type(node.value) not in NUMBERS:
+        for value in values:
+            if not self.types.get(value, {object}) <= NUMBERS:
                 known = self._number_tests.get(value)
                 test = known or self.assign(f"type({value}) in NUMBERS", "plain")
                 if self.is_unconditional:
@@ -123,7 +158,7 @@ class Inliner(Code):
         def is_boolean(node: Node) -> bool:
             if node.operation == "logic":
                 return all(map(is_boolean, node.operands))
-            return node.operation in ("compare", "not")
+            return node.operation in ("compare", "not", "call", "code")
 
         if is_boolean(node):
             return value
@@ -157,6 +192,7 @@ class Inliner(Code):
             with self.block(f"if {result}:") if place else nullcontext():
                 is_fixed = second.operation == "constant"
                 right = self.constant(second.value) if is_fixed else self.value(second)
+                self.types |= {right: frozenset({type(second.value)})} if is_fixed else {}
                 self.line(f"{result} = {self._comparison(symbol, first, second, left, right)}")
             left = right
         return result
@@ -164,6 +200,8 @@ class Inliner(Code):
     def _comparison(self, symbol: str, first: Node, second: Node, left: str, right: str) -> str:
         if symbol in ("is", "is not"):
             return f"{left} {symbol} None"
+        if symbol[0] in "<>" and (plain := self._plainly(symbol, [left, right], "False")):
+            return plain
         nodes = f"{self.constant(first, 'node')}, {self.constant(second, 'node')}"
         careful = f"operations.compare('{symbol}', {nodes}, {left}, {right})"
         fixed = second.value if second.operation == "constant" else None
@@ -176,7 +214,7 @@ class Inliner(Code):
         elif symbol in ("==", "!=") and type(fixed) is str:
             test = f"type({left}) is str"
         else:
-            test = self._are_numbers((first, second), [left, right])
+            test = self._are_numbers([left, right])
         return f"{left} {symbol} {right} if {test} else {careful}"
 
     def _stages(self, node: Node) -> str:
@@ -186,6 +224,23 @@ class Inliner(Code):
         for stage in node.value:
             self.line(f"{guard}{result} = {self.call(stage, result)}")
         return result if guard else self._not_a_coroutine(result)
+
+
+def function_of_record(operations: Sequence[Any]) -> Callable[[Any], Any]:
+    """Make the function that a record stage stands for."""
+    code = Inliner()
+    with code.block("def apply(item):"):
+        code.start_stage(0)
+        keeps = code.perform(operations)
+        code.line(f"return bool({keeps})" if keeps else "return item")
+    return code.build()
+
+
+def node_of(setting: Any) -> Node:
+    """Return the node of an expression, of a function of the record, or of a constant."""
+    if expression := getattr(setting, "expression", None):
+        return expression.root  # type: ignore[no-any-return]
+    return Node("call", setting, (Node("row"),)) if callable(setting) else Node("constant", setting)
 
 
 def _kinds_of_members(value: Any) -> frozenset[type] | None:

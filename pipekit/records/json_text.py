@@ -128,6 +128,8 @@ def _check_finite(value: Any, name: Any = "the item") -> None:
         fields = value if isinstance(value, Mapping) else dataclasses.asdict(value)  # type: ignore[arg-type]
         for key, inner in fields.items():
             _check_finite(inner, key)
+    elif isinstance(value, msgspec.Struct):
+        _check_finite(msgspec.structs.asdict(value))
     elif isinstance(value, list | tuple | set | frozenset):
         for inner in value:
             _check_finite(inner, name)

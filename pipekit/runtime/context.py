@@ -47,6 +47,11 @@ class Context:
     def notice(self, text: str) -> None:
         self._emit(Note(f"note: {shorten(self.hide(text), 500)}"))
 
+    def note_path(self, text: str) -> None:
+        """Say for `stats=` how the input is read."""
+        if len(self._run.paths) < 5:
+            self._run.paths.append(self.hide(text))
+
     def show_progress(self, share_read: Callable[[], float]) -> None:
         """Give a function that tells how much of the input is read, from 0 to 1."""
         self._run.share_read = share_read

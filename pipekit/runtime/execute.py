@@ -73,7 +73,12 @@ def execute(run: Run, items: Any, cache: Cache | None = None) -> Report[Any]:
         _check_needs(run)
         loop.consume(operator(iter(())))
     guarded = sum(getattr(transaction, "guarded", 0) for _, transaction in run.transactions)
-    return run.totals.report(loop.results, guarded)
+    report = run.totals.report(loop.results, guarded)
+    if options.stats:
+        from pipekit.runtime.paths import paths_of
+
+        report.paths.extend([*run.paths, *paths_of(run.stages, run.binder, traces=options.traces)])
+    return report
 
 
 def _with_input(run: Run, items: Any) -> tuple[Stage, ...]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from pipekit.definition import Definition, Stage
 from pipekit.protocols import Checkpoint, Layout
+from pipekit.records.table import Table
 
 INPUT = Stage(Definition(iter, "source"), alias="the input")
 """Stands for the items that a caller passes to `run` or `stream`."""
@@ -53,7 +54,7 @@ class Origin(NamedTuple):
 
     def only(self, indices: Sequence[int], *, records: bool) -> "Origin":
         """Return what it knows of some items, so that the others' memory can be freed."""
-        is_small = type(self.lines) is range or not self.lines
+        is_small = type(self.lines) is range or not len(self.lines)
         lines = self.lines if is_small else {index: self.line(index) for index in indices}
         kept = {index: self.records[index] for index in indices if records and index >= 0}
         return self._replace(lines=lines, records=kept)
@@ -68,8 +69,8 @@ class Origin(NamedTuple):
 class Batch(NamedTuple):
     """Items of one layout, each with its index in their origin.
 
-    `items` is a list. Only the stages right after a source may get an iterator, so that the source
-    is read no further than they ask.
+    `items` is a list or a `Table`. Only the stages right after a source may get an iterator, so
+    that the source is read no further than they ask.
     """
 
     items: Any
@@ -79,7 +80,8 @@ class Batch(NamedTuple):
 
     def pruned(self) -> "Batch":
         """Return it without the other records of its origin, if those are the most."""
-        if len(self.origin.records) <= 2 * len(self.indices):
+        records = self.origin.records  # a table is compact, and slow to take rows from
+        if len(records) <= (64 if type(records) is Table else 2) * len(self.indices):
             return self
         return self._replace(origin=self.origin.only(self.indices, records=True))
 

@@ -1,37 +1,22 @@
 """Gathering the output of stages in batches, with other messages in their places between them."""
 
-import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from pipekit.records.columns import size_of
+from pipekit.records.copies import IMMUTABLE
+from pipekit.records.table import Table
 from pipekit.runtime.messages import Batch, Counts, Emit, Failure, Message
 
 MOST_ITEMS = 256
+is_flat = IMMUTABLE.issuperset
 _STRIDE = 64
 MOST_BYTES = 4 * 2**20
 _MOST_SECONDS = 0.01
 _MOST_MESSAGES = 1_000
-_COLLECTIONS = frozenset({dict, list, tuple})
 
-
-def size_of(items: Sequence[Any], depth: int = 5) -> int:
-    """Estimate the bytes that some items take, from a sample."""
-    sample = items[::-61]
-    total = sum(map(sys.getsizeof, sample))
-    for one in sample if depth else ():
-        if type(one) is dict:
-            members = one.values()
-            is_flat = _COLLECTIONS.isdisjoint(map(type, members))
-            sizes = (
-                map(sys.getsizeof, members)
-                if is_flat
-                else (size_of([m], depth - 1) for m in members)
-            )
-            total += sum(sizes)
-        elif type(one) in _COLLECTIONS:
-            total += size_of(one, depth - 1)
-    return total * len(items) // (len(sample) or 1)
+Account = tuple[list[float], int] | None
 
 
 class Outbox:
@@ -46,12 +31,31 @@ class Outbox:
         self.emit, self.counts, self.most = emit, counts, most
         self.source = Batch([])
         self.items: list[Any] = []
+        self.names: list[Any] | None = None
+        """If they are set, each of the `items` is a row of values of these fields."""
         self.positions: list[int] = []
         self.messages: list[Message] = []
         self.has_output = False
+        self.timing: tuple[Account, float] = None, 0.0
         self.limit, self.since = limit, time.monotonic()
         self.next_check = min(limit, _STRIDE)
         """The number of items at which to ask `is_full`."""
+
+    def charge(self, account: Account) -> Account:
+        """Start adding the time to an entry of a list, or to none. Return the one before."""
+        (before, since), now = self.timing, time.perf_counter()
+        if before:
+            before[0][before[1]] += now - since
+        self.timing = account, now
+        return before
+
+    def add_other(self, item: Any, copy: Callable[[Any], Any]) -> None:
+        """Add an item that is not one more row. The first of a batch may start a table."""
+        if self.names is not None:
+            self.items, self.names = list(Table.of_rows(self.names, self.items)), None
+        if not self.items and type(item) is dict and item and is_flat(map(type, item.values())):
+            self.names, item = [*item], (*item.values(),)
+        self.items.append(copy(item))
 
     def is_full(self) -> bool:
         count = len(self.items)
@@ -64,8 +68,9 @@ class Outbox:
             _, indices, origin, layout = self.source
             is_plain = not indices or indices == range(len(indices))
             indices = self.positions if is_plain else [indices[one] for one in self.positions]
-            self.messages.append(Batch(self.items, indices, origin, layout).pruned())
-            self.items, self.positions, self.has_output = [], [], True
+            items = self.items if self.names is None else Table.transposed(self.names, self.items)
+            self.messages.append(Batch(items, indices, origin, layout).pruned())
+            self.items, self.positions, self.names, self.has_output = [], [], None, True
             self.next_check = min(self.limit, _STRIDE)
 
     def post(self, message: Message) -> None:

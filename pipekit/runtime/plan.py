@@ -2,26 +2,27 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from inspect import ismethod
 from typing import Any, NamedTuple
 
 from pipekit.definition import Stage, is_built_in, walk
-from pipekit.errors import DataError, PipelineError, StageError
+from pipekit.errors import PipelineError, StageError
 from pipekit.protocols import Layout, Part
 from pipekit.records.compiler import Probes, compile_batch, fuse, pieces
 from pipekit.records.copier import has_users_code
 from pipekit.runtime.context import Context
+from pipekit.runtime.layouts import layout_after
 from pipekit.runtime.messages import INPUT, Emit, Failure, Operator, Step
 from pipekit.runtime.outbox import MOST_ITEMS
 from pipekit.runtime.reader import Group, Link
-from pipekit.runtime.repeats import needs_for_resuming
+from pipekit.runtime.repeats import needs_for_resuming, settings_of
 from pipekit.runtime.run import Run
 from pipekit.runtime.segment import Joint, Segment
 from pipekit.runtime.sinks import Discard, SinkWriter
 from pipekit.runtime.sources import close_now, read_source
 from pipekit.runtime.streams import counted, stepwise, through_whole_stream
+from pipekit.runtime.tables import TablePlan
 from pipekit.waiting import iterate
 
 
@@ -41,7 +42,7 @@ class Place(NamedTuple):
 
     def before(self, stages: Sequence[Stage]) -> "Place":
         for stage in walk(stages, of_the_run=True):
-            name = stage.definition.func.__name__ if is_built_in(stage.definition.func) else None
+            name = _built_in_name(stage)
             if stage.kind == "sink" or name in ("sort", "aggregate", "fold"):
                 return self._replace(may_stop=False)
             if name == "parallel" and self.flushes_each_item:
@@ -49,6 +50,10 @@ class Place(NamedTuple):
             if stage.kind == "stream" and name in ("take", None):
                 return self._replace(may_stop=True)
         return self
+
+
+def _built_in_name(stage: Stage) -> str | None:
+    return stage.definition.func.__name__ if is_built_in(stage.definition.func) else None
 
 
 def _splits(stage: Stage) -> bool:
@@ -108,33 +113,44 @@ class Planner:
     def segment(self, head: Step | None, steps: Sequence[Step], place: Place) -> Segment:
         groups: list[Group] = []
         joints: list[Joint] = []
-        start = 0
+        stages, start = [step.stage for step in steps], 0
         for index, step in enumerate(steps):
             if step.stage.whole or step.stage.kind == "sink":
-                groups.append(self.group(head, steps[start:index]))
-                joints.append(self._joint(step))
+                may_stop = step.stage.kind == "sink" or place.before(stages[start:]).may_stop
+                groups.append(self.group(head, steps[start:index], may_stop))
+                joints.append(self._joint(step, stages[index + 1 :]))
                 head, start = step, index + 1
-        groups.append(self.group(head, steps[start:]))
+        groups.append(self.group(head, steps[start:], place.before(stages[start:]).may_stop))
         if len(steps) > 50:  # each stream stage adds a few frames to the stack that pulls an item
             sys.setrecursionlimit(max(sys.getrecursionlimit(), 1_000 + 8 * len(steps)))
         most = 1 if place.may_stop and self.run.options.counts else MOST_ITEMS
         return Segment(groups, joints, most, place.flushes_each_item)
 
-    def group(self, head: Step | None, steps: Sequence[Step]) -> Group:
+    def group(self, head: Step | None, steps: Sequence[Step], may_stop: bool) -> Group:
         options, stages = self.run.options, [step.stage for step in steps]
-        probes, links = Probes(options.counts, options.traces, options.stats), []
-        for piece in pieces(stages):
-            if stages[piece.start].is_fused:
-                bound = [self.run.binder.bind(stages[index]) for index in piece]
-                loop = fuse(bound, probes, piece.start).build()
-                links.append(_timed(loop) if options.stats else loop)
-            else:
-                links.append(stepwise(piece.start, self.instance(steps[piece.start])))
+        instances = {n: self.instance(one) for n, one in enumerate(steps) if not one.stage.is_fused}
+        links_from = partial(self._links, stages, instances)
         makers = [one for one in [head and head.stage, *stages] if one and one.kind != "filter"]
         copies = any(self.reuses_items if one is INPUT else has_users_code(one) for one in makers)
         spans_batches = any(one.kind == "stream" and _splits(one) for one in stages)
-        layout_after = self.layout_function(stages)
-        return Group(head, steps, links, layout_after, copies, spans_batches, self._at_once(stages))
+        tables = None
+        if not (may_stop or spans_batches or options.traces or self.items is not None):
+            tables = TablePlan(stages, self.run.binder, instances, cache(links_from))
+        follow, at_once = self.layout_function(stages), self._at_once(stages)
+        return Group(head, steps, links_from(0), follow, copies, spans_batches, at_once, tables)
+
+    def _links(self, stages: Sequence[Stage], instances: dict[int, Any], first: int) -> list[Link]:
+        """Make the links that take items through the stages from one of them on."""
+        options, links = self.run.options, []
+        probes = Probes(options.counts, options.traces, options.stats)
+        for piece in pieces(stages[first:]):
+            if (start := first + piece.start) in instances:
+                links.append(stepwise(start, instances[start]))
+            else:
+                bound = [self.run.binder.bind(stages[first + index]) for index in piece]
+                loop = fuse(bound, probes, start).build()
+                links.append(_timed(loop) if options.stats else loop)
+        return links
 
     def _at_once(self, stages: Sequence[Stage]) -> Any:
         if not stages:
@@ -145,32 +161,12 @@ class Planner:
         return None
 
     def layout_function(self, stages: Sequence[Stage]) -> Callable[[Layout], Layout]:
-        """Make the function that follows the names of the fields through some stages."""
-        followers = [
-            self.run.binder.bind(stage) if stage.definition.fields else None
-            for stage in stages
-            if stage.definition.fields or stage.kind != "filter"
-        ]
-        is_split = any(stage.kind == "expand" for stage in stages)
+        return partial(layout_after, stages, self.run.binder) if stages else lambda layout: layout
 
-        def layout_after(layout: Layout) -> Layout:
-            fields = layout.fields
-            for bound in followers:
-                follow = bound and bound.stage.definition.fields
-                try:
-                    fields = (
-                        follow(fields, *bound.args, **bound.kwargs) if bound and follow else None
-                    )
-                except DataError:
-                    fields = None  # the first record, if there is one, will fail and say why
-            if fields is layout.fields and not is_split:
-                return layout
-            return replace(layout, fields=fields, is_split=layout.is_split or is_split)
-
-        return layout_after
-
-    def _joint(self, step: Step) -> Joint:
+    def _joint(self, step: Step, later: Sequence[Stage]) -> Joint:
         function = self.instance(step)
+        if [_built_in_name(one) for one in (step.stage, *later[:1])] == ["sort", "take"]:
+            function.wanted = settings_of(later[0])["n"]
         reason = "commits only once" if step.stage.kind == "sink" else "needs the whole stream"
         self.run.limit_to_one_commit(step, reason)
         if step.stage.kind == "sink":
@@ -236,7 +232,7 @@ class InnerPlanner(NamedTuple):
 def _is_pure(stage: Stage) -> bool:
     """Tell whether a stage gives at most one item, and can be called again at no risk."""
     is_method = ismethod(stage.definition.func)  # such as the filter of `incremental`
-    is_simple = stage.definition.inline or not (stage.references or is_method)
+    is_simple = stage.definition.operations or not (stage.references or is_method)
     return bool(is_simple) and stage.kind in ("map", "filter") and not has_users_code(stage)
 
 

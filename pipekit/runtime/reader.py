@@ -1,16 +1,19 @@
 """Handing the items of batches to a group of stages, one at a time."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pipekit.definition import Stage
 from pipekit.errors import DataError
 from pipekit.protocols import Checkpoint, Layout
+from pipekit.records.columns import Column
 from pipekit.records.copies import snapshot
+from pipekit.records.table import Table
 from pipekit.runtime.messages import Batch, Failure, Message, Pause, Step
 from pipekit.runtime.outbox import Outbox
 from pipekit.runtime.run import Cancelled, Run
+from pipekit.runtime.tables import Piece, TablePlan
 from pipekit.runtime.tracing import Tracer
 from pipekit.trace import WATCHER, Event
 
@@ -36,6 +39,8 @@ class Group(NamedTuple):
     """A stage of the user's may keep state within a call, so that lasts until a checkpoint."""
     at_once: Callable[..., tuple[list[Any], Sequence[int]]] | None
     """A quicker way for a whole batch, if the stages are pure and so can be tried again."""
+    tables: TablePlan | None
+    """The way for a table, unless every count must be exact at each item."""
 
 
 class Reader:
@@ -51,16 +56,20 @@ class Reader:
         self.waiting: Message | None = None
         self.streams: set[str] = set()
         self.entered = self.counted = self.passed = 0
+        self.upto: int | None = None
+        """While a table is passing in pieces, how many of its rows are known to have entered."""
         size = len(group.steps) + 1  # the last entries are the head's
         self.dropped, self.made, self.failed = [0] * size, [0] * size, [0] * size
         self.seconds = [0.0] * size
-        self.timing: tuple[int | None, float] = None, 0.0
         self.marked = 0.0
 
-    def read(self, messages: Iterator[Message], *, keeps_lists: bool = False) -> Iterator[Message]:
+    def read(
+        self, messages: Iterator[Message], *, keeps_lists: bool = False, keeps_tables: bool = False
+    ) -> Iterator[Message]:
         """Yield the messages, with the group's lazy output as the items of each batch.
 
         That must be used up before the next message is asked for. It ends when a stage has stopped.
+        With `keeps_lists` or `keeps_tables`, output that is at hand comes as it is.
         """
         group, given, layout = self.group, None, Layout()
         while (message := self.waiting or next(messages, None)) is not None:
@@ -70,19 +79,48 @@ class Reader:
                 continue
             if message.layout is not given:
                 given, layout = message.layout, group.layout_after(message.layout)
-            if keeps_lists and (done := self._at_once(message, layout)):
+            if type(message.items) is Table and group.tables:
+                yield from self._in_pieces(message._replace(layout=layout), keeps_tables)
+            elif keeps_lists and (done := self._at_once(message, layout)):
                 yield done
-                continue
-            self._start(message, layout)
-            self.has_failed = True
-            while self.has_failed:  # a failure cuts the batch, so that the loop hears of it now
-                self.is_drained = self.has_failed = False
-                items = self.timed(-1, self._items(messages, layout))
-                for link in group.links:
-                    items = link(items, self)
-                yield Batch(items, (), message.origin, layout)
-                if not self.is_drained:
-                    return
+            elif not (yield from self._by_item(message, layout, group.links, messages)):
+                return
+
+    def _by_item(
+        self, batch: Batch, layout: Layout, links: Sequence[Link], messages: Iterator[Message]
+    ) -> Generator[Message, None, bool]:
+        """Yield a batch's lazy output, and return whether the stages have taken all its items."""
+        self._start(batch, layout)
+        self.has_failed = True
+        while self.has_failed:  # a failure cuts the batch, so that the loop hears of it now
+            self.is_drained = self.has_failed = False
+            items = self.timed(-1, self._items(messages, layout))
+            for link in links:
+                items = link(items, self)
+            yield Batch(items, (), batch.origin, layout)
+            if not self.is_drained:
+                return False
+        return True
+
+    def _in_pieces(self, whole: Batch, keeps_tables: bool) -> Iterator[Message]:
+        plan, size = self.group.tables, len(whole.items)
+        assert plan
+        self.entered, self.position, self.upto = self.entered + self.position + 1, -1, 0
+        for batch, done, upto in self.timed(None, plan.pieces(Piece(whole, 0, size), self)):
+            self.run.check_cancelled()
+            if keeps_tables and done == len(self.group.steps) and type(batch.items) is Table:
+                self.upto = upto
+                yield batch
+            else:
+                yield from self._by_item(batch, whole.layout, plan.links_from(done), iter(()))
+            self.position = -1
+        self.entered, self.upto = self.entered + size, None
+
+    def one_by_one(self, batch: Batch) -> Iterator[Any]:
+        """Yield the rows of a table that came as it is, so that each one's place is known."""
+        self._start(batch, batch.layout)
+        self.has_failed = False
+        return self._items(iter(()), batch.layout)
 
     def _at_once(self, batch: Batch, layout: Layout) -> Batch | None:
         """Return a whole batch's results. If any item fails, the links must say which and why."""
@@ -98,7 +136,9 @@ class Reader:
         return Batch(items, indices, batch.origin, layout).pruned()
 
     def _start(self, batch: Batch, layout: Layout) -> None:
-        self.entered += self.position + 1
+        self.entered += self.position + 1 if self.upto is None else 0
+        if isinstance(batch.indices, Column):
+            batch = batch._replace(indices=batch.indices.values)
         self.batch, self.position, items = batch, -1, batch.items
         if self.tracer and self.group.head:
             items = self.tracer.pick(batch, self.group.head, self.outbox.post)
@@ -135,8 +175,7 @@ class Reader:
     @property
     def index(self) -> int:
         """The current item's index in its origin."""
-        is_own = self.group.head or self.position < 0
-        return self.position if is_own else self.batch.indices[self.position]
+        return self.position if self.position < 0 else self.batch.indices[self.position]
 
     def failure(self, step: Step, error: Exception, item: Any, partly: bool = False) -> Failure:
         """Place an error at the current item."""
@@ -176,24 +215,21 @@ class Reader:
         assert self.tracer
         self.outbox.post(self.tracer.note(stage, self.batch.origin, self.index, result, *facts))
 
-    def clock(self, index: int | None) -> int | None:
-        """Start charging the time to a step, or to none. Return the one that was charged."""
-        (before, since), now = self.timing, time.perf_counter()
-        if before is not None:
-            self.seconds[before] += now - since
-        self.timing = index, now
-        return before
+    def clock(self, index: int | None) -> None:
+        """Start charging the time to a step, or to none."""
+        if self.run.options.stats:
+            self.outbox.charge(None if index is None else (self.seconds, index))
 
     def timed(self, index: int | None, items: Iterator[Any]) -> Iterator[Any]:
         """Charge a step with the time that it takes to get each item."""
         return self._measure(index, items) if self.run.options.stats else items
 
     def _measure(self, index: int | None, items: Iterator[Any]) -> Iterator[Any]:
-        end = object()
+        end, account = object(), None if index is None else (self.seconds, index)
         while True:
-            before = self.clock(index)
+            before = self.outbox.charge(account)
             item = next(items, end)
-            self.clock(before)
+            self.outbox.charge(before)
             if item is end:
                 return
             yield item
@@ -201,6 +237,8 @@ class Reader:
     def take_counts(self, changes: list[tuple[int, int, int, int, float]]) -> int:
         """Add the counts since the last call to a list, and return how many items came out."""
         entered = self.entered + self.position + 1
+        if self.upto is not None:  # only a source's count must be right before the table's end
+            entered = self.entered + (max(self.upto, self.index + 1) if self.group.head else 0)
         count, self.counted = entered - self.counted, entered
         dropped, made, failed, seconds = self.dropped, self.made, self.failed, self.seconds
         if not (count or any(dropped + made + failed) or any(seconds)):

@@ -28,7 +28,8 @@ class StageReport:
 class Report(Generic[Item]):
     """The outcome of a run. `items` holds the results if there was no sink.
 
-    `guarded` counts the cells that got an apostrophe, so that no spreadsheet runs them.
+    `guarded` counts the cells that got an apostrophe, so that no spreadsheet runs them. With
+    `stats=True`, `paths` says which stages worked on columns, and why the others did not.
     """
 
     read: int
@@ -38,6 +39,7 @@ class Report(Generic[Item]):
     items: list[Any] = field(default_factory=list, repr=False)
     guarded: int = 0
     seconds: float = field(default=0.0, compare=False)
+    paths: list[str] = field(default_factory=list, compare=False)
 
     def summary(self) -> str:
         counts = f"read {self.read:,}, written {self.written:,}, rejected {self.rejected:,}"
@@ -67,7 +69,7 @@ class Report(Generic[Item]):
             "  ".join([name.ljust(widths[0]), *map(str.rjust, counts, widths[1:]), bar]).rstrip()
             for name, *counts, bar in rows
         ]
-        return "\n".join([*lines, self.summary()])
+        return "\n".join([*lines, *self.paths, self.summary()])
 
 
 class Totals:

@@ -45,6 +45,7 @@ class Run:
         self.totals = Totals(self.steps)
         self.needs: list[tuple[Step, Needs]] = []
         self.transactions: list[tuple[Step | None, Transaction]] = []
+        self.paths: list[str] = []
         self._shared: dict[Hashable, Any] = {}
         self.exits = ExitStack()
         self.cancelled = self.has_small_batches = False

@@ -4,11 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pipekit.records.copier import Copier
+from pipekit.records.table import Table
 from pipekit.runtime.messages import Batch, Counts, Emit, Message
-from pipekit.runtime.outbox import MOST_ITEMS, Outbox
+from pipekit.runtime.outbox import MOST_ITEMS, Outbox, is_flat
 from pipekit.runtime.reader import Group, Reader
 from pipekit.runtime.run import Run
 from pipekit.runtime.tracing import tracer_for
+
+_MOST_ROWS = 1_024
 
 Joint = Callable[[Reader, Iterator[Message]], Iterator[Message]]
 """A stage that needs the whole stream: it takes one group's output, and is the head of the next."""
@@ -47,8 +50,8 @@ class Segment(NamedTuple):
         outbox, tracer = Outbox(emit, counts, self.least, self.most), tracer_for(run)
         readers = [Reader(run, group, outbox, tracer) for group in self.groups]
         messages = readers[0].timed(-1, messages)
-        for reader, joint in zip(readers, self.joints, strict=False):
-            messages = joint(reader, messages)
+        for reader, joint, following in zip(readers, self.joints, readers[1:], strict=False):
+            messages = following.timed(-1, joint(reader, messages))
         readers[-1].is_last = True
         return readers[-1], messages
 
@@ -58,9 +61,9 @@ class Segment(NamedTuple):
         outbox, copy = reader.outbox, Copier() if reader.group.copies else None
         keeps_lists = not (copy or reader.tracer or self.most == 1)
         try:
-            for message in reader.read(messages, keeps_lists=keeps_lists):
+            for message in reader.read(messages, keeps_lists=keeps_lists, keeps_tables=True):
                 run.check_cancelled()
-                if type(message) is not Batch or type(message.items) is list:
+                if type(message) is not Batch or type(message.items) in (list, Table):
                     outbox.messages.append(message)
                     outbox.has_output = True
                 else:
@@ -69,6 +72,8 @@ class Segment(NamedTuple):
         except Exception:
             yield from outbox.flush()  # what came before may hold an earlier failure
             raise
+        if reader.counted < reader.entered:  # a table is counted once all its pieces have gone on
+            yield from outbox.flush()
 
     def _gather(self, batch: Batch, reader: Reader, copy: Copier | None) -> Iterator[Message]:
         outbox, item = reader.outbox, batch
@@ -76,8 +81,19 @@ class Segment(NamedTuple):
             may_block = not (reader.batch.origin.maker or hasattr(reader.batch.items, "__len__"))
             outbox.most = 1 if may_block else self.most
             outbox.limit = outbox.next_check = min(outbox.limit, outbox.most)
-        for item in map(copy, batch.items) if copy else batch.items:
-            outbox.items.append(item)
+        if makes_rows := copy is not None and reader.upto is not None and self.most > 1:
+            outbox.most = _MOST_ROWS
+        for item in map(copy, batch.items) if copy and not makes_rows else batch.items:
+            if not makes_rows:
+                outbox.items.append(item)
+            elif (
+                type(item) is dict
+                and [*item] == outbox.names
+                and is_flat(map(type, row := (*item.values(),)))
+            ):
+                outbox.items.append(row)  # a row is a copy, and half the way back to columns
+            else:
+                outbox.add_other(item, copy)  # type: ignore[arg-type]
             outbox.positions.append(reader.position)
             if len(outbox.items) >= outbox.next_check and outbox.is_full():
                 yield from outbox.flush()

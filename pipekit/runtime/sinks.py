@@ -1,17 +1,20 @@
 """The operator that hands batches to a sink."""
 
 import time
+from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
 from pipekit.errors import PipelineError, Refused
 from pipekit.protocols import Checkpoint, Layout, Sink
+from pipekit.records.columns import size_of
+from pipekit.records.table import Table
 from pipekit.runtime.messages import Batch, Counts, Failure, Message, Pause, Step
-from pipekit.runtime.outbox import size_of
 from pipekit.runtime.reader import check_one_stream
 from pipekit.runtime.run import Run
 
+_MOST_BEHIND = 1_000
 _ONE_STREAM = (
     "have the source read one stream, with stream=, or write to a sink that keeps them apart"
 )
@@ -40,6 +43,10 @@ class SinkWriter:
         self.unconfirmed: list[Batch] = []
         self.count = self.bytes = self.unconfirmed_bytes = 0
         self.seconds = 0.0
+        self.taken = self.settled = 0
+        self.behind: deque[tuple[int, Message]] = deque()
+        """A reject, and what follows it, waits until so many items are written or refused."""
+        self.records: Table | None = None
 
     def _member(self, name: str) -> Any:
         return getattr(self.sink, name, getattr(Sink, name))
@@ -59,7 +66,11 @@ class SinkWriter:
                 yield from self._flush()
             if message is None:
                 break
-            yield message
+            if self.behind or (type(message) is Failure and (self.waiting or self.unconfirmed)):
+                self.behind.append((self.taken, message))
+                yield from self._flush() if len(self.behind) > _MOST_BEHIND else ()
+            else:
+                yield message
         self._call("finish")
         yield self._counts(0, 0)
 
@@ -70,8 +81,18 @@ class SinkWriter:
                 check_one_stream(self.run, self.step, self.streams, batch.layout, _ONE_STREAM)
             self._call("begin", batch.layout)
         self.layout, start = batch.layout, 0
-        most_bytes = self._member("batch_bytes")
-        each = size_of(batch.items) // len(batch.items) if most_bytes and batch.items else 0
+        self.taken += len(batch.items)
+        if type(batch.items) is Table and not self._member("takes_tables"):
+            batch = batch._replace(items=list(batch.items))
+        is_table, most_bytes, each = type(batch.items) is Table, self._member("batch_bytes"), 0
+        if most_bytes and batch.items:
+            each = (batch.items.nbytes if is_table else size_of(batch.items)) // len(batch.items)
+            if type(records := batch.origin.records) is Table and records is not self.records:
+                self.records = records  # all of it is kept until this batch is confirmed
+                self.unconfirmed_bytes += each * max(len(records) - len(batch.items), 0)
+        if is_table and batch.items:
+            yield from self._add_table(batch, each)
+            return
         while start < len(batch.items):
             room = self._member("batch_size") - self.count
             room = max(1, min(room, (most_bytes - self.bytes) // each) if each else room)
@@ -80,6 +101,22 @@ class SinkWriter:
             self.bytes += each * len(piece.items)
             if len(piece.items) == room or self._member("is_live"):
                 yield from self._write(confirms=False)
+
+    def _add_table(self, batch: Batch, each: int) -> Iterator[Message]:
+        """Write a table by itself, as joining it to others would make records of it."""
+        if self.waiting:
+            yield from self._write(confirms=False)
+        size = len(batch.items)
+        most = (
+            max(1, min(self._member("batch_bytes") // each, self._member("confirms_every")))
+            if each
+            else size
+        )
+        for start in range(0, size, most):
+            self.waiting = [batch.sliced(start, start + most)]
+            self.count = len(self.waiting[0].items)
+            self.bytes = each * self.count
+            yield from self._write(confirms=False)
 
     def _flush(self) -> Iterator[Message]:
         self.layout = None
@@ -98,20 +135,29 @@ class SinkWriter:
         while todo:
             try:
                 self._offer(todo.pop(), confirms=confirms)
-                continue
             except Refused as error:
                 refusal = error
+            else:
+                yield from self._release(self.settled)
+                continue
             batches, self.unconfirmed, confirms = self.unconfirmed, [], True
+            batches = [Batch(list(one.items), list(one.indices), *one[2:]) for one in batches]
             singles = [one.sliced(n, n + 1) for one in batches for n in range(len(one.items))]
             found = {0: refusal} if len(singles) == 1 else self._find_refused(singles)
             for place in sorted(found):
                 [item], [index], origin, _ = singles[place]
+                yield from self._release(self.settled + place)
                 yield self.run.reject_or_raise(
                     Failure(self.step.id, found[place], item, origin, index)
                 )
                 yield self._counts(0, -1)
+            self.settled += len(found)
             rest = [one for place, one in enumerate(singles) if place not in found]
             todo += [rest] if found else reversed(_around(singles, refusal.index))
+
+    def _release(self, settled: int) -> Iterator[Message]:
+        while self.behind and self.behind[0][0] <= settled:
+            yield self.behind.popleft()[1]
 
     def _find_refused(self, singles: list[Batch]) -> Any:
         return self._call("find_refused", [one.items[0] for one in singles]) or {}
@@ -120,11 +166,14 @@ class SinkWriter:
         self.unconfirmed += batches
         if batches and hasattr(self.sink, "locate"):
             self.sink.locate([one.origin.line(index) for one in batches for index in one.indices])
-        if batches:
+        if len(batches) == 1 and type(batches[0].items) is Table:
+            self._call("write", batches[0].items)
+        elif batches:
             self._call("write", list(chain.from_iterable(batch.items for batch in batches)))
         if confirms:
             if self.unconfirmed and self._member("confirms_every"):
                 self._call("confirm")
+            self.settled += sum(len(batch.items) for batch in self.unconfirmed)
             self.unconfirmed, self.unconfirmed_bytes = [], 0
 
     def _call(self, name: str, *arguments: Any) -> Any:

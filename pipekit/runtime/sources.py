@@ -6,9 +6,11 @@ from itertools import chain, islice
 from typing import Any
 
 from pipekit.protocols import Part
-from pipekit.records.copies import snapshot
+from pipekit.records.columns import Column, size_of
+from pipekit.records.copies import IMMUTABLE, snapshot
+from pipekit.records.table import Table
 from pipekit.runtime.messages import INPUT, Batch, Failure, Message, Origin, Pause, Step, end_of
-from pipekit.runtime.outbox import MOST_BYTES, size_of
+from pipekit.runtime.outbox import MOST_BYTES
 from pipekit.runtime.run import Run
 
 _LAZY_BATCH = 1_024
@@ -27,11 +29,13 @@ def numbered(
             for item, line in part.placed():
                 origin, count = Origin(part.origin, count + 1, [line]), count + 1
                 yield run.reject_or_raise(Failure(step.id, part.error, item, origin))
-        elif type(part.items) in (list, tuple) and not copies:
+        elif _is_at_hand(part.items, copies):
             items: Any = part.items
             lines = part.lines or ()
-            lines = lines if type(lines) is range else list(islice(lines, len(items)))
-            origin = Origin(part.origin, count + 1, lines, items, maker, {} if traces else None)
+            lines = lines if isinstance(lines, range | Column) else list(islice(lines, len(items)))
+            is_needed = type(items) is not Table or run.options.rejects or run.state
+            records = items if is_needed else ()
+            origin = Origin(part.origin, count + 1, lines, records, maker, {} if traces else None)
             yield Batch(items, range(len(items)), origin, part.layout)
             count += len(items)
         else:
@@ -47,6 +51,13 @@ def numbered(
         elif part.pause:
             yield Pause()
     return count
+
+
+def _is_at_hand(items: Any, copies: bool) -> bool:
+    """Tell whether items can go on together, and still be as they were read if one is rejected."""
+    if type(items) is Table:
+        return not copies or all(one.types <= IMMUTABLE for one in items.columns.values())
+    return type(items) in (list, tuple) and not copies
 
 
 def _recording(placed: Iterable[Any], origin: Origin, keeps_records: bool) -> Iterator[Any]:
@@ -74,7 +85,7 @@ def read_source(run: Run, step: Step, parts: Iterator[Part], *, copies: bool) ->
     if options.counts or step.stage is not INPUT:  # `stream` passes its input's errors as they are
         parts = (
             part
-            if type(part.items) in (list, tuple, range)
+            if type(part.items) in (list, tuple, range, Table)
             else part._replace(items=blaming(run, step, part.items))
             for part in blaming(run, step, parts)
         )

@@ -1,7 +1,7 @@
 """Running stream stages, which are functions from bare items to bare items."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, groupby, islice, repeat
 from typing import Any
 
 from pipekit.errors import StageError
@@ -9,10 +9,12 @@ from pipekit.labels import label
 from pipekit.protocols import Checkpoint, Layout, Part
 from pipekit.records.compiler import DROPPED
 from pipekit.records.copier import Copier
+from pipekit.records.table import Offer, Table
 from pipekit.runtime.messages import Batch, Counts, Failure, Message, Operator, Pause, Step
 from pipekit.runtime.reader import Link, Reader, check_one_stream
 from pipekit.runtime.run import Run
 from pipekit.runtime.sources import numbered
+from pipekit.runtime.tables import why_not_on_tables
 
 Function = Callable[[Iterator[Any]], Iterable[Any]]
 _NOTHING = object()
@@ -44,7 +46,7 @@ class Feed:
             yield from function(iter(self))
         except Exception as error:
             failure = Failure(self.step.id, error)
-            if self.item is not _NOTHING:
+            if self.item is not _NOTHING and type(self.item) is not Offer:
                 failure = self.reader.failure(self.step, error, self.item)
             raise self.error or self.reader.run.error(failure)
         if self.error:
@@ -111,17 +113,27 @@ class WholeStream:
         yield from self.checkpoints.values()
 
 
-def feed_of(step: Step, reader: Reader, messages: Iterator[Message], whole: WholeStream) -> Feed:
-    """Give all of a group's output as one stream."""
+def feed_of(
+    step: Step, function: Any, reader: Reader, messages: Iterator[Message], whole: WholeStream
+) -> Feed:
+    """Give all of a group's output as one stream, with offers if the function `takes_tables`."""
+    keeps_tables = hasattr(function, "takes_tables") and not why_not_on_tables(
+        step.stage, reader.run.binder
+    )
 
     def batches() -> Iterator[Iterable[Any]]:
-        for message in reader.read(messages):
+        for message in reader.read(messages, keeps_tables=keeps_tables):
             if not whole.keeps(message):
                 reader.outbox.post(message)
-            elif type(message) is Batch:
+            elif type(message) is Batch and type(message.items) is not Table:
                 yield message.items
-                if counts := reader.outbox.counts():
-                    reader.outbox.post(counts)
+            elif type(message) is Batch and message.items:
+                yield [offer := Offer(message.items)]
+                yield () if offer.is_taken else reader.one_by_one(message)
+            if type(message) is Batch and (counts := reader.outbox.counts()):
+                reader.outbox.post(counts)
+        if counts := reader.outbox.counts():
+            reader.outbox.post(counts)
         if step.stage.kind == "sink":  # it commits by returning, so it must hear of this now
             reader.run.check_rejects()
 
@@ -137,6 +149,12 @@ def feed_of(step: Step, reader: Reader, messages: Iterator[Message], whole: Whol
     return Feed(step, reader, tracing(items) if is_traced else items)
 
 
+def _parts(output: Iterator[Any], layout: Layout) -> Iterator[Part]:
+    for is_table, items in groupby(output, lambda item: type(item) is Table):
+        yield from map(Part, items if is_table else [items], repeat(layout))  # noqa: B031
+    yield Part([], layout)
+
+
 def through_whole_stream(
     step: Step,
     function: Function,
@@ -146,11 +164,12 @@ def through_whole_stream(
 ) -> Iterator[Message]:
     """Run a stream stage on all items at once. Its output is numbered afresh."""
     whole = WholeStream(reader.run, step)
-    feed = feed_of(step, reader, messages, whole)
+    feed = feed_of(step, function, reader, messages, whole)
     rest = iter(feed.items)
     feed.items = chain(list(islice(rest, 1)), rest)  # the first item tells the layout
-    part = Part(feed.through(function), layout_after(whole.layout))
-    yield from numbered(reader.run, step, [part], maker=label(step.stage))
+    output, layout = feed.through(function), layout_after(whole.layout)
+    parts = _parts(output, layout) if hasattr(function, "takes_tables") else [Part(output, layout)]
+    yield from numbered(reader.run, step, parts, maker=label(step.stage))
     if feed.is_exhausted:
         yield from whole.release(layout_after)
 
@@ -160,6 +179,8 @@ def counted(run: Run, step: Step, operator: Operator) -> Operator:
 
     def counting(messages: Iterator[Message], *, is_input: bool) -> Iterator[Message]:
         for message in messages:
+            if type(message) is Batch and type(message.items) is Table:
+                message = message._replace(items=list(message.items), indices=list(message.indices))
             if count := len(message.items) if type(message) is Batch else 0:
                 yield Counts([(step.id, count * is_input, count * (not is_input), 0, 0.0)])
             yield message

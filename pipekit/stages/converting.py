@@ -1,7 +1,7 @@
 """Converting values, and the fields of a record."""
 
 import json
-from collections.abc import Mapping
+import re
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
@@ -10,16 +10,19 @@ from typing import Annotated, Any
 
 from pipekit.compose import Binder
 from pipekit.decorator import stage
-from pipekit.definition import Env, Stage
+from pipekit.definition import Bound, Env, Stage, definition_of
 from pipekit.errors import DataError, show
 from pipekit.labels import label
+from pipekit.nodes import Node, field_node
 from pipekit.records import dates, numbers
+from pipekit.records.columns import Column
 from pipekit.records.conversion_errors import ConversionError
-from pipekit.records.fields import find_key, is_blank, listed, need_record
+from pipekit.records.fields import is_blank, listed
 from pipekit.records.inlining import Inliner
-from pipekit.records.operations import NUMERAL
+from pipekit.records.primitives import Set
 from pipekit.settings import stages_of
-from pipekit.stages.settings import Named, Record, made_of, same_fields, some, together
+from pipekit.stages.declaring import record_stage
+from pipekit.stages.settings import made_of, some, together
 from pipekit.values import read_fraction
 
 to_int = stage(check=numbers.check_separators)(numbers.to_int)
@@ -56,6 +59,8 @@ _CONVERSIONS: list[tuple[type, Any]] = [
     (date, to_date), (datetime, to_datetime), (str, _to_text),
     (list, partial(_from_json, list)), (dict, partial(_from_json, dict)),
 ]  # fmt: skip
+_TO_NUMBERS = numbers.to_int, numbers.to_float, numbers.to_decimal
+_RESULTS = [(definition_of(how).func, kind) for kind, how in _CONVERSIONS]
 
 
 def _conversions(how: Any) -> list[Stage]:
@@ -73,21 +78,35 @@ def _in_field(error: Exception, name: str) -> Exception:
     return error
 
 
-def _inline_convert(code: Inliner, fields: Named = None, /, **named: Any) -> None:
-    results = {}
-    for name, how in together(fields, named).items():
-        results[name] = value = code.assign(code.get(name))
+class _Conversion:
+    """Writes the conversion of one field's value."""
+
+    def __init__(self, name: str, how: Any) -> None:
+        self.name = name
+        self.stages = list(map(getattr(how, "binder", Binder()).bind, _conversions(how)))
+        last = self.stages[-1].stage.definition.func
+        self.type = next((kind for func, kind in _RESULTS if func is last), None)
+
+    def __call__(self, code: Inliner, given: str) -> str:
+        value = code.assign(given)
         with code.block("try:"):
-            for one in _conversions(how):
-                bound, shortcut = how.binder.bind(one), _shortcut(one).format(value)
+            for bound in self.stages:
+                shortcut = _shortcut(bound).format(value)
                 with code.block(f"if {value} is not None:"):
                     call = (code.call if shortcut else code.result)(bound, value)
                     code.line(f"{value} = {shortcut}{call}")
         with code.block("except Exception as problem:"):
-            error = f"{code.constant(_in_field, 'in_field')}(problem, {code.constant(name)})"
+            error = f"{code.constant(_in_field, 'in_field')}(problem, {code.constant(self.name)})"
             code.line(f"raise {error} from problem.__cause__")
-    for name, value in results.items():
-        code.set(name, value)
+        return value
+
+    def in_bulk(self, column: Column) -> Column | None:
+        point = _point_of(self.stages[0])
+        if len(self.stages) > 1 or not point or self.type not in (int, float, Decimal):
+            return None
+        from pipekit.records import bulk  # it loads msgspec
+
+        return bulk.numbers(column, self.type, point)
 
 
 def _of_values(chain: Any) -> Any:
@@ -104,8 +123,8 @@ _How = Annotated[
 ]
 
 
-@stage(pipelines=("fields", "named"), inline=_inline_convert, fields=same_fields, check=some)
-def convert(record: Mapping[str, Any], fields: _How = None, /, **named: _How) -> Record:
+@record_stage(pipelines=("fields", "named"), check=some)
+def convert(fields: _How = None, /, **named: _How) -> list[Set]:
     """Convert fields, each by a type or by map stages. None stays None.
 
     The types are int, float, Decimal, bool, date, datetime, str, and list and dict for JSON text.
@@ -114,35 +133,32 @@ def convert(record: Mapping[str, Any], fields: _How = None, /, **named: _How) ->
     >>> convert(qty=int, name=[strip, lowercase])({"qty": "3", "name": " Ann "})
     {'qty': 3, 'name': 'ann'}
     """
-    result = dict(need_record(record))
-    for name, how in together(fields, named).items():
-        key = find_key(record, name)
-        value = record[key]
-        try:
-            for one in _conversions(how):
-                _, func, args, kwargs = getattr(how, "binder", Binder()).bind(one)
-                value = None if value is None else func(value, *args, **kwargs)
-        except Exception as problem:
-            raise _in_field(problem, name) from problem.__cause__
-        result[key] = value
-    return result
+    conversions = [_Conversion(*field) for field in together(fields, named).items()]
+    nodes = {one.name: Node("code", one, (field_node(one.name),)) for one in conversions}
+    return [Set(nodes, {one.name: one.type for one in conversions if one.type}, adds=False)]
 
 
-def _shortcut(conversion: Stage) -> str:
+def _point_of(conversion: Bound) -> str | None:
+    """Return the decimal mark of a conversion to a number, if simple numerals are just that."""
+    settings = conversion.kwargs
+    missing, thousands = settings.get("missing"), settings.get("thousands")
+    if conversion.func not in _TO_NUMBERS or isinstance(missing, Env):
+        return None
+    if any(
+        re.search(r"\d", str(text))
+        for text in [*listed(missing), thousands, settings.get("currency")]
+    ):
+        return None
+    return settings.get("decimal") or ("," if thousands == "." else ".")
+
+
+def _shortcut(conversion: Bound) -> str:
     """Return the start of an expression that converts a simple numeral `{0}` without a call."""
-    settings = dict(conversion.kwargs)
-    missing = settings.get("missing")
-    if isinstance(missing, Env) or any(NUMERAL.fullmatch(str(text)) for text in listed(missing)):
+    if (point := _point_of(conversion)) not in (".", ","):
         return ""
     is_short = "type({0}) is str and len({0}) < 16 and {0}.isascii()"
-    if conversion.definition == to_int.definition:
+    if conversion.func is numbers.to_int:
         return f"int({{0}}) if {is_short} and {{0}}.isdigit() else "
-    if conversion.definition != to_float.definition:
-        return ""
-    point, thousands = settings.get("decimal"), settings.get("thousands")
-    if point == ",":
-        digits = "{0}.replace(',', '', 1).isdigit()"
-        return f"float({{0}}.replace(',', '.')) if {is_short} and {digits} else "
-    if point in (None, ".") and thousands in (None, ",", " ", "'"):
-        return f"float({{0}}) if {is_short} and {{0}}.replace('.', '', 1).isdigit() else "
-    return ""
+    make = "float" if conversion.func is numbers.to_float else "Decimal"
+    numeral = "{0}" if point == "." else "{0}.replace(',', '.')"
+    return f"{make}({numeral}) if {is_short} and {{0}}.replace('{point}', '', 1).isdigit() else "

@@ -3,9 +3,12 @@
 Each works in three steps, `partial`, `combine` and `finish`, so that workers can share the first.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Annotated, Any
+from functools import cached_property
+from itertools import compress, islice
+from typing import Annotated, Any, NamedTuple
 
 from pipekit.compose import Binder
 from pipekit.decorator import StageClass, stage
@@ -15,16 +18,31 @@ from pipekit.labels import name_of
 from pipekit.nodes import Node, field_node
 from pipekit.protocols import Fields
 from pipekit.records.compiler import compile_expression
-from pipekit.records.copies import snapshot
+from pipekit.records.copies import IMMUTABLE, snapshot
 from pipekit.records.inlining import Inliner
+from pipekit.records.kernels import Kernel, why_not_on_columns
+from pipekit.records.table import Offer, Table
 from pipekit.settings import stages_of
-from pipekit.stages.keys import identity
+from pipekit.stages.keys import Numbers, key_of
 from pipekit.stages.settings import Named, Record, together
-from pipekit.stages.totals import new_total, result_of
+from pipekit.stages.totals import TOTALS, Total, without_blanks
 from pipekit.text.expressions import for_one_record
 
-Groups = dict[Hashable, list[Any]]
-"""For each group: the values of its keys, and then what is kept for it."""
+Folds = dict[Hashable, list[Any]]
+"""For each group: the values of its keys, and its result so far."""
+
+
+class Groups(NamedTuple):
+    """The groups so far: their numbers, the values of their keys, and their totals."""
+
+    numbers: Numbers
+    keys: list[Sequence[Any]]
+    totals: list[Total]
+
+    def start(self, *keys: Sequence[Any]) -> None:
+        self.keys.extend(map(snapshot, keys))
+        for total in self.totals:
+            total.grow(len(self.keys))
 
 
 def _keys(by: Any) -> dict[str, Node]:
@@ -62,37 +80,26 @@ def _tuple_of(nodes: Iterable[Node]) -> Callable[[Any], Any]:
 def _loop(keys: list[Node], totals: list[Node]) -> Callable[..., Any]:
     """Generate the loop that adds each item to the totals of its group."""
     code = Inliner()
-    with code.block("def partial(items):"):
-        code.line("groups = {}")
+    with code.block("def add_items(items, add_table, start, numbers, keys, totals):"):
+        adders = [code.assign(f"totals[{place}].add", "add") for place in range(len(totals))]
         with code.block("for item in items:"):
+            with code.block(f"if type(item) is {code.constant(Offer, 'Offer')}:"):
+                code.line("item.is_taken = add_table(item.table)")
+                code.line("continue")
             code.start_stage(0)
             values = [code.value(key) for key in keys]
             key = f"({''.join(f'{value}, ' for value in values)})"
             shortcut = f"{values[0]} if type({values[0]}) is str else " if len(keys) == 1 else ""
-            code.line(f"name = {shortcut}{code.constant(identity, 'identity')}({key})")
-            code.line("group = groups.get(name)")
-            with code.block("if group is None:"):
-                starts = (_empty_total(code, total) for total in totals)
-                if any(node.operation == "own stage" for one in keys for node in one.walk()):
-                    key = f"{code.constant(snapshot, 'copy')}({key})"
-                code.line(f"group = groups[name] = [{key}, {', '.join(starts)}]")
-            for place, total in enumerate(totals, 1):
-                code.line(_adding(f"group[{place}]", total, *map(code.value, total.operands)))
-        code.line("return groups")
+            code.line(f"group = numbers[{shortcut}{code.constant(key_of, 'key_of')}({key})]")
+            code.line(f"if group == len(keys): start({key})")
+            for add, total in zip(adders, totals, strict=True):
+                if total.operands:
+                    value = code.value(total.operands[0])
+                    is_there = f"{value}.strip() if type({value}) is str else {value} is not None"
+                    code.line(f"if {is_there}: {add}(group, {value})")
+                else:
+                    code.line(f"{add}(group, None)")
     return code.build()
-
-
-def _empty_total(code: Inliner, node: Node) -> str:
-    if node.value == "count":
-        return "0"
-    return f"{code.constant(new_total, 'new_total')}({code.constant(node, 'node')})"
-
-
-def _adding(total: str, node: Node, value: str | None = None) -> str:
-    """Return the line that adds a value to a total, unless it is blank."""
-    line = f"{total} += 1" if node.value == "count" else f"{total}.add({value})"
-    is_there = f"{value}.strip() if type({value}) is str else {value} is not None"
-    return f"if {is_there}: {line}" if value else line
 
 
 def _split(node: Node, found: list[Node]) -> Node:
@@ -157,23 +164,66 @@ class aggregate(StageClass):
         outer = [_split(total.expression.root, self.totals) for total in totals.values()]
         self.results = _tuple_of(outer)
         self.loop = _loop(list(keys.values()), self.totals)
+        self.inputs = [*keys.values(), *(node for total in self.totals for node in total.operands)]
+
+    takes_tables = True
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        return list(map(Kernel, self.inputs))
+
+    @property
+    def why_not_on_tables(self) -> str | None:
+        return why_not_on_columns(self.inputs)
 
     def partial(self, items: Iterable[Any]) -> Groups:
-        return self.loop(items)  # type: ignore[no-any-return]
+        groups = Groups(Numbers(), [], [TOTALS[node.value](node) for node in self.totals])
+        self.loop(items, functools.partial(self._add_table, groups), groups.start, *groups)
+        return groups
+
+    def _add_table(self, groups: Groups, table: Table) -> bool:
+        """Add all of a table's rows, or none if one might fail."""
+        rows = range(len(table))
+        try:
+            columns = iter([kernel(table) for kernel in self.kernels])
+            keys = list(islice(columns, len(self.keys)))
+        except Exception:
+            return False
+        if not all(key.types <= IMMUTABLE for key in keys):
+            return False
+        inputs = [
+            without_blanks(next(columns)) if total.node.operands else (None, rows, frozenset())
+            for total in groups.totals
+        ]
+        pairs = list(zip(groups.totals, inputs, strict=True))
+        if not all(total.takes_all(values, types) for total, (_, values, types) in pairs):
+            return False
+        numbers, row, new = groups.numbers.of_columns(keys, len(table)), 0, []
+        for number in range(len(groups.keys), len(groups.numbers)):
+            row = numbers.index(number, row)
+            new.append(tuple(key.values[row] for key in keys))
+        groups.start(*new)
+        for total, (flags, values, types) in pairs:
+            total.add_all(
+                numbers if flags is None else list(compress(numbers, flags)), values, types
+            )
+        return True
 
     def combine(self, groups: Groups, later: Groups) -> Groups:
-        for name, theirs in later.items():
-            if (ours := groups.setdefault(name, theirs)) is not theirs:
-                for place in range(1, len(ours)):
-                    ours[place] += theirs[place]
+        numbers = [groups.numbers[key_of(key)] for key in later.keys]
+        count = len(groups.keys)
+        groups.start(*(key for key, n in zip(later.keys, numbers, strict=True) if n >= count))
+        for ours, theirs in zip(groups.totals, later.totals, strict=True):
+            ours.merge(theirs, numbers)
         return groups
 
     def finish(self, groups: Groups) -> Iterator[Record]:
-        if not groups and not self.keys:
-            groups = {(): [(), *map(new_total, self.totals)]}
-        for key, *totals in groups.values():
-            results = self.results(dict(enumerate(map(result_of, totals))))
-            yield dict(zip([*self.keys, *self.total_names], [*key, *results], strict=True))
+        names = [*self.keys, *self.total_names]
+        if not (groups.keys or self.keys):
+            groups.start(())
+        for number, key in enumerate(groups.keys):
+            results = self.results(dict(enumerate(one.result(number) for one in groups.totals)))
+            yield dict(zip(names, [*key, *results], strict=True))
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Record]:
         return self.finish(self.partial(items))
@@ -208,18 +258,18 @@ class fold(StageClass):
                 '\nname the key, as in by={"key": value}'
             )
 
-    def partial(self, items: Iterable[Any]) -> Groups:
-        groups: Groups = {}
+    def partial(self, items: Iterable[Any]) -> Folds:
+        groups: Folds = {}
         for item in items:
             key = self.key(item) if self.keys else ()
-            name = identity(key) if key else ()
+            name = key_of(key)
             group = groups.get(name)
             if group is None:
                 group = groups[name] = [snapshot(key), snapshot(self.start)]
             group[1] = self.function(group[1], item)
         return groups
 
-    def combine(self, groups: Groups, later: Groups) -> Groups:
+    def combine(self, groups: Folds, later: Folds) -> Folds:
         assert self.join
         for name, theirs in later.items():
             if (ours := groups.setdefault(name, theirs)) is not theirs:
@@ -236,7 +286,7 @@ class fold(StageClass):
             return "each worker begins from `start`, so it must be neutral, as 0 is for a sum"
         return None
 
-    def finish(self, groups: Groups) -> Iterator[Any]:
+    def finish(self, groups: Folds) -> Iterator[Any]:
         if not self.keys:
             yield groups[()][1] if groups else snapshot(self.start)
             return

@@ -1,76 +1,45 @@
 """Stages that change which fields a record has."""
 
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
-from itertools import count
+from collections.abc import Collection, Iterator, Mapping
+from itertools import count, islice
 from typing import Any
 
 from pipekit.decorator import StageClass, stage
 from pipekit.errors import DataError, show
 from pipekit.inverse import FromSettings
-from pipekit.protocols import Fields
-from pipekit.records.fields import find_key, get_field, key_for, keyword, need_record
+from pipekit.nodes import Node, field_node
+from pipekit.records.columns import Column
+from pipekit.records.fields import find_key, key_for, keyword, need_record
 from pipekit.records.inlining import Inliner
+from pipekit.records.primitives import Applied, Become, Change, Reshape
+from pipekit.records.table import Table
+from pipekit.stages.declaring import record_stage
 from pipekit.stages.settings import Named, Record, same_fields, some, together
 
 
-def _inline_select(code: Inliner, *fields: str) -> None:
-    pairs = [f"{code.constant(name)}: item[{code.key(name)}]" for name in fields]
-    code.replace(f"{{{', '.join(pairs)}}}", fresh=True)
-
-
-def _selected(fields: Fields | None, *names: str) -> Fields:
-    return {name: get_field(fields, name) if fields else None for name in names}
-
-
-@stage(inline=_inline_select, fields=_selected, check=some)
-def select(record: Mapping[str, Any], *fields: str) -> Record:
+@record_stage(check=some)
+def select(*fields: str) -> list[Reshape]:
     """Keep these fields, in this order and with this spelling.
 
     >>> select("name", "id")({"ID": 1, "name": "Ann", "age": 30})
     {'name': 'Ann', 'id': 1}
     """
-    return {name: get_field(record, name) for name in fields}
+    return [Reshape(lambda header: {name: find_key(header, name) for name in fields}, fields)]
 
 
-def _inline_drop(code: Inliner, *fields: str) -> None:
-    keys = [code.key(name) for name in fields]
-    code.line("; ".join(f"item[{key}]" for key in keys))  # all are there, before any is gone
-    code.edit()
-    code.line("; ".join(f"item.pop({key}, None)" for key in keys))
-    code.replace(fresh=True)
-
-
-def _dropped(fields: Fields | None, *names: str) -> Any:
-    return fields and drop.func(fields, *names)
-
-
-@stage(inline=_inline_drop, fields=_dropped, check=some)
-def drop(record: Mapping[str, Any], *fields: str) -> Record:
+@record_stage(check=some)
+def drop(*fields: str) -> list[Reshape]:
     """Remove these fields.
 
     >>> drop("email")({"name": "Ann", "email": "ann@example.com"})
     {'name': 'Ann'}
     """
-    keys = [find_key(need_record(record), name) for name in fields]
-    return {key: value for key, value in record.items() if key not in keys}
 
+    def sources(header: Collection[Any]) -> dict[Any, Any]:
+        dropped = {find_key(header, name) for name in fields}
+        return {name: name for name in header if name not in dropped}
 
-@lru_cache(maxsize=256)
-def _new_names(fields: tuple[str, ...], changes: tuple[tuple[str, str], ...]) -> list[str]:
-    renamed = {find_key(fields, old): new for old, new in changes}
-    names = [renamed.get(field, field) for field in fields]
-    for name in renamed.values():
-        if names.count(name) > 1:
-            raise DataError(f"two fields would be named {show(name)}\ndrop or rename the other one")
-    return names
-
-
-def _inline_rename(code: Inliner, fields: Named = None, /, **named: str) -> None:
-    changes = code.constant(tuple(together(fields, named).items()))
-    shape = f"tuple({code.constant(need_record, 'need_record')}(item))"
-    names = f"{code.constant(_new_names, 'new_names')}({shape}, {changes})"
-    code.replace(f"dict(zip({names}, item.values()))", fresh=True)
+    return [Reshape(sources)]
 
 
 def _check_renames(fields: Named = None, /, **named: Any) -> None:
@@ -85,40 +54,48 @@ def _rename_back(fields: Named = None, /, **named: str) -> Any:
     return rename({new: old for old, new in together(fields, named).items()})
 
 
-def _renamed(fields: Fields | None, more: Named = None, /, **named: str) -> Any:
-    return fields and rename.func(fields, more, **named)
-
-
-@stage(inline=_inline_rename, fields=_renamed, check=_check_renames, inverse=_rename_back)
-def rename(record: Mapping[str, Any], fields: Named = None, /, **named: str) -> Record:
+@record_stage(check=_check_renames, inverse=_rename_back)
+def rename(fields: Named = None, /, **named: str) -> list[Reshape]:
     """Give fields new names, in their old places.
 
     >>> rename(loc="country")({"loc": "Peru", "n": 1})
     {'country': 'Peru', 'n': 1}
     """
-    names = _new_names(tuple(need_record(record)), tuple(together(fields, named).items()))
-    return dict(zip(names, record.values(), strict=True))
+
+    def sources(header: Collection[Any]) -> dict[Any, Any]:
+        renamed = {find_key(header, old): new for old, new in together(fields, named).items()}
+        names = [renamed.get(name, name) for name in header]
+        for name in renamed.values():
+            if names.count(name) > 1:
+                hint = "drop or rename the other one"
+                raise DataError(f"two fields would be named {show(name)}\n{hint}")
+        return dict(zip(names, header, strict=True))
+
+    return [Reshape(sources)]
 
 
-@stage(fields=same_fields)
-def strip_fields(record: Mapping[str, Any]) -> Record:
+def _stripped(code: Inliner, value: str) -> str:
+    return code.assign(f"{value}.strip() if isinstance({value}, str) else {value}")
+
+
+@record_stage()
+def strip_fields() -> list[Change]:
     """Remove the white space around the text of every field.
 
     >>> strip_fields({"name": " Ann ", "age": 30})
     {'name': 'Ann', 'age': 30}
     """
-    fields = need_record(record).items()
-    return {name: value.strip() if isinstance(value, str) else value for name, value in fields}
+    return [Change(list, Node("code", _stripped, (field_node("field"),)))]
 
 
-@stage(inline=lambda code, field: code.replace(f"item[{code.key(field)}]"))
-def pluck(record: Mapping[str, Any], field: str) -> Any:
+@record_stage(fields=None)
+def pluck(field: str) -> list[Become]:
     """Give one field's value in place of the record.
 
     >>> pluck("name")({"name": "Ann"})
     'Ann'
     """
-    return get_field(record, field)
+    return [Become(field_node(field))]
 
 
 def _how_to_split(field: str, text: str) -> str:
@@ -191,3 +168,8 @@ class number_rows(StageClass):
 
     def __call__(self, records: Iterator[Record]) -> Iterator[Record]:
         return (_numbered(record, self.field, next(self.numbers)) for record in records)
+
+    def on_table(self, table: Table) -> Applied:
+        key_for(table.columns, self.field)  # fails before any number is used up
+        numbers = Column(list(islice(self.numbers, len(table))), frozenset({int}))
+        return Table(_numbered(table.columns, self.field, numbers), len(table)), None

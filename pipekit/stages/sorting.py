@@ -1,90 +1,219 @@
 """Sorting, in memory or on disk."""
 
-import heapq
-from collections.abc import Iterable, Iterator, Mapping
+import math
+import operator
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
-from itertools import islice
-from operator import itemgetter
-from typing import Any
+from itertools import chain
+from types import NoneType
+from typing import Annotated, Any
 
-from pipekit.decorator import stage
+from toolz import partition_all
+
+from pipekit.annotations import between
+from pipekit.decorator import StageClass, stage
 from pipekit.errors import DataError
 from pipekit.nodes import Node, field_node
+from pipekit.records.columns import Column, Mask
 from pipekit.records.fields import get_field, is_blank
+from pipekit.records.kernels import why_not_on_columns
 from pipekit.records.operations import check_text_order, compare, reads_as
+from pipekit.records.table import Offer, Table
 from pipekit.stages.keys import comparable
-from pipekit.stages.settings import Size, same_fields
+from pipekit.stages.settings import same_fields
+from pipekit.stages.sorted_runs import Block, Order, joined
 from pipekit.stages.spool import Spool
 
+MOST_BYTES = 40 * 2**20
+"""So much is sorted in memory. Sorting takes about as much again."""
+BLOCK_BYTES = 2**18
+_MAY_BE_A_NUMERAL = re.compile(r"\n[$€£¥%\s]*+[-+.,\d][-+.,\deE]*+[$€£¥% \t]*+[\n\r]")
+_END = Offer(Table({}, 0))
 
-class _Order:
-    """Makes sort keys, in which each value follows a flag that puts the blanks last."""
 
-    def __init__(self, fields: tuple[str, ...], descending: bool) -> None:
-        self.fields, self.descending = fields, descending
-        self.nodes = list(map(field_node, fields)) or [Node("row", source="row")]
-        self.samples: list[dict[type, Any]] = [{} for _ in self.nodes]
+class _Key:
+    """One sort key. It refuses values that have no order among those that it has seen."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.samples: dict[type, Any] = {}
         self.has_numerals = False
 
-    def key(self, item: Any) -> tuple[Any, ...]:
-        key: list[Any] = []
-        for place, value in enumerate([get_field(item, name) for name in self.fields] or [item]):
-            if is_blank(value) or value != value:
-                key += not self.descending, 0
-                continue
-            if type(value) not in self.samples[place] or type(value) is datetime:
-                self._check_comparable(place, value)
-            if type(value) is str and not self.has_numerals:
-                self.has_numerals = reads_as(value) is not None
-            key += self.descending, comparable(value) if type(value) is Decimal else value
-        return tuple(key)
+    def of_value(self, value: Any) -> Any:
+        if is_blank(value) or value != value:
+            return None
+        if type(value) not in self.samples or type(value) is datetime:
+            if isinstance(value, Mapping):
+                hint = 'name a field, as in sort("price")'
+                raise DataError(f"records have no order of their own\n{hint}")
+            for other in self.samples.values():
+                compare("<", self.node, self.node, value, other)
+            self.samples[type(value)] = value
+        if type(value) is str and not self.has_numerals:
+            self.has_numerals = reads_as(value) is not None
+        return comparable(value) if type(value) is Decimal else value
 
-    def _check_comparable(self, place: int, value: Any) -> None:
-        if isinstance(value, Mapping):
-            raise DataError('records have no order of their own\nname a field, as in sort("price")')
-        for other in self.samples[place].values():
-            compare("<", self.nodes[place], self.nodes[place], value, other)
-        self.samples[place][type(value)] = value
+    def of_column(self, column: Column) -> Sequence[Any]:
+        values, types = column.values, column.types
+        if types == {str} and all(map(str.strip, values)):
+            is_plain = self.has_numerals or not _MAY_BE_A_NUMERAL.search(
+                "\n".join(["", *values, ""])
+            )
+        elif types == {float}:
+            is_plain = (total := sum(values)) == total
+        else:
+            is_plain = types <= {int, date, NoneType}
+        if not (is_plain and types - {NoneType} <= self.samples.keys()):
+            return list(map(self.of_value, values))
+        return values
 
-    def check(self, keys: Iterable[tuple[Any, ...]]) -> None:
-        """Refuse sorted keys whose numerals would be in another order as numbers."""
-        last: list[tuple[Any, str] | None] = [None] * len(self.nodes)
-        for key in keys:
-            for place, value in enumerate(key[1::2]):
-                if type(value) is str and reads_as(value) is not None:
-                    group, before = key[: 2 * place], last[place]
-                    if before and before[0] == group and before[1] != value:
-                        check_text_order(self.nodes[place], before[1], value)
-                    last[place] = group, value
+
+def _check_numerals(keys: list[_Key], blocks: Iterable[Block]) -> None:
+    """Refuse sorted keys whose numerals would be in another order as numbers."""
+    last: list[tuple[Any, str] | None] = [None] * len(keys)
+    for row in chain.from_iterable(zip(*block.keys, strict=True) for block in blocks):
+        for place, value in enumerate(row):
+            if type(value) is str and reads_as(value) is not None:
+                group, before = row[:place], last[place]
+                if before and before[0] == group and before[1] != value:
+                    check_text_order(keys[place].node, before[1], value)
+                last[place] = group, value
+
+
+class _Sorter:
+    """Takes blocks of rows, and gives them back in order, of which `wanted` are asked for."""
+
+    def __init__(
+        self, keys: list[_Key], order: Order, most_rows: float, wanted: int | None
+    ) -> None:
+        self.keys, self.order, self.most_rows, self.wanted = keys, order, most_rows, wanted
+        self.spool, self.runs = Spool(), list[slice]()
+        self.blocks: list[Block] = []
+        self.count = self.nbytes = 0
+        self.size = 1_024
+        """The rows in a block on disk."""
+        self.worst: Any = None
+        """No row whose first key comes after this is among those that are wanted."""
+
+    @property
+    def may_discard(self) -> bool:
+        """Numerals held as text must all be checked, and so must all be kept."""
+        return bool(self.wanted) and not any(key.has_numerals for key in self.keys)
+
+    def add(self, block: Block) -> None:
+        if self.worst is not None and self.may_discard:
+            is_near, worst = operator.ge if self.order.descending[0] else operator.le, self.worst
+            block = block.take(
+                Mask([one is not None and is_near(one, worst) for one in block.keys[0]])
+            )
+        if not block.rows:
+            return
+        block = (
+            joined([block]) if isinstance(block.rows, Table) else block
+        )  # frees what it came from
+        self.blocks.append(block)
+        self.count, self.nbytes = self.count + len(block.rows), self.nbytes + block.nbytes
+        if self.wanted and self.may_discard and self.count >= 2 * self.wanted:
+            [best] = self.order.sorted(self._take_blocks(), self.wanted, self.wanted)
+            self.worst = None
+            self.add(best)
+            self.worst = best.keys[0][-1]
+        elif self.nbytes >= MOST_BYTES or self.count >= self.most_rows:
+            self.size = max(16, BLOCK_BYTES * self.count // self.nbytes)
+            self.fan_in = max(2, MOST_BYTES * self.count // (2 * self.size * self.nbytes))
+            self._spill(self.order.sorted(self._take_blocks(), self.size))
+
+    def _take_blocks(self) -> list[Block]:
+        blocks, self.blocks, self.count, self.nbytes = self.blocks, [], 0, 0
+        return blocks
+
+    def _spill(self, blocks: Iterable[Block]) -> None:
+        self.runs.append(self.spool.extend(blocks, 1))
+
+    def finish(self) -> Iterator[Block]:
+        if self.runs:
+            self._spill(self.order.sorted(self._take_blocks(), self.size))
+        while len(self.runs) > 1 and len(self.runs) > self.fan_in:
+            runs, self.runs = self.runs, []
+            for some in partition_all(self.fan_in, runs):
+                self._spill(self.order.merged(map(self.spool.read, some), self.size))
+        size = 8 * self.size
+        in_memory = list(self.order.sorted(self._take_blocks(), size))
+
+        def blocks() -> Iterable[Block]:
+            return in_memory or self.order.merged(map(self.spool.read, self.runs), size)
+
+        if any(key.has_numerals for key in self.keys):
+            _check_numerals(
+                self.keys, blocks()
+            )  # before the first leaves, as `take` may stop there
+        yield from blocks()
 
 
 @stage(kind="stream", fields=same_fields)
-def sort(
-    items: Iterator[Any], *fields: str, descending: bool = False, in_memory: Size = 100_000
-) -> Iterator[Any]:
+class sort(StageClass):
     """Sort by the fields, or by the items themselves. Blanks come last, and ties keep their order.
 
-    It holds `in_memory` items at most, and the rest in a temporary file.
+    Past about 40 MB, or `in_memory` items, it keeps them in a temporary file. Right before `take`,
+    it keeps only the items that are taken.
 
     >>> list(sort("n", descending=True).stream([{"n": 1}, {"n": None}, {"n": 2}]))
     [{'n': 2}, {'n': 1}, {'n': None}]
     """
-    order, first = _Order(fields, descending), itemgetter(0)
-    keyed = ((order.key(item), item) for item in items)
-    with closing(Spool()) as spool:
-        spilled = []
-        while True:
-            rest = sorted(islice(keyed, in_memory), key=first, reverse=descending)
-            if len(rest) < in_memory:
-                break
-            spilled.append(spool.extend(rest))
-            rest.clear()
 
-        def merged() -> Iterable[tuple[Any, Any]]:
-            return heapq.merge(*map(spool.read, spilled), rest, key=first, reverse=descending)
+    takes_tables = True
+    wanted: int | None = None
 
-        if order.has_numerals:  # before the first item leaves, as `take` may want no more
-            order.check(map(first, merged()))
-        yield from map(itemgetter(1), merged())
+    def __init__(
+        self,
+        *fields: str,
+        descending: bool = False,
+        in_memory: Annotated[int | None, between(1, 10_000_000)] = None,
+    ) -> None:
+        self.fields, self.most_rows = fields, in_memory or math.inf
+        self.nodes = list(map(field_node, fields)) or [Node("row", source="row")]
+        self.order = Order([descending] * len(self.nodes))
+
+    @property
+    def why_not_on_tables(self) -> str | None:
+        return why_not_on_columns(self.nodes)
+
+    def _blocks(self, keys: list[_Key], items: Iterable[Any]) -> Iterator[Block]:
+        """Yield the items and tables with their keys. An item with no key fails in its turn."""
+        rows: list[Any] = []
+        found: list[list[Any]] = []
+        most = 1
+        for item in chain(items, [_END]):
+            if type(item) is not Offer:
+                values = [get_field(item, name) for name in self.fields] or [item]
+                found.append(list(map(_Key.of_value, keys, values)))
+                rows.append(item)
+            if rows and (len(rows) >= most or type(item) is Offer):
+                yield (block := Block(list(zip(*found, strict=True)), rows))
+                most = min(4 * most, self.most_rows, 1 + BLOCK_BYTES * len(rows) // block.nbytes)  # type: ignore[assignment]
+                rows, found = [], []
+            if type(item) is Offer and item is not _END:
+                yield from self._table_block(keys, item)
+
+    def _table_block(self, keys: list[_Key], offer: Offer) -> list[Block]:
+        samples = [dict(key.samples) for key in keys]
+        try:
+            values = list(map(_Key.of_column, keys, map(offer.table.column, self.fields)))
+        except Exception:
+            for key, before in zip(keys, samples, strict=True):
+                key.samples = before
+            return []
+        offer.is_taken = True
+        return [Block(values, offer.table)]
+
+    def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
+        keys = list(map(_Key, self.nodes))
+        sorter = _Sorter(keys, self.order, self.most_rows, self.wanted)
+        with closing(sorter.spool):
+            for block in self._blocks(keys, items):
+                sorter.add(block)
+            for block in sorter.finish():
+                yield from [block.rows] if isinstance(block.rows, Table) else block.rows

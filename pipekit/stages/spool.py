@@ -9,9 +9,8 @@ from typing import IO, Any
 import toolz
 
 from pipekit.protocols import Layout
+from pipekit.records.table import Table
 from pipekit.runtime.messages import Batch
-
-_BLOCK = 256
 
 
 class Spool:
@@ -24,10 +23,10 @@ class Spool:
         self.file: IO[bytes] | None = None
         self.blocks: list[int | tuple[Any, ...]] = []
 
-    def extend(self, items: Iterable[Any]) -> slice:
+    def extend(self, items: Iterable[Any], at_a_time: int = 256) -> slice:
         """Add items, and return what `read` takes to get just those."""
         start = len(self.blocks)
-        for block in toolz.partition_all(_BLOCK, items):
+        for block in toolz.partition_all(at_a_time, items):
             try:
                 data = pickle.dumps(block, pickle.HIGHEST_PROTOCOL)
             except (pickle.PicklingError, TypeError, AttributeError):
@@ -62,12 +61,15 @@ class BatchSpool:
     def add(self, batch: Batch) -> None:
         items, indices, origin, layout = batch
         places = self.spool.extend([indices, origin.only(indices, records=False)])
-        self.batches.append((layout, self.spool.extend(items), places))
+        is_table = type(items) is Table
+        self.batches.append((layout, self.spool.extend([items] if is_table else items), places))
 
     def read(self) -> Iterator[Batch]:
         for layout, items, places in self.batches:
             indices, origin = self.spool.read(places)
-            yield Batch(list(self.spool.read(items)), indices, origin, layout)
+            found = list(self.spool.read(items))
+            is_table = found and type(found[0]) is Table
+            yield Batch(found[0] if is_table else found, indices, origin, layout)
 
     def close(self) -> None:
         self.spool.close()

@@ -5,7 +5,7 @@ between parts.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from itertools import chain, compress, repeat
+from itertools import chain, compress, islice, repeat
 from typing import Any
 
 import toolz
@@ -14,7 +14,9 @@ from pipekit.annotations import Count
 from pipekit.decorator import StageClass, stage
 from pipekit.errors import DataError, show
 from pipekit.records.fields import get_field
-from pipekit.stages.keys import identity
+from pipekit.records.primitives import Applied, masked
+from pipekit.records.table import Table
+from pipekit.stages.keys import key_of, keys_of
 from pipekit.stages.settings import Size, same_fields
 
 
@@ -49,6 +51,9 @@ class skip(StageClass):
     def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
         return compress(items, self.keep)
 
+    def on_table(self, table: Table) -> Applied:
+        return masked(table, list(islice(self.keep, len(table))))
+
 
 @stage(kind="stream", stepwise=True, fields=same_fields)
 class unique(StageClass):
@@ -66,10 +71,19 @@ class unique(StageClass):
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
         for item in items:
-            key = identity([get_field(item, name) for name in self.fields] or item)
+            key = key_of([get_field(item, name) for name in self.fields] or [item])
             if key not in self.seen:
                 self.seen.add(key)
                 yield item
+
+    def on_table(self, table: Table) -> Applied:
+        if self.fields:
+            keys = keys_of([table.column(name) for name in self.fields])
+        else:
+            rows = zip(*(keys_of([column]) for column in table.columns.values()), strict=True)
+            keys = [frozenset(zip(table.columns, row, strict=True)) for row in rows]
+        seen, add = self.seen, self.seen.add
+        return masked(table, [key not in seen and not add(key) for key in keys])
 
 
 @stage(kind="stream")

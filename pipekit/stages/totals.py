@@ -1,101 +1,250 @@
-"""Running totals. Their results do not depend on the order of the values, so they can be merged."""
+"""Running totals for numbered groups. They do not depend on the order of values, so they merge."""
 
 import decimal
+import math
+import operator
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import date, datetime
 from decimal import Decimal
 from fractions import Fraction
+from itertools import compress
+from types import NoneType
 from typing import Any, Self
 
 from pipekit.nodes import Node
+from pipekit.records.columns import Column, Types
 from pipekit.records.operations import check_text_order, extreme, not_a_number, reads_as, text_error
 from pipekit.values import as_decimal
 
 _EXACT = decimal.Context(prec=10_000, traps=[decimal.Inexact])
+_ROOM = 1e9  # in millionths, twice that is still less than 2**53
+_ROUNDER = 1.5 * 2**52  # a double of this size has no fraction
+_TENTH = Decimal("0.0")
+
+Groups = Sequence[int]
+"""The number of each value's group."""
 
 
-class Sum:
-    """An exact sum, or mean. A float counts as the number that it prints as."""
+def without_blanks(column: Column) -> tuple[Sequence[Any] | None, Sequence[Any], Types]:
+    """Return which cells are not blank, unless all are; those cells; and their types."""
+    flags, values, types = None, column.values, column.types
+    if NoneType in types or any(issubclass(kind, str) for kind in types):
+        flags = [one.strip() if isinstance(one, str) else one is not None for one in values]
+        values = list(compress(values, flags))
+    return flags, values, types - {NoneType}
+
+
+class Total:
+    """One aggregate, such as `sum(price)`, for all groups. It is given no blank."""
 
     def __init__(self, node: Node) -> None:
         self.node = node
-        self.count = self.whole = 0
-        self.rest = Decimal(0)
-        self.has_floats = self.has_decimals = False
 
-    def add(self, value: Any) -> None:
-        self.count += 1
-        if isinstance(value, int):
-            self.whole += value
-            return
-        if isinstance(value, float):
-            self.has_floats = True
-        elif isinstance(value, Decimal):
-            self.has_decimals = True
+    def grow(self, size: int) -> None:
+        """Get ready for so many groups."""
+
+    def add(self, group: int, value: Any) -> None:
+        raise NotImplementedError
+
+    def takes_all(self, values: Sequence[Any], types: Types) -> bool:
+        """Tell whether none of some values can fail, so that `add_all` may be given them."""
+        return True
+
+    def add_all(self, groups: Groups, values: Sequence[Any], types: Types) -> None:
+        for group, value in zip(groups, values, strict=True):
+            self.add(group, value)
+
+    def merge(self, other: Self, groups: Groups) -> None:
+        """Add another's totals. `groups` has our number for each of its groups."""
+        raise NotImplementedError
+
+    def result(self, group: int) -> Any:
+        raise NotImplementedError
+
+
+class Count(Total):
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.counts: list[int] = []
+
+    def grow(self, size: int) -> None:
+        self.counts += [0] * (size - len(self.counts))
+
+    def add(self, group: int, value: Any) -> None:
+        self.counts[group] += 1
+
+    def add_all(self, groups: Groups, values: Sequence[Any], types: Types) -> None:
+        counts = self.counts
+        for group in groups:
+            counts[group] += 1
+
+    def merge(self, other: Self, groups: Groups) -> None:
+        for group, count in zip(groups, other.counts, strict=False):
+            self.counts[group] += count
+
+    def result(self, group: int) -> Any:
+        return self.counts[group]
+
+
+class Sum(Count):
+    """An exact sum, or mean. A float counts as the number that it prints as.
+
+    Most floats have few places, and are summed as whole `millionths`. A double holds those exactly
+    while there is `room`, and is -0.0 for as long as nothing has been added to it.
+    """
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.millionths, self.room = array("d"), _ROOM
+        self.wholes: defaultdict[int, Any] = defaultdict(int)
+        self.floats: defaultdict[int, Any] = defaultdict(int)
+        self.decimals: defaultdict[int, Any] = defaultdict(int)
+
+    def grow(self, size: int) -> None:
+        super().grow(size)
+        self.millionths.extend([-0.0] * (size - len(self.millionths)))
+
+    def add(self, group: int, value: Any) -> None:
+        if type(value) is float and self._make_room(abs(value)):
+            self._add_floats((group,), (value,), abs(value))
+        elif isinstance(value, int):
+            self.wholes[group] += value
+        elif isinstance(value, float | Decimal):
+            sums = self.floats if isinstance(value, float) else self.decimals
+            sums[group] = _EXACT.add(sums[group], as_decimal(value))
         elif isinstance(value, str):
             raise text_error(self.node.operands[0], value, "added up")
         else:
             raise not_a_number(self.node.operands[0], value)
-        self.rest = _EXACT.add(self.rest, as_decimal(value))
+        self.counts[group] += 1
 
-    def __iadd__(self, other: Self) -> Self:
-        self.count += other.count
-        self.whole += other.whole
-        self.rest = _EXACT.add(self.rest, other.rest)
-        self.has_floats |= other.has_floats
-        self.has_decimals |= other.has_decimals
-        return self
+    def _add_floats(self, groups: Groups, values: Sequence[float], size: float) -> None:
+        """Add floats of some size in all. One that equals a numeral of 15 digits prints as that."""
+        millionths, floats = self.millionths, self.floats
+        for group, value in zip(groups, values, strict=False):
+            scaled = value * 1e6 + _ROUNDER - _ROUNDER
+            if scaled / 1e6 == value:
+                millionths[group] += scaled
+            else:
+                floats[group] = _EXACT.add(floats[group], Decimal(repr(value)))
+        self.room -= size
 
-    def result(self) -> Any:
-        total = _EXACT.add(self.rest, self.whole)
-        if self.node.value == "mean":
-            return self._mean(total) if self.count else None
-        if self.has_decimals:
-            return total
-        return float(total) if self.has_floats else self.whole
+    def _make_room(self, size: float) -> bool:
+        """Tell whether floats of some size in all fit, if need be once the large sums are moved."""
+        if self.room <= size < _ROOM / 2:
+            for group, scaled in enumerate(self.millionths):
+                if abs(scaled) > _ROOM * 1e6:
+                    self.floats[group], self.millionths[group] = self._floats_of(group), 0.0
+            self.room = _ROOM
+        return size < self.room
 
-    def _mean(self, total: Decimal) -> Decimal | float:
-        if self.has_decimals:
-            return total / self.count
-        return float(Fraction(total) / self.count if total.is_finite() else total)
+    def _floats_of(self, group: int) -> Any:
+        """Return the sum of a group's floats, or None if it has had none."""
+        scaled = self.millionths[group]
+        if not (scaled or math.copysign(1, scaled) > 0):
+            return self.floats.get(group)
+        return _EXACT.add(Decimal(scaled).scaleb(-6, _EXACT), self.floats.get(group, 0))
+
+    def takes_all(self, values: Sequence[Any], types: Types) -> bool:
+        if types == {Decimal}:  # far too many digits would make the sum fail
+            return max(map(abs, map(Decimal.adjusted, values)), default=0) < 1_000
+        return types <= {int, float, bool}
+
+    def add_all(self, groups: Groups, values: Sequence[Any], types: Types) -> None:
+        if types == {float} and self._make_room(size := sum(map(abs, values))):
+            self._add_floats(groups, values, size)
+        elif types <= {int} or types <= {Decimal}:
+            sums = self.wholes if types <= {int} else self.decimals
+            with decimal.localcontext(_EXACT):
+                for group, value in zip(groups, values, strict=True):
+                    sums[group] += value
+        else:
+            return Total.add_all(self, groups, values, types)
+        super().add_all(groups if self.node.value == "mean" else (), values, types)
+
+    def merge(self, other: Self, groups: Groups) -> None:
+        super().merge(other, groups)
+        for theirs, ours in enumerate(groups):
+            parts = other.wholes.get(theirs), other._floats_of(theirs), other.decimals.get(theirs)
+            for sums, part in zip((self.wholes, self.floats, self.decimals), parts, strict=True):
+                if part is not None:
+                    sums[ours] = (
+                        sums[ours] + part if sums is self.wholes else _EXACT.add(sums[ours], part)
+                    )
+
+    def result(self, group: int) -> Any:
+        total, count, floats = self.wholes.get(group, 0), self.counts[group], self._floats_of(group)
+        if floats is not None:
+            total = _EXACT.add(_EXACT.add(floats.normalize(_EXACT), _TENTH), total)
+        if group in self.decimals:
+            total = _EXACT.add(total, self.decimals[group])
+            return total if self.node.value == "sum" else total / count
+        if self.node.value == "sum":
+            return total if floats is None else float(total)
+        return (
+            float(Fraction(total) / count if Decimal(total).is_finite() else total)
+            if count
+            else None
+        )
 
 
-class Extreme:
+class Extreme(Total):
     """A minimum or maximum. It refuses numerals whose extreme differs as text and as numbers."""
 
     def __init__(self, node: Node) -> None:
-        self.node = node
+        super().__init__(node)
         self.pick = min if node.value == "min" else max
-        self.best: Any = None
-        self.numerals: list[str] = []
+        self.best: dict[int, Any] = {}
+        self.numerals: dict[int, list[str]] = {}
+        self.samples: dict[Any, Any] = {}
+        """A value of each type that has come. Times with an offset count as a type apart."""
 
-    def add(self, value: Any) -> None:
+    def add(self, group: int, value: Any) -> None:
         if value != value:
             return
         if type(value) is str and reads_as(value) is not None:
-            both = [*self.numerals, value]
-            self.numerals = [self.pick(both), self.pick(both, key=lambda text: reads_as(text) or 0)]
-        if type(value) is type(self.best):
-            self.best = self.pick(self.best, value)
-        else:
-            self.best = extreme(self.node, [self.best, value])
+            both = [*self.numerals.get(group, ()), value]
+            by_number = self.pick(both, key=lambda text: reads_as(text) or 0)
+            self.numerals[group] = [self.pick(both), by_number]
+        best: Any = self.best.get(group)
+        self.samples[_kind(value)] = value
+        is_alike = type(value) is type(best)
+        self.best[group] = self.pick(best, value) if is_alike else extreme(self.node, [best, value])
 
-    def __iadd__(self, other: Self) -> Self:
-        for value in (other.best, *other.numerals):
-            if value is not None:
-                self.add(value)
-        return self
+    def takes_all(self, values: Sequence[Any], types: Types) -> bool:
+        kinds = set(map(_kind, values)) if datetime in types else types
+        is_ordered = types <= {int, float, Decimal, str, date, datetime}
+        return is_ordered and len(self.samples.keys() | kinds) <= 1
 
-    def result(self) -> Any:
-        if self.numerals:
-            check_text_order(self.node.operands[0], *self.numerals)
-        return self.best
+    def add_all(self, groups: Groups, values: Sequence[Any], types: Types) -> None:
+        pairs, best = zip(groups, values, strict=True), self.best
+        self.samples.update((_kind(value), value) for value in values[:1])
+        if str in types:
+            for group, value in dict.fromkeys(pairs):
+                self.add(group, value)
+            return
+        is_better = operator.lt if self.pick is min else operator.gt
+        for group, value in pairs:
+            if value == value and (group not in best or is_better(value, best[group])):
+                best[group] = value
+
+    def merge(self, other: Self, groups: Groups) -> None:
+        for group, best in other.best.items():
+            for value in (best, *other.numerals.get(group, ())):
+                self.add(groups[group], value)
+
+    def result(self, group: int) -> Any:
+        if group in self.numerals:
+            check_text_order(self.node.operands[0], *self.numerals[group])
+        return self.best.get(group)
 
 
-def new_total(node: Node) -> Any:
-    """Return an empty total. A count is a plain integer, which is quick to add to and to send."""
-    if node.value == "count":
-        return 0
-    return Extreme(node) if node.value in ("min", "max") else Sum(node)
+def _kind(value: Any) -> Any:
+    return "with an offset" if type(value) is datetime and value.tzinfo else type(value)
 
 
-def result_of(total: Any) -> Any:
-    return total if type(total) is int else total.result()
+TOTALS: dict[str, type[Total]] = {
+    "count": Count, "sum": Sum, "mean": Sum, "min": Extreme, "max": Extreme,
+}  # fmt: skip

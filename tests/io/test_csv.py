@@ -22,6 +22,12 @@ RECORDS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _even_small_files_go_to_arrow(monkeypatch):
+    monkeypatch.setattr("pipekit.io.files.csv_reader.ARROW_BYTES", 0)
+    monkeypatch.setattr("pipekit.io.files.csv_reader.ARROW_START", 0)
+
+
 def separated(mark):
     return CLEAN.replace(",", mark).replace(f"Bo{mark} Jr", "Bo, Jr")
 

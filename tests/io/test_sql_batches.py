@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pipekit.databases.table import Table
+from pipekit.databases.destination import Destination
 from pipekit.io import write_sql
 from pipekit.io.sql import loading
 
@@ -38,10 +38,10 @@ def test_a_load_holds_a_bounded_number_of_bytes(sqlite, monkeypatch, shape):
 def test_many_refused_rows_are_found_in_a_few_writes_and_in_order(db, monkeypatch, mode):
     db("create table t (id int primary key, n int not null check (n >= 0), s text default 'x')")
     faults = [{"n": -1}, {"n": None}, {"n": "n/a"}, {"extra": 1}, {"id": None}, {"s": "\ud83d"}]
-    pick, writes, write = random.Random(1), [], Table.write
+    pick, writes, write = random.Random(1), [], Destination.write
     bad = {n: pick.choice(faults) for n in range(1_500) if pick.random() < 0.3}
     records = [{"id": n, "n": n, "s": "\\'\"é"} | bad.get(n, {}) for n in range(1_500)]
-    monkeypatch.setattr(Table, "write", lambda *a, **k: writes.append(1) or write(*a, **k))
+    monkeypatch.setattr(Destination, "write", lambda *a, **k: writes.append(1) or write(*a, **k))
     write_sql(db.url, "t", mode, "id").run(records, rejects="bad.jsonl")
     rejects = [json.loads(line) for line in Path("bad.jsonl").read_text().splitlines()]
     assert [reject["record"] - 1 for reject in rejects] == list(bad)

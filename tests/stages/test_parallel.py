@@ -3,11 +3,14 @@ import itertools
 import operator
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
 from pipekit import (
+    Pipeline,
     PipelineError,
+    StageError,
 )
 from pipekit.io import write_lines
 from pipekit.stages import (
@@ -85,3 +88,35 @@ def test_items_that_turn_slow_are_shared_out_again_and_none_runs_after_the_end()
     calls = len(workers)
     time.sleep(0.1)
     assert len(workers) == calls
+
+
+def with_square(record):
+    return {**record, "square": int(record["n"]) ** 2}
+
+
+@pytest.mark.parametrize("last", ["", 'x,"never closed\n', "Total,3\n\n", "\udcff\n"])
+@pytest.mark.parametrize("tail", ["", "aggregate(n=count(), total=sum(square))"])
+def test_workers_read_one_large_file_in_pieces(monkeypatch, tail, last):
+    monkeypatch.setattr("pipekit.io.files.csv_pieces.LEAST_BYTES", 0)
+    monkeypatch.setattr("pipekit.io.files.csv_pieces.MOST_LETTERS", 100)
+    monkeypatch.setattr("pipekit.io.files.input._BLOCK", 64)
+    odd = {150: "x,bad\n", 170: "ragged\n", 190: "\n", 210: '7,"a"b\n', 230: "7,5'1\"\n"}
+    rows = (odd.get(n, f'{n},"two\nlines"\n' if n % 7 else f"{n},a\n") for n in range(300))
+    text = "A title\n\nn,note\n" + "".join(rows) + last
+    Path("a.csv").write_bytes(text.encode(errors="surrogateescape"))
+    inner = Pipeline.parse(
+        f'read_csv("a.csv") | with_square | {tail}', use={"with_square": with_square}, trusted=True
+    )
+    after = Pipeline.parse('derive(x=1 / (n != "250"))' if not tail else "")
+
+    def outcome(p, **options):
+        try:
+            report = (p | after).run(**options)
+        except StageError as error:
+            return str(error)
+        return report, Path("bad.jsonl").read_text()
+
+    for options in ({}, {"rejects": "bad.jsonl"}):
+        assert outcome(parallel(inner, 2), **options) == outcome(inner, **options)
+    monkeypatch.setattr("pipekit.io.files.csv_rows.Rows.add", None)  # only a worker has it
+    assert outcome(parallel(inner, 2)) != outcome(inner)

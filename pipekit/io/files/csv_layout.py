@@ -37,7 +37,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Table:
+class Format:
     """How to read the rows, which start after `header_end` lines. `skipped` is any title."""
 
     dialect: dict[str, Any]
@@ -99,7 +99,7 @@ def _check_is_csv(source: Input, first_line: str) -> None:
         raise source.error(1, "this is JSON, not CSV\nuse read_jsonl or read_json")
 
 
-def find_table(source: Input, lines: list[str], settings: Settings) -> Table:
+def find_format(source: Input, lines: list[str], settings: Settings) -> Format:
     """Detect the layout of a file from its first lines."""
     first_line = lines[0] if lines else ""
     _check_is_csv(source, first_line)
@@ -113,7 +113,7 @@ def find_table(source: Input, lines: list[str], settings: Settings) -> Table:
     is_sure = settings.skip is not None
     if settings.columns:
         end = start_of_data(source, rows, settings.columns, is_sure=is_sure) if rows else start
-        return Table(dialect, list(settings.columns), end, [])
+        return Format(dialect, list(settings.columns), end, [])
     if not rows:
         is_all = len(lines) < SAMPLE_LINES and not start
         cause = "the file is empty" if is_all else "these lines are blank"
@@ -134,7 +134,7 @@ def find_table(source: Input, lines: list[str], settings: Settings) -> Table:
         line.strip() for line in lines[start : header.start] if line.strip(f"{delimiter} \r\n")
     ]
     line_end = "\r\n" if lines[header.end - 1].endswith("\r\n") else "\n"
-    return Table(dialect, column_names(source, header, below), header.end, title, line_end)
+    return Format(dialect, column_names(source, header, below), header.end, title, line_end)
 
 
 def quote_error(error: csv.Error) -> DataError:
@@ -166,15 +166,15 @@ def lines_of(text: str) -> list[str]:
     return io.StringIO(text, newline="").readlines()
 
 
-def open_table(
+def open_csv(
     source: Input, settings: Settings, sample: int = SAMPLE_LINES
-) -> tuple[Table, Iterator[Block]]:
+) -> tuple[Format, Iterator[Block]]:
     """Return the layout of a file, and its blocks from the first row of data on."""
     blocks, wanted = source.blocks(), sample + (settings.skip or 0)
     lines: list[str] = []
     pause = False
     while len(lines) < wanted and (block := next(blocks, None)) is not None:
         lines, pause = lines + lines_of(block.text), block.pause
-    table = find_table(source, lines[:wanted], settings)
-    rest = Block("".join(lines[table.header_end :]), table.header_end + 1, pause)
-    return table, chain([rest], blocks)
+    form = find_format(source, lines[:wanted], settings)
+    rest = Block("".join(lines[form.header_end :]), form.header_end + 1, pause)
+    return form, chain([rest], blocks)

@@ -1,148 +1,103 @@
 """Reading CSV files."""
 
-import csv
-from collections.abc import Callable, Iterator
-from operator import itemgetter
-from typing import Annotated, Literal
+import os
+from collections.abc import Iterator
+from functools import partial
+from importlib.util import find_spec
+from typing import Annotated, Any, Literal
 
 from pipekit.annotations import between
 from pipekit.decorator import stage
 from pipekit.definition import Path
-from pipekit.errors import DataError, shorten, show
+from pipekit.errors import shorten
+from pipekit.io.files import csv_pieces
 from pipekit.io.files.csv_layout import (
     SAMPLE_LINES,
     Columns,
     Letter,
     Settings,
-    Table,
-    allow_cells_of,
-    lines_of,
-    open_table,
-    quote_error,
+    open_csv,
 )
+from pipekit.io.files.csv_rows import Rows
 from pipekit.io.files.csv_totals import without_total
 from pipekit.io.files.finding import by_file, read_files
-from pipekit.io.files.input import MAX_LINE, Block, Encoding, Input
-from pipekit.protocols import Layout, Part
-from pipekit.records.code import Code
+from pipekit.io.files.input import Block, Encoding, Input, is_compressed
+from pipekit.io.files.threads import threads_of
+from pipekit.protocols import Part
 from pipekit.records.fields import key_for
 from pipekit.runtime.context import Context
 
-
-def _record_maker(names: list[str]) -> Callable[[list[list[str]]], list[dict[str, str]]]:
-    """Compile a function from rows to records. A dict literal is twice as fast as `dict(zip())`."""
-    code = Code()
-    cells = {code.variable("cell"): code.constant(name) for name in names}
-    pairs = ", ".join(f"{name}: {cell}" for cell, name in cells.items())
-    code.line(f"def records(rows): return [{{{pairs}}} for {', '.join(cells)}, in rows]")
-    return code.build()
-
-
-class _Rows:
-    """Turns the blocks of one file into parts."""
-
-    def __init__(self, source: Input, table: Table, names: list[str]) -> None:
-        self.source, self.table, self.width = source, table, len(names)
-        self.layout, self.records = Layout({name: name for name in names}), _record_maker(names)
-        self.unfinished = Block("", 0)
-
-    def parts(self, blocks: Iterator[Block]) -> Iterator[Part]:
-        yield Part([], self.layout)
-        waiting: list[str] = []
-        size, is_open = 0, False
-        for block in blocks:
-            waiting.append(block.text)
-            size += len(block.text)
-            is_open = is_open and not self._closes_cell(block.text)
-            if is_open:
-                self._check_length(len(self.unfinished.text) + size)
-            # A row that spans many blocks is parsed again only each time that it has doubled.
-            elif size >= len(self.unfinished.text) or block.pause:
-                yield from self._parse(waiting, self.unfinished.line or block.line, last=False)
-                waiting, size, is_open = [], 0, bool(self.unfinished.text)
-            if block.pause:
-                yield Part([], self.layout, pause=True)
-        if self.unfinished.text:
-            yield from self._parse([] if is_open else waiting, self.unfinished.line, last=True)
-
-    def _closes_cell(self, text: str) -> bool:
-        """Look for the end of a quoted cell. Parsing up to there takes ten times the memory."""
-        quote, delimiter = self.table.dialect["quotechar"], self.table.dialect["delimiter"]
-        _, closing, after = text.replace(quote * 2, "").partition(quote)
-        if after[:1] not in (delimiter, "\r", "\n", ""):
-            raise self.source.error(self.unfinished.line, str(quote_error(csv.Error())))
-        return bool(closing)
-
-    def _parse(self, texts: list[str], first_line: int, *, last: bool) -> Iterator[Part]:
-        text = "".join([self.unfinished.text, *texts])
-        allow_cells_of(len(text))
-        lines, self.unfinished = lines_of(text), Block("", 0)
-        try:
-            rows = list(csv.reader(lines, strict=True, **self.table.dialect))
-        except csv.Error:
-            rows = []
-        is_even = len(rows) == len(lines) and set(map(len, rows)) == {self.width}
-        if is_even and all(map(str.strip, map(itemgetter(0), rows))):
-            numbers = range(first_line, first_line + len(rows))
-            yield Part(self.records(rows), self.layout, lines=numbers)
-        else:
-            yield from self._parse_row_by_row(lines, first_line, last)
-
-    def _parse_row_by_row(self, lines: list[str], first_line: int, last: bool) -> Iterator[Part]:
-        reader = csv.reader(lines, strict=True, **self.table.dialect)
-        rows: list[list[str]] = []
-        numbers: list[int] = []
-        while (start := reader.line_num) < len(lines):
-            error = None
-            try:
-                row = next(reader)
-                if len(row) != self.width or not row[0].strip():
-                    if not "".join(row).strip() and (self.width > 1 or lines[start][0] != '"'):
-                        continue
-                    error = self._width_error(row, first_line + start)
-            except csv.Error as problem:
-                error = quote_error(problem)
-                if "end of data" in str(problem) and not last:
-                    self.unfinished = Block("".join(lines[start:]), first_line + start)
-                    self._check_length(len(self.unfinished.text))
-                    break
-                if "end of data" in str(problem) or reader.line_num > start + 1:
-                    # The start of the next row is unknown.
-                    yield Part(self.records(rows), self.layout, lines=numbers)
-                    raise self.source.error(first_line + start, str(error)) from None
-            if error:
-                yield Part(self.records(rows), self.layout, lines=numbers)
-                text = "".join(lines[start : reader.line_num]).rstrip("\r\n")
-                yield Part([text], self.layout, lines=[first_line + start], error=error)
-                rows, numbers = [], []
-            else:
-                rows.append(row if len(row) == self.width else row[: self.width])
-                numbers.append(first_line + start)
-        yield Part(self.records(rows), self.layout, lines=numbers)
-
-    def _check_length(self, length: int) -> None:
-        if length > MAX_LINE:
-            cause = f"a quote opens here and is not closed within the limit of {MAX_LINE >> 20} MiB"
-            raise self.source.error(
-                self.unfinished.line, f'{cause}\nclose it, or add quote=None if " is plain text'
-            )
-
-    def _width_error(self, row: list[str], line: int) -> DataError | None:
-        if len(row) >= self.width and not "".join(row[self.width :]).strip():
-            return None
-        hint = "put quotes around a cell that holds the separator, or name more columns="
-        hint = hint if len(row) > self.width else "add the missing cells"
-        if line <= self.table.header_end + 3:
-            hint += (
-                ", or add skip= if the header is further down, or delimiter= for another separator"
-            )
-        return DataError(
-            f"the row has {len(row)} cells, and the header has {self.width}: {show(row, 100)}\n"
-            f"{hint}"
-        )
+BLOCK_BYTES = 2**16
+BYTES_A_COLUMN = 2**11
+"""A block of a wide file has more bytes, as each column of a table has a cost of its own."""
+ARROW_BYTES = 10 * 2**20
+"""In a smaller file, Arrow would not make up for the time that it takes to import."""
+ARROW_START = 2**17
+ARROW_COLUMNS = 200
 
 
-@stage(kind="source", takes_run=True, split=by_file)
+def why_not_arrow(rows: Rows) -> str | None:
+    dialect, size = (
+        rows.form.dialect,
+        rows.source.size * (4 if is_compressed(rows.source.path) else 1),
+    )
+    if not rows.source.size:
+        return "it is a pipe"
+    if size < ARROW_BYTES:
+        return f"that takes files of {ARROW_BYTES >> 20} MiB or more"
+    if rows.width > ARROW_COLUMNS:
+        return f"that takes at most {ARROW_COLUMNS} columns"
+    if (
+        dialect["skipinitialspace"]
+        or not f"{dialect['delimiter']}{dialect.get('quotechar')}".isascii()
+    ):
+        return "that does not know its way of separating cells"
+    return None if find_spec("pyarrow") else "install pipekit[arrow]"
+
+
+def _parts(context: Context, rows: Rows, blocks: Iterator[Block]) -> Iterator[Part]:
+    """Parse a file. The rest of a large one goes to Arrow, once a run has got past its start."""
+    source, why_not = rows.source, why_not_arrow(rows)
+    context.note_path(
+        f"{source.name} is parsed " + (f"without Arrow ({why_not})" if why_not else "by Arrow")
+    )
+    source.block_size = max(BLOCK_BYTES, min(BYTES_A_COLUMN * rows.width, 2**20))
+    yield Part([], rows.layout)
+    for block in blocks:
+        yield from rows.add(block)
+        if not why_not and source.bytes_read > ARROW_START:
+            from pipekit.io.files.csv_arrow import arrow_parts
+
+            yield from arrow_parts(rows, block.next_line(), threads_of(context))
+            break
+    yield from rows.finish()
+
+
+def _opened(
+    context: Context, source: Input, settings: Settings, known: dict[str, None]
+) -> tuple[Rows, Iterator[Block]]:
+    """Find a file's header. `known` has the names so far, whose spelling later files take."""
+    form, blocks = open_csv(source, settings, 2 if context.options.commit_every else SAMPLE_LINES)
+    if form.skipped:
+        title = shorten(" / ".join(form.skipped), 200)
+        context.notice(f"{source.name}: skipped above the header: {title}")
+    names = [key_for(known, name) for name in form.columns]
+    names = names if len(set(names)) == len(names) else form.columns
+    known.update(dict.fromkeys(names))
+    return Rows(source, form, names), blocks
+
+
+def _split(context: Context, path: str = "-", **named: Any) -> Any:
+    """Return the settings for each file of a glob, or for each piece of one large file."""
+    files = list(by_file(context, path, **named) or ())
+    if len(files) != 1 or os.path.getsize(only := files[0][0][0]) < csv_pieces.LEAST_BYTES:
+        return files or None
+    source = Input(only, named.get("encoding", "utf-8"))
+    settings = Settings(**{name: named[name] for name in named.keys() & vars(Settings()).keys()})
+    return csv_pieces.Pieces(partial(_opened, context, source, settings, {}), named)
+
+
+@stage(kind="source", takes_run=True, split=_split)
 def read_csv(
     context: Context,
     path: Path = "-",
@@ -164,19 +119,15 @@ def read_csv(
     [{'name': 'Ann', 'age': '30'}]
     """
     settings = Settings(delimiter, skip, columns, quote)
-    sample = 2 if context.options.commit_every else SAMPLE_LINES
     known: dict[str, None] = {}
 
-    def parts(source: Input) -> Iterator[Part]:
-        table, blocks = open_table(source, settings, sample)
-        if table.skipped:
-            title = shorten(" / ".join(table.skipped), 200)
-            context.notice(f"{source.name}: skipped above the header: {title}")
-        # Later files of a glob take the spelling of the first.
-        names = [key_for(known, name) for name in table.columns]
-        names = names if len(set(names)) == len(names) else table.columns
-        known.update(dict.fromkeys(names))
-        rows = _Rows(source, table, names).parts(blocks)
-        return rows if totals == "keep" else without_total(rows, drop=totals == "drop")
+    def checked(parts: Iterator[Part]) -> Iterator[Part]:
+        return parts if totals == "keep" else without_total(parts, drop=totals == "drop")
 
+    def parts(source: Input) -> Iterator[Part]:
+        return checked(_parts(context, *_opened(context, source, settings, known)))
+
+    if isinstance(path, csv_pieces.Piece):
+        own = checked(path.parts()) if path.is_last else path.parts()
+        return (part._replace(origin=str(path)) for part in own)
     return read_files(context, path, encoding, parts)

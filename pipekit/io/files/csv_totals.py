@@ -6,14 +6,18 @@ from typing import Any
 
 from pipekit.errors import DataError
 from pipekit.protocols import Part
+from pipekit.records.table import Table
 
 _TOTAL = re.compile(
     r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal)\s*(\(.*\))?:?", re.IGNORECASE
 )
 
 
-def _is_total(record: Any) -> bool:
-    cells = [cell.strip() for cell in record.values() if cell.strip()]
+def _ends_in_a_total(table: Table) -> bool:
+    first = next(iter(table.columns.values()))[-1].strip()  # the other columns may not be parsed
+    if first and not _TOTAL.fullmatch(first):
+        return False
+    cells = [cell.strip() for cell in table[-1].values() if cell.strip()]
     return (
         len(cells) > 1
         and bool(_TOTAL.fullmatch(cells[0]))
@@ -30,9 +34,9 @@ def without_total(parts: Iterator[Part], *, drop: bool) -> Iterator[Part]:
         if records and total:
             yield total
             total = None
-        if records and not part.error and _is_total(records[-1]):
-            lines = list(part.lines or ())
-            total = Part(records[-1:], part.layout, lines=lines[-1:])
+        if records and not part.error and _ends_in_a_total(records):
+            lines: Any = part.lines
+            total = Part([records[-1]], part.layout, lines=[lines[-1]])
             part = Part(records[:-1], part.layout, lines=lines[:-1])
         yield part
     if total and not drop:

@@ -1,7 +1,7 @@
 """Writing CSV files, a column of a batch at a time."""
 
 import csv
-import re
+import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain, islice, repeat
@@ -11,38 +11,29 @@ from typing import Any, Literal
 from pipekit.decorator import stage
 from pipekit.definition import Path
 from pipekit.errors import DataError, Refused, listing, show
+from pipekit.io.files.arrow_text import lines, spelled
+from pipekit.io.files.csv_cells import Spelling
 from pipekit.io.files.csv_layout import (
     DELIMITERS,
     Columns,
     Letter,
     Settings,
     allow_cells_of,
-    open_table,
+    open_csv,
 )
 from pipekit.io.files.input import MAX_LINE, Encoding, Input
 from pipekit.io.files.output import Mode, TextSink
 from pipekit.protocols import Sink
-from pipekit.records.cells import cell_text, need_records, number_texts
+from pipekit.records.cells import need_records
+from pipekit.records.columns import Column
 from pipekit.records.fields import key_for
+from pipekit.records.table import Table
 from pipekit.runtime.context import Context
-
-_STARTS_LIKE_A_FORMULA = re.compile(r"\0\s*[-+=@]")
-_FORMULA = re.compile(
-    r"\s*(?:=|@.*[(|=+]|[-+](?![\d\s().,'/%$€£-]*+(?:(?:[eE][-+]?|x|ext\.? ?)\d+)?$))", re.DOTALL
-)
-
-
-def _may_have_formula(cells: str) -> bool:
-    """Check a whole column at once. Its cells are joined by NUL."""
-    has_sign = any(sign in cells for sign in "-+=@")
-    return has_sign and bool(_STARTS_LIKE_A_FORMULA.search("\0" + cells))
-
-
-def _quoted(cell: str) -> str:
-    return '"' + cell.replace('"', '""') + '"'
 
 
 class _Csv(TextSink):
+    takes_tables = True
+    counting = threading.Lock()
     guarded = 0
     """How many cells got an apostrophe, for the report."""
 
@@ -70,10 +61,10 @@ class _Csv(TextSink):
     def continue_file(self) -> None:
         """Adopt the columns and the dialect of the old file."""
         settings = Settings(self.delimiter, has_header=True)
-        table, _ = open_table(Input(self.path, self.encoding), settings)
-        self.columns, self.delimiter = table.columns, table.dialect["delimiter"]
-        self.header_width, self.line_end = len(self.columns), table.line_end
-        self.space = " " if table.dialect["skipinitialspace"] else ""
+        form, _ = open_csv(Input(self.path, self.encoding), settings)
+        self.columns, self.delimiter = form.columns, form.dialect["delimiter"]
+        self.header_width, self.line_end = len(self.columns), form.line_end
+        self.space = " " if form.dialect["skipinitialspace"] else ""
         if new := [name for name in self.picked if key_for(self.columns, name) not in self.columns]:
             raise DataError(
                 f"{self.path} has no column {listing(new)}; it has {listing(self.columns)}"
@@ -81,17 +72,60 @@ class _Csv(TextSink):
             )
         super().continue_file()
 
-    def write(self, items: list[Any]) -> None:
-        columns, values = self.columns, self._known_columns(items)
-        if values is None:
-            need_records(items)
-            columns, values = self._aligned_columns(items)
-        self.newly_guarded = 0
-        cells = [self._cells(column, alone=len(columns) == 1) for column in values]
-        header = "" if self.header_width else self._header(columns)
-        self.put(header + self._rows(cells))
+    def write(self, items: Any) -> None:
+        if type(items) is Table and items.columns:
+            known = dict.fromkeys(self.columns)
+            places = self._places(tuple(items.columns), known, 0)
+            blank = Column([None] * len(items))
+            columns = list(known)
+            values: Any = [
+                items.columns[places[name]] if name in places else blank for name in known
+            ]
+        else:
+            columns, values = self.columns, self._known_columns(items := list(items))
+            if values is None:
+                need_records(items)
+                columns, values = self._aligned_columns(items)
+        spelling = Spelling(self.delimiter, self.space, self.guards, len(columns) == 1)
+        header, count = ("", 0) if self.header_width else self._header(columns)
+        if self.header_width and self._suits_arrow(items, spelling):
+            self._write_by_arrow(values, spelling)
+        else:
+            cells, counts = zip(*map(spelling.cells, values), strict=True)
+            self.put(header + self._rows(cells))
+            with self.counting:
+                self.guarded += count + sum(counts)
         self.columns, self.header_width = columns, self.header_width or len(columns)
-        self.guarded += self.newly_guarded
+
+    def _suits_arrow(self, items: Any, spelling: Spelling) -> bool:
+        is_plain = self.takes_arrow and self.delimiter in DELIMITERS and not spelling.alone
+        return is_plain and type(items) is Table and items.has_arrow
+
+    def _write_by_arrow(self, columns: list[Column], spelling: Spelling) -> None:
+        """Spell Python's own cells now, as they may be refused, and the others on a thread."""
+        counts: list[int] = []
+
+        def spell(column: Column) -> Any:
+            cells, count = spelling.array(column)
+            counts.append(count)
+            return cells
+
+        try:
+            ready = [
+                None if one.is_arrow else spelled(one, spell, spelling.shared_array)
+                for one in columns
+            ]
+        except UnicodeEncodeError:
+            raise Refused("a cell is not valid Unicode") from None
+
+        def render() -> Any:
+            pairs = zip(columns, ready, strict=True)
+            cells = [spell(column) if array is None else array for column, array in pairs]
+            with self.counting:
+                self.guarded += sum(counts)
+            return lines(cells, self.delimiter + self.space, self.line_end)
+
+        self.put_later(render)
 
     def _known_columns(self, records: list[Any]) -> list[Sequence[Any]] | None:
         """Return the values by column, or None if a record has a new field or spelling."""
@@ -143,52 +177,30 @@ class _Csv(TextSink):
         columns.update(dict.fromkeys(new))
         return places
 
-    def _cells(self, values: Sequence[Any], *, alone: bool, guard: bool = True) -> Sequence[str]:
-        """Format and quote a column. Cells `alone` on a line must not read as several, or none."""
-        try:
-            cells, joined = values, "\0".join(values)
-        except TypeError:
-            if set(map(type, values)) <= {int, float} and self.delimiter in DELIMITERS:
-                return number_texts(values)
-            cells = list(map(cell_text, values))
-            joined = "\0".join(cells)
-        if guard and self.guards and _may_have_formula(joined):
-            guarded = [
-                "'" + c if isinstance(v, str) and _FORMULA.match(c) else c
-                for v, c in zip(values, cells, strict=True)
-            ]
-            self.newly_guarded += sum(map(str.__ne__, guarded, cells))
-            cells = guarded
-        special = '"\r\n' + self.delimiter + self.space + (DELIMITERS if alone else "")
-        marks = {mark for mark in special if mark in joined}
-        if marks == {self.delimiter} and not alone:
-            return [f'"{cell}"' if self.delimiter in cell else cell for cell in cells]
-        if not marks and not alone:
-            return cells
-        return [
-            cell if marks.isdisjoint(cell) and (not alone or cell.strip()) else _quoted(cell)
-            for cell in cells
-        ]
-
-    def _rows(self, columns: list[Sequence[str]]) -> str:
+    def _rows(self, columns: Iterable[Sequence[str]]) -> str:
         rows = map((self.delimiter + self.space).join, zip(*columns, strict=True))
         return self.line_end.join(rows) + self.line_end
 
-    def _header(self, columns: Iterable[Any]) -> str:
-        return self.delimiter.join(self._cells([*map(str, columns)], alone=True)) + "\n"
+    def _header(self, columns: Iterable[Any]) -> tuple[str, int]:
+        spelling = Spelling(self.delimiter, self.space, self.guards, alone=True)
+        cells, count = spelling.cells([*map(str, columns)])
+        return self.delimiter.join(cells) + "\n", count
+
+    def _put_header(self, columns: Iterable[Any]) -> None:
+        header, count = self._header(columns)
+        self.put(header)
+        self.guarded += count
 
     def finish(self) -> None:
-        self.newly_guarded = 0
         if self.unseen and self.present:
             raise DataError(
                 f"columns= lists {show(min(self.unseen))}, which no record has; "
                 f"the fields are {listing(self.present)}\nfix the name, or add the field with fill"
             )
         if not self.header_width and (self.columns or self.expected):
-            self.put(self._header(self.columns or self.expected))
+            self._put_header(self.columns or self.expected)
         elif self.header_width < len(self.columns):
             self._widen()
-        self.guarded += self.newly_guarded
         super().finish()
 
     def _widen(self) -> None:
@@ -196,12 +208,10 @@ class _Csv(TextSink):
         allow_cells_of(MAX_LINE)
         rows = csv.reader(self.take_back(), delimiter=self.delimiter)
         old_header, width = next(rows), len(self.columns)
-        self.put(self._header(chain(old_header, self.columns[len(old_header) :])))
+        self._put_header(chain(old_header, self.columns[len(old_header) :]))
+        spelling = Spelling(self.delimiter, self.space, guards=False)
         while block := [row + [""] * (width - len(row)) for row in islice(rows, self.batch_size)]:
-            cells = [
-                self._cells(column, alone=False, guard=False) for column in zip(*block, strict=True)
-            ]
-            self.put(self._rows(cells))
+            self.put(self._rows([spelling.cells(column)[0] for column in zip(*block, strict=True)]))
 
 
 @stage(kind="sink", takes_run=True)

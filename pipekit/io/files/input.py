@@ -9,7 +9,8 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import chain
 from typing import Annotated, Any
 
 from pipekit.errors import DataError
@@ -17,6 +18,7 @@ from pipekit.runtime.file_types import binary_type
 
 MAX_LINE = 64 * 2**20
 _BLOCK = 2**14  # small, so that the records of a block stay in the processor's cache
+codecs.register_error("pipekit", lambda error: ("\udcff", error.end))
 
 
 def _known(encoding: str) -> str:
@@ -28,6 +30,8 @@ def _known(encoding: str) -> str:
 
 
 Encoding = Annotated[str, _known]
+Piece = tuple[bytes, bool]
+"""Some bytes, and whether the pipe that they came from is now idle."""
 
 
 @dataclass
@@ -52,10 +56,11 @@ class Block:
 
     def next_line(self) -> int:
         """Return the number of the line after the block. `split` saves counting the lines."""
-        return self.line + (self.height or _count_lines(self.text))
+        self.height = self.height or count_lines(self.text)
+        return self.line + self.height
 
 
-def _count_lines(text: str) -> int:
+def count_lines(text: str) -> int:
     returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
     return text.count("\n") + returns
 
@@ -75,17 +80,21 @@ class Input:
 
     def __post_init__(self) -> None:
         self.name: str = getattr(self.path, "name", self.path)
-        self.bytes_read, self.block_size = 0, _BLOCK
+        self.bytes_read = self.size = 0
+        self.block_size, self.longest = _BLOCK, MAX_LINE
+        self.failure: DataError | None = None
         if self.path == "-":
             self.name = "stdin"
             # Unbuffered, as a thread that waits inside stdin's buffer would block Python's exit.
             self.pipe = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
 
-    def _chunks(self) -> Iterator[tuple[bytes, bool]]:
-        """Yield bytes as they arrive, each time with whether the pipe is now idle."""
+    def _chunks(self) -> Iterator[Piece]:
+        """Yield bytes as they arrive."""
         with contextlib.ExitStack() as exits:
             raw = file = self.pipe or exits.enter_context(open(self.path, "rb", buffering=0))
             is_file, is_first = raw.seekable(), True
+            with contextlib.suppress(OSError):  # a stream in memory has no size
+                self.size = os.fstat(raw.fileno()).st_size if is_file else 0
             if is_compressed(self.path):
                 file = exits.enter_context(gzip.open(raw))
             while True:
@@ -128,39 +137,69 @@ class Input:
                 chunks = ((chunk, False) for chunk in iter(partial(copy.read, _BLOCK), b""))
             elif os.path.getsize(self.path) > limit:
                 return None
-            return "".join(block.text for block in self._decoded(chunks, limit))
+            self.longest = limit
+            self.pieces = self._whole_lines(self._in_utf8(chunks))
+            return "".join(block.text for block in self.blocks())
+
+    @cached_property
+    def pieces(self) -> Iterator[Piece]:
+        """The rest of the input, as whole lines that ought to be UTF-8."""
+        return self._whole_lines(self._in_utf8(self._chunks()))
 
     def blocks(self) -> Iterator[Block]:
-        return self._decoded(self._chunks(), MAX_LINE)
+        line = 1
+        for data, pause in self.pieces:
+            for block in self.decoded(data, line, pause):
+                yield block
+                line = block.next_line()
 
-    def _decoded(self, chunks: Iterator[tuple[bytes, bool]], longest: int) -> Iterator[Block]:
-        is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
-        decoder = codecs.getincrementaldecoder("utf-8-sig" if is_utf8 else self.encoding)()
-        line, size = 1, 0
-        rest: list[str] = []
+    def _in_utf8(self, chunks: Iterator[Piece]) -> Iterator[Piece]:
+        """Recode the bytes. What does not decode becomes a byte that is no UTF-8 either."""
+        if codecs.lookup(self.encoding).name == "utf-8":
+            yield from chunks
+            return
+        decoder = codecs.getincrementaldecoder(self.encoding)("pipekit")
+        for chunk, pause in chain(chunks, [(b"", False)]):
+            try:
+                yield decoder.decode(chunk, final=not chunk).encode(errors="surrogatepass"), pause
+            except UnicodeError:  # such as UTF-16 with no byte-order mark
+                yield b"\xff\n", False
+
+    def _whole_lines(self, chunks: Iterator[Piece]) -> Iterator[Piece]:
+        rest: list[bytes] = []
+        size, mark = 0, codecs.BOM_UTF8
+        for chunk, pause in chain(chunks, [(b"", False)]):
+            end = chunk.rfind(b"\n") + 1
+            end = max(end, chunk.rfind(b"\r", end, -1) + 1)
+            size = len(chunk) - end + (0 if end else size)
+            if end or size > self.longest:
+                yield b"".join([*rest, memoryview(chunk)[: end or None]]).removeprefix(mark), pause
+                rest, mark = [], b""
+            elif pause:
+                yield b"", pause
+            if self.failure:
+                raise self.failure
+            rest.append(chunk[end:])
+        if last := b"".join(rest).removeprefix(mark):
+            yield last, False
+
+    def decoded(self, data: bytes, line: int, pause: bool = False) -> Iterator[Block]:
+        """Yield a piece as text. The lines before one that is not text come first."""
+        if len(data) > self.longest and not data.endswith((b"\n", b"\r")):
+            raise self.error(
+                line,
+                f"the line is longer than the limit of {self.longest >> 20} MiB"
+                "\nsee if this is the right file, and if it has line ends",
+            )
         try:
-            for chunk, pause in chunks:
-                text = decoder.decode(chunk)
-                end = text.rfind("\n") + 1
-                end = max(end, text.rfind("\r", end, -1) + 1)
-                if end:
-                    whole, rest, size = "".join([*rest, text[:end]]), [], 0
-                    yield (block := Block(whole, line, pause))
-                    line = block.next_line()
-                elif pause:
-                    yield Block("", line, pause)
-                rest.append(text[end:])
-                if (size := size + len(text) - end) > longest:
-                    raise self.error(
-                        line,
-                        f"the line is longer than the limit of {longest >> 20} MiB"
-                        "\nsee if this is the right file, and if it has line ends",
-                    )
-            if last := "".join([*rest, decoder.decode(b"", final=True)]):
-                yield Block(last, line)
-        except UnicodeError as error:
-            before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
-            raise self.not_text(line + _count_lines(before.decode("latin-1"))) from None
+            block = Block(data.decode(), line, pause)
+        except UnicodeDecodeError as error:
+            end = max(data.rfind(b"\n", 0, error.start), data.rfind(b"\r", 0, error.start)) + 1
+            block = Block(data[:end].decode(), line)
+            self.failure = self.not_text(block.next_line())
+            yield from [block] if end else ()
+            raise self.failure from None
+        yield block
 
     def error(self, line: int, message: str) -> DataError:
         return DataError(f"{self.name}:{line}: {message}")

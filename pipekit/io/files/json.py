@@ -22,6 +22,7 @@ from pipekit.records.json_text import (
     items_at,
     record_lists,
 )
+from pipekit.records.table import Table
 from pipekit.runtime.context import Context
 
 MAX_DOCUMENT = 2**30
@@ -140,8 +141,14 @@ def read_jsonl(
 
 
 class _JsonLines(TextSink):
-    def write(self, items: list[Any]) -> None:
-        self.put_utf8(encode_lines(items))
+    takes_tables = True
+
+    def write(self, items: Any) -> None:
+        if type(items) is not Table:
+            return self.put_utf8(encode_lines(items))
+        from pipekit.io.files.json_tables import write_table
+
+        return write_table(self, items)
 
 
 @stage(kind="sink", takes_run=True)

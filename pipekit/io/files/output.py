@@ -7,11 +7,13 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
 from pipekit.atomic import AtomicFile, is_device
 from pipekit.errors import Refused, show
+from pipekit.io.files import threads
 from pipekit.io.files.input import Input, is_compressed
 from pipekit.protocols import Layout, Sink
 from pipekit.runtime.context import Context
@@ -37,7 +39,7 @@ def write_stdout(data: bytes, encoding: str = "utf-8") -> None:
         if hasattr(sys.stdout, "buffer"):
             sys.stdout.buffer.write(data)
         else:  # a notebook's
-            sys.stdout.write(data.decode(encoding))
+            sys.stdout.write(bytes(data).decode(encoding))
         sys.stdout.flush()
     except BrokenPipeError:
         raise StdoutClosed("the reader of stdout has closed it") from None
@@ -50,7 +52,8 @@ class TextSink(Sink):
     """The fields that the source announced, for a header when no record comes."""
 
     def __init__(self, context: Context, path: Any, mode: Mode, encoding: str = "utf-8") -> None:
-        self.path, self.encoding = os.path.expanduser(path), encoding
+        self.context, self.path, self.encoding = context, os.path.expanduser(path), encoding
+        self.rendering: deque[Any] = deque()
         check_text_name(self.path[:-3] if is_compressed(self.path) else self.path, context.label)
         self.rewritable = path != "-" and not is_device(self.path)
         self.commits_often = self.is_live = not self.rewritable
@@ -95,6 +98,7 @@ class TextSink(Sink):
         import tempfile
 
         assert self.atomic
+        self._catch_up()
         with tempfile.TemporaryFile() as copy:
             self.atomic.file.write(self.zipper.flush() if self.zipper else b"")
             self.atomic.file.seek(0)
@@ -122,7 +126,24 @@ class TextSink(Sink):
         else:
             self.put_bytes(data)
 
+    def put_later(self, render: Callable[[], Any]) -> None:
+        """Write in its turn the UTF-8 that a thread renders, while the run goes on."""
+        self.rendering.append(threads.threads_of(self.context).submit(render))
+        self._catch_up(0 if self.is_live else threads.THREADS)
+
+    def _catch_up(self, most: int = 0) -> None:
+        while len(self.rendering) > most or (self.rendering and self.rendering[0].done()):
+            self._put_now(self.rendering.popleft().result())
+
+    @property
+    def takes_arrow(self) -> bool:
+        return self.encoding.lower() in ("utf-8", "utf8") and not self.is_terminal
+
     def put_bytes(self, data: bytes) -> None:
+        self._catch_up()
+        self._put_now(data)
+
+    def _put_now(self, data: bytes) -> None:
         if self.atomic:
             self.atomic.file.write(self.zipper.compress(data) if self.zipper else data)
             if self.is_live:
@@ -131,5 +152,6 @@ class TextSink(Sink):
             write_stdout(data, self.encoding)
 
     def finish(self) -> None:
+        self._catch_up()
         if self.atomic and self.zipper:
             self.atomic.file.write(self.zipper.flush())

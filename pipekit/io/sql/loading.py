@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pipekit.databases.connecting import database_for
 from pipekit.databases.database import Database, Kinds
-from pipekit.databases.table import Table
+from pipekit.databases.destination import Destination
 from pipekit.errors import DataError, Refused
 from pipekit.io.layouts import Keys, key_of
 from pipekit.protocols import Layout, Sink
@@ -26,6 +26,7 @@ class TableSink(Sink):
     """Loads one table."""
 
     batch_bytes = 16 * 2**20
+    takes_tables = True
 
     def __init__(
         self,
@@ -65,11 +66,11 @@ class TableSink(Sink):
         while database.to_empty:  # last to first, as later tables refer to earlier ones
             self._empty(database.to_empty.pop())
 
-    def table(self, *, evolves: bool = False) -> Table:
+    def table(self, *, evolves: bool = False) -> Destination:
         self._run_pending()
         database = self.database
         if self.name not in database.tables:
-            database.tables[self.name] = Table(database, self.name, evolves=evolves)
+            database.tables[self.name] = Destination(database, self.name, evolves=evolves)
         return database.tables[self.name]  # type: ignore[no-any-return]
 
     def _empty(self, table: str) -> None:
@@ -89,6 +90,7 @@ class TableSink(Sink):
 
     def write(self, items: list[Any]) -> None:
         table = self.table()
+        table.types = self.layout.types or {}
         decimals = self._decimals(items) if self.layout.schema and table.evolves else {}
         table.write(items, key_of(Layout(), self.key), decimals, upserts=self.mode == "upsert")
 

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import repeat
 
 from pipekit.databases.connecting import check_url, dialect
 from pipekit.databases.database import Params
@@ -11,6 +10,7 @@ from pipekit.decorator import stage
 from pipekit.errors import DataError, listing
 from pipekit.io.sql.loading import open_databases
 from pipekit.protocols import Layout, Part
+from pipekit.records.table import Table
 from pipekit.runtime.context import Context
 from pipekit.stages.spool import Spool
 
@@ -44,6 +44,6 @@ def read_sql(context: Context, url: str, query: str, params: Params = None) -> I
             layout = Layout({name: name for name in names})
             yield Part([], layout)
             for rows in batches:
-                yield Part(list(map(dict, map(zip, repeat(names), rows))), layout)
+                yield Part(Table.of_rows(names, list(rows)), layout)
 
     return parts()

@@ -28,6 +28,7 @@ class StreamSink(TableSink):
     """A table follows its stream's schema. It is upserted if the stream has a key."""
 
     many_streams = True
+    takes_tables = False
 
     def __init__(self, *settings: Any, schema: str | None) -> None:
         super().__init__(*settings)

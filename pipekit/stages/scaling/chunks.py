@@ -8,6 +8,7 @@ from typing import Any
 
 from pipekit.definition import Stage
 from pipekit.protocols import Checkpoint
+from pipekit.records.table import Table
 from pipekit.runtime.messages import Batch, Message, Origin, Pause
 
 _NO_WORK: Future[Any] = Future()
@@ -39,7 +40,11 @@ class Chunk:
     def work(self) -> Any:
         """What a worker gets. Of each item's origin, it needs to know only if that is traced."""
         return self.source or [
-            Batch(items, range(len(items)), Origin(traced=traced and _by_place(indices, traced)))
+            Batch(
+                _sendable(items),
+                range(len(items)),
+                Origin(traced=traced and _by_place(indices, traced)),
+            )
             for items, indices, (*_, traced), _ in self.batches
         ]
 
@@ -52,6 +57,10 @@ class Chunk:
                 return [message.sliced(count), *messages[place + 1 :]]
             self.messages.append(message)
         return []
+
+
+def _sendable(items: Any) -> Any:
+    return items.in_python() if type(items) is Table else items
 
 
 def _by_place(indices: Iterable[int], traced: dict[int, bool]) -> dict[int, bool]:

@@ -92,26 +92,25 @@ def _mapping(planner: Planner, window: Window) -> Operator:
     return operator
 
 
-def _reducing(
-    planner: Planner, window: Window, place: Place, files: Iterator[Stage] | None = None
-) -> Operator:
-    """Workers reduce their chunks, or their files, and the results are combined here."""
+def _reducing(planner: Planner, window: Window, place: Place, pieces: Any = None) -> Operator:
+    """Workers reduce their chunks or their pieces, and the results are combined here."""
     run, step = planner.run, window.steps[-1]
     reducer, layout_after = planner.instance(step), planner.layout_function([step.stage])
     run.limit_to_one_commit(step, "needs the whole stream")
 
     def reduced(messages: Iterator[Message]) -> Iterator[Message]:
-        whole, total, read = WholeStream(run, step), reducer.partial(()), 0
+        whole, total = WholeStream(run, step), reducer.partial(())
         others = (one for one in messages if not whole.keeps(one) or type(one) is Batch)
-        chunks = (Chunk(source=file) for file in files) if files else window.chunks(others)
-        for chunk, result in window.results(chunks):
-            messages = window.messages(chunk, result, read)
-            yield from (one for one in messages if type(one) is not Batch)
-            read += result.read
+        results = (
+            (window.messages(chunk, result), result.partial)
+            for chunk, result in window.results(window.chunks(others))
+        )
+        for given, partial_result in (
+            results if pieces is None else _read_by_workers(window, pieces)
+        ):
+            yield from (one for one in given if type(one) is not Batch and not whole.keeps(one))
             with window.blaming(Chunk()):
-                total = total if result.partial is None else reducer.combine(total, result.partial)
-        if files:
-            whole.keeps(end_of(window.steps[0], read))
+                total = total if partial_result is None else reducer.combine(total, partial_result)
         part = Part(blaming(run, step, reducer.finish(total)), layout_after(whole.layout))
         yield from numbered(run, step, [part], maker=label(step.stage))
         yield from whole.release(layout_after)
@@ -119,17 +118,36 @@ def _reducing(
     return in_a_row([reduced, partial(planner.segment(step, [], place).operate, run, place.emit)])
 
 
-def _files(context: Context, stages: Chain) -> Iterator[Stage] | None:
-    """Give the pieces of the source, if workers can read them and send back only totals."""
-    source = stages[0]
-    is_simple = stages[-1].whole and all(one.is_fused for one in stages[1:-1])
-    if not (source.definition.split and is_simple) or context.options.traces:
+def _pieces(context: Context, stages: Chain, pool: Pool, place: Place) -> Any:
+    """Give the pieces of the source, if workers can read them and what they send back is small."""
+    source, options, reduces = stages[0], context.options, stages[-1].whole
+    is_simple = all(one.is_fused for one in stages[1 : len(stages) - reduces])
+    if not (source.definition.split and is_simple) or options.traces:
+        return None
+    if not reduces and (pool.shares_memory or place.may_stop or options.commit_every):
         return None
     _, _, args, kwargs = context.plan.planner.run.binder.bind(source)
     pieces = source.definition.split(context, *args, **kwargs)
-    if pieces is None:
-        return None
-    return (replace(source, args=args, kwargs=tuple(kwargs.items())) for args, kwargs in pieces)
+    return pieces if reduces or hasattr(pieces, "is_bounded") else None
+
+
+def _read_by_workers(window: Window, pieces: Any) -> Iterator[tuple[Iterator[Message], Any]]:
+    """Yield the messages that come of each piece of the source, with any partial result."""
+    source, read = window.steps[0], 0
+
+    def chunks() -> Iterator[Chunk]:
+        try:
+            for args, kwargs in blaming(window.run, source, pieces):
+                yield Chunk(source=replace(source.stage, args=args, kwargs=tuple(kwargs.items())))
+        except Exception as error:
+            yield Chunk(is_barrier=True, error=error)
+
+    for chunk, result in window.results(chunks()):
+        yield window.messages(chunk, result, read), result.partial
+        read += result.read
+        if chunk.source and hasattr(pieces, "took"):
+            pieces.took(chunk.source.args[0], result.seconds / window.task.most_seconds)
+    yield iter([end_of(source, read)]), None
 
 
 @stage(kind=_kind, takes_run=True, pipelines=("pipeline",), effects=True)
@@ -153,8 +171,13 @@ def parallel(
     waits = executor == "processes" and any(is_async(one.definition.func) for one in walk(pipeline))
     pool = pool_for("threads" if waits else executor, workers)
     planner.run.exits.push(pool.exits)
-    if pipeline and (files := _files(context, pipeline)):
-        return _reducing(planner, _window(planner, [*pipeline], outer, pool, True), outer, files)
+    if pipeline and (pieces := _pieces(context, pipeline, pool, outer)) is not None:
+        window = _window(planner, [*pipeline], outer, pool, True)
+        if pipeline[-1].whole:
+            return _reducing(planner, window, outer, pieces)
+        return lambda nothing: (
+            one for given, _ in _read_by_workers(window, pieces) for one in given
+        )
     operators, done = [], 0
     for is_shared, group in groupby(pipeline, lambda one: one.is_fused or one.whole):
         stages = list(group)

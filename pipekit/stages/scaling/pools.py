@@ -145,6 +145,9 @@ class Dask(Pool):
             silence_logs=logging.CRITICAL,
         )
         self.exits.enter_context(cluster)
+        logging.getLogger("distributed.batched").setLevel(
+            logging.WARNING
+        )  # it outlives that silence
         command = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address]
         command += ["--nworkers", str(self.workers), "--nthreads", "1", "--death-timeout", "10"]
         command += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

@@ -9,6 +9,7 @@ from contextvars import copy_context
 from typing import Any
 
 from pipekit.errors import DataError, PipelineError, explain
+from pipekit.records.columns import as_column
 from pipekit.runtime.messages import Batch, Failure, Message, Note
 from pipekit.runtime.run import Run, title
 from pipekit.stages.scaling.chunks import Chunk, chunks_of
@@ -186,10 +187,10 @@ class Window:
 
 def _located(message: Any, given: Batch, first: int | None) -> Any:
     """Turn a worker's places into those of the run."""
-    if type(message) is Batch:
-        indices = list(map(given.indices.__getitem__, message.indices))
+    if type(message) is Batch and first is None:
+        indices = list(map(as_column(given.indices).values.__getitem__, message.indices))
         return Batch(message.items, indices, given.origin, given.layout).pruned()
-    if type(message) not in (Failure, Note) or message.origin is None:
+    if type(message) not in (Batch, Failure, Note) or message.origin is None:
         return message
     if first is None:
         return message._replace(origin=given.origin, index=given.indices[message.index])

@@ -97,7 +97,7 @@ class Task:
             return None
         reader, messages = segment.start(run, progress.add, messages)
         whole = WholeStream(run, self.steps[-1])
-        feed = feed_of(self.steps[-1], reader, messages, whole)
+        feed = feed_of(self.steps[-1], reducer, reader, messages, whole)
         [partial] = feed.through(lambda items: [reducer.partial(items)])
         progress.read = sum(one.count for one in whole.checkpoints.values() if type(one) is End)
         progress.add(Counts([(self.steps[-1].id, reader.passed, 0, 0, 0.0)]))
@@ -114,7 +114,10 @@ class _Progress:
         self.done: int | None = None
 
     def add(self, message: Message) -> None:
-        self.answers[-1].append(message)
+        if type(message) is End:
+            self.read = message.count
+        else:
+            self.answers[-1].append(message)
 
     def in_time(self, batches: list[Batch]) -> Iterator[Batch]:
         """A chunk that was sized for quicker items is given back, to be shared out."""

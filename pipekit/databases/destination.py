@@ -17,6 +17,7 @@ from pipekit.databases.database import (
     Load,
     NoUniqueKeyError,
     kinds_of,
+    kinds_of_type,
     quoted,
     quoted_list,
 )
@@ -26,9 +27,10 @@ from pipekit.records.cells import need_records
 from pipekit.records.digest import digest
 from pipekit.records.fields import is_blank, key_for, keyword
 from pipekit.records.operations import NUMERAL
+from pipekit.records.table import Table
 
 
-class Table:
+class Destination:
     """A table being loaded. `kinds` has the kinds of value in each column that may widen.
 
     A table that `evolves` gets new columns and wider types. That is one made in this run, or
@@ -43,6 +45,8 @@ class Table:
         self.refusals: dict[int, Refused] | None = None
         """While this is set, a write is a trial that fills it, and then raises `Refused`."""
         self.follows_stream = evolves
+        self.types: Mapping[str, type] = {}
+        """The types that the header gives, for a new column whose values are all None."""
         self.is_new = not self.columns
         known = {name: database.kinds_in(column.type) for name, column in self.columns.items()}
         self.kinds = {name: kinds for name, kinds in known.items() if kinds and evolves}
@@ -79,15 +83,25 @@ class Table:
             self.write(records, key, declared, upserts=upserts)
 
     def _plan(
-        self, records: list[Any], key: tuple[str, ...], declared: Mapping[str, Kinds], upserts: bool
+        self, records: Any, key: tuple[str, ...], declared: Mapping[str, Kinds], upserts: bool
     ) -> list[Load]:
         """Fit the table to the records, and encode them for it."""
-        even = _even_columns(records)
+        is_table = isinstance(records, Table)
+        even = (
+            {name: one.values for name, one in records.columns.items()}
+            if is_table
+            else _even_columns(records)
+        )
         values = even or _columns(records)
         for name, promised in declared.items():
             if "decimal" in promised and "text" not in promised and name in values:
                 values[name] = _as_decimals(values[name])
-        kinds = {name: kinds_of(column) for name, column in values.items()}
+        known = (
+            {name: one.types for name, one in records.columns.items() if name not in declared}
+            if is_table
+            else {}
+        )
+        kinds = {name: kinds_of(column, known.get(name)) for name, column in values.items()}
         key = tuple(key_for(values, name) for name in key)
         names = self._names([*declared, *values, *key])
         key = tuple(names[name] for name in key)
@@ -152,13 +166,17 @@ class Table:
         if not self.columns and not new:
             raise Refused("the record has no fields")
         kinds = self.kinds | {name: wanted[name] for name in new}
-        added = {name: database.type_for(kinds[name]) for name in new}
+        added = {
+            name: database.type_for(kinds[name] or kinds_of_type(self.types.get(name)))
+            for name in new
+        }
         wider = {}
         for name, old in self.kinds.items():
             kinds[name] = old.union(wanted.get(name, ()))
             if kinds[name] != old:
                 type_name = database.type_for(kinds[name])
-                if type_name != database.type_for(old) or not self.columns[name].type:
+                current = self.columns[name].type
+                if type_name != (database.type_for(old) if old else current) or not current:
                     wider[name] = type_name
         if not self.columns:
             database.create(self.name, added, key)

@@ -1,0 +1,109 @@
+"""Spelling the cells of a CSV file, a column at a time: quotes, and guards against formulas."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from types import NoneType
+from typing import Any
+
+from pipekit.io.files import arrow_text
+from pipekit.io.files.csv_layout import DELIMITERS
+from pipekit.records import arrow
+from pipekit.records.cells import cell_texts, number_texts
+from pipekit.records.columns import Column, as_column
+
+_MAY_BE_A_FORMULA = r"^[\s\x0b\x1c-\x1f\x85\pZ]*(?:[=@]|[-+][\d.]*[^\d.])"
+_STARTS_LIKE_A_FORMULA = re.compile(r"\0\s*+(?:[=@]|[-+][\d.]*+[^\0])")
+_FORMULA = re.compile(
+    r"\s*(?:=|@.*[(|=+]|[-+](?![\d\s().,'/%$€£-]*+(?:(?:[eE][-+]?|x|ext\.? ?)\d+)?$))", re.DOTALL
+)
+
+
+def _may_have_formula(cells: str) -> bool:
+    """Check a whole column at once. Its cells are joined by NUL."""
+    has_sign = "-" in cells or "+" in cells or "=" in cells or "@" in cells
+    return has_sign and bool(_STARTS_LIKE_A_FORMULA.search("\0" + cells))
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How cells are written. Cells that are `alone` on a line must not read as several, or none."""
+
+    delimiter: str
+    space: str = ""
+    guards: bool = True
+    alone: bool = False
+
+    @property
+    def special(self) -> str:
+        return '"\r\n' + self.delimiter + self.space + (DELIMITERS if self.alone else "")
+
+    def cells(self, given: Sequence[Any]) -> tuple[Sequence[str], int]:
+        """Return a column's cells, and how many of them got an apostrophe."""
+        column, count = as_column(given), 0
+        try:
+            cells, joined = column.values, "\0".join(column.values)
+        except TypeError:
+            if (
+                column.types <= {int, float, NoneType}
+                and self.delimiter in DELIMITERS
+                and not self.alone
+            ):
+                return number_texts(column.values), 0
+            cells = cell_texts(column.values, column.types)
+            joined = "\0".join(cells)
+        if self.guards and _may_have_formula(joined):
+            guarded = [
+                "'" + cell if isinstance(value, str) and _FORMULA.match(cell) else cell
+                for value, cell in zip(column, cells, strict=True)
+            ]
+            cells, count = guarded, sum(map(str.__ne__, guarded, cells))
+        marks, alone = {mark for mark in self.special if mark in joined}, self.alone
+        if marks == {self.delimiter} and not alone:
+            return [f'"{cell}"' if self.delimiter in cell else cell for cell in cells], count
+        if not marks and not alone:
+            return cells, count
+        return [
+            cell if marks.isdisjoint(cell) and (not alone or cell.strip()) else _quoted(cell)
+            for cell in cells
+        ], count
+
+    def array(self, column: Column) -> tuple[Any, int]:
+        """Return what `cells` does, as an Arrow array."""
+        if (cells := arrow_text.numerals(column, "")) is not None:
+            return cells, 0
+        if (
+            column.is_arrow
+            and column.types == {str}
+            and (cells := self._quote(column.data)) is not None
+        ):
+            return cells, 0
+        cells, count = self.cells(column)
+        return arrow.texts_of(cells), count
+
+    def shared_array(self, column: Column) -> Any:
+        cells, count = self.array(column)
+        return None if count else cells
+
+    def _quote(self, texts: Any) -> Any:
+        """Quote an array of text, or return None if some of it may need a guard."""
+        compute, data = arrow.compute(), arrow.bytes_of(texts).to_pybytes()
+        if self.guards and any(sign in data for sign in b"-+=@"):
+            bounds = compute.min_max(texts).as_py()
+            is_plain = "0" <= bounds["min"] <= bounds["max"] < "\x80" and not (
+                b"=" in data or b"@" in data
+            )
+            if not is_plain and arrow.matches(texts, _MAY_BE_A_FORMULA).true_count:
+                return None
+        if not (marks := [mark for mark in self.special if mark.encode() in data]):
+            return texts
+        mask = reduce(compute.or_, (compute.match_substring(texts, mark) for mark in marks))
+        inner, quote = texts.filter(mask), arrow.scalar('"')
+        inner = compute.replace_substring(inner, '"', '""') if '"' in marks else inner
+        quoted = compute.binary_join_element_wise(quote, inner, quote, arrow.scalar(""))
+        return compute.replace_with_mask(texts, mask, quoted)

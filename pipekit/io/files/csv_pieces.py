@@ -1,0 +1,105 @@
+"""Cutting one large CSV file into pieces of whole rows, for workers to parse.
+
+A piece carries its text, so that a worker needs no way to the file.
+"""
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pipekit.io.files.csv_layout import allow_cells_of, lines_of
+from pipekit.io.files.csv_rows import Rows
+from pipekit.io.files.input import MAX_LINE, Block, Input
+from pipekit.protocols import Part
+
+LEAST_BYTES = 4 * 2**20
+"""A smaller file is parsed where the run is."""
+MOST_LETTERS = 2**20
+
+
+class Piece(str):
+    """Stands in the place of a file's path. It has the file's name as its own text."""
+
+    block: Block
+    form: Any
+    names: list[str]
+    is_last: bool
+
+    def parts(self) -> Iterator[Part]:
+        rows = Rows(Input(str(self)), self.form, self.names)
+        yield Part([], rows.layout)
+        yield from rows.add(self.block)
+        yield from rows.finish()
+
+
+def _ends_within_a_cell(text: str, dialect: dict[str, Any]) -> bool:
+    if (quote := dialect.get("quotechar", "")) not in text or not quote:
+        return False
+    mark, ends = re.escape(quote), re.escape(dialect["delimiter"] + "\r\n")
+    other = f"[^{mark}]*+"
+    cell = f"(?<![^{ends}]){mark}{other}(?:{mark}{mark}{other})*+{mark}(?![^{ends}])"
+    if re.fullmatch(f"(?:{other}{cell})*+{other}", text):
+        return False
+    allow_cells_of(len(text))
+    reader = csv.reader(lines_of(text), strict=True, **dialect)
+    while True:
+        try:
+            if next(reader, None) is None:
+                return False
+        except csv.Error as error:
+            if "end of data" in str(error):
+                return True
+
+
+class Pieces:
+    """The settings of the source for each piece. A piece has about `size` letters."""
+
+    is_bounded = True
+
+    def __init__(self, start: Callable[[], tuple[Rows, Iterator[Block]]], settings: Any) -> None:
+        self.start, self.settings, self.size = start, settings, 1
+
+    def took(self, piece: Piece, share: float) -> None:
+        """Learn that a piece has taken some share of the time that one should."""
+        self.size = min(int(len(piece.block.text) / max(share, 0.25)), MOST_LETTERS)
+
+    def _blocks(self, rows: Rows, blocks: Iterator[Block]) -> Iterator[Block]:
+        texts: list[str] = []
+        line = size = tried = 0
+        try:
+            for block in blocks:
+                line, size = line or block.line, size + len(block.text)
+                texts.append(block.text)
+                if size >= max(self.size, 2 * tried):
+                    text, tried = "".join(texts), size
+                    if size > MAX_LINE or not _ends_within_a_cell(text, rows.form.dialect):
+                        yield Block(text, line)
+                        texts, line, size, tried = [], 0, 0, 0
+        except Exception:
+            if not _ends_within_a_cell("".join(texts), rows.form.dialect):
+                yield Block("".join(texts), line)
+            raise
+        yield Block("".join(texts), line)
+
+    def __iter__(self) -> Iterator[Any]:
+        rows, blocks = self.start()
+        blank = re.compile(f'[\\s"{re.escape(rows.form.dialect["delimiter"])}]*')
+        before: Block | None = None
+        try:
+            for block in self._blocks(rows, blocks):
+                if before and blank.fullmatch(block.text):  # the last piece has the last row
+                    before.text += block.text
+                    continue
+                yield from [self._settings(rows, before, is_last=False)] if before else ()
+                before = block
+        except Exception:
+            yield from [self._settings(rows, before, is_last=False)] if before else ()
+            raise
+        assert before
+        yield self._settings(rows, before, is_last=True)
+
+    def _settings(self, rows: Rows, block: Block, *, is_last: bool) -> Any:
+        piece = Piece(rows.source.name)
+        piece.block, piece.form, piece.names, piece.is_last = block, rows.form, rows.names, is_last
+        return (piece,), self.settings

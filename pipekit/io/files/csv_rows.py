@@ -1,0 +1,156 @@
+"""Parsing the rows of a CSV file into tables."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from pipekit.errors import DataError, show
+from pipekit.io.files.csv_layout import Format, allow_cells_of, lines_of, quote_error
+from pipekit.io.files.csv_splitting import plain_cells
+from pipekit.io.files.input import MAX_LINE, Block, Input
+from pipekit.protocols import Layout, Part
+from pipekit.records.columns import TEXT, Later
+from pipekit.records.table import Table
+
+
+def _has_blank_row(table: Table) -> bool:
+    first, *others = table.columns.values()
+    if all(map(str.strip, first)):
+        return False
+    suspects = [row for row, cell in enumerate(first) if not cell.strip()]
+    for column in others:
+        suspects = suspects and [row for row in suspects if not column.values[row].strip()]
+    return bool(suspects)
+
+
+class Rows:
+    """Turns the blocks of one file into parts."""
+
+    def __init__(self, source: Input, form: Format, names: list[str]) -> None:
+        self.source, self.form, self.names, self.width = source, form, names, len(names)
+        self.layout = Layout({name: name for name in names})
+        self.unfinished = Block("", 0)
+        """The start of a row that has not ended yet. `waiting` has the text since."""
+        self.waiting: list[str] = []
+        self.size, self.is_open = 0, False
+
+    def table(self, rows: list[list[str]]) -> Table | list[Any]:
+        return Table.of_rows(self.names, rows, TEXT) if rows else []
+
+    def add(self, block: Block) -> Iterator[Part]:
+        self.waiting.append(block.text)
+        self.size += len(block.text)
+        self.is_open = self.is_open and not self._closes_cell(block.text)
+        if self.is_open:
+            self._check_length(len(self.unfinished.text) + self.size)
+        # A row that spans many blocks is parsed again only each time that it has doubled.
+        elif self.size >= len(self.unfinished.text) or block.pause:
+            is_alone = len(self.waiting) == 1 and not self.unfinished.text
+            yield from self._parse(block if is_alone else self._joined(self.waiting), last=False)
+            self.waiting, self.size, self.is_open = [], 0, bool(self.unfinished.text)
+        if block.pause:
+            yield Part([], self.layout, pause=True)
+
+    def finish(self) -> Iterator[Part]:
+        if self.unfinished.text:
+            rest = [] if self.is_open else self.waiting
+            yield from self._parse(self._joined(rest), last=True)
+
+    def _joined(self, texts: list[str]) -> Block:
+        return Block("".join([self.unfinished.text, *texts]), self.unfinished.line)
+
+    def _closes_cell(self, text: str) -> bool:
+        """Look for the end of a quoted cell. Parsing up to there takes ten times the memory."""
+        quote, delimiter = self.form.dialect["quotechar"], self.form.dialect["delimiter"]
+        _, closing, after = text.replace(quote * 2, "").partition(quote)
+        if after[:1] not in (delimiter, "\r", "\n", ""):
+            raise self.source.error(self.unfinished.line, str(quote_error(csv.Error())))
+        return bool(closing)
+
+    def _parse(self, block: Block, *, last: bool) -> Iterator[Part]:
+        text, first_line = block.text, block.line
+        allow_cells_of(len(text))
+        self.unfinished = Block("", 0)
+        if not (table := self._even_table(text)) or _has_blank_row(table):
+            yield from self._parse_row_by_row(lines_of(text), first_line, last)
+            return
+        size = len(table)
+        lines: Any = range(first_line, first_line + size)
+        if block.next_line() != first_line + size:
+            lines = Later(partial(self._starts, text, first_line), size)
+        yield Part(table, self.layout, lines=lines)
+
+    def _even_table(self, text: str) -> Table | None:
+        """Return the rows of a text, if all are whole and have the header's width."""
+        step = self.width + 1
+        if cells := plain_cells(text, self.form.dialect, self.width):
+            size = len(cells) // step
+            columns = {
+                name: Later(partial(cells.__getitem__, slice(place, None, step)), size, TEXT)
+                for place, name in enumerate(self.names)
+            }
+            return Table(dict(columns), size)
+        with suppress(csv.Error):
+            rows = list(csv.reader(lines_of(text), strict=True, **self.form.dialect))
+            if set(map(len, rows)) == {self.width}:
+                return Table.of_rows(self.names, rows, TEXT)
+        return None
+
+    def _starts(self, text: str, first_line: int) -> list[int]:
+        reader = csv.reader(lines_of(text), **self.form.dialect)
+        return [first_line, *(first_line + reader.line_num for _ in reader)][:-1]
+
+    def _parse_row_by_row(self, lines: list[str], first_line: int, last: bool) -> Iterator[Part]:
+        reader = csv.reader(lines, strict=True, **self.form.dialect)
+        rows: list[list[str]] = []
+        numbers: list[int] = []
+        while (start := reader.line_num) < len(lines):
+            error = None
+            try:
+                row = next(reader)
+                if len(row) != self.width or not row[0].strip():
+                    if not "".join(row).strip() and (self.width > 1 or lines[start][0] != '"'):
+                        continue
+                    error = self._width_error(row, first_line + start)
+            except csv.Error as problem:
+                error = quote_error(problem)
+                if "end of data" in str(problem) and not last:
+                    self.unfinished = Block("".join(lines[start:]), first_line + start)
+                    self._check_length(len(self.unfinished.text))
+                    break
+                if "end of data" in str(problem) or reader.line_num > start + 1:
+                    # The start of the next row is unknown.
+                    yield Part(self.table(rows), self.layout, lines=numbers)
+                    raise self.source.error(first_line + start, str(error)) from None
+            if error:
+                yield Part(self.table(rows), self.layout, lines=numbers)
+                text = "".join(lines[start : reader.line_num]).rstrip("\r\n")
+                yield Part([text], self.layout, lines=[first_line + start], error=error)
+                rows, numbers = [], []
+            else:
+                rows.append(row if len(row) == self.width else row[: self.width])
+                numbers.append(first_line + start)
+        yield Part(self.table(rows), self.layout, lines=numbers)
+
+    def _check_length(self, length: int) -> None:
+        if length > MAX_LINE:
+            cause = f"a quote opens here and is not closed within the limit of {MAX_LINE >> 20} MiB"
+            raise self.source.error(
+                self.unfinished.line, f'{cause}\nclose it, or add quote=None if " is plain text'
+            )
+
+    def _width_error(self, row: list[str], line: int) -> DataError | None:
+        if len(row) >= self.width and not "".join(row[self.width :]).strip():
+            return None
+        hint = "put quotes around a cell that holds the separator, or name more columns="
+        hint = hint if len(row) > self.width else "add the missing cells"
+        if line <= self.form.header_end + 3:
+            hint += (
+                ", or add skip= if the header is further down, or delimiter= for another separator"
+            )
+        return DataError(
+            f"the row has {len(row)} cells, and the header has {self.width}: {show(row, 100)}\n"
+            f"{hint}"
+        )

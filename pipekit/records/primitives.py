@@ -1,0 +1,171 @@
+"""The few operations that every built-in record stage is made of.
+
+Each can `write` itself into the code for one dict, `apply` itself to a table, and `follow` the
+header: the `Fields`, if they are known, and the types of those that a conversion has fixed.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pipekit.nodes import Node
+from pipekit.protocols import Fields
+from pipekit.records.code import reshaper
+from pipekit.records.columns import Mask, Selection
+from pipekit.records.fields import key_for, loose
+from pipekit.records.inlining import Inliner
+from pipekit.records.kernels import Kernel, why_not_on_columns
+from pipekit.records.table import Table
+
+Header = tuple[Fields | None, Mapping[str, type]]
+Applied = tuple[Table, Selection | None]
+"""A table, and which rows of the one before it has, unless it has them all."""
+
+
+def masked(table: Table, flags: Sequence[bool]) -> Applied:
+    mask = Mask(flags)
+    return (table, None) if mask.size == len(table) else (table.take(mask), mask)
+
+
+class Operation:
+    @property
+    def why_not_on_tables(self) -> str | None:
+        return None
+
+    def write(self, code: Inliner) -> str | None:
+        raise NotImplementedError
+
+    def apply(self, table: Table) -> Applied:
+        raise NotImplementedError
+
+    def follow(self, fields: Fields | None, types: Mapping[str, type]) -> Header:
+        return fields, types
+
+
+@dataclass
+class Set(Operation):
+    """Sets fields, all at once. With `adds`, they may be new."""
+
+    values: dict[Any, Node]
+    types: dict[Any, type] = field(default_factory=dict)
+    adds: bool = True
+
+    @property
+    def why_not_on_tables(self) -> str | None:
+        return why_not_on_columns(self.values.values())
+
+    def write(self, code: Inliner) -> None:
+        results = [code.value(node) for node in self.values.values()]
+        for name, result in zip(self.values, results, strict=True):
+            code.set(name, result)
+
+    @cached_property
+    def kernels(self) -> dict[Any, Kernel]:
+        return {name: Kernel(node) for name, node in self.values.items()}
+
+    def apply(self, table: Table) -> Applied:
+        columns = dict(table.columns)
+        for name, kernel in self.kernels.items():
+            columns[key_for(columns, name)] = kernel(table)
+        return Table(columns, len(table)), None
+
+    def follow(self, fields: Fields | None, types: Mapping[str, type]) -> Header:
+        changed = set(map(loose, self.values))
+        types = {name: kind for name, kind in types.items() if loose(name) not in changed}
+        types |= {key_for(fields or (), name): kind for name, kind in self.types.items()}
+        if fields is not None and self.adds:
+            fields = fields | {
+                (key := key_for(fields, one)): fields.get(key) for one in self.values
+            }
+        return fields, types
+
+
+@dataclass
+class Change(Operation):
+    """Changes each field that `chosen` picks from the header, by a node of one field."""
+
+    chosen: Callable[[Collection[Any]], Collection[Any]]
+    node: Node
+    kernels: dict[Any, Kernel] = field(default_factory=dict)
+
+    def write(self, code: Inliner) -> None:
+        keys = code.for_shape(lambda fields: [*self.chosen(fields)], "keys", "the fields to change")
+        code.edit()
+        with code.block(f"for {(key := code.variable('key'))} in {keys}:"):
+            code.line(f"item[{key}] = {self.node.value(code, code.assign(f'item[{key}]'))}")
+        code.forget_values()
+
+    def apply(self, table: Table) -> Applied:
+        columns = dict(table.columns)
+        for name in self.chosen(table.columns):
+            kernel = self.kernels.get(name) or self.kernels.setdefault(name, Kernel(self.node))
+            columns[name] = kernel.of_columns([columns[name]])
+        return Table(columns, len(table)), None
+
+
+@dataclass
+class Keep(Operation):
+    condition: Node
+
+    @property
+    def why_not_on_tables(self) -> str | None:
+        return why_not_on_columns([self.condition])
+
+    def write(self, code: Inliner) -> str:
+        return code.holds(self.condition)
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return Kernel(self.condition, is_condition=True)
+
+    def apply(self, table: Table) -> Applied:
+        return masked(table, self.kernel(table).values)
+
+
+@dataclass
+class Reshape(Operation):
+    """Picks, orders and names the fields. `sources` maps each new name to an old one.
+
+    `names` are the new names, if they do not depend on the old.
+    """
+
+    sources: Callable[[Collection[Any]], dict[Any, Any]]
+    names: Collection[Any] | None = None
+
+    def write(self, code: Inliner) -> None:
+        in_place = code.is_private
+
+        def resolve(fields: Collection[Any]) -> Any:
+            return reshaper(fields, self.sources(fields), in_place=in_place)
+
+        function = code.for_shape(resolve, "reshape", "what gives the record its new fields")
+        code.replace(f"{function}(item)", fresh=True)
+
+    def apply(self, table: Table) -> Applied:
+        sources = self.sources(table.columns).items()
+        return Table({new: table.columns[old] for new, old in sources}, len(table)), None
+
+    def follow(self, fields: Fields | None, types: Mapping[str, type]) -> Header:
+        if not fields:
+            return fields if self.names is None else dict.fromkeys(self.names), {}
+        sources = self.sources(fields).items()
+        types = {new: types[old] for new, old in sources if old in types}
+        return {new: fields[old] for new, old in sources}, types
+
+
+@dataclass
+class Become(Operation):
+    """Puts a value in the place of the record."""
+
+    value: Node
+
+    @property
+    def why_not_on_tables(self) -> str:
+        return "it gives no record"
+
+    def write(self, code: Inliner) -> None:
+        code.replace(code.value(self.value))
+
+    def follow(self, fields: Fields | None, types: Mapping[str, type]) -> Header:
+        return None, {}

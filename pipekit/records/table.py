@@ -1,0 +1,122 @@
+"""A table: named columns of one length, which stand for a list of records."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain, groupby
+from typing import Any
+
+from pipekit.records import arrow
+from pipekit.records.code import record_maker
+from pipekit.records.columns import Column, FromRows, Selection, Span, Types
+from pipekit.records.fields import find_key, need_record
+
+
+class RowsFailed(Exception):
+    """Some rows of a table must go through a stage as records, which tells what is wrong."""
+
+    def __init__(self, places: Sequence[int]) -> None:
+        self.places = places
+
+
+class Table(Sequence[dict[Any, Any]]):
+    """As a sequence, it gives a new dict for each row, so any code can take it for a list."""
+
+    def __init__(self, columns: dict[Any, Column], size: int) -> None:
+        self.columns, self.size = columns, size
+
+    @staticmethod
+    def of_rows(names: Iterable[Any], rows: Sequence[Any], types: Types | None = None) -> "Table":
+        return Table({name: FromRows(rows, n, types) for n, name in enumerate(names)}, len(rows))
+
+    @staticmethod
+    def transposed(names: Iterable[Any], rows: Sequence[Any]) -> "Table":
+        """Make a table of rows whose columns will all be needed, which is quicker done at once."""
+        return Table(dict(zip(names, map(Column, zip(*rows, strict=True)), strict=True)), len(rows))
+
+    def column(self, name: Any) -> Column:
+        return self.columns[find_key(self.columns, name)]
+
+    def take(self, selection: Selection) -> "Table":
+        columns = {name: column.take(selection) for name, column in self.columns.items()}
+        return Table(columns, selection.size)
+
+    @property
+    def has_arrow(self) -> bool:
+        return any(column.is_arrow for column in self.columns.values())
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self.columns.values())
+
+    def rows(self) -> Iterable[Sequence[Any]]:
+        columns: list[Any] = list(self.columns.values())
+        rows = getattr(columns[0], "rows", None) if columns else [()] * self.size
+        if (
+            rows
+            and len(rows[0]) == len(columns)
+            and all(
+                getattr(one, "rows", None) is rows and one.place == n
+                for n, one in enumerate(columns)
+            )
+        ):
+            return rows
+        return zip(*(column.values for column in columns), strict=True)
+
+    def in_python(self) -> "Table":
+        """Return it with no Arrow array, for a process that may lack pyarrow."""
+        columns = {name: Column(one.values, one._types) for name, one in self.columns.items()}
+        return Table(columns, self.size)
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __iter__(self) -> Iterator[dict[Any, Any]]:
+        return _record_maker(tuple(self.columns))(self.rows())
+
+    def __getitem__(self, place: Any) -> Any:
+        places = range(self.size)[place]
+        if isinstance(places, range):
+            return self if places == range(self.size) else self.take(Span(places))
+        return {name: column.cell(places) for name, column in self.columns.items()}
+
+
+_record_maker = lru_cache(maxsize=64)(record_maker)
+
+
+class Offer:
+    """A table among the items of a stage that `takes_tables`. Unless taken, its rows follow."""
+
+    is_taken = False
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+
+
+def tables_of(records: Iterable[Mapping[Any, Any]]) -> Iterator[Table]:
+    """Yield a table for each run of records that have the same fields."""
+    if isinstance(records, Table):
+        yield records
+        return
+    for names, alike in groupby(map(need_record, records), tuple):
+        yield Table.of_rows(names, [tuple(record.values()) for record in alike])
+
+
+def joined_columns(columns: Sequence[Column]) -> Column:
+    """Join columns end to end. Where Arrow has most cells, it gets the other texts too."""
+    types = frozenset().union(*(column.types for column in columns))
+    in_arrow = [column for column in columns if column.is_arrow]
+    kinds = {column.data.type for column in in_arrow}
+    if len(kinds) == 1 and (len(in_arrow) == len(columns) or types == {str}):
+        arrays = [one.data if one.is_arrow else arrow.texts_of(one.values) for one in columns]
+        return Column(arrow.joined(arrays), types)
+    return Column(list(chain.from_iterable(column.values for column in columns)), types)
+
+
+def joined_tables(tables: Sequence[Table]) -> Table:
+    """Join tables end to end. A field that some of them lack is None there."""
+    names = dict.fromkeys(name for table in tables for name in table.columns)
+    columns = {
+        name: joined_columns([one.columns.get(name) or Column([None] * len(one)) for one in tables])
+        for name in names
+    }
+    return Table(columns, sum(map(len, tables)))

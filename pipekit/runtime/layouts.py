@@ -1,0 +1,38 @@
+"""Following a layout through stages: the names of the fields, and their known types."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pipekit.compose import Binder
+from pipekit.definition import Stage, is_built_in
+from pipekit.errors import DataError
+from pipekit.protocols import Layout
+from pipekit.records.primitives import Header
+
+
+def _header_after(stage: Stage, binder: Binder, header: Header) -> Header:
+    definition, (fields, types) = stage.definition, header
+    if not definition.fields:
+        return header if stage.kind == "filter" else (None, {})
+    _, _, args, kwargs = binder.bind(stage)
+    after = definition.fields(fields, *args, **kwargs)
+    if definition.operations:
+        for operation in definition.operations(*args, **kwargs):
+            header = operation.follow(*header)
+        return after, header[1]
+    keeps_values = stage.kind == "filter" or (is_built_in(definition.func) and after is fields)
+    return after, types if keeps_values else {}
+
+
+def layout_after(stages: Sequence[Stage], binder: Binder, layout: Layout) -> Layout:
+    header: Header = layout.fields, layout.types or {}
+    for stage in stages:
+        try:
+            header = _header_after(stage, binder, header)
+        except DataError:
+            header = None, {}  # the first record, if there is one, will fail and say why
+    fields, types = header[0], header[1] or None
+    is_split = layout.is_split or any(stage.kind == "expand" for stage in stages)
+    if fields is layout.fields and (types, is_split) == (layout.types, layout.is_split):
+        return layout
+    return replace(layout, fields=fields, types=types, is_split=is_split)

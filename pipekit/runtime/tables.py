@@ -1,0 +1,113 @@
+"""Passing tables through the stages that can take them, and saying which those are."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from pipekit.compose import Binder
+from pipekit.definition import Stage, is_built_in
+from pipekit.records.columns import Gather, as_column
+from pipekit.records.copier import has_users_code
+from pipekit.records.primitives import Applied
+from pipekit.records.table import RowsFailed, Table
+from pipekit.runtime.messages import Batch
+
+LEAST_ROWS = 8
+"""Fewer rows are quicker as records."""
+
+
+def why_not_on_tables(stage: Stage, binder: Binder) -> str | None:
+    """Return why a stage needs each record as a dict, if it does."""
+    definition = stage.definition
+    is_stream = stage.kind == "stream" and is_built_in(definition.func)
+    if has_users_code(stage) and not (is_stream and definition.stepwise):
+        return "it runs your code"
+    if definition.operations or hasattr(definition.func, "takes_tables"):
+        _, func, args, kwargs = binder.bind(stage)
+        parts = (
+            definition.operations(*args, **kwargs)
+            if definition.operations
+            else [func(*args, **kwargs)]
+        )
+        return next(filter(None, (part.why_not_on_tables for part in parts)), None)
+    return (
+        None if is_stream and hasattr(definition.func, "on_table") else "it has no form for columns"
+    )
+
+
+class Piece(NamedTuple):
+    """Rows of a batch that have passed `done` stages. `upto` rows of the batch come no later."""
+
+    batch: Batch
+    done: int
+    upto: int
+
+
+class TablePlan:
+    """The stages at the start of a group that work on tables. It is made when the first comes.
+
+    `instances` has the stream stages by their place, and `links_from` makes the way for records.
+    """
+
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        binder: Binder,
+        instances: dict[int, Any],
+        links_from: Callable[[int], Any],
+    ) -> None:
+        self.stages, self.binder, self.instances = stages, binder, instances
+        self.links_from = links_from
+
+    @cached_property
+    def steps(self) -> list[list[Callable[[Table], Applied]]]:
+        steps = []
+        for place, stage in enumerate(self.stages):
+            if why_not_on_tables(stage, self.binder):
+                break
+            if operations := stage.definition.operations:
+                _, _, args, kwargs = self.binder.bind(stage)
+                steps.append([one.apply for one in operations(*args, **kwargs)])
+            else:
+                steps.append([self.instances[place].on_table])
+        return steps
+
+    def pieces(self, piece: Piece, observer: Any) -> Iterator[Piece]:
+        """Take a table as far as it goes. A row that fails comes out alone, before that stage.
+
+        As a record, it then fails with the usual message, in its place among the others.
+        """
+        batch, start, upto = piece
+        for done in range(start, len(self.steps)):
+            table, selection = batch.items, None
+            try:
+                if len(table) < LEAST_ROWS:
+                    raise RowsFailed(range(len(table)))
+                observer.clock(done)
+                for apply in self.steps[done]:
+                    table, selection = apply(table)
+            except Exception as error:
+                places = error.places if isinstance(error, RowsFailed) else range(len(batch.items))
+                yield from self._around(Piece(batch, done, upto), places, observer)
+                return
+            used = len(set(selection.places)) if type(selection) is Gather else len(table)
+            observer.made[done] += len(table)
+            observer.dropped[done] += len(batch.items) - used
+            indices = as_column(batch.indices).take(selection) if selection else batch.indices
+            batch = batch._replace(items=table, indices=indices)
+        yield Piece(batch, len(self.steps), upto)
+
+    def _around(self, piece: Piece, places: Sequence[int], observer: Any) -> Iterator[Piece]:
+        batch, done, upto = piece
+        size = len(batch.items)
+        if len(places) > 1 + size / 16 or len(places) == size:
+            yield piece._replace(batch=batch._replace(items=list(batch.items)))
+            return
+        for before, place in pairwise([-1, *places, size]):
+            end = batch.indices[place] if place < size else upto
+            if before + 1 < place:
+                yield from self.pieces(Piece(batch.sliced(before + 1, place), done, end), observer)
+            if place < size:
+                alone = batch._replace(items=[batch.items[place]], indices=[end])
+                yield Piece(alone, done, end + 1)

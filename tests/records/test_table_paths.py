@@ -1,0 +1,102 @@
+"""What tables spare a run, and what it says of them."""
+
+import sqlite3
+import threading
+import tracemalloc
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from pipekit import Pipeline
+from pipekit.io import read_csv, write_sql
+from pipekit.records.table import Table
+from pipekit.stages import convert, sorting
+from pipekit.stages.spool import Spool
+from tests.processes import pipekit
+from tests.records.test_tables import PATHS, taking
+
+
+@pytest.fixture(autouse=True)
+def _file(_own_folder):
+    rows = "".join(f"{n},{n % 7},city {n % 50},\n" for n in range(5_000))
+    Path("a.csv").write_text("id,qty,city,blank\n" + rows)
+    Path("cities.csv").write_text("city,size\ncity 1,large\n")
+
+
+def run(text, **options):
+    return Pipeline.parse(f'read_csv("a.csv") | {text}', trusted=True).run(**options)
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize(
+    "sink", ['write_csv("o")', 'write_jsonl("o")', 'write_sql("sqlite:///o", "t")']
+)
+def test_no_dict_is_made_on_the_way(monkeypatch, path, sink):
+    monkeypatch.setattr(Table, "__iter__", None)
+    stages = 'convert(id=int, qty=int) | where(qty > 0) | derive(n=qty * 2) | fill(blank="?")'
+    stages += (
+        ' | lookup(read_csv("cities.csv"), on="city") | unique("id") | drop("qty") | sort("n")'
+    )
+    with taking(path, 8_000):
+        assert run(f"{stages} | {sink}").written == 4_285
+        assert run("convert(qty=int) | aggregate(n=sum(qty))").items == [{"n": 14_995}]
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_users_function_gets_each_dict_once_on_the_callers_thread(path):
+    seen = []
+
+    def note(value):
+        seen.append((type(value), threading.current_thread()))
+        return value
+
+    with taking(path):
+        (read_csv("a.csv") | convert(qty=note) | note | write_sql("sqlite:///o", "t")).run()
+    assert seen == [(kind, threading.current_thread()) for kind in (str, dict)] * 5_000
+
+
+def test_sort_before_take_keeps_only_what_is_taken(monkeypatch):
+    monkeypatch.setattr(sorting, "MOST_BYTES", 50_000)
+    monkeypatch.setattr("pipekit.io.files.csv_reader.BLOCK_BYTES", 1_000)
+    monkeypatch.setattr("pipekit.io.files.input._BLOCK", 1_000)
+    monkeypatch.setattr("pipekit.io.files.csv_reader.BYTES_A_COLUMN", 0)
+    monkeypatch.setattr(Spool, "extend", None)
+    top = run('convert(id=int) | sort("id", descending=True) | take(2)').items
+    assert [record["id"] for record in top] == [4_999, 4_998]
+
+
+def test_sort_spills_by_bytes(monkeypatch):
+    monkeypatch.setattr(sorting, "MOST_BYTES", 2**20)
+    records = ({"n": -n, "text": "x" * 10_000 + str(n)} for n in range(2_000))
+    tracemalloc.start()
+    numbers = [record["n"] for record in sorting.sort("n").stream(records)]
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert numbers == sorted(numbers) != []
+    assert peak < 8 * 2**20
+
+
+def test_a_blank_column_gets_the_type_of_its_conversion():
+    stages = 'convert(blank=int) | rename(blank="n") | where(qty != "0") | sort("city")'
+    run(f'{stages} | write_sql("sqlite:///o.db", "t")')
+    with closing(sqlite3.connect("o.db")) as link:
+        assert link.execute(
+            "select type from pragma_table_info('t') where name = 'n'"
+        ).fetchall() == [("BIGINT",)]
+
+
+def test_stats_and_explain_say_which_path_is_taken():
+    stages = 'convert(qty=int) | dict | where(qty > 0) | write_csv("o")'
+    expected = [
+        "on columns: read_csv, convert",
+        "on records: dict, where, write_csv (dict has no form for columns)",
+    ]
+    first, *rest = run(stages, stats=True).paths
+    assert first == "a.csv is parsed without Arrow (that takes files of 10 MiB or more)"
+    assert rest == expected
+    assert "\n".join(expected) in pipekit("explain", f'read_csv("a.csv") | {stages}').stdout
+    with taking("arrow"):
+        way = "by Arrow" if find_spec("pyarrow") else "without Arrow (install pipekit[arrow])"
+        assert f"a.csv is parsed {way}" in str(run(stages, stats=True))

@@ -1,0 +1,176 @@
+"""Records, lists and Arrow give the same, whatever the size of blocks and the number of threads."""
+
+import contextlib
+import csv
+import io
+import re
+from decimal import Decimal
+from importlib.util import find_spec
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pipekit import PipekitError, Pipeline
+from pipekit.io.files import csv_arrow, csv_reader, input, threads
+from pipekit.records import bulk, kernels
+from pipekit.records.columns import TEXT, Column
+from pipekit.records.numbers import to_decimal, to_float, to_int
+from pipekit.records.table import RowsFailed
+from pipekit.runtime import sources, tables
+from pipekit.stages import sorting
+
+PATHS = ["lists", "arrow"] if find_spec("pyarrow") else ["lists"]
+
+WHOLE = ["0", "1", "2", "-3", "17"]
+FRACTIONS = ["1.5", "0.1", "2", "-0.25", "4.70", "0.00001", "123456789.123456"]
+ODD = ["", " ", "007", "-0", "1e3", "1e400", "0x10", "1,5", "1.", "+1", "9" * 20, "x", "١", "nan"]
+TEXTS = [
+    "a",
+    "b",
+    "Oslo",
+    "é",
+    " a ",
+    "",
+    "a,b",
+    'say "hi"',
+    "two\nlines",
+    "cr\rlf\r\n",
+    "=1+1",
+    "-x",
+]
+TEXTS += ["-5", "@a(b)", "\t", "\u00a0=1", "5'1\"", "\\", "\0", "\ufeff", "10", "9"]
+DAYS = ["2024-01-31", "2023-12-01", "2024-02-29"]
+RAW = [
+    "",
+    ",,,",
+    " , , , ",
+    "1,2",
+    "1,2,a,2024-01-31,,",
+    "1,2,a,b,c",
+    '1,2,"a"b,',
+    '1,2,"open,',
+    "Total,3,,",
+]
+
+
+def mostly(usual, odd):
+    return st.sampled_from(usual * (1 + 12 * len(odd) // len(usual)) + odd)
+
+
+def line_of(cells):
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\r\n").writerow(cells)
+    return text.getvalue()[:-2]
+
+
+rows = st.tuples(
+    mostly(WHOLE, ODD), mostly(FRACTIONS, ODD), st.sampled_from(TEXTS), mostly(DAYS, ["", "x"])
+)
+lines = st.integers(0, 24).flatmap(lambda n: rows.map(line_of) if n else st.sampled_from(RAW))
+STAGES = [
+    "convert(n=int)", "convert(N=int, x=float)", "convert(x=Decimal)", "convert(day=date)",
+    'convert(x=to_float(decimal=","))', "convert(t=strip | uppercase)", "strip_fields",
+    "where(n > 0)", 'where(t != "a")', 'where(day >= "2024-01-01")', 'require("t", "x")',
+    "derive(y=n * x)", "derive(y=x / n, z=y + 1.5)", 'derive(t=f"{t}-{n}")', "derive(k=1, e=[n])",
+    "derive(x=x * 1e15)", "derive(y=n if n else t)", 'fill(t="?", new=0)', 'select("t", "N")',
+    'select("t")', 'drop("day")', 'rename(t="text")', 'unique("t")', 'unique("n", "x")', "unique",
+    'number_rows("row")', "skip(3)", "take(5)", "dict", 'pluck("t")', "where(len(row) > 1)",
+    'lookup(read_csv("names.csv"), on="t")',
+    'lookup(read_csv("names.csv"), on="t", unmatched="drop")',
+    'lookup(read_csv("names.csv") | convert(k=int) | drop("t"), on={"n": "k"})',
+    'sort("n")', 'sort("t", "x", descending=True)', 'sort("day") | take(2)',
+    'sort("x", descending=True) | take(3)',
+    'aggregate(by="t", c=count(), s=sum(x), m=mean(n))',
+    'aggregate(by=["n", "day"], c=count(x), top=max(x))',
+    "aggregate(low=min(t), last=max(day), high=max(n))",
+]  # fmt: skip
+SINKS = [
+    'write_csv("out")', 'write_csv("out", ["t", "n"], delimiter=";")', 'write_jsonl("out")',
+    'write_csv("out", encoding="latin-1")', 'branch(write_csv("out"))', "",
+    'write_sql("sqlite:///out.db", "t")',
+]  # fmt: skip
+
+
+@contextlib.contextmanager
+def taking(path, block=1_000, thread_count=2):
+    """Force a path on a file of any size. For "records", a source's tables become lists."""
+    changes = [
+        (tables, "LEAST_ROWS", 1),
+        (input, "_BLOCK", block),
+        (threads, "THREADS", thread_count),
+    ]
+    changes += [(csv_reader, name, 0) for name in ("BYTES_A_COLUMN", "ARROW_START")]
+    changes += [(one, "BLOCK_BYTES", block) for one in (csv_reader, csv_arrow, sorting)]
+    changes += [
+        (csv_reader, "ARROW_BYTES", 0 if path == "arrow" else 2**60),
+        (csv_reader, "SAMPLE_LINES", 1),
+    ]
+    changes += [(kernels, "MOST_FAILURES", 1), (sorting, "MOST_BYTES", 20 * block)]
+    if path == "records":
+        changes += [(sources, "Table", type("Unknown", (), {}))]
+    with contextlib.ExitStack() as exits:
+        for change in changes:
+            exits.enter_context(patch.object(*change))
+        yield
+
+
+def outcome(text, options):
+    for name in ("out", "out.db", "bad"):
+        Path(name).unlink(missing_ok=True)
+    try:
+        report = Pipeline.parse(text, trusted=True).run(**options)
+    except PipekitError as error:
+        # When a sink refuses a record, the source has read on to the end of its batch.
+        return re.sub(r"of \d+ records", "", str(error)) if "write_" in str(error) else str(error)
+    if Path("out.db").exists() and report.written:
+        Pipeline.parse(
+            'read_sql("sqlite:///out.db", "select * from t") | write_jsonl("out")', trusted=True
+        ).run()
+    files = [Path(name).read_bytes() for name in ("out", "bad") if Path(name).exists()]
+    return report.stages, repr(report.items), report.guarded, files
+
+
+@settings(max_examples=1_200)
+@given(
+    st.lists(lines, min_size=1, max_size=40),
+    st.sampled_from(["\n", "\n", "\r\n", "\r"]),
+    st.sampled_from(["utf-8", "utf-8", "utf-16"]),
+    st.sampled_from(["", "convert(n=int, x=float)", "convert(n=int, x=float, day=date)"]),
+    st.lists(st.sampled_from(STAGES), max_size=3),
+    st.sampled_from(SINKS),
+    st.sampled_from([{}, *[{"rejects": "bad", "max_rejects": most} for most in (1.0, 1.0, 1)]]),
+    st.sampled_from([30, 200, 5_000]),
+    st.integers(1, 3),
+)
+def test_every_path_gives_the_same(rows, end, encoding, start, stages, sink, options, block, count):
+    Path("in.csv").write_bytes(end.join(["n,x,t,day", *rows, ""]).encode(encoding))
+    Path("names.csv").write_text('t,k,name\na,1,Ann\nOslo,2,"=cmd,"\n,3,blank\n')
+    source = f'read_csv("in.csv", skip=0, delimiter=",", encoding="{encoding}")'
+    text = " | ".join(filter(None, [source, start, *stages, sink]))
+    with taking("records"):
+        expected = outcome(text, options)
+    for path in PATHS:
+        with taking(path, block, count):
+            assert outcome(text, options) == expected, path
+
+
+@pytest.mark.parametrize("path", PATHS)
+@settings(max_examples=500)
+@given(
+    st.lists(
+        st.text("0123456789-.,", max_size=18) | st.sampled_from(WHOLE + FRACTIONS + ODD),
+        min_size=1,
+        max_size=3,
+    ),
+    st.sampled_from([(int, to_int), (float, to_float), (Decimal, to_decimal)]),
+    st.sampled_from(".,"),
+)
+def test_a_shortcut_for_numerals_is_exact_or_declines(path, texts, conversion, point):
+    kind, convert = conversion
+    column = Column(bulk.arrow.texts_of(texts) if path == "arrow" else texts, TEXT)
+    with contextlib.suppress(RowsFailed):
+        if numbers := bulk.numbers(column, kind, point):
+            assert repr(list(numbers)) == repr([convert(text, decimal=point) for text in texts])
