@@ -26,6 +26,9 @@ _KINDS: dict[Any, str] = {
 
 
 def kinds_of_type(kind: type | None) -> Kinds:
+    """Return the kinds of value that a type promises. A Decimal may be a whole number."""
+    if kind is Decimal:
+        return frozenset({"decimal", "int"})
     return frozenset(
         name for base, name in _KINDS.items() if base is kind or (kind is dict and name == "json")
     )

@@ -10,6 +10,8 @@ from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
+SPACE = r"[\s\x0b\x1c-\x1f\x85\pZ]"
+"""Python's white space, in Arrow's patterns."""
 _TYPES = {"string": str, "int64": int, "int32": int, "double": float}
 
 

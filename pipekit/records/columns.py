@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import compress
 from operator import itemgetter
 from typing import Any
@@ -230,6 +231,9 @@ def as_column(values: Sequence[Any]) -> Column:
 
 def size_of(items: Sequence[Any], depth: int = 5) -> int:
     """Estimate the bytes that some items take, from a sample."""
+    if items and type(items[0]) is str:
+        with suppress(TypeError):  # a sample would miss the few texts that are huge
+            return 49 * len(items) + sum(map(len, items))
     sample = items[:: -max(61, len(items) // 8)]
     total = sum(map(sys.getsizeof, sample))
     for one in sample if depth else ():

@@ -1,14 +1,14 @@
 """A table: named columns of one length, which stand for a list of records."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, groupby
+from itertools import chain
 from typing import Any
 
 from pipekit.records import arrow
 from pipekit.records.code import record_maker
 from pipekit.records.columns import Column, FromRows, Selection, Span, Types
-from pipekit.records.fields import find_key, need_record
+from pipekit.records.fields import find_key
 
 
 class RowsFailed(Exception):
@@ -92,15 +92,6 @@ class Offer:
         self.table = table
 
 
-def tables_of(records: Iterable[Mapping[Any, Any]]) -> Iterator[Table]:
-    """Yield a table for each run of records that have the same fields."""
-    if isinstance(records, Table):
-        yield records
-        return
-    for names, alike in groupby(map(need_record, records), tuple):
-        yield Table.of_rows(names, [tuple(record.values()) for record in alike])
-
-
 def joined_columns(columns: Sequence[Column]) -> Column:
     """Join columns end to end. Where Arrow has most cells, it gets the other texts too."""
     types = frozenset().union(*(column.types for column in columns))
@@ -113,10 +104,7 @@ def joined_columns(columns: Sequence[Column]) -> Column:
 
 
 def joined_tables(tables: Sequence[Table]) -> Table:
-    """Join tables end to end. A field that some of them lack is None there."""
-    names = dict.fromkeys(name for table in tables for name in table.columns)
-    columns = {
-        name: joined_columns([one.columns.get(name) or Column([None] * len(one)) for one in tables])
-        for name in names
-    }
+    """Join tables that have the same fields end to end."""
+    names = tables[0].columns
+    columns = {name: joined_columns([one.columns[name] for one in tables]) for name in names}
     return Table(columns, sum(map(len, tables)))

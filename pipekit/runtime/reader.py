@@ -13,7 +13,7 @@ from pipekit.records.table import Table
 from pipekit.runtime.messages import Batch, Failure, Message, Pause, Step
 from pipekit.runtime.outbox import Outbox
 from pipekit.runtime.run import Cancelled, Run
-from pipekit.runtime.tables import Piece, TablePlan
+from pipekit.runtime.tables import Passing, TablePlan
 from pipekit.runtime.tracing import Tracer
 from pipekit.trace import WATCHER, Event
 
@@ -106,7 +106,7 @@ class Reader:
         plan, size = self.group.tables, len(whole.items)
         assert plan
         self.entered, self.position, self.upto = self.entered + self.position + 1, -1, 0
-        for batch, done, upto in self.timed(None, plan.pieces(Piece(whole, 0, size), self)):
+        for batch, done, upto in self.timed(None, plan.pieces(Passing(whole, 0, size), self)):
             self.run.check_cancelled()
             if keeps_tables and done == len(self.group.steps) and type(batch.items) is Table:
                 self.upto = upto

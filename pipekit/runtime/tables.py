@@ -15,6 +15,8 @@ from pipekit.runtime.messages import Batch
 
 LEAST_ROWS = 8
 """Fewer rows are quicker as records."""
+MOST_CUTS = 2
+"""So are rows that had to be cut out from between failures more often."""
 
 
 def why_not_on_tables(stage: Stage, binder: Binder) -> str | None:
@@ -36,7 +38,7 @@ def why_not_on_tables(stage: Stage, binder: Binder) -> str | None:
     )
 
 
-class Piece(NamedTuple):
+class Passing(NamedTuple):
     """Rows of a batch that have passed `done` stages. `upto` rows of the batch come no later."""
 
     batch: Batch
@@ -73,7 +75,7 @@ class TablePlan:
                 steps.append([self.instances[place].on_table])
         return steps
 
-    def pieces(self, piece: Piece, observer: Any) -> Iterator[Piece]:
+    def pieces(self, piece: Passing, observer: Any, cuts: int = 0) -> Iterator[Passing]:
         """Take a table as far as it goes. A row that fails comes out alone, before that stage.
 
         As a record, it then fails with the usual message, in its place among the others.
@@ -82,23 +84,25 @@ class TablePlan:
         for done in range(start, len(self.steps)):
             table, selection = batch.items, None
             try:
-                if len(table) < LEAST_ROWS:
+                if len(table) < LEAST_ROWS or cuts > MOST_CUTS:
                     raise RowsFailed(range(len(table)))
                 observer.clock(done)
                 for apply in self.steps[done]:
                     table, selection = apply(table)
             except Exception as error:
                 places = error.places if isinstance(error, RowsFailed) else range(len(batch.items))
-                yield from self._around(Piece(batch, done, upto), places, observer)
+                yield from self._around(Passing(batch, done, upto), places, observer, cuts)
                 return
             used = len(set(selection.places)) if type(selection) is Gather else len(table)
             observer.made[done] += len(table)
             observer.dropped[done] += len(batch.items) - used
             indices = as_column(batch.indices).take(selection) if selection else batch.indices
             batch = batch._replace(items=table, indices=indices)
-        yield Piece(batch, len(self.steps), upto)
+        yield Passing(batch, len(self.steps), upto)
 
-    def _around(self, piece: Piece, places: Sequence[int], observer: Any) -> Iterator[Piece]:
+    def _around(
+        self, piece: Passing, places: Sequence[int], observer: Any, cuts: int
+    ) -> Iterator[Passing]:
         batch, done, upto = piece
         size = len(batch.items)
         if len(places) > 1 + size / 16 or len(places) == size:
@@ -107,7 +111,8 @@ class TablePlan:
         for before, place in pairwise([-1, *places, size]):
             end = batch.indices[place] if place < size else upto
             if before + 1 < place:
-                yield from self.pieces(Piece(batch.sliced(before + 1, place), done, end), observer)
+                between = Passing(batch.sliced(before + 1, place), done, end)
+                yield from self.pieces(between, observer, cuts + 1)
             if place < size:
                 alone = batch._replace(items=[batch.items[place]], indices=[end])
-                yield Piece(alone, done, end + 1)
+                yield Passing(alone, done, end + 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import repeat
+from itertools import chain, repeat
 from types import NoneType
 from typing import Any, Literal, NamedTuple
 
@@ -11,10 +11,10 @@ from pipekit.errors import DataError, listing, show
 from pipekit.nodes import Node, field_node
 from pipekit.records.columns import Column, Gather
 from pipekit.records.copies import IMMUTABLE, snapshot
-from pipekit.records.fields import find_key, get_field, is_blank
+from pipekit.records.fields import find_key, get_field, is_blank, need_record
 from pipekit.records.operations import compare
 from pipekit.records.primitives import Applied, masked
-from pipekit.records.table import RowsFailed, Table, joined_tables, tables_of
+from pipekit.records.table import RowsFailed, Table
 from pipekit.runtime.execute import batches_of
 from pipekit.stages.keys import key_of, keys_of
 from pipekit.stages.settings import Record, SourcePipeline
@@ -22,10 +22,13 @@ from pipekit.waiting import WAITER
 
 
 class _Index(NamedTuple):
-    """The row of each key, and the fields to add. Their last row, of all None, is for no match."""
+    """The source's records without their keys, and the place of each key among them.
+
+    The last record is for no match. It has None in every field of the source.
+    """
 
     places: dict[Hashable, int]
-    added: Table
+    added: list[Record]
 
 
 @stage(kind="stream", stepwise=True, pipelines=("source",))
@@ -53,42 +56,46 @@ class lookup(StageClass):
         self.on = dict(names) if isinstance(names, dict) else {name: name for name in names}
         self.samples: list[dict[type, Any]] = [{} for _ in self.on]
 
-    def _tables(self) -> Iterator[Table]:
+    def _records(self) -> Iterator[Mapping[str, Any]]:
         """Yield the source's records, or one of all None if it has fields but no records."""
         fields, is_empty = None, True
         for batch in batches_of(self.source.stages):
             WAITER.get().sleep(0)  # so that cancelling ends it
             fields, is_empty = batch.layout.fields or fields, is_empty and not batch.items
-            yield from tables_of(batch.items) if batch.items else ()
+            yield from map(need_record, batch.items)
         if fields and is_empty:
-            yield from tables_of([dict.fromkeys(fields)])
+            yield dict.fromkeys(fields)
 
     @cached_property
     def index(self) -> _Index:
-        keys: list[list[Any]] = [[] for _ in self.on]
-        names, tables = list(self.on.values()), []
-        for table in self._tables():
-            names = [find_key(table.columns, name) for name in self.on.values()]
-            for values, name in zip(keys, names, strict=True):
-                values += table.columns[name].values
-            others = {name: one for name, one in table.columns.items() if name not in names}
-            tables.append(Table(others, len(table)).in_python())
-        added = joined_tables([*tables, Table({}, 1)])
         places: dict[Hashable, int] = {}
-        columns = list(map(Column, keys))
-        for place, key in enumerate(keys_of(columns)):
-            values = [column[place] for column in keys]
+        added: list[Record] = []
+        for record in map(dict, self._records()):
+            names = [find_key(record, name) for name in self.on.values()]
+            values = [record[name] for name in names]
+            for name in names:
+                record.pop(name, None)
+            added.append(record)
             if any(map(is_blank, values)):
                 continue
             for samples, value in zip(self.samples, values, strict=True):
                 samples[type(value)] = value
-            if (first := places.setdefault(key, place)) != place and added[first] != added[place]:
+            if added[places.setdefault(key_of(values), len(added) - 1)] != record:
                 raise DataError(
                     f"the source has different records with the key {listing(values)}\n"
                     f"to use the first, add unique({listing(names)}) to the source"
                 )
-        shared = {name: Column.shared(column.values) for name, column in added.columns.items()}
-        return _Index(places, Table(shared, len(added)))
+        return _Index(places, [*added, dict.fromkeys(chain.from_iterable(added))])
+
+    @cached_property
+    def columns(self) -> Table | None:
+        """The fields to add, unless they are mostly absent, or each record needs its own copy."""
+        added = self.index.added
+        if len(added) * len(added[-1]) > 4 * sum(map(len, added)):
+            return None
+        columns = {name: Column.shared([one.get(name) for one in added]) for name in added[-1]}
+        is_flat = all(column.types <= IMMUTABLE for column in columns.values())
+        return Table(columns, len(added)) if is_flat else None
 
     def _missed(self, values: list[Any]) -> None:
         """Fail if asked to, or if a key can never match, as with text against a number."""
@@ -104,7 +111,7 @@ class lookup(StageClass):
             )
 
     def _check_names(self, fields: Collection[Any]) -> None:
-        if both := [name for name in self.index.added.columns if name in fields]:
+        if both := [name for name in self.index.added[-1] if name in fields]:
             raise DataError(
                 f"both the record and the source have {listing(both)}\n"
                 f"add drop({show(both[0])}) or a rename to one of them"
@@ -112,22 +119,24 @@ class lookup(StageClass):
 
     def __call__(self, records: Iterator[Mapping[str, Any]]) -> Iterator[Record]:
         places, added = self.index
-        columns = [(name, column.values) for name, column in added.columns.items()]
+        blanks = added[-1]
         for record in records:
             values = [get_field(record, name) for name in self.on]
             if (place := places.get(key_of(values), -1)) < 0:
                 self._missed(values)
                 if self.unmatched == "drop":
                     continue
-            result = {**record, **snapshot({name: cells[place] for name, cells in columns})}
-            if len(result) < len(record) + len(columns):
+            result = {**record, **blanks, **snapshot(added[place])}
+            if len(result) < len(record) + len(blanks):
                 self._check_names(record)
             yield result
 
     def on_table(self, table: Table) -> Applied:
-        (index, added), columns = self.index, [table.column(name) for name in self.on]
-        if not all(column.types <= IMMUTABLE for column in added.columns.values()):
-            raise TypeError("each record needs a copy of its own")
+        if "index" not in vars(self):  # a record reads the source, so that its errors are raised
+            raise RowsFailed([0])
+        if (added := self.columns) is None:
+            raise RowsFailed(range(len(table)))
+        index, columns = self.index.places, [table.column(name) for name in self.on]
         self._check_names(table.columns)
         nowhere, kept = len(added) - 1, None
         places: Sequence[int] = list(map(index.get, keys_of(columns), repeat(nowhere)))

@@ -83,6 +83,14 @@ def _check_numerals(keys: list[_Key], blocks: Iterable[Block]) -> None:
                 last[place] = group, value
 
 
+def _small(block: Block) -> Iterator[Block]:
+    """Cut a block whose rows are far larger than most, as a merge holds two of each run."""
+    if (size := len(block.rows)) > 16 and block.nbytes > 4 * BLOCK_BYTES:
+        yield from chain(_small(block.part(0, size // 2)), _small(block.part(size // 2, size)))
+    else:
+        yield block
+
+
 class _Sorter:
     """Takes blocks of rows, and gives them back in order, of which `wanted` are asked for."""
 
@@ -93,6 +101,7 @@ class _Sorter:
         self.spool, self.runs = Spool(), list[slice]()
         self.blocks: list[Block] = []
         self.count = self.nbytes = 0
+        self.fan_in = 2
         self.size = 1_024
         """The rows in a block on disk."""
         self.worst: Any = None
@@ -111,9 +120,8 @@ class _Sorter:
             )
         if not block.rows:
             return
-        block = (
-            joined([block]) if isinstance(block.rows, Table) else block
-        )  # frees what it came from
+        if isinstance(block.rows, Table):
+            block = joined([block])  # frees what it came from
         self.blocks.append(block)
         self.count, self.nbytes = self.count + len(block.rows), self.nbytes + block.nbytes
         if self.wanted and self.may_discard and self.count >= 2 * self.wanted:
@@ -131,12 +139,12 @@ class _Sorter:
         return blocks
 
     def _spill(self, blocks: Iterable[Block]) -> None:
-        self.runs.append(self.spool.extend(blocks, 1))
+        self.runs.append(self.spool.extend(chain.from_iterable(map(_small, blocks)), 1))
 
     def finish(self) -> Iterator[Block]:
         if self.runs:
             self._spill(self.order.sorted(self._take_blocks(), self.size))
-        while len(self.runs) > 1 and len(self.runs) > self.fan_in:
+        while len(self.runs) > self.fan_in:
             runs, self.runs = self.runs, []
             for some in partition_all(self.fan_in, runs):
                 self._spill(self.order.merged(map(self.spool.read, some), self.size))
@@ -147,9 +155,8 @@ class _Sorter:
             return in_memory or self.order.merged(map(self.spool.read, self.runs), size)
 
         if any(key.has_numerals for key in self.keys):
-            _check_numerals(
-                self.keys, blocks()
-            )  # before the first leaves, as `take` may stop there
+            # It comes before the first row leaves, as `take` may stop there.
+            _check_numerals(self.keys, blocks())
         yield from blocks()
 
 

@@ -13,6 +13,7 @@ import toolz
 from pipekit.annotations import Count
 from pipekit.decorator import StageClass, stage
 from pipekit.errors import DataError, show
+from pipekit.records.columns import Column
 from pipekit.records.fields import get_field
 from pipekit.records.primitives import Applied, masked
 from pipekit.records.table import Table
@@ -80,7 +81,8 @@ class unique(StageClass):
         if self.fields:
             keys = keys_of([table.column(name) for name in self.fields])
         else:
-            rows = zip(*(keys_of([column]) for column in table.columns.values()), strict=True)
+            columns = [Column(keys_of([column])) for column in table.columns.values()]
+            rows = Table(dict(enumerate(columns)), len(table)).rows()
             keys = [frozenset(zip(table.columns, row, strict=True)) for row in rows]
         seen, add = self.seen, self.seen.add
         return masked(table, [key not in seen and not add(key) for key in keys])

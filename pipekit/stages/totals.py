@@ -19,7 +19,6 @@ from pipekit.records.operations import check_text_order, extreme, not_a_number, 
 from pipekit.values import as_decimal
 
 _EXACT = decimal.Context(prec=10_000, traps=[decimal.Inexact])
-_ROOM = 1e9  # in millionths, twice that is still less than 2**53
 _ROUNDER = 1.5 * 2**52  # a double of this size has no fraction
 _TENTH = Decimal("0.0")
 
@@ -28,7 +27,7 @@ Groups = Sequence[int]
 
 
 def without_blanks(column: Column) -> tuple[Sequence[Any] | None, Sequence[Any], Types]:
-    """Return which cells are not blank, unless all are; those cells; and their types."""
+    """Return which cells are not blank, if any can be; those cells; and their types."""
     flags, values, types = None, column.values, column.types
     if NoneType in types or any(issubclass(kind, str) for kind in types):
         flags = [one.strip() if isinstance(one, str) else one is not None for one in values]
@@ -92,12 +91,12 @@ class Sum(Count):
     """An exact sum, or mean. A float counts as the number that it prints as.
 
     Most floats have few places, and are summed as whole `millionths`. A double holds those exactly
-    while there is `room`, and is -0.0 for as long as nothing has been added to it.
+    while they are few enough, and is -0.0 for as long as nothing has been added to it.
     """
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.millionths, self.room = array("d"), _ROOM
+        self.millionths = array("d")
         self.wholes: defaultdict[int, Any] = defaultdict(int)
         self.floats: defaultdict[int, Any] = defaultdict(int)
         self.decimals: defaultdict[int, Any] = defaultdict(int)
@@ -107,8 +106,8 @@ class Sum(Count):
         self.millionths.extend([-0.0] * (size - len(self.millionths)))
 
     def add(self, group: int, value: Any) -> None:
-        if type(value) is float and self._make_room(abs(value)):
-            self._add_floats((group,), (value,), abs(value))
+        if type(value) is float:
+            self._add_floats((group,), (value,))
         elif isinstance(value, int):
             self.wholes[group] += value
         elif isinstance(value, float | Decimal):
@@ -120,25 +119,18 @@ class Sum(Count):
             raise not_a_number(self.node.operands[0], value)
         self.counts[group] += 1
 
-    def _add_floats(self, groups: Groups, values: Sequence[float], size: float) -> None:
-        """Add floats of some size in all. One that equals a numeral of 15 digits prints as that."""
+    def _add_floats(self, groups: Groups, values: Sequence[float]) -> None:
+        """Add floats. One that equals a numeral of 15 digits prints as that."""
         millionths, floats = self.millionths, self.floats
         for group, value in zip(groups, values, strict=False):
             scaled = value * 1e6 + _ROUNDER - _ROUNDER
-            if scaled / 1e6 == value:
-                millionths[group] += scaled
-            else:
+            if scaled / 1e6 != value:
                 floats[group] = _EXACT.add(floats[group], Decimal(repr(value)))
-        self.room -= size
-
-    def _make_room(self, size: float) -> bool:
-        """Tell whether floats of some size in all fit, if need be once the large sums are moved."""
-        if self.room <= size < _ROOM / 2:
-            for group, scaled in enumerate(self.millionths):
-                if abs(scaled) > _ROOM * 1e6:
-                    self.floats[group], self.millionths[group] = self._floats_of(group), 0.0
-            self.room = _ROOM
-        return size < self.room
+            elif -5e14 < (total := millionths[group] + scaled) < 5e14:
+                millionths[group] = total
+            else:
+                floats[group] = _EXACT.add(self._floats_of(group) or 0, Decimal(repr(value)))
+                millionths[group] = 0.0
 
     def _floats_of(self, group: int) -> Any:
         """Return the sum of a group's floats, or None if it has had none."""
@@ -153,8 +145,8 @@ class Sum(Count):
         return types <= {int, float, bool}
 
     def add_all(self, groups: Groups, values: Sequence[Any], types: Types) -> None:
-        if types == {float} and self._make_room(size := sum(map(abs, values))):
-            self._add_floats(groups, values, size)
+        if types == {float}:
+            self._add_floats(groups, values)
         elif types <= {int} or types <= {Decimal}:
             sums = self.wholes if types <= {int} else self.decimals
             with decimal.localcontext(_EXACT):
@@ -162,7 +154,8 @@ class Sum(Count):
                     sums[group] += value
         else:
             return Total.add_all(self, groups, values, types)
-        super().add_all(groups if self.node.value == "mean" else (), values, types)
+        if self.node.value == "mean":
+            super().add_all(groups, values, types)
 
     def merge(self, other: Self, groups: Groups) -> None:
         super().merge(other, groups)

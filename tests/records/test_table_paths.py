@@ -4,15 +4,17 @@ import sqlite3
 import threading
 import tracemalloc
 from contextlib import closing
+from decimal import Decimal
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-from pipekit import Pipeline
-from pipekit.io import read_csv, write_sql
+from pipekit import Pipeline, StageError, stage
+from pipekit.io import read_csv, write_csv, write_sql
+from pipekit.records.columns import Column
 from pipekit.records.table import Table
-from pipekit.stages import convert, sorting
+from pipekit.stages import convert, lookup, sort, sorting
 from pipekit.stages.spool import Spool
 from tests.processes import pipekit
 from tests.records.test_tables import PATHS, taking
@@ -34,7 +36,8 @@ def run(text, **options):
     "sink", ['write_csv("o")', 'write_jsonl("o")', 'write_sql("sqlite:///o", "t")']
 )
 def test_no_dict_is_made_on_the_way(monkeypatch, path, sink):
-    monkeypatch.setattr(Table, "__iter__", None)
+    sizes, records = [], Table.__iter__
+    monkeypatch.setattr(Table, "__iter__", lambda table: sizes.append(len(table)) or records(table))
     stages = 'convert(id=int, qty=int) | where(qty > 0) | derive(n=qty * 2) | fill(blank="?")'
     stages += (
         ' | lookup(read_csv("cities.csv"), on="city") | unique("id") | drop("qty") | sort("n")'
@@ -42,6 +45,7 @@ def test_no_dict_is_made_on_the_way(monkeypatch, path, sink):
     with taking(path, 8_000):
         assert run(f"{stages} | {sink}").written == 4_285
         assert run("convert(qty=int) | aggregate(n=sum(qty))").items == [{"n": 14_995}]
+    assert sizes == [1, 1]  # the lookup's source
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -100,3 +104,41 @@ def test_stats_and_explain_say_which_path_is_taken():
     with taking("arrow"):
         way = "by Arrow" if find_spec("pyarrow") else "without Arrow (install pipekit[arrow])"
         assert f"a.csv is parsed {way}" in str(run(stages, stats=True))
+
+
+def test_a_lookups_source_is_read_once_and_its_error_is_raised():
+    calls = []
+
+    @stage(kind="source")
+    def twice():
+        calls.append(1)
+        return [{"qty": "0", "n": "a"}, {"qty": "0", "n": "a", "more": None}] * (len(calls) == 1)
+
+    with pytest.raises(StageError, match="different records with the key '0'"):
+        (read_csv("a.csv") | sort("city") | lookup(twice, on="qty") | write_csv("o")).run()
+    assert calls == [1]
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_a_lookups_columns_are_spelled_once_for_all_batches(monkeypatch, path):
+    made, shared = [], Column.shared
+    monkeypatch.setattr(Column, "shared", lambda values: made.append(shared(values)) or made[-1])
+    with taking(path):
+        run('lookup(read_csv("cities.csv"), on="city") | write_csv("o")')
+    assert {len(column.cache) for column in made} == {path == "arrow"}
+
+
+def test_unique_keeps_one_record_with_no_fields():
+    assert run('drop("id", "qty", "city", "blank") | unique').items == [{}]
+
+
+def test_a_formula_that_holds_nul_is_guarded():
+    write_csv("o").run([{"a": "-\0cmd", "b": 1}, {"a": "+1\0x", "b": 2}])
+    assert Path("o").read_text() == "a,b\n'-\0cmd,1\n'+1\0x,2\n"
+
+
+def test_a_blank_decimal_column_later_takes_long_whole_numbers():
+    run('convert(blank=Decimal) | select("blank") | write_sql("sqlite:///o", "t")')
+    write_sql("sqlite:///o", "t", mode="append").run([{"blank": Decimal(12345678901234567)}])
+    with closing(sqlite3.connect("o")) as link:
+        assert link.execute("select max(blank) from t").fetchall() == [(12345678901234567,)]

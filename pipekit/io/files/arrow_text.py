@@ -3,7 +3,7 @@
 A sink says how a column's cells are spelled. Text that needs more than quotes goes back to Python.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from types import NoneType
 from typing import Any
@@ -32,19 +32,19 @@ def numerals(column: Column, blank: str) -> Any:
     return arrow.split(data.replace(b"null", blank.encode()) if nulls else data, ",")
 
 
-def spelled(column: Column, spell: Spell, spell_shared: Spell) -> Any:
-    """Spell a column. If its cells are picked from a shared list, try to spell just that."""
+def spelled(column: Column, spell: Spell, spell_shared: Spell, style: Hashable) -> Any:
+    """Spell a column. If its cells are picked from a shared list, spell that once for a `style`."""
 
     def picked(column: Column) -> Any:
         if isinstance(column, Taken):
             base = picked(column.base)
             return None if base is None else column.selection.of_array(base)
         assert column.cache is not None
-        if spell_shared not in column.cache:
-            column.cache[spell_shared] = None
+        if style not in column.cache:
+            column.cache[style] = None
             with suppress(ValueError):  # a cell that no row has picked must not fail
-                column.cache[spell_shared] = spell_shared(column)
-        return column.cache[spell_shared]
+                column.cache[style] = spell_shared(column)
+        return column.cache[style]
 
     cells = picked(column) if column.is_coded else None
     return spell(column) if cells is None else cells

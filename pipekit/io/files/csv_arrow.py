@@ -5,6 +5,7 @@ the wrong width, goes to the csv module, which so has the last word on what is a
 """
 
 import csv
+import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
@@ -22,8 +23,9 @@ from pipekit.records.columns import TEXT, Column, Later
 from pipekit.records.table import Table
 
 BLOCK_BYTES = 2**20
+MOST_ROWS = 2**15
 MOST_ODD_ROWS = 32
-_BLANK = r"^[\s\x0b\x1c-\x1f\x85\pZ]*$"
+_BLANK = rf"^{arrow.SPACE}*$"
 
 
 class _Parser:
@@ -122,6 +124,7 @@ class _Parsed:
     def __init__(self, parser: _Parser, data: bytes, has_breaks: bool) -> None:
         self.parser, self.data, self.has_breaks = parser, data, has_breaks
         self.odd: list[int] = []
+        self.parsing = threading.Lock()
         self.arrays = parser.arrays(
             data, sorted(parser.wanted.copy()), self.odd, has_breaks=has_breaks
         )
@@ -141,9 +144,10 @@ class _Parsed:
         return sorted(found)
 
     def array(self, place: int) -> Any:
-        if place not in self.arrays:
-            others = [one for one in range(self.parser.rows.width) if one not in self.arrays]
-            self.arrays |= self.parser.arrays(self.data, others, [], has_breaks=self.has_breaks)
+        with self.parsing:
+            if place not in self.arrays:
+                others = [one for one in range(self.parser.rows.width) if one not in self.arrays]
+                self.arrays |= self.parser.arrays(self.data, others, [], has_breaks=self.has_breaks)
         return self.arrays[place]
 
     @cached_property
@@ -184,7 +188,10 @@ class _Parsed:
                 lines: Any = range(line + before + 1, line + row)
                 if self.has_breaks:
                     lines = Later(partial(self._line_numbers, line, before + 1, row), size)
-                yield Part(table[start : start + size], rows.layout, lines=lines)
+                part = table[start : start + size]
+                for first in range(0, size, MOST_ROWS):
+                    some = slice(first, first + MOST_ROWS)
+                    yield Part(part[some], rows.layout, lines=lines[some])
             if row < count:
                 yield from rows.add(Block(self.text(row), line + self.starts[row]))
 

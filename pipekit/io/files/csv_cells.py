@@ -13,17 +13,19 @@ from pipekit.records import arrow
 from pipekit.records.cells import cell_texts, number_texts
 from pipekit.records.columns import Column, as_column
 
-_MAY_BE_A_FORMULA = r"^[\s\x0b\x1c-\x1f\x85\pZ]*(?:[=@]|[-+][\d.]*[^\d.])"
+_MAY_BE_A_FORMULA = rf"^{arrow.SPACE}*(?:[=@]|[-+][\d.]*[^\d.])"
 _STARTS_LIKE_A_FORMULA = re.compile(r"\0\s*+(?:[=@]|[-+][\d.]*+[^\0])")
 _FORMULA = re.compile(
     r"\s*(?:=|@.*[(|=+]|[-+](?![\d\s().,'/%$€£-]*+(?:(?:[eE][-+]?|x|ext\.? ?)\d+)?$))", re.DOTALL
 )
 
 
-def _may_have_formula(cells: str) -> bool:
-    """Check a whole column at once. Its cells are joined by NUL."""
+def _may_have_formula(cells: str, count: int) -> bool:
+    """Check a whole column at once. Its cells are joined by NUL, which one of them may hold too."""
     has_sign = "-" in cells or "+" in cells or "=" in cells or "@" in cells
-    return has_sign and bool(_STARTS_LIKE_A_FORMULA.search("\0" + cells))
+    return has_sign and bool(
+        _STARTS_LIKE_A_FORMULA.search("\0" + cells) or cells.count("\0") >= count
+    )
 
 
 def _quoted(cell: str) -> str:
@@ -57,7 +59,7 @@ class Spelling:
                 return number_texts(column.values), 0
             cells = cell_texts(column.values, column.types)
             joined = "\0".join(cells)
-        if self.guards and _may_have_formula(joined):
+        if self.guards and _may_have_formula(joined, len(cells)):
             guarded = [
                 "'" + cell if isinstance(value, str) and _FORMULA.match(cell) else cell
                 for value, cell in zip(column, cells, strict=True)

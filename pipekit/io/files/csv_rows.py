@@ -11,7 +11,7 @@ from pipekit.io.files.csv_layout import Format, allow_cells_of, lines_of, quote_
 from pipekit.io.files.csv_splitting import plain_cells
 from pipekit.io.files.input import MAX_LINE, Block, Input
 from pipekit.protocols import Layout, Part
-from pipekit.records.columns import TEXT, Later
+from pipekit.records.columns import TEXT, Column, Later
 from pipekit.records.table import Table
 
 
@@ -87,11 +87,11 @@ class Rows:
         step = self.width + 1
         if cells := plain_cells(text, self.form.dialect, self.width):
             size = len(cells) // step
-            columns = {
+            columns: dict[str, Column] = {
                 name: Later(partial(cells.__getitem__, slice(place, None, step)), size, TEXT)
                 for place, name in enumerate(self.names)
             }
-            return Table(dict(columns), size)
+            return Table(columns, size)
         with suppress(csv.Error):
             rows = list(csv.reader(lines_of(text), strict=True, **self.form.dialect))
             if set(map(len, rows)) == {self.width}:

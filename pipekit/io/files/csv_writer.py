@@ -112,7 +112,7 @@ class _Csv(TextSink):
 
         try:
             ready = [
-                None if one.is_arrow else spelled(one, spell, spelling.shared_array)
+                None if one.is_arrow else spelled(one, spell, spelling.shared_array, spelling)
                 for one in columns
             ]
         except UnicodeEncodeError:

@@ -51,7 +51,7 @@ def write_table(sink: TextSink, table: Table) -> None:
     before = "{"
     for name, column in table.columns.items():
         quote = '"' * _is_bare_text(column)
-        cells = column.data if quote else spelled(column, _values, _values)
+        cells = column.data if quote else spelled(column, _values, _values, "json")
         pieces += f"{before}{encode(name)}:{quote}", cells
         before = f"{quote},"
     return sink.put_later(lambda: lines([*pieces, before[:-1] + "}"], "", "\n"))
