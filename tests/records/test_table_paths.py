@@ -45,7 +45,7 @@ def test_no_dict_is_made_on_the_way(monkeypatch, path, sink):
     with taking(path, 8_000):
         assert run(f"{stages} | {sink}").written == 4_285
         assert run("convert(qty=int) | aggregate(n=sum(qty))").items == [{"n": 14_995}]
-    assert sizes == [1, 1]  # the lookup's source
+    assert sizes == [1]  # the lookup's source
 
 
 @pytest.mark.parametrize("path", PATHS)
