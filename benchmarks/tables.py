@@ -149,6 +149,22 @@ def flawed(path):
             ratio(one, times[one] / times["clean"], at_most=1.5)
 
 
+def european(path):
+    with open(path, newline="") as clean, open("european.csv", "w", newline="") as file:
+        rows, writer = csv.reader(clean), csv.writer(file, delimiter=";")
+        writer.writerow(header := next(rows))
+        price, day = header.index("price"), header.index("day")
+        for row in rows:
+            row[price] = f"{float(row[price]) * 10:,.2f}".translate(str.maketrans(",.", ".,"))
+            row[day] = ".".join(row[day].split("-")[::-1])
+            writer.writerow(row)
+    steps = DERIVE + " | convert(day=date)"
+    for name in COMMANDS:
+        jobs = {one: ours(one, steps)[name] for one in (path, "european.csv")}
+        times = race(f"{name}: decimal commas, and the day first", jobs, rounds=2)
+        ratio("european.csv", times["european.csv"] / times[path], at_most=1.5)
+
+
 def memory(path):
     with open("wide.csv", "w") as file:
         file.write(",".join(["qty", "price", *(f"c{n}" for n in range(1_998))]) + "\n")
@@ -177,4 +193,5 @@ def main():
         sorting(path)
         into_sqlite(path)
     flawed(csv_file(ROWS, sales))
+    european(csv_file(ROWS, sales))
     memory(csv_file(ROWS, sales))

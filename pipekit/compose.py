@@ -10,19 +10,13 @@ from typing import Any, Literal
 from pipekit.codegen import call_text, function_from
 from pipekit.definition import (
     Bound,
-    Chain,
-    Declaration,
     Definition,
-    Env,
     Stage,
     composed_of,
     is_built_in,
     is_plain_function,
-    rebuild,
-    variables_of,
 )
 from pipekit.errors import PipelineError, show
-from pipekit.expression import Expression
 from pipekit.labels import label
 from pipekit.secrets import secrets_within
 
@@ -45,6 +39,7 @@ class Binder:
 
     watch: Callable[["Bound"], "Bound"] | None = None
     """For a trace, it makes each stage that is composed report its output."""
+    namesakes: set[str] | None = None
 
     def __init__(
         self, stages: Sequence[Stage] = (), urls: Sequence[str] = (), verb: Verb = "run"
@@ -96,26 +91,25 @@ class Binder:
         definition, func = stage.definition, stage.definition.func
         parts = () if stage.args or stage.kwargs else composed_of(func)
         if parts and (self.watch or self.verb == "call_async" or any(map(is_async, parts))):
-            return Bound(stage, Nested(tuple(Stage(Definition(f)) for f in parts), self), (), {})
-        func, args, kwargs = self._waiting_for(func), stage.args, dict(stage.kwargs)
-        if not stage.references:
-            return Bound(stage, func, args, kwargs)
-        for name in variables_of(stage):  # a pipeline among the settings is bound only when called
-            self.environment(name)
-        settings: dict[Any, Any] = dict(enumerate(args)) | kwargs
-        for place in stage.references:
-            given = settings[place]
-            settings[place] = rebuild(given, partial(self._resolve, stage))
-            if isinstance(given, Env) and not is_built_in(definition.func):
-                from pipekit.coercion import from_variable
+            return self._nested(stage, tuple(Stage(Definition(f)) for f in parts))
+        func, args, kwargs = self.waiting_for(func), stage.args, dict(stage.kwargs)
+        if stage.references:
+            from pipekit.resolving import resolved
 
-                settings[place] = from_variable(settings[place], given, definition, place)
-        args, kwargs = tuple(map(settings.pop, range(len(args)))), settings
-        if definition.check and any(isinstance(value, Env) for value in stage.referenced()):
-            definition.check(*args, **kwargs)
+            args, kwargs = resolved(self, stage)
+        if definition.operations and hasattr(func, "in_pipeline"):
+            args, kwargs = func.in_pipeline(self, args, kwargs)
         return Bound(stage, func, args, kwargs)
 
-    def _waiting_for(self, func: Any) -> Any:
+    def _nested(self, stage: Stage, stages: tuple[Stage, ...]) -> Bound:
+        from pipekit.resolving import Nested
+
+        return Bound(stage, Nested(stages, self), (), {})
+
+    def compose(self, stages: Sequence[Stage]) -> Callable[[Any], Any]:
+        return compose(stages, self)
+
+    def waiting_for(self, func: Any) -> Any:
         """Make an async function a plain one. `call_async` awaits any coroutine that it gets."""
         if not (is_async(func) or (self.verb == "call_async" and may_give_coroutine(func))):
             return func
@@ -127,7 +121,7 @@ class Binder:
         """Bind a stage that is called on items. On one value, `parallel` is its inner stages."""
         _, func, args, kwargs = bound = self.bind(stage)
         if stage.definition.takes_run:
-            return Bound(stage, Nested(stage.chains[0], self), (), {})
+            return self._nested(stage, stage.chains[0])
         if stage.kind == "stream" and stage.definition.is_class:
             return Bound(stage, lambda items: func(*args, **kwargs)(items), (), {})
         return bound
@@ -135,20 +129,6 @@ class Binder:
     def bind_all(self, stages: Sequence[Stage]) -> list[Bound]:
         bound = map(self.bind_for_items, stages)
         return list(map(self.watch, bound) if self.watch else bound)
-
-    def _resolve(self, stage: Stage, value: Any) -> Any:
-        if isinstance(value, Env):
-            return self.environment(value.name)
-        if isinstance(value, Expression):
-            from pipekit.records.formula import Formula
-
-            return Formula(value, self.environment, self.bind_for_items)
-        if isinstance(value, Chain) and not stage.definition.takes_run:
-            return Nested(value, self)
-        if isinstance(value, Declaration) and stage.definition.expressions:
-            return Nested(value.stages, self)
-        takes_functions = stage.definition.expressions and is_built_in(stage.definition.func)
-        return self._waiting_for(value) if takes_functions and callable(value) else value
 
     def add_note(self, stages: Sequence[Stage], index: int, error: Exception, item: Any) -> None:
         """Say in an exception which stage raised it, and on what."""
@@ -202,25 +182,3 @@ def function_of(stages: Sequence[Stage], verb: Verb, watch: Any = None) -> Calla
         return (call if is_current else function_of(stages, verb, watch))(value)
 
     return call_if_current if binder.variables else call
-
-
-class Nested:
-    """A pipeline that is a setting, as a function. Its errors are its stages' own, with a note."""
-
-    def __init__(self, stages: tuple[Stage, ...], binder: Binder) -> None:
-        self.stages, self.binder = stages, binder
-        self.is_map = all(stage.kind == "map" for stage in stages)
-
-    @cached_property
-    def function(self) -> Callable[[Any], Any]:
-        return compose(self.stages, self.binder)
-
-    @cached_property
-    def stream(self) -> Callable[[Iterable[Any]], list[Any]]:
-        """Pass items through its stages, and return a list of what comes out."""
-        from pipekit.records.compiler import compile_items
-
-        return compile_items(self.stages, self.binder)
-
-    def __call__(self, item: Any) -> Any:
-        return self.function(item)

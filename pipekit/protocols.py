@@ -1,7 +1,7 @@
 """The protocols of sources and sinks."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -17,7 +17,8 @@ class Layout:
     `is_split` says that a stage may have made several items of one. The rest is as the source
     gave it. `replaces_older` says that the stream's rows from before `version` are gone.
     `announced` is a version that will replace them, but is not known to be complete. `types` has
-    the type of each field that a conversion has fixed.
+    the type of each field that a conversion has fixed. `evidence` tells conversions how the
+    columns of a file are spelled.
     """
 
     fields: Fields | None = None
@@ -30,6 +31,7 @@ class Layout:
     is_split: bool = False
     announced: int | None = None
     types: Mapping[str, type] | None = None
+    evidence: Any = field(default=None, compare=False, repr=False)
 
     @property
     def is_event(self) -> bool:

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from pipekit.compose import Binder, Nested, Verb, function_of
+from pipekit.compose import Binder, Verb, function_of
 from pipekit.definition import Bound, Definition, Stage, composed_of, rebuild
 from pipekit.errors import shorten, show, to_stderr
 from pipekit.labels import label
@@ -100,7 +100,7 @@ WATCHER: ContextVar[tuple[Report, int] | None] = ContextVar("watcher", default=N
 def watched(binder: Binder, bound: Bound) -> Bound:
     """Make a stage report its output to the watcher, if there is one."""
     stage, func, args, kwargs = bound
-    if isinstance(func, Nested) and composed_of(stage.definition.func):
+    if hasattr(func, "binder") and composed_of(stage.definition.func):
         return bound  # its parts report in its place
 
     def call(item: Any) -> Any:

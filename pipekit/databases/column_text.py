@@ -15,6 +15,7 @@ from pipekit.records.conversion_errors import ConversionError
 from pipekit.records.dates import to_date, to_datetime
 from pipekit.records.fields import keyword
 from pipekit.records.numbers import to_bool, to_decimal, to_int
+from pipekit.records.spellings import Cell
 
 _NUMBERS = ("int", "decimal", "float", "real")
 _LEADING_ZERO = re.compile(r"[+-]?0\d")
@@ -61,7 +62,7 @@ def read_text(name: str, column: Column, text: str) -> str | None:
     if not text or (column.own_spellings and column.own_spellings.fullmatch(text)):
         return text or None
     try:
-        value = _READERS[column.kind](text)
+        value = _READERS[column.kind](Cell(text))  # with no evidence, it must be plain
     except ConversionError as error:
         raise Refused(str(ConversionError(*error.facts, name))) from None
     if column.kind in _NUMBERS and column.may_be_inferred and _LEADING_ZERO.match(text):
@@ -131,5 +132,5 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "bool": to_bool,
     "date": _read_date,
     "bytes": _read_bytes,
-    "other": str,
+    "other": str.strip,
 }

@@ -26,7 +26,7 @@ from pipekit.errors import Refused, listing, show
 from pipekit.records.cells import need_records
 from pipekit.records.digest import digest
 from pipekit.records.fields import is_blank, key_for, keyword
-from pipekit.records.operations import NUMERAL
+from pipekit.records.numerals import NUMERAL
 from pipekit.records.table import Table
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from pipekit.databases.database import Load, quoted
 from pipekit.errors import Refused
 from pipekit.records.fields import keyword
-from pipekit.records.operations import NUMERAL
+from pipekit.records.numerals import NUMERAL
 
 
 def _form(value: Any) -> str | None:

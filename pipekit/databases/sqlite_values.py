@@ -13,7 +13,7 @@ from pipekit.databases.database import Column, Kinds, are_short_numerals, as_64_
 from pipekit.errors import Refused, show
 from pipekit.records.cells import cell_text
 from pipekit.records.fields import keyword
-from pipekit.records.operations import NUMERAL
+from pipekit.records.numerals import NUMERAL
 from pipekit.values import float_holds
 
 

@@ -28,8 +28,24 @@ _SHAPES = bytes(
 _TOO_LONG = b"0" * 16  # a float holds any 15 digits
 
 
-def numbers(column: Column, kind: type, point: str) -> Column | None:
-    """Convert texts such as `-12.5`, and empty ones, to ints, floats or Decimals."""
+def numbers(column: Column, kind: type, point: str, thousands: str, currency: str) -> Column | None:
+    """Convert texts such as `-12.5`, and empty ones, to ints, floats or Decimals.
+
+    With no `point`, only whole numbers are known. `thousands` has the marks that may group digits.
+    """
+    if not point or thousands or currency:
+        is_arrow = column.is_arrow
+        text = (
+            arrow.bytes_of(column.data).to_pybytes().decode()
+            if is_arrow
+            else "\n".join(column.values)
+        )
+        marks = [mark for mark in (currency, *thousands) if mark and mark in text]
+        bare = _bare(column, text, point, marks, currency) if marks else column
+        if bare is None or (not point and ("." in text or "," in text)):
+            return None
+        column = bare
+    point = point or "."
     if kind is Decimal:
         return _decimals(column.values, point)
     return (
@@ -37,6 +53,42 @@ def numbers(column: Column, kind: type, point: str) -> Column | None:
         if column.is_arrow
         else _from_list(column, kind, point)
     )
+
+
+def _bare(column: Column, text: str, point: str, marks: list[str], currency: str) -> Column | None:
+    """Take the marks out of cells such as `-$1,250.50`, if all are well formed."""
+    groups = [rf"[1-9]\d{{0,2}}(?:{_literal(one)}\d{{3}})+|" for one in marks if one != currency]
+    digits = rf"(?:{''.join(groups)}\d+)(?:[{point or '.'}]\d+)?"
+    sign, spaces = _literal(currency), " \u00a0"
+    cell = (
+        f"-?(?:{sign}[{spaces}]?{digits}|{digits}(?:[{spaces}]?{sign})?)"
+        if currency
+        else f"-?{digits}"
+    )
+    gone = [*marks, *(space for space in spaces if currency and space in text)]
+    if column.is_arrow:
+        texts = column.data
+        if odd := arrow.places_of(arrow.compute().invert(arrow.matches(texts, f"^(?:{cell})?$"))):
+            _few_fail(odd, len(texts))
+            return None
+        for mark in gone:
+            texts = arrow.compute().replace_substring(texts, mark, "")
+        return Column(texts)
+    if not re.fullmatch(rf"(?a)(?:(?:{cell})?\n)*+", text + "\n"):
+        return None
+    for mark in gone:
+        text = text.replace(mark, "")
+    return Column(cells) if len(cells := text.split("\n")) == len(column) else None
+
+
+def _literal(text: str) -> str:
+    """Escape a text for Python's patterns and Arrow's alike."""
+    return "".join(f"\\x{ord(one):02x}" if one.isascii() else one for one in text)
+
+
+def _few_fail(odd: list[int], size: int) -> None:
+    if 0 < len(odd) < size / 2_000:
+        raise RowsFailed(odd)
 
 
 def _decimals(texts: Sequence[str], point: str) -> Column | None:
@@ -83,6 +135,5 @@ def _from_arrow(texts: Any, kind: type, point: str) -> Column | None:
         with suppress(library.ArrowInvalid):
             return Column(plain.cast(library.int64() if kind is int else library.float64()))
     odd = arrow.places_of(compute.invert(arrow.matches(texts, rf"^(?:-?\d{{1,9}}{fraction})?$")))
-    if 0 < len(odd) < len(texts) / 2_000:
-        raise RowsFailed(odd)
+    _few_fail(odd, len(texts))
     return None

@@ -10,6 +10,7 @@ import msgspec
 
 from pipekit.errors import Refused, show
 from pipekit.records.json_text import encode
+from pipekit.records.operations import as_text
 
 
 def cell_text(value: Any) -> str:
@@ -27,7 +28,7 @@ def cell_text(value: Any) -> str:
         return b64encode(value).decode()
     if isinstance(value, Mapping | list | tuple | set | frozenset):
         return encode(value)
-    return str(value)
+    return as_text(value)
 
 
 def cell_texts(values: Sequence[Any], types: frozenset[type]) -> list[str]:

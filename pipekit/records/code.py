@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NoReturn
 
 from pipekit.codegen import function_from
@@ -48,8 +49,8 @@ class _Shapes(dict[tuple[Any, ...], tuple[Any, ...]]):
         return self.setdefault(shape, tuple(found))
 
 
-def _new_key(fields: dict[Any, None], name: Any) -> Any:
-    fields[key := key_for(fields, name)] = None
+def _new_key(fields: dict[Any, None], name: Any, *, is_exact: bool) -> Any:
+    fields[key := name if is_exact else key_for(fields, name)] = None
     return key
 
 
@@ -147,9 +148,9 @@ class Code:
     def get_or_none(self, name: Any) -> str:
         return self.assign(f"item.get({self.key(name, key_for)})")
 
-    def set(self, name: Any, value: str) -> None:
+    def set(self, name: Any, value: str, *, is_exact: bool = False) -> None:
         """Set a new or existing field to the value of a variable."""
-        key = self.key(name, _new_key)
+        key = self.key(name, partial(_new_key, is_exact=is_exact))
         self.edit()
         self.line(f"item[{key}] = {value}")
         self._values = {k: v for k, v in self._values.items() if loose(k) != loose(name)}

@@ -12,6 +12,7 @@ class ConversionError(DataError):
     """A value does not convert. The hint reads "{when}, write {how}", if there is a `how`."""
 
     def __init__(self, value: Any, problem: str, when: str, how: str, field: Any = None) -> None:
+        value = str(value) if isinstance(value, str) else value
         self.facts, self.field = (value, problem, when, how), field
         subject = show(value) if field is None else f"{field} is {show(value)}, which"
         hint = how if field is None else f"convert({keyword(field, how)})"
@@ -24,7 +25,9 @@ class ConversionError(DataError):
 def spelled(name: str, **settings: Any) -> str:
     """Return the text of a conversion with some settings."""
     given = [
-        f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items() if value
+        f"{key}={value if value is True else json.dumps(value, ensure_ascii=False)}"
+        for key, value in settings.items()
+        if value
     ]
     return f"{name}({', '.join(given)})" if given else name
 

@@ -1,11 +1,20 @@
-"""Conversions to dates and times. They never guess which number is the day."""
+"""Conversions to dates and times. The column, and no guess, says which number is the day."""
 
 import re
-from datetime import date, datetime, time
+from contextlib import suppress
+from datetime import UTC, date, datetime, time
 from typing import Any
 
 from pipekit.records.conversion_errors import ConversionError, is_missing, spelled, unreadable
-from pipekit.records.fields import Texts
+from pipekit.records.fields import Texts, listed
+from pipekit.records.spellings import (
+    DAY_FIRST,
+    MONTH_FIRST,
+    QUESTIONS,
+    Question,
+    Reading,
+    spelling_of,
+)
 
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
@@ -25,6 +34,9 @@ _FORMS = [
         rf"{_MONTH}{_GAP}(?:{_DAY}{_GAP})?{_YEAR}",
     )
 ]
+_NUMBERS_ONLY = r"(?ai)(?:[a-z]{3,9},? +)?(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4})(?!\d)(.*)"
+_SHORT_CLOCK = r"[Tt ]\d\d?(?::?\d\d)?[.,]"
+"""Python would read the 30 of 09.30 as a fraction of a second."""
 _YEAR_LAST = re.compile(
     r"(\d\d?)([-/.])(\d\d?|[A-Za-z]{3})\2(\d{4}|\d\d)( \d\d?:\d\d(:\d\d)?)?( [AP]M)?"
 )
@@ -32,7 +44,7 @@ _YEAR_LAST = re.compile(
 
 def _from_words(text: str) -> datetime:
     found = next(filter(None, (re.fullmatch(form, text.lower()) for form in _FORMS)), None)
-    if found is None:
+    if found is None or re.match(r":\d\d[.,]", found["clock"] or ""):
         raise ValueError(text)
     month = _MONTHS.get(found["month"]) or int(found["month"])
     day = date(int(found["year"]), month, int(found["day"] or 1))
@@ -50,7 +62,9 @@ def _format_error(value: str, name: str) -> ConversionError:
     text = value.strip()
     found = _YEAR_LAST.fullmatch(text)
     if found is None:
-        how = spelled(name, format="...")
+        dotted = re.fullmatch(r"\d{4}-\d\d-\d\d([T ])\d\d?\.\d\d(\.\d\d)?", text)
+        form = f"%Y-%m-%d{dotted[1]}%H.%M{'.%S' if dotted[2] else ''}" if dotted else "..."
+        how = spelled(name, format=form)
         return ConversionError(value, "is not a date", "to give its form", how)
     first, gap, second, year, clock, seconds, half = found.groups()
     end = gap + ("%Y" if len(year) == 4 else "%y")
@@ -68,33 +82,87 @@ def _format_error(value: str, name: str) -> ConversionError:
     return ConversionError(text, problem, when, day_first)
 
 
+def _plain(text: str) -> datetime | None:
+    """Read a date that has its year first, or its month by name."""
+    # Python would also read a long id, such as 2024013112345, as a date and a time.
+    is_iso = (text[4:5] == "-" and text[10:11] in "Tt ") or text[8:9] in "T"
+    if is_iso and not (("." in text or "," in text) and re.search(_SHORT_CLOCK, text)):
+        try:
+            return datetime.fromisoformat(text)
+        except ValueError:
+            pass
+    with suppress(ValueError):
+        return _from_words(" ".join(text.split()))
+    return None
+
+
+def read_date(cell: str, missing: tuple[str, ...] = ()) -> Reading:
+    """Return the date that a cell is with the day first and with the month first, or plainly."""
+    text = cell.strip()
+    if len(text) > 100 or text in missing:
+        return Reading({})
+    if (text[4:5] == "-" and text[:4].isdigit()) or not (
+        found := re.fullmatch(_NUMBERS_ONLY, text)
+    ):
+        moment = _plain(text)
+        return Reading({"plain": moment} if moment else {}, is_plain=bool(moment))
+    first, _, second, year, rest = found.groups()
+    orders = {DAY_FIRST: (second, first), MONTH_FIRST: (first, second)}
+    moments = {
+        way: _plain(f"{year}-{month:0>2}-{day:0>2}{rest}")
+        for way, (month, day) in orders.items()
+        if int(month) <= 12
+    }
+    return Reading({way: moment for way, moment in moments.items() if moment})
+
+
+def _by_format(text: str, format: str) -> datetime | None:
+    """Python reads the name of a zone, and leaves it off. Only UTC's has one meaning."""
+    try:
+        moment = datetime.strptime(text, format)
+    except ValueError:
+        return None
+    if moment.tzinfo or "%Z" not in format.replace("%%", ""):
+        return moment
+    return moment.replace(tzinfo=UTC) if re.search("(?i)utc|gmt", text) else None
+
+
 def _read(value: Any, name: str, format: str | None, missing: Texts) -> datetime:
     if isinstance(value, date):
         return value if isinstance(value, datetime) else datetime.combine(value, time())
     if not isinstance(value, str) or len(value) > 100:
         raise unreadable(value, "a date", name, missing)
     text = value.strip()
-    try:
-        if format:
-            return datetime.strptime(text, format)
-        # Python would also read a long id, such as 2024013112345, as a date and a time.
-        if (text[4:5] == "-" and text[10:11] in "Tt ") or text[8:9] in "T":
-            try:
-                return datetime.fromisoformat(text)
-            except ValueError:
-                pass
-        return _from_words(" ".join(text.split()))
-    except ValueError:
-        pass
+    if moment := _by_format(text, format) if format else text[4:5] == "-" and _plain(text):
+        return moment
     if not re.search(r"\d", text):
         raise unreadable(value, "a date", name, missing, format=format)
     if format:
         raise ConversionError(value, f"is not a date of the form {format}", "", "")
+    reading = read_date(text)
+    spelling = spelling_of(value, "date", reading)
+    if moment := reading.values.get("plain") or spelling.choose(reading):
+        return moment  # type: ignore[no-any-return]
+    if len(spelling.ways) == 1 and reading.values:
+        problem = f"is not spelled like its column, which has {spelling}"
+        raise ConversionError(value, f"{problem}\ncorrect the cell, or add rejects=", "", "")
     raise _format_error(value, name)
 
 
+def check_format(*, format: Any = None, **others: Any) -> None:
+    if isinstance(format, str) and format and not re.search("%[YyGcx]", format.replace("%%", "")):
+        raise ValueError(
+            "the format has no year, so each date would be in 1900\n"
+            'put the year in the text first, as in derive(day=f"2024 {day}"), and %Y in the format'
+        )
+
+
+def _question(*, format: Any = None, missing: Texts = None, **others: Any) -> Question | None:
+    return None if format else Question("date", read_date, (tuple(listed(missing)),))
+
+
 def to_date(value: Any, *, format: str | None = None, missing: Texts = None) -> date | None:
-    """Read a date that has its year first or its month by name, or else has the given `format`.
+    """Read a date that has one reading in its column, or else has the given `format`.
 
     A time of day is left off. A month with no day, such as "November 2017", is its first day.
 
@@ -111,3 +179,6 @@ def to_datetime(value: Any, *, format: str | None = None, missing: Texts = None)
     '2024-01-31T09:30:00+00:00'
     """
     return None if is_missing(value, missing) else _read(value, "to_datetime", format, missing)
+
+
+QUESTIONS.update(dict.fromkeys([to_date, to_datetime], _question))

@@ -76,7 +76,11 @@ class Inliner(Code):
                 return node.value(self, *map(self.value, node.operands))  # type: ignore[no-any-return]
             case "row":
                 self.share()
-                return self.assign("item")
+                return self.assign(
+                    "item"
+                    if not node.value
+                    else "item if type(item) is str else operations.whole_row(item)"
+                )
             case "field":
                 return self.get(node.value)
             case "logic":
@@ -129,10 +133,10 @@ class Inliner(Code):
                 return f"{{{', '.join(map('{}: {}'.format, values[::2], values[1::2]))}}}"
             case "join":
                 return f"''.join(({listed}))"
+            case "concat":
+                return f"operations.joined({self.constant(node, 'node')}, {listed})"
             case "not":
                 return f"not {self._truth(node.operands[0], values[0])}"
-            case "index":
-                return f"operations.index({listed})"
             case "slice":
                 return "None if {0} is None else {0}[{1}:{2}:{3}]".format(*values)
         names = {"arithmetic": "calculate", "sign": "signed", "format": "formatted"}
@@ -199,7 +203,9 @@ class Inliner(Code):
 
     def _comparison(self, symbol: str, first: Node, second: Node, left: str, right: str) -> str:
         if symbol in ("is", "is not"):
-            return f"{left} {symbol} None"
+            test = f"{left} {symbol} None"
+            careful = f"{symbol[3:]} operations.is_none({self.constant(first, 'node')}, {left})"
+            return f"{careful.strip()} if type({left}) is str else {test}"
         if symbol[0] in "<>" and (plain := self._plainly(symbol, [left, right], "False")):
             return plain
         nodes = f"{self.constant(first, 'node')}, {self.constant(second, 'node')}"

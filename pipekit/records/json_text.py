@@ -64,6 +64,13 @@ def _depth(value: Any) -> int:
     return depth
 
 
+def _half_a_letter(text: str, place: int) -> str | None:
+    """Return the escape of a lone surrogate that stands right before a place, if any."""
+    whole = r"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})"
+    halves = (found for found in re.finditer(whole, text) if found[1])
+    return next((found[1] for found in halves if place - 13 <= found.start() <= place), None)
+
+
 def _explained(error: Exception, text: str) -> JsonError:
     found = re.fullmatch(r"(?s)(?:JSON is malformed: )?(.*?)(?: \(byte (\d+)\))?", str(error))
     assert found
@@ -73,6 +80,13 @@ def _explained(error: Exception, text: str) -> JsonError:
     message = f"this is not valid JSON: {found[1].lower()}, at {shorten(near)}"
     if re.search("NaN|Infinity", near):
         message += "\nJSON has no NaN or Infinity: write null there"
+    if long := "out of range" in found[1] and re.search(r"\d{4000}", text):
+        at = len(text[: long.start()].encode(errors="replace"))
+        message = (
+            "a number has more than the limit of 4,300 digits\nput it in quotes, to read it as text"
+        )
+    elif half := _half_a_letter(text, len(data[:at].decode(errors="ignore"))):
+        message = f"{half} is half of a surrogate pair\nremove it, or add the other half"
     explained = JsonError(message)
     explained.line = data.count(b"\n", 0, at) + 1
     explained.has_more = "trailing characters" in found[1]

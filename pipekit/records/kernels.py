@@ -1,9 +1,11 @@
 """Evaluating an expression on whole columns, by the same code as for a dict."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import NoneType
 from typing import Any
 
 from pipekit.nodes import Node
+from pipekit.records import arrow
 from pipekit.records.columns import TEXT, Column, Gather, Types
 from pipekit.records.copies import IMMUTABLE
 from pipekit.records.fields import key_for
@@ -34,6 +36,12 @@ def why_not_on_columns(nodes: Iterable[Node]) -> str | None:
     return "it uses the whole row" if is_whole else None
 
 
+def _with_empty_texts(column: Column) -> Column:
+    if column.is_arrow:
+        return Column(arrow.compute().coalesce(column.data, arrow.scalar("")), TEXT)
+    return Column([cell or "" for cell in column], TEXT)
+
+
 class Kernel:
     """An expression with no function of the user's, as a function from a table to a column.
 
@@ -61,10 +69,12 @@ class Kernel:
     def of_columns(self, columns: list[Column]) -> Column:
         if self.node.operation == "field" and not self.is_condition:
             return columns[0]
-        if len(columns) == 1 and columns[0].types == TEXT:
-            in_bulk = getattr(self.node.value, "in_bulk", None)
-            if result := (in_bulk and in_bulk(columns[0])) or self._by_text(columns[0]):
-                return result
+        in_bulk = getattr(self.node.value, "in_bulk", None)
+        if in_bulk and self.node.value.is_blind_to_blanks and columns[0].types == {str, NoneType}:
+            columns = [_with_empty_texts(columns[0])]
+        is_text = len(columns) == 1 and columns[0].types == TEXT
+        if result := is_text and ((in_bulk and in_bulk(columns[0])) or self._by_text(columns[0])):
+            return result
         results, failed = self._evaluate(columns, MOST_FAILURES)
         if failed:
             raise RowsFailed(failed)

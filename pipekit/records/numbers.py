@@ -1,71 +1,128 @@
-"""Conversions to numbers and truth values. They accept only what has one meaning."""
+"""Conversions to numbers and truth values. They read only what has one meaning in its column."""
 
 import math
 import re
-from decimal import Decimal
-from functools import lru_cache
-from typing import Any, Literal
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from typing import Any, Literal, NamedTuple
 
+from pipekit.errors import DataError
 from pipekit.records.conversion_errors import ConversionError, is_missing, spelled, unreadable
-from pipekit.records.fields import Texts
-from pipekit.records.operations import MAX_DIGITS, NUMERAL
+from pipekit.records.fields import Texts, listed
+from pipekit.records.numerals import (
+    MAX_DIGITS,
+    THOUSANDS,
+    in_pythons_spelling,
+    read_numeral,
+    with_minus_first,
+    without_currency,
+)
+from pipekit.records.spellings import COMMA, POINT, QUESTIONS, Question, spelling_of
 from pipekit.values import as_decimal, float_holds
 
 Point = Literal[".", ","] | None
 
-_SPACES = " \u00a0\u202f\u2009"
-_SIGN = r"([A-Z]{0,2}[$¢-¥\u20a0-\u20bf]|[A-Z]{3}|kr|zł|Kč)?"
-_MONEY = re.compile(rf"[+-]?\s*{_SIGN}\s*[+-]?[\d.,' ]*\d\s*{_SIGN}")
+_SIGN = r"([A-Z]{0,2}[$¢-¥\u20a0-\u20bf]|[A-Z]{3}|kr\.?|zł|Kč|Ft)?"
+_MONEY = re.compile(rf"[+-]?\s*{_SIGN}\s*[+-]?[\d.,'\u2019\s]*\d\s*{_SIGN}")
+_WHOLLY = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 
 
-@lru_cache(maxsize=64)
-def _grouped(point: str, thousands: str) -> re.Pattern[str]:
-    group = f"[{_SPACES}]" if thousands in _SPACES else re.escape(thousands)
-    return re.compile(
-        rf"[+-]?[1-9]\d{{0,2}}(?:(?:{group}\d{{3}})+|(?:{group}\d\d)+{group}\d{{3}})"
-        rf"(?:{re.escape(point)}\d*)?"
-    )
+class _Given(NamedTuple):
+    """The settings that say how a number is spelled."""
+
+    decimal: Point
+    thousands: str | None
+    currency: str | None
+    percent: bool
+
+    def read(self, value: str) -> str | None:
+        """Return the numeral that a text is under just these settings."""
+        text = without_currency(with_minus_first(value), self.currency)
+        point = self.decimal or ("," if self.thousands == "." else ".")
+        text = text.removesuffix("%").rstrip() if self.percent else text
+        return in_pythons_spelling(text, point, self.thousands)
+
+    def question(self, missing: Texts) -> Question | None:
+        settings = self.currency, self.percent, tuple(listed(missing))
+        return (
+            None if self.decimal or self.thousands else Question("number", read_numeral, settings)
+        )
 
 
-def _plain(text: str, decimal: Point, thousands: str | None, currency: str | None) -> str | None:
-    """Return the numeral in Python's spelling, if the text is one under these settings."""
-    text = text.strip().replace("\u2212", "-")
-    if currency:
-        sign = text[0] if text[0] in "+-" else ""
-        text = sign + text[len(sign) :].removeprefix(currency).removesuffix(currency).strip()
-    point = decimal or ("," if thousands == "." else ".")
-    if thousands and _grouped(point, thousands).fullmatch(text):
-        text = re.sub(rf"[^\d+\-{point}]", "", text)
-    if point == ",":
-        text = text.translate({ord(","): ".", ord("."): ","})
-    return text if NUMERAL.fullmatch(text) else None
+def _question(*, missing: Texts = None, **settings: Any) -> Question | None:
+    return _Given._make(map(settings.get, _Given._fields)).question(missing)
 
 
-def _numeral(value: Any, name: str, missing: Texts, **given: Any) -> str:
+def _in_its_spelling(value: str, name: str, given: _Given, missing: Texts) -> str | None:
+    """Read a text as its column is spelled. A plain one holds unless that says otherwise."""
+    reading = read_numeral(value, given.currency, given.percent)
+    spelling = spelling_of(value, "number", reading)
+    if (numeral := spelling.choose(reading)) or not reading.values:
+        return numeral  # type: ignore[no-any-return]
+    if spelling.ways == (COMMA,) or (
+        spelling.ways and reading.currency not in ("", spelling.currency)
+    ):
+        problem = f"is not spelled like its column, which has {str(spelling) or 'no currency sign'}"
+        raise ConversionError(value, f"{problem}\ncorrect the cell, or add rejects=", "", "")
+    if "," in value or not (reading.is_plain or spelling.ways):
+        return None
+    numeral = reading.values.get(POINT)
+    is_assumed = name != "to_int" and (spelling.assumes_point or not spelling.ways)
+    if numeral and numeral != reading.values.get(COMMA, numeral) and not is_assumed:
+        settings = given._asdict() | {
+            "currency": given.currency or reading.currency,
+            "missing": missing,
+        }
+        point = spelled("to_float" if name == "to_int" else name, **settings | {"decimal": "."})
+        when = f"if the dot is a decimal point, use {point}; for {reading.values[COMMA]}"
+        raise ConversionError(
+            value, "has two readings", when, spelled(name, **settings | {"thousands": "."})
+        )
+    return numeral
+
+
+def _numeral(value: Any, name: str, missing: Texts, given: _Given) -> str:
     if isinstance(value, int | float | Decimal):
         value = int(value) if isinstance(value, bool) else value
         return str(as_decimal(value))
     if not isinstance(value, str):
         raise unreadable(value, "a number", name, missing)
-    if (numeral := _plain(value, **given)) is not None:
+    has_marks = given.decimal or given.thousands
+    numeral = given.read(value) if has_marks else _in_its_spelling(value, name, given, missing)
+    if numeral is None:
+        raise _not_a_number(value, name, missing, given)
+    if not given.percent:
         return numeral
-    money = _MONEY.fullmatch(value.strip()[:100])
-    currency: Any = (money and (money[1] or money[2])) or given["currency"]
+    if "%" not in value and Decimal(numeral):
+        raise ConversionError(
+            value, "has no percent sign, and so has two readings\nadd the sign", "", ""
+        )
+    return str(Decimal(numeral).scaleb(-2, _WHOLLY))
+
+
+def _not_a_number(value: str, name: str, missing: Texts, given: _Given) -> DataError:
+    """Make the error for a text, with the settings that would read it."""
+    text = with_minus_first(value[:100])
+    money = _MONEY.fullmatch(text)
+    currency = (money and (money[1] or money[2])) or given.currency
     readings: dict[Decimal, dict[str, Any]] = {}
-    for thousands in (given["thousands"], ",", ".", " ", "'", "\u2019"):
-        for decimal in (given["decimal"], ","):
-            settings = {"decimal": decimal, "thousands": thousands, "currency": currency}
-            if thousands != (decimal or "") and (numeral := _plain(value, **settings)):
-                readings.setdefault(Decimal(numeral), settings)
+    for thousands in (given.thousands, *THOUSANDS):
+        for decimal in (given.decimal, ",", "."):
+            other = _Given(decimal, thousands, currency, given.percent or text.endswith("%"))
+            if thousands != (decimal or "") and (numeral := other.read(value)):
+                readings.setdefault(Decimal(numeral), other._asdict())
     if not readings:
-        raise unreadable(value, "a number", name, missing, **given)
-    ranked = sorted(readings, key=lambda number: name == "to_int" and number % 1 != 0)
+        return unreadable(value, "a number", name, missing, **given._asdict())
+    ranked = sorted(
+        readings, key=lambda number: name == "to_int" and number != number.to_integral_value()
+    )
     number, settings = ranked[0], readings[ranked[0]]
     when = "for a decimal comma" if settings["decimal"] == "," else f"to read it as {number}"
     if len(ranked) > 1:
         when = f"for {ranked[1]}, use {spelled(name, **readings[ranked[1]])}; for {number}"
-    how = spelled(name, **settings, missing=missing)
-    raise ConversionError(value, "is not a number", when, how)
+    when = "for a percentage" if settings["percent"] and not given.percent else when
+    return ConversionError(
+        value, "is not a number", when, spelled(name, **settings, missing=missing)
+    )
 
 
 def check_separators(*, decimal: Any = None, thousands: Any = None, **others: Any) -> None:
@@ -79,6 +136,7 @@ def to_int(
     decimal: Point = None,
     thousands: str | None = None,
     currency: str | None = None,
+    percent: bool = False,
     missing: Texts = None,
 ) -> int | None:
     """Read a whole number. A blank, or a text listed in `missing`, gives None.
@@ -90,16 +148,12 @@ def to_int(
         return None
     if type(value) is int:
         return value
-    given = {"decimal": decimal, "thousands": thousands, "currency": currency}
-    number = Decimal(_numeral(value, "to_int", missing, **given))
+    given = _Given(decimal, thousands, currency, percent)
+    number = Decimal(_numeral(value, "to_int", missing, given))
     if not number.is_finite() or number.adjusted() > MAX_DIGITS:
         raise ConversionError(value, f"is no whole number of up to {MAX_DIGITS} digits", "", "")
-    may_be_grouped = isinstance(value, str) and not (decimal or thousands)
-    if may_be_grouped and _grouped(",", ".").fullmatch(value.strip()):
-        when = f"if the dot is a decimal point, use to_float; for {value.strip().replace('.', '')}"
-        raise ConversionError(value, "has two readings", when, 'to_int(thousands=".")')
     if number != number.to_integral_value():
-        how = spelled("to_float", **given, missing=missing)
+        how = spelled("to_float", **given._asdict(), missing=missing)
         raise ConversionError(value, "is not a whole number", "to keep the fraction", how)
     return int(number)
 
@@ -110,21 +164,22 @@ def to_float(
     decimal: Point = None,
     thousands: str | None = None,
     currency: str | None = None,
+    percent: bool = False,
     missing: Texts = None,
 ) -> float | None:
     """Read a number as a float, unless that would make it another number.
 
-    >>> to_float()("4.70"), to_float(decimal=",", thousands=".", currency="€")("1.204,5 €")
-    (4.7, 1204.5)
+    >>> to_float()("1.204,5 €"), to_float(thousands=",")("1,500"), to_float(percent=True)("12%")
+    (1204.5, 1500.0, 0.12)
     """
     if is_missing(value, missing):
         return None
     if isinstance(value, float):
         return float(value)
-    given = {"decimal": decimal, "thousands": thousands, "currency": currency}
-    numeral = _numeral(value, "to_float", missing, **given)
+    given = _Given(decimal, thousands, currency, percent)
+    numeral = _numeral(value, "to_float", missing, given)
     if not (float_holds(numeral) or math.isnan(float(numeral))):
-        how = spelled("to_decimal", **given, missing=missing)
+        how = spelled("to_decimal", **given._asdict(), missing=missing)
         how = "Decimal" if how == "to_decimal" else how
         problem = f"would become {float(numeral)!r} as a float"
         raise ConversionError(value, problem, "to keep every digit as a Decimal", how)
@@ -137,6 +192,7 @@ def to_decimal(
     decimal: Point = None,
     thousands: str | None = None,
     currency: str | None = None,
+    percent: bool = False,
     missing: Texts = None,
 ) -> Decimal | None:
     """Read a number exactly, with all of its digits.
@@ -146,8 +202,8 @@ def to_decimal(
     """
     if is_missing(value, missing):
         return None
-    given = {"decimal": decimal, "thousands": thousands, "currency": currency}
-    return Decimal(_numeral(value, "to_decimal", missing, **given))
+    given = _Given(decimal, thousands, currency, percent)
+    return Decimal(_numeral(value, "to_decimal", missing, given))
 
 
 def to_bool(value: Any, *, missing: Texts = None) -> bool | None:
@@ -166,3 +222,6 @@ def to_bool(value: Any, *, missing: Texts = None) -> bool | None:
         return bool(str2bool(str(value).strip()))
     except (TypeError, ValueError):
         raise unreadable(value, "yes, no, true, false, 1 or 0", "to_bool", missing) from None
+
+
+QUESTIONS.update(dict.fromkeys([to_int, to_float, to_decimal], _question))

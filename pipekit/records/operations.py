@@ -8,32 +8,56 @@ import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from datetime import date, datetime
-from decimal import Decimal
+from datetime import date, datetime, timedelta
+from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import reduce
 from numbers import Number
 from types import CoroutineType
 from typing import Any
 
-from pipekit.errors import DataError, show
+from pipekit.errors import DataError, listing, show
 from pipekit.nodes import Node
-from pipekit.records.fields import get_field, is_blank, keyword
+from pipekit.records.fields import FieldError, is_blank, key_for, keyword
+from pipekit.records.numerals import MAX_DIGITS, NUMERAL
+from pipekit.records.text_order import NUMBER, misordered
 from pipekit.values import Written, as_decimal, float_holds
 from pipekit.waiting import refuse_coroutine
 
 NUMBERS = frozenset({int, float, Written})
-MAX_DIGITS = 4_000
 MAX_GROWTH = 1_000_000
+MAX_TEXT = 2**26
 
-NUMERAL = re.compile(r"\s*+[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d{1,9})?\s*", re.ASCII)
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
     "//": operator.floordiv, "%": operator.mod, "**": operator.pow,
     "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
 }  # fmt: skip
+
+
+def as_text(value: Any) -> str:
+    """Return what `str` does, but spell a difference of dates as the sinks do."""
+    if not isinstance(value, timedelta):
+        return str(value)
+    import msgspec
+
+    return msgspec.to_builtins(timedelta() + value)  # type: ignore[no-any-return]
+
+
+def _round_half_up(number: Any, digits: int | None = None) -> Any:
+    exact = as_decimal(number) if isinstance(number, float) else Decimal(number)
+    if not exact.is_finite():
+        return round(number, digits)
+    rounded = exact.quantize(Decimal(1).scaleb(-(digits or 0)), ROUND_HALF_UP, _ROOMY)
+    if digits is None or isinstance(number, int):
+        return int(rounded)
+    rounded = Decimal(int(rounded)) if digits < 0 else rounded or rounded.copy_abs()
+    return float(rounded) if isinstance(number, float) else rounded
+
+
+_ROOMY = Context(prec=3 * MAX_DIGITS)
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "abs": abs, "round": round, "floor": math.floor, "ceil": math.ceil,
-    "len": len, "int": int, "float": float, "str": str,
+    "abs": abs, "round": round, "round_half_up": _round_half_up, "floor": math.floor,
+    "ceil": math.ceil, "len": len, "int": int, "float": float, "str": as_text,
 }  # fmt: skip
 
 
@@ -78,7 +102,52 @@ def calculate(node: Node, left: Any, right: Any) -> Any:
             raise not_a_number(operand, value)
     if node.value == "**" and isinstance(left, int) and isinstance(right, int) and abs(left) > 1:
         _limit(min(right, 10**9) * math.log10(abs(left)), MAX_DIGITS, node)
-    return _OPERATORS[node.value](*_alike(left, right))
+    left, right = _alike(left, right)
+    if node.value in ("//", "%") and (isinstance(left, Decimal) or isinstance(right, Decimal)):
+        return _floored(node.value, left, right)
+    return _OPERATORS[node.value](left, right)
+
+
+def _floored(symbol: str, left: Any, right: Any) -> Any:
+    """Divide Decimals as ints and floats are divided. By themselves they round toward zero."""
+    if not right:
+        raise ZeroDivisionError("division by zero")
+    whole, rest = divmod(left, right)
+    if rest and (rest < 0) != (right < 0):
+        whole, rest = whole - 1, rest + right
+    result = whole if symbol == "//" else rest
+    return result or abs(result)
+
+
+def joined(node: Node, left: Any, right: Any) -> Any:
+    if left is None or right is None:
+        return None
+    for operand, value in zip(node.operands, (left, right), strict=True):
+        if not isinstance(value, str):
+            raise DataError(
+                f"{operand.source} is {show(value)}, and cannot be joined to text\n"
+                f"write str({operand.source}); for a sum, leave out the quotes"
+            )
+    _limit(len(left) + len(right), MAX_TEXT, node)
+    return left + right
+
+
+def is_none(node: Node, value: Any) -> bool:
+    if isinstance(value, str) and not value.strip():
+        raise DataError(
+            f"{node.source} is blank text, which is not None\n"
+            f"write is_blank({node.source}) for either, or {node.source} == None for just None"
+        )
+    return value is None
+
+
+def whole_row(item: Any) -> Any:
+    if isinstance(item, Mapping) and ("row" in item or "Row" in item or "ROW" in item):
+        raise DataError(
+            "row is the whole record, which also has a field of that name\n"
+            'for the field, write row["row"]; for the record, rename that field first'
+        )
+    return item
 
 
 def signed(node: Node, value: Any) -> Any:
@@ -110,8 +179,8 @@ def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> An
     ):
         return False  # an empty cell comes before no date and no name
     _check_kinds(first, second, left, right)
-    if isinstance(left, str) and isinstance(right, str):
-        check_text_order(first if first.operation != "constant" else second, left, right)
+    if isinstance(left, str) and isinstance(right, str) and (ways := misordered(left, right)):
+        raise order_error(first if first.operation != "constant" else second, ways[0], left, right)
     return _OPERATORS[symbol](*_alike(left, right))
 
 
@@ -160,23 +229,10 @@ def _contains(first: Node, second: Node, item: Any, whole: Any) -> bool:
     return any(_equal(first, second, item, other) for other in alike or others)
 
 
-def reads_as(text: str) -> Decimal | None:
-    """Return the number that a person would likely see in a text such as "$1,500" or "4,70"."""
-    bare = text.strip("$€£¥% ")
-    if not bare[-1:].isdigit():
-        return None
-    if "," in bare:
-        is_point = not re.search(r",\d{3}(\.\d+)?$", bare)
-        bare = bare.replace(".", "").replace(",", ".") if is_point else bare.replace(",", "")
-    return Decimal(bare) if NUMERAL.fullmatch(bare) else None
-
-
-def check_text_order(node: Node, left: str, right: str) -> None:
-    """Refuse to order two numerals as text, if they would be in another order as numbers."""
+def order_error(node: Node, way: str, left: str, right: str) -> DataError:
     low, high = sorted((left, right))
-    first, second = reads_as(low), reads_as(high)
-    if first is not None and second is not None and first > second:
-        raise text_error(node, low, f"ordered as text, which puts it before {show(high)}")
+    kind = "float" if way == NUMBER else "datetime" if ":" in low + high else "date"
+    return text_error(node, low, f"ordered as text, which puts it before {show(high)}", kind)
 
 
 def extreme(node: Node, values: Iterable[Any]) -> Any:
@@ -204,6 +260,10 @@ def _from_text(node: Node, text: str) -> Any:
 
 def function(node: Node, value: Any, *more: Any) -> Any:
     name = node.value
+    if name == "is_blank":
+        return is_blank(value)
+    if name == "coalesce":
+        return next((one for one in (value, *more) if not is_blank(one)), None)
     if name in ("min", "max") and more:
         return extreme(node, [value, *more])
     if value is None:
@@ -238,10 +298,30 @@ def method(node: Node, text: Any, *arguments: Any) -> Any:
     return getattr(str, node.value)(text, *arguments)
 
 
-def index(whole: Any, key: Any) -> Any:
+def index(node: Node, whole: Any, key: Any) -> Any:
     if whole is None or key is None:
         return None
-    return get_field(whole, key) if isinstance(whole, Mapping) else whole[key]
+    if not isinstance(whole, Mapping):
+        return whole[key]
+    if (found := key_for(whole, key)) not in whole:
+        source = node.operands[0].source
+        raise FieldError(
+            f"{source} has no key {show(key)}; its keys are {listing(whole)}\n"
+            f"if only some lack it, write {source}.get({node.operands[1].source})"
+        )
+    return whole[found]
+
+
+def get(node: Node, whole: Any, key: Any, default: Any = None) -> Any:
+    if whole is None:
+        return default
+    if not isinstance(whole, Mapping):
+        source = node.operands[0].source
+        hint = (
+            f"\nfor JSON text, put convert({source}=dict) first" if isinstance(whole, str) else ""
+        )
+        raise DataError(f"{source} is {show(whole)}, which has no keys{hint}")
+    return whole.get(key_for(whole, key), default)
 
 
 def formatted(node: Node, value: Any, spec: str = "") -> str:
@@ -253,8 +333,18 @@ def formatted(node: Node, value: Any, spec: str = "") -> str:
     if spec and isinstance(value, Decimal) and value.is_finite():
         _limit(abs(value.adjusted()), MAX_DIGITS, node)
     if node.value != " ":
-        value = {"r": repr, "s": str, "a": ascii}[node.value](value)
-    return format(value, spec)
+        value = {"r": repr, "s": as_text, "a": ascii}[node.value](value)
+    try:
+        return format(as_text(value) if isinstance(value, timedelta) else value, spec)
+    except (ValueError, TypeError):
+        if isinstance(value, str):
+            kind = ("datetime" if ":" in value else "date") if re.search("%.", spec) else "float"
+            kind = "int" if kind == "float" and spec[-1] in "dxXob" else kind
+            raise text_error(node.operands[0], value, f"formatted as {spec}", kind) from None
+        raise DataError(
+            f"{node.operands[0].source} is {show(value)}, which has no format {spec}"
+            "\nwrite one such as ,.2f for a number, or %Y-%m for a date"
+        ) from None
 
 
 def holds(condition: Callable[[Any], Any], item: Any) -> bool:

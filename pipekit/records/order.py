@@ -8,7 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from pipekit.errors import DataError, show
-from pipekit.records.operations import NUMERAL
+from pipekit.records.numerals import NUMERAL
 from pipekit.values import as_decimal
 
 _MONTH = (

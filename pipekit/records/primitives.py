@@ -5,7 +5,7 @@ header: the `Fields`, if they are known, and the types of those that a conversio
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from pipekit.nodes import Node
 from pipekit.protocols import Fields
 from pipekit.records.code import reshaper
 from pipekit.records.columns import Mask, Selection
+from pipekit.records.evidence import UNKNOWN, Ask, Evidence, with_spellings
 from pipekit.records.fields import key_for, loose
 from pipekit.records.inlining import Inliner
 from pipekit.records.kernels import Kernel, why_not_on_columns
@@ -42,14 +43,25 @@ class Operation:
     def follow(self, fields: Fields | None, types: Mapping[str, type]) -> Header:
         return fields, types
 
+    def carry(self, evidence: Evidence) -> Evidence | None:
+        """Return which fields still have the cells of the source."""
+        return evidence
+
+    def with_spellings(self, ask: Ask) -> "Operation":
+        return self
+
 
 @dataclass
 class Set(Operation):
-    """Sets fields, all at once. With `adds`, they may be new."""
+    """Sets fields, all at once. With `adds`, they may be new, and with `is_exact`, new despite
+    a field that differs only in letter case. The fields in `keeps` stay spelled as they were.
+    """
 
     values: dict[Any, Node]
     types: dict[Any, type] = field(default_factory=dict)
     adds: bool = True
+    keeps: Collection[Any] = ()
+    is_exact: bool = False
 
     @property
     def why_not_on_tables(self) -> str | None:
@@ -58,7 +70,7 @@ class Set(Operation):
     def write(self, code: Inliner) -> None:
         results = [code.value(node) for node in self.values.values()]
         for name, result in zip(self.values, results, strict=True):
-            code.set(name, result)
+            code.set(name, result, is_exact=self.is_exact)
 
     @cached_property
     def kernels(self) -> dict[Any, Kernel]:
@@ -67,7 +79,7 @@ class Set(Operation):
     def apply(self, table: Table) -> Applied:
         columns = dict(table.columns)
         for name, kernel in self.kernels.items():
-            columns[key_for(columns, name)] = kernel(table)
+            columns[self._key(columns, name)] = kernel(table)
         return Table(columns, len(table)), None
 
     def follow(self, fields: Fields | None, types: Mapping[str, type]) -> Header:
@@ -76,9 +88,24 @@ class Set(Operation):
         types |= {key_for(fields or (), name): kind for name, kind in self.types.items()}
         if fields is not None and self.adds:
             fields = fields | {
-                (key := key_for(fields, one)): fields.get(key) for one in self.values
+                (key := self._key(fields, one)): fields.get(key) for one in self.values
             }
         return fields, types
+
+    def _key(self, fields: Collection[Any], name: Any) -> Any:
+        return name if self.is_exact else key_for(fields, name)
+
+    def carry(self, evidence: Evidence) -> Evidence:
+        changed = {name: node for name, node in self.values.items() if name not in self.keeps}
+        return evidence.after({name: _source(node) for name, node in changed.items()})
+
+    def with_spellings(self, ask: Ask) -> Operation:
+        values = {name: with_spellings(node, ask) for name, node in self.values.items()}
+        return replace(self, values=values)
+
+
+def _source(node: Node) -> Any:
+    return node.value if node.operation == "field" else UNKNOWN
 
 
 @dataclass
@@ -122,16 +149,26 @@ class Keep(Operation):
     def apply(self, table: Table) -> Applied:
         return masked(table, self.kernel(table).values)
 
+    def with_spellings(self, ask: Ask) -> Operation:
+        return Keep(with_spellings(self.condition, ask))
+
 
 @dataclass
 class Reshape(Operation):
     """Picks, orders and names the fields. `sources` maps each new name to an old one.
 
-    `names` are the new names, if they do not depend on the old.
+    `names` are the new names, if they do not depend on the old. `moves` has the old name of each
+    field that is renamed, and UNKNOWN for each that goes.
     """
 
     sources: Callable[[Collection[Any]], dict[Any, Any]]
     names: Collection[Any] | None = None
+    moves: Mapping[Any, Any] = field(default_factory=dict)
+
+    def carry(self, evidence: Evidence) -> Evidence:
+        if self.names is None:
+            return evidence.after(self.moves)
+        return evidence.after({name: name for name in self.names}, has_others=False)
 
     def write(self, code: Inliner) -> None:
         in_place = code.is_private
@@ -166,6 +203,9 @@ class Become(Operation):
 
     def write(self, code: Inliner) -> None:
         code.replace(code.value(self.value))
+
+    def carry(self, evidence: Evidence) -> Evidence:
+        return evidence.after({None: _source(self.value)}, has_others=False)
 
     def follow(self, fields: Fields | None, types: Mapping[str, type]) -> Header:
         return None, {}

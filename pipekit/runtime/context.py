@@ -41,6 +41,11 @@ class Context:
     def commits_once(self) -> bool:
         return self._run.commits_once
 
+    @property
+    def converts(self) -> bool:
+        """Whether the run has a conversion, which needs evidence of how a column is spelled."""
+        return self._run.converts
+
     def on_exit(self, callback: Callable[[], object]) -> None:
         self._run.exits.callback(callback)
 

@@ -7,9 +7,8 @@ from operator import length_hint
 from typing import Any, NamedTuple
 
 from pipekit.definition import Stage
-from pipekit.errors import PipelineError, show
+from pipekit.errors import PipelineError, show, to_stderr
 from pipekit.labels import label
-from pipekit.protocols import Part
 from pipekit.runtime.loop import Loop
 from pipekit.runtime.messages import INPUT, Batch, Failure, Origin
 from pipekit.runtime.needs import Needs, check_needs
@@ -21,7 +20,7 @@ from pipekit.runtime.report import Report
 from pipekit.runtime.run import Run
 from pipekit.runtime.segment import Segment
 from pipekit.runtime.signals import ending_on_signals
-from pipekit.runtime.sources import read_source
+from pipekit.runtime.sources import part_of, read_source
 from pipekit.runtime.state import FileState
 from pipekit.waiting import iterate
 
@@ -61,7 +60,8 @@ def execute(run: Run, items: Any, cache: Cache | None = None) -> Report[Any]:
     has_stores = options.rejects or options.state or options.dry_run or options.commit_every
     if not has_stores and (segment := _fused_segment(run, items, cache)):
         with ending_on_signals(run, ["SIGINT"]), progress_bar(run):  # nothing needs a rollback
-            messages = read_source(run, run.steps[0], iter([Part(iterate(items))]), copies=False)
+            part = part_of(items, converts=segment.groups[0].ways.converts)
+            messages = read_source(run, run.steps[0], iter([part]), copies=False)
             loop.consume(segment.operate(run, loop.handle, messages))
         return run.totals.report(loop.results)
     with ending_on_signals(run), run, progress_bar(run):
@@ -124,9 +124,14 @@ def stream(stages: tuple[Stage, ...], items: Any, cache: Cache, *, verbose: Any)
         raise PipelineError(f"{label(stages[-1])} is a sink, so nothing comes out\nuse .run()")
     run = Run(stages, _FOR_STREAMS.tracing(verbose))
     segment = None if run.options.traces else _fused_segment(run, items, cache)
-    if segment and len(segment.groups[0].links) == 1:
+    if segment and len((ways := segment.groups[0].ways).plain.links) == 1:
         ticks = repeat(True, sys.maxsize)
-        loop: Any = segment.groups[0].links[0]
+        evidence = (
+            part_of(items, converts=True).layout.evidence
+            if ways.converts and type(items) in (list, tuple)
+            else None
+        )
+        loop: Any = (ways(evidence, to_stderr) if evidence else ways.plain).links[0]
         return loop(compress(iterate(items), ticks), _Numbering(run, ticks))  # type: ignore[no-any-return]
     return _stream(Run(stages, run.options), items)
 

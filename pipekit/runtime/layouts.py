@@ -8,6 +8,7 @@ from pipekit.definition import Stage, is_built_in
 from pipekit.errors import DataError
 from pipekit.protocols import Layout
 from pipekit.records.primitives import Header
+from pipekit.runtime.conversions import evidence_after
 
 
 def _header_after(stage: Stage, binder: Binder, header: Header) -> Header:
@@ -26,13 +27,19 @@ def _header_after(stage: Stage, binder: Binder, header: Header) -> Header:
 
 def layout_after(stages: Sequence[Stage], binder: Binder, layout: Layout) -> Layout:
     header: Header = layout.fields, layout.types or {}
+    evidence = layout.evidence
     for stage in stages:
         try:
+            evidence = evidence_after(stage, binder, evidence)
             header = _header_after(stage, binder, header)
         except DataError:
             header = None, {}  # the first record, if there is one, will fail and say why
     fields, types = header[0], header[1] or None
     is_split = layout.is_split or any(stage.kind == "expand" for stage in stages)
-    if fields is layout.fields and (types, is_split) == (layout.types, layout.is_split):
+    if (
+        fields is layout.fields
+        and evidence is layout.evidence
+        and (types, is_split) == (layout.types, layout.is_split)
+    ):
         return layout
-    return replace(layout, fields=fields, types=types, is_split=is_split)
+    return replace(layout, fields=fields, types=types, is_split=is_split, evidence=evidence)

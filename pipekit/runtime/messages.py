@@ -30,7 +30,7 @@ class Origin(NamedTuple):
 
     `first` is the number of the first, and `records` has them as they were read. `maker` is set in
     place of `name` where a stage such as `sort` has made them. `traced` has the index of each item
-    that is traced, and whether it is a record.
+    that is traced, and whether it is a record. `sample` has the spellings for a replay.
     """
 
     name: str | None = None
@@ -39,6 +39,7 @@ class Origin(NamedTuple):
     records: Any = ()
     maker: str | None = None
     traced: dict[int, bool] | None = None
+    sample: Any = None
 
     def line(self, index: int) -> Any:
         try:

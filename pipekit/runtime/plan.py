@@ -12,15 +12,16 @@ from pipekit.protocols import Layout, Part
 from pipekit.records.compiler import Probes, compile_batch, fuse, pieces
 from pipekit.records.copier import has_users_code
 from pipekit.runtime.context import Context
+from pipekit.runtime.conversions import BySpelling
 from pipekit.runtime.layouts import layout_after
 from pipekit.runtime.messages import INPUT, Emit, Failure, Operator, Step
 from pipekit.runtime.outbox import MOST_ITEMS
-from pipekit.runtime.reader import Group, Link
+from pipekit.runtime.reader import Group, Link, Ways
 from pipekit.runtime.repeats import needs_for_resuming, settings_of
 from pipekit.runtime.run import Run
 from pipekit.runtime.segment import Joint, Segment
 from pipekit.runtime.sinks import Discard, SinkWriter
-from pipekit.runtime.sources import close_now, read_source
+from pipekit.runtime.sources import close_now, part_of, read_source
 from pipekit.runtime.streams import counted, stepwise, through_whole_stream
 from pipekit.runtime.tables import TablePlan
 from pipekit.waiting import iterate
@@ -129,15 +130,20 @@ class Planner:
     def group(self, head: Step | None, steps: Sequence[Step], may_stop: bool) -> Group:
         options, stages = self.run.options, [step.stage for step in steps]
         instances = {n: self.instance(one) for n, one in enumerate(steps) if not one.stage.is_fused}
-        links_from = partial(self._links, stages, instances)
         makers = [one for one in [head and head.stage, *stages] if one and one.kind != "filter"]
         copies = any(self.reuses_items if one is INPUT else has_users_code(one) for one in makers)
         spans_batches = any(one.kind == "stream" and _splits(one) for one in stages)
-        tables = None
-        if not (may_stop or spans_batches or options.traces or self.items is not None):
-            tables = TablePlan(stages, self.run.binder, instances, cache(links_from))
-        follow, at_once = self.layout_function(stages), self._at_once(stages)
-        return Group(head, steps, links_from(0), follow, copies, spans_batches, at_once, tables)
+        has_tables = not (may_stop or spans_batches or options.traces or self.items is not None)
+
+        def ways(stages: Sequence[Stage]) -> Ways:
+            links_from = cache(partial(self._links, stages, instances))
+            tables = (
+                TablePlan(stages, self.run.binder, instances, links_from) if has_tables else None
+            )
+            return Ways(links_from(0), self._at_once(stages), tables)
+
+        by_spelling = BySpelling(stages, self.run.binder, ways)
+        return Group(head, steps, by_spelling, self.layout_function(stages), copies, spans_batches)
 
     def _links(self, stages: Sequence[Stage], instances: dict[int, Any], first: int) -> list[Link]:
         """Make the links that take items through the stages from one of them on."""
@@ -192,7 +198,7 @@ class Planner:
         """Give a stage's operator, and whether that yields a source's own batches."""
         run, definition, kind = self.run, step.stage.definition, step.stage.kind
         if step.stage is INPUT:
-            return self._source(step, iter([Part(iterate(self.items))]))
+            return self._source(step, iter([part_of(self.items, converts=run.converts)]))
         if kind == "sink" and run.options.dry_run and not definition.pipelines:
             return SinkWriter(run, step, Discard()), False
         made = self.instance(step, place)

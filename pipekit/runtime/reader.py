@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from pipekit.definition import Stage
-from pipekit.errors import DataError
+from pipekit.errors import DataError, shorten
 from pipekit.protocols import Checkpoint, Layout
 from pipekit.records.columns import Column
 from pipekit.records.copies import snapshot
 from pipekit.records.table import Table
-from pipekit.runtime.messages import Batch, Failure, Message, Pause, Step
+from pipekit.runtime.conversions import BySpelling
+from pipekit.runtime.messages import Batch, Failure, Message, Note, Pause, Step
 from pipekit.runtime.outbox import Outbox
 from pipekit.runtime.run import Cancelled, Run
 from pipekit.runtime.tables import Passing, TablePlan
@@ -23,6 +25,16 @@ Link = Callable[[Iterable[Any], "Reader"], Iterator[Any]]
 _ON_STREAM = 'put it in on_stream("name", ...), or have the source read one stream, with stream='
 
 
+class Ways(NamedTuple):
+    """The ways through a group's stages."""
+
+    links: Sequence[Link]
+    at_once: Callable[..., tuple[list[Any], Sequence[int]]] | None
+    """A quicker way for a whole batch, if the stages are pure and so can be tried again."""
+    tables: TablePlan | None
+    """The way for a table, unless every count must be exact at each item."""
+
+
 class Group(NamedTuple):
     """Stages that hand on each item before they take the next, so its place is always known.
 
@@ -31,16 +43,12 @@ class Group(NamedTuple):
 
     head: Step | None
     steps: Sequence[Step]
-    links: Sequence[Link]
+    ways: BySpelling[Ways]
     layout_after: Callable[[Layout], Layout]
     copies: bool
     """The user's code makes its items, and may change them again."""
     spans_batches: bool
     """A stage of the user's may keep state within a call, so that lasts until a checkpoint."""
-    at_once: Callable[..., tuple[list[Any], Sequence[int]]] | None
-    """A quicker way for a whole batch, if the stages are pure and so can be tried again."""
-    tables: TablePlan | None
-    """The way for a table, unless every count must be exact at each item."""
 
 
 class Reader:
@@ -62,6 +70,16 @@ class Reader:
         self.dropped, self.made, self.failed = [0] * size, [0] * size, [0] * size
         self.seconds = [0.0] * size
         self.marked = 0.0
+        self.ways = group.ways.plain
+        self.known: tuple[Any, Ways] = None, self.ways
+
+    def _ways_for(self, evidence: Any) -> Ways:
+        if evidence is not self.known[0]:
+            self.known = (
+                evidence,
+                self.group.ways(evidence, partial(note_once, self.run, self.outbox.post)),
+            )
+        return self.known[1]
 
     def read(
         self, messages: Iterator[Message], *, keeps_lists: bool = False, keeps_tables: bool = False
@@ -79,11 +97,12 @@ class Reader:
                 continue
             if message.layout is not given:
                 given, layout = message.layout, group.layout_after(message.layout)
-            if type(message.items) is Table and group.tables:
+            self.ways = self._ways_for(message.layout.evidence)
+            if type(message.items) is Table and self.ways.tables:
                 yield from self._in_pieces(message._replace(layout=layout), keeps_tables)
             elif keeps_lists and (done := self._at_once(message, layout)):
                 yield done
-            elif not (yield from self._by_item(message, layout, group.links, messages)):
+            elif not (yield from self._by_item(message, layout, self.ways.links, messages)):
                 return
 
     def _by_item(
@@ -103,7 +122,7 @@ class Reader:
         return True
 
     def _in_pieces(self, whole: Batch, keeps_tables: bool) -> Iterator[Message]:
-        plan, size = self.group.tables, len(whole.items)
+        plan, size = self.ways.tables, len(whole.items)
         assert plan
         self.entered, self.position, self.upto = self.entered + self.position + 1, -1, 0
         for batch, done, upto in self.timed(None, plan.pieces(Passing(whole, 0, size), self)):
@@ -124,11 +143,11 @@ class Reader:
 
     def _at_once(self, batch: Batch, layout: Layout) -> Batch | None:
         """Return a whole batch's results. If any item fails, the links must say which and why."""
-        if not self.group.at_once or type(batch.items) is not list:
+        if not self.ways.at_once or type(batch.items) is not list:
             return None
         dropped = self.dropped.copy()
         try:
-            items, indices = self.group.at_once(batch.items, batch.indices, dropped)
+            items, indices = self.ways.at_once(batch.items, batch.indices, dropped)
         except Exception:
             return None
         self.dropped[:] = dropped
@@ -163,7 +182,12 @@ class Reader:
     def _continues(self, messages: Iterator[Message], layout: Layout) -> bool:
         """Move on to the next batch, unless a checkpoint, a pause or another layout comes first."""
         for message in messages:
-            if type(message) is Batch and message.layout == self.batch.layout:
+            is_alike = type(message) is Batch and message.layout == self.batch.layout
+            if (
+                type(message) is Batch
+                and is_alike
+                and self._ways_for(message.layout.evidence) is self.ways
+            ):
                 self._start(message, layout)
                 return True
             if isinstance(message, Batch | Checkpoint | Pause):
@@ -265,3 +289,11 @@ def check_one_stream(
             cause = f"it would mix the streams {others.pop()!r} and {layout.stream!r}"
             raise run.error(Failure(step.id, DataError(f"{cause}\n{hint}")))
         seen.add(layout.stream)
+
+
+def note_once(run: Run, emit: Callable[[Note], None], text: str) -> None:
+    """Say how a column is read, unless an earlier file's has been read in the same way."""
+    said: set[str] = run.shared("spellings", set)
+    if (choice := text.rpartition(": ")[2]) not in said:
+        said.add(choice)
+        emit(Note(f"note: {shorten(run.binder.hide(text), 500)}"))

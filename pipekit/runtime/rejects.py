@@ -58,6 +58,8 @@ class RejectsFile(Transaction):
         }
         if types:
             entry["types"] = types
+        if failure.origin and failure.origin.sample and failure.origin.sample.chosen:
+            entry["spellings"] = failure.origin.sample.stored(with_aliases=holds == "stage input")
         if self.is_only_copy:
             entry["only_copy"] = True
         self.write(json_line(entry))

@@ -4,14 +4,14 @@ import errno
 import time
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
-from pipekit.compose import Binder
 from pipekit.definition import Stage
 from pipekit.errors import PipekitError, PipelineError, StageError, explain, shorten
 from pipekit.labels import label
 from pipekit.protocols import Transaction, call_if_defined
+from pipekit.runtime.conversions import RunBinder, converts
 from pipekit.runtime.messages import Failure, Step
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.options import Options
@@ -38,7 +38,7 @@ class Run:
         self, stages: tuple[Stage, ...], options: Options, state: State | None = None
     ) -> None:
         self.stages, self.options, self.state = stages, options, state
-        self.binder = Binder(stages, [options.state] if options.state else ())
+        self.binder = RunBinder(stages, [options.state] if options.state else ())
         self.binder.watch = partial(watched, self.binder) if options.traces else None
         self.rejects: RejectsFile | None = None
         self.steps: list[Step] = []
@@ -74,6 +74,10 @@ class Run:
         if key not in self._shared:
             self._shared[key] = make()
         return self._shared[key]  # type: ignore[no-any-return]
+
+    @cached_property
+    def converts(self) -> bool:
+        return converts(self.stages)
 
     def limit_to_one_commit(self, step: Step, reason: str) -> None:
         """Declare that a step allows no commit before the end. The reason follows its label."""

@@ -5,13 +5,16 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-from pipekit.protocols import Part
+from pipekit.protocols import Layout, Part
 from pipekit.records.columns import Column, size_of
 from pipekit.records.copies import IMMUTABLE, snapshot
+from pipekit.records.evidence import Evidence
+from pipekit.records.samples import Sample
 from pipekit.records.table import Table
 from pipekit.runtime.messages import INPUT, Batch, Failure, Message, Origin, Pause, Step, end_of
 from pipekit.runtime.outbox import MOST_BYTES
 from pipekit.runtime.run import Run
+from pipekit.waiting import iterate
 
 _LAZY_BATCH = 1_024
 
@@ -25,9 +28,12 @@ def numbered(
     """
     count, traces = 0, run.options.traces
     for part in parts:
+        sample = (
+            part.layout.evidence.sample if part.layout.evidence and run.options.rejects else None
+        )
         if part.error:
             for item, line in part.placed():
-                origin, count = Origin(part.origin, count + 1, [line]), count + 1
+                origin, count = Origin(part.origin, count + 1, [line], sample=sample), count + 1
                 yield run.reject_or_raise(Failure(step.id, part.error, item, origin))
         elif _is_at_hand(part.items, copies):
             items: Any = part.items
@@ -35,14 +41,18 @@ def numbered(
             lines = lines if isinstance(lines, range | Column) else list(islice(lines, len(items)))
             is_needed = type(items) is not Table or run.options.rejects or run.state
             records = items if is_needed else ()
-            origin = Origin(part.origin, count + 1, lines, records, maker, {} if traces else None)
+            origin = Origin(
+                part.origin, count + 1, lines, records, maker, {} if traces else None, sample
+            )
             yield Batch(items, range(len(items)), origin, part.layout)
             count += len(items)
         else:
             placed, size = chain(part.placed()), 1  # once spent, `chain` asks no more
             keep = bool(run.options.rejects) and not maker
             while size:
-                origin = Origin(part.origin, count + 1, [], [], maker, {} if traces else None)
+                origin = Origin(
+                    part.origin, count + 1, [], [], maker, {} if traces else None, sample
+                )
                 items = _recording(islice(placed, _LAZY_BATCH), origin, keep)
                 yield Batch(items, range(_LAZY_BATCH), origin, part.layout)
                 count += (size := len(origin.lines))
@@ -107,3 +117,10 @@ def close_now(items: Iterable[Any]) -> None:
     if isinstance(items, Generator):
         with suppress(ValueError):
             items.close()
+
+
+def part_of(items: Any, *, converts: bool) -> Part:
+    """Make a part of the caller's items. A list of them is evidence, as a file is."""
+    if converts and type(items) in (list, tuple):
+        return Part(items, Layout(evidence=Evidence(Sample(first=[items]))))
+    return Part(iterate(items))

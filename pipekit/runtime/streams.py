@@ -1,6 +1,7 @@
 """Running stream stages, which are functions from bare items to bare items."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, groupby, islice, repeat
 from typing import Any
 
@@ -93,6 +94,8 @@ class WholeStream:
     def __init__(self, run: Run, step: Step) -> None:
         self.run, self.step, self.layout = run, step, Layout()
         self.streams: set[str] = set()
+        self.evidence: Any = _NOTHING
+        self.has_one_source = True
         self.events: list[Layout] = []
         self.checkpoints: dict[str | None, Checkpoint] = {}
 
@@ -104,9 +107,17 @@ class WholeStream:
                 self.events.append(message.layout)
             elif message.layout != Layout():
                 self.layout = message.layout
+            if message.items or self.evidence is _NOTHING:
+                self.has_one_source &= self.evidence in (_NOTHING, message.layout.evidence)
+                self.evidence = message.layout.evidence
         elif isinstance(message, Checkpoint):
             self.checkpoints[message.key] = message
         return isinstance(message, Batch | Checkpoint | Pause)
+
+    def layout_after(self, follow: Callable[[Layout], Layout]) -> Layout:
+        """Return the layout of the output. Several files may have several spellings."""
+        is_known = self.has_one_source and self.evidence is not _NOTHING
+        return follow(replace(self.layout, evidence=self.evidence if is_known else None))
 
     def release(self, layout_after: Callable[[Layout], Layout]) -> Iterator[Message]:
         yield from (Batch([], layout=layout_after(layout)) for layout in self.events)
@@ -167,8 +178,11 @@ def through_whole_stream(
     feed = feed_of(step, function, reader, messages, whole)
     rest = iter(feed.items)
     feed.items = chain(list(islice(rest, 1)), rest)  # the first item tells the layout
-    output, layout = feed.through(function), layout_after(whole.layout)
-    parts = _parts(output, layout) if hasattr(function, "takes_tables") else [Part(output, layout)]
+    output, takes_tables = feed.through(function), hasattr(function, "takes_tables")
+    if takes_tables:  # it reads all before it yields, and only that shows how many files there are
+        output = chain(list(islice(output, 1)), output)
+    layout = whole.layout_after(layout_after)
+    parts = _parts(output, layout) if takes_tables else [Part(output, layout)]
     yield from numbered(reader.run, step, parts, maker=label(step.stage))
     if feed.is_exhausted:
         yield from whole.release(layout_after)

@@ -8,6 +8,7 @@ from pipekit.nodes import Node
 from pipekit.protocols import Fields
 from pipekit.records.fields import is_blank, key_for, keyword
 from pipekit.records.inlining import Inliner, node_of
+from pipekit.records.namesakes import Apart, set_apart
 from pipekit.records.primitives import Keep, Set
 from pipekit.stages.declaring import record_stage
 from pipekit.stages.settings import Condition, Named, some, together
@@ -33,7 +34,15 @@ def derive(
     >>> derive(total=expr("qty * price"), kind="coffee")({"qty": 2, "price": 4})
     {'qty': 2, 'price': 4, 'total': 8, 'kind': 'coffee'}
     """
-    return [Set({name: node_of(value)}) for name, value in together(fields, named).items()]
+    return [
+        Set({name: node_of(value.setting)}, is_exact=True)
+        if type(value) is Apart
+        else Set({name: node_of(value)})
+        for name, value in together(fields, named).items()
+    ]
+
+
+vars(derive.definition.func)["in_pipeline"] = set_apart
 
 
 def _is_there(code: Inliner, value: str) -> str:
@@ -60,7 +69,10 @@ def fill(fields: Named = None, /, **named: Any) -> list[Set]:
     {'roast': 'unknown', 'stock': 0}
     """
     defaults = together(fields, named).items()
-    return [Set({name: _of_optional(partial(_or_default, one), name)}) for name, one in defaults]
+    return [
+        Set({name: _of_optional(partial(_or_default, one), name)}, keeps=[name])
+        for name, one in defaults
+    ]
 
 
 def _required(known: Fields | None, *fields: str) -> Fields | None:

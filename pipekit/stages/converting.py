@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from copy import copy
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
@@ -17,9 +18,13 @@ from pipekit.nodes import Node, field_node
 from pipekit.records import dates, numbers
 from pipekit.records.columns import Column
 from pipekit.records.conversion_errors import ConversionError
+from pipekit.records.evidence import Ask, conversion_in, in_column, is_strip
 from pipekit.records.fields import is_blank, listed
 from pipekit.records.inlining import Inliner
+from pipekit.records.numerals import THOUSANDS
+from pipekit.records.operations import as_text
 from pipekit.records.primitives import Set
+from pipekit.records.spellings import PLAIN, Spelling
 from pipekit.settings import stages_of
 from pipekit.stages.declaring import record_stage
 from pipekit.stages.settings import made_of, some, together
@@ -29,14 +34,14 @@ to_int = stage(check=numbers.check_separators)(numbers.to_int)
 to_float = stage(check=numbers.check_separators)(numbers.to_float)
 to_decimal = stage(check=numbers.check_separators)(numbers.to_decimal)
 to_bool = stage(numbers.to_bool)
-to_date = stage(dates.to_date)
-to_datetime = stage(dates.to_datetime)
+to_date = stage(check=dates.check_format)(dates.to_date)
+to_datetime = stage(check=dates.check_format)(dates.to_datetime)
 
 
 def _to_text(value: Any) -> str | None:
     if is_blank(value):
         return None
-    return value.isoformat() if isinstance(value, date) else str(value)
+    return value.isoformat() if isinstance(value, date) else as_text(value)
 
 
 def _from_json(kind: type, value: Any) -> Any:
@@ -50,7 +55,7 @@ def _from_json(kind: type, value: Any) -> Any:
             return parsed
     raise DataError(
         f"{show(value)} is not a {kind.__name__} in JSON"
-        '\nto split text, write derive(tags=tags.split(","))'
+        '\nto split text, convert it with str.split(",")'
     )
 
 
@@ -83,15 +88,17 @@ class _Conversion:
 
     def __init__(self, name: str, how: Any) -> None:
         self.name = name
-        self.stages = list(map(getattr(how, "binder", Binder()).bind, _conversions(how)))
+        self.stages = tuple(map(getattr(how, "binder", Binder()).bind, _conversions(how)))
         last = self.stages[-1].stage.definition.func
         self.type = next((kind for func, kind in _RESULTS if func is last), None)
+        self.is_blind_to_blanks = len(self.stages) == 1 and self.type is not None
+        """It gives None for None and for an empty text alike."""
 
     def __call__(self, code: Inliner, given: str) -> str:
         value = code.assign(given)
         with code.block("try:"):
             for bound in self.stages:
-                shortcut = _shortcut(bound).format(value)
+                shortcut = _shortcut(code, bound).format(value)
                 with code.block(f"if {value} is not None:"):
                     call = (code.call if shortcut else code.result)(bound, value)
                     code.line(f"{value} = {shortcut}{call}")
@@ -101,12 +108,17 @@ class _Conversion:
         return value
 
     def in_bulk(self, column: Column) -> Column | None:
-        point = _point_of(self.stages[0])
-        if len(self.stages) > 1 or not point or self.type not in (int, float, Decimal):
+        if len(self.stages) > 1 or not (marks := _marks_of(self.stages[0])):
             return None
         from pipekit.records import bulk  # it loads msgspec
 
-        return bulk.numbers(column, self.type, point)
+        assert self.type
+        return bulk.numbers(column, self.type, marks[0].point, *marks[1:])
+
+    def with_spelling(self, name: str, ask: Ask) -> "_Conversion":
+        knowing = copy(self)
+        knowing.stages = in_column(self.stages, name, ask)
+        return knowing
 
 
 def _of_values(chain: Any) -> Any:
@@ -128,37 +140,51 @@ def convert(fields: _How = None, /, **named: _How) -> list[Set]:
     """Convert fields, each by a type or by map stages. None stays None.
 
     The types are int, float, Decimal, bool, date, datetime, str, and list and dict for JSON text.
-    They turn a blank into None.
+    They turn a blank into None. A file's column is read in the one spelling that its cells allow.
 
     >>> convert(qty=int, name=[strip, lowercase])({"qty": "3", "name": " Ann "})
     {'qty': 3, 'name': 'ann'}
     """
     conversions = [_Conversion(*field) for field in together(fields, named).items()]
     nodes = {one.name: Node("code", one, (field_node(one.name),)) for one in conversions}
-    return [Set(nodes, {one.name: one.type for one in conversions if one.type}, adds=False)]
+    types = {one.name: one.type for one in conversions if one.type}
+    stripped = [
+        one.name for one in conversions if all(is_strip(b.func) and not b.args for b in one.stages)
+    ]
+    return [Set(nodes, types, adds=False, keeps=stripped)]
 
 
-def _point_of(conversion: Bound) -> str | None:
-    """Return the decimal mark of a conversion to a number, if simple numerals are just that."""
-    settings = conversion.kwargs
+def _marks_of(conversion: Bound) -> tuple[Spelling, str, str] | None:
+    """Return the spelling of a conversion's simple numerals, with the marks that it leaves out."""
+    settings, func = conversion.kwargs, conversion.func
     missing, thousands = settings.get("missing"), settings.get("thousands")
-    if conversion.func not in _TO_NUMBERS or isinstance(missing, Env):
-        return None
-    if any(
-        re.search(r"\d", str(text))
-        for text in [*listed(missing), thousands, settings.get("currency")]
+    if (
+        conversion_in(func) not in _TO_NUMBERS
+        or isinstance(missing, Env)
+        or settings.get("percent")
     ):
         return None
-    return settings.get("decimal") or ("," if thousands == "." else ".")
+    currency = settings.get("currency")
+    if any(re.search(r"\d", str(text)) for text in [*listed(missing), thousands, currency]):
+        return None
+    if point := settings.get("decimal") or (thousands and ("," if thousands == "." else ".")):
+        return Spelling((point,)), thousands or "", currency or ""
+    spelling = getattr(func, "spelling", PLAIN)
+    if len(spelling.ways) != 1:
+        return spelling, "", currency or ""
+    return spelling, THOUSANDS.replace(spelling.point, ""), currency or spelling.currency
 
 
-def _shortcut(conversion: Bound) -> str:
+def _shortcut(code: Inliner, conversion: Bound) -> str:
     """Return the start of an expression that converts a simple numeral `{0}` without a call."""
-    if (point := _point_of(conversion)) not in (".", ","):
+    if not (marks := _marks_of(conversion)):
         return ""
-    is_short = "type({0}) is str and len({0}) < 16 and {0}.isascii()"
-    if conversion.func is numbers.to_int:
+    is_short, spelling = "type({0}) is str and len({0}) < 16 and {0}.isascii()", marks[0]
+    if conversion_in(conversion.func) is numbers.to_int:
         return f"int({{0}}) if {is_short} and {{0}}.isdigit() else "
-    make = "float" if conversion.func is numbers.to_float else "Decimal"
-    numeral = "{0}" if point == "." else "{0}.replace(',', '.')"
-    return f"{make}({numeral}) if {is_short} and {{0}}.replace('{point}', '', 1).isdigit() else "
+    make = "float" if conversion_in(conversion.func) is numbers.to_float else "Decimal"
+    point = (
+        f"{code.constant(spelling, 'spelling')}.point" if spelling.settle else repr(spelling.point)
+    )
+    numeral = "{0}" if point == "'.'" else "{0}.replace(',', '.')"
+    return f"{make}({numeral}) if {is_short} and {{0}}.replace({point}, '', 1).isdigit() else "

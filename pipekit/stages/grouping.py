@@ -23,13 +23,14 @@ from pipekit.records.inlining import Inliner
 from pipekit.records.kernels import Kernel, why_not_on_columns
 from pipekit.records.table import Offer, Table
 from pipekit.settings import stages_of
-from pipekit.stages.keys import Numbers, key_of
+from pipekit.stages.keys import KeyTypes, Numbers, key_of
 from pipekit.stages.settings import Named, Record, together
 from pipekit.stages.totals import TOTALS, Total, without_blanks
 from pipekit.text.expressions import for_one_record
 
 Folds = dict[Hashable, list[Any]]
 """For each group: the values of its keys, and its result so far."""
+_LOOK_UPS = ("field", "row", "index", "get")
 
 
 class Groups(NamedTuple):
@@ -38,8 +39,11 @@ class Groups(NamedTuple):
     numbers: Numbers
     keys: list[Sequence[Any]]
     totals: list[Total]
+    types: KeyTypes
 
     def start(self, *keys: Sequence[Any]) -> None:
+        for key in keys:
+            self.types.admit(key)
         self.keys.extend(map(snapshot, keys))
         for total in self.totals:
             total.grow(len(self.keys))
@@ -80,7 +84,7 @@ def _tuple_of(nodes: Iterable[Node]) -> Callable[[Any], Any]:
 def _loop(keys: list[Node], totals: list[Node]) -> Callable[..., Any]:
     """Generate the loop that adds each item to the totals of its group."""
     code = Inliner()
-    with code.block("def add_items(items, add_table, start, numbers, keys, totals):"):
+    with code.block("def add_items(items, add_table, start, numbers, keys, totals, types):"):
         adders = [code.assign(f"totals[{place}].add", "add") for place in range(len(totals))]
         with code.block("for item in items:"):
             with code.block(f"if type(item) is {code.constant(Offer, 'Offer')}:"):
@@ -89,9 +93,11 @@ def _loop(keys: list[Node], totals: list[Node]) -> Callable[..., Any]:
             code.start_stage(0)
             values = [code.value(key) for key in keys]
             key = f"({''.join(f'{value}, ' for value in values)})"
-            shortcut = f"{values[0]} if type({values[0]}) is str else " if len(keys) == 1 else ""
-            code.line(f"group = numbers[{shortcut}{code.constant(key_of, 'key_of')}({key})]")
-            code.line(f"if group == len(keys): start({key})")
+            is_text = " and ".join(f"type({value}) is str" for value in values) or "True"
+            known = f"numbers.get({values[0] if len(keys) == 1 else key})"
+            with code.block(f"if not ({is_text}) or (group := {known}) is None:"):
+                code.line(f"group = numbers[{code.constant(key_of, 'key_of')}({key})]")
+                code.line(f"if group == len(keys): start({key})")
             for add, total in zip(adders, totals, strict=True):
                 if total.operands:
                     value = code.value(total.operands[0])
@@ -102,12 +108,23 @@ def _loop(keys: list[Node], totals: list[Node]) -> Callable[..., Any]:
     return code.build()
 
 
+def _unless_false(code: Inliner, value: str) -> str:
+    return code.assign(f"None if {value} is False else {value}")
+
+
 def _split(node: Node, found: list[Node]) -> Node:
     """Take the aggregates out of an expression, and leave fields 0, 1, 2... in their places."""
     if node.operation == "aggregate":
         for inner in node.operands:
             for_one_record(Expression(inner, inner.source))
-        found.append(node)
+        is_test = (
+            node.value == "count" and node.operands and node.operands[0].operation not in _LOOK_UPS
+        )
+        found.append(
+            replace(node, operands=(Node("code", _unless_false, node.operands),))
+            if is_test
+            else node
+        )
         return Node("field", len(found) - 1, (), node.source)
     if node.operation in ("field", "row"):
         raise ValueError(
@@ -142,8 +159,8 @@ def _fields(_: Fields | None, fields: Named = None, /, *, by: Any = None, **name
 class aggregate(StageClass):
     """Give a record for each group, with totals: count, sum, mean, min and max. They skip blanks.
 
-    `by` is a field, a list of fields or an expression. Groups come in the order first seen,
-    and one entry for each is held in memory.
+    `count` of a condition counts where it holds. `by` is a field, a list of fields or an
+    expression. Groups come in the order first seen, and one entry for each is held in memory.
 
     >>> totals = aggregate(by="origin", n=expr("count()"), top=expr("max(rating)"))
     >>> list(totals.stream([{"origin": "Peru", "rating": 91}, {"origin": "Peru", "rating": 94}]))
@@ -177,7 +194,8 @@ class aggregate(StageClass):
         return why_not_on_columns(self.inputs)
 
     def partial(self, items: Iterable[Any]) -> Groups:
-        groups = Groups(Numbers(), [], [TOTALS[node.value](node) for node in self.totals])
+        numbers, totals = Numbers(), [TOTALS[node.value](node) for node in self.totals]
+        groups = Groups(numbers, [], totals, KeyTypes(self.inputs[: len(self.keys)], numbers))
         self.loop(items, functools.partial(self._add_table, groups), groups.start, *groups)
         return groups
 
@@ -189,7 +207,7 @@ class aggregate(StageClass):
             keys = list(islice(columns, len(self.keys)))
         except Exception:
             return False
-        if not all(key.types <= IMMUTABLE for key in keys):
+        if not (all(key.types <= IMMUTABLE for key in keys) and groups.types.admits(keys)):
             return False
         inputs = [
             without_blanks(next(columns)) if total.node.operands else (None, rows, frozenset())
@@ -260,11 +278,13 @@ class fold(StageClass):
 
     def partial(self, items: Iterable[Any]) -> Folds:
         groups: Folds = {}
+        types = KeyTypes(list(self.keys.values()), groups)
         for item in items:
             key = self.key(item) if self.keys else ()
             name = key_of(key)
             group = groups.get(name)
             if group is None:
+                types.admit(key)
                 group = groups[name] = [snapshot(key), snapshot(self.start)]
             group[1] = self.function(group[1], item)
         return groups
@@ -290,6 +310,9 @@ class fold(StageClass):
         if not self.keys:
             yield groups[()][1] if groups else snapshot(self.start)
             return
+        types = KeyTypes(list(self.keys.values()), groups)
+        for key, _ in groups.values():  # the keys of several workers have not met before
+            types.admit(key)
         for key, value in groups.values():
             yield dict(zip([*self.keys, "value"], [*key, value], strict=True))
 

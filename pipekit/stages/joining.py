@@ -1,8 +1,10 @@
 """Adding fields from a second source."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from datetime import date
 from functools import cached_property
 from itertools import chain, repeat
+from numbers import Number
 from types import NoneType
 from typing import Any, Literal, NamedTuple
 
@@ -11,12 +13,12 @@ from pipekit.errors import DataError, listing, show
 from pipekit.nodes import Node, field_node
 from pipekit.records.columns import Column, Gather
 from pipekit.records.copies import IMMUTABLE, snapshot
-from pipekit.records.fields import find_key, get_field, is_blank, need_record
+from pipekit.records.fields import find_key, get_field, is_blank, keyword, need_record
 from pipekit.records.operations import compare
 from pipekit.records.primitives import Applied, masked
 from pipekit.records.table import RowsFailed, Table
 from pipekit.runtime.execute import batches_of
-from pipekit.stages.keys import key_of, keys_of
+from pipekit.stages.keys import KeyTypes, key_of, keys_of
 from pipekit.stages.settings import Record, SourcePipeline
 from pipekit.waiting import WAITER
 
@@ -31,9 +33,31 @@ class _Index(NamedTuple):
     added: list[Record]
 
 
+def _check_can_match(ours: str, value: Any, theirs: str, others: list[Any]) -> None:
+    for other in others:
+        text, typed = (value, other) if isinstance(value, str) else (other, value)
+        if isinstance(text, str) and isinstance(typed, Number | date):
+            kind = "float" if isinstance(typed, float) else type(typed).__name__
+            hint = f"add convert({keyword(theirs, kind)}) to the source"
+            hint = (
+                f"put convert({keyword(ours, kind)}) before this stage" if text is value else hint
+            )
+            raise DataError(
+                f"{ours} is {show(value)}, and the source's {theirs} is {show(other)}, "
+                f"so they can never match\n{hint}"
+            )
+        compare(
+            "==",
+            field_node(ours),
+            Node("field", theirs, (), f"the source's {theirs}"),
+            value,
+            other,
+        )
+
+
 @stage(kind="stream", stepwise=True, pipelines=("source",))
 class lookup(StageClass):
-    """Add the fields of the one record of `source` that has the same key.
+    """Add the fields of the one record of `source` that has the same key. A blank matches none.
 
     `on` is a field, a list of fields, or a dict from our fields to those of the source.
     A record with no match gets None in those fields; `unmatched` can "drop" it or "fail".
@@ -54,7 +78,9 @@ class lookup(StageClass):
         self.source, self.unmatched = source, unmatched
         names = [on] if isinstance(on, str) else on
         self.on = dict(names) if isinstance(names, dict) else {name: name for name in names}
-        self.samples: list[dict[type, Any]] = [{} for _ in self.on]
+        self.places: dict[Hashable, int] = {}
+        self.types = KeyTypes(list(map(field_node, self.on.values())), self.places)
+        self.samples: list[dict[type, Any]] = []
 
     def _records(self) -> Iterator[Mapping[str, Any]]:
         """Yield the source's records, or one of all None if it has fields but no records."""
@@ -68,7 +94,7 @@ class lookup(StageClass):
 
     @cached_property
     def index(self) -> _Index:
-        places: dict[Hashable, int] = {}
+        places = self.places
         added: list[Record] = []
         for record in map(dict, self._records()):
             names = [find_key(record, name) for name in self.on.values()]
@@ -78,13 +104,16 @@ class lookup(StageClass):
             added.append(record)
             if any(map(is_blank, values)):
                 continue
-            for samples, value in zip(self.samples, values, strict=True):
-                samples[type(value)] = value
+            try:
+                self.types.admit(values)
+            except DataError as error:
+                raise DataError(f"in the source, {error}, within the source") from None
             if added[places.setdefault(key_of(values), len(added) - 1)] != record:
                 raise DataError(
                     f"the source has different records with the key {listing(values)}\n"
-                    f"to use the first, add unique({listing(names)}) to the source"
+                    f"to use the first, add unique({', '.join(map(show, names))}) to the source"
                 )
+        self.samples = [dict(samples) for samples in self.types.samples]
         return _Index(places, [*added, dict.fromkeys(chain.from_iterable(added))])
 
     @cached_property
@@ -101,9 +130,9 @@ class lookup(StageClass):
         """Fail if asked to, or if a key can never match, as with text against a number."""
         for ours, samples, value in zip(self.on, self.samples, values, strict=True):
             if type(value) not in samples and not is_blank(value):
-                source = Node("field", self.on[ours], (), f"the source's {self.on[ours]}")
-                for other in samples.values():
-                    compare("==", field_node(ours), source, value, other)
+                _check_can_match(ours, value, self.on[ours], list(samples.values()))
+        if any(len(samples) > 1 for samples in self.samples) and not any(map(is_blank, values)):
+            self.types.admit(values)
         if self.unmatched == "fail":
             raise DataError(
                 f"the source has no record with the key {listing(values)}"
@@ -143,6 +172,7 @@ class lookup(StageClass):
         if nowhere in places:
             is_alike = all(
                 column.types - {NoneType} <= samples.keys()
+                and (len(samples) == 1 or str not in samples)
                 for column, samples in zip(columns, self.samples, strict=True)
             )
             if (index and not is_alike) or self.unmatched == "fail":

@@ -1,25 +1,39 @@
-"""When two values count as the same, in `unique`, `aggregate` and `lookup`."""
+"""When two values count as the same key, in `unique`, `aggregate`, `lookup` and `sort`."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from datetime import date, datetime
 from decimal import Decimal
+from types import NoneType
 from typing import Any
+from unicodedata import is_normalized, normalize
 
+from pipekit.errors import DataError, show
+from pipekit.nodes import Node
 from pipekit.records import arrow
 from pipekit.records.columns import TEXT, Column
+from pipekit.records.fields import keyword
+from pipekit.records.text_order import NUMBER, reads_as
+from pipekit.values import Written
 
-_AS_THEY_ARE = frozenset({str, int, type(None)})
+BLANK = ""
+"""The key of None, and of text with nothing but spaces."""
+_SPELLED_AS_TEXT = frozenset({int, float, Written, Decimal, date, datetime})
 
 
 def comparable(value: Any) -> Any:
-    """Turn a Decimal into the float that prints the same number, if there is one."""
+    """Compose text, and turn a Decimal into the float that prints the same number, if any does."""
+    if isinstance(value, str):
+        return value if value.isascii() else normalize("NFC", value)
     if isinstance(value, Decimal) and value.is_finite() and value != value.to_integral_value():
         return float(value) if Decimal(repr(float(value))) == value else value
     return value
 
 
 def identity(value: Any) -> Hashable:
-    if type(value) in _AS_THEY_ARE:
-        return value  # type: ignore[no-any-return]
+    if isinstance(value, str):
+        return comparable(value) if value.strip() else BLANK
+    if value is None or type(value) is int:
+        return BLANK if value is None else value
     if isinstance(value, list | tuple):
         return tuple(map(identity, value))
     if isinstance(value, Mapping):
@@ -35,15 +49,86 @@ def identity(value: Any) -> Hashable:
 
 def key_of(values: Sequence[Any]) -> Hashable:
     """Return the key of one field's value, or of several."""
-    return identity(values[0] if len(values) == 1 else values)
+    return identity(values[0]) if len(values) == 1 else tuple(map(identity, values))
+
+
+def are_composed(texts: Sequence[str]) -> bool:
+    return (joined := "\n".join(texts)).isascii() or is_normalized("NFC", joined)
+
+
+def identities(column: Column) -> Sequence[Hashable]:
+    values, types = column.values, column.types
+    if types <= {int, date} or (
+        types == TEXT and are_composed(values) and not any(map(str.isspace, values))
+    ):
+        return values
+    return list(map(identity, values))
 
 
 def keys_of(columns: Sequence[Column]) -> Sequence[Hashable]:
     """Return the key of each row."""
-    keys = [
-        one.values if one.types <= _AS_THEY_ARE else list(map(identity, one)) for one in columns
-    ]
+    keys = list(map(identities, columns))
     return keys[0] if len(keys) == 1 else list(zip(*keys, strict=True))
+
+
+class KeyTypes:
+    """Refuses a key that is a number or a date in one record, and text that spells one in another.
+
+    `known` has the keys so far. They are looked through only once text and such a type have met.
+    """
+
+    def __init__(self, nodes: Sequence[Node], known: Iterable[Any]) -> None:
+        self.nodes, self.known = nodes, known
+        self.samples: list[dict[type, Any]] = [{} for _ in nodes]
+        self.plain: set[tuple[type, ...]] = set()
+        """The types of keys that need no check."""
+
+    def admit(self, values: Sequence[Any]) -> None:
+        if (types := tuple(map(type, values))) in self.plain:
+            return
+        for place, (samples, value) in enumerate(zip(self.samples, values, strict=True)):
+            is_new, texts = type(value) not in samples, [value]
+            samples.setdefault(type(value), value)
+            if is_new and type(value) in _SPELLED_AS_TEXT and str in samples:
+                texts = [key[place] if len(values) > 1 else key for key in self.known]
+            for other in [samples[kind] for kind in samples.keys() & _SPELLED_AS_TEXT]:
+                self._check(self.nodes[place], texts, other)
+        is_mixed = any(_is_mixed(samples.keys()) for samples in self.samples)
+        self.plain = set() if is_mixed else {*self.plain, types}
+
+    def _check(self, node: Node, texts: list[Any], other: Any) -> None:
+        for text in texts:
+            if (
+                type(text) is str
+                and (ways := reads_as(text[:100]))
+                and (NUMBER in ways) != isinstance(other, date)
+            ):
+                kind = "float" if type(other) is Written else type(other).__name__
+                hint = f"wrap {node.source} in str(...)"
+                if node.operation in ("field", "row"):
+                    hint = (
+                        f"put convert({keyword(node.value, kind)}) first"
+                        if node.value
+                        else "put str first"
+                    )
+                raise DataError(
+                    f"{node.source} is the text {show(text)} in one item and {show(other)} "
+                    f"in another, so equal keys would stay apart\n{hint}"
+                )
+
+    def admits(self, columns: Sequence[Column]) -> bool:
+        """Learn the types of some columns, unless their keys must be checked one by one."""
+        pairs = list(zip(self.samples, columns, strict=True))
+        if any(_is_mixed(samples.keys() | column.types) for samples, column in pairs):
+            return False
+        for samples, column in pairs:
+            for kind in column.types - samples.keys() - {NoneType}:
+                samples.update((kind, one) for one in [v for v in column if type(v) is kind][:1])
+        return True
+
+
+def _is_mixed(types: Any) -> bool:
+    return str in types and not _SPELLED_AS_TEXT.isdisjoint(types)
 
 
 class Numbers(dict[Hashable, int]):

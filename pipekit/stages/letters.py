@@ -8,7 +8,10 @@ from pipekit.stages.text import not_text
 
 _ASCII_SIGNS = bytes(code for code in range(128) if not chr(code).isalnum())
 _SIGNS_AS_SPACES = bytes.maketrans(_ASCII_SIGNS, b" " * len(_ASCII_SIGNS))
-_ACCENTS = re.compile("[\u0300-\u036f]+")
+_ACCENTS = re.compile(r"[\u0300-\u036f](?<=[^\W\d_].)[\u0300-\u036f]*")
+_STROKES = "ŁłØøĐđĦħŦŧıĿŀ"
+_WITHOUT_STROKES = str.maketrans(_STROKES, "LlOoDdHhTtiLl")
+_HAS_STROKE = re.compile(f"[{_STROKES}]")
 _STARTS_A_WORD = re.compile("[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]))")
 
 
@@ -44,14 +47,15 @@ def remove_special_chars(text: str) -> str:
 
 @stage
 def remove_accents(text: str) -> str:
-    """Take the accents off Latin, Greek and Cyrillic letters.
+    """Take the accents and strokes off Latin, Greek and Cyrillic letters.
 
     >>> remove_accents("Crème brûlée")
     'Creme brulee'
     """
     if text.isascii() if isinstance(text, str) else not_text(text):
         return text
-    return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", text)))
+    text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", text)))
+    return text.translate(_WITHOUT_STROKES) if _HAS_STROKE.search(text) else text
 
 
 @stage

@@ -9,6 +9,7 @@ from pipekit.errors import DataError, show
 from pipekit.inverse import FromSettings
 from pipekit.nodes import Node, field_node
 from pipekit.records.columns import Column
+from pipekit.records.evidence import UNKNOWN
 from pipekit.records.fields import find_key, key_for, keyword, need_record
 from pipekit.records.inlining import Inliner
 from pipekit.records.primitives import Applied, Become, Change, Reshape
@@ -39,7 +40,7 @@ def drop(*fields: str) -> list[Reshape]:
         dropped = {find_key(header, name) for name in fields}
         return {name: name for name in header if name not in dropped}
 
-    return [Reshape(sources)]
+    return [Reshape(sources, moves=dict.fromkeys(fields, UNKNOWN))]
 
 
 def _check_renames(fields: Named = None, /, **named: Any) -> None:
@@ -71,7 +72,9 @@ def rename(fields: Named = None, /, **named: str) -> list[Reshape]:
                 raise DataError(f"two fields would be named {show(name)}\n{hint}")
         return dict(zip(names, header, strict=True))
 
-    return [Reshape(sources)]
+    renames = together(fields, named)
+    moves = dict.fromkeys(renames, UNKNOWN) | {new: old for old, new in renames.items()}
+    return [Reshape(sources, moves=moves)]
 
 
 def _stripped(code: Inliner, value: str) -> str:

@@ -2,7 +2,6 @@
 
 import math
 import operator
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import date, datetime
@@ -20,9 +19,10 @@ from pipekit.nodes import Node, field_node
 from pipekit.records.columns import Column, Mask
 from pipekit.records.fields import get_field, is_blank
 from pipekit.records.kernels import why_not_on_columns
-from pipekit.records.operations import check_text_order, compare, reads_as
+from pipekit.records.operations import compare, order_error
 from pipekit.records.table import Offer, Table
-from pipekit.stages.keys import comparable
+from pipekit.records.text_order import Suspects
+from pipekit.stages.keys import are_composed, comparable
 from pipekit.stages.settings import same_fields
 from pipekit.stages.sorted_runs import Block, Order, joined
 from pipekit.stages.spool import Spool
@@ -30,7 +30,6 @@ from pipekit.stages.spool import Spool
 MOST_BYTES = 40 * 2**20
 """So much is sorted in memory. Sorting takes about as much again."""
 BLOCK_BYTES = 2**18
-_MAY_BE_A_NUMERAL = re.compile(r"\n[$€£¥%\s]*+[-+.,\d][-+.,\deE]*+[$€£¥% \t]*+[\n\r]")
 _END = Offer(Table({}, 0))
 
 
@@ -40,7 +39,7 @@ class _Key:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.samples: dict[type, Any] = {}
-        self.has_numerals = False
+        self.suspects = Suspects()
 
     def of_value(self, value: Any) -> Any:
         if is_blank(value) or value != value:
@@ -52,16 +51,15 @@ class _Key:
             for other in self.samples.values():
                 compare("<", self.node, self.node, value, other)
             self.samples[type(value)] = value
-        if type(value) is str and not self.has_numerals:
-            self.has_numerals = reads_as(value) is not None
-        return comparable(value) if type(value) is Decimal else value
+        if type(value) is str:
+            self.suspects.watch([value])
+        return comparable(value) if type(value) in (str, Decimal) else value
 
     def of_column(self, column: Column) -> Sequence[Any]:
         values, types = column.values, column.types
         if types == {str} and all(map(str.strip, values)):
-            is_plain = self.has_numerals or not _MAY_BE_A_NUMERAL.search(
-                "\n".join(["", *values, ""])
-            )
+            is_plain = are_composed(values)
+            self.suspects.watch(values)
         elif types == {float}:
             is_plain = (total := sum(values)) == total
         else:
@@ -71,16 +69,27 @@ class _Key:
         return values
 
 
-def _check_numerals(keys: list[_Key], blocks: Iterable[Block]) -> None:
-    """Refuse sorted keys whose numerals would be in another order as numbers."""
-    last: list[tuple[Any, str] | None] = [None] * len(keys)
+def _check_texts(keys: list[_Key], blocks: Iterable[Block]) -> None:
+    """Refuse sorted keys whose texts would be in another order as numbers or dates."""
+    last: dict[tuple[int, str], tuple[Any, str, Any]] = {}
+    errors: dict[tuple[int, str], DataError] = {}
+    suspects = [(place, key) for place, key in enumerate(keys) if key.suspects.found]
     for row in chain.from_iterable(zip(*block.keys, strict=True) for block in blocks):
-        for place, value in enumerate(row):
-            if type(value) is str and reads_as(value) is not None:
-                group, before = row[:place], last[place]
-                if before and before[0] == group and before[1] != value:
-                    check_text_order(keys[place].node, before[1], value)
-                last[place] = group, value
+        for place, key in suspects:
+            text, group = row[place], row[:place]
+            for way, meaning in key.suspects.read(text).items() if type(text) is str else ():
+                before, last[place, way] = last.get((place, way)), (group, text, meaning)
+                is_pair = before and before[0] == group and (place, way) not in errors
+                if (
+                    before
+                    and is_pair
+                    and before[2] != meaning
+                    and (before[2] < meaning) != (before[1] < text)
+                ):
+                    errors[place, way] = order_error(key.node, way, before[1], text)
+    for (place, way), error in errors.items():
+        if keys[place].suspects.counts(way):
+            raise error
 
 
 def _small(block: Block) -> Iterator[Block]:
@@ -109,8 +118,8 @@ class _Sorter:
 
     @property
     def may_discard(self) -> bool:
-        """Numerals held as text must all be checked, and so must all be kept."""
-        return bool(self.wanted) and not any(key.has_numerals for key in self.keys)
+        """Numbers and dates held as text must all be checked, and so must all be kept."""
+        return bool(self.wanted) and not any(key.suspects.found for key in self.keys)
 
     def add(self, block: Block) -> None:
         if self.worst is not None and self.may_discard:
@@ -154,9 +163,9 @@ class _Sorter:
         def blocks() -> Iterable[Block]:
             return in_memory or self.order.merged(map(self.spool.read, self.runs), size)
 
-        if any(key.has_numerals for key in self.keys):
+        if any(key.suspects.found for key in self.keys):
             # It comes before the first row leaves, as `take` may stop there.
-            _check_numerals(self.keys, blocks())
+            _check_texts(self.keys, blocks())
         yield from blocks()
 
 

@@ -13,11 +13,12 @@ import toolz
 from pipekit.annotations import Count
 from pipekit.decorator import StageClass, stage
 from pipekit.errors import DataError, show
+from pipekit.nodes import Node, field_node
 from pipekit.records.columns import Column
 from pipekit.records.fields import get_field
 from pipekit.records.primitives import Applied, masked
-from pipekit.records.table import Table
-from pipekit.stages.keys import key_of, keys_of
+from pipekit.records.table import RowsFailed, Table
+from pipekit.stages.keys import KeyTypes, identities, identity, key_of, keys_of
 from pipekit.stages.settings import Size, same_fields
 
 
@@ -60,7 +61,8 @@ class skip(StageClass):
 class unique(StageClass):
     """Keep the first record with each value of the fields, or the first of equal items.
 
-    It holds every distinct value in memory.
+    A record whose whole key is blank is dropped only if it repeats in full. It holds every
+    distinct key in memory.
 
     >>> list(unique("id").stream([{"id": 1, "n": 1}, {"id": 1, "n": 2}]))
     [{'id': 1, 'n': 1}]
@@ -69,23 +71,47 @@ class unique(StageClass):
     def __init__(self, *fields: str) -> None:
         self.fields = fields
         self.seen: set[Hashable] = set()
+        self.seen_without_key: set[Hashable] = set()
+        self.blank = key_of([None] * len(fields)) if fields else None
+        self.types = KeyTypes(
+            list(map(field_node, fields)) or [Node("row", source="row")], self.seen
+        )
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
         for item in items:
-            key = key_of([get_field(item, name) for name in self.fields] or [item])
-            if key not in self.seen:
+            values = [get_field(item, name) for name in self.fields] or [item]
+            if (key := key_of(values)) == self.blank:
+                if self._is_new_without_key(item):
+                    yield item
+            elif key not in self.seen:
+                self.types.admit(values)
                 self.seen.add(key)
                 yield item
 
+    def _is_new_without_key(self, record: Any) -> bool:
+        count = len(self.seen_without_key)
+        self.seen_without_key.add(identity(record))
+        return len(self.seen_without_key) > count
+
     def on_table(self, table: Table) -> Applied:
-        if self.fields:
-            keys = keys_of([table.column(name) for name in self.fields])
+        columns = [table.column(name) for name in self.fields]
+        if columns and not self.types.admits(columns):
+            raise RowsFailed(range(len(table)))
+        if columns:
+            keys = keys_of(columns)
         else:
-            columns = [Column(keys_of([column])) for column in table.columns.values()]
-            rows = Table(dict(enumerate(columns)), len(table)).rows()
-            keys = [frozenset(zip(table.columns, row, strict=True)) for row in rows]
+            by_name = {name: Column(identities(one)) for name, one in table.columns.items()}
+            keys = [
+                frozenset(zip(by_name, row, strict=True))
+                for row in Table(by_name, len(table)).rows()
+            ]
         seen, add = self.seen, self.seen.add
-        return masked(table, [key not in seen and not add(key) for key in keys])
+        flags = [key not in seen and not add(key) for key in keys]
+        if self.blank in seen:
+            seen.remove(self.blank)
+            for row in (row for row, key in enumerate(keys) if key == self.blank):
+                flags[row] = self._is_new_without_key(table[row])
+        return masked(table, flags)
 
 
 @stage(kind="stream")

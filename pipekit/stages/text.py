@@ -54,12 +54,13 @@ def uppercase(text: str) -> str:
 
 @stage
 def remove_spaces(text: str) -> str:
-    """Remove all white space.
+    """Remove all white space, also that of no width.
 
     >>> remove_spaces("Hello big world")
     'Hellobigworld'
     """
-    return "".join(text.split()) if isinstance(text, str) else not_text(text)
+    text = "".join(text.split()) if isinstance(text, str) else not_text(text)
+    return text if text.isascii() else text.replace("\u200b", "").replace("\ufeff", "")
 
 
 @stage

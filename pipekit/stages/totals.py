@@ -15,7 +15,8 @@ from typing import Any, Self
 
 from pipekit.nodes import Node
 from pipekit.records.columns import Column, Types
-from pipekit.records.operations import check_text_order, extreme, not_a_number, reads_as, text_error
+from pipekit.records.operations import extreme, not_a_number, order_error, text_error
+from pipekit.records.text_order import Suspects
 from pipekit.values import as_decimal
 
 _EXACT = decimal.Context(prec=10_000, traps=[decimal.Inexact])
@@ -184,27 +185,39 @@ class Sum(Count):
 
 
 class Extreme(Total):
-    """A minimum or maximum. It refuses numerals whose extreme differs as text and as numbers."""
+    """A minimum or maximum. It refuses text whose extreme is another as numbers or dates."""
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.pick = min if node.value == "min" else max
         self.best: dict[int, Any] = {}
-        self.numerals: dict[int, list[str]] = {}
+        self.suspects = Suspects()
+        self.rivals: dict[int, dict[str, tuple[Any, Any]]] = {}
+        """For each way to read a group's texts, the best by meaning and the best as text."""
         self.samples: dict[Any, Any] = {}
         """A value of each type that has come. Times with an offset count as a type apart."""
 
     def add(self, group: int, value: Any) -> None:
         if value != value:
             return
-        if type(value) is str and reads_as(value) is not None:
-            both = [*self.numerals.get(group, ()), value]
-            by_number = self.pick(both, key=lambda text: reads_as(text) or 0)
-            self.numerals[group] = [self.pick(both), by_number]
         best: Any = self.best.get(group)
+        if type(value) is str and self.suspects.watch([value]):
+            self._add_rivals(
+                group, [value] if group in self.rivals or type(best) is not str else [best, value]
+            )
         self.samples[_kind(value)] = value
         is_alike = type(value) is type(best)
         self.best[group] = self.pick(best, value) if is_alike else extreme(self.node, [best, value])
+
+    def _add_rivals(self, group: int, texts: list[str]) -> None:
+        rivals = self.rivals.setdefault(group, {})
+        for text in texts:
+            for way, meaning in self.suspects.read(text).items():
+                by_meaning, by_text = rivals.get(way, ((meaning, text), (text, meaning)))
+                rivals[way] = (
+                    self.pick(by_meaning, (meaning, text)),
+                    self.pick(by_text, (text, meaning)),
+                )
 
     def takes_all(self, values: Sequence[Any], types: Types) -> bool:
         kinds = set(map(_kind, values)) if datetime in types else types
@@ -214,7 +227,7 @@ class Extreme(Total):
     def add_all(self, groups: Groups, values: Sequence[Any], types: Types) -> None:
         pairs, best = zip(groups, values, strict=True), self.best
         self.samples.update((_kind(value), value) for value in values[:1])
-        if str in types:
+        if str in types and self.suspects.watch(values):
             for group, value in dict.fromkeys(pairs):
                 self.add(group, value)
             return
@@ -225,13 +238,17 @@ class Extreme(Total):
 
     def merge(self, other: Self, groups: Groups) -> None:
         for group, best in other.best.items():
-            for value in (best, *other.numerals.get(group, ())):
+            rivals = other.rivals.get(group, {}).values()
+            for value in (best, *(text for (_, one), (two, _) in rivals for text in (one, two))):
                 self.add(groups[group], value)
+        self.suspects.shown |= other.suspects.shown
 
     def result(self, group: int) -> Any:
-        if group in self.numerals:
-            check_text_order(self.node.operands[0], *self.numerals[group])
-        return self.best.get(group)
+        best: Any = self.best.get(group)
+        for way, ((meaning, text), (other, first)) in self.rivals.get(group, {}).items():
+            if meaning != first and self.suspects.counts(way):
+                raise order_error(self.node.operands[0], way, text, other)
+        return best
 
 
 def _kind(value: Any) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from pipekit.compose import Binder, Nested
+from pipekit.compose import Binder
 from pipekit.definition import Chain, Stage, definition_of, walk
 from pipekit.errors import StageError
 from pipekit.io import on_stream
@@ -15,6 +15,7 @@ from pipekit.nested_trace import Raised
 from pipekit.pipeline import Pipeline
 from pipekit.records.copies import snapshot
 from pipekit.records.fields import loose
+from pipekit.resolving import Nested
 from pipekit.runtime.repeats import settings_of
 from pipekit.stages import parallel, throttle
 from pipekit.stages.scaling.sending import dumps, loads, own_modules

@@ -16,7 +16,9 @@ from pipekit.text.source import STRING, Source
 FUNCTIONS = {
     **dict.fromkeys(["abs", "floor", "ceil", "len", "int", "float", "str"], range(1, 2)),
     **dict.fromkeys(["min", "max"], range(2, 100)),
-    "round": range(1, 3),
+    **dict.fromkeys(["round", "round_half_up"], range(1, 3)),
+    "is_blank": range(1, 2),
+    "coalesce": range(2, 100),
 }
 _OPERATORS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%",
@@ -33,6 +35,16 @@ ReadStages = Callable[[ast.Call], tuple[Stage, ...]]
 def one_line(text: str) -> str:
     """Drop the comments and line breaks of an expression."""
     return _LAYOUT.sub(lambda match: match[1] or " ", text).strip()
+
+
+def _is_text(node: Node) -> bool:
+    is_literal = node.operation == "constant" and isinstance(node.value, str)
+    return is_literal or node.operation in ("join", "concat")
+
+
+def _as_record(node: Node) -> Node:
+    """Note that `row` can only mean the record here, and no field."""
+    return Node("row", source="row") if node.operation == "row" else node
 
 
 class ExpressionReader:
@@ -71,6 +83,12 @@ class ExpressionReader:
         if operation in ("list", "tuple") and fixed:
             kind = list if operation == "list" else tuple
             operation, value, nodes = "constant", kind(node.value for node in nodes), ()
+        if (operation, value) == ("arithmetic", "+") and any(map(_is_text, nodes)):
+            operation = "concat"
+        if operation in ("index", "get", "own stage"):
+            nodes = _as_record(nodes[0]), *nodes[1:]
+        elif operation == "compare" and value[-1].endswith("in"):
+            nodes = *nodes[:-1], _as_record(nodes[-1])
         text = value if operation == "field" else one_line(self.source.segment(tree)[:200])
         return Node(operation, value, nodes, text)
 
@@ -79,7 +97,7 @@ class ExpressionReader:
             return "constant", value, ()
         match tree:
             case ast.Name(id="row"):
-                return "row", None, ()
+                return "row", "or a field of that name", ()
             case ast.Name():
                 return "field", self.source.spelling(tree), ()
             case ast.Subscript(value=ast.Name(id="row"), slice=ast.Constant(value=str(name))):
@@ -128,10 +146,20 @@ class ExpressionReader:
             if isinstance(operator, ast.Is | ast.IsNot) and getattr(other, "value", 0) is not None:
                 raise self.source.error(other, "`is` compares only with None\nwrite == or !=")
 
+    def _check_is_known(self, tree: ast.Call, name: str) -> None:
+        try:
+            self.names.find(name)
+        except PipelineError as error:
+            near = "nothing named" in str(error) and suggestion(name, [*FUNCTIONS, *AGGREGATES])
+            message = str(error).partition("\n")[0] + near if near else str(error)
+            raise self.source.error(tree, message) from None
+
     def _call(self, tree: ast.Call) -> tuple[str, Any, Iterable[ast.expr]]:
         name, count = dotted_name(tree.func) or "", len(tree.args)
         is_stage = self.names.is_own(name) or name.startswith("pipekit.")
         if isinstance(tree.func, ast.Attribute) and not is_stage:
+            if tree.func.attr == "get" and count in (1, 2) and not tree.keywords:
+                return "get", None, [tree.func.value, *tree.args]
             if tree.func.attr not in METHODS or tree.keywords:
                 near = suggestion(tree.func.attr, METHODS)
                 cause = f"{tree.func.attr} is not a listed text method with plain arguments"
@@ -142,6 +170,8 @@ class ExpressionReader:
                 return "aggregate", name, tree.args
             if count in FUNCTIONS.get(name, ()):
                 return "function", name, tree.args
+        if name and not (is_stage or name in FUNCTIONS or name in AGGREGATES):
+            self._check_is_known(tree, name)
         if not count or (not is_stage and (name in FUNCTIONS or name in AGGREGATES)):
             raise self.source.error(tree, f"{name or 'this'} cannot be called with these arguments")
         call = ast.copy_location(ast.Call(tree.func, tree.args[1:], tree.keywords), tree)

@@ -1,7 +1,9 @@
 """The wording of mistakes in a pipeline's text."""
 
+import ast
 import builtins
 from collections.abc import Iterable
+from typing import Any
 
 from pipekit.credentials import blanked
 from pipekit.errors import listing, shorten, show, suggestion
@@ -42,8 +44,30 @@ def unknown_name(name: str, known: Iterable[str], *, has_builtins: bool) -> str:
     return f"there is nothing named {show(name)}{hint}"
 
 
-def unquoted(text: str, name: str | None, cause: str) -> str:
+def _meant_as_expression(source: Any, node: ast.expr) -> str | None:
+    """Return how to write a condition or a field that is given to a stage that takes none."""
+    text = source.segment(node)[:60]
+    if isinstance(node, ast.Compare | ast.BoolOp):
+        return f"it is a condition, so write where({text}) in place of this stage"
+    for call in ast.walk(source.tree()):
+        for word in (
+            call.keywords
+            if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "fill"
+            else ()
+        ):
+            if source.span(word.value) == source.span(node):
+                return (
+                    f"to fill from a field, write derive({word.arg}=coalesce({word.arg}, {text})); "
+                    f'for text, write "{text}"'
+                )
+    return None
+
+
+def unquoted(source: Any, node: ast.expr, name: str | None, cause: str) -> str:
     """Add to the cause of a wrong setting that it may be text without its quotes."""
+    text = source.segment(node)
+    if hint := _meant_as_expression(source, node):
+        return cause.partition("\n")[0] + f"\n{hint}"
     hint = f'if it is text, put it in quotes: "{text[:60]}"'
     if name is None or ("nothing named" in cause and (name == text or "." not in name)):
         first, newline, rest = cause.partition("\n`")[0].partition("\n")

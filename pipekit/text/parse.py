@@ -178,7 +178,7 @@ class Reader:
             cause = str(error)
         from pipekit.text.mistakes import unquoted
 
-        raise self.source.error(node, unquoted(self.source.segment(node), name, cause))
+        raise self.source.error(node, unquoted(self.source, node, name, cause))
 
     def is_constant(self, node: ast.expr | None, *, deep: bool = True) -> bool:
         if deep and isinstance(node, ast.List | ast.Tuple | ast.Set):

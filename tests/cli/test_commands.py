@@ -55,11 +55,12 @@ def test_only_the_users_code_gets_a_traceback():
 
 
 def test_an_error_gives_place_cause_and_hint():
-    Path("in.csv").write_text('price\n"4,70"\n')
+    Path("in.csv").write_text('price\n"1,500"\n')
     assert pipekit("run", 'read_csv("in.csv") | convert(price=float)').stderr == (
         "error: stage 2, convert(price=float), failed on record 1 (in.csv:2)\n"
-        "  price is '4,70', which is not a number\n"
-        '  for a decimal comma, write convert(price=to_float(decimal=","))\n'
+        "  price is '1,500', which is not a number\n"
+        '  for 1500, use to_float(thousands=","); '
+        'for 1.500, write convert(price=to_float(decimal=","))\n'
     )
 
 

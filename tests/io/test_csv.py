@@ -89,20 +89,7 @@ def test_cells_keep_their_text(text, expected):
 @pytest.mark.parametrize(
     ("text", "message", "hint", "rows"),
     [
-        (
-            "a,b,a\n1,2,3\n",
-            "csv:1: the header names 'a' twice",
-            'skip=1, columns=["a", "b", "a_2"]',
-            1,
-        ),
-        (",b\n1,2\n", "csv:1: .* no name for column 1", 'skip=1, columns=["column_1", "b"]', 1),
         ("Ann,1985\nBo,1990\n", "csv:1: this looks like a row of data", "skip=0", 1),
-        (
-            "name,\nAnn,Paris\nBo,Rome\n",
-            "no name for column 2",
-            'skip=1, columns=["name", "column_2"]',
-            2,
-        ),
         ("home address\nMain St,Salem,OR\nElm St,Waco,TX\n", "is one cell", 'delimiter="\\t"', 2),
         ("Prices, March\n\nname,price\nTea,3\n", "here, or on line 3", "skip=2", 1),
         ("Account,Main\nCurrency,EUR\n\nday,sum\n2024-01-01,3\n", "or on line 4", "skip=3", 1),
@@ -196,7 +183,11 @@ def test_what_is_written_reads_back_wherever_blocks_are_cut(rows, block):
         assert list(csv.DictReader(file)) == records
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(file_input, "_BLOCK", block)
-        filled = [r for r in records if len(r) == 1 or "".join(r.values()).strip()]
+        filled = [
+            r
+            for r in records
+            if len(r) == 1 or not re.fullmatch(r"[^\S\r\n]+", "".join(r.values()))
+        ]
         assert read_csv("out.csv").run().items == filled
 
 

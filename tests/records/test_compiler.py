@@ -25,16 +25,16 @@ from pipekit.stages import (
 )
 
 
-def naive(pipeline, item):
+def naive(pipeline, item, whole=None):
     """The meaning of map, filter and expand, with no code generation."""
     if not len(pipeline):
         yield item
         return
     [stage] = pipeline[0].stages
-    _, func, args, kwargs = Binder().bind(stage)
+    _, func, args, kwargs = Binder((whole := whole or pipeline).stages).bind(stage)
     result = func(item, *args, **kwargs)
     for each in {"map": [result], "filter": [item] * bool(result), "expand": result}[stage.kind]:
-        yield from naive(pipeline[1:], each)
+        yield from naive(pipeline[1:], each, whole)
 
 
 def outcome(items):

@@ -137,8 +137,8 @@ def test_fold_gives_each_group_and_run_its_own_start():
 
 
 def test_unique_compares_by_value():
-    items = [{"a": [1]}, {"a": [1]}, 4.7, Decimal("4.70"), 1, True, "1"]
-    assert unique().run(items).items == [{"a": [1]}, 4.7, 1, True, "1"]
+    items = [{"a": [1]}, {"a": [1]}, 4.7, Decimal("4.70"), 1, True, "a"]
+    assert unique().run(items).items == [{"a": [1]}, 4.7, 1, True, "a"]
 
 
 def table(*records):
@@ -149,7 +149,7 @@ def table(*records):
     ("source", "message"),
     [
         (table({"id": 1, "x": 1}, {"id": 1, "x": 2}), "different records with the key 1"),
-        (table({"id": "1", "x": 1}), "cannot be compared"),
+        (table({"id": "1", "x": 1}), "can never match"),
         (table({"id": 1, "name": "Bo"}), "both the record and the source have 'name'"),
     ],
 )

@@ -50,9 +50,17 @@ def spelled(column: Column, spell: Spell, spell_shared: Spell, style: Hashable) 
     return spell(column) if cells is None else cells
 
 
-def lines(pieces: Sequence[Any], separator: str, end: str) -> Any:
-    """Return a buffer with a line for each row. A piece is an array, or a text for all rows."""
+def lines(
+    pieces: Sequence[Any], separator: str, end: str, swap: tuple[str, str] | None = None
+) -> Any:
+    """Return a buffer with a line for each row. A piece is an array, or a text for all rows.
+
+    A line that is the first text of `swap` becomes the second.
+    """
     *others, last = (arrow.scalar(one) if isinstance(one, str) else one for one in pieces)
     join = arrow.compute().binary_join_element_wise
     last = join(last, arrow.scalar(end), arrow.scalar(""))
-    return arrow.bytes_of(join(*others, last, arrow.scalar(separator)))
+    rows = join(*others, last, arrow.scalar(separator))
+    if swap and (flags := arrow.compute().equal(rows, arrow.scalar(swap[0] + end))).true_count:
+        rows = arrow.compute().if_else(flags, arrow.scalar(swap[1] + end), rows)
+    return arrow.bytes_of(rows)

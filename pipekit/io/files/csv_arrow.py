@@ -80,6 +80,12 @@ class _Parser:
     def parse(self, data: bytes) -> "_Parsed | None":
         if len(data) > 4 * BLOCK_BYTES:  # it may be past the limit of a line
             return None
+        form = self.rows.form
+        if any(
+            mark and mark.encode() in data
+            for mark in (form.comment, form.dialect.get("escapechar"))
+        ):
+            return None
         has_breaks = (
             bool(self.quote)
             and self.quote.encode() in data
@@ -164,6 +170,12 @@ class _Parsed:
         return [0, *(reader.line_num for _ in reader)]
 
     def text(self, row: int) -> str:
+        if row == self.height - 1 and not self.has_breaks:  # each block's is looked at
+            return (
+                self.data[self.data.rfind(b"\n", 0, -1) + 1 :]
+                .splitlines(keepends=True)[-1]
+                .decode()
+            )
         return b"".join(self.lines[self.starts[row] : self.starts[row + 1]]).decode()
 
     def row_of(self, place: int) -> int:

@@ -13,16 +13,19 @@ from pipekit.records import arrow
 from pipekit.records.cells import cell_texts, number_texts
 from pipekit.records.columns import Column, as_column
 
-_MAY_BE_A_FORMULA = rf"^{arrow.SPACE}*(?:[=@]|[-+][\d.]*[^\d.])"
-_STARTS_LIKE_A_FORMULA = re.compile(r"\0\s*+(?:[=@]|[-+][\d.]*+[^\0])")
+_SIGNS = "-+=@＝＠＋－"
+_MAY_BE_A_FORMULA = rf"^{arrow.SPACE}*(?:[=@＝＠＋－]|[-+][\d.]*[^\d.])"
+_STARTS_LIKE_A_FORMULA = re.compile(r"\0\s*+(?:[=@＝＠＋－]|[-+][\d.]*+[^\0])")
+_NUMBER = r"[\d\s().,'/%$€£-]*+(?:(?:[eE][-+]?|x|ext\.? ?)\d+)?"
+_QUANTITY = r"\d[\d.,]*+[ \xa0]?(?:°|°?[^\W\d_]{1,12}+(?:/[^\W\d_]{1,12}+)?)"
 _FORMULA = re.compile(
-    r"\s*(?:=|@.*[(|=+]|[-+](?![\d\s().,'/%$€£-]*+(?:(?:[eE][-+]?|x|ext\.? ?)\d+)?$))", re.DOTALL
+    rf"\s*(?:[=＝]|[@＠].*[(|=+（＝＋]|[-+＋－](?!(?:{_NUMBER}|{_QUANTITY})$))", re.DOTALL
 )
 
 
 def _may_have_formula(cells: str, count: int) -> bool:
     """Check a whole column at once. Its cells are joined by NUL, which one of them may hold too."""
-    has_sign = "-" in cells or "+" in cells or "=" in cells or "@" in cells
+    has_sign = any(map(cells.__contains__, _SIGNS))
     return has_sign and bool(
         _STARTS_LIKE_A_FORMULA.search("\0" + cells) or cells.count("\0") >= count
     )
@@ -95,7 +98,7 @@ class Spelling:
     def _quote(self, texts: Any) -> Any:
         """Quote an array of text, or return None if some of it may need a guard."""
         compute, data = arrow.compute(), arrow.bytes_of(texts).to_pybytes()
-        if self.guards and any(sign in data for sign in b"-+=@"):
+        if self.guards and any(sign.encode() in data for sign in _SIGNS):
             bounds = compute.min_max(texts).as_py()
             is_plain = "0" <= bounds["min"] <= bounds["max"] < "\x80" and not (
                 b"=" in data or b"@" in data

@@ -19,6 +19,7 @@ _HEADER_WORD = re.compile(
     r"(\w+[ _])?(name|id|title|city|country|e-?mail|type|status|category|description|code)",
     re.IGNORECASE,
 )
+_MISSING = re.compile(r"(?i)#?n/?a|n\.a\.|nan|null|none|nil|\\N|[-–.?*]{1,3}")
 _LONGEST_TITLE = 30
 
 
@@ -29,6 +30,8 @@ class Row:
         self.cells, self.start, self.end = [cell.strip() for cell in cells], start, end
         self.reach = max((place for place, cell in enumerate(self.cells, 1) if cell), default=0)
         self.is_comment = self.reach > 0 and self.cells[0].startswith("# ")
+        self.is_tight = not any(cell.startswith(" ") for cell in cells)
+        """No space follows a separator, as it would in a sentence."""
 
     def kind(self, place: int) -> str | None:
         found = _KINDS.fullmatch(self.cells[place][:100])
@@ -40,14 +43,19 @@ class Row:
 
     def stands_out(self, below: list["Row"]) -> bool | None:
         """Check whether it differs from the numbers and dates below. None if there are none."""
-        verdicts = []
+        verdicts = set()
         for place, cell in enumerate(self.cells[:200]):
-            kinds = [row.kind(place) for row in below if row.reach > place and row.cells[place]]
+            filled = [row for row in below if row.reach > place and row.cells[place]]
+            kinds = [row.kind(place) for row in filled if not _MISSING.fullmatch(row.cells[place])]
             if cell and kinds.count(None) * 2 < len(kinds):
-                own = self.kind(place)
-                is_alike = kinds.count(own) * 2 >= len(kinds) if own == "year" else own in kinds
-                verdicts.append(own is None or not is_alike)
-        return any(verdicts) if verdicts else None
+                own = "missing" if _MISSING.fullmatch(cell) else self.kind(place)
+                if own is None:
+                    return True
+                is_alike = own in (*kinds, "missing") or (own == "number" and "year" in kinds)
+                verdicts.add(
+                    not (kinds.count(own) * 2 >= len(kinds) if own == "year" else is_alike)
+                )
+        return all(verdicts) if verdicts else None
 
 
 def find_header(source: Input, filled: list[Row], delimiter: str) -> Row:
@@ -72,7 +80,16 @@ def find_header(source: Input, filled: list[Row], delimiter: str) -> Row:
             stands_out = True
         is_header = row.could_be_names() and stands_out is not False
         if all(r.reach < row.reach or r.is_comment for r in above):
+            last = above[-1]
+            if (
+                last.is_comment
+                and last.is_tight
+                and last.reach == width
+                and not (stands_out or gap == place)
+            ):
+                return last  # such as "# of rooms,hotel"
             if is_header and (stands_out or gap or first.is_comment):
+                _check_is_no_table(source, above, row)
                 return row
             if len(first.cells) == 1:
                 raise source.error(first.start + 1, _one_cell(first, row, delimiter))
@@ -83,6 +100,18 @@ def find_header(source: Input, filled: list[Row], delimiter: str) -> Row:
                 f"add skip={first.start} for this one, or skip={row.start} for that",
             )
     return first
+
+
+def _check_is_no_table(source: Input, above: list[Row], header: Row) -> None:
+    """Refuse to skip what may be records. Metadata has a label in front of each value."""
+    rows = [row for row in above if row.reach > 1 and not row.is_comment]
+    rows = [row for row in rows if not row.cells[0].endswith(":")]
+    if len(rows) > 2 or (len(rows) == 2 and rows[1].kind(0)):
+        raise source.error(
+            rows[0].start + 1,
+            f"a table starts here, and a wider one on line {header.start + 1}\n"
+            f"add skip={header.start} to read the second; for the first, save it by itself",
+        )
 
 
 def _one_cell(first: Row, row: Row, delimiter: str) -> str:
@@ -103,26 +132,38 @@ def check_not_data(source: Input, header: Row, below: list[Row]) -> None:
         )
 
 
-def column_names(source: Input, header: Row, below: list[Row]) -> list[str]:
-    """Return the names, without the last columns if those have neither a name nor a value."""
-    names = header.cells[: max(row.reach for row in [header, *below])]
-    repeated = [name for name, times in Counter(names).items() if name and times > 1]
-    if all(names) and not repeated:
-        return names
-    seen: Counter[str] = Counter()
-    unique = []
-    for place, name in enumerate(names, 1):
-        seen[name] += 1
-        numbered = name if seen[name] == 1 else f"{name}_{seen[name]}"
-        unique.append(numbered if name else f"column_{place}")
-    hint = f"name the columns: skip={header.end}, columns=[{', '.join(map(quote, unique))}]"
-    if below and all(below[0].cells[: len(names)]) and below[0].could_be_names():
-        hint += f"\nor, if the header is on line {below[0].start + 1}, add skip={below[0].start}"
-    if repeated:
-        cause = f"names {listing(repeated)} twice"
-    else:
-        cause = f"has no name for column {names.index('') + 1}"
-    raise source.error(header.start + 1, f"the header {cause}\n{hint}")
+def column_names(
+    source: Input, header: Row, below: list[Row], *, is_sure: bool, notes: list[str]
+) -> list[str]:
+    """Return a name of its own for each column, but for last ones with neither name nor value."""
+    given = header.cells[: max(row.reach for row in [header, *below])]
+    if all(given) and len(set(given)) == len(given):
+        return given
+    if not is_sure and below and _may_be_above_the_header(header, below, len(given)):
+        raise source.error(
+            header.start + 1,
+            f"the header could be here, with names left out, or on line {below[0].start + 1}\n"
+            f"add skip={header.start} for this one, or skip={below[0].start} for that",
+        )
+    names: dict[str, None] = {}
+    taken, numbers = set(given), Counter[str]()
+    for place, cell in enumerate(given, 1):
+        name = stem = cell or f"column_{place}"
+        while name in names or (name != cell and name in taken):
+            numbers[stem] += 1
+            name = f"{stem}_{numbers[stem] + 1}"
+        names[name] = None
+    new = [name for name in names if name not in taken]
+    notes.append(f"columns with no name of their own are named {listing(new)}")
+    return list(names)
+
+
+def _may_be_above_the_header(row: Row, below: list[Row], width: int) -> bool:
+    """Tell whether a row may be a title, or the names of groups of columns."""
+    stands_out = below[0].stands_out(below[1:])
+    is_sparse = row.reach == 1 or 2 * sum(map(bool, row.cells)) < width
+    is_sparse = is_sparse and not any(map(_HEADER_WORD.fullmatch, row.cells))
+    return below[0].could_be_names() and (stands_out or (stands_out is None and is_sparse))
 
 
 def start_of_data(source: Input, rows: list[Row], columns: list[str], *, is_sure: bool) -> int:

@@ -5,12 +5,13 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Annotated, Any
 
-from pipekit.errors import DataError, listing
+from pipekit.errors import DataError, listing, shorten
 from pipekit.io.files.csv_header import (
     Row,
     check_not_data,
@@ -34,17 +35,40 @@ class Settings:
     columns: list[str] | None = None
     quote: str | None = '"'
     has_header: bool = False
+    comment: str | None = None
+    escape: str | None = None
+    pad: bool = False
 
 
 @dataclass(frozen=True)
 class Format:
-    """How to read the rows, which start after `header_end` lines. `skipped` is any title."""
+    """How to read the rows, which start after `header_end` lines. `notes` tell what was guessed.
+
+    A line that starts with `comment` is no row. If that `is_guessed`, it may be, and so fails.
+    """
 
     dialect: dict[str, Any]
     columns: list[str]
     header_end: int
-    skipped: list[str]
+    notes: Sequence[str] = ()
     line_end: str = "\n"
+    comment: str | None = None
+    is_guessed: bool = False
+    pad: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether quotes alone tell where a row ends."""
+        return not (self.comment or self.dialect.get("escapechar"))
+
+
+def rows_of(lines: Iterable[str], dialect: dict[str, Any], *, strict: bool = False) -> Any:
+    """Make a csv reader. An escape that escapes nothing stays, as in a Windows path."""
+    if escape := dialect.get("escapechar"):
+        special = re.escape(f"{escape}{dialect['delimiter']}{dialect.get('quotechar', '')}\r\n")
+        stray = re.compile(rf"({re.escape(escape)}[{special}])|{re.escape(escape)}")
+        lines = (stray.sub(lambda found: found[1] or escape * 2, line) for line in lines)
+    return csv.reader(lines, strict=strict, **dialect)
 
 
 def allow_cells_of(size: int) -> None:
@@ -53,16 +77,18 @@ def allow_cells_of(size: int) -> None:
         csv.field_size_limit(size)
 
 
-def _dialect(lines: list[str], delimiter: str, quote: str | None) -> dict[str, Any]:
-    unquoted = re.sub(r'"[^"]*"', '"', "".join(lines))
+def _dialect(lines: list[str], delimiter: str, settings: Settings) -> dict[str, Any]:
+    quote = settings.quote
+    unquoted = re.sub("{0}[^{0}]*{0}".format(re.escape(quote or '"')), '"', "".join(lines))
     mark = re.escape(delimiter)
     is_spaced = f"{delimiter} " in unquoted and not re.search(rf'{mark}[^\s"{mark}]', unquoted)
-    quoting = {"quotechar": quote} if quote else {"quoting": csv.QUOTE_NONE}
+    quoting: dict[str, Any] = {"quotechar": quote} if quote else {"quoting": csv.QUOTE_NONE}
+    quoting |= {"escapechar": settings.escape} if settings.escape else {}
     return {"delimiter": delimiter, "skipinitialspace": is_spaced and delimiter != " ", **quoting}
 
 
 def _rows(lines: list[str], start: int, dialect: dict[str, Any]) -> list[Row]:
-    reader, rows, before = csv.reader(lines[start:], **dialect), [], start
+    reader, rows, before = rows_of(lines[start:], dialect), [], start
     with contextlib.suppress(csv.Error):  # the strict reading reports it, with its place
         for cells in reader:
             rows.append(Row(cells, before, start + reader.line_num))
@@ -70,11 +96,11 @@ def _rows(lines: list[str], start: int, dialect: dict[str, Any]) -> list[Row]:
     return rows
 
 
-def _delimiter(source: Input, lines: list[str], start: int, quote_mark: str | None) -> str:
+def _delimiter(source: Input, lines: list[str], start: int, settings: Settings) -> str:
     """Return the delimiter that gives the steadiest width, or a comma for a single column."""
     scores = {}
     for delimiter in DELIMITERS:
-        rows = _rows(lines, start, _dialect(lines[start:], delimiter, quote_mark))
+        rows = _rows(lines, start, _dialect(lines[start:], delimiter, settings))
         widths = [len(row.cells) for row in rows if row.reach]
         table = widths[next((n for n, width in enumerate(widths) if width > 1), len(widths)) :]
         if not table:
@@ -84,6 +110,18 @@ def _delimiter(source: Input, lines: list[str], start: int, quote_mark: str | No
             is_even = times > 1 and set(widths[:-1]) == {width}  # the last row may be cut short
             scores[delimiter] = is_even, times, widths[0] == width, width
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
+    if (
+        len(
+            rivals := [
+                one
+                for one in scores
+                if best and scores[one][:2] == scores[best[0]][:2] and scores[one][0]
+            ]
+        )
+        > 1
+    ):
+        first = next(line for line in lines[start:] if line.strip())
+        best = [one for one in rivals if first.count(one) != first.count(f"{one} ")] or rivals
     if len(best) > 1:
         options = " or ".join(f"delimiter={quote(delimiter)}" for delimiter in best)
         raise source.error(
@@ -104,16 +142,19 @@ def find_format(source: Input, lines: list[str], settings: Settings) -> Format:
     first_line = lines[0] if lines else ""
     _check_is_csv(source, first_line)
     allow_cells_of(sum(map(len, lines)))
+    if settings.comment:
+        lines = ["\n" if line.startswith(settings.comment) else line for line in lines]
+    given = partial(Format, comment=settings.comment, pad=settings.pad)
     declared = re.fullmatch(r'"?sep=([^"\r\n])"?[,;\t|]*\s*', first_line, re.IGNORECASE)
     start = max(settings.skip or 0, bool(declared))
     delimiter = settings.delimiter or (declared and declared[1])
-    delimiter = delimiter or _delimiter(source, lines, start, settings.quote)
-    dialect = _dialect(lines[start:], delimiter, settings.quote)
+    delimiter = delimiter or _delimiter(source, lines, start, settings)
+    dialect = _dialect(lines[start:], delimiter, settings)
     rows = [row for row in _rows(lines, start, dialect) if row.reach]
     is_sure = settings.skip is not None
     if settings.columns:
         end = start_of_data(source, rows, settings.columns, is_sure=is_sure) if rows else start
-        return Format(dialect, list(settings.columns), end, [])
+        return given(dialect, list(settings.columns), end)
     if not rows:
         is_all = len(lines) < SAMPLE_LINES and not start
         cause = "the file is empty" if is_all else "these lines are blank"
@@ -122,24 +163,37 @@ def find_format(source: Input, lines: list[str], settings: Settings) -> Format:
         )
     header = rows[0] if is_sure else find_header(source, rows, delimiter)
     below = [row for row in rows if row.start > header.start]
+    if settings.quote == '"' and all(re.fullmatch("'.*'", cell) for cell in header.cells):
+        raise source.error(
+            header.start + 1,
+            "the names stand in single quotes\n"
+            'add quote="\'", or quote=None if those are part of the text',
+        )
     if not is_sure and not settings.has_header:
         check_not_data(source, header, below)
     try:
-        list(csv.reader(lines[header.start : header.end], strict=True, **dialect))
+        list(rows_of(lines[header.start : header.end], dialect, strict=True))
     except csv.Error as error:
-        raise source.error(header.start + 1, str(quote_error(error))) from None
-    dialect = _dialect(lines[header.start :], delimiter, settings.quote)  # without the title
+        raise source.error(header.start + 1, str(quote_error(error, lines[header.start]))) from None
+    dialect = _dialect(lines[header.start :], delimiter, settings)  # without the title
     dialect["skipinitialspace"] &= f"{delimiter} " in lines[header.start]
     title = [
         line.strip() for line in lines[start : header.start] if line.strip(f"{delimiter} \r\n")
     ]
     line_end = "\r\n" if lines[header.end - 1].endswith("\r\n") else "\n"
-    return Format(dialect, column_names(source, header, below), header.end, title, line_end)
+    notes = [f"skipped above the header: {shorten(' / '.join(title), 200)}"] * bool(title)
+    names = column_names(source, header, below, is_sure=is_sure, notes=notes)
+    form = given(dialect, names, header.end, notes, line_end)
+    if not settings.comment and title and title[0].startswith("#"):
+        return replace(form, comment="# " if title[0].startswith("# ") else "#", is_guessed=True)
+    return form
 
 
-def quote_error(error: csv.Error) -> DataError:
+def quote_error(error: csv.Error, text: str) -> DataError:
     is_open = "end of data" in str(error)
     cause = "a quote opens here and is never closed" if is_open else "text follows a closing quote"
+    if '\\"' in text:
+        return DataError(f'{cause}\nif a backslash escapes a quote, add escape="\\\\"')
     return DataError(
         f'{cause}\ndouble each quote within a quoted cell, or add quote=None if " is plain text'
     )
@@ -174,7 +228,9 @@ def open_csv(
     lines: list[str] = []
     pause = False
     while len(lines) < wanted and (block := next(blocks, None)) is not None:
-        lines, pause = lines + lines_of(block.text), block.pause
+        lines, pause = lines + (more := lines_of(block.text)), block.pause
+        if settings.comment and wanted < 100_000:
+            wanted += sum(line.startswith(settings.comment) for line in more)
     form = find_format(source, lines[:wanted], settings)
     rest = Block("".join(lines[form.header_end :]), form.header_end + 1, pause)
     return form, chain([rest], blocks)

@@ -6,10 +6,14 @@ A piece carries its text, so that a worker needs no way to the file.
 import csv
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from pipekit.io.files.csv_layout import allow_cells_of, lines_of
+from pipekit.errors import DataError
+from pipekit.io.files.csv_layout import Format, allow_cells_of, lines_of
 from pipekit.io.files.csv_rows import Rows
+from pipekit.io.files.csv_totals import MOST_FOOTERS
 from pipekit.io.files.input import MAX_LINE, Block, Input
 from pipekit.protocols import Part
 
@@ -25,15 +29,23 @@ class Piece(str):
     form: Any
     names: list[str]
     is_last: bool
+    evidence: Any
 
     def parts(self) -> Iterator[Part]:
         rows = Rows(Input(str(self)), self.form, self.names)
+        rows.layout = replace(rows.layout, evidence=self.evidence)
         yield Part([], rows.layout)
         yield from rows.add(self.block)
         yield from rows.finish()
 
 
-def _ends_within_a_cell(text: str, dialect: dict[str, Any]) -> bool:
+def _ends_within_a_cell(text: str, form: Format) -> bool:
+    dialect = form.dialect
+    if not form.is_plain:
+        rows = Rows(Input(""), form, form.columns)
+        with suppress(DataError):
+            list(rows.add(Block(text, 1)))
+        return bool(rows.unfinished.text)
     if (quote := dialect.get("quotechar", "")) not in text or not quote:
         return False
     mark, ends = re.escape(quote), re.escape(dialect["delimiter"] + "\r\n")
@@ -57,8 +69,13 @@ class Pieces:
 
     is_bounded = True
 
-    def __init__(self, start: Callable[[], tuple[Rows, Iterator[Block]]], settings: Any) -> None:
-        self.start, self.settings, self.size = start, settings, 1
+    def __init__(
+        self,
+        start: Callable[[], tuple[Rows, Iterator[Block]]],
+        evidence: Callable[[], Any],
+        settings: Any,
+    ) -> None:
+        self.start, self.find_evidence, self.settings, self.size = start, evidence, settings, 1
 
     def took(self, piece: Piece, share: float) -> None:
         """Learn that a piece has taken some share of the time that one should."""
@@ -73,22 +90,25 @@ class Pieces:
                 texts.append(block.text)
                 if size >= max(self.size, 2 * tried):
                     text, tried = "".join(texts), size
-                    if size > MAX_LINE or not _ends_within_a_cell(text, rows.form.dialect):
+                    if size > MAX_LINE or not _ends_within_a_cell(text, rows.form):
                         yield Block(text, line)
                         texts, line, size, tried = [], 0, 0, 0
         except Exception:
-            if not _ends_within_a_cell("".join(texts), rows.form.dialect):
+            if not _ends_within_a_cell("".join(texts), rows.form):
                 yield Block("".join(texts), line)
             raise
         yield Block("".join(texts), line)
 
     def __iter__(self) -> Iterator[Any]:
         rows, blocks = self.start()
-        blank = re.compile(f'[\\s"{re.escape(rows.form.dialect["delimiter"])}]*')
+        self.evidence = self.find_evidence()
+        mark = re.escape(rows.form.dialect["delimiter"])
+        note = rf'[\s{mark}]*+(?:"[^"]*+"|[^\r\n{mark}]*+)[ \t{mark}]*+(?:[\r\n]|$)'
+        footer = re.compile(rf"(?:{note}){{0,{MOST_FOOTERS}}}+[\s{mark}]*+")
         before: Block | None = None
         try:
             for block in self._blocks(rows, blocks):
-                if before and blank.fullmatch(block.text):  # the last piece has the last row
+                if before and footer.fullmatch(block.text):  # the last piece has any total
                     before.text += block.text
                     continue
                 yield from [self._settings(rows, before, is_last=False)] if before else ()
@@ -102,4 +122,5 @@ class Pieces:
     def _settings(self, rows: Rows, block: Block, *, is_last: bool) -> Any:
         piece = Piece(rows.source.name)
         piece.block, piece.form, piece.names, piece.is_last = block, rows.form, rows.names, is_last
+        piece.evidence = self.evidence
         return (piece,), self.settings

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
+from itertools import chain
 from typing import Annotated, Any, Literal
 
 from pipekit.annotations import between
 from pipekit.decorator import stage
 from pipekit.definition import Path
-from pipekit.errors import shorten
 from pipekit.io.files import csv_pieces
 from pipekit.io.files.csv_layout import (
     SAMPLE_LINES,
@@ -22,9 +22,12 @@ from pipekit.io.files.csv_rows import Rows
 from pipekit.io.files.csv_totals import without_total
 from pipekit.io.files.finding import by_file, read_files
 from pipekit.io.files.input import Block, Encoding, Input, is_compressed
+from pipekit.io.files.missing import without_marks
+from pipekit.io.files.sampling import sample_of
 from pipekit.io.files.threads import threads_of
 from pipekit.protocols import Part
-from pipekit.records.fields import key_for
+from pipekit.records.evidence import Evidence
+from pipekit.records.fields import Texts, key_for, listed
 from pipekit.runtime.context import Context
 
 BLOCK_BYTES = 2**16
@@ -78,13 +81,21 @@ def _opened(
 ) -> tuple[Rows, Iterator[Block]]:
     """Find a file's header. `known` has the names so far, whose spelling later files take."""
     form, blocks = open_csv(source, settings, 2 if context.options.commit_every else SAMPLE_LINES)
-    if form.skipped:
-        title = shorten(" / ".join(form.skipped), 200)
-        context.notice(f"{source.name}: skipped above the header: {title}")
+    source.assumes_point = form.dialect["delimiter"] == ","
+    for note in form.notes:
+        context.notice(f"{source.name}: {note}")
     names = [key_for(known, name) for name in form.columns]
     names = names if len(set(names)) == len(names) else form.columns
     known.update(dict.fromkeys(names))
     return Rows(source, form, names), blocks
+
+
+def _again(settings: Settings, missing: Texts, source: Input) -> Iterator[Part]:
+    """Read a file for evidence, with no note and no thread."""
+    form, blocks = open_csv(source, settings)
+    rows = Rows(source, form, form.columns)
+    parts = chain(chain.from_iterable(map(rows.add, blocks)), rows.finish())
+    return without_marks(parts, listed(missing))
 
 
 def _split(context: Context, path: str = "-", **named: Any) -> Any:
@@ -94,7 +105,18 @@ def _split(context: Context, path: str = "-", **named: Any) -> Any:
         return files or None
     source = Input(only, named.get("encoding", "utf-8"))
     settings = Settings(**{name: named[name] for name in named.keys() & vars(Settings()).keys()})
-    return csv_pieces.Pieces(partial(_opened, context, source, settings, {}), named)
+    again = partial(_again, settings, named.get("missing"))
+
+    def evidence() -> Evidence | None:
+        return Evidence(sample_of(source, again)) if context.converts else None
+
+    return csv_pieces.Pieces(partial(_opened, context, source, settings, {}), evidence, named)
+
+
+def _some_text(mark: Any) -> Any:
+    if mark is not None and not mark.strip():
+        raise ValueError('give the start of a comment, such as "#"')
+    return mark
 
 
 @stage(kind="source", takes_run=True, split=_split)
@@ -108,26 +130,34 @@ def read_csv(
     encoding: Encoding = "utf-8",
     quote: Letter = '"',
     totals: Literal["keep", "drop"] | None = None,
+    missing: Texts = None,
+    comment: Annotated[str | None, _some_text] = None,
+    escape: Letter = None,
+    pad: bool = False,
 ) -> Iterator[Part]:
     """Read each row as a record of texts. The separator and the header's line are worked out.
 
     `skip` is the number of lines above the header. `columns` names the columns of a file with
-    no header. `totals` says what to do with a last row that reads "Total".
+    no header. `totals` says what to do with a last row that reads "Total". A cell listed in
+    `missing` is None, a line that starts with `comment` is passed over, and `pad` fills short rows.
 
     >>> _ = write_lines("people.csv").run(["name;age", "Ann;30"])
     >>> list(read_csv("people.csv").stream())
     [{'name': 'Ann', 'age': '30'}]
     """
-    settings = Settings(delimiter, skip, columns, quote)
+    settings = Settings(delimiter, skip, columns, quote, False, comment, escape, pad)
     known: dict[str, None] = {}
 
     def checked(parts: Iterator[Part]) -> Iterator[Part]:
         return parts if totals == "keep" else without_total(parts, drop=totals == "drop")
 
     def parts(source: Input) -> Iterator[Part]:
-        return checked(_parts(context, *_opened(context, source, settings, known)))
+        given = _parts(context, *_opened(context, source, settings, known))
+        return checked(without_marks(given, listed(missing)))
 
     if isinstance(path, csv_pieces.Piece):
-        own = checked(path.parts()) if path.is_last else path.parts()
+        own = without_marks(path.parts(), listed(missing))
+        own = checked(own) if path.is_last else own
         return (part._replace(origin=str(path)) for part in own)
-    return read_files(context, path, encoding, parts)
+    again = partial(_again, settings, missing)
+    return read_files(context, path, encoding, parts, again, waits=not context.options.commit_every)

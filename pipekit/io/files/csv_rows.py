@@ -4,10 +4,11 @@ import csv
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from operator import length_hint
 from typing import Any
 
 from pipekit.errors import DataError, show
-from pipekit.io.files.csv_layout import Format, allow_cells_of, lines_of, quote_error
+from pipekit.io.files.csv_layout import Format, allow_cells_of, lines_of, quote_error, rows_of
 from pipekit.io.files.csv_splitting import plain_cells
 from pipekit.io.files.input import MAX_LINE, Block, Input
 from pipekit.protocols import Layout, Part
@@ -23,6 +24,12 @@ def _has_blank_row(table: Table) -> bool:
     for column in others:
         suspects = suspects and [row for row in suspects if not column.values[row].strip()]
     return bool(suspects)
+
+
+class WidthError(DataError):
+    """A row has too many or too few cells."""
+
+    is_one_cell = False
 
 
 class Rows:
@@ -49,7 +56,11 @@ class Rows:
         elif self.size >= len(self.unfinished.text) or block.pause:
             is_alone = len(self.waiting) == 1 and not self.unfinished.text
             yield from self._parse(block if is_alone else self._joined(self.waiting), last=False)
-            self.waiting, self.size, self.is_open = [], 0, bool(self.unfinished.text)
+            self.waiting, self.size, self.is_open = (
+                [],
+                0,
+                bool(self.unfinished.text) and self.form.is_plain,
+            )
         if block.pause:
             yield Part([], self.layout, pause=True)
 
@@ -66,14 +77,14 @@ class Rows:
         quote, delimiter = self.form.dialect["quotechar"], self.form.dialect["delimiter"]
         _, closing, after = text.replace(quote * 2, "").partition(quote)
         if after[:1] not in (delimiter, "\r", "\n", ""):
-            raise self.source.error(self.unfinished.line, str(quote_error(csv.Error())))
+            raise self.source.error(self.unfinished.line, str(quote_error(csv.Error(), text)))
         return bool(closing)
 
     def _parse(self, block: Block, *, last: bool) -> Iterator[Part]:
         text, first_line = block.text, block.line
         allow_cells_of(len(text))
         self.unfinished = Block("", 0)
-        if not (table := self._even_table(text)) or _has_blank_row(table):
+        if self.has_comment(text) or not (table := self._even_table(text)) or _has_blank_row(table):
             yield from self._parse_row_by_row(lines_of(text), first_line, last)
             return
         size = len(table)
@@ -81,6 +92,10 @@ class Rows:
         if block.next_line() != first_line + size:
             lines = Later(partial(self._starts, text, first_line), size)
         yield Part(table, self.layout, lines=lines)
+
+    def has_comment(self, text: str) -> bool:
+        mark = self.form.comment
+        return bool(mark and (text.startswith(mark) or f"\n{mark}" in text or f"\r{mark}" in text))
 
     def _even_table(self, text: str) -> Table | None:
         """Return the rows of a text, if all are whole and have the header's width."""
@@ -93,40 +108,50 @@ class Rows:
             }
             return Table(columns, size)
         with suppress(csv.Error):
-            rows = list(csv.reader(lines_of(text), strict=True, **self.form.dialect))
+            rows = list(rows_of(lines_of(text), self.form.dialect, strict=True))
             if set(map(len, rows)) == {self.width}:
                 return Table.of_rows(self.names, rows, TEXT)
         return None
 
     def _starts(self, text: str, first_line: int) -> list[int]:
-        reader = csv.reader(lines_of(text), **self.form.dialect)
+        reader = rows_of(lines_of(text), self.form.dialect)
         return [first_line, *(first_line + reader.line_num for _ in reader)][:-1]
 
     def _parse_row_by_row(self, lines: list[str], first_line: int, last: bool) -> Iterator[Part]:
-        reader = csv.reader(lines, strict=True, **self.form.dialect)
+        form, rest = self.form, iter(lines)
+        reader, quote = rows_of(rest, form.dialect, strict=True), form.dialect.get("quotechar")
         rows: list[list[str]] = []
         numbers: list[int] = []
-        while (start := reader.line_num) < len(lines):
+        while (start := len(lines) - length_hint(rest)) < len(lines):
             error = None
             try:
-                row = next(reader)
-                if len(row) != self.width or not row[0].strip():
-                    if not "".join(row).strip() and (self.width > 1 or lines[start][0] != '"'):
+                if form.comment and lines[start].startswith(form.comment):
+                    next(rest)
+                    if not form.is_guessed:
                         continue
-                    error = self._width_error(row, first_line + start)
+                    error = DataError(
+                        "this may be a comment, like the lines above the header\n"
+                        'add comment="#" to pass over all such lines, '
+                        f"or skip={form.header_end - 1} if it is a record"
+                    )
+                elif len(row := next(reader)) != self.width or not row[0].strip():
+                    if not "".join(row).strip() and not (quote and quote in lines[start]):
+                        continue
+                    row += [""] * (self.width - len(row) if form.pad else 0)
+                    error = self._width_error(row, first_line + start, lines[start])
             except csv.Error as problem:
-                error = quote_error(problem)
+                error = quote_error(problem, lines[start])
                 if "end of data" in str(problem) and not last:
                     self.unfinished = Block("".join(lines[start:]), first_line + start)
                     self._check_length(len(self.unfinished.text))
                     break
-                if "end of data" in str(problem) or reader.line_num > start + 1:
+                if "end of data" in str(problem) or len(lines) - length_hint(rest) > start + 1:
                     # The start of the next row is unknown.
                     yield Part(self.table(rows), self.layout, lines=numbers)
                     raise self.source.error(first_line + start, str(error)) from None
             if error:
                 yield Part(self.table(rows), self.layout, lines=numbers)
-                text = "".join(lines[start : reader.line_num]).rstrip("\r\n")
+                text = "".join(lines[start : len(lines) - length_hint(rest)]).rstrip("\r\n")
                 yield Part([text], self.layout, lines=[first_line + start], error=error)
                 rows, numbers = [], []
             else:
@@ -141,16 +166,30 @@ class Rows:
                 self.unfinished.line, f'{cause}\nclose it, or add quote=None if " is plain text'
             )
 
-    def _width_error(self, row: list[str], line: int) -> DataError | None:
+    def _width_error(self, row: list[str], line: int, text: str) -> DataError | None:
         if len(row) >= self.width and not "".join(row[self.width :]).strip():
             return None
         hint = "put quotes around a cell that holds the separator, or name more columns="
-        hint = hint if len(row) > self.width else "add the missing cells"
-        if line <= self.form.header_end + 3:
+        hint = (
+            hint
+            if len(row) > self.width
+            else "if it leaves out empty cells at its end, add pad=True"
+        )
+        if text.startswith("#"):
+            hint = 'if it is a comment, add comment="#"'
+        elif f"\\{self.form.dialect['delimiter']}" in text or '\\"' in text:
+            hint = 'if a backslash escapes the letter after it, add escape="\\\\"'
+        elif any(cell[:1] == "'" != cell[-1] for cell in row) and any(
+            cell[-1:] == "'" for cell in row
+        ):
+            hint = 'if its cells stand in single quotes, add quote="\'"'
+        elif line <= self.form.header_end + 3:
             hint += (
                 ", or add skip= if the header is further down, or delimiter= for another separator"
             )
-        return DataError(
+        error = WidthError(
             f"the row has {len(row)} cells, and the header has {self.width}: {show(row, 100)}\n"
             f"{hint}"
         )
+        error.is_one_cell = len(row) == 1
+        return error

@@ -15,6 +15,8 @@ def plain_cells(text: str, dialect: dict[str, Any], width: int) -> list[str] | N
     """Return all cells in a list, with one more after each row, or None if it is not plain."""
     if dialect.get("quotechar") != '"' or dialect["skipinitialspace"] or not text.endswith("\n"):
         return None
+    if dialect.get("escapechar", "\0") in text:
+        return None
     parts = text.split('"')
     is_quicker = len(parts) < 2 + len(text) / 25
     if not (is_quicker and len(parts) % 2) or _CELL_END in text or _ROW_END in text:

@@ -123,7 +123,9 @@ class _Csv(TextSink):
             cells = [spell(column) if array is None else array for column, array in pairs]
             with self.counting:
                 self.guarded += sum(counts)
-            return lines(cells, self.delimiter + self.space, self.line_end)
+            return lines(
+                cells, self.delimiter + self.space, self.line_end, self._blank_row(len(cells))
+            )
 
         self.put_later(render)
 
@@ -177,9 +179,16 @@ class _Csv(TextSink):
         columns.update(dict.fromkeys(new))
         return places
 
-    def _rows(self, columns: Iterable[Sequence[str]]) -> str:
-        rows = map((self.delimiter + self.space).join, zip(*columns, strict=True))
+    def _rows(self, columns: Sequence[Sequence[str]]) -> str:
+        rows = list(map((self.delimiter + self.space).join, zip(*columns, strict=True)))
+        bare, quoted = self._blank_row(len(columns))
+        rows = [quoted if row == bare else row for row in rows] if bare in rows else rows
         return self.line_end.join(rows) + self.line_end
+
+    def _blank_row(self, width: int) -> tuple[str, str]:
+        """Return a row of bare separators, which readers pass over, and what stands for it."""
+        separator = self.delimiter + self.space
+        return separator * (width - 1), separator.join(['""'] * width)
 
     def _header(self, columns: Iterable[Any]) -> tuple[str, int]:
         spelling = Spelling(self.delimiter, self.space, self.guards, alone=True)

@@ -3,13 +3,14 @@
 import glob
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Self
 
 from pipekit.atomic import is_device
 from pipekit.errors import DataError, suggestion
 from pipekit.io.files.input import Input
+from pipekit.io.files.sampling import Read, with_evidence
 from pipekit.protocols import Part
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
@@ -83,9 +84,18 @@ def by_file(
 
 
 def read_files(
-    context: Context, pattern: Any, encoding: str, read: Callable[[Input], Iterator[Part]]
+    context: Context,
+    pattern: Any,
+    encoding: str,
+    read: Read,
+    again: Read | None = None,
+    *,
+    waits: bool = False,
 ) -> Iterator[Part]:
-    """Find the files that a path names now, and read their parts lazily."""
+    """Find the files that a path names now, and read their parts lazily.
+
+    `again` stands in for `read` to look for evidence, and `waits` is as for `with_evidence`.
+    """
     paths = [pattern] if isinstance(pattern, _Located) else _inputs(context, pattern)
 
     def parts() -> Iterator[Part]:
@@ -94,7 +104,10 @@ def read_files(
         for path, size in zip(paths, sizes, strict=True):
             source = Input(path, encoding, while_waiting=context.check_cancelled)
             context.show_progress(partial(_progress, source, done, total))
-            for part in read(source):
+            given = read(source)
+            if context.converts:
+                given = with_evidence(source, given, again or read, waits=waits)
+            for part in given:
                 yield part._replace(origin=source.name)
             done += size
 

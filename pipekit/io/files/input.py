@@ -83,6 +83,8 @@ class Input:
         self.bytes_read = self.size = 0
         self.block_size, self.longest = _BLOCK, MAX_LINE
         self.failure: DataError | None = None
+        self.assumes_point = True
+        """A cell such as `1.299` is a fraction unless another shows otherwise."""
         if self.path == "-":
             self.name = "stdin"
             # Unbuffered, as a thread that waits inside stdin's buffer would block Python's exit.

@@ -2,7 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -63,20 +64,21 @@ def read_json(
     >>> list(read_json("shop.json", root="products").stream())
     [{'id': 1}, {'id': 2}]
     """
+    again = partial(_items, root)
+    return read_files(context, path, encoding, partial(again, notice=context.notice), again)
 
-    def parts(source: Input) -> Iterator[Part]:
-        document = _document(source, _whole_text(source))
-        if root is None and (lists := record_lists(document)):
-            context.notice(
-                f'{source.name} is read as one record; for a list in it, add root="{lists[0]}"'
-            )
-        try:
-            items = items_at(document, root)
-        except DataError as error:
-            raise DataError(f"{source.name}: {error}\nchange root=, or leave it out") from None
-        yield Part(items, lines=map("[{}]".format, count()))
 
-    return read_files(context, path, encoding, parts)
+def _items(
+    root: str | None, source: Input, notice: Callable[[str], None] | None = None
+) -> Iterator[Part]:
+    document = _document(source, _whole_text(source))
+    if notice and root is None and (lists := record_lists(document)):
+        notice(f'{source.name} is read as one record; for a list in it, add root="{lists[0]}"')
+    try:
+        items = items_at(document, root)
+    except DataError as error:
+        raise DataError(f"{source.name}: {error}\nchange root=, or leave it out") from None
+    yield Part(items, lines=map("[{}]".format, count()))
 
 
 def json_lines(block: Block) -> Iterator[Part]:

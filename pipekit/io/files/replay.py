@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -11,7 +12,9 @@ from pipekit.definition import Path
 from pipekit.errors import DataError, PipelineError, too_new
 from pipekit.io.files.finding import find_files
 from pipekit.io.files.input import Input
-from pipekit.protocols import Part
+from pipekit.protocols import Layout, Part
+from pipekit.records.evidence import Evidence
+from pipekit.records.samples import Sample
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.rejects import FORMAT
@@ -72,7 +75,14 @@ def _part(source: Input, number: int, entry: dict[str, Any], stage: int | None) 
             f"{entry.get('position')} could not be read: {cause}\n"
             'replace the text of its "item" with the record, as a JSON object'
         )
-    return Part([item], origin=source.name, lines=[number], error=unread)
+    layout = _layout(json.dumps(entry["spellings"])) if "spellings" in entry else Layout()
+    return Part([item], layout, source.name, [number], error=unread)
+
+
+@lru_cache(maxsize=16)
+def _layout(spellings: str) -> Layout:
+    """Make the layout that has the conversions read a reject as its file was read."""
+    return Layout(evidence=Evidence(Sample(inherited=json.loads(spellings))))
 
 
 @stage(kind="source", takes_run=True)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from pipekit.errors import DataError, listing, show
-from pipekit.records.operations import NUMERAL
+from pipekit.records.numerals import NUMERAL
 from pipekit.values import Written, as_decimal
 
 Schema = Mapping[str, Any]

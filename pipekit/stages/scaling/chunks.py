@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pipekit.definition import Stage
-from pipekit.protocols import Checkpoint
+from pipekit.protocols import Checkpoint, Layout
 from pipekit.records.table import Table
 from pipekit.runtime.messages import Batch, Message, Origin, Pause
 
@@ -44,8 +44,9 @@ class Chunk:
                 _sendable(items),
                 range(len(items)),
                 Origin(traced=traced and _by_place(indices, traced)),
+                Layout(evidence=layout.evidence),
             )
-            for items, indices, (*_, traced), _ in self.batches
+            for items, indices, (*_, traced, _), layout in self.batches
         ]
 
     def split(self, count: int) -> list[Message]:

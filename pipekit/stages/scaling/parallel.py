@@ -13,6 +13,7 @@ from pipekit.decorator import stage
 from pipekit.definition import Chain, Kind, Stage, walk
 from pipekit.labels import label
 from pipekit.protocols import Layout, Part
+from pipekit.records.namesakes import namesakes_in
 from pipekit.runtime.context import Context
 from pipekit.runtime.messages import Batch, Message, Operator, end_of
 from pipekit.runtime.plan import Place, Planner, in_a_row
@@ -72,10 +73,9 @@ def _window(
     if options.listener:  # it stays here, and the workers need to know only that there is one
         options = replace(options, listener=id)
     binder, reduces = run.binder, stages[-1].whole
-    task = Task(
-        steps, options, binder.variables, binder.secrets, place.may_stop, 4 * pool.chunk_seconds
-    )
-    return Window(run, task, pool, ordered=ordered or reduces)
+    known = binder.variables, binder.secrets, namesakes_in(run.stages), run.converts
+    task = Task(steps, options, *known, place.may_stop, 4 * pool.chunk_seconds)
+    return Window(run, task, pool, place.emit, ordered=ordered or reduces)
 
 
 def _mapping(planner: Planner, window: Window) -> Operator:
@@ -111,7 +111,7 @@ def _reducing(planner: Planner, window: Window, place: Place, pieces: Any = None
             yield from (one for one in given if type(one) is not Batch and not whole.keeps(one))
             with window.blaming(Chunk()):
                 total = total if partial_result is None else reducer.combine(total, partial_result)
-        part = Part(blaming(run, step, reducer.finish(total)), layout_after(whole.layout))
+        part = Part(blaming(run, step, reducer.finish(total)), whole.layout_after(layout_after))
         yield from numbered(run, step, [part], maker=label(step.stage))
         yield from whole.release(layout_after)
 
@@ -138,6 +138,7 @@ def _read_by_workers(window: Window, pieces: Any) -> Iterator[tuple[Iterator[Mes
     def chunks() -> Iterator[Chunk]:
         try:
             for args, kwargs in blaming(window.run, source, pieces):
+                window.choose_spellings(getattr(args[0], "evidence", None))
                 yield Chunk(source=replace(source.stage, args=args, kwargs=tuple(kwargs.items())))
         except Exception as error:
             yield Chunk(is_barrier=True, error=error)

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
 from contextlib import contextmanager
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from pipekit.errors import DataError, PipelineError, explain
 from pipekit.records.columns import as_column
-from pipekit.runtime.messages import Batch, Failure, Message, Note
+from pipekit.runtime.conversions import BySpelling
+from pipekit.runtime.messages import Batch, Emit, Failure, Message, Note
+from pipekit.runtime.reader import note_once
 from pipekit.runtime.run import Run, title
 from pipekit.stages.scaling.chunks import Chunk, chunks_of
 from pipekit.stages.scaling.pools import Pool
@@ -25,9 +28,14 @@ MOST_UNWEIGHED = 256
 
 
 class Window:
-    def __init__(self, run: Run, task: Task, pool: Pool, *, ordered: bool) -> None:
+    def __init__(self, run: Run, task: Task, pool: Pool, emit: Emit, *, ordered: bool) -> None:
         self.run, self.task, self.pool, self.ordered = run, task, pool, ordered
         self.steps, self.size = task.steps, 1
+        stages = [step.stage for step in self.steps if step.stage.kind != "source"]
+        self.conversions, self.notice = (
+            BySpelling(stages, run.binder, len),
+            partial(note_once, run, emit),
+        )
         run.exits.callback(setattr, task, "is_stopped", True)
         if not pool.shares_memory:
             self.modules = own_modules()
@@ -70,7 +78,14 @@ class Window:
         while pending:
             yield self._next_result(pending)
 
+    def choose_spellings(self, evidence: Any) -> None:
+        """Choose here how the columns are spelled, so that all workers inherit that."""
+        if evidence and self.conversions.converts:
+            self.conversions.spellings(evidence, self.notice)
+
     def _submit(self, chunk: Chunk) -> Chunk:
+        for batch in chunk.batches:
+            self.choose_spellings(batch.layout.evidence)
         if not self.pool.shares_memory and not chunk.sent:
             chunk.sent = self._pickled(chunk)
         if not (chunk.count or chunk.source):

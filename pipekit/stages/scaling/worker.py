@@ -42,6 +42,8 @@ class Task:
     options: Options
     variables: dict[str, str]
     secrets: dict[str, str]
+    namesakes: set[str]
+    converts: bool
     may_stop: bool
     most_seconds: float
     is_stopped: bool = False
@@ -55,6 +57,7 @@ class Task:
         run = Run(tuple(step.stage for step in self.steps), self.options)
         run.steps += [self.steps[0]] * self.steps[0].id + self.steps
         run.binder.variables, run.binder.secrets = self.variables, self.secrets
+        run.binder.namesakes, run.converts = self.namesakes, self.converts
         return Planner(run)
 
     @cached_property
@@ -124,7 +127,7 @@ class _Progress:
         for batch in batches:
             if self.done is None:
                 self.answers.append([])
-                yield Batch(self._items(batch.items), batch.indices, batch.origin)
+                yield Batch(self._items(batch.items), batch.indices, batch.origin, batch.layout)
 
     def _items(self, items: list[Any]) -> Iterator[Any]:
         task, deadline = self.task, self.deadline

@@ -1,0 +1,60 @@
+"""Giving the parts of a file the evidence of how its columns are spelled."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from pipekit.io.files.input import Input
+from pipekit.protocols import Part
+from pipekit.records.evidence import Evidence
+from pipekit.records.samples import ROWS, Sample
+
+Read = Callable[[Input], Iterator[Part]]
+
+
+def _batches(read: Read, path: str, encoding: str) -> Iterator[Sequence[Any]]:
+    return (part.items for part in read(Input(path, encoding)) if not part.error)  # type: ignore[misc]
+
+
+def sample_of(source: Input, again: Read, first: Any = None) -> Sample:
+    """Make the sample of a file. `again` reads it with no note, and can be pickled."""
+    is_file = source.path != "-" and os.path.isfile(source.path)
+    reread = partial(_batches, again, os.path.abspath(source.path), source.encoding)
+    return Sample(
+        source.name, first, reread if is_file else None, assumes_point=source.assumes_point
+    )
+
+
+def with_evidence(
+    source: Input, parts: Iterator[Part], again: Read, *, waits: bool
+) -> Iterator[Part]:
+    """Add evidence to the parts. Those of a pipe are held back until it has given enough rows.
+
+    Unless it `waits`, a pipe that falls idle has given all the evidence that there will be.
+    """
+    held, count, failure = list[Part](), 0, None
+    is_pipe = source.path == "-" or not os.path.isfile(source.path)
+    try:
+        for part in parts:
+            held.append(part)
+            count += 0 if part.error else len(part.items)  # type: ignore[arg-type]
+            if (
+                count >= ROWS
+                or len(held) > ROWS
+                or not is_pipe
+                or (part.pause and count and not waits)
+            ):
+                break
+    except Exception as error:
+        failure = error  # it comes after the rows before it
+    first = [part.items for part in held if not part.error] if is_pipe or count >= ROWS else None
+    evidence, given, layout = Evidence(sample_of(source, again, first)), None, None
+    for part in chain(held, () if failure else parts):
+        if part.layout is not given or layout is None:
+            given, layout = part.layout, replace(part.layout, evidence=evidence)
+        yield part._replace(layout=layout)
+    if failure:
+        raise failure

@@ -1,0 +1,103 @@
+"""Noticing where the order of texts is not that of the numbers or dates that they spell."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+from pipekit.records.dates import read_date
+from pipekit.records.numerals import NUMERAL
+from pipekit.records.spellings import WAYS
+
+NUMBER = "number"
+_DATE_WAYS = frozenset(WAYS["date"])
+_NAME = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)"
+_MAY_BE_EITHER = (
+    r"[$€£¥% \t]*+(?:[-+.,\d][-+.,\deE]*+[$€£¥% \t]*+[\n\r]"
+    rf"|\d{{1,4}}+(?:st|nd|rd|th)?[-/., ]++(?:\d|{_NAME})|{_NAME}[a-zA-Z]*+[-/., ]++\d)"
+)
+_ISO = re.compile(r"\n(\d{4}-\d\d(?:-\d\d(?:[T ][\d:.]+)?)?)(Z|(?<=:\d\d|\d{3})[+-][\d:]+)?\n")
+_SHORT_FORMS = [
+    (r"(\d\d?/\d\d?/|\d\d\.\d\d\.|\d\d?[- ][a-z]{3}[- ]|[a-z]{3}-)(\d\d)(?![\d./])", None),
+    (r"(\d\d?)[-/](\d{4})$", r"\2-\1-1"),
+    (r"(\d{4})[-/](\d\d?)$", r"\1-\2-1"),
+]
+
+
+def _number(text: str) -> Decimal | None:
+    bare = text.strip("$€£¥% ")
+    if not bare[-1:].isdigit():
+        return None
+    if "," in bare:
+        is_point = not re.search(r",\d{3}(\.\d+)?$", bare)
+        bare = bare.replace(".", "").replace(",", ".") if is_point else bare.replace(",", "")
+    return Decimal(bare) if NUMERAL.fullmatch(bare) else None
+
+
+def _in_full(text: str) -> str:
+    """Add the century or the day that a date leaves out, which is sure enough for an order."""
+    for pattern, template in _SHORT_FORMS:
+        if found := re.match(pattern, text, re.IGNORECASE):
+            century = "19" if found[2] > "68" else "20"
+            return found.expand(template or rf"\g<1>{century}\2") + text[found.end() :]
+    return text
+
+
+def _instant(moment: datetime) -> datetime:
+    with suppress(OverflowError):
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment
+    return moment.replace(tzinfo=None)
+
+
+@lru_cache(maxsize=8_192)
+def reads_as(text: str) -> dict[str, Any]:
+    """Return what a person would likely see in a text such as "$1,500" or "9/30/24", by way."""
+    if (number := _number(text)) is not None:
+        return {NUMBER: number}
+    if len(text) > 60 or not re.search(r"\d", text):
+        return {}
+    dates = read_date(_in_full(text.strip())).values
+    dates = dict.fromkeys(_DATE_WAYS, dates["plain"]) if "plain" in dates else dates
+    return {way: _instant(moment) for way, moment in dates.items()}
+
+
+def misordered(left: str, right: str) -> list[str]:
+    """Return the ways in which two texts would be in the other order."""
+    low, high = (left, right) if left < right else (right, left)
+    is_iso = low[4:5] == high[4:5] == low[7:8] == high[7:8] == "-"
+    if is_iso and 10 in (len(low), len(high)) and low[8:10].isdigit() and high[8:10].isdigit():
+        return []
+    if not (first := reads_as(low) if len(low) < 200 and len(high) < 200 else {}):
+        return []
+    return [way for way, value in reads_as(high).items() if first.get(way, value) > value]
+
+
+class Suspects:
+    """Watches texts for any that may be in the wrong order. ISO dates of one form never are."""
+
+    def __init__(self) -> None:
+        self.found = self.has_form = False
+        self.pattern = re.compile(rf"\n{_MAY_BE_EITHER}")
+        self.shown: set[str] = set()
+        """The ways that some date fits alone."""
+
+    def watch(self, texts: Sequence[str]) -> bool:
+        if not self.found and self.pattern.search(joined := "\n".join(["", *texts, ""])):
+            if not self.has_form and (iso := _ISO.search(joined)):
+                form = re.sub(r"\d", r"\\d", re.escape(iso[1])) + re.escape(iso[2] or "")
+                self.has_form, self.pattern = True, re.compile(rf"\n(?!{form}\n){_MAY_BE_EITHER}")
+            self.found = bool(self.pattern.search(joined))
+        return self.found
+
+    def read(self, text: str) -> dict[str, Any]:
+        meanings = reads_as(text) if len(text) < 200 else {}
+        if len(meanings) == 1:
+            self.shown.update(meanings.keys() & _DATE_WAYS)
+        return meanings
+
+    def counts(self, way: str) -> bool:
+        """Tell whether the texts may be meant in a way."""
+        return way == NUMBER or way in self.shown or not self.shown

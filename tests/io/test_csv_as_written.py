@@ -1,0 +1,119 @@
+"""CSV files as people and other programs write them."""
+
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+
+from pipekit import Pipeline, StageError
+from pipekit.io import read_csv, write_csv
+from tests.io.test_csv import read
+from tests.records.test_tables import PATHS, taking
+
+
+@pytest.fixture(autouse=True, params=PATHS)
+def _each_path(request):
+    with taking(request.param), patch("pipekit.io.files.csv_reader.SAMPLE_LINES", 100):
+        yield
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "rows"),
+    [
+        (",name,n\n1,Ann,3\n", "", ["column_1 name n", "1 Ann 3"]),
+        (",name\na,Ann\n", "", ["column_1 name", "a Ann"]),
+        ("a,a,a_2\n1,2,3\n", "", ["a a_3 a_2", "1 2 3"]),
+        ("name,\nAnn,Paris\n", "", ["name column_2", "Ann Paris"]),
+        (
+            "# of rooms,hotel\ntwo,Ritz\nsix,Savoy\n",
+            "",
+            ["#~of~rooms hotel", "two Ritz", "six Savoy"],
+        ),
+        ("# by Ann, Bo\nfirst,last\nx,y\n", "", ["first last", "x y"]),
+        (
+            "Name, Vorname;Betrag, EUR\nMeier, Hans;4,70\nKoch, Eva;12,50\n",
+            "",
+            ["Name,~Vorname Betrag,~EUR", "Meier,~Hans 4,70", "Koch,~Eva 12,50"],
+        ),
+        ("country,2019,2020\nPeru,1,2\n", "", ["country 2019 2020", "Peru 1 2"]),
+        ("a,b\nTotal SA,3\n", "", ["a b", "Total~SA 3"]),
+        ("a,b\nTotal,3\nnote,\nx,1\n", "", ["a b", "Total 3", "note ", "x 1"]),
+        ('#c\na,b\n# it"s, "\n1,"x\n#y"\n', 'comment="#"', ["a b", "1 x\n#y"]),
+        ('a,b\n"\\"x\\"",C:\\new\\,2\n', r'escape="\\"', ["a b", '"x" C:\\new,2']),
+        ("a,b\nx\ny,2\n", "pad=True", ["a b", "x ", "y 2"]),
+    ],
+)
+def test_it_is_read(text, settings, rows):
+    header, *cells = ([cell.replace("~", " ") for cell in row.split(" ")] for row in rows)
+    assert read(text, settings) == [dict(zip(header, row, strict=True)) for row in cells]
+
+
+def test_names_that_are_made_up_are_noted(capsys):
+    read(",a,a\n1,2,3\n")
+    assert "'column_1', 'a_2'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "hint", "rows"),
+    [
+        ("# log\na,b\n1,2\n# paused, resumed\n3,4\n", 'comment="#"', 2),
+        ("# log\na,b\n1,2\n# paused, resumed\n3,4\n", "skip=1", 3),
+        ("a,b\n1,2\n# paused\n3,4\n", 'comment="#"', 2),
+        ("a,b\nx,1\ny,2\n\nc,d,e\n" + "1,2,3\n" * 5, "skip=4", 5),
+        ("a,b\n1,2\n\nc,d,e\n1,2,3\n", "skip=3", 1),
+        (",Sales,\ncity,q1,q2\nOslo,1,2\n", "skip=1", 1),
+        ("city,amount\nOslo,10\nRome,20\nTotal 2024,30\n", 'totals="drop"', 2),
+        ("city,amount\nOslo,10\nRome,20\nTotal,30\n\nSource: the till\n", 'totals="drop"', 2),
+        ("city,amount\nOslo,10\nRome,20\nTotal,30\nSource: the till,\n", 'totals="keep"', 4),
+        ('n,t\n1,"a \\"big\\" cup"\n', r'escape="\\"', 1),
+        ("n,t\n1,a\\,b\n", r'escape="\\"', 1),
+        ("n,t\n1,'a, b'\n", 'quote="\'"', 1),
+        ("'n','t'\n'1','a'\n", 'quote="\'"', 1),
+        ("a,b,c\n1,2,3\n4,5\n", "pad=True", 2),
+    ],
+)
+def test_the_error_names_the_setting_that_reads_it(text, hint, rows):
+    with pytest.raises(StageError) as caught:
+        read(text)
+    assert hint in str(caught.value)
+    assert len(read(text, hint)) == rows
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2008-02-28,NA,7\n2008-02-29,40.5,8\n2008-03-01,41,9\n",
+        "Oslo,n/a\nRome,3\n",
+        "5,2019\n6,35\n",
+    ],
+)
+def test_a_first_row_that_is_plainly_data_is_refused(text):
+    with pytest.raises(StageError, match="columns="):
+        read(text)
+
+
+def test_a_total_above_a_note_is_a_reject_and_not_a_record():
+    Path("in.csv").write_text("city,amount\n" + "Oslo,10\n" * 3 + "Total,30\nSource: the till\n")
+    assert len(read_csv("in.csv").run(rejects="bad.jsonl").items) == 3
+
+
+def test_missing_holds_for_every_column():
+    Path("in.csv").write_text("a,b\n" + "NULL,1\nx, NULL\n" * 50)
+    p = Pipeline.parse('read_csv("in.csv", missing=["NULL"]) | convert(b=int)', trusted=True)
+    assert p.run().items == [{"a": None, "b": 1}, {"a": "x", "b": None}] * 50
+
+
+def test_a_record_of_blanks_is_written_so_that_it_reads_back():
+    write_csv("a.csv").run([{"a": "x", "b": 1}, {"a": None, "b": None}] * 100)
+    (read_csv("a.csv") | write_csv("b.csv")).run()
+    assert Path("b.csv").read_text() == "a,b\n" + 'x,1\n"",""\n' * 100
+    assert read("a,b\n,\nx,1\n") == [{"a": "x", "b": "1"}]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_guarded"),
+    [("-5 kg", False), ("-18°C", False), ("+3 km/h", False), ("\uff1d1+1", True), ("-2/A1", True)],
+)
+def test_a_quantity_is_no_formula(text, is_guarded):
+    Path("a.csv").write_text("a,b\n" + f"{text},1\n" * 100)
+    assert (read_csv("a.csv") | write_csv("b.csv")).run().guarded == 100 * is_guarded

@@ -1,0 +1,198 @@
+"""A column is read in the one spelling that its cells allow, on every path."""
+
+import json
+from datetime import date
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipekit import Pipeline, StageError
+from pipekit.io.files import csv_pieces
+from pipekit.stages import convert, to_float
+from tests.processes import pipekit
+from tests.records.test_tables import PATHS, taking
+
+
+def save(cells, separator=";", name="a.csv"):
+    rows = (f'{n}{separator}"{cell}"\n' for n, cell in enumerate(cells))
+    Path(name).write_text(f"id{separator}x\n" + "".join(rows))
+
+
+def run(text, **options):
+    use = {"same": lambda item: item}
+    return Pipeline.parse(text, trusted=True, use=use).run(**options).items
+
+
+def column(cells, how="float", separator=";", **options):
+    save(cells, separator)
+    return run(f'read_csv("a.csv") | convert(x={how}) | pluck("x")', **options)
+
+
+@pytest.mark.parametrize(
+    ("cells", "how", "expected"),
+    [
+        (["1.299", "1.250,50", "3"], "float", [1299, 1250.5, 3]),
+        (["1,500", "4,70"], "float", [1.5, 4.7]),
+        (["1,500", "1,250.50"], "float", [1500, 1250.5]),
+        (["1.299", "2.5"], "float", [1.299, 2.5]),
+        (["1.000", "1.000.000"], "int", [1000, 1000000]),
+        (["$1,500", "($12.00)", "7"], "float", [1500, -12, 7]),
+        (["1,500", "N/A", "4,70"], 'to_float(missing=["N/A"])', [1.5, None, 4.7]),
+        (["1,500", "-9.9", "4,70"], 'to_float(missing=["-9.9"])', [1.5, None, 4.7]),
+        (["1,500%", "12,5 %"], "to_float(percent=True)", [0.015, 0.125]),
+        (["1,500", "4,700.5"], 'to_float(thousands=",")', [1500, 4700.5]),
+        (["4,125", "4,70"], '[replace(",", "."), float]', [4.125, 4.7]),
+        (["03/04/2024", "14/04/2024"], "date", [date(2024, 4, 3), date(2024, 4, 14)]),
+        (["03/04/2024", "04/14/2024"], "[strip, date]", [date(2024, 3, 4), date(2024, 4, 14)]),
+        (["04.04.2024"], "date", [date(2024, 4, 4)]),
+    ],
+)
+def test_the_cells_decide(cells, how, expected):
+    assert column(cells, how) == expected
+
+
+@pytest.mark.parametrize(
+    ("cells", "how", "message"),
+    [
+        (["1.299", "2.450", "3"], "float", "'1.299', which has two readings"),
+        (["1,500"], "float", 'thousands=","'),
+        (["03/04/2024"], "date", "format="),
+        (["3.20", "4,70"], "float", "record 2 .*\n.*'4,70'"),
+        (["$3", "€4"], "float", "record 1 "),
+        (["14/04/2024", "04/14/2024"], "date", "record 1 "),
+        (["4,70"] * 1_000 + ["3.20"], "float", "record 1001 .*\n.*which has a decimal comma"),
+        (["4.70"] * 1_000 + ["3,20"], "float", "record 1001 "),
+        (["$4.70"] * 1_000 + ["€3.20"], "float", "record 1001 "),
+        (["14/04/2024"] * 1_000 + ["04/14/2024"], "date", "record 1001 .*\n.*the day first"),
+    ],
+)
+def test_what_the_cells_leave_open_or_contradict_is_refused(cells, how, message):
+    with pytest.raises(StageError, match=message):
+        column(cells, how)
+
+
+def test_a_point_is_decimal_in_a_comma_separated_file_unless_a_cell_disproves_it():
+    assert column(["1.299", "2.450"], separator=",") == [1.299, 2.45]
+    assert column(["1.299"] * 1_500 + ["1.250,5"], separator=",")[0] == 1299
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("first", ["7", "", "1.299"])
+@pytest.mark.parametrize(
+    "stages",
+    [
+        "read_csv('a.csv') | convert(x=float)",
+        "read_csv('a.csv') | parallel(convert(x=float), 2, 'threads')",
+        "read_csv('a.csv') | convert(x=float) | take(9999)",
+    ],
+)
+def test_a_file_is_read_further_while_it_is_undecided(path, first, stages, capsys):
+    save([first] * 2_000 + ["1.299", "4,70", "2.000"])
+    with taking(path):
+        assert [one["x"] for one in run(stages)][-3:] == [1299, 4.7, 2000]
+    assert capsys.readouterr().err == "note: a.csv: x is read with a decimal comma\n"
+
+
+@pytest.mark.parametrize("first", ["7", "1.299"])
+@pytest.mark.parametrize(
+    "stages",
+    [
+        "read_csv('a.csv') | parallel(convert(x=float), 2)",
+        "parallel(read_csv('a.csv') | convert(x=float), 2)",
+        "parallel(read_csv('a.csv') | where(id != ''), 2) | convert(x=float)",
+    ],
+)
+def test_workers_inherit_the_choice(monkeypatch, first, stages):
+    monkeypatch.setattr(csv_pieces, "LEAST_BYTES", 0)
+    save([first] * 9_000 + ["1.299", *["5"] * 5_000, "4,70"])
+    assert {one["x"] for one in run(stages)[9_000:]} == {1299, 5, 4.7}
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [
+        'where(id == "0") | convert(x=float) | pluck("x")',
+        'rename(x="y") | strip_fields | fill(y="0") | select("y") | convert(Y=float) | pluck("y")',
+        'sort("id") | unique("id") | number_rows("n") | convert(x=float) | pluck("x")',
+        'derive(y=x) | derive(z=to_float(y)) | pluck("z")',
+        'when(id != "", convert(x=float)) | pluck("x")',
+        'pluck("x") | strip | to_float',
+    ],
+)
+def test_the_evidence_follows_a_column_through_stages(stages):
+    save(["1.299", "1.250,50"])
+    assert run(f'read_csv("a.csv") | {stages}')[0] == 1299
+
+
+@pytest.mark.parametrize("stages", ["same", "derive(x=x.strip())"])
+def test_in_a_run_a_value_with_no_evidence_must_be_plain(stages):
+    save(["1.299", "1.250,50"])
+    with pytest.raises(StageError, match='thousands="."'):
+        run(f'read_csv("a.csv") | {stages} | convert(x=float)')
+
+
+def test_a_list_is_evidence_and_an_iterator_is_not():
+    texts = ["1.299", "1.250,50"]
+    assert list(to_float().stream(texts)) == to_float().run(texts).items == [1299, 1250.5]
+    with pytest.raises(StageError, match="record 2"):
+        list(convert(x=float).stream({"x": text} for text in texts))
+
+
+def test_each_file_of_a_glob_has_its_own_spelling_unless_a_sort_mixes_them():
+    save(["1,500", "4,70"], name="a.csv")
+    save(["1,500", "4.70"], name="b.csv")
+    assert run('read_csv("*.csv") | convert(x=float) | pluck("x")') == [1.5, 4.7, 1500, 4.7]
+    with pytest.raises(StageError, match="1,500"):
+        run('read_csv("*.csv") | sort("id") | convert(x=float)')
+
+
+def test_a_pipe_is_evidence():
+    done = pipekit(
+        "run", 'read_csv | convert(x=float) | pluck("x")', stdin="id;x\n1;1.299\n2;4,70\n"
+    )
+    assert done.stdout.split() == ["1299.0", "4.7"]
+
+
+def test_a_replay_inherits_the_choice():
+    Path("a.csv").write_text("n;x;day\nbad;1.299;03/04/2024\n1;4,70;14/04/2024\n2;1;14/04/2024\n")
+    stages = "convert(n=int) | convert(x=float, day=date)"
+    run(f'read_csv("a.csv") | {stages}', rejects="bad.jsonl")
+    Path("bad.jsonl").write_text(Path("bad.jsonl").read_text().replace('"bad"', '"0"'))
+    expected = {"n": 0, "x": 1299, "day": date(2024, 4, 3)}
+    assert run(f'read_rejects("bad.jsonl") | {stages}') == [expected]
+
+
+NUMBERS = ["{:.2f}", "{:,.2f}", "${:,.2f}", "{:,.2f} €", "{:_.2f}"]
+DATES = ["%Y-%m-%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d %b %Y"]
+
+
+@given(
+    st.lists(st.tuples(st.integers(-(10**9), 10**9), st.dates(date(1990, 1, 1))), max_size=4),
+    st.sampled_from(NUMBERS),
+    st.booleans(),
+    st.sampled_from(DATES),
+    st.sampled_from([",", ";", "\t", "json", "jsonl"]),
+    st.sampled_from(["\n", "\r\n"]),
+    st.sampled_from(["utf-8", "utf-8-sig"]),
+)
+def test_one_table_gives_one_result_however_it_is_saved(
+    rows, number, has_comma, day, form, end, encoding
+):
+    rows = [*rows, (125050, date(2024, 3, 14))]
+    marks = str.maketrans(",._", ".,\u00a0" if has_comma else ",. ")
+    cells = [["Oslo", number.format(n / 100).translate(marks), f"{d:{day}}"] for n, d in rows]
+    records = [dict(zip(["City", "Amount", "Day"], row, strict=True)) for row in cells]
+    lines = {"json": [json.dumps(records)], "jsonl": list(map(json.dumps, records))}.get(form) or [
+        form.join(f'"{cell}"' if form in cell else cell for cell in row)
+        for row in [records[0], *cells]
+    ]
+    Path("t").write_bytes((end.join(lines) + end).encode(encoding))
+    totals = 'aggregate(by="city", total=sum(amount), last=max(day))'
+    reader = f"read_{form if 'json' in form else 'csv'}"
+    [found] = run(f'{reader}("t") | convert(amount=Decimal, day=date) | {totals}')
+    assert (found["total"] * 100, found["last"]) == (
+        sum(n for n, _ in rows),
+        max(d for _, d in rows),
+    )
