@@ -183,10 +183,16 @@ def memory(path):
                 )
 
 
-def main():
-    with open("products.csv", "w") as file:
+def write_products(path, times=1):
+    with open(path, "w") as file:
         file.write("product,title,maker\n")
-        file.writelines(f"SKU-{n:05},product {n},maker {n % 40}\n" for n in range(5_000))
+        file.writelines(
+            f"SKU-{n % 5_000:05},product {n},maker {n % 40}\n" for n in range(5_000 * times)
+        )
+
+
+def main():
+    write_products("products.csv")
     for shape in (sales, orders):
         path = csv_file(ROWS, shape)
         streaming(path)

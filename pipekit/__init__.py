@@ -9,6 +9,7 @@ from pipekit.errors import DataError, PipekitError, PipelineError, Refused, Stag
 from pipekit.pipeline import Pipeline
 
 if TYPE_CHECKING:
+    from pipekit.params import param
     from pipekit.protocols import Checkpoint, Layout, Part, Sink
     from pipekit.runtime.report import Report
     from pipekit.text.available import available
@@ -21,5 +22,5 @@ __version__ = "0.1.0"
 __all__ = [
     "Checkpoint", "DataError", "Layout", "Part", "PipekitError", "Pipeline", "PipelineError",
     "Refused", "Report", "Sink", "StageClass", "StageError", "TraceStep", "available", "env",
-    "expr", "stage",
+    "expr", "param", "stage",
 ]  # fmt: skip

@@ -55,7 +55,15 @@ class AtomicFile:
     To append, the draft starts as a copy: no other way leaves the file whole after `kill -9`.
     """
 
-    def __init__(self, path: str, *, append: bool = False, private: bool = False) -> None:
+    def __init__(
+        self,
+        path: str,
+        *,
+        append: bool = False,
+        private: bool = False,
+        folders: "Folders | None" = None,
+    ) -> None:
+        self.folders = folders or Folders()
         if os.path.isdir(path) or path.endswith(("/", os.sep)) or not path:
             raise IsADirectoryError(errno.EISDIR, "this is a folder, so add a file name", path)
         self.path = os.path.realpath(path)
@@ -84,7 +92,7 @@ class AtomicFile:
             missing = os.path.dirname(missing)
         os.makedirs(folder, exist_ok=True)
         prefix = f".{name[:50]}.pipekit-"
-        _clear_leftovers(folder, prefix)
+        self.folders.clear_leftovers(folder, prefix)
         self.draft = os.path.join(folder, prefix + os.urandom(6).hex())
         mode = 0o600 if private or self.base else 0o666
         self.file = open(self.draft, "xb+", opener=lambda p, flags: os.open(p, flags, mode))  # noqa: SIM115
@@ -106,6 +114,12 @@ class AtomicFile:
             os.fsync(self.file.fileno())
             self._check_unchanged()
 
+    def check(self) -> None:
+        """Make sure that a draft which was closed, and so has no lock, can still be committed."""
+        if self.draft and not os.path.exists(self.draft):
+            raise DataError(f"another run writes {self.path} too\nnothing was written; run again")
+        self._check_unchanged()
+
     def _check_unchanged(self) -> None:
         if self.append and _version(self.path) != self.base:
             raise DataError(
@@ -113,7 +127,7 @@ class AtomicFile:
                 "nothing was written; run again"
             )
 
-    def commit(self) -> None:
+    def commit(self, *, syncs: bool = True) -> None:
         if self.draft is None:
             return
         if sys.platform == "win32":
@@ -125,7 +139,8 @@ class AtomicFile:
                 fcntl.flock(folder, fcntl.LOCK_EX)  # two runs that append must not both pass
                 self._check_unchanged()
                 os.replace(self.draft, self.path)
-                os.fsync(folder)
+                if syncs:
+                    os.fsync(folder)
             finally:
                 os.close(folder)
         self.draft, self.new_folders = None, []
@@ -144,13 +159,31 @@ class AtomicFile:
             self.file.close()
 
 
-def _clear_leftovers(folder: str, prefix: str) -> None:
-    """Delete the drafts of killed runs. A live run keeps its draft locked."""
-    drafts = re.compile(re.escape(prefix) + "[0-9a-f]{12}")
-    for name in filter(drafts.fullmatch, os.listdir(folder)):
-        path = os.path.join(folder, name)
-        with contextlib.suppress(OSError):
-            with open(path, "rb") as draft:
-                is_abandoned = try_lock(draft.fileno())
-            if is_abandoned:
-                os.unlink(path)
+class Folders:
+    """The folders of some files, each of which is listed once and synced once."""
+
+    def __init__(self) -> None:
+        self.drafts: dict[str, dict[str, list[str]]] = {}
+
+    def clear_leftovers(self, folder: str, prefix: str) -> None:
+        """Delete the drafts of killed runs. A live run keeps its draft locked."""
+        if folder not in self.drafts:
+            self.drafts[folder] = {}
+            for name in filter(
+                re.compile(r"(?s)\..*\.pipekit-[0-9a-f]{12}").fullmatch, os.listdir(folder)
+            ):
+                self.drafts[folder].setdefault(name[:-12], []).append(os.path.join(folder, name))
+        for path in self.drafts[folder].pop(prefix, ()):
+            with contextlib.suppress(OSError):
+                with open(path, "rb") as draft:
+                    is_abandoned = try_lock(draft.fileno())
+                if is_abandoned:
+                    os.unlink(path)
+
+    def sync(self) -> None:
+        for folder in self.drafts if sys.platform != "win32" else ():
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)

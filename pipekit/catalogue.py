@@ -8,6 +8,7 @@ from typing import Any
 
 _MODULES = {
     "pipekit": {
+        ".params": "param",
         ".protocols": "Checkpoint Layout Part Sink",
         ".runtime.report": "Report",
         ".text.available": "available",
@@ -19,13 +20,17 @@ _MODULES = {
             join_text""",
         ".letters": "remove_special_chars remove_accents snake_case",
         ".patterns": "sub",
+        ".extracting": "extract",
         ".combinators": "each when recover do",
-        ".computing": "where require derive fill",
+        ".computing": "where require expect derive fill",
         ".reshaping": "select drop rename strip_fields pluck explode flatten_fields number_rows",
         ".converting": "convert to_int to_float to_decimal to_bool to_date to_datetime",
         ".streams": "take skip unique batch unbatch",
         ".sorting": "sort",
-        ".joining": "lookup",
+        ".joining": "lookup join",
+        ".subgroups": "per_group",
+        ".pivoting": "melt pivot",
+        ".describing": "describe",
         ".grouping": "aggregate fold",
         ".merging": "merge",
         ".branching": "branch",

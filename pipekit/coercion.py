@@ -40,6 +40,8 @@ def _converted(value: Any, annotation: Any) -> Any:
     """Convert a literal to the annotated type, or raise `TypeError`. Other objects pass."""
     origin, options = typing.get_origin(annotation), typing.get_args(annotation)
     kind, fits = origin or annotation, False
+    if hasattr(type(value), "is_param"):
+        return value
     if origin is Annotated:
         return _converted(value, options[0])
     if origin in (typing.Union, types.UnionType):

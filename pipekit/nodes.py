@@ -4,7 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-AGGREGATES = ("count", "sum", "mean", "min", "max")
+AGGREGATES = (
+    "count", "sum", "mean", "min", "max", "count_distinct", "median", "quantile", "stdev",
+    "first", "last", "collect",
+)  # fmt: skip
+FIELDS = ("field", "optional field")
 
 
 @dataclass(frozen=True)

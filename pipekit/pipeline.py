@@ -30,7 +30,7 @@ from pipekit.settings import check_shape, configure, stages_of
 if TYPE_CHECKING:
     from logging import Logger, LoggerAdapter
 
-    from pipekit.runtime.options import RunOptions
+    from pipekit.runtime.options import RunOptions, StreamOptions
     from pipekit.runtime.report import Report
     from pipekit.text.names import Scope
     from pipekit.trace import Trace, TraceStep
@@ -150,17 +150,23 @@ class Pipeline(_Joinable[In, Out]):
             self._cache["call_async"] = self._function("call_async")
         return await call_async(self._cache["call_async"], value)  # type: ignore[no-any-return]
 
-    def stream(self, items: Iterable[In] | AsyncIterable[In] | None = None) -> Iterator[Out]:
-        """The results, one by one as they are asked for."""
+    def stream(
+        self,
+        items: Iterable[In] | AsyncIterable[In] | None = None,
+        **options: Unpack[StreamOptions],
+    ) -> Iterator[Out]:
+        """The results, one by one as they are asked for. `params` and `now` are as for `run`."""
         from pipekit.runtime.execute import stream
 
-        return stream(self.stages, items, self._cache, verbose=self.verbose)
+        return stream(self.stages, items, self._cache, options, verbose=self.verbose)
 
     def run(
         self, items: Iterable[In] | AsyncIterable[In] | None = None, **options: Unpack[RunOptions]
     ) -> Report[Out]:
         """Run to the end, and commit. A run that fails leaves its outputs as they were.
 
+        - `params`: the value of each `param`.
+        - `now`: the time that `now()` and `today()` give.
         - `rejects`: a file for the records that fail, so that the run goes on without them.
         - `max_rejects`: a count, or a share such as 0.05, past which the run fails anyway.
         - `state`: a JSON file or a database URL, where sources keep their bookmarks.

@@ -4,12 +4,25 @@ from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import Any
 
-from pipekit.definition import Chain, Declaration, Env, Stage, is_built_in, rebuild, variables_of
+from pipekit.definition import (
+    Chain,
+    Declaration,
+    Env,
+    Stage,
+    contents,
+    is_built_in,
+    rebuild,
+    variables_of,
+)
 from pipekit.expression import Expression
 
 
 def resolved(binder: Any, stage: Stage) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Return the settings of a stage, with each reference as what it stands for."""
+    for one in contents(stage):
+        if hasattr(type(one), "is_param"):
+            stage = one.settled(stage)
+            break
     for name in variables_of(stage):  # a pipeline among the settings is bound only when called
         binder.environment(name)
     definition = stage.definition
@@ -33,7 +46,7 @@ def _resolve(binder: Any, stage: Stage, value: Any) -> Any:
     if isinstance(value, Expression):
         from pipekit.records.formula import Formula
 
-        return Formula(value, binder.environment, binder.bind_for_items)
+        return Formula(value, binder)
     if isinstance(value, Chain) and not stage.definition.takes_run:
         return Nested(value, binder)
     if isinstance(value, Declaration) and stage.definition.expressions:
@@ -56,9 +69,10 @@ class Nested:
     @cached_property
     def stream(self) -> Callable[[Iterable[Any]], list[Any]]:
         """Pass items through its stages, and return a list of what comes out."""
-        from pipekit.records.compiler import compile_items
+        from pipekit.records.compiler import compile_lazily
 
-        return compile_items(self.stages, self.binder)
+        results = compile_lazily(self.stages, self.binder)
+        return lambda items: list(results(items))
 
     def __call__(self, item: Any) -> Any:
         return self.function(item)

@@ -3,6 +3,7 @@
 import builtins
 import inspect
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from types import CodeType, FunctionType, MethodDescriptorType
@@ -25,6 +26,8 @@ from pipekit.expression import Expression
 from pipekit.labels import label, name_of
 
 MAX_STAGES = 2_000
+MARK = "\0param "
+"""It stands for a parameter in an f-string that Python has filled in."""
 
 
 def stages_of(value: Any) -> tuple[Stage, ...]:
@@ -95,10 +98,10 @@ def configure(
         may_supply = type(func) is FunctionType and hasattr(func, "__wrapped__")  # as a decorator
         (signature.bind_partial if may_supply else signature.bind)(*args, **named)
         is_ours = definition.takes_run and is_built_in(func)  # our connectors take a path as text
-        given = rebuild((args, dict(kwargs)), path_as_text if is_ours else lambda value: value)
+        given = rebuild((args, dict(kwargs)), _with_text_paths if is_ours else _with_templates)
         args = tuple(_setting(definition, place, value) for place, value in enumerate(given[0]))
         kwargs = {key: _setting(definition, key, value) for key, value in given[1].items()}
-        if definition.check:
+        if definition.check and not any(hasattr(type(one), "is_param") for one in leaves(given)):
             definition.check(*args, **kwargs)
         elif getattr(func, "__objclass__", None) is str:  # only a call shows what a method takes
             from pipekit.refusals import try_method
@@ -121,7 +124,9 @@ def _setting(definition: Definition, place: int | str, value: Any) -> Any:
     name = place if isinstance(place, str) else parameter.name
     if value is None and parameter.default is None and name == parameter.name:
         return None
-    nests = parameter.name in definition.pipelines
+    nests = parameter.name in definition.pipelines and not (
+        parameter.default == () and isinstance(value, Mapping)
+    )
     if not nests and parameter.name not in definition.expressions:
         if any(isinstance(leaf, Expression) for leaf in leaves(value)):
             raise TypeError(f"{name} cannot be an expression")
@@ -144,5 +149,10 @@ def _setting(definition: Definition, place: int | str, value: Any) -> Any:
     return settle(name, value)
 
 
-def path_as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+def _with_templates(value: Any) -> Any:
+    is_marked = type(value) is str and MARK in value and "pipekit.params" in sys.modules
+    return sys.modules["pipekit.params"].unmarked(value) if is_marked else value
+
+
+def _with_text_paths(value: Any) -> Any:
+    return _with_templates(os.fspath(value) if isinstance(value, os.PathLike) else value)

@@ -59,6 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     command.add_arguments(parser)
+    parser.set_defaults(words=words)
     arguments = parser.parse_intermixed_args(words[1:])
     return guarded(lambda: command.execute(arguments) or 0)
 
@@ -88,7 +89,7 @@ def run_main(
     parser = Parser(description=description or "Run stages on each line of stdin, or on --value.")
     run.add_arguments(parser)
     own = use if isinstance(use, list | tuple) else [] if use is None else [use]
-    parser.set_defaults(own=own, builtins=builtins)
+    parser.set_defaults(own=own, builtins=builtins, words=sys.argv if argv is None else argv)
     try:
         arguments = parser.parse_intermixed_args(argv)
     except SystemExit as end:  # after --help, or a wrong option

@@ -1,6 +1,7 @@
 """The arguments by which commands are given a pipeline."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from itertools import takewhile
 from typing import Any
 
 from pipekit.errors import PipelineError
@@ -20,7 +21,7 @@ def add_use(parser: ArgumentParser) -> None:
 def add_pipeline(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("stages", nargs="*", metavar="STAGE", help="a stage, or several joined by |")
-    add("-f", "--file", help="a saved pipeline; any STAGE is added after it")
+    add("-f", "--file", help="a saved pipeline; it may follow a source, and else comes first")
     add_use(parser)
 
 
@@ -39,4 +40,36 @@ def pipeline_from(arguments: Namespace) -> Pipeline[Any, Any]:
         saved = Pipeline.load(arguments.file, **scope) if arguments.file else Pipeline()
     except OSError as error:
         raise PipelineError(f"{arguments.file}: {error.strerror}") from None
-    return saved | Pipeline.from_names(arguments.stages, **scope)
+    others = Pipeline.from_names(arguments.stages, **scope)
+    if not (saved and others and others.stages[0].kind == "source"):
+        return saved | others
+    before = takewhile(lambda word: not word.startswith(("-f", "--fi")), arguments.words)
+    count = (
+        len(Pipeline.from_names([word for word in before if word in arguments.stages], **scope))
+        or 1
+    )
+    return others[:count] | saved | others[count:]
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, is_pair, value = text.partition("=")
+    if not is_pair:
+        raise ArgumentTypeError(f"write it as {name}=VALUE")
+    return name, value
+
+
+def add_params(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--set", type=_pair, action="append", default=[], metavar="NAME=VALUE",
+        help="give a param its value; may be repeated",
+    )  # fmt: skip
+
+
+def with_given_params(arguments: Namespace) -> Pipeline[Any, Any]:
+    """Return the pipeline, with its parameters written out if `--set` gives any."""
+    from pipekit.params import with_params
+
+    pipeline = pipeline_from(arguments)
+    return (
+        Pipeline(with_params(pipeline.stages, dict(arguments.set))) if arguments.set else pipeline
+    )

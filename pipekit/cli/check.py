@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from pipekit.cli.arguments import add_pipeline, pipeline_from
+from pipekit.cli.arguments import add_params, add_pipeline, with_given_params
 from pipekit.errors import DataError, PipelineError, suggestion, to_stderr
 from pipekit.records.json_text import decode
 from pipekit.text.names import EXCEPTIONS
@@ -21,6 +21,7 @@ from pipekit.text.names import EXCEPTIONS
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_pipeline(parser)
+    add_params(parser)
     add = parser.add_argument
     repeatable = partial(add, action="append", default=[])
     repeatable("--value", metavar="TEXT", help="a text or JSON record to vary; may be repeated")
@@ -36,7 +37,7 @@ def _example(text: str) -> Any:
 
 
 def execute(arguments: Namespace) -> int:
-    pipeline = pipeline_from(arguments)
+    pipeline = with_given_params(arguments)
     if unknown := [name for name in arguments.allow if name not in EXCEPTIONS]:
         raise PipelineError(
             f"there is no exception {unknown[0]}{suggestion(unknown[0], EXCEPTIONS)}"

@@ -12,16 +12,18 @@ from importlib.util import find_spec
 from itertools import count
 from typing import Any
 
-from pipekit.cli.arguments import add_pipeline, pipeline_from
+from pipekit.cli.arguments import add_params, add_pipeline, with_given_params
 from pipekit.compose import Binder
 from pipekit.definition import Env, Stage
 from pipekit.labels import label
+from pipekit.params import params_in
 from pipekit.records.compiler import Probes, fuse, pieces
 from pipekit.runtime.paths import paths_of
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_pipeline(parser)
+    add_params(parser)
     form = parser.add_mutually_exclusive_group()
     add = partial(form.add_argument, dest="form", action="store_const", default=_with_paths)
     add("--mermaid", const=_mermaid, help="as a Mermaid diagram")
@@ -72,7 +74,10 @@ def _code(stages: tuple[Stage, ...]) -> Iterator[str]:
 
 def _with_paths(stages: tuple[Stage, ...]) -> Iterator[str]:
     yield from _outline(stages)
-    if stages and stages[0].kind == "source":
+    needed = dict.fromkeys(one.name for _, one in params_in(stages) if one.default is ...)
+    if needed:
+        yield f"it needs the parameters {', '.join(needed)}"
+    elif stages and stages[0].kind == "source":
         yield from (paths := list(paths_of(stages, _NoEnvironment())))
         if paths[0].startswith("on columns: read_csv"):
             is_there = find_spec("pyarrow")
@@ -82,4 +87,4 @@ def _with_paths(stages: tuple[Stage, ...]) -> Iterator[str]:
 
 
 def execute(arguments: Namespace) -> None:
-    print(*arguments.form(pipeline_from(arguments).stages), sep="\n")
+    print(*arguments.form(with_given_params(arguments).stages), sep="\n")

@@ -14,7 +14,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from typing import Any
 
-from pipekit.cli.arguments import add_pipeline, pipeline_from
+from pipekit.cli.arguments import add_params, add_pipeline, pipeline_from
 from pipekit.errors import PipelineError, StageError, to_stderr
 from pipekit.io import read_lines, write_lines
 from pipekit.io.files.output import StdoutClosed
@@ -32,7 +32,9 @@ def count_or_share(text: str) -> int | float:
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_pipeline(parser)
+    add_params(parser)
     add = parser.add_argument
+    add("--now", metavar="TIME", help="the time that now() and today() give")
     add("--value", metavar="TEXT", help="the one item to run on, in place of stdin")
     add("-v", "--verbose", action="store_true", help="trace each line, or the first five records")
     add("--follow", type=int, metavar="N", help="trace record N alone")
@@ -48,8 +50,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     stages = pipeline_from(arguments).stages
-    names = "rejects", "max_rejects", "state", "commit_every", "follow", "stats", "dry_run"
-    given = {name: getattr(arguments, name) for name in names}
+    names = "rejects", "max_rejects", "state", "commit_every", "follow", "stats", "dry_run", "now"
+    given = {name: getattr(arguments, name) for name in names} | {"params": dict(arguments.set)}
     options = Options.checked(given, verbose=arguments.verbose)
     items = None if arguments.value is None else [arguments.value]
     has_source = bool(stages) and stages[0].kind == "source"

@@ -212,6 +212,10 @@ class Database(Transaction):
         parts += [f"PRIMARY KEY ({quoted_list(key)})"] * bool(key)
         self.execute(f"CREATE TABLE {table} ({', '.join(parts)})")
 
+    def wider_type(self, column: Column, values: Sequence[Any]) -> str | None:
+        """Return a type of the same family, if the column is too narrow for the values."""
+        return None
+
     def widen(self, table: str, types: dict[str, str], empty: set[str]) -> None:
         """Change the types of columns, and keep every value. The `empty` ones hold only NULL."""
         raise NotImplementedError

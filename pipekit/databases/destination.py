@@ -21,6 +21,7 @@ from pipekit.databases.database import (
     quoted,
     quoted_list,
 )
+from pipekit.databases.evolving import has_other_text
 from pipekit.databases.trial import find_refusals
 from pipekit.errors import Refused, listing, show
 from pipekit.records.cells import need_records
@@ -47,6 +48,8 @@ class Destination:
         self.follows_stream = evolves
         self.types: Mapping[str, type] = {}
         """The types that the header gives, for a new column whose values are all None."""
+        self.may_grow = False
+        """The user lets it get new columns, and wider types for values that would be refused."""
         self.is_new = not self.columns
         known = {name: database.kinds_in(column.type) for name, column in self.columns.items()}
         self.kinds = {name: kinds for name, kinds in known.items() if kinds and evolves}
@@ -107,6 +110,14 @@ class Destination:
         key = tuple(names[name] for name in key)
         wanted = {names[f]: _joined(declared.get(f), kinds.get(f)) for f in [*declared, *values]}
         self._fit(wanted, key)
+        if self.may_grow:
+            self._grow(
+                {
+                    names[field]: cells
+                    for field, cells in values.items()
+                    if names[field] not in self.kinds
+                }
+            )
         if not records:
             return []
         for field, cells in values.items():
@@ -122,6 +133,17 @@ class Destination:
         columns = {names[field]: self.columns[names[field]] for field in values}
         load = Load(self.name, columns, list(values.values()), key if upserts else ())
         return [load] if even else list(_split_by_absent(load, list(values), records, upserts))
+
+    def _grow(self, values: dict[str, Sequence[Any]]) -> None:
+        database, wider = self.database, {}
+        for name, cells in values.items():
+            if has_other_text(column := self.columns[name], cells):
+                wider[name] = database.type_for(frozenset({"text"}))
+            elif kind := database.wider_type(column, cells):
+                wider[name] = kind
+        if wider:
+            database.widen(self.name, wider, set())
+            self.columns = database.describe(self.name) or {}
 
     def confirm(self) -> None:
         if self.savepoint is not None:
@@ -150,11 +172,11 @@ class Destination:
     def _fit(self, wanted: dict[str, Kinds], key: tuple[str, ...]) -> None:
         database = self.database
         new = [name for name in wanted if name not in self.columns]
-        if new and not self.evolves:
+        if new and not (self.evolves or self.may_grow):
             raise Refused(
                 f"{self.name} has no column for the field {listing(new)}; "
                 f"it has {listing(self.columns)}\n"
-                f"add the column, or drop({show(new[0])})"
+                f"add evolve=True to add the column, or put drop({show(new[0])}) first"
             )
         for place, name in enumerate(new):
             database.check_name(name, [*self.columns, *new[:place]])

@@ -10,6 +10,7 @@ import psycopg
 
 from pipekit.databases import postgres_catalog as catalog
 from pipekit.databases.database import NUMBER_KINDS, Column, Database, Kinds, Load, Params, quoted
+from pipekit.databases.evolving import wider_in_postgres
 from pipekit.databases.placeholders import numbered
 from pipekit.databases.postgres_deadlocks import DeadlockWatch
 from pipekit.databases.postgres_loading import Loader
@@ -180,6 +181,9 @@ class Postgres(Database):
         if schema and self.execute("SELECT to_regnamespace($1)", [schema[1]]) == [(None,)]:
             self.execute(f"CREATE SCHEMA {schema[1]}")
         super().create(table, types, key)
+
+    def wider_type(self, column: Column, values: Sequence[Any]) -> str | None:
+        return wider_in_postgres(column, values)
 
     def widen(self, table: str, types: dict[str, str], empty: set[str]) -> None:
         def using(name: str, kind: str) -> str:

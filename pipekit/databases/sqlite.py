@@ -128,9 +128,9 @@ class SQLite(Database):
         wider = statements[0]
         for name, kind in types.items():
             if old[name].type:
-                wider = wider.replace(
-                    f"{quoted(name)} {old[name].type}", f"{quoted(name)} {kind}".rstrip(), 1
-                )
+                spellings = f"{re.escape(quoted(name))}|{re.escape(name)}"
+                definition = rf"(?i)([(,]\s*(?:{spellings}))\s+{re.escape(old[name].type)}(?!\w)"
+                wider = re.sub(definition, rf"\1 {kind}".rstrip(), wider, count=1)
             elif kind == "TEXT" and name not in empty:
                 definition = rf"(\(|, ){re.escape(quoted(name))}(?=[,)])"
                 wider = re.sub(definition, r"\g<0> TEXT", wider, count=1)

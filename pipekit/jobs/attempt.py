@@ -28,6 +28,7 @@ def attempt(path: str, name: str, descriptor: str, parent: str) -> int:
         pipeline = pipeline if pipeline.stages[-1].kind == "sink" else pipeline | write_lines
         variable = re.fullmatch(r"""env\(["'](.+)["']\)""", job.state or "")
         options = {
+            "params": job.params,
             "rejects": job.rejects,
             "max_rejects": job.max_rejects,
             "state": env(variable[1]) if variable else job.state,

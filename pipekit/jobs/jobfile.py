@@ -14,6 +14,7 @@ from zoneinfo import ZoneInfo
 from pipekit.definition import Path
 from pipekit.errors import PipelineError, listing, show, suggestion
 from pipekit.jobs.ticks import next_tick
+from pipekit.params import with_params
 from pipekit.pipeline import Pipeline
 from pipekit.records.fields import listed
 from pipekit.text.modules import load_module
@@ -26,6 +27,7 @@ _KEYS: dict[str, tuple[Any, str]] = {
     "retries": (int, "a whole number from 0 up"),
     "max_rejects": (int | float, "a count, or a share such as 0.05"),
     "timeout": (int | float, "a number of seconds above 0"),
+    "params": (dict, 'a table, such as { month = "2024-03" }'),
     "after": (list, "a list of jobs' names"),
 }
 _LEAST = {"retries": 0, "max_rejects": 0, "timeout": 0.001}
@@ -45,6 +47,7 @@ class Job:
     retries: int = 0
     timeout: float | None = None
     after: list[str] = field(default_factory=list)
+    params: dict[str, Any] = field(default_factory=dict)
 
     @property
     def zone(self) -> tzinfo | None:
@@ -147,7 +150,7 @@ class JobFile:
                         raise PipelineError(f"after names {show(other)}, which is no job")
                 if check:
                     _check_schedule(job)
-                    self.pipeline(job)
+                    with_params(self.pipeline(job).stages, job.params)
             except PipelineError as error:
                 raise PipelineError(f"{found.name}, job {name}: {error}") from error.__cause__
         self.in_order(*self.jobs)

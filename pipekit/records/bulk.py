@@ -69,7 +69,7 @@ def _bare(column: Column, text: str, point: str, marks: list[str], currency: str
     if column.is_arrow:
         texts = column.data
         if odd := arrow.places_of(arrow.compute().invert(arrow.matches(texts, f"^(?:{cell})?$"))):
-            _few_fail(odd, len(texts))
+            _raise_if_few(odd, len(texts))
             return None
         for mark in gone:
             texts = arrow.compute().replace_substring(texts, mark, "")
@@ -86,7 +86,7 @@ def _literal(text: str) -> str:
     return "".join(f"\\x{ord(one):02x}" if one.isascii() else one for one in text)
 
 
-def _few_fail(odd: list[int], size: int) -> None:
+def _raise_if_few(odd: list[int], size: int) -> None:
     if 0 < len(odd) < size / 2_000:
         raise RowsFailed(odd)
 
@@ -135,5 +135,5 @@ def _from_arrow(texts: Any, kind: type, point: str) -> Column | None:
         with suppress(library.ArrowInvalid):
             return Column(plain.cast(library.int64() if kind is int else library.float64()))
     odd = arrow.places_of(compute.invert(arrow.matches(texts, rf"^(?:-?\d{{1,9}}{fraction})?$")))
-    _few_fail(odd, len(texts))
+    _raise_if_few(odd, len(texts))
     return None

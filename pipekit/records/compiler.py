@@ -10,6 +10,7 @@ from pipekit.definition import Bound, Stage
 from pipekit.nodes import Node
 from pipekit.records.copier import copied, has_users_code
 from pipekit.records.inlining import Inliner
+from pipekit.records.table import Table
 
 MAX_EXPANDS = 6  # Python nests at most 20 blocks, and each expand stage opens two
 
@@ -190,10 +191,13 @@ def compile_call(stages: Sequence[Bound], add_note: Callable[..., None]) -> Call
     return fuser.code.build()
 
 
-def compile_items(given: Sequence[Stage], binder: Any) -> Callable[[Iterable[Any]], list[Any]]:
-    """Make a function from items to a list of results, whose errors are those of `compile_call`.
+def compile_lazily(
+    given: Sequence[Stage], binder: Any, *, shares_sources: bool = False
+) -> Callable[[Iterable[Any]], Iterable[Any]]:
+    """Make a function from items to results, whose errors are those of `compile_call`.
 
-    What the user's code hands on is copied before a stream stage or the list keeps it.
+    What the user's code hands on is copied before anything keeps it. With `shares_sources`, a
+    `lookup` reads its source once for all calls.
     """
     stages, add_note = binder.bind_all(given), partial(binder.add_note, given)
     copies = any(map(has_users_code, given))
@@ -202,20 +206,29 @@ def compile_items(given: Sequence[Stage], binder: Any) -> Callable[[Iterable[Any
         if stages[piece.start].stage.is_fused or stages[piece.start].stage.kind == "map":
             loop = fuse(stages[piece.start : piece.stop], Probes(), piece.start).build()
             links.append((partial(loop, observer=_Noting(add_note)), False))
+        elif shares_sources and hasattr(given[piece.start].definition.func, "is_stateless"):
+            _, make, args, kwargs = binder.bind(given[piece.start])
+            links.append((make(*args, **kwargs), True))
         else:
             links.append((partial(_through_stream, stages[piece.start]), True))
 
-    def stream(items: Iterable[Any]) -> list[Any]:
-        may_refill = copies or not hasattr(items, "__len__")
+    def stream(items: Iterable[Any]) -> Iterable[Any]:
+        may_refill = copies or not (shares_sources or hasattr(items, "__len__"))
         for link, keeps_items in links:
             items = link(copied(items) if keeps_items and may_refill else items)
-        return list(copied(items) if may_refill else items)
+        return copied(items) if may_refill else items
 
     return stream
 
 
 def _through_stream(bound: Bound, items: Iterable[Any]) -> Any:
-    return bound.func(iter(items), *bound.args, **bound.kwargs)
+    return rows_of(bound.func(iter(items), *bound.args, **bound.kwargs))
+
+
+def rows_of(items: Iterable[Any]) -> Iterator[Any]:
+    """Yield items, with the rows of each table in its place."""
+    for item in items:
+        yield from item if type(item) is Table else [item]
 
 
 def compile_expression(root: Node) -> Callable[[Any], Any]:

@@ -2,11 +2,14 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any
 
+from pipekit.errors import DataError
 from pipekit.records.conversion_errors import ConversionError, is_missing, spelled, unreadable
 from pipekit.records.fields import Texts, listed
+from pipekit.records.numerals import NUMERAL
 from pipekit.records.spellings import (
     DAY_FIRST,
     MONTH_FIRST,
@@ -15,7 +18,10 @@ from pipekit.records.spellings import (
     Reading,
     spelling_of,
 )
+from pipekit.records.times import in_zone, zone_named
 
+EPOCHS = {"epoch": 1_000_000, "epoch_ms": 1_000}
+"""The microseconds in the unit of each format that counts from 1970."""
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
     name[:length]: number for number, name in enumerate(_NAMES.split(), 1) for length in (3, 9)
@@ -127,9 +133,32 @@ def _by_format(text: str, format: str) -> datetime | None:
     return moment.replace(tzinfo=UTC) if re.search("(?i)utc|gmt", text) else None
 
 
+def _from_epoch(value: Any, name: str, format: Any, missing: Texts) -> datetime:
+    if isinstance(value, bool) or not (
+        isinstance(value, int | float | Decimal | str) and NUMERAL.fullmatch(str(value))
+    ):
+        raise unreadable(value, "a number", name, missing, format=format)
+    try:
+        if abs(microseconds := Decimal(str(value)) * EPOCHS[format]) < 10**18:
+            return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=round(microseconds))
+    except ArithmeticError:
+        pass
+    how = spelled(name, format="epoch_ms") if format == "epoch" else ""
+    raise ConversionError(value, "is too far from 1970", "for milliseconds", how)
+
+
 def _read(value: Any, name: str, format: str | None, missing: Texts) -> datetime:
     if isinstance(value, date):
         return value if isinstance(value, datetime) else datetime.combine(value, time())
+    if format in EPOCHS:
+        return _from_epoch(value, name, format, missing)
+    if (
+        epoch := not format
+        and str(value)[4:5] != "-"
+        and re.fullmatch(r"\d{9,10}(\.\d+)?|(\d{12,13})", str(value).strip())
+    ):
+        how = spelled(name, format="epoch_ms" if epoch[2] else "epoch")
+        raise ConversionError(value, "is not a date", "if it counts from 1970", how)
     if not isinstance(value, str) or len(value) > 100:
         raise unreadable(value, "a date", name, missing)
     text = value.strip()
@@ -144,13 +173,21 @@ def _read(value: Any, name: str, format: str | None, missing: Texts) -> datetime
     if moment := reading.values.get("plain") or spelling.choose(reading):
         return moment  # type: ignore[no-any-return]
     if len(spelling.ways) == 1 and reading.values:
-        problem = f"is not spelled like its column, which has {spelling}"
-        raise ConversionError(value, f"{problem}\ncorrect the cell, or add rejects=", "", "")
+        raise spelling.contradicted_by(value)
     raise _format_error(value, name)
 
 
-def check_format(*, format: Any = None, **others: Any) -> None:
-    if isinstance(format, str) and format and not re.search("%[YyGcx]", format.replace("%%", "")):
+def check_format(*, format: Any = None, zone: Any = None, **others: Any) -> None:
+    try:
+        if isinstance(zone, str):
+            zone_named(zone)
+    except DataError as error:
+        raise ValueError(str(error)) from None
+    if (
+        isinstance(format, str)
+        and format not in ("", *EPOCHS)
+        and not re.search("%[YyGcx]", format.replace("%%", ""))
+    ):
         raise ValueError(
             "the format has no year, so each date would be in 1900\n"
             'put the year in the text first, as in derive(day=f"2024 {day}"), and %Y in the format'
@@ -161,24 +198,38 @@ def _question(*, format: Any = None, missing: Texts = None, **others: Any) -> Qu
     return None if format else Question("date", read_date, (tuple(listed(missing)),))
 
 
-def to_date(value: Any, *, format: str | None = None, missing: Texts = None) -> date | None:
+def to_date(
+    value: Any, *, format: str | None = None, zone: str | None = None, missing: Texts = None
+) -> date | None:
     """Read a date that has one reading in its column, or else has the given `format`.
 
-    A time of day is left off. A month with no day, such as "November 2017", is its first day.
+    A time of day is left off, once a time with an offset is converted to `zone`. A month with no
+    day, such as "November 2017", is its first day.
 
     >>> to_date()("31 Jan 2024"), to_date(format="%d/%m/%Y")("03/04/2024")
     (datetime.date(2024, 1, 31), datetime.date(2024, 4, 3))
     """
-    return None if is_missing(value, missing) else _read(value, "to_date", format, missing).date()
+    if is_missing(value, missing):
+        return None
+    moment = _read(value, "to_date", format, missing)
+    return (in_zone(moment, zone) if zone and moment.tzinfo else moment).date()
 
 
-def to_datetime(value: Any, *, format: str | None = None, missing: Texts = None) -> datetime | None:
+def to_datetime(
+    value: Any, *, format: str | None = None, zone: str | None = None, missing: Texts = None
+) -> datetime | None:
     """Read a date with its time, and with its offset if it has one.
 
-    >>> to_datetime()("2024-01-31T09:30:00Z").isoformat()
-    '2024-01-31T09:30:00+00:00'
+    `format` may be "epoch" or "epoch_ms". `zone` places a time that has no offset, and converts one
+    that has. A local time that does not exist, or exists twice, is a failure.
+
+    >>> to_datetime(zone="Europe/Oslo")("2024-01-31T09:30:00Z").isoformat()
+    '2024-01-31T10:30:00+01:00'
     """
-    return None if is_missing(value, missing) else _read(value, "to_datetime", format, missing)
+    if is_missing(value, missing):
+        return None
+    moment = _read(value, "to_datetime", format, missing)
+    return in_zone(moment, zone) if zone else moment
 
 
 QUESTIONS.update(dict.fromkeys([to_date, to_datetime], _question))

@@ -1,32 +1,53 @@
 """An expression as the setting that a stage's function is given."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from datetime import date, timedelta
 from functools import cached_property
 from typing import Any
 
-from pipekit.definition import Bound, Env, Stage
+from pipekit.definition import Env
 from pipekit.expression import Expression
 from pipekit.nodes import Node
 from pipekit.records.compiler import compile_expression
+from pipekit.records.evidence import RESPELLED, source_of
+
+_PURE = ("arithmetic", "function", "attribute", "time method")
+
+
+def _folded(node: Node) -> Node:
+    """Work out once a time or a span that is the same for every record."""
+    values = [one.value for one in node.operands if one.operation == "constant"]
+    is_time = node.operation == "span" or (node.operation == "clock" and node.value.instant)
+    is_time = is_time or (
+        node.operation in _PURE and any(isinstance(one, date | timedelta) for one in values)
+    )
+    if is_time and len(values) == len(node.operands):
+        with suppress(Exception):  # it fails again, for the first record
+            return Node("constant", compile_expression(node)(None), (), node.source)
+    return node
 
 
 class Formula:
     """A function of the record, with the variables and stages of its expression resolved."""
 
-    def __init__(
-        self,
-        expression: Expression,
-        environment: Callable[[str], str],
-        bind: Callable[[Stage], Bound],
-    ) -> None:
+    def __init__(self, expression: Expression, binder: Any) -> None:
         def resolved(node: Node) -> Node:
             value = node.value
             if isinstance(value, Env):
-                value = environment(value.name)
+                value = binder.environment(value.name)
             elif node.operation in ("stage", "own stage"):
-                value = tuple(map(bind, value))
-            return replace(node, value=value, operands=tuple(map(resolved, node.operands)))
+                value = tuple(map(binder.bind_for_items, value))
+            elif (
+                (node.operation, value) == ("function", "float")
+                and hasattr(binder, "no_evidence")
+                and source_of(node.operands[0]) is not RESPELLED
+            ):
+                node = replace(
+                    node, operands=(*node.operands, Node("constant", binder.no_evidence))
+                )
+            return _folded(replace(node, value=value, operands=tuple(map(resolved, node.operands))))
 
         self.expression = replace(expression, root=resolved(expression.root))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from types import CoroutineType, NoneType
 from typing import Any
@@ -15,6 +15,7 @@ from pipekit.records.code import Code
 from pipekit.records.copier import has_users_code
 from pipekit.records.copies import snapshot
 from pipekit.records.operations import NUMBERS
+from pipekit.records.times import ATTRIBUTES
 from pipekit.values import as_decimal
 from pipekit.waiting import refuse_coroutine
 
@@ -133,13 +134,23 @@ class Inliner(Code):
                 return f"{{{', '.join(map('{}: {}'.format, values[::2], values[1::2]))}}}"
             case "join":
                 return f"''.join(({listed}))"
+            case "attribute":
+                kind = ATTRIBUTES[node.value]
+                types = self.constant({kind, datetime} if kind is date else {kind}, "types")
+                careful = f"operations.attribute({self.constant(node, 'node')}, {listed})"
+                return f"{values[0]}.{node.value} if type({values[0]}) in {types} else {careful}"
             case "concat":
                 return f"operations.joined({self.constant(node, 'node')}, {listed})"
             case "not":
                 return f"not {self._truth(node.operands[0], values[0])}"
             case "slice":
                 return "None if {0} is None else {0}[{1}:{2}:{3}]".format(*values)
-        names = {"arithmetic": "calculate", "sign": "signed", "format": "formatted"}
+        names = {
+            "arithmetic": "calculate",
+            "sign": "signed",
+            "format": "formatted",
+            "time method": "time_method",
+        }
         helper = "function" if node.operation == "aggregate" else names.get(node.operation)
         arguments = ", ".join([self.constant(node, "node"), *values])
         return f"operations.{helper or node.operation}({arguments})"

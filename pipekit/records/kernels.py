@@ -1,6 +1,7 @@
 """Evaluating an expression on whole columns, by the same code as for a dict."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import date
 from types import NoneType
 from typing import Any
 
@@ -16,6 +17,7 @@ MOST_FAILURES = 1 / 16
 """If a greater share of a table's rows fails, all of them go on as records."""
 MOST_REMEMBERED = 10_000
 
+_DAYS = frozenset({date, NoneType})
 _FAILED = object()
 Loop = Callable[[Iterator[Any], list[Any]], None]
 
@@ -54,8 +56,8 @@ class Kernel:
         self.names = list(dict.fromkeys(one.value for one in fields))
         self.required = {one.value for one in fields if one.operation == "field"}
         self.loops: dict[tuple[Types, ...], Loop] = {}
-        self.known: dict[str, Any] | None = {}
-        """The result for each text seen so far, for as long as texts repeat."""
+        self.known: dict[Any, Any] | None = {}
+        """The result for each value seen so far, for as long as values repeat."""
 
     def __call__(self, table: Table) -> Column:
         columns = [
@@ -70,10 +72,12 @@ class Kernel:
         if self.node.operation == "field" and not self.is_condition:
             return columns[0]
         in_bulk = getattr(self.node.value, "in_bulk", None)
-        if in_bulk and self.node.value.is_blind_to_blanks and columns[0].types == {str, NoneType}:
+        if in_bulk and self.node.value.reads_empty_as_none and columns[0].types == {str, NoneType}:
             columns = [_with_empty_texts(columns[0])]
-        is_text = len(columns) == 1 and columns[0].types == TEXT
-        if result := is_text and ((in_bulk and in_bulk(columns[0])) or self._by_text(columns[0])):
+        types = columns[0].types if len(columns) == 1 else None
+        if result := types == TEXT and in_bulk and in_bulk(columns[0]):
+            return result  # type: ignore[no-any-return]
+        if result := (types == TEXT or (types and types <= _DAYS)) and self._by_value(columns[0]):
             return result
         results, failed = self._evaluate(columns, MOST_FAILURES)
         if failed:
@@ -117,20 +121,24 @@ class Kernel:
             code.line(f"results.append({result})")
         return code.build()
 
-    def _by_text(self, column: Column) -> Column | None:
-        """Evaluate each distinct text once. Among numbers, 1, 1.0 and True would be one key."""
+    def _by_value(self, column: Column) -> Column | None:
+        """Evaluate each distinct text or date once. 1, 1.0 and True would be one key."""
         if (known := self.known) is None:
             return None
-        coded = column.data.dictionary_encode() if column.is_arrow else None
+        coded = (
+            column.data.dictionary_encode() if column.is_arrow and column.types == TEXT else None
+        )
         texts = column.values if coded is None else coded.dictionary.to_pylist()
         try:
             results = list(map(known.__getitem__, texts))
         except KeyError:
             new = list(set(texts).difference(known))
-            if len(known) + len(new) > MOST_REMEMBERED or max(map(len, new)) > 200:
+            if len(known) + len(new) > MOST_REMEMBERED or (
+                column.types == TEXT and max(map(len, new)) > 200
+            ):
                 self.known = None
                 return None
-            found, failed = self._evaluate([Column(new, TEXT)], 1 / 4)
+            found, failed = self._evaluate([Column(new, column.types)], 1 / 4)
             if not IMMUTABLE.issuperset(type(one) for one in found if one is not _FAILED):
                 self.known = None
                 return None

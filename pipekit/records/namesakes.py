@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pipekit.definition import Stage, is_built_in, leaves, walk
 from pipekit.expression import Expression
+from pipekit.nodes import FIELDS
 from pipekit.records.fields import loose
 
 
@@ -26,7 +27,7 @@ def _names(stage: Stage) -> Iterator[Any]:
             yield from leaves(value)
     for value in stage.referenced():
         nodes = value.root.walk() if isinstance(value, Expression) else ()
-        yield from (node.value for node in nodes if node.operation in ("field", "optional field"))
+        yield from (node.value for node in nodes if node.operation in FIELDS)
 
 
 def namesakes_in(stages: Sequence[Stage]) -> set[str]:
@@ -38,6 +39,12 @@ def namesakes_in(stages: Sequence[Stage]) -> set[str]:
     return {name for names in spellings.values() if len(names) > 1 for name in names}
 
 
+def _reads(setting: Any, name: str) -> bool:
+    """Tell an update, such as `price=price * 2`."""
+    nodes = setting.expression.root.walk() if hasattr(setting, "expression") else ()
+    return any(node.operation in FIELDS and node.value == name for node in nodes)
+
+
 def set_apart(binder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Mark the settings of `derive` for the fields that have a namesake in the pipeline."""
     if binder.namesakes is None:
@@ -45,6 +52,9 @@ def set_apart(binder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 
     def marked(fields: Mapping[str, Any] | None) -> Any:
         pairs = (fields or {}).items()
-        return {name: Apart(one) if name in binder.namesakes else one for name, one in pairs}
+        return {
+            name: Apart(one) if name in binder.namesakes and not _reads(one, name) else one
+            for name, one in pairs
+        }
 
     return tuple(map(marked, args)), marked(kwargs)

@@ -61,13 +61,12 @@ def _in_its_spelling(value: str, name: str, given: _Given, missing: Texts) -> st
     if spelling.ways == (COMMA,) or (
         spelling.ways and reading.currency not in ("", spelling.currency)
     ):
-        problem = f"is not spelled like its column, which has {str(spelling) or 'no currency sign'}"
-        raise ConversionError(value, f"{problem}\ncorrect the cell, or add rejects=", "", "")
+        raise spelling.contradicted_by(value)
     if "," in value or not (reading.is_plain or spelling.ways):
         return None
     numeral = reading.values.get(POINT)
-    is_assumed = name != "to_int" and (spelling.assumes_point or not spelling.ways)
-    if numeral and numeral != reading.values.get(COMMA, numeral) and not is_assumed:
+    has_two_readings = numeral and numeral != reading.values.get(COMMA, numeral)
+    if has_two_readings and (name == "to_int" or not spelling.assumes_point):
         settings = given._asdict() | {
             "currency": given.currency or reading.currency,
             "missing": missing,

@@ -15,6 +15,7 @@ _CODES = "USD EUR GBP JPY CHF CAD AUD NZD CNY INR BRL MXN SEK NOK DKK PLN CZK HU
 _CURRENCY = rf"[A-Z]{{0,2}}[$£¥\u20a0-\u20bf]|kr\.|{_CODES.replace(' ', '|')}"
 _AMOUNT = re.compile(rf"([+-]?)(?:({_CURRENCY})\s*)?([-+\d.,].*?)(?:\s*({_CURRENCY}))?")
 _NEGATIVE = re.compile(r"([^\d(+-]*)\(([^()+-]+)\)(\D*)|([^+-]*\d[^\d+-]*)-([^\d+-]*)")
+_WHOLE = re.compile(r"(?<=\d[.,])--?(?!.*\d)")
 _SWAPPED = str.maketrans(",.", ".,")
 
 
@@ -28,8 +29,10 @@ def grouped(point: str, thousands: str) -> re.Pattern[str]:
 
 
 def with_minus_first(text: str) -> str:
-    """Respell a negative amount such as `(12.00)` or `12.00-`."""
+    """Respell a negative amount such as `(12.00)` or `12.00-`. The dash of `12,-` is no minus."""
     text = text.strip().replace("\u2212", "-")
+    if ",-" in text or ".-" in text:
+        text = _WHOLE.sub("", text)
     if (
         len(text) < 100
         and ("(" in text or "-" in text[1:])

@@ -8,7 +8,7 @@ import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import reduce
 from numbers import Number
@@ -17,9 +17,11 @@ from typing import Any
 
 from pipekit.errors import DataError, listing, show
 from pipekit.nodes import Node
+from pipekit.records import times
 from pipekit.records.fields import FieldError, is_blank, key_for, keyword
-from pipekit.records.numerals import MAX_DIGITS, NUMERAL
-from pipekit.records.text_order import NUMBER, misordered
+from pipekit.records.numerals import MAX_DIGITS, NUMERAL, grouped
+from pipekit.records.spellings import PLAIN, Spelling
+from pipekit.records.text_order import NUMBER, misordered, reads_as
 from pipekit.values import Written, as_decimal, float_holds
 from pipekit.waiting import refuse_coroutine
 
@@ -64,7 +66,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 def text_error(node: Node, text: Any, role: str, kind: str = "float") -> DataError:
     """Make the error for text where a number, a date or a condition is needed."""
     if node.operation == "constant":
-        hint = f"write to_date({node.source})" if "date" in kind else "leave out its quotes"
+        is_read = "date" in kind or node.source.startswith("param(")
+        hint = f"write to_{kind}({node.source})" if is_read else "leave out its quotes"
     elif node.operation == "field":
         hint = f"put convert({keyword(node.value, kind)}) first"
     else:
@@ -74,6 +77,8 @@ def text_error(node: Node, text: Any, role: str, kind: str = "float") -> DataErr
 
 def not_a_number(node: Node, value: Any) -> DataError:
     hint = "for the members of a list, put explode first"
+    if isinstance(value, date | timedelta):
+        hint = "take a number of it, such as .days or .total_seconds() of a difference"
     return DataError(f"{node.source} is {show(value)}, not a number\n{hint}")
 
 
@@ -82,6 +87,8 @@ def _alike(left: Any, right: Any) -> tuple[Any, Any]:
         return as_decimal(left), right
     if isinstance(left, Decimal) and isinstance(right, float):
         return left, as_decimal(right)
+    if isinstance(left, datetime) and isinstance(right, datetime):
+        return times.by_instant(left), times.by_instant(right)
     return left, right
 
 
@@ -95,17 +102,96 @@ def calculate(node: Node, left: Any, right: Any) -> Any:
         return None
     for operand, value in zip(node.operands, (left, right), strict=True):
         if isinstance(value, str):
-            error = text_error(operand, value, "used in arithmetic")
+            other = right if value is left else left
+            is_time = isinstance(other, date | timedelta) or "number" not in (
+                reads_as(value[:100]) or ["number"]
+            )
+            kind = "datetime" if isinstance(other, datetime) or ":" in value else "date"
+            error = text_error(operand, value, "used in arithmetic", kind if is_time else "float")
             to_join = '\nto join text, write f"{a}{b}"' if node.value == "+" else ""
             raise DataError(f"{error}{to_join}")
         if isinstance(value, list | tuple | bytes) and node.value != "+":
             raise not_a_number(operand, value)
     if node.value == "**" and isinstance(left, int) and isinstance(right, int) and abs(left) > 1:
         _limit(min(right, 10**9) * math.log10(abs(left)), MAX_DIGITS, node)
+    if isinstance(left, date) or isinstance(right, date):
+        return _with_dates(node, left, right)
     left, right = _alike(left, right)
     if node.value in ("//", "%") and (isinstance(left, Decimal) or isinstance(right, Decimal)):
         return _floored(node.value, left, right)
     return _OPERATORS[node.value](left, right)
+
+
+def _with_dates(node: Node, left: Any, right: Any) -> Any:
+    if node.value == "+" and isinstance(left, timedelta):
+        left, right = right, left
+    if node.value in ("+", "-") and isinstance(left, date) and isinstance(right, timedelta):
+        return times.shifted(left, right if node.value == "+" else -right)
+    if node.value == "-" and isinstance(left, date) and isinstance(right, date):
+        _check_kinds(*node.operands[:2], left, right)  # type: ignore[call-arg]
+        return operator.sub(*_alike(left, right))
+    raise DataError(
+        f"{node.source} has no meaning for a date"
+        "\nadd a span such as timedelta(days=30), or subtract two dates"
+    )
+
+
+def _need(node: Node, value: Any, kind: type) -> None:
+    """Fail unless the first operand is a date, a time or a span, as an operation needs."""
+    operand = node.operands[0]
+    if isinstance(value, str) and kind is not timedelta:
+        raise text_error(
+            operand,
+            value,
+            f"asked for its {node.value}",
+            "datetime" if ":" in value else kind.__name__,
+        )
+    if not isinstance(value, kind) and not (
+        kind is datetime and isinstance(value, time) and node.operation == "attribute"
+    ):
+        hint = (
+            f'write {operand.source}["{node.value}"]'
+            if isinstance(value, Mapping)
+            else f"that needs a {kind.__name__}"
+        )
+        raise DataError(f"{operand.source} is {show(value)}, which has no {node.value}\n{hint}")
+
+
+def attribute(node: Node, value: Any) -> Any:
+    if is_blank(value):
+        return None
+    _need(node, value, times.ATTRIBUTES[node.value])
+    return getattr(value, node.value)
+
+
+def time_method(node: Node, value: Any, *arguments: Any) -> Any:
+    if is_blank(value):
+        return None
+    _need(node, value, times.METHODS[node.value][0])
+    if node.value == "timestamp" and value.tzinfo is None:
+        raise DataError(
+            f"{node.operands[0].source} has no zone, so its timestamp would depend on the machine\n"
+            f'write to_datetime({node.operands[0].source}, zone="UTC"), or name its own zone'
+        )
+    return (
+        value
+        if node.value == "date" and type(value) is date
+        else getattr(value, node.value)(*arguments)
+    )
+
+
+def span(node: Node, *amounts: Any) -> timedelta | None:
+    for operand, amount in zip(node.operands, amounts, strict=True):
+        if isinstance(amount, str):
+            raise text_error(operand, amount, "a span of time")
+    if None in amounts:
+        return None
+    numbers = (float(one) if isinstance(one, Decimal) else one for one in amounts)
+    return timedelta(**dict(zip(node.value, numbers, strict=True)))
+
+
+def clock(node: Node, *zone: Any) -> Any:
+    return node.value.read(*zone)
 
 
 def _floored(symbol: str, left: Any, right: Any) -> Any:
@@ -199,7 +285,7 @@ def _check_kinds(first: Node, second: Node, left: Any, right: Any) -> None:
         if are_times and value.tzinfo and not other.tzinfo:
             raise DataError(
                 f"{value} has an offset, and cannot be compared with {other}, which has none"
-                "\ngive both an offset, or neither"
+                '\ngive the other its zone, as in convert(at=to_datetime(zone="UTC"))'
             )
         if isinstance(value, datetime) and type(other) is date:
             raise DataError(
@@ -232,7 +318,8 @@ def _contains(first: Node, second: Node, item: Any, whole: Any) -> bool:
 def order_error(node: Node, way: str, left: str, right: str) -> DataError:
     low, high = sorted((left, right))
     kind = "float" if way == NUMBER else "datetime" if ":" in low + high else "date"
-    return text_error(node, low, f"ordered as text, which puts it before {show(high)}", kind)
+    error = text_error(node, low, f"ordered as text, which puts it before {show(high)}", kind)
+    return DataError(f'{error}; if it is a code, order by a field derived as "#" + {node.source}')
 
 
 def extreme(node: Node, values: Iterable[Any]) -> Any:
@@ -246,9 +333,18 @@ def extreme(node: Node, values: Iterable[Any]) -> Any:
     return reduce(better, present) if present else None
 
 
-def _from_text(node: Node, text: str) -> Any:
+def _from_text(node: Node, text: str, spelling: Spelling = PLAIN) -> Any:
     if not text.strip():
         return None
+    if (
+        text[-4:-3] == "."
+        and grouped(",", ".").fullmatch(text.strip())
+        and not spelling.assumes_point
+    ):
+        raise DataError(
+            f"{node.operands[0].source} is {show(text)}, which has two readings in this file\n"
+            f"write to_float({node.operands[0].source}), which goes by its column"
+        )
     with suppress(ValueError):
         if NUMERAL.fullmatch(text) and (node.value == "int" or float_holds(text)):
             return _FUNCTIONS[node.value](text)
@@ -266,12 +362,15 @@ def function(node: Node, value: Any, *more: Any) -> Any:
         return next((one for one in (value, *more) if not is_blank(one)), None)
     if name in ("min", "max") and more:
         return extreme(node, [value, *more])
-    if value is None:
+    if value is None or (name == "start_of" and is_blank(value)):
         return None
+    if name == "start_of":
+        _need(node, value, date)
+        return times.start_of(value, *more)
     if isinstance(value, str) and name not in ("len", "int", "float", "str"):
         raise text_error(node.operands[0], value, f"given to {name}")
     if isinstance(value, str) and name in ("int", "float"):
-        return _from_text(node, value)
+        return _from_text(node, value, *more)
     if name in ("min", "max"):
         if not isinstance(value, list | tuple):
             raise DataError(f"{node.source} needs a list, or many records: use it in aggregate")
@@ -280,7 +379,7 @@ def function(node: Node, value: Any, *more: Any) -> Any:
         _limit(value.adjusted(), MAX_DIGITS, node)
     if more and isinstance(more[0], int):
         _limit(abs(more[0]), MAX_DIGITS, node)
-    return _FUNCTIONS[name](value, *more)
+    return float(value) if name == "float" else _FUNCTIONS[name](value, *more)
 
 
 def method(node: Node, text: Any, *arguments: Any) -> Any:

@@ -5,19 +5,23 @@ header: the `Fields`, if they are known, and the types of those that a conversio
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
+from pipekit.definition import SECRET_NAME
+from pipekit.errors import DataError, show
 from pipekit.nodes import Node
 from pipekit.protocols import Fields
 from pipekit.records.code import reshaper
 from pipekit.records.columns import Mask, Selection
-from pipekit.records.evidence import UNKNOWN, Ask, Evidence, with_spellings
-from pipekit.records.fields import key_for, loose
-from pipekit.records.inlining import Inliner
+from pipekit.records.evidence import UNKNOWN, Ask, Evidence, source_of, with_spellings
+from pipekit.records.fields import key_for, loose, matching
+from pipekit.records.inlining import Inliner, function_of_record
 from pipekit.records.kernels import Kernel, why_not_on_columns
-from pipekit.records.table import Table
+from pipekit.records.spellings import Spelling
+from pipekit.records.table import RowsFailed, Table
 
 Header = tuple[Fields | None, Mapping[str, type]]
 Applied = tuple[Table, Selection | None]
@@ -47,7 +51,7 @@ class Operation:
         """Return which fields still have the cells of the source."""
         return evidence
 
-    def with_spellings(self, ask: Ask) -> "Operation":
+    def with_spellings(self, ask: Ask, fields: Collection[Any]) -> "Operation":
         return self
 
 
@@ -97,15 +101,11 @@ class Set(Operation):
 
     def carry(self, evidence: Evidence) -> Evidence:
         changed = {name: node for name, node in self.values.items() if name not in self.keeps}
-        return evidence.after({name: _source(node) for name, node in changed.items()})
+        return evidence.after({name: source_of(node) for name, node in changed.items()})
 
-    def with_spellings(self, ask: Ask) -> Operation:
+    def with_spellings(self, ask: Ask, fields: Collection[Any]) -> Operation:
         values = {name: with_spellings(node, ask) for name, node in self.values.items()}
         return replace(self, values=values)
-
-
-def _source(node: Node) -> Any:
-    return node.value if node.operation == "field" else UNKNOWN
 
 
 @dataclass
@@ -149,26 +149,102 @@ class Keep(Operation):
     def apply(self, table: Table) -> Applied:
         return masked(table, self.kernel(table).values)
 
-    def with_spellings(self, ask: Ask) -> Operation:
-        return Keep(with_spellings(self.condition, ask))
+    def with_spellings(self, ask: Ask, fields: Collection[Any]) -> Operation:
+        return replace(self, condition=with_spellings(self.condition, ask))
+
+
+@dataclass
+class Expect(Keep):
+    """Fails a record for which the condition is not true."""
+
+    reason: str
+
+    def write(self, code: Inliner) -> None:  # type: ignore[override]
+        with code.block(f"if not {code.holds(self.condition)}:"):
+            code.line(f"raise {code.constant(self._error, 'unexpected')}(item)")
+
+    def _error(self, item: Any) -> DataError:
+        error = DataError(self.reason)
+        names = dict.fromkeys(
+            one.value for one in self.condition.walk() if one.operation == "field"
+        )
+        for key in (key_for(item, name) for name in names if not SECRET_NAME.search(str(name))):
+            if key in item:
+                error.add_note(f"{key} is {show(item[key])}")
+        return error
+
+    def apply(self, table: Table) -> Applied:
+        if not all(flags := self.kernel(table).values):
+            raise RowsFailed([row for row, flag in enumerate(flags) if not flag])
+        return table, None
+
+
+@dataclass
+class ByHeader(Operation):
+    """An operation that depends on the fields. `make` takes what `choose` finds among them."""
+
+    choose: Callable[[Collection[Any]], Any]
+    make: Callable[[Any], Operation]
+    ask: Ask | None = None
+
+    def __post_init__(self) -> None:
+        self._made = lru_cache(maxsize=64)(self._make)
+        self._function = lru_cache(maxsize=64)(
+            lambda chosen: function_of_record([self._made(chosen)])
+        )
+
+    def _make(self, chosen: Any) -> Operation:
+        return self.make(chosen).with_spellings(self.ask, ()) if self.ask else self.make(chosen)
+
+    def write(self, code: Inliner) -> None:
+        def resolve(fields: Collection[Any]) -> Any:
+            return self._function(self.choose(fields))
+
+        code.replace(
+            f"{code.for_shape(resolve, 'change', 'what changes its fields')}(item)", fresh=True
+        )
+
+    def apply(self, table: Table) -> Applied:
+        return self._made(self.choose(table.columns)).apply(table)
+
+    def follow(self, fields: Fields | None, types: Mapping[str, type]) -> Header:
+        return self._made(self.choose(fields)).follow(fields, types) if fields else (fields, {})
+
+    def carry(self, evidence: Evidence) -> Evidence | None:
+        with suppress(DataError):
+            return self.make(self.choose(evidence.fields)).carry(evidence)
+        return None
+
+    def with_spellings(self, ask: Ask, fields: Collection[Any]) -> Operation:
+        """Ask now for the fields that are known. Any that comes later has no evidence."""
+        known: dict[Any, Spelling] = {}
+        with suppress(DataError):
+            self.make(self.choose(fields)).with_spellings(
+                lambda *one: known.setdefault(one, ask(*one)), ()
+            )
+        return replace(self, ask=lambda *one: known.get(one) or ask(UNKNOWN, one[1]))
 
 
 @dataclass
 class Reshape(Operation):
-    """Picks, orders and names the fields. `sources` maps each new name to an old one.
+    """Picks, orders and names the fields. `choose` maps each new name to an old one.
 
-    `names` are the new names, if they do not depend on the old. `moves` has the old name of each
-    field that is renamed, and UNKNOWN for each that goes.
+    `names` are the new names, if they do not depend on the old. `find` gives the fields that a
+    name stands for.
     """
 
-    sources: Callable[[Collection[Any]], dict[Any, Any]]
+    choose: Callable[[Collection[Any], Callable[..., list[Any]]], dict[Any, Any]]
     names: Collection[Any] | None = None
-    moves: Mapping[Any, Any] = field(default_factory=dict)
+    find: Callable[..., list[Any]] = matching
 
-    def carry(self, evidence: Evidence) -> Evidence:
-        if self.names is None:
-            return evidence.after(self.moves)
-        return evidence.after({name: name for name in self.names}, has_others=False)
+    def sources(self, fields: Collection[Any]) -> dict[Any, Any]:
+        return self.choose(fields, self.find)
+
+    def carry(self, evidence: Evidence) -> Evidence | None:
+        with suppress(DataError):
+            sources = self.choose(evidence.fields, partial(matching, needs_one=False))
+            return evidence.after(sources, has_others=False)
+        return None
 
     def write(self, code: Inliner) -> None:
         in_place = code.is_private
@@ -205,7 +281,7 @@ class Become(Operation):
         code.replace(code.value(self.value))
 
     def carry(self, evidence: Evidence) -> Evidence:
-        return evidence.after({None: _source(self.value)}, has_others=False)
+        return evidence.after({None: source_of(self.value)}, has_others=False)
 
     def follow(self, fields: Fields | None, types: Mapping[str, type]) -> Header:
         return None, {}

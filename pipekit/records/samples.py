@@ -1,19 +1,25 @@
 """Finding the spelling of columns from the first rows of a file, and from more where needed."""
 
 import os
+import re
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import filterfalse
 from typing import Any
 
-from pipekit.errors import DataError
+from pipekit.errors import DataError, listing
 from pipekit.records.fields import key_for
-from pipekit.records.spellings import WAYS, Question, Spelling
+from pipekit.records.numerals import read_numeral
+from pipekit.records.spellings import COMMA, PLAIN, WAYS, Question, Spelling
 from pipekit.records.table import Table
 
 ROWS = 1_000
+_TELLS_NOTHING = re.compile(r"-?[1-9]\d{0,2}(?:[.,]\d{3})?").fullmatch
+_HAS_MARKS = re.compile(r"\d[.,]\d").search
 
 Asked = tuple[Any, Question]
 """A column and a question about it. The column of items that are no records is None."""
@@ -21,6 +27,8 @@ Batches = Iterable[Sequence[Any]]
 
 
 def _cells(items: Sequence[Any], name: Any) -> Sequence[Any]:
+    if type(name) is tuple:
+        return [cell for item in items for one in name for cell in _cells([item], one)]
     if name is None:
         return () if type(items) is Table else items
     with suppress(DataError):
@@ -33,6 +41,13 @@ def _cells(items: Sequence[Any], name: Any) -> Sequence[Any]:
             if (key := name if name in one else key_for(one, name)) in one
         ]
     return ()
+
+
+def fields_of(items: Sequence[Any]) -> tuple[Any, ...]:
+    """Return the names of the fields of the first items."""
+    if columns := getattr(items, "columns", None):
+        return tuple(columns)
+    return tuple(dict.fromkeys(name for one in items[:100] if type(one) is dict for name in one))
 
 
 def _texts(cells: Sequence[Any]) -> list[str]:
@@ -51,16 +66,17 @@ def _rows(batches: Batches, start: int, stop: int) -> Iterator[Sequence[Any]]:
                 return
 
 
-def vote_on(batches: Batches, spellings: Mapping[Asked, Spelling]) -> set[Asked]:
-    """Let the first rows vote, and return what they have had cells for."""
-    found = set()
+def vote_on(batches: Batches, spellings: Mapping[Asked, Spelling]) -> tuple[set[Asked], int]:
+    """Let the first rows vote. Return what they have had cells for, and how many they are."""
+    found, count = set(), 0
     for items in _rows(batches, 0, ROWS):
+        count += len(items)
         for (name, question), spelling in spellings.items():
             if cells := _cells(items, name):
                 found.add((name, question))
             for text in _texts(cells) if spelling.ways else ():
                 spelling.vote(question.read(text, *question.settings))
-    return found
+    return found, count
 
 
 class _Scan:
@@ -73,20 +89,20 @@ class _Scan:
 
     def __call__(self, wanted: Spelling) -> None:
         with self.lock:
-            while wanted.settle:
+            while wanted.read_more:
                 items = next(self.rows, None)
                 for asked, spelling in self.spellings.items():
-                    if spelling.settle:
+                    if spelling.read_more:
                         self._vote(asked, spelling, items)
 
     def _vote(self, asked: Asked, spelling: Spelling, items: Sequence[Any] | None) -> None:
         name, question = asked
-        for text in _texts(_cells(items or (), name)):
+        for text in filterfalse(_TELLS_NOTHING, _texts(_cells(items or (), name))):
             spelling.vote(question.read(text, *question.settings), is_late=True)
             if len(spelling.ways) < 2:
                 break
         if items is None or len(spelling.ways) < 2:
-            spelling.settle = None
+            spelling.read_more = None
             if self.report:
                 self.report(name, spelling)
 
@@ -121,6 +137,8 @@ class Sample:
         self.chosen: dict[Asked, Spelling] = {}
         self.aliases: dict[Any, Any] = {}
         """The column of each field that was converted under another name."""
+        self.absent: set[Asked] = set()
+        """What it has no cells for."""
         self.token = b""
 
     def spellings(
@@ -130,11 +148,14 @@ class Sample:
 
         def report(name: Any, spelling: Spelling) -> None:
             if self.name and spelling.ways and not spelling.is_plain and str(spelling):
+                name = listing(name, 3) if type(name) is tuple else name
                 notice(f"{self.name}: {name or 'each item'} is read with {spelling}")
 
         if new := {one: self._open(*one) for one in questions if one not in self.chosen}:
             if self.inherited is None:
                 self._decide(new, report)
+            else:
+                self.absent.update(one for one, spelling in new.items() if spelling is PLAIN)
             self.chosen = self.chosen | new
         return [self.chosen[one] for one in questions]
 
@@ -142,30 +163,61 @@ class Sample:
         if self.inherited is None:
             return Spelling(WAYS[question.kind], assumes_point=self.assumes_point)
         known = self.inherited.get(question.kind, {})
-        ways, currency, assumes_point = known.get(key_for(known, name or ""), ((), "", True))
-        return Spelling(tuple(ways), currency, assumes_point)
+        choice = known.get(key_for(known, str(name or "")))
+        return Spelling(tuple(choice[0]), *choice[1:]) if choice else PLAIN
+
+    def _batches(self) -> Batches:
+        return self.first or (self.again() if self.again else ())
+
+    def doubts_the_point(self) -> bool:
+        """Tell whether some column has a decimal comma, or may have one."""
+        if self.inherited is not None:
+            return bool(self.inherited.get("doubts_the_point"))
+        columns: defaultdict[Any, Spelling] = defaultdict(lambda: Spelling(WAYS["number"]))
+        for items in _rows(self._batches(), 0, ROWS):
+            for name in [None, *fields_of(items)]:
+                for text in filter(_HAS_MARKS, _texts(_cells(items, name))):
+                    if len(text) < 40 and COMMA in columns[name].ways:
+                        columns[name].vote(read_numeral(text, None, True))
+        return any(
+            one.ways == (COMMA,)
+            or (len(one.ways) > 1 and one.is_ambiguous and not self.assumes_point)
+            for one in columns.values()
+        )
+
+    def without_rows(self) -> "Sample":
+        """Return a copy that holds no rows, if it can read them again."""
+        return (
+            Sample(self.name, None, self.again, assumes_point=self.assumes_point)
+            if self.again
+            else self
+        )
 
     def _decide(self, new: dict[Asked, Spelling], report: Callable[[Any, Spelling], None]) -> None:
-        found = vote_on(self.first or (self.again() if self.again else ()), new)
-        scan = self.again and _Scan(self.again, new)
+        found, count = vote_on(self._batches(), new)
+        scan = _Scan(self.again, new) if self.again and count == ROWS else None
         for asked, spelling in new.items():
-            spelling.ways = spelling.ways if asked in found else ()
+            if asked not in found:
+                spelling.ways = ()
+                self.absent.add(asked)
             if scan and len(spelling.ways) > 1:
-                spelling.settle, scan.report = scan, report
+                spelling.read_more, scan.report = scan, report
             else:
                 report(asked[0], spelling)
         for spelling in new.values():
-            if spelling.settle and spelling.is_torn:
-                spelling.settle(spelling)
+            if spelling.read_more and spelling.is_ambiguous:
+                spelling.read_more(spelling)
 
     def stored(self, *, with_aliases: bool) -> dict[str, Any]:
         """Return the choices that a replay must inherit, as JSON holds them."""
         stored: dict[str, Any] = {}
         for (column, question), one in self.chosen.items():
+            if (column, question) in self.absent:
+                continue
             aliases = [name for name, was in self.aliases.items() if with_aliases and was == column]
-            choice = [one.ways, one.currency, one.assumes_point and not one.settle]
+            choice = [one.ways, one.currency, one.assumes_point and not one.read_more]
             stored.setdefault(question.kind, {}).update(
-                dict.fromkeys([column or "", *aliases], choice)
+                dict.fromkeys([str(column or ""), *aliases], choice)
             )
         return stored
 
@@ -182,5 +234,7 @@ def _by_token(token: bytes) -> Sample:
 def _received(token: bytes, state: dict[str, Any]) -> Sample:
     """Return the copy that this process has of a sample, so that it reads the file only once."""
     sample = _by_token(token)
-    vars(sample).update(state, chosen=state["chosen"] | sample.chosen)
+    vars(sample).update(
+        state, chosen=state["chosen"] | sample.chosen, absent=state["absent"] | sample.absent
+    )
     return sample

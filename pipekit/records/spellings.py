@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from pipekit.records.conversion_errors import ConversionError
+
 POINT, COMMA, DAY_FIRST, MONTH_FIRST = ".", ",", "day first", "month first"
+MIXED = "several currency signs"
 WAYS = {"number": (POINT, COMMA), "date": (DAY_FIRST, MONTH_FIRST)}
 _NAMES = {
     POINT: "a decimal point", COMMA: "a decimal comma",
@@ -32,34 +35,35 @@ class Question(NamedTuple):
 class Spelling:
     """The `ways` that no cell has ruled out. With none left, only plain cells are read.
 
-    `assumes_point` says that `1.299` is a fraction unless a cell shows otherwise. `settle` reads
+    `assumes_point` says that `1.299` is a fraction unless a cell shows otherwise. `read_more` reads
     further cells, until one way is left.
     """
 
     ways: tuple[str, ...] = ()
     currency: str = ""
     assumes_point: bool = True
-    settle: Callable[["Spelling"], None] | None = field(default=None, repr=False)
-    is_torn: bool = False
+    read_more: Callable[["Spelling"], None] | None = field(default=None, repr=False)
+    is_ambiguous: bool = False
     """A cell has meant two things."""
     is_plain: bool = True
     """No cell has needed the spelling."""
 
     def vote(self, reading: Reading, *, is_late: bool = False) -> None:
         """Learn from a cell. One that comes late and has another currency just fails later."""
-        is_foreign = len({"", self.currency, reading.currency}) > 2
+        is_foreign = bool(self.currency) and reading.currency not in ("", self.currency)
         if not reading.values or (is_foreign and is_late):
             return
-        self.currency = self.currency or reading.currency
-        self.is_torn |= len(set(reading.values.values())) > 1
+        self.currency = MIXED if is_foreign else self.currency or reading.currency
+        self.is_ambiguous |= len(set(reading.values.values())) > 1
         self.is_plain &= reading.is_plain
-        self.ways = () if is_foreign else tuple(way for way in self.ways if way in reading.values)
+        self.ways = tuple(way for way in self.ways if way in reading.values)
+        self.assumes_point |= not self.ways
 
     def choose(self, reading: Reading) -> Any:
         """Return what a cell means in all ways that are left, or else None."""
         is_foreign = reading.currency not in ("", self.currency)
-        if (settle := self.settle) and (is_foreign or len(self._meanings(reading)) > 1):
-            settle(self)
+        if (read_more := self.read_more) and (is_foreign or len(self._meanings(reading)) > 1):
+            read_more(self)
         meanings = self._meanings(reading)
         fits = len(meanings) == 1 and reading.currency in ("", self.currency)
         return meanings.pop() if fits else None
@@ -72,19 +76,52 @@ class Spelling:
         """The decimal mark of a simple numeral, if that is known."""
         if len(self.ways) < 2:
             return self.ways[0] if self.ways else POINT
-        return POINT if self.assumes_point and not self.settle else ""
+        return POINT if self.assumes_point and not self.read_more else ""
 
     @property
     def key(self) -> Any:
         """What is equal for two spellings that read all cells alike."""
-        return self if self.settle else (self.ways, self.currency, self.assumes_point)
+        return self if self.read_more else (self.ways, self.currency, self.assumes_point)
 
     def __str__(self) -> str:
         parts = [_NAMES[self.ways[0]]] if len(self.ways) == 1 else []
-        return " and ".join(parts + [f"the sign {self.currency}"] * bool(self.currency))
+        if self.currency:
+            parts.append(MIXED if self.currency == MIXED else f"the sign {self.currency}")
+        return " and ".join(parts)
+
+    def contradicted_by(self, text: str) -> ConversionError:
+        problem = f"does not fit its column, which has {str(self) or 'no currency sign'}"
+        return ConversionError(text, f"{problem}\ncorrect the cell, or add rejects=", "", "")
 
 
 PLAIN = Spelling()
+
+
+class NoEvidence(Spelling):
+    """The spelling of the values of a run whose column is not known. Only plain ones are read.
+
+    Once a file of the run may use the point for thousands, `1.299` is no longer plain.
+    """
+
+    def __init__(self) -> None:
+        self.read_more, self.is_doubtful = None, False
+        self.samples: list[Any] = []
+        """The files that have not been asked yet."""
+
+    @property
+    def assumes_point(self) -> bool:  # type: ignore[override]
+        if self.samples:
+            self.is_doubtful |= any(one.doubts_the_point() for one in list(self.samples))
+            self.samples = []
+        return not self.is_doubtful
+
+    @property
+    def point(self) -> str:
+        return POINT if self.assumes_point else ""
+
+    @property
+    def key(self) -> Any:
+        return self
 
 
 class Cell(str):

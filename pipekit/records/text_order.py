@@ -9,32 +9,28 @@ from functools import lru_cache
 from typing import Any
 
 from pipekit.records.dates import read_date
-from pipekit.records.numerals import NUMERAL
+from pipekit.records.numerals import read_numeral
 from pipekit.records.spellings import WAYS
 
 NUMBER = "number"
 _DATE_WAYS = frozenset(WAYS["date"])
 _NAME = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)"
 _MAY_BE_EITHER = (
-    r"[$€£¥% \t]*+(?:[-+.,\d][-+.,\deE]*+[$€£¥% \t]*+[\n\r]"
+    r"[$£¥\u20a0-\u20bf( \t]*+(?:[-+.,\d][-+.,'\deE \xa0\u202f]*+[$£¥\u20a0-\u20bf%) \t]*+[\n\r]"
     rf"|\d{{1,4}}+(?:st|nd|rd|th)?[-/., ]++(?:\d|{_NAME})|{_NAME}[a-zA-Z]*+[-/., ]++\d)"
 )
+_SUSPECT = re.compile(rf"\n{_MAY_BE_EITHER}")
 _ISO = re.compile(r"\n(\d{4}-\d\d(?:-\d\d(?:[T ][\d:.]+)?)?)(Z|(?<=:\d\d|\d{3})[+-][\d:]+)?\n")
 _SHORT_FORMS = [
-    (r"(\d\d?/\d\d?/|\d\d\.\d\d\.|\d\d?[- ][a-z]{3}[- ]|[a-z]{3}-)(\d\d)(?![\d./])", None),
-    (r"(\d\d?)[-/](\d{4})$", r"\2-\1-1"),
-    (r"(\d{4})[-/](\d\d?)$", r"\1-\2-1"),
+    (r"(\d\d?/\d\d?/|\d\d?\.\d\d?\.|\d\d?[- ][a-z]{3}[- ]|[a-z]{3}-)(\d\d)(?![\d./])", None),
+    (r"(\d\d?)[-/]((?:19|20)\d\d)$", r"\2-\1-1"),
+    (r"((?:19|20)\d\d)[-/](\d\d?)$", r"\1-\2-1"),
 ]
 
 
 def _number(text: str) -> Decimal | None:
-    bare = text.strip("$€£¥% ")
-    if not bare[-1:].isdigit():
-        return None
-    if "," in bare:
-        is_point = not re.search(r",\d{3}(\.\d+)?$", bare)
-        bare = bare.replace(".", "").replace(",", ".") if is_point else bare.replace(",", "")
-    return Decimal(bare) if NUMERAL.fullmatch(bare) else None
+    numerals = read_numeral(text, None, True).values
+    return Decimal(next(iter(numerals.values()))) if numerals else None
 
 
 def _in_full(text: str) -> str:
@@ -67,8 +63,13 @@ def reads_as(text: str) -> dict[str, Any]:
 def misordered(left: str, right: str) -> list[str]:
     """Return the ways in which two texts would be in the other order."""
     low, high = (left, right) if left < right else (right, left)
-    is_iso = low[4:5] == high[4:5] == low[7:8] == high[7:8] == "-"
-    if is_iso and 10 in (len(low), len(high)) and low[8:10].isdigit() and high[8:10].isdigit():
+    if low[4:5] == high[4:5] == low[7:8] == high[7:8] == "-":
+        with suppress(ValueError, TypeError):
+            if 10 in (len(low), len(high)) or datetime.fromisoformat(low) <= datetime.fromisoformat(
+                high
+            ):
+                return []
+    if not _SUSPECT.match(f"\n{low}\n"):
         return []
     if not (first := reads_as(low) if len(low) < 200 and len(high) < 200 else {}):
         return []
@@ -80,14 +81,17 @@ class Suspects:
 
     def __init__(self) -> None:
         self.found = self.has_form = False
-        self.pattern = re.compile(rf"\n{_MAY_BE_EITHER}")
+        self.pattern = _SUSPECT
         self.shown: set[str] = set()
         """The ways that some date fits alone."""
 
     def watch(self, texts: Sequence[str]) -> bool:
         if not self.found and self.pattern.search(joined := "\n".join(["", *texts, ""])):
             if not self.has_form and (iso := _ISO.search(joined)):
-                form = re.sub(r"\d", r"\\d", re.escape(iso[1])) + re.escape(iso[2] or "")
+                form = re.sub(r"\d", r"\\d", re.escape(iso[1]))
+                if iso[2] != "Z" and len(iso[1]) > 10:  # "Z" would come after a fraction
+                    form = rf"\d{{4}}-\d\d-\d\d{iso[1][10]}\d\d:[\d:.]+"
+                form += re.escape(iso[2] or "")
                 self.has_form, self.pattern = True, re.compile(rf"\n(?!{form}\n){_MAY_BE_EITHER}")
             self.found = bool(self.pattern.search(joined))
         return self.found

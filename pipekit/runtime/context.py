@@ -1,5 +1,6 @@
 """What a stage that `takes_run` is given: all that a connector may ask of the run."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
@@ -27,6 +28,17 @@ class Context:
         self.keep_secret = run.binder.keep_secret
         self.join, self.shared = partial(run.join, step=step), run.shared
         self.sleep, self.check_cancelled = run.sleep, run.check_cancelled
+        self.folders: Any = None
+        """What the files of a sink that writes many know of their folders."""
+
+    def files_in_use(self) -> dict[str, str]:
+        """Return what reads or writes each of the run's files, by its real path."""
+        found = {self.options.rejects: "rejects=", self.options.state: "state="}
+        for step, needs in self._run.needs:
+            found |= dict.fromkeys([*needs.reads, needs.writes], label(step.stage))
+        return self.shared(
+            "files", lambda: {os.path.realpath(path): user for path, user in found.items() if path}
+        )
 
     @property
     def run(self) -> Self:
@@ -45,6 +57,10 @@ class Context:
     def converts(self) -> bool:
         """Whether the run has a conversion, which needs evidence of how a column is spelled."""
         return self._run.converts
+
+    def add_sample(self, sample: Any) -> None:
+        """Tell the conversions that know no column of a file that is read."""
+        self._run.binder.no_evidence.samples.append(sample.without_rows())
 
     def on_exit(self, callback: Callable[[], object]) -> None:
         self._run.exits.callback(callback)

@@ -1,19 +1,29 @@
 """Telling the conversions of a run how the columns of its source are spelled."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from pipekit.compose import Binder
 from pipekit.definition import Bound, Chain, Stage, contents, is_built_in, rebuild
-from pipekit.records.evidence import UNKNOWN, Evidence, conversion_in, in_column, is_strip
+from pipekit.errors import DataError
+from pipekit.records.evidence import (
+    RESPELLED,
+    UNKNOWN,
+    Evidence,
+    conversion_in,
+    in_column,
+    is_strip,
+)
 from pipekit.records.samples import Asked
-from pipekit.records.spellings import PLAIN, InColumn, Question, Spelling
+from pipekit.records.spellings import PLAIN, InColumn, NoEvidence, Question, Spelling
 
 T = TypeVar("T")
 _PASS_THE_ITEM_ON = {"when", "recover", "retry"}
 _KEEP_CELLS = {
-    "take", "skip", "unique", "sort", "throttle", "lookup", "number_rows", "explode",
+    "take", "skip", "unique", "sort", "throttle", "lookup", "join", "number_rows", "explode",
     "flatten_fields",
 }  # fmt: skip
 
@@ -22,12 +32,16 @@ AskOfColumn = Callable[[Any, Any, Question], Spelling]
 
 
 class RunBinder(Binder):
-    """Among the items of a run no value stands by itself, so with no evidence it must be plain."""
+    """Binds a conversion so that it reads only plain values, until it gets a spelling."""
+
+    @cached_property
+    def no_evidence(self) -> NoEvidence:
+        return NoEvidence()
 
     def bind(self, stage: Stage) -> Bound:
         bound = super().bind(stage)
         is_bare = conversion_in(bound.func) is bound.func
-        return bound._replace(func=InColumn(bound.func, PLAIN)) if is_bare else bound
+        return bound._replace(func=InColumn(bound.func, self.no_evidence)) if is_bare else bound
 
 
 def _name(stage: Stage) -> str:
@@ -36,8 +50,13 @@ def _name(stage: Stage) -> str:
 
 
 def converts(stages: Sequence[Stage]) -> bool:
-    inner = (one for stage in stages for one in contents(stage) if isinstance(one, Stage))
-    return any(_name(one) == "convert" or conversion_in(one.definition.func) for one in inner)
+    return any(_is_conversion(one) for stage in stages for one in contents(stage))
+
+
+def _is_conversion(found: Any) -> bool:
+    if isinstance(found, Stage):
+        return _name(found) == "convert" or bool(conversion_in(found.definition.func))
+    return type(found) is str and found == "float"  # the function of an expression
 
 
 def evidence_after(stage: Stage, binder: Binder, evidence: Evidence | None) -> Evidence | None:
@@ -48,6 +67,10 @@ def evidence_after(stage: Stage, binder: Binder, evidence: Evidence | None) -> E
         for operation in operations(*args, **kwargs):
             evidence = evidence and operation.carry(evidence)
         return evidence
+    if _name(stage) and (carry := getattr(stage.definition.func, "carry", None)):
+        _, _, args, kwargs = binder.bind(stage)
+        with suppress(DataError):
+            return carry(evidence, *args, **kwargs)  # type: ignore[no-any-return]
     if _name(stage) in _PASS_THE_ITEM_ON:
         before = evidence
         for one in (one for chain in stage.referenced() if type(chain) is Chain for one in chain):
@@ -65,17 +88,21 @@ def _with_spellings(
 ) -> Iterator[Stage]:
     for stage in stages:
         is_due = evidence and converts([stage])
-        yield _knowing(stage, binder, evidence, ask) if evidence and is_due else stage
+        yield _with_own_spellings(stage, binder, evidence, ask) if evidence and is_due else stage
         evidence = evidence_after(stage, binder, evidence)
 
 
-def _knowing(stage: Stage, binder: Binder, evidence: Evidence, ask: AskOfColumn) -> Stage:
+def _with_own_spellings(
+    stage: Stage, binder: Binder, evidence: Evidence, ask: AskOfColumn
+) -> Stage:
     """Return a stage whose conversions know the spelling of their columns."""
     known: Evidence | None = evidence
 
     def of_field(name: Any, question: Question) -> Spelling:
-        column = known.column(name) if known else UNKNOWN
-        return PLAIN if column is UNKNOWN else ask(name, column, question)
+        column = known.column(name) if known and name is not UNKNOWN else UNKNOWN
+        if column is UNKNOWN or column is RESPELLED:
+            return PLAIN if column else getattr(binder, "no_evidence", PLAIN)
+        return ask(name, column, question)
 
     def within(value: Any) -> Any:
         is_chain = type(value) is Chain
@@ -85,7 +112,7 @@ def _knowing(stage: Stage, binder: Binder, evidence: Evidence, ask: AskOfColumn)
     if definition.operations:
         operations = []
         for operation in definition.operations(*bound.args, **bound.kwargs):
-            operations.append(operation.with_spellings(of_field))
+            operations.append(operation.with_spellings(of_field, known.fields if known else ()))
             known = known and operation.carry(known)
         definition = replace(definition, operations=lambda *args, **kwargs: operations)
     elif conversion_in(definition.func):
@@ -98,7 +125,7 @@ def _knowing(stage: Stage, binder: Binder, evidence: Evidence, ask: AskOfColumn)
 
 
 class BySpelling(Generic[T]):
-    """What `make` makes of some stages, once for each spelling of the columns that they convert."""
+    """Compiles some stages with `make`, once for each spelling of the columns that they convert."""
 
     def __init__(
         self, stages: Sequence[Stage], binder: Binder, make: Callable[[Sequence[Stage]], T]
@@ -121,11 +148,15 @@ class BySpelling(Generic[T]):
             questions = self.questions[evidence[1:]] = found
         evidence.sample.aliases.update((name, one[0]) for name, one in questions if name != one[0])
         asked = [one for _, one in questions]
-        return dict(zip(asked, evidence.sample.spellings(asked, notice), strict=True))
+        chosen = dict(zip(asked, evidence.sample.spellings(asked, notice), strict=True))
+        return chosen | dict.fromkeys(
+            evidence.sample.absent & chosen.keys(), getattr(self.binder, "no_evidence", PLAIN)
+        )
 
     def __call__(self, evidence: Evidence | None, notice: Callable[[str], None]) -> T:
-        if not (evidence and self.converts and (chosen := self.spellings(evidence, notice))):
+        if not (evidence and self.converts):
             return self.plain
+        chosen = self.spellings(evidence, notice)
         key = evidence[1:], *(spelling.key for spelling in chosen.values())
         if (made := self.made.get(key)) is None:
             stages = _with_spellings(

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Generator, Iterator, Mapping
+from dataclasses import replace
 from itertools import compress, repeat
 from operator import length_hint
 from typing import Any, NamedTuple
@@ -9,10 +10,11 @@ from typing import Any, NamedTuple
 from pipekit.definition import Stage
 from pipekit.errors import PipelineError, show, to_stderr
 from pipekit.labels import label
+from pipekit.runtime.conversions import converts
 from pipekit.runtime.loop import Loop
 from pipekit.runtime.messages import INPUT, Batch, Failure, Origin
 from pipekit.runtime.needs import Needs, check_needs
-from pipekit.runtime.options import Options
+from pipekit.runtime.options import Options, StreamOptions
 from pipekit.runtime.plan import Place, Planner, in_a_row
 from pipekit.runtime.progress import progress_bar
 from pipekit.runtime.rejects import RejectsFile
@@ -107,6 +109,7 @@ def _open_stores(run: Run) -> None:
 def _fused_segment(run: Run, items: Any, cache: Cache | None) -> Segment | None:
     """Plan a pipeline of only map, filter and expand stages, or take its plan from the cache."""
     key = run.options.traces, run.options.stats, run.options.counts, type(items)
+    cache = cache if run.is_reusable else None
     if cache and key in cache:
         segment, run.steps[:] = cache[key]
         return segment  # type: ignore[no-any-return]
@@ -118,11 +121,20 @@ def _fused_segment(run: Run, items: Any, cache: Cache | None) -> Segment | None:
     return segment
 
 
-def stream(stages: tuple[Stage, ...], items: Any, cache: Cache, *, verbose: Any) -> Iterator[Any]:
+def stream(
+    stages: tuple[Stage, ...], items: Any, cache: Cache, given: Mapping[str, Any], *, verbose: Any
+) -> Iterator[Any]:
     _check_input(stages, items)
     if stages and stages[-1].kind == "sink":
         raise PipelineError(f"{label(stages[-1])} is a sink, so nothing comes out\nuse .run()")
-    run = Run(stages, _FOR_STREAMS.tracing(verbose))
+    if unknown := given and given.keys() - StreamOptions.__annotations__.keys():
+        raise PipelineError(f"stream has no option {min(unknown)}\nuse .run()")
+    options = (
+        replace(Options.checked(dict(given), verbose=False), counts=False)
+        if given
+        else _FOR_STREAMS
+    )
+    run = Run(stages, options.tracing(verbose))
     segment = None if run.options.traces else _fused_segment(run, items, cache)
     if segment and len((ways := segment.groups[0].ways).plain.links) == 1:
         ticks = repeat(True, sys.maxsize)
@@ -132,7 +144,7 @@ def stream(stages: tuple[Stage, ...], items: Any, cache: Cache, *, verbose: Any)
             else None
         )
         loop: Any = (ways(evidence, to_stderr) if evidence else ways.plain).links[0]
-        return loop(compress(iterate(items), ticks), _Numbering(run, ticks))  # type: ignore[no-any-return]
+        return run.once_sure(loop(compress(iterate(items), ticks), _Numbering(run, ticks)))  # type: ignore[return-value]
     return _stream(Run(stages, run.options), items)
 
 
@@ -153,15 +165,19 @@ def _stream(run: Run, items: Any) -> Iterator[Any]:
         operators, last = planner.operators(_with_input(run, items), place)
         _check_needs(run)
         last = last or planner.segment(None, [], place)
-        yield from last.items(run, place.emit, in_a_row(operators)(iter(())))
+        yield from run.once_sure(last.items(run, place.emit, in_a_row(operators)(iter(()))))
 
 
-def batches_of(stages: tuple[Stage, ...]) -> Generator[Batch, None, None]:
-    """Read a source and its stages in a run of their own."""
+def batches_of(stages: tuple[Stage, ...], outer: Any = None) -> Generator[Batch, None, None]:
+    """Read a source and its stages in a run of their own, for the run of the binder `outer`."""
     with Run(stages, _FOR_STREAMS) as run:
+        if hasattr(outer, "no_evidence"):
+            run.binder.no_evidence = outer.no_evidence
+            run.converts |= converts(outer.stages)
         loop = Loop(run)
         for message in Planner(run).plan(stages, Place(loop.handle))(iter(())):
             if type(message) is Batch:
                 yield message
             else:
                 loop.handle(message)
+        run.check_absences()

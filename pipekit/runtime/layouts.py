@@ -35,7 +35,10 @@ def layout_after(stages: Sequence[Stage], binder: Binder, layout: Layout) -> Lay
         except DataError:
             header = None, {}  # the first record, if there is one, will fail and say why
     fields, types = header[0], header[1] or None
-    is_split = layout.is_split or any(stage.kind == "expand" for stage in stages)
+    is_split = layout.is_split or any(
+        stage.kind == "expand" or getattr(stage.definition.func, "splits", False) is True
+        for stage in stages
+    )
     if (
         fields is layout.fields
         and evidence is layout.evidence

@@ -82,13 +82,16 @@ class Loop:
             run.check_rejects()
         if run.rejects:
             try:
-                run.rejects.add(step, failure, error, reason)
+                run.rejects.add(
+                    step, failure, error, reason, assumes_point=run.binder.no_evidence.assumes_point
+                )
             except OSError as cause:
                 raise PipekitError(f"the rejects could not be written: {cause}") from cause
 
     def _commit(self) -> None:
         """Commit the data, and with or after it the state."""
         run = self.run
+        run.check_absences()
         if run.options.dry_run:
             return
         reached, self.pending = self.pending, {}

@@ -1,8 +1,9 @@
 """The options of a run."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from datetime import date, datetime
 from typing import Any, Self, TypedDict
 
 from pipekit.compose import Binder
@@ -11,7 +12,12 @@ from pipekit.errors import PipelineError, suggestion
 from pipekit.trace import TraceStep, listener_of
 
 
-class RunOptions(TypedDict, total=False):
+class StreamOptions(TypedDict, total=False):
+    params: Mapping[str, Any] | None
+    now: datetime | date | str | None
+
+
+class RunOptions(StreamOptions, total=False):
     rejects: Path | None
     max_rejects: int | float | None
     state: Path | Env | None
@@ -37,6 +43,8 @@ class Options:
     stats: bool = False
     progress: bool = False
     dry_run: bool = False
+    params: Mapping[str, Any] | None = None
+    now: datetime | None = None
     counts: bool = True
     first_number: int = 1
     colour: bool | None = None
@@ -56,6 +64,10 @@ class Options:
             given[name] = (
                 Binder().environment(value.name) if isinstance(value, Env) else os.fspath(value)
             )
+        if not isinstance(given.get("params", {}), Mapping):
+            raise PipelineError('params is a dict, such as {"month": "2024-03"}')
+        if "now" in given:
+            given["now"] = _instant(given["now"])
         most = given.get("max_rejects", 0)
         if not (type(most) is int and most >= 0) and not (type(most) is float and 0 <= most <= 1):
             raise PipelineError(f"max_rejects is a count, or a share from 0.0 to 1.0, not {most!r}")
@@ -75,3 +87,10 @@ class Options:
         listener = listener_of(verbose)
         is_verbose = listener is not False or self.dry_run
         return replace(self, verbose=is_verbose, listener=listener if callable(listener) else None)
+
+
+def _instant(now: Any) -> datetime:
+    try:
+        return now if isinstance(now, datetime) else datetime.fromisoformat(str(now))
+    except ValueError:
+        raise PipelineError(f'now is a time such as "2024-03-31T12:00Z", not {now!r}') from None

@@ -36,7 +36,7 @@ def _reasons(
         elif reason is None and (why := why_not_on_tables(stage, binder)):
             reason = own + why.removeprefix("it ")
         yield stage, reason
-        if reason is None and stage.whole and name != "sort":
+        if reason is None and stage.whole and name not in ("sort", "per_group", "pivot"):
             reason = own + "gives records"
 
 

@@ -44,7 +44,7 @@ class Place(NamedTuple):
     def before(self, stages: Sequence[Stage]) -> "Place":
         for stage in walk(stages, of_the_run=True):
             name = _built_in_name(stage)
-            if stage.kind == "sink" or name in ("sort", "aggregate", "fold"):
+            if stage.kind == "sink" or (stage.whole and name not in ("batch", None)):
                 return self._replace(may_stop=False)
             if name == "parallel" and self.flushes_each_item:
                 return self._replace(flushes_each_item=False).before(stages)
@@ -54,13 +54,25 @@ class Place(NamedTuple):
 
 
 def _built_in_name(stage: Stage) -> str | None:
-    return stage.definition.func.__name__ if is_built_in(stage.definition.func) else None
+    return (
+        getattr(stage.definition.func, "__name__", "")
+        if is_built_in(stage.definition.func)
+        else None
+    )
 
 
 def _splits(stage: Stage) -> bool:
     """Tell whether an item that comes out may be less or more than one that went in."""
-    is_users_stream = stage.kind == "stream" and not is_built_in(stage.definition.func)
-    return stage.kind == "expand" or stage.whole or is_users_stream
+    return (
+        stage.kind == "expand"
+        or stage.whole
+        or _is_users_stream(stage)
+        or _built_in_name(stage) == "join"
+    )
+
+
+def _is_users_stream(stage: Stage) -> bool:
+    return stage.kind == "stream" and not is_built_in(stage.definition.func)
 
 
 class Planner:
@@ -132,7 +144,7 @@ class Planner:
         instances = {n: self.instance(one) for n, one in enumerate(steps) if not one.stage.is_fused}
         makers = [one for one in [head and head.stage, *stages] if one and one.kind != "filter"]
         copies = any(self.reuses_items if one is INPUT else has_users_code(one) for one in makers)
-        spans_batches = any(one.kind == "stream" and _splits(one) for one in stages)
+        spans_batches = any(map(_is_users_stream, stages))
         has_tables = not (may_stop or spans_batches or options.traces or self.items is not None)
 
         def ways(stages: Sequence[Stage]) -> Ways:

@@ -37,7 +37,9 @@ class RejectsFile(Transaction):
         """Learn that the source cannot be read again, as it is a pipe or is overwritten."""
         self.keeps_all = self.is_only_copy = True
 
-    def add(self, step: Step, failure: Failure, error: StageError, reason: str) -> None:
+    def add(
+        self, step: Step, failure: Failure, error: StageError, reason: str, *, assumes_point: bool
+    ) -> None:
         holds, item = "stage input", failure.item
         if step.stage.kind == "source":
             holds = "unread text"
@@ -58,8 +60,10 @@ class RejectsFile(Transaction):
         }
         if types:
             entry["types"] = types
-        if failure.origin and failure.origin.sample and failure.origin.sample.chosen:
-            entry["spellings"] = failure.origin.sample.stored(with_aliases=holds == "stage input")
+        sample = failure.origin and failure.origin.sample
+        spellings = sample.stored(with_aliases=holds == "stage input") if sample else {}
+        if spellings := spellings | ({} if assumes_point else {"doubts_the_point": True}):
+            entry["spellings"] = spellings
         if self.is_only_copy:
             entry["only_copy"] = True
         self.write(json_line(entry))

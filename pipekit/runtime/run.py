@@ -2,7 +2,7 @@
 
 import errno
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
@@ -11,12 +11,15 @@ from pipekit.definition import Stage
 from pipekit.errors import PipekitError, PipelineError, StageError, explain, shorten
 from pipekit.labels import label
 from pipekit.protocols import Transaction, call_if_defined
+from pipekit.records.absences import Absences, held_back
 from pipekit.runtime.conversions import RunBinder, converts
 from pipekit.runtime.messages import Failure, Step
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.options import Options
 from pipekit.runtime.rejects import RejectsFile
 from pipekit.runtime.report import Totals
+from pipekit.runtime.settling import settled
+from pipekit.runtime.spool import Spool
 from pipekit.runtime.state import State
 from pipekit.trace import watched
 
@@ -35,8 +38,20 @@ class Run:
     """
 
     def __init__(
-        self, stages: tuple[Stage, ...], options: Options, state: State | None = None
+        self,
+        stages: tuple[Stage, ...],
+        options: Options,
+        state: State | None = None,
+        *,
+        is_settled: bool = False,
     ) -> None:
+        self.absences: list[Absences] = []
+        self.is_reusable = True
+        """A plan of its stages can serve the next run too."""
+        if not is_settled:
+            given = stages
+            stages, self.absences = settled(stages, options.params, options.now)
+            self.is_reusable = stages is given
         self.stages, self.options, self.state = stages, options, state
         self.binder = RunBinder(stages, [options.state] if options.state else ())
         self.binder.watch = partial(watched, self.binder) if options.traces else None
@@ -98,6 +113,24 @@ class Run:
                 f"the last one: {totals.last_reject}\n"
                 "fix the cause, or allow more with max_rejects= (--max-rejects)"
             ) from totals.last_reject
+
+    def lacks_a_field(self) -> bool:
+        return any(one.error for one in self.absences)
+
+    def check_absences(self) -> None:
+        """Fail if a `drop` names a field that no record has had."""
+        for one in self.absences:
+            if cause := one.error:
+                steps = (step for step in self.steps if label(step.stage) == label(one.stage))
+                if step := next(steps, None):
+                    raise self.error(Failure(step.id, cause))
+                raise StageError(self.binder.hide(f"{label(one.stage)} failed\n  {cause}"))
+
+    def once_sure(self, items: Iterable[T]) -> Iterable[T]:
+        """Hold items back until each `drop` has found its fields, so that a typo leaks none."""
+        if not self.absences:
+            return items
+        return held_back(items, self.lacks_a_field, self.check_absences, Spool())
 
     def check_cancelled(self) -> None:
         if self.cancelled:

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import chain
 from typing import Any
 
@@ -10,9 +11,10 @@ from pipekit.errors import PipelineError, Refused
 from pipekit.protocols import Checkpoint, Layout, Sink
 from pipekit.records.columns import size_of
 from pipekit.records.table import Table
-from pipekit.runtime.messages import Batch, Counts, Failure, Message, Pause, Step
+from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Pause, Step
 from pipekit.runtime.reader import check_one_stream
 from pipekit.runtime.run import Run
+from pipekit.runtime.spool import Spool
 
 _MOST_BEHIND = 1_000
 _ONE_STREAM = (
@@ -51,7 +53,28 @@ class SinkWriter:
     def _member(self, name: str) -> Any:
         return getattr(self.sink, name, getattr(Sink, name))
 
+    def _once_sure(self, messages: Iterator[Message]) -> Iterator[Message]:
+        """Hold batches back for as long as a `drop` has not found its field."""
+        with closing(Spool()) as spool:
+            for message in messages:
+                if (
+                    isinstance(message, Checkpoint)
+                    and type(message) is not End
+                    and not self.run.commits_once
+                ):
+                    self.run.check_absences()
+                if type(message) is Batch and self.run.lacks_a_field():
+                    spool.extend([message])
+                    continue
+                if spool.blocks and not self.run.lacks_a_field():
+                    yield from spool.read()
+                    spool.close()
+                yield message
+            self.run.check_absences()
+            yield from spool.read()
+
     def __call__(self, messages: Iterator[Message]) -> Iterator[Message]:
+        messages = self._once_sure(messages) if self.run.absences else messages
         while True:
             try:
                 message = next(messages, None)

@@ -9,7 +9,7 @@ from pipekit.protocols import Layout, Part
 from pipekit.records.columns import Column, size_of
 from pipekit.records.copies import IMMUTABLE, snapshot
 from pipekit.records.evidence import Evidence
-from pipekit.records.samples import Sample
+from pipekit.records.samples import Sample, fields_of
 from pipekit.records.table import Table
 from pipekit.runtime.messages import INPUT, Batch, Failure, Message, Origin, Pause, Step, end_of
 from pipekit.runtime.outbox import MOST_BYTES
@@ -122,5 +122,7 @@ def close_now(items: Iterable[Any]) -> None:
 def part_of(items: Any, *, converts: bool) -> Part:
     """Make a part of the caller's items. A list of them is evidence, as a file is."""
     if converts and type(items) in (list, tuple):
-        return Part(items, Layout(evidence=Evidence(Sample(first=[items]))))
+        return Part(
+            items, Layout(evidence=Evidence(Sample(first=[items]), fields=fields_of(items)))
+        )
     return Part(iterate(items))

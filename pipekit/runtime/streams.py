@@ -156,6 +156,7 @@ def feed_of(
 
     items: Iterator[Any] = chain.from_iterable(batches())
     items = map(Copier(), items) if reader.group.copies else items
+    items = iter(reader.run.once_sure(items)) if step.stage.kind == "sink" else items
     is_traced = reader.tracer and not reader.tracer.gives_steps and step.stage.kind == "stream"
     return Feed(step, reader, tracing(items) if is_traced else items)
 

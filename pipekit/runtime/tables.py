@@ -1,7 +1,7 @@
 """Passing tables through the stages that can take them, and saying which those are."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -33,9 +33,12 @@ def why_not_on_tables(stage: Stage, binder: Binder) -> str | None:
             else [func(*args, **kwargs)]
         )
         return next(filter(None, (part.why_not_on_tables for part in parts)), None)
-    return (
-        None if is_stream and hasattr(definition.func, "on_table") else "it has no form for columns"
-    )
+    has_form = is_built_in(definition.func) and hasattr(definition.func, "on_table")
+    return None if has_form else "it has no form for columns"
+
+
+def _on_table(func: Any, args: Any, kwargs: Any, table: Table) -> Applied:
+    return func.on_table(table, *args, **kwargs)  # type: ignore[no-any-return]
 
 
 class Passing(NamedTuple):
@@ -68,11 +71,13 @@ class TablePlan:
         for place, stage in enumerate(self.stages):
             if why_not_on_tables(stage, self.binder):
                 break
+            _, _, args, kwargs = self.binder.bind(stage)
             if operations := stage.definition.operations:
-                _, _, args, kwargs = self.binder.bind(stage)
                 steps.append([one.apply for one in operations(*args, **kwargs)])
-            else:
+            elif place in self.instances:
                 steps.append([self.instances[place].on_table])
+            else:
+                steps.append([partial(_on_table, stage.definition.func, args, kwargs)])
         return steps
 
     def pieces(self, piece: Passing, observer: Any, cuts: int = 0) -> Iterator[Passing]:

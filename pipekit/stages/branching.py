@@ -12,8 +12,8 @@ from pipekit.definition import Chain
 from pipekit.protocols import Checkpoint
 from pipekit.runtime.context import Context
 from pipekit.runtime.messages import Batch, End, Message, Operator, Pause, Unreached
+from pipekit.runtime.spool import BatchSpool
 from pipekit.stages.settings import some
-from pipekit.stages.spool import BatchSpool
 
 
 def _ends_in_a_sink(chain: Chain) -> Chain:

@@ -29,12 +29,16 @@ _ForOneItem = Annotated[
 def _needs_no_run(chain: Chain) -> Chain:
     for one in chain:
         if one.kind != "map" and one.definition.takes_run:
-            raise ValueError(f"{label(one)} works only on the items of a run\nput it around each")
+            raise ValueError(
+                f"{label(one)} works only on the items of a run\nput it around this stage"
+            )
     return chain
 
 
-_ForItems = Annotated[
-    Any, made_of((*ITEM_KINDS, "stream"), "sources and sinks stand outside each"), _needs_no_run
+ForItems = Annotated[
+    Any,
+    made_of((*ITEM_KINDS, "stream"), "sources and sinks stand outside this stage"),
+    _needs_no_run,
 ]
 
 
@@ -44,7 +48,7 @@ def _each_back(pipeline: Chain) -> Any:
 
 
 @stage(pipelines=("pipeline",), inverse=_each_back)
-def each(items: Iterable[Any], pipeline: _ForItems) -> list[Any]:
+def each(items: Iterable[Any], pipeline: ForItems) -> list[Any]:
     """Pass the members of a list, or of another iterable, through stages. It gives a list.
 
     The stages may drop, split or sort the members. Text and a dict each count as one value.

@@ -4,12 +4,13 @@ from functools import partial
 from typing import Annotated, Any
 
 from pipekit.errors import PipelineError, listing, show
+from pipekit.labels import name_of
 from pipekit.nodes import Node
 from pipekit.protocols import Fields
 from pipekit.records.fields import is_blank, key_for, keyword
 from pipekit.records.inlining import Inliner, node_of
 from pipekit.records.namesakes import Apart, set_apart
-from pipekit.records.primitives import Keep, Set
+from pipekit.records.primitives import Expect, Keep, Set
 from pipekit.stages.declaring import record_stage
 from pipekit.stages.settings import Condition, Named, some, together
 from pipekit.text.expressions import for_one_record
@@ -23,6 +24,17 @@ def where(condition: Condition) -> list[Keep]:
     [{'rating': 96}]
     """
     return [Keep(node_of(condition))]
+
+
+@record_stage(expressions=("condition",))
+def expect(condition: Condition, reason: str | None = None) -> list[Expect]:
+    """Fail each item for which an expression, or a function, is not true. `rejects=` sets it aside.
+
+    >>> expect("qty > 0", "qty must be positive").run([{"qty": 2}, {"qty": 0}], rejects="bad").items
+    [{'qty': 2}]
+    """
+    node = node_of(condition)
+    return [Expect(node, reason or f"{node.source or name_of(condition)} is not true")]
 
 
 @record_stage(expressions=("fields", "named"), check=some)

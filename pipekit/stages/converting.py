@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from copy import copy
 from datetime import date, datetime
@@ -19,12 +20,12 @@ from pipekit.records import dates, numbers
 from pipekit.records.columns import Column
 from pipekit.records.conversion_errors import ConversionError
 from pipekit.records.evidence import Ask, conversion_in, in_column, is_strip
-from pipekit.records.fields import is_blank, listed
+from pipekit.records.fields import is_blank, is_pattern, listed, matching
 from pipekit.records.inlining import Inliner
 from pipekit.records.numerals import THOUSANDS
 from pipekit.records.operations import as_text
-from pipekit.records.primitives import Set
-from pipekit.records.spellings import PLAIN, Spelling
+from pipekit.records.primitives import ByHeader, Operation, Set
+from pipekit.records.spellings import MIXED, PLAIN, NoEvidence, Spelling
 from pipekit.settings import stages_of
 from pipekit.stages.declaring import record_stage
 from pipekit.stages.settings import made_of, some, together
@@ -91,7 +92,7 @@ class _Conversion:
         self.stages = tuple(map(getattr(how, "binder", Binder()).bind, _conversions(how)))
         last = self.stages[-1].stage.definition.func
         self.type = next((kind for func, kind in _RESULTS if func is last), None)
-        self.is_blind_to_blanks = len(self.stages) == 1 and self.type is not None
+        self.reads_empty_as_none = len(self.stages) == 1 and self.type is not None
         """It gives None for None and for an empty text alike."""
 
     def __call__(self, code: Inliner, given: str) -> str:
@@ -113,7 +114,8 @@ class _Conversion:
         from pipekit.records import bulk  # it loads msgspec
 
         assert self.type
-        return bulk.numbers(column, self.type, marks[0].point, *marks[1:])
+        spelling, thousands, currency = marks
+        return bulk.numbers(column, self.type, spelling.point, thousands, currency)
 
     def with_spelling(self, name: str, ask: Ask) -> "_Conversion":
         knowing = copy(self)
@@ -136,22 +138,38 @@ _How = Annotated[
 
 
 @record_stage(pipelines=("fields", "named"), check=some)
-def convert(fields: _How = None, /, **named: _How) -> list[Set]:
-    """Convert fields, each by a type or by map stages. None stays None.
+def convert(fields: _How = None, /, **named: _How) -> list[Operation]:
+    """Convert fields, each by a type or by map stages. A name may be a pattern, as "19*".
 
     The types are int, float, Decimal, bool, date, datetime, str, and list and dict for JSON text.
-    They turn a blank into None. A file's column is read in the one spelling that its cells allow.
+    None stays None, and they turn a blank into it.
+    A file's column is read in the one spelling that its cells allow.
 
     >>> convert(qty=int, name=[strip, lowercase])({"qty": "3", "name": " Ann "})
     {'qty': 3, 'name': 'ann'}
     """
-    conversions = [_Conversion(*field) for field in together(fields, named).items()]
+    hows = together(fields, named)
+    if not any(map(is_pattern, hows)):
+        return [_set(hows)]
+
+    def choose(header: Collection[Any]) -> tuple[tuple[Any, Any], ...]:
+        """Pair each field with its setting. A name counts before a pattern, and else the first."""
+        pairs = [
+            (key, name) for name in sorted(hows, key=is_pattern) for key in matching(header, name)
+        ]
+        return tuple(dict(reversed(pairs)).items())[::-1]
+
+    return [ByHeader(choose, lambda pairs: _set({key: hows[name] for key, name in pairs}))]
+
+
+def _set(hows: Mapping[Any, Any]) -> Set:
+    conversions = [_Conversion(*field) for field in hows.items()]
     nodes = {one.name: Node("code", one, (field_node(one.name),)) for one in conversions}
     types = {one.name: one.type for one in conversions if one.type}
     stripped = [
         one.name for one in conversions if all(is_strip(b.func) and not b.args for b in one.stages)
     ]
-    return [Set(nodes, types, adds=False, keeps=stripped)]
+    return Set(nodes, types, adds=False, keeps=stripped)
 
 
 def _marks_of(conversion: Bound) -> tuple[Spelling, str, str] | None:
@@ -172,7 +190,11 @@ def _marks_of(conversion: Bound) -> tuple[Spelling, str, str] | None:
     spelling = getattr(func, "spelling", PLAIN)
     if len(spelling.ways) != 1:
         return spelling, "", currency or ""
-    return spelling, THOUSANDS.replace(spelling.point, ""), currency or spelling.currency
+    return (
+        spelling,
+        THOUSANDS.replace(spelling.point, ""),
+        currency or spelling.currency.replace(MIXED, ""),
+    )
 
 
 def _shortcut(code: Inliner, conversion: Bound) -> str:
@@ -183,8 +205,10 @@ def _shortcut(code: Inliner, conversion: Bound) -> str:
     if conversion_in(conversion.func) is numbers.to_int:
         return f"int({{0}}) if {is_short} and {{0}}.isdigit() else "
     make = "float" if conversion_in(conversion.func) is numbers.to_float else "Decimal"
-    point = (
-        f"{code.constant(spelling, 'spelling')}.point" if spelling.settle else repr(spelling.point)
-    )
+    name, point = code.constant(spelling, "spelling"), "'.'"
+    if isinstance(spelling, NoEvidence):
+        is_short += f" and ({{0}}[-4:-3] != '.' or {name}.assumes_point)"
+    else:
+        point = f"{name}.point" if spelling.read_more else repr(spelling.point)
     numeral = "{0}" if point == "'.'" else "{0}.replace(',', '.')"
     return f"{make}({numeral}) if {is_short} and {{0}}.replace({point}, '', 1).isdigit() else "

@@ -10,27 +10,26 @@ from functools import cached_property
 from itertools import compress, islice
 from typing import Annotated, Any, NamedTuple
 
-from pipekit.compose import Binder
 from pipekit.decorator import StageClass, stage
-from pipekit.errors import PipelineError, show
+from pipekit.definition import Env
+from pipekit.errors import PipelineError
 from pipekit.expression import Expression
-from pipekit.labels import name_of
-from pipekit.nodes import Node, field_node
+from pipekit.nodes import FIELDS, Node
 from pipekit.protocols import Fields
-from pipekit.records.compiler import compile_expression
 from pipekit.records.copies import IMMUTABLE, snapshot
 from pipekit.records.inlining import Inliner
 from pipekit.records.kernels import Kernel, why_not_on_columns
 from pipekit.records.table import Offer, Table
-from pipekit.settings import stages_of
+from pipekit.stages.group_keys import check_by, keys_named, tuple_of
 from pipekit.stages.keys import KeyTypes, Numbers, key_of
 from pipekit.stages.settings import Named, Record, together
-from pipekit.stages.totals import TOTALS, Total, without_blanks
-from pipekit.text.expressions import for_one_record
+from pipekit.stages.statistics import TOTALS
+from pipekit.stages.totals import Total, without_blanks
+from pipekit.text.expressions import check_share, for_one_record
 
 Folds = dict[Hashable, list[Any]]
 """For each group: the values of its keys, and its result so far."""
-_LOOK_UPS = ("field", "row", "index", "get")
+_LOOK_UPS = (*FIELDS, "row", "index", "get")
 
 
 class Groups(NamedTuple):
@@ -47,38 +46,6 @@ class Groups(NamedTuple):
         self.keys.extend(map(snapshot, keys))
         for total in self.totals:
             total.grow(len(self.keys))
-
-
-def _keys(by: Any) -> dict[str, Node]:
-    """Return the name and the expression of each key."""
-    if by is None:
-        return {}
-    if isinstance(by, str):
-        return {by: field_node(by)}
-    if isinstance(by, list | tuple):
-        return {name: node for one in by for name, node in _keys(one).items()}
-    root = by if isinstance(by, Node) else getattr(getattr(by, "expression", by), "root", None)
-    if root is None and callable(by):
-        stages = getattr(by, "stages", None) or stages_of(by)
-        bound = tuple(map(getattr(by, "binder", Binder()).bind_for_items, stages))
-        return {name_of(stages[-1].definition.func): Node("own stage", bound, (Node("row"),))}
-    if root is None:
-        raise ValueError(f"{show(by)} is not a field's name, a list of them or an expression")
-    names, values = root.operands[::2], root.operands[1::2]
-    if root.operation == "dict" and all(name.operation == "constant" for name in names):
-        return {name.value: value for name, value in zip(names, values, strict=True)}
-    if root.operation in ("list", "tuple"):
-        return _keys(root.operands)
-    return _keys(root.value) if root.operation == "constant" else {root.source: root}
-
-
-def _by(by: Any) -> Any:
-    _keys(by)
-    return for_one_record(by)
-
-
-def _tuple_of(nodes: Iterable[Node]) -> Callable[[Any], Any]:
-    return compile_expression(Node("tuple", None, tuple(nodes)))
 
 
 def _loop(keys: list[Node], totals: list[Node]) -> Callable[..., Any]:
@@ -126,10 +93,10 @@ def _split(node: Node, found: list[Node]) -> Node:
             else node
         )
         return Node("field", len(found) - 1, (), node.source)
-    if node.operation in ("field", "row"):
+    if node.operation in (*FIELDS, "row"):
         raise ValueError(
             f"{node.source} has many values in a group\n"
-            "put it in by=, or in count, sum, mean, min or max"
+            "put it in by=, or in an aggregate such as sum, max or first"
         )
     return replace(node, operands=tuple(_split(inner, found) for inner in node.operands))
 
@@ -139,7 +106,9 @@ def _total(setting: Any) -> Any:
     if isinstance(setting, Expression):
         _split(setting.root, found)
     if not found:
-        raise ValueError('it needs count, sum, mean, min or max\nin Python, write expr("count()")')
+        raise ValueError(
+            'it needs an aggregate, such as count or sum\nin Python, write expr("count()")'
+        )
     return setting
 
 
@@ -147,20 +116,21 @@ def _check(fields: Named = None, /, *, by: Any = None, **named: Any) -> None:
     totals = together(fields, named)
     if not totals and by is None:
         raise ValueError("give by=, or a total such as n=count()")
-    for name in totals.keys() & _keys(by).keys():
+    for name in totals.keys() & keys_named(by).keys():
         raise ValueError(f"{name} is both a key and a total\ngive the total another name")
 
 
 def _fields(_: Fields | None, fields: Named = None, /, *, by: Any = None, **named: Any) -> Fields:
-    return dict.fromkeys([*_keys(by), *together(fields, named)])
+    return dict.fromkeys([*keys_named(by), *together(fields, named)])
 
 
 @stage(kind="stream", expressions=("fields", "by", "named"), fields=_fields, check=_check)
 class aggregate(StageClass):
-    """Give a record for each group, with totals: count, sum, mean, min and max. They skip blanks.
+    """Give a record for each group, with totals. They skip blanks.
 
-    `count` of a condition counts where it holds. `by` is a field, a list of fields or an
-    expression. Groups come in the order first seen, and one entry for each is held in memory.
+    count, sum, mean, min, max, stdev, first and last hold one entry for each group. count_distinct,
+    median, quantile(x, 0.95) and collect hold their values. `count` of a condition counts where it
+    holds. `by` is a field, a list of fields or an expression. Groups come in the order first seen.
 
     >>> totals = aggregate(by="origin", n=expr("count()"), top=expr("max(rating)"))
     >>> list(totals.stream([{"origin": "Peru", "rating": 91}, {"origin": "Peru", "rating": 94}]))
@@ -172,16 +142,22 @@ class aggregate(StageClass):
         fields: Annotated[Any, _total] = None,
         /,
         *,
-        by: Annotated[Any, _by] = None,
+        by: Annotated[Any, check_by] = None,
         **named: Annotated[Any, _total],
     ) -> None:
-        totals, keys = together(fields, named), _keys(by)
+        totals, keys = together(fields, named), keys_named(by)
         self.keys, self.total_names = list(keys), list(totals)
         self.totals: list[Node] = []
         outer = [_split(total.expression.root, self.totals) for total in totals.values()]
-        self.results = _tuple_of(outer)
+        self.results = tuple_of(outer)
+        for total in self.totals:
+            if total.value == "quantile" and not isinstance(total.operands[1].value, Env):
+                check_share(total.operands[1].value)
         self.loop = _loop(list(keys.values()), self.totals)
-        self.inputs = [*keys.values(), *(node for total in self.totals for node in total.operands)]
+        self.inputs = [
+            *keys.values(),
+            *(node for total in self.totals for node in total.operands[:1]),
+        ]
 
     takes_tables = True
 
@@ -216,11 +192,8 @@ class aggregate(StageClass):
         pairs = list(zip(groups.totals, inputs, strict=True))
         if not all(total.takes_all(values, types) for total, (_, values, types) in pairs):
             return False
-        numbers, row, new = groups.numbers.of_columns(keys, len(table)), 0, []
-        for number in range(len(groups.keys), len(groups.numbers)):
-            row = numbers.index(number, row)
-            new.append(tuple(key.values[row] for key in keys))
-        groups.start(*new)
+        numbers = groups.numbers.of_columns(keys, len(table))
+        groups.start(*groups.numbers.first_rows(keys, numbers, len(groups.keys)))
         for total, (flags, values, types) in pairs:
             total.add_all(
                 numbers if flags is None else list(compress(numbers, flags)), values, types
@@ -263,13 +236,13 @@ class fold(StageClass):
         self,
         function: Callable[[Any, Any], Any],
         start: Any,
-        by: Annotated[Any, _by] = None,
+        by: Annotated[Any, check_by] = None,
         *,
         combine: Callable[[Any, Any], Any] | None = None,
     ) -> None:
         self.function, self.start, self.join = function, start, combine
-        self.keys = _keys(by)
-        self.key = _tuple_of(self.keys.values())
+        self.keys = keys_named(by)
+        self.key = tuple_of(self.keys.values())
         if "value" in self.keys:
             raise PipelineError(
                 'fold names its result "value", so no key can have that name'

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import chain, repeat
 from numbers import Number
 from types import NoneType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from pipekit.decorator import StageClass, stage
 from pipekit.errors import DataError, listing, show
@@ -22,46 +22,211 @@ from pipekit.stages.keys import KeyTypes, key_of, keys_of
 from pipekit.stages.settings import Record, SourcePipeline
 from pipekit.waiting import WAITER
 
+MOST_ROWS = 2**18
+"""A table whose matches are more than this goes on as records, which keeps memory flat."""
 
-class _Index(NamedTuple):
-    """The source's records without their keys, and the place of each key among them.
+On = str | list[str] | dict[str, str]
+
+
+def _records_of(source: Any) -> Iterator[Mapping[str, Any]]:
+    """Yield a source's records, or one of all None if it has fields but no records."""
+    fields, is_empty = None, True
+    for batch in batches_of(source.stages, source.binder):
+        WAITER.get().sleep(0)  # so that cancelling ends it
+        fields, is_empty = batch.layout.fields or fields, is_empty and not batch.items
+        yield from map(need_record, batch.items)
+    if fields and is_empty:
+        yield dict.fromkeys(fields)
+
+
+class _Index:
+    """A source's records without their keys, and the places of each key among them.
 
     The last record is for no match. It has None in every field of the source.
     """
 
-    places: dict[Hashable, int]
-    added: list[Record]
+    def __init__(self, source: Any, on: dict[str, str], *, is_one_to_one: bool) -> None:
+        self.on, self.added = on, list[Record]()
+        self.first: dict[Hashable, int] = {}
+        self.all: dict[int, list[int]] = {}
+        """By its first place, all places of a key that repeats."""
+        self.types = KeyTypes(list(map(field_node, on.values())), self.first)
+        for record in map(dict, _records_of(source)):
+            names = [find_key(record, name) for name in on.values()]
+            values = [record[name] for name in names]
+            for name in names:
+                record.pop(name, None)
+            self.added.append(record)
+            if not any(map(is_blank, values)):
+                self._add(names, values, is_one_to_one)
+        self.added.append(dict.fromkeys(chain.from_iterable(self.added)))
+        self.samples = [dict(samples) for samples in self.types.samples]
 
-
-def _check_can_match(ours: str, value: Any, theirs: str, others: list[Any]) -> None:
-    for other in others:
-        text, typed = (value, other) if isinstance(value, str) else (other, value)
-        if isinstance(text, str) and isinstance(typed, Number | date):
-            kind = "float" if isinstance(typed, float) else type(typed).__name__
-            hint = f"add convert({keyword(theirs, kind)}) to the source"
-            hint = (
-                f"put convert({keyword(ours, kind)}) before this stage" if text is value else hint
-            )
+    def _add(self, names: list[Any], values: list[Any], is_one_to_one: bool) -> None:
+        try:
+            self.types.admit(values)
+        except DataError as error:
+            raise DataError(f"the source's {error}, in the source") from None
+        place = len(self.added) - 1
+        if (first := self.first.setdefault(key_of(values), place)) == place:
+            return
+        if not is_one_to_one:
+            self.all.setdefault(first, [first]).append(place)
+        elif self.added[first] != self.added[place]:
             raise DataError(
-                f"{ours} is {show(value)}, and the source's {theirs} is {show(other)}, "
-                f"so they can never match\n{hint}"
+                f"the source has different records with the key {listing(values)}\n"
+                f"to use the first, add unique({', '.join(map(show, names))}) to the source; "
+                "for a record for each, use join"
             )
-        compare(
-            "==",
-            field_node(ours),
-            Node("field", theirs, (), f"the source's {theirs}"),
-            value,
-            other,
+
+    @cached_property
+    def columns(self) -> Table | None:
+        """The fields to add, unless they are mostly absent, or each record needs its own copy."""
+        added = self.added
+        if len(added) * len(added[-1]) > 4 * sum(map(len, added)):
+            return None
+        columns = {name: Column.shared([one.get(name) for one in added]) for name in added[-1]}
+        is_flat = all(column.types <= IMMUTABLE for column in columns.values())
+        return Table(columns, len(added)) if is_flat else None
+
+    def check_could_match(self, values: list[Any]) -> None:
+        """Fail if a key that has no match could never have one, as with text against a number."""
+        for ours, samples, value in zip(self.on, self.samples, values, strict=True):
+            for other in (
+                samples.values() if type(value) not in samples and not is_blank(value) else ()
+            ):
+                _check_comparable(ours, value, self.on[ours], other)
+        if any(len(samples) > 1 for samples in self.samples) and not any(map(is_blank, values)):
+            self.types.admit(values)
+
+    def needs_no_check(self, columns: list[Column]) -> bool:
+        return not self.first or all(
+            column.types - {NoneType} <= samples.keys()
+            and (len(samples) == 1 or str not in samples)
+            for column, samples in zip(columns, self.samples, strict=True)
         )
 
 
+def _check_comparable(ours: str, value: Any, theirs: str, other: Any) -> None:
+    text, typed = (value, other) if isinstance(value, str) else (other, value)
+    if isinstance(text, str) and isinstance(typed, Number | date):
+        kind = "float" if isinstance(typed, float) else type(typed).__name__
+        hint = f"add convert({keyword(theirs, kind)}) to the source"
+        if text is value:
+            hint = f"put convert({keyword(ours, kind)}) before this stage"
+        raise DataError(
+            f"{ours} is {show(value)}, and the source's {theirs} is {show(other)}, "
+            f"so they can never match\n{hint}"
+        )
+    compare(
+        "==", field_node(ours), Node("field", theirs, (), f"the source's {theirs}"), value, other
+    )
+
+
+class _Joining(StageClass):
+    """What `lookup` and `join` share. `unmatched` is what becomes of a record with no match."""
+
+    is_stateless = True
+    splits = False
+
+    def start(self, source: Any, on: On, unmatched: str, prefix: str | None) -> None:
+        self.source, self.unmatched, self.prefix = source, unmatched, prefix
+        names = [on] if isinstance(on, str) else on
+        self.on = dict(names) if isinstance(names, dict) else {name: name for name in names}
+        self.new_names: dict[Any, Any] | None = None
+        """The name that each field of the source gets. The first record settles that."""
+
+    @cached_property
+    def index(self) -> _Index:
+        return _Index(self.source, self.on, is_one_to_one=not self.splits)
+
+    def _names_beside(self, fields: Collection[Any]) -> dict[Any, Any]:
+        names = self.new_names or {
+            name: f"{self.prefix}{name}" if self.prefix and name in fields else name
+            for name in self.index.added[-1]
+        }
+        both = [name for name in names.values() if name in fields]
+        if both := both or [new for old, new in names.items() if new != old and new in names]:
+            hint = f"put fill({keyword(both[0], 'None')}) first, or give another prefix="
+            raise DataError(
+                f"both the record and the source have {listing(both)}\n"
+                + (
+                    hint
+                    if self.prefix
+                    else f'add drop({show(both[0])}) to one of them, or give prefix="other_"'
+                )
+            )
+        self.new_names = names
+        return names
+
+    def _places(self, record: Mapping[str, Any]) -> Sequence[int]:
+        values, index = [get_field(record, name) for name in self.on], self.index
+        if (place := index.first.get(key_of(values))) is not None:
+            return index.all.get(place) or (place,)
+        index.check_could_match(values)
+        if self.unmatched == "fail":
+            raise DataError(
+                f"the source has no record with the key {listing(values)}"
+                '\nunmatched="keep" or "drop" lets the run go on'
+            )
+        return (-1,) * (self.unmatched == "keep")
+
+    def __call__(self, records: Iterator[Mapping[str, Any]]) -> Iterator[Any]:
+        added = self.index.added
+        for record in records:
+            places = self._places(record)
+            if self.unmatched == "only":
+                yield from () if places else [record]
+                continue
+            for place in places:
+                fields = {**added[-1], **snapshot(added[place])}
+                if self.prefix:
+                    fields = dict(
+                        zip(self._names_beside(record).values(), fields.values(), strict=True)
+                    )
+                if len(result := {**record, **fields}) < len(record) + len(fields):
+                    self._names_beside(record)
+                yield result
+
+    def on_table(self, table: Table) -> Applied:
+        if "index" not in vars(self):  # a record reads the source, so that its errors are raised
+            raise RowsFailed([0])
+        index, columns = self.index, [table.column(name) for name in self.on]
+        nowhere = len(index.added) - 1
+        places = list(map(index.first.get, keys_of(columns), repeat(nowhere)))
+        if (has_misses := nowhere in places) and (
+            self.unmatched == "fail" or not index.needs_no_check(columns)
+        ):
+            raise RowsFailed([row for row, place in enumerate(places) if place == nowhere])
+        if self.unmatched == "only":
+            return masked(table, [place == nowhere for place in places])
+        if index.columns is None:
+            raise RowsFailed(range(len(table)))
+        names, kept = self._names_beside(table.columns), None
+        if index.all or (has_misses and self.unmatched == "drop"):
+            rows, places = self._pairs(places)
+            table = table.take(kept := Gather(rows))
+        added = index.columns.take(Gather(places)).columns
+        return Table(table.columns | {names[name]: added[name] for name in added}, len(table)), kept
+
+    def _pairs(self, firsts: list[int]) -> tuple[list[int], list[int]]:
+        """Return the row and the source's place of each match."""
+        index = self.index
+        several = index.all | {len(index.added) - 1: []} if self.unmatched == "drop" else index.all
+        matches = list(map(several.get, firsts, zip(firsts)))
+        if sum(counts := list(map(len, matches))) > MOST_ROWS:
+            raise RowsFailed(range(len(firsts)))
+        rows = chain.from_iterable(map(repeat, range(len(firsts)), counts))
+        return list(rows), list(chain.from_iterable(matches))
+
+
 @stage(kind="stream", stepwise=True, pipelines=("source",))
-class lookup(StageClass):
+class lookup(_Joining):
     """Add the fields of the one record of `source` that has the same key. A blank matches none.
 
     `on` is a field, a list of fields, or a dict from our fields to those of the source.
     A record with no match gets None in those fields; `unmatched` can "drop" it or "fail".
-    All of the source is held in memory.
+    `prefix` is as for `join`. All of the source is held in memory.
 
     >>> countries = stage(lambda: [{"code": "PE", "country": "Peru"}], kind="source")
     >>> list(lookup(countries, on="code").stream([{"code": "PE"}, {"code": "XX"}]))
@@ -71,113 +236,35 @@ class lookup(StageClass):
     def __init__(
         self,
         source: SourcePipeline,
-        on: str | list[str] | dict[str, str],
+        on: On,
         *,
         unmatched: Literal["keep", "drop", "fail"] = "keep",
+        prefix: str | None = None,
     ) -> None:
-        self.source, self.unmatched = source, unmatched
-        names = [on] if isinstance(on, str) else on
-        self.on = dict(names) if isinstance(names, dict) else {name: name for name in names}
-        self.places: dict[Hashable, int] = {}
-        self.types = KeyTypes(list(map(field_node, self.on.values())), self.places)
-        self.samples: list[dict[type, Any]] = []
+        self.start(source, on, unmatched, prefix)
 
-    def _records(self) -> Iterator[Mapping[str, Any]]:
-        """Yield the source's records, or one of all None if it has fields but no records."""
-        fields, is_empty = None, True
-        for batch in batches_of(self.source.stages):
-            WAITER.get().sleep(0)  # so that cancelling ends it
-            fields, is_empty = batch.layout.fields or fields, is_empty and not batch.items
-            yield from map(need_record, batch.items)
-        if fields and is_empty:
-            yield dict.fromkeys(fields)
 
-    @cached_property
-    def index(self) -> _Index:
-        places = self.places
-        added: list[Record] = []
-        for record in map(dict, self._records()):
-            names = [find_key(record, name) for name in self.on.values()]
-            values = [record[name] for name in names]
-            for name in names:
-                record.pop(name, None)
-            added.append(record)
-            if any(map(is_blank, values)):
-                continue
-            try:
-                self.types.admit(values)
-            except DataError as error:
-                raise DataError(f"in the source, {error}, within the source") from None
-            if added[places.setdefault(key_of(values), len(added) - 1)] != record:
-                raise DataError(
-                    f"the source has different records with the key {listing(values)}\n"
-                    f"to use the first, add unique({', '.join(map(show, names))}) to the source"
-                )
-        self.samples = [dict(samples) for samples in self.types.samples]
-        return _Index(places, [*added, dict.fromkeys(chain.from_iterable(added))])
+@stage(kind="stream", stepwise=True, pipelines=("source",))
+class join(_Joining):
+    """Give a record for each record of `source` that has the same key, with its fields added.
 
-    @cached_property
-    def columns(self) -> Table | None:
-        """The fields to add, unless they are mostly absent, or each record needs its own copy."""
-        added = self.index.added
-        if len(added) * len(added[-1]) > 4 * sum(map(len, added)):
-            return None
-        columns = {name: Column.shared([one.get(name) for one in added]) for name in added[-1]}
-        is_flat = all(column.types <= IMMUTABLE for column in columns.values())
-        return Table(columns, len(added)) if is_flat else None
+    `on` is as for `lookup`. With "left", a record with no match stays, with None in those fields.
+    "anti" keeps only such records, as they are. `prefix` goes before each name of the source that
+    the records have too. All of the source is held in memory.
 
-    def _missed(self, values: list[Any]) -> None:
-        """Fail if asked to, or if a key can never match, as with text against a number."""
-        for ours, samples, value in zip(self.on, self.samples, values, strict=True):
-            if type(value) not in samples and not is_blank(value):
-                _check_can_match(ours, value, self.on[ours], list(samples.values()))
-        if any(len(samples) > 1 for samples in self.samples) and not any(map(is_blank, values)):
-            self.types.admit(values)
-        if self.unmatched == "fail":
-            raise DataError(
-                f"the source has no record with the key {listing(values)}"
-                '\nunmatched="keep" or "drop" lets the run go on'
-            )
+    >>> orders = stage(lambda: [{"id": 1, "n": 5}, {"id": 1, "n": 7}], kind="source")
+    >>> list(join(orders, on="id").stream([{"id": 1}, {"id": 2}]))
+    [{'id': 1, 'n': 5}, {'id': 1, 'n': 7}]
+    """
 
-    def _check_names(self, fields: Collection[Any]) -> None:
-        if both := [name for name in self.index.added[-1] if name in fields]:
-            raise DataError(
-                f"both the record and the source have {listing(both)}\n"
-                f"add drop({show(both[0])}) or a rename to one of them"
-            )
+    splits = True
 
-    def __call__(self, records: Iterator[Mapping[str, Any]]) -> Iterator[Record]:
-        places, added = self.index
-        blanks = added[-1]
-        for record in records:
-            values = [get_field(record, name) for name in self.on]
-            if (place := places.get(key_of(values), -1)) < 0:
-                self._missed(values)
-                if self.unmatched == "drop":
-                    continue
-            result = {**record, **blanks, **snapshot(added[place])}
-            if len(result) < len(record) + len(blanks):
-                self._check_names(record)
-            yield result
-
-    def on_table(self, table: Table) -> Applied:
-        if "index" not in vars(self):  # a record reads the source, so that its errors are raised
-            raise RowsFailed([0])
-        if (added := self.columns) is None:
-            raise RowsFailed(range(len(table)))
-        index, columns = self.index.places, [table.column(name) for name in self.on]
-        self._check_names(table.columns)
-        nowhere, kept = len(added) - 1, None
-        places: Sequence[int] = list(map(index.get, keys_of(columns), repeat(nowhere)))
-        if nowhere in places:
-            is_alike = all(
-                column.types - {NoneType} <= samples.keys()
-                and (len(samples) == 1 or str not in samples)
-                for column, samples in zip(columns, self.samples, strict=True)
-            )
-            if (index and not is_alike) or self.unmatched == "fail":
-                raise RowsFailed([row for row, place in enumerate(places) if place == nowhere])
-            if self.unmatched == "drop":
-                table, kept = masked(table, [place != nowhere for place in places])
-                places = kept.of(places) if kept else places
-        return Table(table.columns | added.take(Gather(places)).columns, len(table)), kept
+    def __init__(
+        self,
+        source: SourcePipeline,
+        on: On,
+        how: Literal["inner", "left", "anti"] = "inner",
+        *,
+        prefix: str | None = None,
+    ) -> None:
+        self.start(source, on, {"inner": "drop", "left": "keep", "anti": "only"}[how], prefix)

@@ -13,6 +13,7 @@ from pipekit.records import arrow
 from pipekit.records.columns import TEXT, Column
 from pipekit.records.fields import keyword
 from pipekit.records.text_order import NUMBER, reads_as
+from pipekit.records.times import by_instant
 from pipekit.values import Written
 
 BLANK = ""
@@ -21,12 +22,12 @@ _SPELLED_AS_TEXT = frozenset({int, float, Written, Decimal, date, datetime})
 
 
 def comparable(value: Any) -> Any:
-    """Compose text, and turn a Decimal into the float that prints the same number, if any does."""
+    """Compose text, fix the offset of a time, and turn a Decimal into a float that equals it."""
     if isinstance(value, str):
         return value if value.isascii() else normalize("NFC", value)
     if isinstance(value, Decimal) and value.is_finite() and value != value.to_integral_value():
         return float(value) if Decimal(repr(float(value))) == value else value
-    return value
+    return by_instant(value) if isinstance(value, datetime) else value
 
 
 def identity(value: Any) -> Hashable:
@@ -144,6 +145,16 @@ class Numbers(dict[Hashable, int]):
         if len(columns) == 1 and (numbers := self._by_arrow(columns[0])):
             return numbers
         return list(map(self.__getitem__, keys_of(columns) if columns else [()] * size))
+
+    def first_rows(
+        self, columns: Sequence[Column], numbers: Sequence[int], known: int
+    ) -> list[Any]:
+        """Return the values of each key past those `known`, as its first row has them."""
+        row, keys = 0, []
+        for number in range(known, len(self)):
+            row = numbers.index(number, row)
+            keys.append(tuple(column.values[row] for column in columns))
+        return keys
 
     def _by_arrow(self, column: Column) -> list[int] | None:
         """Find texts that are all known. Arrow hashes the known ones anew for each column."""

@@ -8,7 +8,7 @@ from typing import Annotated
 from pipekit.decorator import stage
 from pipekit.stages.text import not_text
 
-_compiled: Callable[[str], re.Pattern[str]] = lru_cache(maxsize=256)(re.compile)
+compiled_pattern: Callable[[str], re.Pattern[str]] = lru_cache(maxsize=256)(re.compile)
 """The cache of `re` itself is slower to reach."""
 
 
@@ -26,6 +26,9 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
+Pattern = Annotated[str, _raw, _pattern]
+
+
 def _check_replacement(pattern: str, replacement: str) -> None:
     if isinstance(pattern, str) and isinstance(replacement, str):
         try:
@@ -35,12 +38,14 @@ def _check_replacement(pattern: str, replacement: str) -> None:
 
 
 @stage(check=_check_replacement)
-def sub(
-    text: str, pattern: Annotated[str, _raw, _pattern], replacement: Annotated[str, _raw]
-) -> str:
+def sub(text: str, pattern: Pattern, replacement: Annotated[str, _raw]) -> str:
     """Replace each match of a regular expression.
 
     >>> sub("[0-9]+", "#")("room 101")
     'room #'
     """
-    return _compiled(pattern).sub(replacement, text) if isinstance(text, str) else not_text(text)
+    return (
+        compiled_pattern(pattern).sub(replacement, text)
+        if isinstance(text, str)
+        else not_text(text)
+    )

@@ -1,49 +1,68 @@
 """Stages that change which fields a record has."""
 
 from collections.abc import Collection, Iterator, Mapping
-from itertools import count, islice
+from itertools import count, islice, repeat
 from typing import Any
 
 from pipekit.decorator import StageClass, stage
-from pipekit.errors import DataError, show
+from pipekit.definition import Chain
+from pipekit.errors import DataError, listing, show
 from pipekit.inverse import FromSettings
 from pipekit.nodes import Node, field_node
+from pipekit.pipeline import Pipeline
 from pipekit.records.columns import Column
-from pipekit.records.evidence import UNKNOWN
-from pipekit.records.fields import find_key, key_for, keyword, need_record
+from pipekit.records.fields import find_key, is_pattern, key_for, keyword, loose, need_record
 from pipekit.records.inlining import Inliner
 from pipekit.records.primitives import Applied, Become, Change, Reshape
 from pipekit.records.table import Table
 from pipekit.stages.declaring import record_stage
-from pipekit.stages.settings import Named, Record, same_fields, some, together
+from pipekit.stages.settings import Record, same_fields, some, together
+from pipekit.stages.sorted_runs import Block
 
 
 @record_stage(check=some)
 def select(*fields: str) -> list[Reshape]:
-    """Keep these fields, in this order and with this spelling.
+    """Keep these fields, in this order and with this spelling. A name may be a pattern, as "19*".
 
     >>> select("name", "id")({"ID": 1, "name": "Ann", "age": 30})
     {'name': 'Ann', 'id': 1}
     """
-    return [Reshape(lambda header: {name: find_key(header, name) for name in fields}, fields)]
+
+    def sources(header: Collection[Any], find: Any) -> dict[Any, Any]:
+        pairs = ((name, key) for name in fields for key in find(header, name))
+        return {name if loose(key) == loose(name) else key: key for name, key in pairs}
+
+    return [Reshape(sources, None if any(map(is_pattern, fields)) else fields)]
 
 
 @record_stage(check=some)
 def drop(*fields: str) -> list[Reshape]:
-    """Remove these fields.
+    """Remove these fields. A name may be a pattern, as "tmp_*".
+
+    Some records may lack a field. If all do, the run fails, and no sink gets any of them.
 
     >>> drop("email")({"name": "Ann", "email": "ann@example.com"})
     {'name': 'Ann'}
     """
 
-    def sources(header: Collection[Any]) -> dict[Any, Any]:
-        dropped = {find_key(header, name) for name in fields}
+    def sources(header: Collection[Any], find: Any) -> dict[Any, Any]:
+        dropped = {key for name in fields for key in find(header, name)}
         return {name: name for name in header if name not in dropped}
 
-    return [Reshape(sources, moves=dict.fromkeys(fields, UNKNOWN))]
+    return [Reshape(sources)]
 
 
-def _check_renames(fields: Named = None, /, **named: Any) -> None:
+def _check_renames(fields: Any = (), /, **named: Any) -> None:
+    if isinstance(fields, Chain):
+        if (
+            named
+            or not fields
+            or any(one.kind != "map" or one.definition.takes_run for one in fields)
+        ):
+            raise ValueError(
+                "give map stages for all names, as in rename(snake_case), or new names"
+            )
+        return
     names = list(together(fields, named).values())
     some(*names)
     if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
@@ -51,30 +70,38 @@ def _check_renames(fields: Named = None, /, **named: Any) -> None:
 
 
 @FromSettings
-def _rename_back(fields: Named = None, /, **named: str) -> Any:
+def _rename_back(fields: Any = (), /, **named: str) -> Any:
+    if isinstance(fields, Chain):
+        return rename(Pipeline(fields).inverse())
     return rename({new: old for old, new in together(fields, named).items()})
 
 
-@record_stage(check=_check_renames, inverse=_rename_back)
-def rename(fields: Named = None, /, **named: str) -> list[Reshape]:
-    """Give fields new names, in their old places.
+@record_stage(check=_check_renames, inverse=_rename_back, pipelines=("fields",))
+def rename(fields: Any = (), /, **named: str) -> list[Reshape]:
+    """Give fields new names, in their old places. Given stages, it applies them to every name.
 
-    >>> rename(loc="country")({"loc": "Peru", "n": 1})
-    {'country': 'Peru', 'n': 1}
+    >>> rename(loc="country")({"loc": "Peru", "n": 1}), rename(snake_case)({"Unit Price": 2})
+    ({'country': 'Peru', 'n': 1}, {'unit_price': 2})
     """
 
-    def sources(header: Collection[Any]) -> dict[Any, Any]:
-        renamed = {find_key(header, old): new for old, new in together(fields, named).items()}
-        names = [renamed.get(name, name) for name in header]
-        for name in renamed.values():
-            if names.count(name) > 1:
-                hint = "drop or rename the other one"
-                raise DataError(f"two fields would be named {show(name)}\n{hint}")
-        return dict(zip(names, header, strict=True))
+    def sources(header: Collection[Any], find: Any) -> dict[Any, Any]:
+        if callable(fields):
+            renamed = {old: fields(old) for old in header}
+        else:
+            renamed = {find_key(header, old): new for old, new in together(fields, named).items()}
+        sources: dict[Any, Any] = {}
+        for old in header:
+            new = renamed.get(old, old)
+            if callable(fields) and not (isinstance(new, str) and new):
+                raise DataError(f"{show(old)} would be named {show(new)}\nrename or drop it first")
+            if sources.setdefault(new, old) != old:
+                both = listing([sources[new], old])
+                raise DataError(
+                    f"two fields would be named {show(new)}: {both}\ndrop or rename one first"
+                )
+        return sources
 
-    renames = together(fields, named)
-    moves = dict.fromkeys(renames, UNKNOWN) | {new: old for old, new in renames.items()}
-    return [Reshape(sources, moves=moves)]
+    return [Reshape(sources)]
 
 
 def _stripped(code: Inliner, value: str) -> str:
@@ -167,7 +194,7 @@ class number_rows(StageClass):
     """
 
     def __init__(self, field: str, start: int = 1) -> None:
-        self.field, self.numbers = field, count(start)
+        self.field, self.start, self.numbers = field, start, count(start)
 
     def __call__(self, records: Iterator[Record]) -> Iterator[Record]:
         return (_numbered(record, self.field, next(self.numbers)) for record in records)
@@ -176,3 +203,10 @@ class number_rows(StageClass):
         key_for(table.columns, self.field)  # fails before any number is used up
         numbers = Column(list(islice(self.numbers, len(table))), frozenset({int}))
         return Table(_numbered(table.columns, self.field, numbers), len(table)), None
+
+    def by_rank(self, block: Block, ranks: list[int]) -> Block:
+        numbers, rows = [rank + self.start for rank in ranks], block.rows
+        if not isinstance(rows, Table):
+            return block._replace(rows=list(map(_numbered, rows, repeat(self.field), numbers)))
+        columns = _numbered(rows.columns, self.field, Column(numbers, frozenset({int})))
+        return block._replace(rows=Table(columns, len(rows)))

@@ -8,6 +8,7 @@ from pipekit.definition import Chain, Env, Kind, leaves
 from pipekit.errors import show
 from pipekit.expression import Expression
 from pipekit.labels import label
+from pipekit.nodes import FIELDS
 from pipekit.text.expr import expr
 from pipekit.text.expressions import for_one_record
 
@@ -57,7 +58,7 @@ def _condition(condition: Any) -> Any:
         raise ValueError(f'{show(condition)} is no condition\nwrite one such as where("age >= 18")')
     nodes = list(condition.root.walk()) if isinstance(condition, Expression) else []
     if nodes and not any(
-        node.operation in ("field", "row", "aggregate") or isinstance(node.value, Env)
+        node.operation in (*FIELDS, "row", "aggregate") or isinstance(node.value, Env)
         for node in nodes
     ):
         raise ValueError('it names no field\nfor a field such as 2020, write row["2020"]')

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import date, datetime
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, groupby, islice
 from types import NoneType
 from typing import Annotated, Any
 
@@ -16,16 +16,16 @@ from pipekit.annotations import between
 from pipekit.decorator import StageClass, stage
 from pipekit.errors import DataError
 from pipekit.nodes import Node, field_node
-from pipekit.records.columns import Column, Mask
+from pipekit.records.columns import Gather, Mask
 from pipekit.records.fields import get_field, is_blank
 from pipekit.records.kernels import why_not_on_columns
 from pipekit.records.operations import compare, order_error
 from pipekit.records.table import Offer, Table
 from pipekit.records.text_order import Suspects
+from pipekit.runtime.spool import Spool
 from pipekit.stages.keys import are_composed, comparable
 from pipekit.stages.settings import same_fields
 from pipekit.stages.sorted_runs import Block, Order, joined
-from pipekit.stages.spool import Spool
 
 MOST_BYTES = 40 * 2**20
 """So much is sorted in memory. Sorting takes about as much again."""
@@ -33,7 +33,7 @@ BLOCK_BYTES = 2**18
 _END = Offer(Table({}, 0))
 
 
-class _Key:
+class Key:
     """One sort key. It refuses values that have no order among those that it has seen."""
 
     def __init__(self, node: Node) -> None:
@@ -53,9 +53,15 @@ class _Key:
             self.samples[type(value)] = value
         if type(value) is str:
             self.suspects.watch([value])
-        return comparable(value) if type(value) in (str, Decimal) else value
+        return comparable(value) if type(value) in (str, Decimal, datetime) else value
 
-    def of_column(self, column: Column) -> Sequence[Any]:
+    def of_item(self, item: Any) -> Any:
+        return self.of_value(
+            item if self.node.operation == "row" else get_field(item, self.node.value)
+        )
+
+    def of_table(self, table: Table) -> Sequence[Any]:
+        column = table.column(self.node.value)
         values, types = column.values, column.types
         if types == {str} and all(map(str.strip, values)):
             is_plain = are_composed(values)
@@ -69,11 +75,13 @@ class _Key:
         return values
 
 
-def _check_texts(keys: list[_Key], blocks: Iterable[Block]) -> None:
+def _check_texts(keys: list[Any], blocks: Iterable[Block]) -> None:
     """Refuse sorted keys whose texts would be in another order as numbers or dates."""
     last: dict[tuple[int, str], tuple[Any, str, Any]] = {}
     errors: dict[tuple[int, str], DataError] = {}
-    suspects = [(place, key) for place, key in enumerate(keys) if key.suspects.found]
+    suspects = [
+        (place, key) for place, key in enumerate(keys) if key.suspects and key.suspects.found
+    ]
     for row in chain.from_iterable(zip(*block.keys, strict=True) for block in blocks):
         for place, key in suspects:
             text, group = row[place], row[:place]
@@ -100,11 +108,20 @@ def _small(block: Block) -> Iterator[Block]:
         yield block
 
 
-class _Sorter:
-    """Takes blocks of rows, and gives them back in order, of which `wanted` are asked for."""
+class Sorter:
+    """Takes blocks of rows, and gives them back in order, of which `wanted` are asked for.
+
+    If it `has_groups`, the first key numbers them, and that many are wanted of each.
+    """
 
     def __init__(
-        self, keys: list[_Key], order: Order, most_rows: float, wanted: int | None
+        self,
+        keys: list[Any],
+        order: Order,
+        most_rows: float,
+        wanted: int | None,
+        *,
+        has_groups: bool = False,
     ) -> None:
         self.keys, self.order, self.most_rows, self.wanted = keys, order, most_rows, wanted
         self.spool, self.runs = Spool(), list[slice]()
@@ -113,35 +130,55 @@ class _Sorter:
         self.fan_in = 2
         self.size = 1_024
         """The rows in a block on disk."""
-        self.worst: Any = None
-        """No row whose first key comes after this is among those that are wanted."""
+        self.has_groups, self.kept = has_groups, wanted or 0
+        self.worst: dict[int, Any] = {}
+        """For each group that is full: no row whose first key comes after this is wanted."""
 
     @property
     def may_discard(self) -> bool:
         """Numbers and dates held as text must all be checked, and so must all be kept."""
-        return bool(self.wanted) and not any(key.suspects.found for key in self.keys)
+        return bool(self.wanted) and not any(
+            key.suspects and key.suspects.found for key in self.keys
+        )
 
     def add(self, block: Block) -> None:
-        if self.worst is not None and self.may_discard:
-            is_near, worst = operator.ge if self.order.descending[0] else operator.le, self.worst
-            block = block.take(
-                Mask([one is not None and is_near(one, worst) for one in block.keys[0]])
-            )
+        if self.worst and self.may_discard:
+            block = block.take(Mask(self._may_be_wanted(block)))
         if not block.rows:
             return
         if isinstance(block.rows, Table):
             block = joined([block])  # frees what it came from
         self.blocks.append(block)
         self.count, self.nbytes = self.count + len(block.rows), self.nbytes + block.nbytes
-        if self.wanted and self.may_discard and self.count >= 2 * self.wanted:
-            [best] = self.order.sorted(self._take_blocks(), self.wanted, self.wanted)
-            self.worst = None
-            self.add(best)
-            self.worst = best.keys[0][-1]
-        elif self.nbytes >= MOST_BYTES or self.count >= self.most_rows:
+        if self.may_discard and self.count >= 2 * self.kept:
+            self._discard()
+        if self.nbytes >= MOST_BYTES or self.count >= self.most_rows:
             self.size = max(16, BLOCK_BYTES * self.count // self.nbytes)
             self.fan_in = max(2, MOST_BYTES * self.count // (2 * self.size * self.nbytes))
             self._spill(self.order.sorted(self._take_blocks(), self.size))
+
+    def _groups(self, block: Block) -> Sequence[int]:
+        return block.keys[0] if self.has_groups else [0] * len(block.rows)
+
+    def _may_be_wanted(self, block: Block) -> list[bool]:
+        first, worsts = int(self.has_groups), map(self.worst.get, self._groups(block))
+        if first == len(block.keys):
+            return [worst is None for worst in worsts]
+        is_near = operator.ge if self.order.descending[first] else operator.le
+        pairs = zip(block.keys[first], worsts, strict=True)
+        return [worst is None or (one is not None and is_near(one, worst)) for one, worst in pairs]
+
+    def _discard(self) -> None:
+        """Keep only the best rows of each group."""
+        whole, wanted, places = joined(self._take_blocks()), self.wanted or 0, list[int]()
+        values = whole.keys[min(self.has_groups, len(whole.keys) - 1)]
+        for group, rows in groupby(self.order.places(whole.keys), self._groups(whole).__getitem__):
+            places += (best := list(islice(rows, wanted)))
+            if len(best) == wanted and values[best[-1]] is not None:
+                self.worst[group] = values[best[-1]]
+        best_rows = joined([whole.take(Gather(places))])
+        self.blocks, self.count, self.nbytes = [best_rows], len(places), best_rows.nbytes
+        self.kept = max(len(places), wanted)
 
     def _take_blocks(self) -> list[Block]:
         blocks, self.blocks, self.count, self.nbytes = self.blocks, [], 0, 0
@@ -163,18 +200,52 @@ class _Sorter:
         def blocks() -> Iterable[Block]:
             return in_memory or self.order.merged(map(self.spool.read, self.runs), size)
 
-        if any(key.suspects.found for key in self.keys):
+        if any(key.suspects and key.suspects.found for key in self.keys):
             # It comes before the first row leaves, as `take` may stop there.
             _check_texts(self.keys, blocks())
         yield from blocks()
 
 
-@stage(kind="stream", fields=same_fields)
+def blocks_of(keys: Sequence[Any], items: Iterable[Any], most_rows: float) -> Iterator[Block]:
+    """Yield the items and tables with their keys. An item with no key fails in its turn."""
+    rows: list[Any] = []
+    found: list[list[Any]] = []
+    most: float = 1
+    for item in chain(items, [_END]):
+        if type(item) is not Offer:
+            found.append([key.of_item(item) for key in keys])
+            rows.append(item)
+        if rows and (len(rows) >= most or type(item) is Offer):
+            yield (block := Block(list(zip(*found, strict=True)), rows))
+            most = min(4 * most, most_rows, 1 + BLOCK_BYTES * len(rows) // block.nbytes)
+            rows, found = [], []
+        if type(item) is Offer and item is not _END:
+            yield from _table_block(keys, item)
+
+
+def _table_block(keys: Sequence[Any], offer: Offer) -> list[Block]:
+    samples = [(key, dict(key.samples)) for key in keys if isinstance(key, Key)]
+    try:
+        values = [key.of_table(offer.table) for key in keys]
+    except Exception:
+        for key, before in samples:
+            key.samples = before
+        return []
+    offer.is_taken = True
+    return [Block(values, offer.table)]
+
+
+def _check_directions(*fields: Any, descending: Any = False, **others: Any) -> None:
+    if isinstance(descending, list | tuple) and len(descending) != (len(fields) or 1):
+        raise ValueError("descending is True or False, or a list with one of those for each field")
+
+
+@stage(check=_check_directions, kind="stream", fields=same_fields)
 class sort(StageClass):
     """Sort by the fields, or by the items themselves. Blanks come last, and ties keep their order.
 
-    Past about 40 MB, or `in_memory` items, it keeps them in a temporary file. Right before `take`,
-    it keeps only the items that are taken.
+    `descending` may be a list, with a flag for each field. Past about 40 MB, or `in_memory` items,
+    it keeps them in a temporary file. Right before `take`, it keeps only those that are taken.
 
     >>> list(sort("n", descending=True).stream([{"n": 1}, {"n": None}, {"n": 2}]))
     [{'n': 2}, {'n': 1}, {'n': None}]
@@ -186,50 +257,24 @@ class sort(StageClass):
     def __init__(
         self,
         *fields: str,
-        descending: bool = False,
+        descending: bool | list[bool] = False,
         in_memory: Annotated[int | None, between(1, 10_000_000)] = None,
     ) -> None:
         self.fields, self.most_rows = fields, in_memory or math.inf
         self.nodes = list(map(field_node, fields)) or [Node("row", source="row")]
-        self.order = Order([descending] * len(self.nodes))
+        self.order = Order(
+            [descending] * len(self.nodes) if isinstance(descending, bool) else descending
+        )
 
     @property
     def why_not_on_tables(self) -> str | None:
         return why_not_on_columns(self.nodes)
 
-    def _blocks(self, keys: list[_Key], items: Iterable[Any]) -> Iterator[Block]:
-        """Yield the items and tables with their keys. An item with no key fails in its turn."""
-        rows: list[Any] = []
-        found: list[list[Any]] = []
-        most = 1
-        for item in chain(items, [_END]):
-            if type(item) is not Offer:
-                values = [get_field(item, name) for name in self.fields] or [item]
-                found.append(list(map(_Key.of_value, keys, values)))
-                rows.append(item)
-            if rows and (len(rows) >= most or type(item) is Offer):
-                yield (block := Block(list(zip(*found, strict=True)), rows))
-                most = min(4 * most, self.most_rows, 1 + BLOCK_BYTES * len(rows) // block.nbytes)  # type: ignore[assignment]
-                rows, found = [], []
-            if type(item) is Offer and item is not _END:
-                yield from self._table_block(keys, item)
-
-    def _table_block(self, keys: list[_Key], offer: Offer) -> list[Block]:
-        samples = [dict(key.samples) for key in keys]
-        try:
-            values = list(map(_Key.of_column, keys, map(offer.table.column, self.fields)))
-        except Exception:
-            for key, before in zip(keys, samples, strict=True):
-                key.samples = before
-            return []
-        offer.is_taken = True
-        return [Block(values, offer.table)]
-
     def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
-        keys = list(map(_Key, self.nodes))
-        sorter = _Sorter(keys, self.order, self.most_rows, self.wanted)
+        keys = list(map(Key, self.nodes))
+        sorter = Sorter(keys, self.order, self.most_rows, self.wanted)
         with closing(sorter.spool):
-            for block in self._blocks(keys, items):
+            for block in blocks_of(keys, items, self.most_rows):
                 sorter.add(block)
             for block in sorter.finish():
                 yield from [block.rows] if isinstance(block.rows, Table) else block.rows

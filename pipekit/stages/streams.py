@@ -14,12 +14,13 @@ from pipekit.annotations import Count
 from pipekit.decorator import StageClass, stage
 from pipekit.errors import DataError, show
 from pipekit.nodes import Node, field_node
-from pipekit.records.columns import Column
+from pipekit.records.columns import Column, Mask
 from pipekit.records.fields import get_field
 from pipekit.records.primitives import Applied, masked
 from pipekit.records.table import RowsFailed, Table
 from pipekit.stages.keys import KeyTypes, identities, identity, key_of, keys_of
 from pipekit.stages.settings import Size, same_fields
+from pipekit.stages.sorted_runs import Block
 
 
 @stage(kind="stream", stepwise=True, fields=same_fields)
@@ -38,6 +39,9 @@ class take(StageClass):
             self.left -= 1
             yield item
 
+    def by_rank(self, block: Block, ranks: list[int]) -> Block:
+        return block.take(Mask([rank < self.left for rank in ranks]))
+
 
 @stage(kind="stream", stepwise=True, fields=same_fields)
 class skip(StageClass):
@@ -48,13 +52,16 @@ class skip(StageClass):
     """
 
     def __init__(self, n: Count) -> None:
-        self.keep = chain(repeat(False, n), repeat(True))
+        self.n, self.keep = n, chain(repeat(False, n), repeat(True))
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
         return compress(items, self.keep)
 
     def on_table(self, table: Table) -> Applied:
         return masked(table, list(islice(self.keep, len(table))))
+
+    def by_rank(self, block: Block, ranks: list[int]) -> Block:
+        return block.take(Mask([rank >= self.n for rank in ranks]))
 
 
 @stage(kind="stream", stepwise=True, fields=same_fields)

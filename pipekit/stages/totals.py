@@ -17,10 +17,11 @@ from pipekit.nodes import Node
 from pipekit.records.columns import Column, Types
 from pipekit.records.operations import extreme, not_a_number, order_error, text_error
 from pipekit.records.text_order import Suspects
+from pipekit.records.times import by_instant
 from pipekit.values import as_decimal
 
-_EXACT = decimal.Context(prec=10_000, traps=[decimal.Inexact])
-_ROUNDER = 1.5 * 2**52  # a double of this size has no fraction
+EXACT = decimal.Context(prec=10_000, traps=[decimal.Inexact])
+ROUNDER = 1.5 * 2**52  # a double of this size has no fraction
 _TENTH = Decimal("0.0")
 
 Groups = Sequence[int]
@@ -41,6 +42,17 @@ class Total:
 
     def __init__(self, node: Node) -> None:
         self.node = node
+
+    def number(self, value: Any) -> Any:
+        """Return a value, which must be a number."""
+        if isinstance(value, str):
+            role = (
+                "added up" if self.node.value in ("sum", "mean") else f"given to {self.node.value}"
+            )
+            raise text_error(self.node.operands[0], value, role)
+        if not isinstance(value, int | float | Decimal):
+            raise not_a_number(self.node.operands[0], value)
+        return value
 
     def grow(self, size: int) -> None:
         """Get ready for so many groups."""
@@ -111,26 +123,22 @@ class Sum(Count):
             self._add_floats((group,), (value,))
         elif isinstance(value, int):
             self.wholes[group] += value
-        elif isinstance(value, float | Decimal):
-            sums = self.floats if isinstance(value, float) else self.decimals
-            sums[group] = _EXACT.add(sums[group], as_decimal(value))
-        elif isinstance(value, str):
-            raise text_error(self.node.operands[0], value, "added up")
         else:
-            raise not_a_number(self.node.operands[0], value)
+            sums = self.floats if isinstance(value, float) else self.decimals
+            sums[group] = EXACT.add(sums[group], as_decimal(self.number(value)))
         self.counts[group] += 1
 
     def _add_floats(self, groups: Groups, values: Sequence[float]) -> None:
         """Add floats. One that equals a numeral of 15 digits prints as that."""
         millionths, floats = self.millionths, self.floats
         for group, value in zip(groups, values, strict=False):
-            scaled = value * 1e6 + _ROUNDER - _ROUNDER
+            scaled = value * 1e6 + ROUNDER - ROUNDER
             if scaled / 1e6 != value:
-                floats[group] = _EXACT.add(floats[group], Decimal(repr(value)))
+                floats[group] = EXACT.add(floats[group], Decimal(repr(value)))
             elif -5e14 < (total := millionths[group] + scaled) < 5e14:
                 millionths[group] = total
             else:
-                floats[group] = _EXACT.add(self._floats_of(group) or 0, Decimal(repr(value)))
+                floats[group] = EXACT.add(self._floats_of(group) or 0, Decimal(repr(value)))
                 millionths[group] = 0.0
 
     def _floats_of(self, group: int) -> Any:
@@ -138,7 +146,7 @@ class Sum(Count):
         scaled = self.millionths[group]
         if not (scaled or math.copysign(1, scaled) > 0):
             return self.floats.get(group)
-        return _EXACT.add(Decimal(scaled).scaleb(-6, _EXACT), self.floats.get(group, 0))
+        return EXACT.add(Decimal(scaled).scaleb(-6, EXACT), self.floats.get(group, 0))
 
     def takes_all(self, values: Sequence[Any], types: Types) -> bool:
         if types == {Decimal}:  # far too many digits would make the sum fail
@@ -150,7 +158,7 @@ class Sum(Count):
             self._add_floats(groups, values)
         elif types <= {int} or types <= {Decimal}:
             sums = self.wholes if types <= {int} else self.decimals
-            with decimal.localcontext(_EXACT):
+            with decimal.localcontext(EXACT):
                 for group, value in zip(groups, values, strict=True):
                     sums[group] += value
         else:
@@ -165,15 +173,15 @@ class Sum(Count):
             for sums, part in zip((self.wholes, self.floats, self.decimals), parts, strict=True):
                 if part is not None:
                     sums[ours] = (
-                        sums[ours] + part if sums is self.wholes else _EXACT.add(sums[ours], part)
+                        sums[ours] + part if sums is self.wholes else EXACT.add(sums[ours], part)
                     )
 
     def result(self, group: int) -> Any:
         total, count, floats = self.wholes.get(group, 0), self.counts[group], self._floats_of(group)
         if floats is not None:
-            total = _EXACT.add(_EXACT.add(floats.normalize(_EXACT), _TENTH), total)
+            total = EXACT.add(EXACT.add(floats.normalize(EXACT), _TENTH), total)
         if group in self.decimals:
-            total = _EXACT.add(total, self.decimals[group])
+            total = EXACT.add(total, self.decimals[group])
             return total if self.node.value == "sum" else total / count
         if self.node.value == "sum":
             return total if floats is None else float(total)
@@ -206,7 +214,7 @@ class Extreme(Total):
                 group, [value] if group in self.rivals or type(best) is not str else [best, value]
             )
         self.samples[_kind(value)] = value
-        is_alike = type(value) is type(best)
+        is_alike = type(value) is type(best) is not datetime
         self.best[group] = self.pick(best, value) if is_alike else extreme(self.node, [best, value])
 
     def _add_rivals(self, group: int, texts: list[str]) -> None:
@@ -222,12 +230,17 @@ class Extreme(Total):
     def takes_all(self, values: Sequence[Any], types: Types) -> bool:
         kinds = set(map(_kind, values)) if datetime in types else types
         is_ordered = types <= {int, float, Decimal, str, date, datetime}
+        is_ordered &= datetime not in types or all(
+            by_instant(one) is one for one in values if type(one) is datetime
+        )
         return is_ordered and len(self.samples.keys() | kinds) <= 1
 
     def add_all(self, groups: Groups, values: Sequence[Any], types: Types) -> None:
         pairs, best = zip(groups, values, strict=True), self.best
         self.samples.update((_kind(value), value) for value in values[:1])
+        was_found = self.suspects.found
         if str in types and self.suspects.watch(values):
+            self.suspects.found = was_found  # it is found again in its turn, as among records
             for group, value in dict.fromkeys(pairs):
                 self.add(group, value)
             return
@@ -253,8 +266,3 @@ class Extreme(Total):
 
 def _kind(value: Any) -> Any:
     return "with an offset" if type(value) is datetime and value.tzinfo else type(value)
-
-
-TOTALS: dict[str, type[Total]] = {
-    "count": Count, "sum": Sum, "mean": Sum, "min": Extreme, "max": Extreme,
-}  # fmt: skip

@@ -15,10 +15,11 @@ from pipekit.expression import Expression
 from pipekit.labels import name_of
 from pipekit.pipeline import Declared, Pipeline
 from pipekit.records.copies import snapshot
+from pipekit.runtime.settling import with_clock
 from pipekit.stages import each, parallel, where
 from pipekit.testing.comparing import Lazy, kept, replayed, same, shown
 from pipekit.testing.search import Settings, search
-from pipekit.testing.walking import Fault, Route, Walker, paths, streams_in
+from pipekit.testing.walking import NOW, Fault, Route, Walker, paths, streams_in
 
 __tracebackhide__ = True  # pytest shows the user's frames, and not the laws'
 
@@ -46,7 +47,7 @@ def _through_text(walker: Walker) -> Walker | None:
         [stage] = Pipeline.from_names(walker.pipeline.names, use=use, trusted=True).stages
     except PipelineError:
         return None  # it has no text form, so there is nothing to compare
-    return Walker(walker.place, stage)
+    return Walker(walker.place, with_clock([stage], NOW)[0])
 
 
 def _for_each_stream(pipeline: Any, law: Any, inputs: Any, settings: Any) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,11 +18,14 @@ from pipekit.records.copies import snapshot
 from pipekit.records.fields import loose
 from pipekit.resolving import Nested
 from pipekit.runtime.repeats import settings_of
+from pipekit.runtime.settling import with_clock
 from pipekit.stages import parallel, throttle
 from pipekit.stages.scaling.sending import dumps, loads, own_modules
 from pipekit.testing.comparing import kept, replayed, shown
 from pipekit.trace import Event, called, watched, watching
 
+NOW = datetime(2024, 3, 15, 12, 30, tzinfo=UTC)
+"""The time that `now()` and `today()` give, so that a finding can be found again."""
 MOST_LINES = 8
 """So many of the steps within a stage are shown."""
 
@@ -142,7 +146,7 @@ class Route:
 
     def __init__(self, pipeline: Any, stream: str | None = None) -> None:
         self.stream = stream
-        self.whole = Pipeline(list(unwrapped(Pipeline([pipeline]).stages, stream)))
+        self.whole = Pipeline(with_clock(list(unwrapped(Pipeline([pipeline]).stages, stream)), NOW))
         numbered = enumerate(self.whole.stages, 1)
         self.walkers = [Walker(f"stage {n},", stage) for n, stage in numbered if _is_tested(stage)]
         self.pipeline = Pipeline([walker.stage for walker in self.walkers])

@@ -3,12 +3,14 @@
 import ast
 import re
 from collections.abc import Callable, Iterable
+from datetime import date
 from typing import Any
 
 from pipekit.definition import Env, Stage
-from pipekit.errors import PipelineError, suggestion
+from pipekit.errors import DataError, PipelineError, listing, suggestion
 from pipekit.expression import Expression
-from pipekit.nodes import AGGREGATES, Node
+from pipekit.nodes import AGGREGATES, FIELDS, Node
+from pipekit.records import times
 from pipekit.text.literals import NOT_CONSTANT, constant, dotted_name
 from pipekit.text.names import METHODS, Names, saved_name
 from pipekit.text.source import STRING, Source
@@ -19,7 +21,9 @@ FUNCTIONS = {
     **dict.fromkeys(["round", "round_half_up"], range(1, 3)),
     "is_blank": range(1, 2),
     "coalesce": range(2, 100),
+    "start_of": range(2, 3),
 }
+_KEYWORDS = {"timedelta": times.SPANS, "today": ("zone",), "now": ("zone",)}
 _OPERATORS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%",
     ast.Pow: "**", ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">",
@@ -61,7 +65,7 @@ class ExpressionReader:
         text = bytearray(self.source.bytes[start:end])
         for (first, last), name in sorted(self.renamed, reverse=True):
             text[first - start : last - start] = name.encode()
-        varies = any(node.operation in ("field", "row", "aggregate") for node in root.walk())
+        varies = any(node.operation in (*FIELDS, "row", "aggregate") for node in root.walk())
         bare = bare or (varies and not isinstance(tree, ast.Name | ast.Tuple))
         return Expression(root, one_line(text.decode()), bare)
 
@@ -76,6 +80,7 @@ class ExpressionReader:
             and all(node.operation == "constant" for node in nodes)
             and isinstance(nodes[0].value, str)
         )
+        self._check_constants(tree, operation, value, nodes)
         if operation in ("aggregate", "compare") and is_fixed_text:
             cause = f"{nodes[0].source} is text, and no field"
             raise self.source.error(tree, f"{cause}\nfor the field, write row[{nodes[0].source}]")
@@ -91,6 +96,22 @@ class ExpressionReader:
             nodes = *nodes[:-1], _as_record(nodes[-1])
         text = value if operation == "field" else one_line(self.source.segment(tree)[:200])
         return Node(operation, value, nodes, text)
+
+    def _check_constants(
+        self, tree: ast.expr, operation: str, value: Any, nodes: tuple[Node, ...]
+    ) -> None:
+        """Refuse now a unit, a zone or a share that would fail for each record."""
+        last = nodes[-1].value if nodes and nodes[-1].operation == "constant" else ...
+        try:
+            if (operation, value) == ("aggregate", "quantile") and not isinstance(last, Env):
+                check_share(last)
+            elif last is not ... and not isinstance(last, Env):
+                if operation == "clock":
+                    times.zone_named(last)
+                elif (operation, value) == ("function", "start_of"):
+                    times.start_of(date.max, last)
+        except DataError as error:
+            raise self.source.error(tree, str(error)) from None
 
     def _parts(self, tree: ast.expr) -> tuple[str, Any, Iterable[ast.expr]]:
         if (value := constant(tree, self.source, self.names)) is not NOT_CONSTANT:
@@ -133,9 +154,14 @@ class ExpressionReader:
                 return "format", chr(max(conversion, 32)), [inner, spec] if spec else [inner]
             case ast.Call():
                 return self._call(tree)
-            case ast.Attribute():
+            case ast.Attribute(value=whole, attr=name) if name in times.ATTRIBUTES:
+                return "attribute", name, [whole]
+            case ast.Attribute(attr=name):
+                near = suggestion(name, [*times.ATTRIBUTES, *(f"{one}()" for one in times.METHODS)])
                 hint = 'write row["a"]["b"] for a nested field, or row["a.b"] for that name'
-                raise self.source.error(tree, f"an expression cannot read attributes\n{hint}")
+                raise self.source.error(
+                    tree, f"an expression cannot read the attribute {name}{near}\n{hint}"
+                )
             case ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
                 raise self.source.error(tree, "an expression has no & or |\nwrite `and` or `or`")
         hint = "for more than expressions can do, pass a Python function of the record"
@@ -146,11 +172,25 @@ class ExpressionReader:
             if isinstance(operator, ast.Is | ast.IsNot) and getattr(other, "value", 0) is not None:
                 raise self.source.error(other, "`is` compares only with None\nwrite == or !=")
 
+    def _with_keywords(self, tree: ast.Call, name: str) -> tuple[str, Any, Iterable[ast.expr]]:
+        known = _KEYWORDS[name]
+        given = dict(zip(known[:1], tree.args, strict=False)) | {
+            word.arg: word.value for word in tree.keywords
+        }
+        if len(given) < len(tree.args) + len(tree.keywords) or not given.keys() <= set(known):
+            hint = 'for a month or a year, use start_of(day, "month")' * (name == "timedelta")
+            raise self.source.error(tree, f"{name} takes {listing(known)}, by name\n{hint}".strip())
+        if name == "timedelta":
+            return "span", tuple(given), given.values()
+        return "clock", times.Clock(name), given.values()
+
     def _check_is_known(self, tree: ast.Call, name: str) -> None:
         try:
             self.names.find(name)
         except PipelineError as error:
-            near = "nothing named" in str(error) and suggestion(name, [*FUNCTIONS, *AGGREGATES])
+            near = "nothing named" in str(error) and suggestion(
+                name, [*FUNCTIONS, *AGGREGATES, *_KEYWORDS]
+            )
             message = str(error).partition("\n")[0] + near if near else str(error)
             raise self.source.error(tree, message) from None
 
@@ -159,14 +199,25 @@ class ExpressionReader:
         is_stage = self.names.is_own(name) or name.startswith("pipekit.")
         if isinstance(tree.func, ast.Attribute) and not is_stage:
             if tree.func.attr == "get" and count in (1, 2) and not tree.keywords:
+                match tree.func.value, tree.args:
+                    case ast.Name(id="row"), [ast.Constant(value=str(field))]:
+                        return "optional field", field, ()
                 return "get", None, [tree.func.value, *tree.args]
+            if times.METHODS.get(tree.func.attr, (None, -1))[1] == count and not tree.keywords:
+                return "time method", tree.func.attr, [tree.func.value, *tree.args]
             if tree.func.attr not in METHODS or tree.keywords:
-                near = suggestion(tree.func.attr, METHODS)
-                cause = f"{tree.func.attr} is not a listed text method with plain arguments"
+                near = suggestion(
+                    tree.func.attr, [*METHODS, *times.METHODS, *times.ATTRIBUTES, "get"]
+                )
+                cause = f"{tree.func.attr} is not a listed method with the right arguments"
                 raise self.source.error(tree, cause + near)
             return "method", tree.func.attr, [tree.func.value, *tree.args]
+        if name in _KEYWORDS and not is_stage:
+            return self._with_keywords(tree, name)
         if not is_stage and not tree.keywords:
-            if name in AGGREGATES and (count == 1 or (name, count) == ("count", 0)):
+            if name in AGGREGATES and (
+                count == 1 + (name == "quantile") or (name, count) == ("count", 0)
+            ):
                 return "aggregate", name, tree.args
             if count in FUNCTIONS.get(name, ()):
                 return "function", name, tree.args
@@ -190,3 +241,8 @@ def for_one_record(setting: Any) -> Any:
         if node.operation == "aggregate" and node.value not in ("min", "max"):
             raise PipelineError(f"{node.source} needs many records\nuse it in aggregate(...)")
     return setting
+
+
+def check_share(share: Any) -> None:
+    if type(share) not in (int, float) or not 0 <= share <= 1:
+        raise DataError("a quantile is a number from 0 to 1\nwrite one such as quantile(x, 0.95)")

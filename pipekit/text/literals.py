@@ -4,6 +4,7 @@ import ast
 from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -40,6 +41,10 @@ def constant(node: ast.expr, source: Source, names: Names) -> Any:
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float()) as number):
             value = constant(number, source, names)
             return value.copy_negate() if isinstance(value, Decimal) else -value
+        case ast.Call(func=ast.Name(id="param")) if not names.is_own("param"):
+            from pipekit.text.params import read_param
+
+            return read_param(node, partial(constant, source=source, names=names), source)
         case ast.Call(func=ast.Name(id=name), args=[ast.Constant(value=str(text))], keywords=[]):
             if name in _FROM_TEXT:
                 try:

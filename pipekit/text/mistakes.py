@@ -49,6 +49,8 @@ def _meant_as_expression(source: Any, node: ast.expr) -> str | None:
     text = source.segment(node)[:60]
     if isinstance(node, ast.Compare | ast.BoolOp):
         return f"it is a condition, so write where({text}) in place of this stage"
+    if isinstance(node, ast.Call):
+        return f'this stage takes no expression; put derive(key={text}) first, and write "key"'
     for call in ast.walk(source.tree()):
         for word in (
             call.keywords

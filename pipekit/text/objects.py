@@ -56,6 +56,8 @@ def _function_text(value: Any, stage: Stage, writer: Writer) -> str:
 def object_text(value: Any, stage: Stage, writer: Writer) -> str:
     if isinstance(value, Declaration) or (callable(value) and not isinstance(value, Composable)):
         return _function_text(value, stage, writer)
+    if hasattr(type(value), "is_param"):
+        return repr(value)
     if isinstance(value, pathlib.Path):
         return f"Path({quote(os.fspath(value))})"
     if type(value) is set:

@@ -141,7 +141,10 @@ class Reader:
         if parameter is None:
             return None  # `configure` says what is wrong
         read: Callable[[ast.expr], Any] = self.literal
-        if parameter.name in definition.pipelines and getattr(node, "value", 0) is not None:
+        is_plain = getattr(node, "value", 0) is None or (
+            parameter.default == () and isinstance(node, ast.Dict)
+        )
+        if parameter.name in definition.pipelines and not is_plain:
             read = self.stages
         elif parameter.name in definition.expressions:
             from pipekit.text.formulas import formula
@@ -166,6 +169,10 @@ class Reader:
                 return set()
             case ast.Dict():
                 return {key: self.literal(value) for key, value in self.entries(node)}
+            case ast.JoinedStr():
+                from pipekit.text.params import read_template
+
+                return read_template(node, self.literal, self.source)
             case ast.Call() if self.is_partial(node):
                 from pipekit.text.partials import read_partial
 

@@ -111,6 +111,16 @@ def test_a_terminal_is_told_that_input_is_expected_and_gets_colour_unless_refuse
     assert "\x1b" not in plain
 
 
+def test_a_table_fits_a_terminal_and_cuts_no_number():
+    Path("in.csv").write_text(f"price,note,a,b\n4.5,{'x' * 99},1234567890123,1\n120.25,y,1,2\n")
+    screen = at_a_terminal("run", 'read_csv("in.csv") | write_table', env={"COLUMNS": "35"})
+    assert screen.splitlines()[-3:] == [
+        "  4.5   xxxxxxxxxxx…  1234567890123",
+        "120.25  y                         1",
+        "1 more: b",
+    ]
+
+
 def test_a_long_run_shows_progress_at_a_terminal():
     Path("steps.py").write_text("import time\ndef slow(line): time.sleep(0.02); return line")
     Path("in.txt").write_text("x\n" * 100)

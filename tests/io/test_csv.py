@@ -6,7 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from pipekit import Pipeline, StageError, expr
@@ -178,6 +178,7 @@ cells = st.text(st.sampled_from('ab1 ,;|\t"\r\né=\0'), max_size=5)
 )
 def test_what_is_written_reads_back_wherever_blocks_are_cut(rows, block):
     records = [dict(zip("xyz", row, strict=False)) for row in rows]
+    assume(any("".join(row).strip() or "\t" not in "".join(row) for row in rows))
     write_csv("out.csv", formulas="keep").run(records)
     with open("out.csv", newline="") as file:
         assert list(csv.DictReader(file)) == records

@@ -36,6 +36,8 @@ def _each_path(request):
             ["Name,~Vorname Betrag,~EUR", "Meier,~Hans 4,70", "Koch,~Eva 12,50"],
         ),
         ("country,2019,2020\nPeru,1,2\n", "", ["country 2019 2020", "Peru 1 2"]),
+        ("country,2019,2020\nPeru,2010,2\n", "", ["country 2019 2020", "Peru 2010 2"]),
+        (",0,1\n0,5,6\n", "", ["column_1 0 1", "0 5 6"]),
         ("a,b\nTotal SA,3\n", "", ["a b", "Total~SA 3"]),
         ("a,b\nTotal,3\nnote,\nx,1\n", "", ["a b", "Total 3", "note ", "x 1"]),
         ('#c\na,b\n# it"s, "\n1,"x\n#y"\n', 'comment="#"', ["a b", "1 x\n#y"]),
@@ -69,6 +71,9 @@ def test_names_that_are_made_up_are_noted(capsys):
         ("n,t\n1,a\\,b\n", r'escape="\\"', 1),
         ("n,t\n1,'a, b'\n", 'quote="\'"', 1),
         ("'n','t'\n'1','a'\n", 'quote="\'"', 1),
+        ("city,n\nOslo,1\nTotal,1\nSource: x, 2024\n", 'totals="keep"', 3),
+        ("Report,2024,\nname,city,town\nAnn,Oslo,x\n", "skip=1", 1),
+        ("id, from|to, km\n1, A|B, 5\n2, C|D, 7\n", 'delimiter=","', 2),
         ("a,b,c\n1,2,3\n4,5\n", "pad=True", 2),
     ],
 )

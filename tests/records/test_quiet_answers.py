@@ -78,6 +78,7 @@ def test_two_spellings_in_a_pipeline_are_two_fields():
     assert Pipeline.parse("derive(T=t + 273)")({"t": 1}) == {"t": 1, "T": 274}
     assert Pipeline.parse("derive(T=273) | derive(d=T - t)")({"t": 1})["d"] == 272
     assert Pipeline.parse("derive(t=t + 273)")({"T": 1}) == {"T": 274}
+    assert Pipeline.parse('derive(t=t * 2) | select("T")')({"T": 1}) == {"T": 2}
     Path("a.csv").write_text("t\n" + "1\n" * 20)
     for stages in ("derive(T=273)", 'parallel(derive(T=273), 2, "threads")'):
         p = Pipeline.parse(f'read_csv("a.csv") | convert(t=int) | {stages}', trusted=True)

@@ -34,6 +34,7 @@ def column(cells, how="float", separator=";", **options):
     ("cells", "how", "expected"),
     [
         (["1.299", "1.250,50", "3"], "float", [1299, 1250.5, 3]),
+        (["12,-", "1.299,- €"], "float", [12, 1299]),
         (["1,500", "4,70"], "float", [1.5, 4.7]),
         (["1,500", "1,250.50"], "float", [1500, 1250.5]),
         (["1.299", "2.5"], "float", [1.299, 2.5]),
@@ -126,7 +127,7 @@ def test_the_evidence_follows_a_column_through_stages(stages):
     assert run(f'read_csv("a.csv") | {stages}')[0] == 1299
 
 
-@pytest.mark.parametrize("stages", ["same", "derive(x=x.strip())"])
+@pytest.mark.parametrize("stages", ["same", "derive(x=x.lower())"])
 def test_in_a_run_a_value_with_no_evidence_must_be_plain(stages):
     save(["1.299", "1.250,50"])
     with pytest.raises(StageError, match='thousands="."'):
@@ -196,3 +197,45 @@ def test_one_table_gives_one_result_however_it_is_saved(
         sum(n for n, _ in rows),
         max(d for _, d in rows),
     )
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("last", ["3", "4,70"])
+@pytest.mark.parametrize(
+    "stages",
+    [
+        'read_csv("a.csv") | same | convert(x=float)',
+        'read_csv("a.csv") | parallel(same | convert(x=float), 2)',
+        'read_csv("a.csv") | convert(x=remove_spaces | to_float)',
+        'read_csv("a.csv") | derive(y=float(x))',
+        'read_csv("a.csv") | aggregate(y=sum(to_float(x)))',
+        'read_csv("?.csv") | convert(id=int) | sort("id") | convert(x=float)',
+        'read_csv("ids.csv") | lookup(read_csv("a.csv"), on="id") | convert(x=float)',
+    ],
+)
+def test_where_the_column_is_lost_a_point_that_may_group_digits_is_refused(path, last, stages):
+    for name in ("a.csv", "b.csv"):
+        save(["1.299"] * 20 + [last], name=name)
+    Path("ids.csv").write_text("id\n" + "0\n" * 20)
+    with taking(path), pytest.raises(StageError, match="two readings"):
+        run(stages)
+
+
+def test_a_file_with_decimal_points_is_not_doubted():
+    save(["1.299", "2.5"])
+    assert run('read_csv("a.csv") | same | convert(x=float) | pluck("x")') == [1.299, 2.5]
+
+
+def test_a_second_currency_does_not_undo_the_decimal_comma():
+    assert column(["1.299", "1.299", "4,70", "5,00 €", "6,00 $"], rejects="bad") == [
+        1299,
+        1299,
+        4.7,
+    ]
+
+
+def test_a_replay_doubts_the_point_of_a_column_that_was_not_converted():
+    Path("a.csv").write_text("n;x\nbad;1.299\n1;4,70\n2;1\n")
+    run('read_csv("a.csv") | convert(n=int)', rejects="bad.jsonl")
+    with pytest.raises(StageError, match="two readings"):
+        run('read_rejects("bad.jsonl") | convert(x=float)')

@@ -14,8 +14,8 @@ from pipekit import Pipeline, StageError, stage
 from pipekit.io import read_csv, write_csv, write_sql
 from pipekit.records.columns import Column
 from pipekit.records.table import Table
+from pipekit.runtime.spool import Spool
 from pipekit.stages import convert, lookup, sort, sorting
-from pipekit.stages.spool import Spool
 from tests.processes import pipekit
 from tests.records.test_tables import PATHS, taking
 

@@ -110,9 +110,9 @@ def test_each_has_the_inverse_of_its_stages():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: each(read_csv("a.csv")), "stand outside each"),
-        (lambda: each(write_lines), "stand outside each"),
-        (lambda: each(parallel(words)), "put it around each"),
+        (lambda: each(read_csv("a.csv")), "stand outside this"),
+        (lambda: each(write_lines), "stand outside this"),
+        (lambda: each(parallel(words)), "put it around this"),
         (lambda: each("lowercase"), "is not a stage"),
         (lambda: when(bool, sort()), "put them in each"),
         (lambda: when(bool, int, take(1)), "put them in each"),

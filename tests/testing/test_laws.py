@@ -145,7 +145,8 @@ SETTINGS = {
     "lookup": '(table, on="b")', "aggregate": '(by="a", n=count(), s=sum(b))', "fold": "(add, [])",
     "parallel": "(dict)", "retry": "(dict)", "throttle": "(1)",
     "each": "(str | take(2))", "when": "(b > 1, dict)", "recover": "(int, TypeError)",
-    "do": "(len)",
+    "do": "(len)", "expect": "(b > 1)", "extract": '("(?P<z>.)", "a")', "join": '(table, on="b")',
+    "melt": '("a")', "pivot": '("a", "b", "c")', "per_group": '("a", sort("b") | take(1))',
 }  # fmt: skip
 
 

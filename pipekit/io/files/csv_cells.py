@@ -36,7 +36,7 @@ def _quoted(cell: str) -> str:
 
 
 @dataclass(frozen=True)
-class Spelling:
+class CellStyle:
     """How cells are written. Cells that are `alone` on a line must not read as several, or none."""
 
     delimiter: str

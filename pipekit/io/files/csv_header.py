@@ -6,7 +6,7 @@ from collections import Counter
 from pipekit.errors import listing, show
 from pipekit.io.files.input import Input
 from pipekit.labels import quote
-from pipekit.records.fields import key_for
+from pipekit.records.fields import MISSING, key_for
 
 _KINDS = re.compile(
     r"(?P<year>(?:19|20)\d\d)"
@@ -19,7 +19,6 @@ _HEADER_WORD = re.compile(
     r"(\w+[ _])?(name|id|title|city|country|e-?mail|type|status|category|description|code)",
     re.IGNORECASE,
 )
-_MISSING = re.compile(r"(?i)#?n/?a|n\.a\.|nan|null|none|nil|\\N|[-–.?*]{1,3}")
 _LONGEST_TITLE = 30
 
 
@@ -43,19 +42,24 @@ class Row:
 
     def stands_out(self, below: list["Row"]) -> bool | None:
         """Check whether it differs from the numbers and dates below. None if there are none."""
-        verdicts = set()
+        if len(self.cells) > 1 and self.cells == ["", *map(str, range(len(self.cells) - 1))]:
+            return True  # as pandas names columns
+        years, others = set(), set()
         for place, cell in enumerate(self.cells[:200]):
             filled = [row for row in below if row.reach > place and row.cells[place]]
-            kinds = [row.kind(place) for row in filled if not _MISSING.fullmatch(row.cells[place])]
+            kinds = [row.kind(place) for row in filled if not MISSING.fullmatch(row.cells[place])]
             if cell and kinds.count(None) * 2 < len(kinds):
-                own = "missing" if _MISSING.fullmatch(cell) else self.kind(place)
+                own = "missing" if MISSING.fullmatch(cell) else self.kind(place)
                 if own is None:
                     return True
-                is_alike = own in (*kinds, "missing") or (own == "number" and "year" in kinds)
-                verdicts.add(
-                    not (kinds.count(own) * 2 >= len(kinds) if own == "year" else is_alike)
-                )
-        return all(verdicts) if verdicts else None
+                if own == "year":
+                    years.add(kinds.count(own) * 2 < len(kinds))
+                else:
+                    others.add(
+                        own not in (*kinds, "missing")
+                        and (own, "year" in kinds) != ("number", True)
+                    )
+        return all(others) if others else any(years) if years else None
 
 
 def find_header(source: Input, filled: list[Row], delimiter: str) -> Row:
@@ -161,9 +165,10 @@ def column_names(
 def _may_be_above_the_header(row: Row, below: list[Row], width: int) -> bool:
     """Tell whether a row may be a title, or the names of groups of columns."""
     stands_out = below[0].stands_out(below[1:])
-    is_sparse = row.reach == 1 or 2 * sum(map(bool, row.cells)) < width
-    is_sparse = is_sparse and not any(map(_HEADER_WORD.fullmatch, row.cells))
-    return below[0].could_be_names() and (stands_out or (stands_out is None and is_sparse))
+    is_like_a_title = row.reach == 1 or 2 * sum(map(bool, row.cells)) < width
+    is_like_a_title = is_like_a_title or any(map(_HEADER_WORD.fullmatch, below[0].cells))
+    is_like_a_title = is_like_a_title and not any(map(_HEADER_WORD.fullmatch, row.cells))
+    return below[0].could_be_names() and (stands_out or (stands_out is None and is_like_a_title))
 
 
 def start_of_data(source: Input, rows: list[Row], columns: list[str], *, is_sure: bool) -> int:

@@ -44,7 +44,7 @@ class Settings:
 class Format:
     """How to read the rows, which start after `header_end` lines. `notes` tell what was guessed.
 
-    A line that starts with `comment` is no row. If that `is_guessed`, it may be, and so fails.
+    A line that starts with `comment` is no row. If that only `is_guessed`, such a line fails.
     """
 
     dialect: dict[str, Any]
@@ -96,6 +96,12 @@ def _rows(lines: list[str], start: int, dialect: dict[str, Any]) -> list[Row]:
     return rows
 
 
+def _is_punctuation(mark: str, lines: list[str]) -> bool:
+    """Tell a mark that a space follows in the header, as in a phrase, but not in all rows."""
+    first, *others = (line.count(mark) == line.count(f"{mark} ") for line in lines if line.strip())
+    return first and not all(others)
+
+
 def _delimiter(source: Input, lines: list[str], start: int, settings: Settings) -> str:
     """Return the delimiter that gives the steadiest width, or a comma for a single column."""
     scores = {}
@@ -110,18 +116,9 @@ def _delimiter(source: Input, lines: list[str], start: int, settings: Settings) 
             is_even = times > 1 and set(widths[:-1]) == {width}  # the last row may be cut short
             scores[delimiter] = is_even, times, widths[0] == width, width
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
-    if (
-        len(
-            rivals := [
-                one
-                for one in scores
-                if best and scores[one][:2] == scores[best[0]][:2] and scores[one][0]
-            ]
-        )
-        > 1
-    ):
-        first = next(line for line in lines[start:] if line.strip())
-        best = [one for one in rivals if first.count(one) != first.count(f"{one} ")] or rivals
+    rivals = [one for one in scores if scores[one][0] and scores[one][:2] == scores[best[0]][:2]]
+    if len(rivals) > 1:
+        best = [one for one in rivals if not _is_punctuation(one, lines[start:])] or rivals
     if len(best) > 1:
         options = " or ".join(f"delimiter={quote(delimiter)}" for delimiter in best)
         raise source.error(

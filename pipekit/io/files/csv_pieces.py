@@ -13,7 +13,6 @@ from typing import Any
 from pipekit.errors import DataError
 from pipekit.io.files.csv_layout import Format, allow_cells_of, lines_of
 from pipekit.io.files.csv_rows import Rows
-from pipekit.io.files.csv_totals import MOST_FOOTERS
 from pipekit.io.files.input import MAX_LINE, Block, Input
 from pipekit.protocols import Part
 
@@ -64,6 +63,11 @@ def _ends_within_a_cell(text: str, form: Format) -> bool:
                 return True
 
 
+def _may_end_a_total(before: str, text: str) -> bool:
+    """Tell whether a text may be the notes below a total, which the last piece must have."""
+    return len(text) < 4_096 and bool(re.search("(?i)tota|sum|gesamt", before[-4_096:]))
+
+
 class Pieces:
     """The settings of the source for each piece. A piece has about `size` letters."""
 
@@ -72,7 +76,7 @@ class Pieces:
     def __init__(
         self,
         start: Callable[[], tuple[Rows, Iterator[Block]]],
-        evidence: Callable[[], Any],
+        evidence: Callable[[Any], Any],
         settings: Any,
     ) -> None:
         self.start, self.find_evidence, self.settings, self.size = start, evidence, settings, 1
@@ -101,14 +105,14 @@ class Pieces:
 
     def __iter__(self) -> Iterator[Any]:
         rows, blocks = self.start()
-        self.evidence = self.find_evidence()
-        mark = re.escape(rows.form.dialect["delimiter"])
-        note = rf'[\s{mark}]*+(?:"[^"]*+"|[^\r\n{mark}]*+)[ \t{mark}]*+(?:[\r\n]|$)'
-        footer = re.compile(rf"(?:{note}){{0,{MOST_FOOTERS}}}+[\s{mark}]*+")
+        self.evidence = self.find_evidence(tuple(rows.names))
+        blank = re.compile(f"[\\s{re.escape(rows.form.dialect['delimiter'])}]*")
         before: Block | None = None
         try:
             for block in self._blocks(rows, blocks):
-                if before and footer.fullmatch(block.text):  # the last piece has any total
+                if before and (
+                    blank.fullmatch(block.text) or _may_end_a_total(before.text, block.text)
+                ):
                     before.text += block.text
                     continue
                 yield from [self._settings(rows, before, is_last=False)] if before else ()

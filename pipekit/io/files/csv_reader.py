@@ -20,7 +20,7 @@ from pipekit.io.files.csv_layout import (
 )
 from pipekit.io.files.csv_rows import Rows
 from pipekit.io.files.csv_totals import without_total
-from pipekit.io.files.finding import by_file, read_files
+from pipekit.io.files.finding import by_file, read_files, with_name
 from pipekit.io.files.input import Block, Encoding, Input, is_compressed
 from pipekit.io.files.missing import without_marks
 from pipekit.io.files.sampling import sample_of
@@ -95,7 +95,7 @@ def _again(settings: Settings, missing: Texts, source: Input) -> Iterator[Part]:
     form, blocks = open_csv(source, settings)
     rows = Rows(source, form, form.columns)
     parts = chain(chain.from_iterable(map(rows.add, blocks)), rows.finish())
-    return without_marks(parts, listed(missing))
+    return without_total(without_marks(parts, listed(missing)), drop=True)
 
 
 def _split(context: Context, path: str = "-", **named: Any) -> Any:
@@ -107,8 +107,11 @@ def _split(context: Context, path: str = "-", **named: Any) -> Any:
     settings = Settings(**{name: named[name] for name in named.keys() & vars(Settings()).keys()})
     again = partial(_again, settings, named.get("missing"))
 
-    def evidence() -> Evidence | None:
-        return Evidence(sample_of(source, again)) if context.converts else None
+    def evidence(fields: tuple[str, ...]) -> Evidence | None:
+        if not context.converts:
+            return None
+        context.add_sample(sample := sample_of(source, again))
+        return Evidence(sample, fields=fields)
 
     return csv_pieces.Pieces(partial(_opened, context, source, settings, {}), evidence, named)
 
@@ -134,12 +137,14 @@ def read_csv(
     comment: Annotated[str | None, _some_text] = None,
     escape: Letter = None,
     pad: bool = False,
+    file_field: str | None = None,
 ) -> Iterator[Part]:
     """Read each row as a record of texts. The separator and the header's line are worked out.
 
     `skip` is the number of lines above the header. `columns` names the columns of a file with
     no header. `totals` says what to do with a last row that reads "Total". A cell listed in
     `missing` is None, a line that starts with `comment` is passed over, and `pad` fills short rows.
+    `file_field` adds the name of its file to each record, as it does for every reader.
 
     >>> _ = write_lines("people.csv").run(["name;age", "Ann;30"])
     >>> list(read_csv("people.csv").stream())
@@ -158,6 +163,14 @@ def read_csv(
     if isinstance(path, csv_pieces.Piece):
         own = without_marks(path.parts(), listed(missing))
         own = checked(own) if path.is_last else own
-        return (part._replace(origin=str(path)) for part in own)
+        return (one for part in own for one in with_name(part, str(path), file_field))
     again = partial(_again, settings, missing)
-    return read_files(context, path, encoding, parts, again, waits=not context.options.commit_every)
+    return read_files(
+        context,
+        path,
+        encoding,
+        parts,
+        again,
+        waits=not context.options.commit_every,
+        file_field=file_field,
+    )

@@ -56,11 +56,8 @@ class Rows:
         elif self.size >= len(self.unfinished.text) or block.pause:
             is_alone = len(self.waiting) == 1 and not self.unfinished.text
             yield from self._parse(block if is_alone else self._joined(self.waiting), last=False)
-            self.waiting, self.size, self.is_open = (
-                [],
-                0,
-                bool(self.unfinished.text) and self.form.is_plain,
-            )
+            self.waiting, self.size = [], 0
+            self.is_open = bool(self.unfinished.text) and self.form.is_plain
         if block.pause:
             yield Part([], self.layout, pause=True)
 

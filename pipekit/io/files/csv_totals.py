@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from pipekit.errors import DataError
@@ -11,9 +10,10 @@ from pipekit.records.fields import is_blank
 from pipekit.records.table import Table
 
 MOST_FOOTERS = 20
+_FIGURE = re.compile(r"\d").search
 _TOTAL = re.compile(
     r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal)"
-    r"\s*(\(.*\)|((for|in) )?((q[1-4]|h[12]|fy) ?)?[\d/ -]*)\s*:?",
+    r"\s*+(\(.*\)|((for|in) )?((q[1-4]|h[12]|fy) ?)?[\d/ -]*+)\s*+:?",
     re.IGNORECASE,
 )
 
@@ -25,18 +25,27 @@ def _filled(table: Table, row: int) -> Iterator[str]:
 
 
 def _is_total(cells: Iterator[str]) -> bool:
-    if not _TOTAL.fullmatch(next(cells)):
+    if not _TOTAL.fullmatch(next(cells, "")[:100]):
         return False
-    figures = [
-        bool(re.search(r"\d", cell)) for cell in cells if len(cell) > 3 or re.search(r"\d", cell)
-    ]
+    figures = [bool(_FIGURE(cell)) for cell in cells if len(cell) > 3 or _FIGURE(cell)]
     return bool(figures) and all(figures)
 
 
-def _notes_at_the_end(table: Table) -> int:
-    """Count the last rows that have just one cell."""
-    last = range(min(len(table), MOST_FOOTERS + 1))
-    return next((n for n in last if list(islice(_filled(table, -1 - n), 1, 2))), len(last))
+def _are_notes(table: Table, start: int) -> bool:
+    """Tell whether the rows from one on have a label such as "Source:", or no figure after it."""
+    rows = (list(_filled(table, row)) or [""] for row in range(start, len(table)))
+    return all(re.match(r"[^\d:]+:", first) or not any(map(_FIGURE, rest)) for first, *rest in rows)
+
+
+def _place_of_total(table: Table) -> int | None:
+    """Return the row of a total that only notes follow. Most rows show by their first cell."""
+    start = max(len(table) - MOST_FOOTERS - 1, 0)
+    firsts = next(iter(table.columns.values()))[start:]
+    for row, first in reversed(list(enumerate(firsts, start))):
+        is_near = is_blank(first) or _TOTAL.fullmatch(str(first).strip()[:100])
+        if is_near and _is_total(_filled(table, row)):
+            return row if _are_notes(table, row + 1) else None
+    return None
 
 
 def _rows(part: Part, rows: slice) -> Part:
@@ -47,27 +56,21 @@ def _rows(part: Part, rows: slice) -> Part:
 def without_total(parts: Iterator[Part], *, drop: bool) -> Iterator[Part]:
     """Hold back a row that reads as a total, until it shows whether it is the last.
 
-    The notes below a total that is dropped go with it, unless they are well-formed records.
+    The notes below a total that is dropped go with it, if they are lines of one cell.
     """
     held: list[Part] = []
     room = 0
     for part in parts:
         records: Any = part.items
-        notes = getattr(part.error, "is_one_cell", 0) if part.error else _notes_at_the_end(records)
-        if held and records and notes == len(records) <= room:
-            held, room = [*held, part], room - notes
+        if held and 0 < len(records) <= room and (part.error or _are_notes(records, 0)):
+            held, room = [*held, part], room - len(records)
             continue
         if records:
             yield from held
-            held, place = [], len(records) - notes - 1
-            if (
-                not part.error
-                and place >= 0
-                and notes <= MOST_FOOTERS
-                and _is_total(_filled(records, place))
-            ):
+            held = []
+            if not part.error and (place := _place_of_total(records)) is not None:
                 held = [_rows(part, slice(place, place + 1)), _rows(part, slice(place + 1, None))]
-                part, room = _rows(part, slice(place)), MOST_FOOTERS - notes
+                part, room = _rows(part, slice(place)), MOST_FOOTERS - len(records) + place + 1
         yield part
     if held and not drop:
         error = DataError(
@@ -78,4 +81,6 @@ def without_total(parts: Iterator[Part], *, drop: bool) -> Iterator[Part]:
         yield held[0]._replace(
             items=[",".join("" if v is None else str(v) for v in record.values())], error=error
         )
-    yield from (part for part in held[1:] if not (drop and part.error))
+    yield from (
+        part for part in held[1:] if not (drop and getattr(part.error, "is_one_cell", False))
+    )

@@ -12,7 +12,7 @@ from pipekit.decorator import stage
 from pipekit.definition import Path
 from pipekit.errors import DataError, Refused, listing, show
 from pipekit.io.files.arrow_text import lines, spelled
-from pipekit.io.files.csv_cells import Spelling
+from pipekit.io.files.csv_cells import CellStyle
 from pipekit.io.files.csv_layout import (
     DELIMITERS,
     Columns,
@@ -22,11 +22,11 @@ from pipekit.io.files.csv_layout import (
     open_csv,
 )
 from pipekit.io.files.input import MAX_LINE, Encoding, Input
-from pipekit.io.files.output import Mode, TextSink
+from pipekit.io.files.output import Mode, TextSink, check_by, file_sink
 from pipekit.protocols import Sink
 from pipekit.records.cells import need_records
 from pipekit.records.columns import Column
-from pipekit.records.fields import key_for
+from pipekit.records.fields import Texts, key_for
 from pipekit.records.table import Table
 from pipekit.runtime.context import Context
 
@@ -86,33 +86,33 @@ class _Csv(TextSink):
             if values is None:
                 need_records(items)
                 columns, values = self._aligned_columns(items)
-        spelling = Spelling(self.delimiter, self.space, self.guards, len(columns) == 1)
+        style = CellStyle(self.delimiter, self.space, self.guards, len(columns) == 1)
         header, count = ("", 0) if self.header_width else self._header(columns)
-        if self.header_width and self._suits_arrow(items, spelling):
-            self._write_by_arrow(values, spelling)
+        if self.header_width and self._suits_arrow(items, style):
+            self._write_by_arrow(values, style)
         else:
-            cells, counts = zip(*map(spelling.cells, values), strict=True)
+            cells, counts = zip(*map(style.cells, values), strict=True)
             self.put(header + self._rows(cells))
             with self.counting:
                 self.guarded += count + sum(counts)
         self.columns, self.header_width = columns, self.header_width or len(columns)
 
-    def _suits_arrow(self, items: Any, spelling: Spelling) -> bool:
-        is_plain = self.takes_arrow and self.delimiter in DELIMITERS and not spelling.alone
+    def _suits_arrow(self, items: Any, style: CellStyle) -> bool:
+        is_plain = self.takes_arrow and self.delimiter in DELIMITERS and not style.alone
         return is_plain and type(items) is Table and items.has_arrow
 
-    def _write_by_arrow(self, columns: list[Column], spelling: Spelling) -> None:
+    def _write_by_arrow(self, columns: list[Column], style: CellStyle) -> None:
         """Spell Python's own cells now, as they may be refused, and the others on a thread."""
         counts: list[int] = []
 
         def spell(column: Column) -> Any:
-            cells, count = spelling.array(column)
+            cells, count = style.array(column)
             counts.append(count)
             return cells
 
         try:
             ready = [
-                None if one.is_arrow else spelled(one, spell, spelling.shared_array, spelling)
+                None if one.is_arrow else spelled(one, spell, style.shared_array, style)
                 for one in columns
             ]
         except UnicodeEncodeError:
@@ -191,8 +191,8 @@ class _Csv(TextSink):
         return separator * (width - 1), separator.join(['""'] * width)
 
     def _header(self, columns: Iterable[Any]) -> tuple[str, int]:
-        spelling = Spelling(self.delimiter, self.space, self.guards, alone=True)
-        cells, count = spelling.cells([*map(str, columns)])
+        style = CellStyle(self.delimiter, self.space, self.guards, alone=True)
+        cells, count = style.cells([*map(str, columns)])
         return self.delimiter.join(cells) + "\n", count
 
     def _put_header(self, columns: Iterable[Any]) -> None:
@@ -218,18 +218,19 @@ class _Csv(TextSink):
         rows = csv.reader(self.take_back(), delimiter=self.delimiter)
         old_header, width = next(rows), len(self.columns)
         self._put_header(chain(old_header, self.columns[len(old_header) :]))
-        spelling = Spelling(self.delimiter, self.space, guards=False)
+        style = CellStyle(self.delimiter, self.space, guards=False)
         while block := [row + [""] * (width - len(row)) for row in islice(rows, self.batch_size)]:
-            self.put(self._rows([spelling.cells(column)[0] for column in zip(*block, strict=True)]))
+            self.put(self._rows([style.cells(column)[0] for column in zip(*block, strict=True)]))
 
 
-@stage(kind="sink", takes_run=True)
+@stage(kind="sink", takes_run=True, check=check_by)
 def write_csv(
     context: Context,
     path: Path = "-",
     columns: Columns = None,
     *,
     mode: Mode = "replace",
+    by: Texts = None,
     delimiter: Letter = None,
     encoding: Encoding = "utf-8",
     formulas: Literal["guard", "keep"] = "guard",
@@ -237,9 +238,11 @@ def write_csv(
     """Write records under a header of all their fields, or of the `columns` given.
 
     Text that a spreadsheet would run gets a leading apostrophe, unless `formulas="keep"`.
+    With `by`, each key gets a file of its own, as in "out/{country}.csv".
 
     >>> _ = write_csv().run([{"name": "Ann, Jr", "tags": [1], "note": "=1+1"}])
     name,tags,note
     "Ann, Jr",[1],'=1+1
     """
-    return _Csv(context, path, mode, encoding, columns, delimiter, formulas == "guard")
+    settings = mode, encoding, columns, delimiter, formulas == "guard"
+    return file_sink(context, path, mode, by, lambda context, path: _Csv(context, path, *settings))

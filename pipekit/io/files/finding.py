@@ -4,14 +4,17 @@ import glob
 import os
 import stat
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from pipekit.atomic import is_device
-from pipekit.errors import DataError, suggestion
+from pipekit.errors import DataError, show, suggestion
 from pipekit.io.files.input import Input
 from pipekit.io.files.sampling import Read, with_evidence
 from pipekit.protocols import Part
+from pipekit.records.columns import Column, Gather
+from pipekit.records.table import Table
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
 
@@ -75,12 +78,12 @@ class _Located(str):
 
 
 def by_file(
-    context: Context, path: str = "-", *settings: Any, **named: Any
+    context: Context, path: str = "-", *settings: Any, **keywords: Any
 ) -> Iterator[Any] | None:
     """Return the settings of a file source, once for each of its files."""
     if path == "-" or is_device(path):
         return None
-    return (((_Located(name), *settings), named) for name in _inputs(context, path))
+    return (((_Located(name), *settings), keywords) for name in _inputs(context, path))
 
 
 def read_files(
@@ -91,6 +94,7 @@ def read_files(
     again: Read | None = None,
     *,
     waits: bool = False,
+    file_field: str | None = None,
 ) -> Iterator[Part]:
     """Find the files that a path names now, and read their parts lazily.
 
@@ -106,12 +110,36 @@ def read_files(
             context.show_progress(partial(_progress, source, done, total))
             given = read(source)
             if context.converts:
-                given = with_evidence(source, given, again or read, waits=waits)
+                given = with_evidence(source, given, again or read, context.add_sample, waits=waits)
             for part in given:
-                yield part._replace(origin=source.name)
+                yield from with_name(part, source.name, file_field)
             done += size
 
     return parts()
+
+
+def with_name(part: Part, name: str, field: str | None) -> Iterator[Part]:
+    """Give a part its file's name, and with a `field`, each of its records too."""
+    part, items = part._replace(origin=name), cast(Any, part.items)
+    if field is None or part.error:
+        yield part
+        return
+    records = [items.columns] if type(items) is Table else items
+    if any(
+        not isinstance(one, dict | str) or field in (one if type(one) is dict else ["line"])
+        for one in records
+    ):
+        raise DataError(
+            f"{name} has an item that is no record, or has a field {show(field)}"
+            "\ngive another file_field=, or none"
+        )
+    if type(items) is Table:
+        names = Column.shared([name]).take(Gather([0] * len(items)))
+        items = Table(items.columns | {field: names}, len(items))
+    else:
+        items = [{**(one if type(one) is dict else {"line": one}), field: name} for one in items]
+    fields = part.layout.fields and part.layout.fields | {field: None}
+    yield part._replace(items=items, layout=replace(part.layout, fields=fields))
 
 
 def _progress(source: Input, done: int, total: int) -> float:

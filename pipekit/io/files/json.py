@@ -12,8 +12,9 @@ from pipekit.definition import Path
 from pipekit.errors import DataError
 from pipekit.io.files.finding import by_file, read_files
 from pipekit.io.files.input import Block, Encoding, Input
-from pipekit.io.files.output import Mode, TextSink
+from pipekit.io.files.output import Mode, TextSink, check_by, file_sink
 from pipekit.protocols import Part, Sink
+from pipekit.records.fields import Texts
 from pipekit.records.json_text import (
     MAX_NESTING,
     JsonError,
@@ -54,7 +55,12 @@ def _document(source: Input, text: str) -> Any:
 
 @stage(kind="source", takes_run=True, split=by_file)
 def read_json(
-    context: Context, path: Path = "-", root: str | None = None, *, encoding: Encoding = "utf-8"
+    context: Context,
+    path: Path = "-",
+    root: str | None = None,
+    *,
+    encoding: Encoding = "utf-8",
+    file_field: str | None = None,
 ) -> Iterator[Part]:
     """Read the items of a JSON list: the whole file, or the list under `root`, such as "data.rows".
 
@@ -65,7 +71,9 @@ def read_json(
     [{'id': 1}, {'id': 2}]
     """
     again = partial(_items, root)
-    return read_files(context, path, encoding, partial(again, notice=context.notice), again)
+    return read_files(
+        context, path, encoding, partial(again, notice=context.notice), again, file_field=file_field
+    )
 
 
 def _items(
@@ -131,7 +139,11 @@ def _records(source: Input) -> Iterator[Part]:
 
 @stage(kind="source", takes_run=True, split=by_file)
 def read_jsonl(
-    context: Context, path: Path = "-", *, encoding: Encoding = "utf-8"
+    context: Context,
+    path: Path = "-",
+    *,
+    encoding: Encoding = "utf-8",
+    file_field: str | None = None,
 ) -> Iterator[Part]:
     """Read JSON Lines: one value a line. Blank lines are passed over.
 
@@ -139,7 +151,7 @@ def read_jsonl(
     >>> list(read_jsonl("events.jsonl").stream())
     [{'id': 1, 'price': 4.70}]
     """
-    return read_files(context, path, encoding, _records)
+    return read_files(context, path, encoding, _records, file_field=file_field)
 
 
 class _JsonLines(TextSink):
@@ -153,15 +165,17 @@ class _JsonLines(TextSink):
         return write_table(self, items)
 
 
-@stage(kind="sink", takes_run=True)
-def write_jsonl(context: Context, path: Path = "-", *, mode: Mode = "replace") -> Sink:
+@stage(kind="sink", takes_run=True, check=check_by)
+def write_jsonl(
+    context: Context, path: Path = "-", *, mode: Mode = "replace", by: Texts = None
+) -> Sink:
     """Write each item as a line of JSON.
 
     >>> _ = write_jsonl().run([{"id": 1}, {"id": 2}])
     {"id":1}
     {"id":2}
     """
-    return _JsonLines(context, path, mode)
+    return file_sink(context, path, mode, by, lambda context, path: _JsonLines(context, path, mode))
 
 
 class _JsonList(TextSink):
@@ -188,8 +202,10 @@ class _JsonList(TextSink):
         super().finish()
 
 
-@stage(kind="sink", takes_run=True)
-def write_json(context: Context, path: Path = "-", *, mode: Mode = "replace") -> Sink:
+@stage(kind="sink", takes_run=True, check=check_by)
+def write_json(
+    context: Context, path: Path = "-", *, mode: Mode = "replace", by: Texts = None
+) -> Sink:
     """Write the items as one JSON list. To append, it reads the old list into memory.
 
     >>> _ = write_json().run([{"id": 1}, {"id": 2}])
@@ -198,4 +214,4 @@ def write_json(context: Context, path: Path = "-", *, mode: Mode = "replace") ->
     {"id":2}
     ]
     """
-    return _JsonList(context, path, mode)
+    return file_sink(context, path, mode, by, lambda context, path: _JsonList(context, path, mode))

@@ -7,8 +7,9 @@ from pipekit.decorator import stage
 from pipekit.definition import Path
 from pipekit.io.files.finding import by_file, read_files
 from pipekit.io.files.input import Encoding, Input
-from pipekit.io.files.output import Mode, TextSink
+from pipekit.io.files.output import Mode, TextSink, check_by, file_sink
 from pipekit.protocols import Part, Sink
+from pipekit.records.fields import Texts
 from pipekit.runtime.context import Context
 
 
@@ -20,15 +21,19 @@ def _lines(source: Input) -> Iterator[Part]:
 
 @stage(kind="source", takes_run=True, split=by_file)
 def read_lines(
-    context: Context, path: Path = "-", *, encoding: Encoding = "utf-8"
+    context: Context,
+    path: Path = "-",
+    *,
+    encoding: Encoding = "utf-8",
+    file_field: str | None = None,
 ) -> Iterator[Part]:
-    """Read each line as text, without its line end.
+    """Read each line as text, without its line end. With `file_field`, it is the field `line`.
 
     >>> _ = write_lines("notes.txt").run(["one", "two"])
     >>> list(read_lines("notes.txt").stream())
     ['one', 'two']
     """
-    return read_files(context, path, encoding, _lines)
+    return read_files(context, path, encoding, _lines, file_field=file_field)
 
 
 class _Lines(TextSink):
@@ -44,9 +49,14 @@ class _Lines(TextSink):
         return self.put(text + "\n")
 
 
-@stage(kind="sink", takes_run=True)
+@stage(kind="sink", takes_run=True, check=check_by)
 def write_lines(
-    context: Context, path: Path = "-", *, mode: Mode = "replace", encoding: Encoding = "utf-8"
+    context: Context,
+    path: Path = "-",
+    *,
+    mode: Mode = "replace",
+    by: Texts = None,
+    encoding: Encoding = "utf-8",
 ) -> Sink:
     """Write each item on a line: text as it is, and anything else as JSON.
 
@@ -54,4 +64,6 @@ def write_lines(
     one
     {"n":2}
     """
-    return _Lines(context, path, mode, encoding)
+    return file_sink(
+        context, path, mode, by, lambda context, path: _Lines(context, path, mode, encoding)
+    )

@@ -16,6 +16,7 @@ from pipekit.errors import Refused, show
 from pipekit.io.files import threads
 from pipekit.io.files.input import Input, is_compressed
 from pipekit.protocols import Layout, Sink
+from pipekit.records.fields import Texts, listed
 from pipekit.runtime.context import Context
 from pipekit.runtime.file_types import check_text_name
 from pipekit.runtime.needs import Needs
@@ -67,7 +68,9 @@ class TextSink(Sink):
         else:
             replaces = self.rewritable and mode == "replace"
             context.declare(Needs(writes=self.path, replaces=replaces, exists=exists))
-            self.atomic = context.join(AtomicFile(self.path, append=mode == "append"))
+            self.atomic = context.join(
+                AtomicFile(self.path, append=mode == "append", folders=context.folders)
+            )
         if self.appends:
             self.continue_file()
 
@@ -155,3 +158,28 @@ class TextSink(Sink):
         self._catch_up()
         if self.atomic and self.zipper:
             self.atomic.file.write(self.zipper.flush())
+
+
+def check_by(path: Any = "-", *settings: Any, by: Texts = None, **others: Any) -> None:
+    for name in listed(by) if isinstance(path, str) and isinstance(by, str | list) else ():
+        if f"{{{name}}}" not in path:
+            raise ValueError(f'the path has no {{{name}}}\nwrite one such as "out/{{{name}}}.csv"')
+
+
+def file_sink(
+    context: Context,
+    path: Any,
+    mode: Mode,
+    by: Texts,
+    make: Callable[[Context, str], Sink],
+    *,
+    is_text: bool = True,
+) -> Sink:
+    """Make the sink for one file, or with `by`, for one file for each key."""
+    if not by:
+        return make(context, path)
+    from pipekit.io.files.by_key import ByKey
+
+    if is_text:
+        check_text_name(re.sub(r"(?i)\.gz$", "", path), context.label)
+    return ByKey(context, path, listed(by), mode, make)

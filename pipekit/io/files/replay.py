@@ -14,7 +14,7 @@ from pipekit.io.files.finding import find_files
 from pipekit.io.files.input import Input
 from pipekit.protocols import Layout, Part
 from pipekit.records.evidence import Evidence
-from pipekit.records.samples import Sample
+from pipekit.records.samples import Sample, fields_of
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.rejects import FORMAT
@@ -75,14 +75,18 @@ def _part(source: Input, number: int, entry: dict[str, Any], stage: int | None) 
             f"{entry.get('position')} could not be read: {cause}\n"
             'replace the text of its "item" with the record, as a JSON object'
         )
-    layout = _layout(json.dumps(entry["spellings"])) if "spellings" in entry else Layout()
+    layout = (
+        _layout(json.dumps(entry["spellings"]), fields_of([item]))
+        if "spellings" in entry
+        else Layout()
+    )
     return Part([item], layout, source.name, [number], error=unread)
 
 
 @lru_cache(maxsize=16)
-def _layout(spellings: str) -> Layout:
+def _layout(spellings: str, fields: tuple[Any, ...]) -> Layout:
     """Make the layout that has the conversions read a reject as its file was read."""
-    return Layout(evidence=Evidence(Sample(inherited=json.loads(spellings))))
+    return Layout(evidence=Evidence(Sample(inherited=json.loads(spellings)), fields=fields))
 
 
 @stage(kind="source", takes_run=True)
@@ -115,11 +119,17 @@ def read_rejects(context: Context, path: Path, *, stage: int | None = None) -> I
 
     def parts(source: Input) -> Iterator[Part]:
         rewritten = rejects if os.path.realpath(source.path) == target else None
+        last = None
         for number, line, entry in _entries(source):
             if rewritten and entry.get("only_copy"):
                 rewritten.is_only_copy = True
             if stage in (None, _stage_of(entry)):
-                yield _part(source, number, entry, stage)
+                if (part := _part(source, number, entry, stage)).layout.evidence not in (
+                    None,
+                    last,
+                ):
+                    context.add_sample((last := part.layout.evidence).sample)
+                yield part
             elif rewritten:
                 rewritten.write(line.encode() + b"\n")
 

@@ -10,7 +10,7 @@ from typing import Any
 from pipekit.io.files.input import Input
 from pipekit.protocols import Part
 from pipekit.records.evidence import Evidence
-from pipekit.records.samples import ROWS, Sample
+from pipekit.records.samples import ROWS, Sample, fields_of
 
 Read = Callable[[Input], Iterator[Part]]
 
@@ -19,24 +19,32 @@ def _batches(read: Read, path: str, encoding: str) -> Iterator[Sequence[Any]]:
     return (part.items for part in read(Input(path, encoding)) if not part.error)  # type: ignore[misc]
 
 
+def _is_pipe(source: Input) -> bool:
+    return source.path == "-" or not os.path.isfile(source.path)
+
+
 def sample_of(source: Input, again: Read, first: Any = None) -> Sample:
     """Make the sample of a file. `again` reads it with no note, and can be pickled."""
-    is_file = source.path != "-" and os.path.isfile(source.path)
     reread = partial(_batches, again, os.path.abspath(source.path), source.encoding)
     return Sample(
-        source.name, first, reread if is_file else None, assumes_point=source.assumes_point
+        source.name, first, None if _is_pipe(source) else reread, assumes_point=source.assumes_point
     )
 
 
 def with_evidence(
-    source: Input, parts: Iterator[Part], again: Read, *, waits: bool
+    source: Input,
+    parts: Iterator[Part],
+    again: Read,
+    add_sample: Callable[[Sample], None],
+    *,
+    waits: bool,
 ) -> Iterator[Part]:
     """Add evidence to the parts. Those of a pipe are held back until it has given enough rows.
 
     Unless it `waits`, a pipe that falls idle has given all the evidence that there will be.
     """
     held, count, failure = list[Part](), 0, None
-    is_pipe = source.path == "-" or not os.path.isfile(source.path)
+    is_pipe = _is_pipe(source)
     try:
         for part in parts:
             held.append(part)
@@ -51,7 +59,10 @@ def with_evidence(
     except Exception as error:
         failure = error  # it comes after the rows before it
     first = [part.items for part in held if not part.error] if is_pipe or count >= ROWS else None
-    evidence, given, layout = Evidence(sample_of(source, again, first)), None, None
+    found = (part.layout.fields or fields_of(part.items) for part in held if not part.error)  # type: ignore[arg-type]
+    fields = tuple(next(filter(None, found), ()))
+    evidence, given, layout = Evidence(sample_of(source, again, first), fields=fields), None, None
+    add_sample(evidence.sample)
     for part in chain(held, () if failure else parts):
         if part.layout is not given or layout is None:
             given, layout = part.layout, replace(part.layout, evidence=evidence)

@@ -1,18 +1,25 @@
 """Tables for people to read."""
 
+import shutil
 import unicodedata
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from numbers import Number
 from typing import Any
 
 from pipekit.decorator import stage
 from pipekit.definition import Path
 from pipekit.errors import shorten
-from pipekit.io.files.output import Mode, TextSink
+from pipekit.io.files.output import Mode, TextSink, check_by, file_sink
 from pipekit.protocols import Sink
 from pipekit.records.cells import cell_text
+from pipekit.records.fields import Texts
+from pipekit.records.numerals import NUMERAL
 from pipekit.runtime.context import Context
-from pipekit.stages.spool import Spool
+from pipekit.runtime.spool import Spool
+
+LEAST_WIDTH = 10
 
 
 def _width(text: str) -> int:
@@ -27,51 +34,116 @@ def _printable(text: str) -> str:
     return shorten(text, len(text))
 
 
+def _cut(text: str, width: int) -> str:
+    if _width(text) <= width:
+        return text
+    text = text[:width]
+    while _width(text) >= width:
+        text = text[:-1]
+    return text + "…"
+
+
+def _fraction(numeral: str) -> int:
+    return len(numeral) - numeral.find(".") if "." in numeral else 0
+
+
+@dataclass
+class _Column:
+    """`whole` and `fraction` are the widest parts of its numbers, before the point and from it."""
+
+    width: int = 0
+    whole: int = 0
+    fraction: int = 0
+    has_text: bool = False
+
+    def add(self, cell: str, *, is_number: bool) -> None:
+        self.width, self.has_text = max(self.width, _width(cell)), self.has_text or not is_number
+        self.whole = max(self.whole, len(cell) - _fraction(cell))
+        self.fraction = max(self.fraction, _fraction(cell))
+
+
 class _Table(TextSink):
+    """At a terminal, it also aligns numerals that are text, on the point, and fits the width."""
+
     def __init__(self, context: Context, path: Any, mode: Mode) -> None:
         super().__init__(context, path, mode)
         self.commits_often = False
         self.rows = Spool()
-        self.widths: dict[Any, int] = {}
-        self.has_text: set[Any] = set()
+        self.columns: defaultdict[Any, _Column] = defaultdict(_Column)
 
     def write(self, items: list[Any]) -> None:
         records = [item if isinstance(item, Mapping) else {"value": item} for item in items]
         rows = [{name: _printable(cell_text(value)) for name, value in r.items()} for r in records]
         for record, row in zip(records, rows, strict=True):
             for name, cell in row.items():
-                self.widths[name] = max(self.widths.get(name, 0), _width(cell))
-                if cell and not isinstance(record[name], Number):
-                    self.has_text.add(name)
+                is_numeral = self.is_terminal and NUMERAL.fullmatch(cell)
+                self.columns[name].add(
+                    cell, is_number=bool(not cell or is_numeral or isinstance(record[name], Number))
+                )
         self.rows.extend(rows)
 
-    def _put_row(self, row: Mapping[Any, str]) -> None:
+    def _put_row(self, row: Mapping[Any, str], *, is_header: bool = False) -> None:
         cells = []
-        for name, width in self.widths.items():
-            cell = row.get(name, "")
-            padding = " " * (width - _width(cell))
-            cells.append(cell + padding if name in self.has_text else padding + cell)
+        for name, column in self.columns.items():
+            cell = _cut(row.get(name, ""), column.width)
+            if self.is_terminal and not (column.has_text or is_header):
+                cell += " " * (column.fraction - _fraction(cell))
+            padding = " " * (column.width - _width(cell))
+            cells.append(cell + padding if column.has_text else padding + cell)
         self.put("  ".join(cells).rstrip() + "\n")
 
+    def _fit(self, room: int) -> list[Any]:
+        """Narrow the widest columns of text, and then leave out the last. No number is ever cut."""
+        for column in self.columns.values():
+            column.width = max(
+                column.width, 0 if column.has_text else column.whole + column.fraction
+            )
+
+        def total(most: int) -> int:
+            widths = (
+                min(one.width, most) if one.has_text else one.width for one in self.columns.values()
+            )
+            return sum(widths) + 2 * len(self.columns) - 2
+
+        left_out: list[Any] = []
+        while total(LEAST_WIDTH) > room and len(self.columns) > 1:
+            left_out.append(self.columns.popitem()[0])
+        most = next(
+            (most for most in range(room, LEAST_WIDTH, -1) if total(most) <= room), LEAST_WIDTH
+        )
+        for column in self.columns.values():
+            column.width = min(column.width, most) if column.has_text else column.width
+        return left_out[::-1]
+
     def finish(self) -> None:
-        names = {name: _printable(str(name)) for name in self.widths or self.expected}
-        self.widths = {
-            name: max(self.widths.get(name, 0), _width(text)) for name, text in names.items()
-        }
+        names = {name: _printable(str(name)) for name in self.columns or self.expected}
+        for name, text in names.items():
+            self.columns[name].width = max(self.columns[name].width, _width(text))
+        room = shutil.get_terminal_size().columns
+        left_out = self._fit(room) if self.is_terminal else []
         if names:
-            self._put_row(names)
-            self._put_row({name: "-" * width for name, width in self.widths.items()})
+            self._put_row(names, is_header=True)
+            self._put_row(
+                {name: "-" * one.width for name, one in self.columns.items()}, is_header=True
+            )
         for row in self.rows.read():
             self._put_row(row)
+        if left_out:
+            self.put(
+                _cut(f"{len(left_out)} more: {', '.join(map(names.__getitem__, left_out))}", room)
+                + "\n"
+            )
         super().finish()
 
     def close(self) -> None:
         self.rows.close()
 
 
-@stage(kind="sink", takes_run=True)
-def write_table(context: Context, path: Path = "-", *, mode: Mode = "replace") -> Sink:
-    """Write records in aligned columns, once the last has arrived.
+@stage(kind="sink", takes_run=True, check=check_by)
+def write_table(
+    context: Context, path: Path = "-", *, mode: Mode = "replace", by: Texts = None
+) -> Sink:
+    """Write records in aligned columns, once the last has come, and within a terminal's width.
 
     >>> _ = write_table().run([{"name": "Ann", "age": 30}, {"name": "Bodil", "age": 7}])
     name   age
@@ -79,4 +151,4 @@ def write_table(context: Context, path: Path = "-", *, mode: Mode = "replace") -
     Ann     30
     Bodil    7
     """
-    return _Table(context, path, mode)
+    return file_sink(context, path, mode, by, lambda context, path: _Table(context, path, mode))

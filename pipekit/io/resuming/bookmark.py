@@ -10,6 +10,7 @@ from typing import Any
 from pipekit.credentials import secrets_of_variable
 from pipekit.definition import Stage, is_built_in, variables_of, walk
 from pipekit.errors import DataError, PipelineError, to_stderr
+from pipekit.io.resuming.clock import check_no_filter_on_the_clock
 from pipekit.io.resuming.identity import Endpoints, as_text, described, slow_digest, without_total
 from pipekit.io.resuming.migration import FormerBookmark
 from pipekit.protocols import Checkpoint, Transaction
@@ -41,6 +42,7 @@ class Bookmark(Transaction):
         self, context: Context, sources: Sequence[Stage], name: str | None, about: str = ""
     ) -> None:
         self.context = context
+        check_no_filter_on_the_clock(context.stages, context.stage)
         self.name, self.about, self.readers = name, about, _readers(sources)
         stages = list(walk(context.stages))
         self.resuming = list(filter(_resumes, stages))

@@ -26,8 +26,8 @@ from pipekit.values import as_decimal
 Environment = Callable[[str], str]
 
 METHOD_SETTINGS = frozenset(
-    """after allow_empty before columns comment delimiter encoding escape formulas key missing
-    mode name pad paging quote retries skip timeout totals validate""".split()
+    """after allow_empty before columns comment delimiter encoding escape evolve file_field
+    formulas key missing mode name pad paging quote retries skip timeout totals validate""".split()
 )
 """The settings of built-in connectors that say how they read or write, and not where."""
 

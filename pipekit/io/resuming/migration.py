@@ -25,7 +25,6 @@ from pipekit.io.resuming.identity import (
 )
 from pipekit.labels import Label, Writer, quote
 from pipekit.records.digest import digest
-from pipekit.settings import path_as_text
 
 _WORD = r"(?:password|passwd|pwd|secret|token|(?:api|access|private|secret|auth)[-_]?key)"
 _NAME = rf"(?i)(?:{_WORD}|authorization|cookie|credentials?|\bauth|-key)$"
@@ -125,7 +124,9 @@ class FormerBookmark(NamedTuple):
 
     def _resolved(self, stage: Stage) -> Stage:
         args, kwargs = resolved((stage.args, stage.kwargs), self.environment)
-        args, kwargs = rebuild((args, kwargs), path_as_text)
+        args, kwargs = rebuild(
+            (args, kwargs), lambda one: os.fspath(one) if isinstance(one, os.PathLike) else one
+        )
         return replace(stage, args=args, kwargs=kwargs)
 
     def _fingerprint(self, stages: Sequence[Stage]) -> str:

@@ -13,8 +13,8 @@ from pipekit.protocols import Checkpoint
 from pipekit.records.fields import loose
 from pipekit.runtime.context import Context
 from pipekit.runtime.messages import Batch, Counts, Failure, Message, Note, Operator, Pause
+from pipekit.runtime.spool import BatchSpool
 from pipekit.stages.settings import made_of
-from pipekit.stages.spool import BatchSpool
 
 _Stages = Annotated[
     Any, made_of((*ITEM_KINDS, "stream"), "sources and sinks stand outside on_stream")

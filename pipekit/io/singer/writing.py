@@ -15,7 +15,7 @@ from pipekit.protocols import Layout, Sink
 from pipekit.records.cells import need_records
 from pipekit.records.json_text import decode, encode, encode_lines
 from pipekit.runtime.context import Context
-from pipekit.stages.spool import Spool
+from pipekit.runtime.spool import Spool
 
 
 class MessageSink(Sink):

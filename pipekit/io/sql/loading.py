@@ -27,6 +27,7 @@ class TableSink(Sink):
 
     batch_bytes = 16 * 2**20
     takes_tables = True
+    evolve = False
 
     def __init__(
         self,
@@ -90,7 +91,7 @@ class TableSink(Sink):
 
     def write(self, items: list[Any]) -> None:
         table = self.table()
-        table.types = self.layout.types or {}
+        table.types, table.may_grow = self.layout.types or {}, self.evolve
         decimals = self._decimals(items) if self.layout.schema and table.evolves else {}
         table.write(items, key_of(Layout(), self.key), decimals, upserts=self.mode == "upsert")
 

@@ -37,12 +37,13 @@ def write_sql(
     before: Texts = None,
     after: Texts = None,
     allow_empty: bool = False,
+    evolve: bool = False,
 ) -> Sink:
     """Load records into a table, which is created from the values if it is missing.
 
     `key` is the primary key of a new table, and what an upsert matches on. `before` and `after`
     are SQL to run within the transaction. With no `table`, each Singer stream gets its own,
-    in `schema` if that is given.
+    in `schema` if that is given. `evolve` adds columns and widens types in a table that is there.
 
     >>> load = write_sql("sqlite:///shop.db", "stock", mode="upsert", key="id")
     >>> _ = load.run([{"id": 1, "n": 5}, {"id": 1, "n": 7}])
@@ -55,6 +56,7 @@ def write_sql(
 
         return StreamSink(*settings, schema=schema)
     sink = TableSink(*settings)
+    sink.evolve = evolve
     if schema:
         sink.set_table([schema, *listed(table)])
     else:

@@ -12,7 +12,7 @@ from pipekit.io.sql.loading import open_databases
 from pipekit.protocols import Layout, Part
 from pipekit.records.table import Table
 from pipekit.runtime.context import Context
-from pipekit.stages.spool import Spool
+from pipekit.runtime.spool import Spool
 
 
 @stage(kind="source", takes_run=True, check=check_url)

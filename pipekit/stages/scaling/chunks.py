@@ -28,6 +28,7 @@ class Chunk:
     is_barrier: bool = False
     was_slow: bool = False
     error: Exception | None = None
+    assumes_point: bool = True
     sent: bytes = b""
     future: Future[Any] = _NO_WORK
     executor: Any = None
@@ -39,7 +40,7 @@ class Chunk:
     @property
     def work(self) -> Any:
         """What a worker gets. Of each item's origin, it needs to know only if that is traced."""
-        return self.source or [
+        return self.assumes_point, self.source or [
             Batch(
                 _sendable(items),
                 range(len(items)),

@@ -69,11 +69,13 @@ def _window(
         steps.append(planner.add_step(one, place.after(stages[:index])))
         run.binder.bind(one)  # so that a variable that is not set fails here, and the rest travel
     colour = run.options.traces and wants_colour()
-    options = replace(run.options, state=None, commit_every=None, dry_run=False, colour=colour)
+    options = replace(
+        run.options, params=None, state=None, commit_every=None, dry_run=False, colour=colour
+    )
     if options.listener:  # it stays here, and the workers need to know only that there is one
         options = replace(options, listener=id)
     binder, reduces = run.binder, stages[-1].whole
-    known = binder.variables, binder.secrets, namesakes_in(run.stages), run.converts
+    known = binder.variables, binder.secrets, namesakes_in(run.stages), run.converts, run.absences
     task = Task(steps, options, *known, place.may_stop, 4 * pool.chunk_seconds)
     return Window(run, task, pool, place.emit, ordered=ordered or reduces)
 

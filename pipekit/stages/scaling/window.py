@@ -84,6 +84,9 @@ class Window:
             self.conversions.spellings(evidence, self.notice)
 
     def _submit(self, chunk: Chunk) -> Chunk:
+        chunk.assumes_point = (
+            not self.conversions.converts or self.run.binder.no_evidence.assumes_point
+        )
         for batch in chunk.batches:
             self.choose_spellings(batch.layout.evidence)
         if not self.pool.shares_memory and not chunk.sent:
@@ -124,6 +127,8 @@ class Window:
         if not (chunk.count or chunk.source):
             return chunk, Result([])
         result, weight = self._result(chunk)
+        for ours, theirs in zip(self.run.absences, result.absences, strict=False):
+            ours.merge(*theirs)
         if result.done is not None:
             size = -(-(chunk.count - result.done) // (2 * self.pool.workers))
             rest = list(chunks_of(chunk.split(result.done), lambda: size))

@@ -3,7 +3,7 @@
 import decimal
 import pickle
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -32,6 +32,7 @@ class Result(NamedTuple):
     partial: Any = None
     done: int | None = None
     read: int = 0
+    absences: Sequence[Any] = ()
 
 
 @dataclass
@@ -44,6 +45,7 @@ class Task:
     secrets: dict[str, str]
     namesakes: set[str]
     converts: bool
+    absences: list[Any]
     may_stop: bool
     most_seconds: float
     is_stopped: bool = False
@@ -54,7 +56,7 @@ class Task:
         return self.steps[-1].stage.whole
 
     def _planner(self) -> Planner:
-        run = Run(tuple(step.stage for step in self.steps), self.options)
+        run = Run(tuple(step.stage for step in self.steps), self.options, is_settled=True)
         run.steps += [self.steps[0]] * self.steps[0].id + self.steps
         run.binder.variables, run.binder.secrets = self.variables, self.secrets
         run.binder.namesakes, run.converts = self.namesakes, self.converts
@@ -68,13 +70,17 @@ class Task:
         segment = segment._replace(least=segment.most)  # all results go back together
         return planner.run, segment, planner.instance(self.steps[-1]) if self.reduces else None
 
-    def run(self, work: list[Batch] | Stage) -> Result:
+    def run(self, given: tuple[bool, list[Batch] | Stage]) -> Result:
         """Pass batches through the steps, or else read a source in place of the first."""
         decimal.setcontext(self.decimals.copy())
         progress, start = _Progress(self), time.perf_counter()
+        assumes_point, work = given
         try:
+            no_evidence = self._plan[0].binder.no_evidence
+            no_evidence.is_doubtful |= not assumes_point
             if isinstance(work, Stage):
                 planner, step = self._planner(), self.steps[0]._replace(stage=work)
+                planner.run.binder.no_evidence = no_evidence
                 progress.answers.append([])
                 with planner.run:
                     source, _ = planner.open(step, Place(progress.add))
@@ -90,6 +96,7 @@ class Task:
             partial,
             progress.done,
             progress.read,
+            [(set(one.found), dict(one.lacked)) for one in self.absences],
         )
 
     def _through_steps(self, messages: Iterator[Message], progress: "_Progress") -> Any:

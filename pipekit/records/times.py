@@ -1,0 +1,104 @@
+"""Dates and times in expressions. Times with a zone are ordered and subtracted by their instant."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from functools import lru_cache
+from typing import Any
+
+from pipekit.errors import DataError, listing, show, suggestion
+
+UNITS = ("hour", "day", "week", "month", "quarter", "year")
+SPANS = ("days", "seconds", "microseconds", "milliseconds", "minutes", "hours", "weeks")
+ATTRIBUTES: dict[str, type] = {
+    **dict.fromkeys(("year", "month", "day"), date),
+    **dict.fromkeys(("hour", "minute", "second"), datetime),
+    "days": timedelta,
+}
+METHODS: dict[str, tuple[type, int]] = {
+    "date": (date, 0), "weekday": (date, 0), "strftime": (date, 1),
+    "timestamp": (datetime, 0), "total_seconds": (timedelta, 0),
+}  # fmt: skip
+"""The type that has each method, and how many arguments that takes."""
+
+
+@lru_cache(maxsize=256)
+def zone_named(name: Any) -> tzinfo:
+    import zoneinfo
+
+    try:
+        return zoneinfo.ZoneInfo(name)
+    except (LookupError, ValueError, OSError, TypeError):
+        near = suggestion(str(name), zoneinfo.available_timezones())
+        hint = near or '\nwrite one such as "Europe/Oslo"'
+        raise DataError(f"there is no time zone {show(name)}{hint}") from None
+
+
+def by_instant(moment: datetime) -> datetime:
+    """Give a time a fixed offset. Python compares two times of one zone by the clock."""
+    if (
+        moment.tzinfo is None
+        or type(moment.tzinfo) is timezone
+        or (offset := moment.utcoffset()) is None
+    ):
+        return moment
+    return moment.replace(tzinfo=timezone(offset), fold=0)
+
+
+def in_zone(moment: datetime, name: str) -> datetime:
+    """Convert a time that has an offset, and place one that has none."""
+    zone = zone_named(name)
+    if moment.tzinfo:
+        return moment.astimezone(zone)
+    first: Any = zone.utcoffset(moment.replace(fold=0))
+    if first != (second := zone.utcoffset(moment.replace(fold=1))):
+        cause = "exists twice" if first > second else "does not exist"
+        raise DataError(
+            f"{moment} {cause} in {name}, as the clocks change then\n"
+            "give the time its offset, such as +01:00, or add rejects="
+        )
+    return moment.replace(tzinfo=zone)
+
+
+def shifted(moment: date, span: timedelta) -> date:
+    if isinstance(moment, datetime):
+        is_fixed = moment.tzinfo is None or type(moment.tzinfo) is timezone
+        return (
+            moment + span if is_fixed else (moment.astimezone(UTC) + span).astimezone(moment.tzinfo)
+        )
+    if span.seconds or span.microseconds:
+        raise DataError(
+            f"{moment} is a date, which would lose a part of {span}\nconvert it to a datetime first"
+        )
+    return moment + span
+
+
+def start_of(moment: date, unit: str) -> date:
+    """Return the start of an hour, a day, a week (on Monday), a month, a quarter or a year."""
+    if unit not in UNITS:
+        raise DataError(f"{show(unit)} is no unit of time\nthe units are {listing(UNITS)}")
+    day = moment.date() if isinstance(moment, datetime) else moment
+    if unit == "week":
+        day -= timedelta(day.weekday())
+    elif unit not in ("hour", "day"):
+        months = {"month": 1, "quarter": 3, "year": 12}[unit]
+        day = date(day.year, (day.month - 1) // months * months + 1, 1)
+    if not isinstance(moment, datetime):
+        return day
+    is_hour = unit == "hour"
+    start = datetime.combine(
+        day, time(moment.hour * is_hour, fold=moment.fold * is_hour), moment.tzinfo
+    )
+    return shifted(start, timedelta())
+
+
+@dataclass(frozen=True)
+class Clock:
+    """`today` or `now`. A run gives it its `instant`, which is no part of what a pipeline is."""
+
+    name: str
+    instant: datetime | None = field(default=None, repr=False, compare=False)
+
+    def read(self, zone: str | None = None) -> date:
+        moment = self.instant or datetime.now().astimezone()
+        moment = in_zone(moment, zone) if zone else moment
+        return moment.date() if self.name == "today" else moment

@@ -1,0 +1,104 @@
+"""Fixing, as a run starts, what its stages have left open: parameters, the clock, and `drop`."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from pipekit.definition import Chain, Stage, contents, is_built_in
+from pipekit.expression import Expression
+from pipekit.nodes import Node
+from pipekit.records.absences import Absences
+from pipekit.records.times import Clock
+from pipekit.rewriting import rewritten
+from pipekit.runtime.repeats import settings_of
+
+
+def _name(stage: Stage) -> str:
+    func = stage.definition.func
+    return getattr(func, "__name__", "") if is_built_in(func) else ""
+
+
+def _is_open(found: Any) -> bool:
+    if isinstance(found, Stage):
+        return _name(found) == "drop"
+    return type(found) is Clock or getattr(type(found), "is_param", False)
+
+
+def is_open(stage: Stage) -> bool:
+    if not (stage.references or stage.args):
+        return False
+    if (known := vars(stage).get("is_open")) is None:
+        known = vars(stage)["is_open"] = any(map(_is_open, contents(stage)))
+    return known
+
+
+def with_clock(stages: Sequence[Stage], instant: datetime) -> tuple[Stage, ...]:
+    def pinned(node: Node) -> Node:
+        is_due = node.operation == "clock" and node.value.instant is None
+        value = replace(node.value, instant=instant) if is_due else node.value
+        return replace(node, value=value, operands=tuple(map(pinned, node.operands)))
+
+    def in_expression(expression: Expression) -> Expression:
+        return replace(expression, root=pinned(expression.root))
+
+    return rewritten(stages, change_expression=in_expression)
+
+
+def _has_one_header(source: Stage) -> bool:
+    path = str(settings_of(source).get("path", "-"))
+    return _name(source) == "read_sql" or (
+        _name(source) == "read_csv" and (path == "-" or os.path.exists(path))
+    )
+
+
+def _lenient(absences: list[Absences], stage: Stage) -> Stage:
+    operations = stage.definition.operations
+    if _name(stage) != "drop" or not operations or isinstance(stage.definition.fields, partial):
+        return stage
+    absences.append(own := Absences())
+    lenient = [replace(one, find=own.matching) for one in operations(*stage.args)]
+    definition = replace(
+        stage.definition, operations=lambda *names: lenient, fields=partial(_fields, lenient)
+    )
+    own.stage = stage
+    return replace(stage, definition=definition)
+
+
+def _fields(operations: Sequence[Any], fields: Any, /, *names: Any) -> Any:
+    return operations[0].follow(fields, {})[0]
+
+
+def _with_lenient_drops(stages: Sequence[Stage], absences: list[Absences]) -> Iterator[Stage]:
+    """Where all records have the fields of one header, a wrong name fails at the first."""
+    is_even = False
+    for stage in stages:
+        is_even = _has_one_header(stage) if stage.kind == "source" else is_even
+        is_known = stage.kind in ("source", "filter") or stage.definition.fields
+        is_even = (
+            is_even
+            and bool(is_known)
+            and not any(
+                type(one) is Chain for one in stage.referenced() if _name(stage) != "convert"
+            )
+        )
+        yield from [stage] if is_even else rewritten([stage], partial(_lenient, absences))
+
+
+def settled(
+    stages: tuple[Stage, ...], params: Mapping[str, Any] | None, now: datetime | None
+) -> tuple[tuple[Stage, ...], list[Absences]]:
+    """Return the stages as this run has them, and what its drops find."""
+    absences: list[Absences] = []
+    if not (params or any(map(is_open, stages))):
+        return stages, absences
+    found = [one for stage in stages for one in contents(stage)]
+    if params or any(hasattr(type(one), "is_param") for one in found):
+        from pipekit.params import with_params
+
+        stages = with_params(stages, params or {})
+    if any(type(one) is Clock for one in found):
+        stages = with_clock(stages, now or datetime.now().astimezone())
+    return tuple(_with_lenient_drops(stages, absences)), absences

@@ -1,0 +1,182 @@
+"""From wide records to long ones, and back."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from itertools import chain, repeat
+from typing import Any
+
+from pipekit.decorator import StageClass, stage
+from pipekit.errors import DataError, listing, show
+from pipekit.nodes import field_node
+from pipekit.protocols import Fields
+from pipekit.records.cells import cell_text
+from pipekit.records.columns import Column, Gather
+from pipekit.records.copies import IMMUTABLE, snapshot
+from pipekit.records.evidence import Evidence
+from pipekit.records.fields import get_field, is_blank, listed, matching, need_record
+from pipekit.records.primitives import Applied
+from pipekit.records.table import Offer, Table, joined_columns
+from pipekit.stages.keys import KeyTypes, Numbers, comparable, key_of
+from pipekit.stages.settings import Record
+
+MOST_CELLS = 2**18
+
+
+@lru_cache(maxsize=256)
+def _split(
+    fields: tuple[Any, ...], keep: tuple[str, ...], *new: str
+) -> tuple[list[Any], list[Any]]:
+    """Return the fields to keep, and those to melt."""
+    kept = dict.fromkeys(key for name in keep for key in matching(fields, name))
+    if both := [name for name in new if name in kept]:
+        raise DataError(f"two fields would be named {show(both[0])}\ngive another name= or value=")
+    return list(kept), [name for name in fields if name not in kept]
+
+
+def _check_names(*keep: Any, name: Any = "name", value: Any = "value") -> None:
+    if name == value:
+        raise ValueError("name= and value= must differ")
+
+
+def _melted_fields(
+    fields: Fields | None, *keep: str, name: str = "name", value: str = "value"
+) -> Any:
+    if not fields:
+        return None
+    return {key: fields[key] for key in _split(tuple(fields), keep, name, value)[0]} | {
+        name: None,
+        value: None,
+    }
+
+
+@stage(kind="expand", fields=_melted_fields, check=_check_names)
+def melt(
+    record: Mapping[str, Any], *keep: str, name: str = "name", value: str = "value"
+) -> list[Record]:
+    """Give a record for each field but those to `keep`, with that field's name and its value.
+
+    A name to keep may be a pattern, such as "id_*".
+
+    >>> list(melt("city", name="year").stream([{"city": "Oslo", "2023": 5, "2024": 7}]))
+    [{'city': 'Oslo', 'year': '2023', 'value': 5}, {'city': 'Oslo', 'year': '2024', 'value': 7}]
+    """
+    kept, melted = _split(tuple(need_record(record)), keep, name, value)
+    start = {key: record[key] for key in kept}
+    return [{**start, name: key, value: record[key]} for key in melted]
+
+
+def _melt_table(table: Table, *keep: str, name: str = "name", value: str = "value") -> Applied:
+    kept, melted = _split(tuple(table.columns), keep, name, value)
+    size, width = len(table), len(melted)
+    rows = Gather(list(chain.from_iterable(map(repeat, range(size), repeat(width)))))
+    by_field = joined_columns([table.columns[key] for key in melted])
+    starts = range(0, size * width, size)
+    columns = {key: table.columns[key].take(rows) for key in kept} | {
+        name: Column.shared(melted).take(Gather(list(range(width)) * size)),
+        value: by_field.take(Gather([start + row for row in range(size) for start in starts])),
+    }
+    return Table(columns, size * width), rows
+
+
+def _melt_evidence(
+    evidence: Evidence, *keep: str, name: str = "name", value: str = "value"
+) -> Evidence:
+    kept, melted = _split(evidence.fields, keep, name, value)
+    return evidence.after({key: key for key in kept} | {value: tuple(melted)}, has_others=False)
+
+
+vars(melt.definition.func).update(on_table=_melt_table, carry=_melt_evidence)
+
+
+def _check_pivot(by: Any, name: Any = "name", value: Any = "value") -> None:
+    if name == value or (isinstance(by, str | list) and {name, value} & set(listed(by))):
+        raise ValueError("by, name= and value= must name different fields")
+
+
+@stage(kind="stream", check=_check_pivot)
+class pivot(StageClass):
+    """Give a record for each value of `by`, with a field for each `name` that holds its `value`.
+
+    `by` is a field or a list of them, and all other fields go. A cell with no value is None, and
+    two values for one cell are an error. All cells are held in memory.
+
+    >>> long = [{"id": 1, "name": "a", "value": 5}, {"id": 1, "name": "b", "value": 7}]
+    >>> list(pivot("id").stream(long))
+    [{'id': 1, 'a': 5, 'b': 7}]
+    """
+
+    takes_tables = True
+    why_not_on_tables = None
+
+    def __init__(self, by: str | list[str], name: str = "name", value: str = "value") -> None:
+        self.by, self.name, self.value = listed(by), name, value
+        self.numbers, self.keys = Numbers(), list[Any]()
+        self.types = KeyTypes(list(map(field_node, self.by)), self.numbers)
+        self.cells: dict[str, dict[int, Any]] = {}
+
+    def _field(self, name: Any) -> str:
+        if is_blank(name):
+            raise DataError(
+                f"{self.name} is blank, and so names no field\nput fill or require first"
+            )
+        if (field := comparable(cell_text(name))) in self.by:
+            raise DataError(f"two fields would be named {show(field)}\nrename that field first")
+        return field  # type: ignore[no-any-return]
+
+    def _add(self, record: Any) -> None:
+        key = [get_field(record, name) for name in self.by]
+        field, value = self._field(get_field(record, self.name)), get_field(record, self.value)
+        if (number := self.numbers[key_of(key)]) == len(self.keys):
+            self.types.admit(key)
+            self.keys.append(snapshot(key))
+        if number in (cells := self.cells.setdefault(field, {})):
+            names = ", ".join(map(show, [*self.by, self.name]))
+            raise DataError(
+                f"{show(field)} of {listing(key)} is both {show(cells[number])} and {show(value)}\n"
+                f"put unique({names}) first, or an aggregate by those fields"
+            )
+        cells[number] = snapshot(value)
+
+    def _add_table(self, table: Table) -> bool:
+        """Add all of a table's rows, or none if one might fail."""
+        try:
+            *keys, names, values = map(table.column, [*self.by, self.name, self.value])
+            fields = (
+                {name: self._field(name) for name in dict.fromkeys(names.values)}
+                if len(names.types) == 1
+                else {}
+            )
+        except (DataError, TypeError):
+            return False
+        is_flat = all(column.types <= IMMUTABLE for column in (*keys, values))
+        if not (fields and is_flat and names.types <= {str, int} and self.types.admits(keys)):
+            return False
+        numbers = self.numbers.of_columns(keys, len(table))
+        self.keys += self.numbers.first_rows(keys, numbers, len(self.keys))
+        new: dict[str, dict[int, Any]] = {field: {} for field in fields.values()}
+        by_name = {name: new[field] for name, field in fields.items()}
+        for number, name, value in zip(numbers, names.values, values.values, strict=True):
+            by_name[name][number] = value
+        repeats = any(
+            not self.cells.get(field, {}).keys().isdisjoint(cells) for field, cells in new.items()
+        )
+        if repeats or sum(map(len, new.values())) < len(table):
+            return False
+        for field, cells in new.items():
+            self.cells.setdefault(field, {}).update(cells)
+        return True
+
+    def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
+        for item in items:
+            if type(item) is Offer:
+                item.is_taken = self._add_table(item.table)
+            else:
+                self._add(item)
+        size = 1 + MOST_CELLS // 8 // (1 + len(self.cells))
+        for start in range(0, len(self.keys), size):
+            keys = self.keys[start : start + size]
+            numbers = range(start, start + len(keys))
+            columns = {
+                name: Column(list(map(cells.get, numbers))) for name, cells in self.cells.items()
+            }
+            yield Table(Table.of_rows(self.by, keys).columns | columns, len(keys))
