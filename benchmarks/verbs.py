@@ -26,7 +26,7 @@ JOBS = {
     "stdev": (PRICE + 'aggregate(by="city", s=stdev(price))', [*STATS, "price", "-a", "stddev"]),
     "first, last": (
         'aggregate(by="city", f=first(note), l=last(note))',
-        [*STATS, "note", "-a", "first,last"],
+        ["tail", "-n", "1", "-g", "city"],
     ),
     "collect": (
         'aggregate(by="customer", all=collect(id))',
@@ -57,7 +57,7 @@ JOBS = {
         ["put", 'if ($at =~ "([0-9]+):([0-9]+)") {$hour = "\\1"; $minute = "\\2"}'],
     ),
     "expect": (PRICE + "expect(price > 0)", ["put", "asserting_not_empty($price > 0)"]),
-    "rename": ("rename(uppercase)", ["case", "-u", "-k", "-f", "id,customer,city"]),
+    "rename": ("rename(uppercase)", ["rename", "-g", "-r", "e,E"]),
     "describe": ("describe", ["summary"]),
     "a file a key": (None, ["split", "-g", "city", "--prefix", "parts/miller"]),
 }

@@ -1,12 +1,13 @@
-"""Writing one file for each key. The records are sorted by key, so one file is open at a time."""
+"""Writing one file for each key. The records wait on disk, so one file is open at a time."""
 
 import math
 import os
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 from pipekit.atomic import AtomicFile, Folders
@@ -17,9 +18,10 @@ from pipekit.records.fields import is_blank
 from pipekit.records.table import Offer, Table
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
+from pipekit.runtime.spool import Spool
 from pipekit.stages.group_keys import GroupKey
-from pipekit.stages.sorted_runs import Block, Order
-from pipekit.stages.sorting import Sorter, blocks_of
+from pipekit.stages.sorted_runs import Block, Order, joined
+from pipekit.stages.sorting import MOST_BYTES, blocks_of
 
 MOST_FILES = 100_000
 BLANK = "%blank"
@@ -51,7 +53,9 @@ class ByKey(Sink):
             make,
         )
         self.group, self.layout = GroupKey(by), Layout()
-        self.sorter = Sorter([self.group], Order([False]), math.inf, None)
+        self.spool, self.blocks, self.nbytes = Spool(), list[Block](), 0
+        self.places: defaultdict[int, list[slice]] = defaultdict(list)
+        """Where the spool has the rows of each key."""
         self.files: list[AtomicFile] = []
         self.folders, self.guarded = Folders(), 0
         context.declare(Needs(replaces=mode == "replace"))
@@ -109,17 +113,23 @@ class ByKey(Sink):
                 f"there are more keys than the limit of {MOST_FILES:,} files\ngive a coarser by="
             )
         for block in blocks:
-            self.sorter.add(block)
+            self.blocks.append(joined([block]) if type(block.rows) is Table else block)
+            self.nbytes += self.blocks[-1].nbytes
+        if self.nbytes > MOST_BYTES:
+            self._spill()
 
-    def _runs(self) -> Iterator[tuple[int, Block]]:
-        for block in self.sorter.finish():
+    def _spill(self) -> None:
+        blocks, self.blocks, self.nbytes = self.blocks, [], 0
+        for block in Order([False]).sorted(blocks, 16_384):
             start = 0
             for group, rows in groupby(block.keys[0]):
-                yield group, block.part(start, start := start + len(list(rows)))
+                part = block.part(start, start := start + len(list(rows)))
+                self.places[group].append(self.spool.extend([part.rows]))
 
     def finish(self) -> None:
         taken, folded = self.context.files_in_use(), dict[str, str]()
-        for group, runs in groupby(self._runs(), lambda run: run[0]):
+        self._spill()
+        for group, places in self.places.items():
             self.context.check_cancelled()
             path = self._path(key := self.group.keys[group])
             place = os.path.realpath(path)
@@ -130,7 +140,7 @@ class ByKey(Sink):
                     "\nchange the path or the key"
                 )
             taken[place] = folded[place.casefold()] = f"the key {listing(key)}"
-            self._write_file(path, (block.rows for _, block in runs))
+            self._write_file(path, chain.from_iterable(map(self.spool.read, places)))
 
     def _ignores_case(self) -> bool:
         """Tell whether the disk takes two names that differ in letter case for one."""
@@ -168,4 +178,4 @@ class ByKey(Sink):
             file.rollback()
 
     def close(self) -> None:
-        self.sorter.spool.close()
+        self.spool.close()
