@@ -97,8 +97,8 @@ class Binder:
             from pipekit.resolving import resolved
 
             args, kwargs = resolved(self, stage)
-        if definition.operations and hasattr(func, "in_pipeline"):
-            args, kwargs = func.in_pipeline(self, args, kwargs)
+        if is_built_in(definition.func) and hasattr(definition.func, "in_pipeline"):
+            args, kwargs = vars(definition.func)["in_pipeline"](self, args, kwargs)
         return Bound(stage, func, args, kwargs)
 
     def _nested(self, stage: Stage, stages: tuple[Stage, ...]) -> Bound:

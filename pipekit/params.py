@@ -29,7 +29,11 @@ class Param(Env):
     is_param = True
 
     def __repr__(self) -> str:
-        return Label().call("param", [self.name, self.default][: 1 + (self.default is not ...)], ())
+        settings = [self.name] if self.default is ... else [self.name, self.default]
+        return Label().call("param", settings, ())
+
+    def __str__(self) -> str:
+        return format(self)
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -200,6 +204,14 @@ def _in_expression(values: Mapping[str, Any], expression: Expression) -> Express
                 else source
             )
             return replace(node, value=value)
+        last = (
+            node.operands[-1]
+            if node.operation == "compare" and node.value[-1].endswith("in")
+            else node
+        )
+        if isinstance(last.value, Param) and last.value.default is ...:  # text would be searched
+            as_list = replace(last, value=Param(last.value.name, []))
+            node = replace(node, operands=(*node.operands[:-1], as_list))
         operands = tuple(map(change, node.operands))
         if node.operation in ("list", "tuple") and all(
             one.operation == "constant" for one in operands

@@ -9,7 +9,7 @@ from pipekit.definition import Stage, is_built_in
 from pipekit.errors import PipelineError
 from pipekit.labels import label
 
-_BIND = 'bind it in a query instead: write :name there, and give params={"name": param(...)}'
+_BIND = 'write :n there, and give params={"n": param("n", 0)}, with a default of the right type'
 _REFUSED = {
     **dict.fromkeys(("query", "before", "after"), f"a parameter cannot stand within SQL\n{_BIND}"),
     "condition": "a parameter is a value, and no condition\nwrite one such as x == param(...)",
@@ -49,16 +49,26 @@ def _in_path(stage: Stage, before: str, text: str) -> str:
 def quoted_for(stage: Stage, place: Any, before: str, text: str) -> str:
     """Return a value as it follows `before` in a setting. Raise ValueError if it cannot."""
     parameter = stage.definition.parameter_for(place)
-    name = str(place if isinstance(place, str) else parameter and parameter.name)
-    is_path = re.search("(?i)path|file|folder|dir|^config|^catalog", name)
+    if parameter is None or (
+        is_built_in(stage.definition.func) and parameter.name in ("fields", "named")
+    ):
+        return text  # it is the value of a field
+    name = place if isinstance(place, str) else parameter.name
+    is_path = re.search(
+        "(?:^|_)(?:path|file|filename|folder|dir|directory|config|catalog)s?$", name
+    )
     if before.startswith("sqlite:"):
         return _in_path(stage, before, text)
     if _HOST.match(before) or name.endswith("url"):
         return in_url(before, text)
-    if is_path or (parameter and "Path" in str(parameter.annotation)):
+    if is_path or "Path" in str(parameter.annotation):
         return _in_path(stage, before, text)
     if name == "command" and not re.fullmatch(r"\w[\w.,:@+=-]*", text):
         raise ValueError("within a command it must be one plain word")
+    if name == "json" and "{" in before:
+        raise ValueError(
+            "within a query it could change what is asked; give it among the variables"
+        )
     if name == "table" and "." in text:
         raise ValueError("within a table's name it can have no dot")
     if name in ("pattern", "replacement") and is_built_in(stage.definition.func):

@@ -14,7 +14,7 @@ from pipekit.definition import (
     parts_of,
 )
 
-_REQUEST_SETTINGS = ("params", "headers", "config")
+_REQUEST_SETTINGS = ("params", "headers", "config", "json")
 
 
 def _texts(stage: Stage) -> Iterator[tuple[str, str, bool]]:

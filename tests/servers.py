@@ -87,6 +87,10 @@ def _is_listening(port):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.do_GET()
+
     def do_GET(self):
         self.query = dict(parse_qsl(urlsplit(self.path).query))
         self.server.requests.append(self)

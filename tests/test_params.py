@@ -131,3 +131,9 @@ def test_a_job_and_the_command_line_give_values():
     Path("pipekit.toml").write_text(f"[jobs.cut]\npipeline = '{text}'\nparams = {{ n = 1 }}\n")
     assert pipekit("job", "run", "cut").returncode == 0
     assert Path("b.txt").read_text() == "a\n"
+
+
+def test_after_in_it_is_a_list_and_a_fields_name_says_nothing_of_its_place():
+    p = parse("""where(id in param("ids")) | fill(pattern=f"{param('p')}")""")
+    found = p.run([{"id": "1"}, {"id": "12"}], params={"ids": '["12"]', "p": "a.b/c"}).items
+    assert found == [{"id": "12", "pattern": "a.b/c"}]

@@ -1,6 +1,7 @@
 """Fitting records to a table, and a table of our own making to the records."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
@@ -48,6 +49,8 @@ class Destination:
         self.follows_stream = evolves
         self.types: Mapping[str, type] = {}
         """The types that the header gives, for a new column whose values are all None."""
+        self.respelled: set[str] = set()
+        """The columns in which text such as 007 has become a number, and so cannot become text."""
         self.may_grow = False
         """The user lets it get new columns, and wider types for values that would be refused."""
         self.is_new = not self.columns
@@ -137,13 +140,24 @@ class Destination:
     def _grow(self, values: dict[str, Sequence[Any]]) -> None:
         database, wider = self.database, {}
         for name, cells in values.items():
-            if has_other_text(column := self.columns[name], cells):
+            column = self.columns[name]
+            if name not in self.respelled and has_other_text(column, cells):
                 wider[name] = database.type_for(frozenset({"text"}))
             elif kind := database.wider_type(column, cells):
                 wider[name] = kind
+            if name not in wider and any(
+                type(one) is str and re.match(r"[ +]|-?0\d", one) for one in cells
+            ):
+                self.respelled.add(name)
         if wider:
             database.widen(self.name, wider, set())
-            self.columns = database.describe(self.name) or {}
+            before, self.columns = self.columns, database.describe(self.name) or {}
+            for name in (name for name in wider if before[name] == self.columns[name]):
+                raise Refused(
+                    f"{name} needs the type {wider[name]}, and cannot be changed, as it is "
+                    "a key or "
+                    "other tables refer to this one\nchange it yourself, with before="
+                )
 
     def confirm(self) -> None:
         if self.savepoint is not None:

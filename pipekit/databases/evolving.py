@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime, time
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
 from pipekit.databases.column_text import read_text
@@ -15,6 +15,7 @@ from pipekit.records.numerals import NUMERAL, read_numeral
 from pipekit.records.text_order import reads_as
 from pipekit.values import as_decimal, float_holds
 
+_WHOLLY = Context(prec=MAX_PREC)
 _BITS = {"smallint": 15, "integer": 31, "bigint": 63}
 
 
@@ -67,7 +68,8 @@ def wider_in_postgres(column: Column, values: Sequence[Any]) -> str | None:
     if size := re.fullmatch(r"numeric\((\d+),(\d+)\)", column.type):
         places, whole = int(size[2]), int(size[1]) - int(size[2])
         fits = all(
-            (not one or one.adjusted() < whole) and one == round(one, places)
+            (not one or one.adjusted() < whole)
+            and one.scaleb(places, _WHOLLY) == one.scaleb(places, _WHOLLY).to_integral_value()
             for one in _numbers(values)
         )
         return None if fits else "numeric"

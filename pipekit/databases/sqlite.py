@@ -126,9 +126,12 @@ class SQLite(Database):
         )
         statements = [sql for (sql,) in self.execute(found, [_bare(table)])]
         wider = statements[0]
+        keys = self.execute("SELECT name, type FROM pragma_table_info(?) WHERE pk", [_bare(table)])
+        if len(keys) == 1 and keys[0][1].upper() == "INTEGER":  # it numbers the rows by itself
+            types = {name: kind for name, kind in types.items() if name != keys[0][0]}
         for name, kind in types.items():
             if old[name].type:
-                spellings = f"{re.escape(quoted(name))}|{re.escape(name)}"
+                spellings = f"{re.escape(quoted(name))}|[`[]?{re.escape(name)}[]`]?"
                 definition = rf"(?i)([(,]\s*(?:{spellings}))\s+{re.escape(old[name].type)}(?!\w)"
                 wider = re.sub(definition, rf"\1 {kind}".rstrip(), wider, count=1)
             elif kind == "TEXT" and name not in empty:
@@ -137,8 +140,16 @@ class SQLite(Database):
         if wider == statements[0] or self._referrers(table):
             return  # as it is, the column refuses what it would round
         self.execute(f"CREATE TEMP TABLE pipekit_copy AS SELECT * FROM {table} ORDER BY rowid")
+        counted = "SELECT name, seq FROM sqlite_sequence WHERE name = ? COLLATE NOCASE"
+        counts = (
+            self.execute(counted, [_bare(table)])
+            if "AUTOINCREMENT" in wider.upper() and self.describe('"sqlite_sequence"')
+            else []
+        )
         self.execute(f"DROP TABLE {table}")
         self.execute(wider)
+        for count in counts:
+            self.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", list(count))
         # SQLite's own text for a float has only 15 digits.
         cells = [
             f"pipekit_text({quoted(name)}, {column.kind == 'bool'})"

@@ -5,13 +5,15 @@ from itertools import chain
 from typing import Any
 
 from pipekit.errors import listing, show, suggestion
-from pipekit.records.fields import FieldError, matching
+from pipekit.records.fields import FieldError, keyword, matching
 
 
 class Absences:
     """What one `drop` has found in one run. `lacked` has the fields of a record without a name."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_strict: bool) -> None:
+        self.is_strict = is_strict
+        """All records have the fields of one header, so the first that lacks a name fails."""
         self.found: set[Any] = set()
         self.lacked: dict[Any, list[Any]] = {}
         self.stage: Any = None
@@ -21,7 +23,7 @@ class Absences:
             self.found.add(name)
         else:
             self.lacked.setdefault(name, list(fields))
-        return keys
+        return matching(fields, name) if self.is_strict else keys
 
     def merge(self, found: set[Any], lacked: dict[Any, list[Any]]) -> None:
         self.found |= found
@@ -32,11 +34,11 @@ class Absences:
         for name in list(self.lacked):
             if name not in self.found:
                 fields = self.lacked[name]
-                hint = (
-                    suggestion(str(name), map(str, fields)) or "\ncorrect the name, or leave it out"
-                )
+                hint = suggestion(str(name), map(str, fields)) or "\ncorrect the name"
                 return FieldError(
-                    f"there is no field {show(name)} in any record; one has {listing(fields)}{hint}"
+                    f"there is no field {show(name)} in any record read; one has "
+                    f"{listing(fields)}{hint}"
+                    f"\nif all may lack it, put fill({keyword(name, 'None')}) first"
                 )
         return None
 

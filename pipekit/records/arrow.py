@@ -5,14 +5,22 @@ Arrays are made from buffers. Handing pyarrow a Python list or scalar would impo
 
 import array
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from datetime import date, datetime
+from decimal import Decimal
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
+from pipekit.errors import DataError
+
 SPACE = r"[\s\x0b\x1c-\x1f\x85\pZ]"
 """Python's white space, in Arrow's patterns."""
-_TYPES = {"string": str, "int64": int, "int32": int, "double": float}
+_TYPES = {
+    "string": str, "int": int, "double": float, "float": float, "bool": bool, "decimal": Decimal,
+    "date": date, "timestamp": datetime,
+}  # fmt: skip
 
 
 @cache
@@ -30,13 +38,13 @@ def cores() -> int:
     return count or 1
 
 
-def _from_buffers(kind: Any, size: int, *buffers: Any) -> Any:
+def from_buffers(kind: Any, size: int, *buffers: Any) -> Any:
     return library().Array.from_buffers(kind, size, [None, *map(library().py_buffer, buffers)])
 
 
 def one_text(data: bytes) -> Any:
     """Make an array of one text, from its UTF-8."""
-    return _from_buffers(library().string(), 1, array.array("i", [0, len(data)]), data)
+    return from_buffers(library().string(), 1, array.array("i", [0, len(data)]), data)
 
 
 @lru_cache(maxsize=512)
@@ -54,11 +62,11 @@ def texts_of(texts: Sequence[str]) -> Any:
 
 
 def mask_of(flags: bytes) -> Any:
-    return _from_buffers(library().uint8(), len(flags), flags).cast(library().bool_())
+    return from_buffers(library().uint8(), len(flags), flags).cast(library().bool_())
 
 
 def integers_of(numbers: Sequence[int]) -> Any:
-    return _from_buffers(library().int64(), len(numbers), array.array("q", numbers))
+    return from_buffers(library().int64(), len(numbers), array.array("q", numbers))
 
 
 def bytes_of(texts: Any) -> Any:
@@ -77,11 +85,67 @@ def places_of(mask: Any) -> list[int]:
     return compute().indices_nonzero(mask).to_pylist()  # type: ignore[no-any-return]
 
 
+@lru_cache(maxsize=256)
+def python_type(kind: Any) -> type | None:
+    """Return the class of the cells of a type, if it is a plain one."""
+    return _TYPES.get(re.sub(r"^u?(?=int)|^large_|\d*(?:[(\[].*)?$|_view$", "", str(kind)))
+
+
 def types_of(cells: Any) -> frozenset[type] | None:
     """Return the Python types of an array's cells, if it is of a plain type."""
-    if kind := _TYPES.get(str(cells.type)):
+    if kind := python_type(cells.type):
         return frozenset({kind, type(None)} if cells.null_count else {kind})
     return None
+
+
+def _changed(kind: Any, change: Callable[[Any], Any]) -> Any:
+    """Change each type within a nested one."""
+    kinds = library().types
+    if kinds.is_struct(kind):
+        return library().struct([one.with_type(_changed(one.type, change)) for one in kind])
+    if kinds.is_map(kind):
+        return library().map_(_changed(kind.key_type, change), _changed(kind.item_type, change))
+    if kinds.is_list(kind) or kinds.is_large_list(kind):
+        return library().list_(kind.value_field.with_type(_changed(kind.value_type, change)))
+    return change(kind)
+
+
+@lru_cache(maxsize=256)
+def without_views(kind: Any) -> Any:
+    plain = {"string": library().string(), "binary": library().binary()}
+    return _changed(kind, lambda one: plain.get(re.sub("^large_|_view$", "", str(one)), one))
+
+
+@lru_cache(maxsize=256)
+def _in_microseconds(kind: Any) -> Any:
+    def change(one: Any) -> Any:
+        if getattr(one, "unit", "") != "ns":
+            return one
+        zone = [one.tz] if library().types.is_timestamp(one) else []
+        return getattr(library(), str(one).partition("[")[0])("us", *zone)
+
+    return _changed(kind, change)
+
+
+def to_python(cells: Any) -> list[Any]:
+    if cells.type.num_fields or hasattr(cells.type, "unit") or python_type(cells.type) is date:
+        try:
+            cells = cells.cast(_in_microseconds(cells.type)) if "[ns" in str(cells.type) else cells
+            return cells.to_pylist(maps_as_pydicts="strict" if "map<" in str(cells.type) else None)  # type: ignore[no-any-return]
+        except (library().ArrowException, OverflowError, LookupError, ValueError) as error:
+            raise DataError(
+                f"a column of {cells.type} has a value that Python cannot hold: {error}\n"
+                "drop that column, or cast it where the data is made"
+            ) from None
+    return cells.to_pylist()  # type: ignore[no-any-return]
+
+
+def is_frame(items: Any) -> bool:
+    """Tell a DataFrame or the like, which would give its columns if it were iterated."""
+    kind = type(items)
+    return hasattr(kind, "__arrow_c_stream__") and (
+        hasattr(kind, "columns") or hasattr(kind, "schema")
+    )
 
 
 def joined(arrays: list[Any]) -> Any:

@@ -136,7 +136,7 @@ class Column(Sequence[Any]):
     def values(self) -> Sequence[Any]:
         """The cells as Python objects."""
         if self._values is None:
-            self._values = self.data.to_pylist() if self.is_arrow else self.data
+            self._values = arrow.to_python(self.data) if self.is_arrow else self.data
         return self._values  # type: ignore[no-any-return]
 
     @property
@@ -159,7 +159,7 @@ class Column(Sequence[Any]):
 
     def cell(self, place: int) -> Any:
         if self.is_arrow and self._values is None:
-            return self.data[place].as_py()
+            return arrow.to_python(self.data.slice(place, 1))[0]
         return self.values[place]
 
     def __len__(self) -> int:
@@ -191,7 +191,7 @@ class Taken(Column):
         if self._values is None:
             is_quicker = self.is_arrow and self.base._values is None
             self._values = (
-                self.data.to_pylist() if is_quicker else self.selection.of(self.base.values)
+                arrow.to_python(self.data) if is_quicker else self.selection.of(self.base.values)
             )
         return self._values  # type: ignore[no-any-return]
 

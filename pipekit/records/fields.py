@@ -92,7 +92,7 @@ def matching(fields: Collection[Any], name: Any, *, needs_one: bool = True) -> l
     if needs_one and not keys:
         raise FieldError(
             f"no field matches {show(name)}; the fields are {listing(fields)}"
-            "\nonly * is special in a pattern"
+            "\nonly * is special; if only some records lack such a field, put fill first"
         )
     return keys
 

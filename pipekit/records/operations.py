@@ -281,6 +281,14 @@ def _check_kinds(first: Node, second: Node, left: Any, right: Any) -> None:
             kind = type(other).__name__ if isinstance(other, bool | date) else "float"
             shown = str(other) if isinstance(other, date | Decimal) else show(other)
             raise text_error(node, value, f"compared with {shown}", kind)
+        if isinstance(value, date | timedelta) and isinstance(other, Number):
+            part = (
+                f"({node.source}).days" if isinstance(value, timedelta) else f"{node.source}.year"
+            )
+            raise DataError(
+                f"{node.source} is {value}, and cannot be compared with a number\n"
+                f"write {part}, or another part of it"
+            )
         are_times = isinstance(value, datetime) and isinstance(other, datetime)
         if are_times and value.tzinfo and not other.tzinfo:
             raise DataError(

@@ -248,6 +248,8 @@ class Reshape(Operation):
 
     def write(self, code: Inliner) -> None:
         in_place = code.is_private
+        if self.find is not matching:
+            code.replace(fresh=in_place)  # it must not hear of records that an earlier stage drops
 
         def resolve(fields: Collection[Any]) -> Any:
             return reshaper(fields, self.sources(fields), in_place=in_place)

@@ -100,5 +100,5 @@ class Clock:
 
     def read(self, zone: str | None = None) -> date:
         moment = self.instant or datetime.now().astimezone()
-        moment = in_zone(moment, zone) if zone else moment
+        moment = moment.astimezone(zone_named(zone)) if zone else moment
         return moment.date() if self.name == "today" else moment

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from pipekit.compose import Binder
-from pipekit.definition import Bound, Chain, Stage, contents, is_built_in, rebuild
+from pipekit.definition import Bound, Chain, Stage, contents, rebuild
 from pipekit.errors import DataError
 from pipekit.records.evidence import (
     RESPELLED,
@@ -19,6 +19,7 @@ from pipekit.records.evidence import (
 )
 from pipekit.records.samples import Asked
 from pipekit.records.spellings import PLAIN, InColumn, NoEvidence, Question, Spelling
+from pipekit.runtime.inspecting import built_in_name
 
 T = TypeVar("T")
 _PASS_THE_ITEM_ON = {"when", "recover", "retry"}
@@ -44,34 +45,29 @@ class RunBinder(Binder):
         return bound._replace(func=InColumn(bound.func, self.no_evidence)) if is_bare else bound
 
 
-def _name(stage: Stage) -> str:
-    func = stage.definition.func
-    return getattr(func, "__name__", "") if is_built_in(func) else ""
-
-
 def converts(stages: Sequence[Stage]) -> bool:
     return any(_is_conversion(one) for stage in stages for one in contents(stage))
 
 
 def _is_conversion(found: Any) -> bool:
     if isinstance(found, Stage):
-        return _name(found) == "convert" or bool(conversion_in(found.definition.func))
+        return built_in_name(found) == "convert" or bool(conversion_in(found.definition.func))
     return type(found) is str and found == "float"  # the function of an expression
 
 
 def evidence_after(stage: Stage, binder: Binder, evidence: Evidence | None) -> Evidence | None:
-    if evidence is None or stage.kind == "filter" or _name(stage) in _KEEP_CELLS:
+    if evidence is None or stage.kind == "filter" or built_in_name(stage) in _KEEP_CELLS:
         return evidence
     if operations := stage.definition.operations:
         _, _, args, kwargs = binder.bind(stage)
         for operation in operations(*args, **kwargs):
             evidence = evidence and operation.carry(evidence)
         return evidence
-    if _name(stage) and (carry := getattr(stage.definition.func, "carry", None)):
+    if built_in_name(stage) and (carry := getattr(stage.definition.func, "carry", None)):
         _, _, args, kwargs = binder.bind(stage)
         with suppress(DataError):
             return carry(evidence, *args, **kwargs)  # type: ignore[no-any-return]
-    if _name(stage) in _PASS_THE_ITEM_ON:
+    if built_in_name(stage) in _PASS_THE_ITEM_ON:
         before = evidence
         for one in (one for chain in stage.referenced() if type(chain) is Chain for one in chain):
             evidence = evidence_after(one, binder, evidence)
@@ -117,7 +113,7 @@ def _with_own_spellings(
         definition = replace(definition, operations=lambda *args, **kwargs: operations)
     elif conversion_in(definition.func):
         definition = replace(definition, func=in_column((bound,), None, of_field)[0].func)
-    elif _name(stage) in _PASS_THE_ITEM_ON:
+    elif built_in_name(stage) in _PASS_THE_ITEM_ON:
         return replace(
             stage, args=rebuild(stage.args, within), kwargs=rebuild(stage.kwargs, within)
         )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pipekit.definition import Stage
 from pipekit.errors import PipelineError, show, to_stderr
 from pipekit.labels import label
+from pipekit.records.arrow import is_frame
 from pipekit.runtime.conversions import converts
 from pipekit.runtime.loop import Loop
 from pipekit.runtime.messages import INPUT, Batch, Failure, Origin
@@ -42,7 +43,11 @@ def _check_input(stages: tuple[Stage, ...], items: Any) -> None:
         )
     if not has_source and items is None:
         raise PipelineError("the pipeline has no source\npass it items, or start it with a source")
-    is_many = any(map(hasattr, repeat(items), ("__iter__", "__aiter__", "__getitem__")))
+    if type(items).__name__ == "LazyFrame":
+        raise PipelineError("a LazyFrame has no rows yet\ncall .collect() on it first")
+    is_many = any(
+        map(hasattr, repeat(items), ("__iter__", "__aiter__", "__getitem__", "__arrow_c_stream__"))
+    )
     if not has_source and (isinstance(items, str | bytes | dict) or not is_many):
         raise PipelineError(
             f"{show(items)} is one item\nput it in a list, or call the pipeline on it"
@@ -113,7 +118,7 @@ def _fused_segment(run: Run, items: Any, cache: Cache | None) -> Segment | None:
     if cache and key in cache:
         segment, run.steps[:] = cache[key]
         return segment  # type: ignore[no-any-return]
-    if not all(stage.is_fused for stage in run.stages):
+    if is_frame(items) or not all(stage.is_fused for stage in run.stages):
         return None
     _, segment = Planner(run, items).operators(_with_input(run, items), Place(print))
     if cache is not None and not run.binder.variables:

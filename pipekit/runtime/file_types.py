@@ -18,16 +18,16 @@ class FileType(NamedTuple):
 
 _ZIP = rb"PK(\x03\x04|\x05\x06)"
 _EXPORT = "export it as CSV or JSON Lines first"
-_SAVE_AS = "save the sheet as CSV first", "end the name in .csv, which spreadsheets open"
+_WORKBOOK = "use read_excel", "use write_excel, with a name that ends in .xlsx"
 _UNPACK = "unpack it first", "leave that ending out; write_csv and the like compress to .gz"
 
 # Where several share a signature, the name decides, and else the first one stands.
 _TYPES = [
     FileType("gzip data", "gz", rb"\x1f\x8b", "end the file's name in .gz", "leave out the .gz"),
     FileType("a zip archive", "zip", _ZIP, *_UNPACK),
-    FileType("an Excel workbook", "xls[xmb]?", _ZIP + rb"|\xd0\xcf\x11\xe0", *_SAVE_AS),
-    FileType("an OpenDocument spreadsheet", "ods", _ZIP, *_SAVE_AS),
-    FileType("a Numbers spreadsheet", "numbers", _ZIP, *_SAVE_AS),
+    FileType("an Excel workbook", "xls[xmb]?", _ZIP + rb"|\xd0\xcf\x11\xe0", *_WORKBOOK),
+    FileType("an OpenDocument spreadsheet", "ods", _ZIP, *_WORKBOOK),
+    FileType("a Numbers spreadsheet", "numbers", _ZIP, "save the sheet as CSV first", _WORKBOOK[1]),
     FileType("a word processor's document", "docx|odt", _ZIP, _EXPORT),
     FileType("a PDF document", "pdf", rb"%PDF-\d", _EXPORT),
     FileType("bzip2 data", "bz2", rb"BZh[1-9](1AY&SY|\x17rE8)", *_UNPACK),
@@ -37,7 +37,7 @@ _TYPES = [
     FileType("a 7-Zip archive", "7z", rb"7z\xbc\xaf\x27\x1c", *_UNPACK),
     FileType("a RAR archive", "rar", rb"Rar!\x1a\x07", *_UNPACK),
     FileType("a tar archive", "tar|tgz", rb"(?s).{257}ustar {0,2}\0", *_UNPACK),
-    FileType("a Parquet file", "parquet", rb"PAR1\x15", _EXPORT),
+    FileType("a Parquet file", "parquet", rb"PAR1\x15", "use read_parquet", "use write_parquet"),
     FileType("an Arrow file", "arrow|feather", rb"ARROW1\0", _EXPORT),
     FileType("an Avro file", "avro", rb"Obj\x01", _EXPORT),
     FileType("an ORC file", "orc", rb"ORC[\0-\x08\x0e-\x1f]", _EXPORT),

@@ -61,6 +61,8 @@ class Options:
         given = {name: value for name, value in given.items() if value is not None}
         for name in given.keys() & {"rejects", "state"}:
             value = given[name]
+            if hasattr(type(value), "is_param") or "\0" in str(value):
+                raise PipelineError(f"{name} is no setting of a stage, and takes no parameter")
             given[name] = (
                 Binder().environment(value.name) if isinstance(value, Env) else os.fspath(value)
             )

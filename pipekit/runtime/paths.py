@@ -9,7 +9,10 @@ from pipekit.labels import label
 from pipekit.runtime.plan import Place
 from pipekit.runtime.tables import why_not_on_tables
 
-_WITH_TABLES = {"read_csv", "read_sql", "write_csv", "write_jsonl", "write_sql"}
+_WITH_TABLES = {
+    "read_csv", "read_excel", "read_frame", "read_parquet", "read_sql",
+    "write_csv", "write_jsonl", "write_parquet", "write_sql",
+}  # fmt: skip
 
 
 def _reasons(

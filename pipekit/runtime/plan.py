@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 from pipekit.definition import Stage, is_built_in, walk
 from pipekit.errors import PipelineError, StageError
 from pipekit.protocols import Layout, Part
+from pipekit.records.arrow import is_frame
 from pipekit.records.compiler import Probes, compile_batch, fuse, pieces
 from pipekit.records.copier import has_users_code
 from pipekit.runtime.context import Context
 from pipekit.runtime.conversions import BySpelling
+from pipekit.runtime.inspecting import built_in_name, settings_of
 from pipekit.runtime.layouts import layout_after
 from pipekit.runtime.messages import INPUT, Emit, Failure, Operator, Step
 from pipekit.runtime.outbox import MOST_ITEMS
 from pipekit.runtime.reader import Group, Link, Ways
-from pipekit.runtime.repeats import needs_for_resuming, settings_of
+from pipekit.runtime.repeats import needs_for_resuming
 from pipekit.runtime.run import Run
 from pipekit.runtime.segment import Joint, Segment
 from pipekit.runtime.sinks import Discard, SinkWriter
@@ -43,22 +45,14 @@ class Place(NamedTuple):
 
     def before(self, stages: Sequence[Stage]) -> "Place":
         for stage in walk(stages, of_the_run=True):
-            name = _built_in_name(stage)
-            if stage.kind == "sink" or (stage.whole and name not in ("batch", None)):
+            name = built_in_name(stage)
+            if stage.kind == "sink" or (stage.whole and name not in ("batch", "")):
                 return self._replace(may_stop=False)
             if name == "parallel" and self.flushes_each_item:
                 return self._replace(flushes_each_item=False).before(stages)
-            if stage.kind == "stream" and name in ("take", None):
+            if stage.kind == "stream" and name in ("take", ""):
                 return self._replace(may_stop=True)
         return self
-
-
-def _built_in_name(stage: Stage) -> str | None:
-    return (
-        getattr(stage.definition.func, "__name__", "")
-        if is_built_in(stage.definition.func)
-        else None
-    )
 
 
 def _splits(stage: Stage) -> bool:
@@ -67,7 +61,7 @@ def _splits(stage: Stage) -> bool:
         stage.kind == "expand"
         or stage.whole
         or _is_users_stream(stage)
-        or _built_in_name(stage) == "join"
+        or built_in_name(stage) == "join"
     )
 
 
@@ -79,7 +73,8 @@ class Planner:
     """Opens a run's stages. `items` are the caller's, which the stage `INPUT` stands for."""
 
     def __init__(self, run: Run, items: Any = None) -> None:
-        self.run, self.items = run, items
+        self.frame = items if is_frame(items) else None
+        self.run, self.items = run, (items := None if is_frame(items) else items)
         self.reuses_items = items is not None and type(items) not in (list, tuple, range)
         self.number = run.options.first_number
         # A reject holds a record as it was read, and only the user's code can change that.
@@ -183,7 +178,7 @@ class Planner:
 
     def _joint(self, step: Step, later: Sequence[Stage]) -> Joint:
         function = self.instance(step)
-        if [_built_in_name(one) for one in (step.stage, *later[:1])] == ["sort", "take"]:
+        if [built_in_name(one) for one in (step.stage, *later[:1])] == ["sort", "take"]:
             function.wanted = settings_of(later[0])["n"]
         reason = "commits only once" if step.stage.kind == "sink" else "needs the whole stream"
         self.run.limit_to_one_commit(step, reason)
@@ -209,6 +204,10 @@ class Planner:
     def open(self, step: Step, place: Place) -> tuple[Operator, bool]:
         """Give a stage's operator, and whether that yields a source's own batches."""
         run, definition, kind = self.run, step.stage.definition, step.stage.kind
+        if step.stage is INPUT and self.frame is not None:
+            from pipekit.records.frames import parts_of_frame
+
+            return self._source(step, parts_of_frame(self.frame))
         if step.stage is INPUT:
             return self._source(step, iter([part_of(self.items, converts=run.converts)]))
         if kind == "sink" and run.options.dry_run and not definition.pipelines:
@@ -251,7 +250,12 @@ def _is_pure(stage: Stage) -> bool:
     """Tell whether a stage gives at most one item, and can be called again at no risk."""
     is_method = ismethod(stage.definition.func)  # such as the filter of `incremental`
     is_simple = stage.definition.operations or not (stage.references or is_method)
-    return bool(is_simple) and stage.kind in ("map", "filter") and not has_users_code(stage)
+    return (
+        bool(is_simple)
+        and not stage.definition.effects
+        and stage.kind in ("map", "filter")
+        and not has_users_code(stage)
+    )
 
 
 def _has_own_operator(stage: Stage, is_dry_run: bool) -> bool:

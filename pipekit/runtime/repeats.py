@@ -1,22 +1,11 @@
 """Telling which sinks would get records twice, if a source's place could not be saved."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from pipekit.definition import Stage, is_built_in, walk
 from pipekit.labels import label
+from pipekit.runtime.inspecting import settings_of
 from pipekit.runtime.needs import Needs
-
-
-def settings_of(stage: Stage) -> dict[str, Any]:
-    """Return a stage's settings by name, however they were passed."""
-    settings: dict[str, Any] = dict(stage.kwargs)
-    for place, value in enumerate(stage.args):
-        parameter = stage.definition.parameter_for(place)
-        assert parameter
-        is_one_of_many = parameter.kind is parameter.VAR_POSITIONAL
-        settings[f"{parameter.name} {place}" if is_one_of_many else parameter.name] = value
-    return settings
 
 
 def upserts(sink: Stage) -> bool:

@@ -1,9 +1,12 @@
 """What a run did, in numbers."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from pipekit.errors import PipelineError
+from pipekit.extras import optional
 from pipekit.labels import label
 from pipekit.runtime.messages import Step
 
@@ -45,6 +48,17 @@ class Report(Generic[Item]):
         counts = f"read {self.read:,}, written {self.written:,}, rejected {self.rejected:,}"
         guarded = f", guarded {self.guarded:,} cells" if self.guarded else ""
         return f"{counts}{guarded} in {self.seconds:.2f} s"
+
+    def to_arrow(self) -> Any:
+        """The results of a run with no sink, as a table for pandas, polars or DuckDB."""
+        if any(stage.kind == "sink" for stage in self.stages):
+            raise PipelineError("the run has a sink, so it kept no results\nleave the sink out")
+        optional("pyarrow", "pipekit[arrow]")
+        from pipekit.records.arrow_types import arrow_table
+
+        return arrow_table(
+            [one if isinstance(one, Mapping) else {"value": one} for one in self.items]
+        )
 
     def rows(self) -> list[list[str]]:
         """A header, and a row for each stage with its share of the time, if that was measured."""

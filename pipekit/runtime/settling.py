@@ -1,4 +1,4 @@
-"""Fixing, as a run starts, what its stages have left open: parameters, the clock, and `drop`."""
+"""Resolving, as a run starts, what its stages have left open: parameters, the clock, and `drop`."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,23 +7,18 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from pipekit.definition import Chain, Stage, contents, is_built_in
+from pipekit.definition import Chain, Stage, contents
 from pipekit.expression import Expression
 from pipekit.nodes import Node
 from pipekit.records.absences import Absences
 from pipekit.records.times import Clock
 from pipekit.rewriting import rewritten
-from pipekit.runtime.repeats import settings_of
-
-
-def _name(stage: Stage) -> str:
-    func = stage.definition.func
-    return getattr(func, "__name__", "") if is_built_in(func) else ""
+from pipekit.runtime.inspecting import built_in_name, settings_of
 
 
 def _is_open(found: Any) -> bool:
     if isinstance(found, Stage):
-        return _name(found) == "drop"
+        return built_in_name(found) == "drop"
     return type(found) is Clock or getattr(type(found), "is_param", False)
 
 
@@ -49,19 +44,24 @@ def with_clock(stages: Sequence[Stage], instant: datetime) -> tuple[Stage, ...]:
 
 def _has_one_header(source: Stage) -> bool:
     path = str(settings_of(source).get("path", "-"))
-    return _name(source) == "read_sql" or (
-        _name(source) == "read_csv" and (path == "-" or os.path.exists(path))
+    return built_in_name(source) in ("read_sql", "read_frame") or (
+        built_in_name(source) in ("read_csv", "read_excel", "read_parquet")
+        and (path == "-" or os.path.exists(path))
     )
 
 
-def _lenient(absences: list[Absences], stage: Stage) -> Stage:
+def _watched(absences: list[Absences], stage: Stage, *, is_strict: bool) -> Stage:
     operations = stage.definition.operations
-    if _name(stage) != "drop" or not operations or isinstance(stage.definition.fields, partial):
+    if (
+        built_in_name(stage) != "drop"
+        or not operations
+        or isinstance(stage.definition.fields, partial)
+    ):
         return stage
-    absences.append(own := Absences())
-    lenient = [replace(one, find=own.matching) for one in operations(*stage.args)]
+    absences.append(own := Absences(is_strict=is_strict))
+    watched = [replace(one, find=own.matching) for one in operations(*stage.args)]
     definition = replace(
-        stage.definition, operations=lambda *names: lenient, fields=partial(_fields, lenient)
+        stage.definition, operations=lambda *names: watched, fields=partial(_fields, watched)
     )
     own.stage = stage
     return replace(stage, definition=definition)
@@ -71,20 +71,22 @@ def _fields(operations: Sequence[Any], fields: Any, /, *names: Any) -> Any:
     return operations[0].follow(fields, {})[0]
 
 
-def _with_lenient_drops(stages: Sequence[Stage], absences: list[Absences]) -> Iterator[Stage]:
-    """Where all records have the fields of one header, a wrong name fails at the first."""
-    is_even = False
+def _with_watched_drops(stages: Sequence[Stage], absences: list[Absences]) -> Iterator[Stage]:
+    """Have each `drop` note which of its names the records have."""
+    has_one_header = False
     for stage in stages:
-        is_even = _has_one_header(stage) if stage.kind == "source" else is_even
+        has_one_header = _has_one_header(stage) if stage.kind == "source" else has_one_header
         is_known = stage.kind in ("source", "filter") or stage.definition.fields
-        is_even = (
-            is_even
+        has_one_header = (
+            has_one_header
             and bool(is_known)
             and not any(
-                type(one) is Chain for one in stage.referenced() if _name(stage) != "convert"
+                type(one) is Chain
+                for one in stage.referenced()
+                if built_in_name(stage) != "convert"
             )
         )
-        yield from [stage] if is_even else rewritten([stage], partial(_lenient, absences))
+        yield from rewritten([stage], partial(_watched, absences, is_strict=has_one_header))
 
 
 def settled(
@@ -101,4 +103,4 @@ def settled(
         stages = with_params(stages, params or {})
     if any(type(one) is Clock for one in found):
         stages = with_clock(stages, now or datetime.now().astimezone())
-    return tuple(_with_lenient_drops(stages, absences)), absences
+    return tuple(_with_watched_drops(stages, absences)), absences

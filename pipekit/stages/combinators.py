@@ -10,6 +10,7 @@ from pipekit.errors import DataError, PipelineError, show
 from pipekit.inverse import FromSettings
 from pipekit.labels import label
 from pipekit.pipeline import Pipeline
+from pipekit.records.arrow import is_frame
 from pipekit.records.copies import snapshot
 from pipekit.records.operations import holds
 from pipekit.stages.settings import (
@@ -58,6 +59,10 @@ def each(items: Iterable[Any], pipeline: ForItems) -> list[Any]:
     ['all', 'sort']
     """
     if type(items) is not list:
+        if is_frame(items):
+            raise DataError(
+                "a frame would give its columns, and not its rows\npass it to run or stream"
+            )
         if isinstance(items, str | bytes | Mapping) or not isinstance(iterate(items), Iterable):
             raise DataError(f"{show(items)} is one value, not a list\n{_to_split(items)}")
         items = iterate(items)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, time
 from decimal import Decimal
+from itertools import filterfalse
 from typing import Any
 from zlib import crc32
 
@@ -27,7 +28,12 @@ SKETCH = 2_048
 SAMPLE = 512
 _BARS = "▁▂▃▄▅▆▇█"
 _TRUTHS = {"true", "false", "yes", "no", "t", "f", "y", "n", "on", "off"}
-_FIELDS = "field", "type", "blanks", "distinct", "min", "max", "values", "estimated"
+_FIELDS = "field", "type", "blanks", "distinct", "min", "max", "values"
+
+
+class Estimate(int):
+    def __str__(self) -> str:
+        return f"~{int(self)}"
 
 
 def _number(text: str) -> Reading:
@@ -125,7 +131,7 @@ class _Field:
         cells = column.values if column.types == TEXT else list(map(cell_text, column))
         self.types |= column.types - {type(None)}
         cells = cells if all(map(str.strip, cells)) else list(filter(str.strip, cells))
-        new = list(dict.fromkeys(cells).keys() - self.counts.keys())
+        new = list(filterfalse(self.counts.__contains__, dict.fromkeys(cells)))
         self.sample += cells[-self.count % self.step :: self.step]
         while len(self.sample) > 2 * SAMPLE:
             self.sample, self.step = self.sample[::2], self.step * 2
@@ -150,8 +156,9 @@ class _Field:
         distinct = len(self.counts)
         if self.hashes:
             distinct = min(
-                self.count, int(float(f"{len(self.hashes) * 2**32 / self.hashes[-1]:.2g}"))
+                self.count, int(float(f"{len(self.hashes) * 2**32 / self.hashes[-1]:.3g}"))
             )
+            distinct = Estimate(distinct)
         bounds: list[Any] = [*self.texts] or [None, None]
         kind, values = self._type(), self._commonest()
         for one in self.ranges:
@@ -162,7 +169,7 @@ class _Field:
                 numbers = [one.read(text).values[way] for text in self.sample]
                 values = _histogram(numbers, *one.bounds[way]) if distinct > 8 else values
         bounds = [None, None] if kind in ("bool", "list", "dict") else bounds
-        found = name, kind, total - self.count, distinct, *bounds, values, bool(self.hashes)
+        found = name, kind, total - self.count, distinct, *bounds, values
         return dict(zip(_FIELDS, found, strict=True))
 
     def _type(self) -> str | None:
@@ -194,7 +201,7 @@ class describe(StageClass):
     """Give a record for each field: what it would convert to, its blanks, and its values.
 
     `values` is a histogram of a sample, or the commonest values. Where a field has too many
-    distinct values to hold, their number is `estimated`.
+    distinct values to hold, their number is an estimate, which prints as ~12000.
 
     >>> [one] = describe().stream([{"n": "2"}, {"n": "10"}, {"n": ""}])
     >>> one["type"], one["blanks"], one["distinct"], one["min"], one["max"], one["values"]

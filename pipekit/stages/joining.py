@@ -8,12 +8,14 @@ from numbers import Number
 from types import NoneType
 from typing import Any, Literal
 
+from toolz import identity
+
 from pipekit.decorator import StageClass, stage
 from pipekit.errors import DataError, listing, show
 from pipekit.nodes import Node, field_node
 from pipekit.records.columns import Column, Gather
 from pipekit.records.copies import IMMUTABLE, snapshot
-from pipekit.records.fields import find_key, get_field, is_blank, keyword, need_record
+from pipekit.records.fields import find_key, get_field, is_blank, keyword, loose, need_record
 from pipekit.records.operations import compare
 from pipekit.records.primitives import Applied, masked
 from pipekit.records.table import RowsFailed, Table
@@ -141,21 +143,18 @@ class _Joining(StageClass):
         return _Index(self.source, self.on, is_one_to_one=not self.splits)
 
     def _names_beside(self, fields: Collection[Any]) -> dict[Any, Any]:
+        added, spell = self.index.added[-1], loose if self.prefix else identity
+        ours = set(map(spell, fields))
         names = self.new_names or {
-            name: f"{self.prefix}{name}" if self.prefix and name in fields else name
-            for name in self.index.added[-1]
+            name: f"{self.prefix or ''}{name}" if spell(name) in ours else name for name in added
         }
-        both = [name for name in names.values() if name in fields]
-        if both := both or [new for old, new in names.items() if new != old and new in names]:
-            hint = f"put fill({keyword(both[0], 'None')}) first, or give another prefix="
-            raise DataError(
-                f"both the record and the source have {listing(both)}\n"
-                + (
-                    hint
-                    if self.prefix
-                    else f'add drop({show(both[0])}) to one of them, or give prefix="other_"'
-                )
-            )
+        for old, new in names.items():
+            if spell(new) in ours or (new != old and new in added):
+                hint = f'add drop({show(old)}) to one of them, or give prefix="other_"'
+                if self.prefix:
+                    late = f"only some records have it, so put fill({keyword(old, 'None')}) first"
+                    hint = late if new == old else "give another prefix="
+                raise DataError(f"both the record and the source have {show(new)}\n{hint}")
         self.new_names = names
         return names
 

@@ -13,13 +13,13 @@ from pipekit.records.cells import cell_text
 from pipekit.records.columns import Column, Gather
 from pipekit.records.copies import IMMUTABLE, snapshot
 from pipekit.records.evidence import Evidence
-from pipekit.records.fields import get_field, is_blank, listed, matching, need_record
+from pipekit.records.fields import get_field, is_blank, keyword, listed, matching, need_record
 from pipekit.records.primitives import Applied
 from pipekit.records.table import Offer, Table, joined_columns
 from pipekit.stages.keys import KeyTypes, Numbers, comparable, key_of
 from pipekit.stages.settings import Record
 
-MOST_CELLS = 2**18
+MOST_CELLS = 2**15
 
 
 @lru_cache(maxsize=256)
@@ -133,7 +133,7 @@ class pivot(StageClass):
             names = ", ".join(map(show, [*self.by, self.name]))
             raise DataError(
                 f"{show(field)} of {listing(key)} is both {show(cells[number])} and {show(value)}\n"
-                f"put unique({names}) first, or an aggregate by those fields"
+                f"put an aggregate by [{names}] first, such as {keyword(self.value, 'first(...)')}"
             )
         cells[number] = snapshot(value)
 
@@ -172,7 +172,7 @@ class pivot(StageClass):
                 item.is_taken = self._add_table(item.table)
             else:
                 self._add(item)
-        size = 1 + MOST_CELLS // 8 // (1 + len(self.cells))
+        size = 1 + MOST_CELLS // (1 + len(self.cells))
         for start in range(0, len(self.keys), size):
             keys = self.keys[start : start + size]
             numbers = range(start, start + len(keys))

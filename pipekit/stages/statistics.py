@@ -92,7 +92,7 @@ class Distinct(Total):
         return len(keys)
 
 
-class End(Total):
+class FirstOrLast(Total):
     """The first or the last value."""
 
     def __init__(self, node: Node) -> None:
@@ -172,5 +172,5 @@ class Deviation(Count):
 TOTALS: dict[str, type[Total]] = {
     "count": Count, "sum": Sum, "mean": Sum, "min": Extreme, "max": Extreme,
     "count_distinct": Distinct, "median": Quantile, "quantile": Quantile, "stdev": Deviation,
-    "first": End, "last": End, "collect": Collect,
+    "first": FirstOrLast, "last": FirstOrLast, "collect": Collect,
 }  # fmt: skip

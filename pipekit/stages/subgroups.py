@@ -8,11 +8,13 @@ from operator import itemgetter
 from typing import Annotated, Any
 
 from pipekit.decorator import StageClass, stage
-from pipekit.definition import is_built_in
 from pipekit.errors import listing
+from pipekit.protocols import Layout
 from pipekit.records.compiler import compile_lazily
 from pipekit.records.kernels import why_not_on_columns
 from pipekit.records.table import Table
+from pipekit.runtime.inspecting import built_in_name
+from pipekit.runtime.layouts import layout_after
 from pipekit.stages.combinators import ForItems
 from pipekit.stages.group_keys import GroupKey, check_by
 from pipekit.stages.sorted_runs import Block, Order
@@ -39,11 +41,16 @@ class _Ranks:
         return ranks
 
 
-@stage(kind="stream", expressions=("by",), pipelines=("pipeline",))
+def _fields(fields: Any, by: Any, pipeline: Any) -> Any:
+    return layout_after(pipeline.stages, pipeline.binder, Layout(fields)).fields
+
+
+@stage(fields=_fields, kind="stream", expressions=("by",), pipelines=("pipeline",))
 class per_group(StageClass):
     """Run stages on each group apart. The groups come in the order first seen.
 
-    `by` is as for `aggregate`. Past about 40 MB, it keeps the items in a temporary file.
+    `by` is as for `aggregate`. Past about 40 MB, it keeps the items in a temporary file. A failure
+    within the stages stops the run, and is no reject. For totals with their keys, use `aggregate`.
 
     >>> sales = [{"city": "Oslo", "n": 1}, {"city": "Lima", "n": 2}, {"city": "Oslo", "n": 3}]
     >>> list(per_group("city", sort("n", descending=True) | take(1)).stream(sales))
@@ -58,10 +65,7 @@ class per_group(StageClass):
         self.by_rank: list[Any] | None = None
         """Stages that go only by each item's place work on all groups at once, after any sort."""
         bound = list(map(pipeline.binder.bind, pipeline.stages))
-        names = [
-            one.func.__name__ if is_built_in(one.func) and hasattr(one.func, "__name__") else ""
-            for one in bound
-        ]
+        names = list(map(built_in_name, pipeline.stages))
         sorts = names[:1] == ["sort"] and "in_memory" not in bound[0].kwargs
         if set(names[sorts:]) <= {"take", "skip", "number_rows"} and not pipeline.binder.watch:
             made = [one.func(*one.args, **one.kwargs) for one in bound]
@@ -80,9 +84,11 @@ class per_group(StageClass):
             for block in blocks_of(sorter.keys, items, math.inf):
                 sorter.add(block)
             blocks = sorter.finish()
-            yield from self._apart(blocks) if self.by_rank is None else self._at_once(blocks)
+            yield from (
+                self._each_group(blocks) if self.by_rank is None else self._all_groups(blocks)
+            )
 
-    def _apart(self, blocks: Iterable[Block]) -> Iterator[Any]:
+    def _each_group(self, blocks: Iterable[Block]) -> Iterator[Any]:
         through = compile_lazily(self.pipeline.stages, self.pipeline.binder, shares_sources=True)
         for group, own in _in_groups(blocks):
             try:
@@ -91,7 +97,7 @@ class per_group(StageClass):
                 error.add_note(f"in the group {listing(self.group.keys[group])}")
                 raise
 
-    def _at_once(self, blocks: Iterable[Block]) -> Iterator[Any]:
+    def _all_groups(self, blocks: Iterable[Block]) -> Iterator[Any]:
         steps = [(one, _Ranks()) for one in self.by_rank or ()]
         for block in blocks:
             for step, ranks in steps:

@@ -17,7 +17,7 @@ from pipekit.pipeline import Pipeline
 from pipekit.records.copies import snapshot
 from pipekit.records.fields import loose
 from pipekit.resolving import Nested
-from pipekit.runtime.repeats import settings_of
+from pipekit.runtime.inspecting import settings_of
 from pipekit.runtime.settling import with_clock
 from pipekit.stages import parallel, throttle
 from pipekit.stages.scaling.sending import dumps, loads, own_modules

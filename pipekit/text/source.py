@@ -78,6 +78,8 @@ def error_at(text: str, offset: int, message: str) -> PipelineError:
 def checked(text: str) -> str:
     if not isinstance(text, str):
         raise PipelineError(f"a pipeline's text is a string, not {type(text).__name__}")
+    if "\0param " in text:
+        raise PipelineError('Python has filled in a parameter\nwrite param("name") within the text')
     if len(text) > MAX_TEXT:
         raise PipelineError(f"the text has {len(text):,} characters; the limit is {MAX_TEXT:,}")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -62,6 +62,8 @@ FILES = [
 
 
 DESTINATIONS = [(*file, mode) for file in FILES for mode in ("replace", "append")]
+DESTINATIONS += [("write_parquet", "a.parquet", mode) for mode in ("replace", "append")]
+DESTINATIONS += [("write_excel", "a.xlsx", "replace")]
 DESTINATIONS += [
     (db, mode) for db in ("sqlite", "postgres") for mode in ("replace", "append", "upsert")
 ]

@@ -40,3 +40,13 @@ def test_text_that_may_be_a_number_or_a_blank_never_makes_a_column_text(db, text
         write_sql(db.url, "t", evolve=True).run([{"n": "2", "more": 1}, {"n": text}])
     write_sql(db.url, "t", evolve=True).run([{"n": "3"}])
     assert db("select * from t order by n") == [(1,), (3,)]
+
+
+def test_sqlite_goes_on_numbering_its_rows(sqlite):
+    sqlite("create table t (id integer primary key autoincrement, v integer)")
+    sqlite("insert into t values (100, 1)")
+    sqlite("delete from t")
+    write_sql(sqlite.url, "t", evolve=True).run([{"v": "word"}])
+    with pytest.raises(StageError, match="it is a key"):
+        write_sql(sqlite.url, "t", evolve=True).run([{"id": "word"}])
+    assert sqlite("select * from t") == [(101, "word")]

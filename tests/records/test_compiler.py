@@ -29,7 +29,7 @@ from pipekit.stages import (
 @pytest.fixture(autouse=True)
 def _drop_is_as_in_a_call(monkeypatch):
     """In a run it minds only a name that no record has, which is tested with that stage."""
-    monkeypatch.setattr("pipekit.runtime.settling._lenient", lambda absences, stage: stage)
+    monkeypatch.setattr("pipekit.runtime.settling._watched", lambda _, stage, is_strict: stage)
 
 
 def naive(pipeline, item, whole=None):

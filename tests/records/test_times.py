@@ -52,6 +52,7 @@ def test_values(text, expected):
     [
         ("text.year", r"put convert\(text=date\)"),
         ("day - text", r"put convert\(text=date\)"),
+        ("day - day == 0", r"\.days"),
         ("day.hour", "has no hour"),
         ("day + 1", "timedelta"),
         ("day + timedelta(hours=5)", "would lose"),
@@ -130,6 +131,9 @@ def test_a_filter_on_the_clock_after_incremental_is_refused(stages):
         Pipeline.parse(f"incremental({source}, by='day') | {stages}", trusted=True).run(
             state="s.json"
         )
+    with pytest.raises(PipelineError, match="filters by the clock"):
+        text = f"incremental({source} | number_rows('n') | {stages}, by='n')"
+        Pipeline.parse(text, trusted=True).run(state="s.json")
     within = Pipeline.parse(f"incremental({source} | where(day < today()), by='day')", trusted=True)
     assert [
         len(within.run(state="s.json", now=now).items) for now in ("2024-02-01", "2024-03-01")

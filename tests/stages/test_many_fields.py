@@ -135,7 +135,18 @@ def test_describe_estimates_what_is_too_much_to_count(monkeypatch):
     ids, cities = parse("describe").stream(
         {"id": n, "city": "ab"[n % 3 > 0]} for n in range(30_000)
     )
-    assert (ids["estimated"], ids["min"], ids["max"]) == (True, 0, 29_999)
+    assert (str(ids["distinct"])[0], ids["min"], ids["max"]) == ("~", 0, 29_999)
     assert ids["distinct"] == pytest.approx(30_000, rel=0.07)
     assert set(ids["values"]) <= set("▇█")
-    assert (cities["estimated"], cities["values"]) == (False, "b (20,000), a (10,000)")
+    assert (str(cities["distinct"]), cities["values"]) == ("2", "b (20,000), a (10,000)")
+
+
+def test_a_field_of_a_record_that_was_filtered_out_does_not_count_for_drop():
+    with pytest.raises(StageError, match="no field 'email'"):
+        parse('where(k == 2) | drop("email")').run([{"k": 1, "email": "x"}, {"k": 2, "mail": "y"}])
+
+
+def test_a_wrong_drop_fails_with_no_record_too():
+    Path("a.csv").write_text("a,email\n")
+    with pytest.raises(StageError, match="emial"):
+        parse('read_csv("a.csv") | drop("emial")').run()

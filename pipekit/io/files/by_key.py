@@ -7,7 +7,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from itertools import chain, groupby
+from itertools import chain, filterfalse, groupby
 from typing import Any
 
 from pipekit.atomic import AtomicFile, Folders
@@ -37,7 +37,9 @@ def _name_of(value: Any, *, is_last: bool) -> str:
         return "".join(f"%{byte:02X}" for byte in found[0].encode(errors="surrogatepass"))
 
     text = _UNSAFE.sub(escaped, cell_text(value))
-    text = text.replace(".", "%2E") if is_last else text  # an ending would choose the format
+    text = (
+        re.sub(r"(?i)\.|(?<=g)z\Z", escaped, text) if is_last else text
+    )  # an ending would choose the format
     return BLANK if is_blank(value) else unicodedata.normalize("NFC", text)
 
 
@@ -56,6 +58,7 @@ class ByKey(Sink):
         self.spool, self.blocks, self.nbytes = Spool(), list[Block](), 0
         self.places: defaultdict[int, list[slice]] = defaultdict(list)
         """Where the spool has the rows of each key."""
+        self.paths: dict[int, str] = {}
         self.files: list[AtomicFile] = []
         self.folders, self.guarded = Folders(), 0
         context.declare(Needs(replaces=mode == "replace"))
@@ -75,7 +78,7 @@ class ByKey(Sink):
         sink = self.make(context, os.devnull)
         try:
             if items:
-                getattr(sink, "try_out", sink.write)(list(items))
+                sink.write(list(items))
         finally:
             sink.close()
             for file in files:
@@ -106,6 +109,10 @@ class ByKey(Sink):
         try:
             blocks = list(blocks_of([self.group], [offer], math.inf)) if offer else []
             blocks = blocks or list(blocks_of([self.group], items, math.inf))
+            for group in filterfalse(
+                self.paths.__contains__, set().union(*(block.keys[0] for block in blocks))
+            ):
+                self.paths[group] = self._path(self.group.keys[group])
         except DataError as error:
             raise Refused(str(error)) from None
         if len(self.group.keys) > MOST_FILES:
@@ -131,7 +138,7 @@ class ByKey(Sink):
         self._spill()
         for group, places in self.places.items():
             self.context.check_cancelled()
-            path = self._path(key := self.group.keys[group])
+            path, key = self.paths[group], self.group.keys[group]
             place = os.path.realpath(path)
             twin = folded.get(place.casefold())
             if other := taken.get(place) or (twin and self._ignores_case() and twin):

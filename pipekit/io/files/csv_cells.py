@@ -82,12 +82,11 @@ class CellStyle:
         """Return what `cells` does, as an Arrow array."""
         if (cells := arrow_text.numerals(column, "")) is not None:
             return cells, 0
-        if (
-            column.is_arrow
-            and column.types == {str}
-            and (cells := self._quote(column.data)) is not None
-        ):
-            return cells, 0
+        if column.is_arrow and column.types - {NoneType} == {str}:
+            texts = column.data
+            texts = arrow.compute().coalesce(texts, arrow.scalar("")) if texts.null_count else texts
+            if (cells := self._quote(texts)) is not None:
+                return cells, 0
         cells, count = self.cells(column)
         return arrow.texts_of(cells), count
 

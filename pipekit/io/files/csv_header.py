@@ -1,10 +1,10 @@
-"""Finding a CSV file's header, between any title above it and the data below it."""
+"""Finding the header of a CSV file or a sheet, between any title and the data."""
 
 import re
 from collections import Counter
+from typing import Protocol
 
-from pipekit.errors import listing, show
-from pipekit.io.files.input import Input
+from pipekit.errors import DataError, listing, show
 from pipekit.labels import quote
 from pipekit.records.fields import MISSING, key_for
 
@@ -20,6 +20,10 @@ _HEADER_WORD = re.compile(
     re.IGNORECASE,
 )
 _LONGEST_TITLE = 30
+
+
+class Source(Protocol):
+    def error(self, line: int, message: str) -> DataError: ...
 
 
 class Row:
@@ -62,7 +66,42 @@ class Row:
         return all(others) if others else any(years) if years else None
 
 
-def find_header(source: Input, filled: list[Row], delimiter: str) -> Row:
+def header_of(
+    source: Source,
+    rows: list[Row],
+    delimiter: str,
+    *,
+    is_sure: bool,
+    notes: list[str],
+    may_be_data: bool = True,
+    skips_empty: bool = False,
+) -> tuple[Row, list[str]]:
+    """Return the header among the first rows, and the names of the columns.
+
+    If it `is_sure`, it is the first row. With `skips_empty`, a column with no name and no value
+    gets an empty name.
+    """
+    header = rows[0] if is_sure else find_header(source, rows, delimiter)
+    below = [row for row in rows if row.start > header.start]
+    if may_be_data and not is_sure:
+        check_not_data(source, header, below)
+    if not skips_empty:
+        return header, column_names(source, header, below, is_sure=is_sure, notes=notes)
+    used = [
+        place
+        for place, cells in enumerate(zip(*(row.cells for row in [header, *below]), strict=True))
+        if any(cells)
+    ]
+    narrow, *others = (
+        Row([row.cells[place] for place in used], row.start, row.end) for row in [header, *below]
+    )
+    names = dict(
+        zip(used, column_names(source, narrow, others, is_sure=is_sure, notes=notes), strict=True)
+    )
+    return header, [names.get(place, "") for place in range(used[-1] + 1)]
+
+
+def find_header(source: Source, filled: list[Row], delimiter: str) -> Row:
     """Return the header row. A title or metadata is skipped only if a header plainly follows."""
     width = Counter(len(row.cells) for row in reversed(filled)).most_common(1)[0][0]
     first, gap = filled[0], 0
@@ -106,7 +145,7 @@ def find_header(source: Input, filled: list[Row], delimiter: str) -> Row:
     return first
 
 
-def _check_is_no_table(source: Input, above: list[Row], header: Row) -> None:
+def _check_is_no_table(source: Source, above: list[Row], header: Row) -> None:
     """Refuse to skip what may be records. Metadata has a label in front of each value."""
     rows = [row for row in above if row.reach > 1 and not row.is_comment]
     rows = [row for row in rows if not row.cells[0].endswith(":")]
@@ -127,7 +166,7 @@ def _one_cell(first: Row, row: Row, delimiter: str) -> str:
     )
 
 
-def check_not_data(source: Input, header: Row, below: list[Row]) -> None:
+def check_not_data(source: Source, header: Row, below: list[Row]) -> None:
     if header.stands_out(below) is False:
         raise source.error(
             header.start + 1,
@@ -137,7 +176,7 @@ def check_not_data(source: Input, header: Row, below: list[Row]) -> None:
 
 
 def column_names(
-    source: Input, header: Row, below: list[Row], *, is_sure: bool, notes: list[str]
+    source: Source, header: Row, below: list[Row], *, is_sure: bool, notes: list[str]
 ) -> list[str]:
     """Return a name of its own for each column, but for last ones with neither name nor value."""
     given = header.cells[: max(row.reach for row in [header, *below])]
@@ -171,7 +210,7 @@ def _may_be_above_the_header(row: Row, below: list[Row], width: int) -> bool:
     return below[0].could_be_names() and (stands_out or (stands_out is None and is_like_a_title))
 
 
-def start_of_data(source: Input, rows: list[Row], columns: list[str], *, is_sure: bool) -> int:
+def start_of_data(source: Source, rows: list[Row], columns: list[str], *, is_sure: bool) -> int:
     """Count the lines before the data. A first row that repeats `columns` is a header."""
     first, names = rows[0], dict.fromkeys(columns)
     known = {key: None for cell in first.cells if (key := key_for(names, cell)) in names}

@@ -14,9 +14,7 @@ from typing import Annotated, Any
 from pipekit.errors import DataError, listing, shorten
 from pipekit.io.files.csv_header import (
     Row,
-    check_not_data,
-    column_names,
-    find_header,
+    header_of,
     start_of_data,
 )
 from pipekit.io.files.input import Block, Input
@@ -158,16 +156,16 @@ def find_format(source: Input, lines: list[str], settings: Settings) -> Format:
         raise source.error(
             start + 1, f"{cause}, so there is no header\ngive columns=[...], or skip="
         )
-    header = rows[0] if is_sure else find_header(source, rows, delimiter)
-    below = [row for row in rows if row.start > header.start]
+    notes: list[str] = []
+    header, names = header_of(
+        source, rows, delimiter, is_sure=is_sure, notes=notes, may_be_data=not settings.has_header
+    )
     if settings.quote == '"' and all(re.fullmatch("'.*'", cell) for cell in header.cells):
         raise source.error(
             header.start + 1,
             "the names stand in single quotes\n"
             'add quote="\'", or quote=None if those are part of the text',
         )
-    if not is_sure and not settings.has_header:
-        check_not_data(source, header, below)
     try:
         list(rows_of(lines[header.start : header.end], dialect, strict=True))
     except csv.Error as error:
@@ -178,8 +176,8 @@ def find_format(source: Input, lines: list[str], settings: Settings) -> Format:
         line.strip() for line in lines[start : header.start] if line.strip(f"{delimiter} \r\n")
     ]
     line_end = "\r\n" if lines[header.end - 1].endswith("\r\n") else "\n"
-    notes = [f"skipped above the header: {shorten(' / '.join(title), 200)}"] * bool(title)
-    names = column_names(source, header, below, is_sure=is_sure, notes=notes)
+    if title:
+        notes.insert(0, f"skipped above the header: {shorten(' / '.join(title), 200)}")
     form = given(dialect, names, header.end, notes, line_end)
     if not settings.comment and title and title[0].startswith("#"):
         return replace(form, comment="# " if title[0].startswith("# ") else "#", is_guessed=True)

@@ -24,7 +24,7 @@ def _filled(table: Table, row: int) -> Iterator[str]:
     return (str(cell).strip() for cell in cells if not is_blank(cell))
 
 
-def _is_total(cells: Iterator[str]) -> bool:
+def is_total(cells: Iterator[str]) -> bool:
     if not _TOTAL.fullmatch(next(cells, "")[:100]):
         return False
     figures = [bool(_FIGURE(cell)) for cell in cells if len(cell) > 3 or _FIGURE(cell)]
@@ -43,9 +43,16 @@ def _place_of_total(table: Table) -> int | None:
     firsts = next(iter(table.columns.values()))[start:]
     for row, first in reversed(list(enumerate(firsts, start))):
         is_near = is_blank(first) or _TOTAL.fullmatch(str(first).strip()[:100])
-        if is_near and _is_total(_filled(table, row)):
+        if is_near and is_total(_filled(table, row)):
             return row if _are_notes(table, row + 1) else None
     return None
+
+
+def total_error() -> DataError:
+    return DataError(
+        "this row looks like a total, which would be counted twice\n"
+        'add totals="drop" to leave it out, or totals="keep" if it is a record'
+    )
 
 
 def _rows(part: Part, rows: slice) -> Part:
@@ -73,13 +80,10 @@ def without_total(parts: Iterator[Part], *, drop: bool) -> Iterator[Part]:
                 part, room = _rows(part, slice(place)), MOST_FOOTERS - len(records) + place + 1
         yield part
     if held and not drop:
-        error = DataError(
-            "this row looks like a total, which would be counted twice\n"
-            'add totals="drop" to leave it out, or totals="keep" if it is a record'
-        )
         [record] = held[0].items
         yield held[0]._replace(
-            items=[",".join("" if v is None else str(v) for v in record.values())], error=error
+            items=[",".join("" if v is None else str(v) for v in record.values())],
+            error=total_error(),
         )
     yield from (
         part for part in held[1:] if not (drop and getattr(part.error, "is_one_cell", False))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain, islice, repeat
 from operator import itemgetter
+from types import NoneType
 from typing import Any, Literal
 
 from pipekit.decorator import stage
@@ -112,7 +113,9 @@ class _Csv(TextSink):
 
         try:
             ready = [
-                None if one.is_arrow else spelled(one, spell, style.shared_array, style)
+                None
+                if one.is_arrow and one.types <= {str, int, float, NoneType}
+                else spelled(one, spell, style.shared_array, style)
                 for one in columns
             ]
         except UnicodeEncodeError:

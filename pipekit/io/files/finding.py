@@ -10,7 +10,7 @@ from typing import Any, Self, cast
 
 from pipekit.atomic import is_device
 from pipekit.errors import DataError, show, suggestion
-from pipekit.io.files.input import Input
+from pipekit.io.files.input import Input, is_url
 from pipekit.io.files.sampling import Read, with_evidence
 from pipekit.protocols import Part
 from pipekit.records.columns import Column, Gather
@@ -81,7 +81,7 @@ def by_file(
     context: Context, path: str = "-", *settings: Any, **keywords: Any
 ) -> Iterator[Any] | None:
     """Return the settings of a file source, once for each of its files."""
-    if path == "-" or is_device(path):
+    if path == "-" or is_url(path) or is_device(path):
         return None
     return (((_Located(name), *settings), keywords) for name in _inputs(context, path))
 
@@ -100,13 +100,14 @@ def read_files(
 
     `again` stands in for `read` to look for evidence, and `waits` is as for `with_evidence`.
     """
-    paths = [pattern] if isinstance(pattern, _Located) else _inputs(context, pattern)
+    is_one = isinstance(pattern, _Located) or is_url(pattern)
+    paths = [pattern] if is_one else _inputs(context, pattern)
 
     def parts() -> Iterator[Part]:
-        sizes = [os.path.getsize(path) if path != "-" else 0 for path in paths]
+        sizes = [os.path.getsize(path) if path != "-" and not is_url(path) else 0 for path in paths]
         done, total = 0, sum(sizes) or 1
         for path, size in zip(paths, sizes, strict=True):
-            source = Input(path, encoding, while_waiting=context.check_cancelled)
+            source = Input(path, encoding, _download(context, path), context.check_cancelled)
             context.show_progress(partial(_progress, source, done, total))
             given = read(source)
             if context.converts:
@@ -116,6 +117,16 @@ def read_files(
             done += size
 
     return parts()
+
+
+def _download(context: Context, path: str) -> Any:
+    if not is_url(path):
+        return None
+    from pipekit.io.http.download import Download  # it loads urllib3
+
+    return Download(
+        context, path, takes_html=context.stage.definition.func.__name__ == "read_lines"
+    )
 
 
 def with_name(part: Part, name: str, field: str | None) -> Iterator[Part]:
@@ -143,4 +154,4 @@ def with_name(part: Part, name: str, field: str | None) -> Iterator[Part]:
 
 
 def _progress(source: Input, done: int, total: int) -> float:
-    return min((done + source.bytes_read) / total, 1)
+    return min((done + source.bytes_read) / max(total, source.size), 1)

@@ -65,6 +65,10 @@ def count_lines(text: str) -> int:
     return text.count("\n") + returns
 
 
+def is_url(path: str) -> bool:
+    return path[:8].lower().startswith(("http://", "https://"))
+
+
 def is_compressed(path: str) -> bool:
     return path.lower().endswith(".gz")
 
@@ -79,7 +83,11 @@ class Input:
     while_waiting: Callable[[], None] | None = None
 
     def __post_init__(self) -> None:
-        self.name: str = getattr(self.path, "name", self.path)
+        self.name: str = (
+            self.pipe.name
+            if is_url(self.path) and self.pipe
+            else getattr(self.path, "name", self.path)
+        )
         self.bytes_read = self.size = 0
         self.block_size, self.longest = _BLOCK, MAX_LINE
         self.failure: DataError | None = None
@@ -97,7 +105,9 @@ class Input:
             is_file, is_first = raw.seekable(), True
             with contextlib.suppress(OSError):  # a stream in memory has no size
                 self.size = os.fstat(raw.fileno()).st_size if is_file else 0
-            if is_compressed(self.path):
+            if is_download := hasattr(raw, "is_gzip"):
+                is_gzip, self.size = raw.is_gzip(), raw.size  # type: ignore[union-attr]
+            if is_gzip if is_download else is_compressed(self.path):
                 file = exits.enter_context(gzip.open(raw))
             while True:
                 while self.while_waiting and file is raw and not is_file and _is_idle(raw):
@@ -107,8 +117,28 @@ class Input:
                     return
                 if is_first and (kind := binary_type(self.path, chunk)):
                     raise DataError(f"{self.name} is {kind.name}, not text\n{kind.read_hint}")
-                is_first, self.bytes_read = False, raw.tell() if is_file else 0
+                is_first, self.bytes_read = False, raw.tell() if is_file or is_download else 0
                 yield chunk, not is_file and _is_idle(raw)
+
+    @contextlib.contextmanager
+    def as_file(self) -> Iterator[str]:
+        """Give the path of a file with its bytes, for a format that cannot be read in one pass."""
+        import shutil
+        import tempfile
+
+        if not self.pipe and os.path.isfile(self.path):
+            self.size = os.path.getsize(self.path)
+            yield str(self.path)
+            return
+        with contextlib.ExitStack() as exits:
+            folder = exits.enter_context(
+                tempfile.TemporaryDirectory(prefix="pipekit-", ignore_cleanup_errors=True)
+            )
+            raw = self.pipe or exits.enter_context(open(self.path, "rb"))
+            raw = gzip.open(raw) if hasattr(raw, "is_gzip") and raw.is_gzip() else raw  # noqa: SIM115
+            with open(path := os.path.join(folder, "input"), "wb") as copy:
+                shutil.copyfileobj(raw, copy)
+            yield path
 
     def _unzipped(self, file: Any) -> bytes:
         try:

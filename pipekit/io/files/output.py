@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
 from pipekit.atomic import AtomicFile, is_device
-from pipekit.errors import Refused, show
+from pipekit.errors import PipelineError, Refused, show
 from pipekit.io.files import threads
-from pipekit.io.files.input import Input, is_compressed
+from pipekit.io.files.input import Input, is_compressed, is_url
 from pipekit.protocols import Layout, Sink
 from pipekit.records.fields import Texts, listed
 from pipekit.runtime.context import Context
@@ -23,6 +23,7 @@ from pipekit.runtime.needs import Needs
 
 Mode = Literal["replace", "append"]
 
+_TEXT_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".txt", ".gz", ".xlsx")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -160,7 +161,36 @@ class TextSink(Sink):
             self.atomic.file.write(self.zipper.flush())
 
 
+class BinarySink(Sink):
+    """A sink that writes one file of a format, which is whole only at its end."""
+
+    layout = Layout()
+
+    def __init__(self, context: Context, path: str, mode: Mode, ending: str) -> None:
+        self.context, self.path = context, os.path.expanduser(path)
+        own = os.path.splitext(path)[1].lower()
+        if path != os.devnull and (
+            path == "-"
+            or is_device(self.path)
+            or (own != f".{ending}" and (ending == "xlsx" or own in _TEXT_ENDINGS))
+        ):
+            raise PipelineError(
+                f"{context.label} writes a file of its own format\nend the name in .{ending}"
+            )
+        exists = os.path.isfile(self.path) and os.path.getsize(self.path) > 0
+        self.appends = exists and mode == "append"
+        context.declare(Needs(writes=self.path, replaces=mode == "replace", exists=exists))
+        self.atomic = context.join(
+            AtomicFile(self.path, append=self.appends, folders=context.folders)
+        )
+
+    def begin(self, layout: Layout) -> None:
+        self.layout = layout if layout.fields or layout.types else self.layout
+
+
 def check_by(path: Any = "-", *settings: Any, by: Texts = None, **others: Any) -> None:
+    if isinstance(path, str) and is_url(path):
+        raise ValueError("a URL can only be read\ngive the path of a file")
     for name in listed(by) if isinstance(path, str) and isinstance(by, str | list) else ():
         if f"{{{name}}}" not in path:
             raise ValueError(f'the path has no {{{name}}}\nwrite one such as "out/{{{name}}}.csv"')

@@ -5,8 +5,8 @@ import ssl
 import string
 import time
 import urllib.request
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
@@ -24,6 +24,7 @@ from pipekit.stages.backoff import backoff
 MAX_REPLY = 256 * 2**20
 MAX_WAIT = 3_700  # many limits are counted by the hour
 MAX_REDIRECTS = 10
+MOST_CONNECTIONS = 128
 _COMMON = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "pipekit"}
 _NOT_A_URL = (
     "the URL is not an http:// or https:// URL with a valid host and port\n"
@@ -34,6 +35,8 @@ _NOT_A_URL = (
 class Request(NamedTuple):
     url: str
     cursor_header: tuple[str, str] | None = None
+    body: str | None = None
+    """JSON, which makes it a POST."""
 
 
 class Reply(NamedTuple):
@@ -41,6 +44,7 @@ class Reply(NamedTuple):
     headers: Mapping[str, str]
     body: Any
     status: int = 200
+    sent: str | None = None
 
 
 class RequestError(DataError):
@@ -49,6 +53,14 @@ class RequestError(DataError):
     status: int | None = None
     wait: float | None = None
     is_transient = True
+
+
+class Outage(DataError, ConnectionError):
+    """The server cannot be used, whatever is asked of it."""
+
+
+def bearer(token: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {token.strip()}"} if token else {}
 
 
 def origin_of(url: str) -> tuple[str, str, int]:
@@ -80,8 +92,18 @@ def header_url(url: str, header_value: str) -> str:
     raise DataError("the server has sent a link that is not a valid URL")
 
 
+def _is_html(response: BaseHTTPResponse, start: str) -> bool:
+    return (
+        start.startswith("<")
+        and "html" in f"{response.headers.get('Content-Type')}{start[:200]}".lower()
+    )
+
+
 class Client:
     """The user's headers go only to the origin of the URL that the user gave."""
+
+    has_settings = True
+    """The stage takes `retries=`, `token=` and `headers=`, so an error may name them."""
 
     def __init__(
         self, url: str, headers: Mapping[str, str], timeout: float, retries: int, context: Context
@@ -102,7 +124,9 @@ class Client:
                     "\nstrip it from the value"
                 )
             self.headers[name] = str(value)
-        self.pools: dict[str | None, urllib3.PoolManager] = {None: urllib3.PoolManager()}
+        self.pools: dict[str | None, urllib3.PoolManager] = {
+            None: urllib3.PoolManager(maxsize=MOST_CONNECTIONS)
+        }
 
     def close(self) -> None:
         for pool in self.pools.values():
@@ -120,7 +144,7 @@ class Client:
         return shorten(masked(self.context.hide(text[:20_000]), self.parts), 220)
 
     def get(self, request: Request) -> Reply:
-        """Get a reply, with retries. A 403 that only names a time to return is retried once."""
+        """Get a reply, with retries."""
         headers = self.headers.copy()
         if request.cursor_header:
             name, cursor = request.cursor_header
@@ -129,39 +153,70 @@ class Client:
                     f'the cursor cannot be sent in the header {name}\nsend it as a "param"'
                 )
             headers[name] = cursor
-        attempts, has_waited = 0, False
+        wait_after = self.attempts()
         while True:
-            attempts += 1
             try:
-                return self._follow(request.url, headers)
+                with self.opened(request.url, headers, request.body) as response:
+                    reply = self._reply(response.url or "", response, self._read(response))
+                    return reply._replace(sent=request.body)
+            except urllib3.exceptions.HTTPError as error:
+                wait_after(self.unreachable(request.url, error))
             except RequestError as error:
-                failure = error
-            asked = failure.wait or 0
+                wait_after(error)
+
+    def attempts(self) -> Callable[[RequestError], None]:
+        """Make the function that waits after each failed attempt, or else raises.
+
+        A 403 that only names a time to return is retried once.
+        """
+        attempts, has_waited = 0, False
+
+        def wait_after(failure: RequestError) -> None:
+            nonlocal attempts, has_waited
+            attempts, asked = attempts + 1, failure.wait or 0
             if not failure.is_transient:
                 is_final = has_waited or attempts > self.retries
                 if is_final or failure.wait is None or asked > MAX_WAIT:
-                    raise failure
+                    raise failure from None
                 has_waited = True
             if asked > MAX_WAIT:
-                raise DataError(f"{failure}\nit asks for a wait of {asked:.0f} s; run again later")
+                raise Outage(
+                    f"{failure}\nit asks for a wait of {asked:.0f} s; run again later"
+                ) from None
             if attempts > self.retries:
-                raise DataError(
-                    f"{failure}\ngave up after {attempts} attempts; retries= sets how many"
-                )
+                hint = "; retries= sets how many" * self.has_settings
+                raise Outage(f"{failure}\ngave up after {attempts} attempts{hint}") from None
             wait = max(backoff(attempts, 0.25, 30), asked)
             if wait > 10:
                 self.context.notice(f"waiting {wait:.0f} s, as {str(failure).splitlines()[0]}")
             self.context.sleep(wait)
 
-    def _follow(self, url: str, headers: Mapping[str, str]) -> Reply:
+        return wait_after
+
+    @contextmanager
+    def opened(
+        self, url: str, headers: Mapping[str, str] | None = None, body: str | None = None
+    ) -> Iterator[BaseHTTPResponse]:
+        """Give the response at the end of any redirects, unless it is a refusal."""
         for _ in range(MAX_REDIRECTS + 1):
             try:
-                response, data = self._request(url, headers)
+                response = self._request(url, headers or self.headers, body)
             except urllib3.exceptions.HTTPError as error:
-                raise self._unreachable(url, error) from None
+                raise self.unreachable(url, error) from None
+            with response:  # once it is read to its end, its connection is back in the pool
+                response.url = url
+                if response.status < 300:
+                    yield response
+                    return
+                data = self._read(response)
             if not (location := response.get_redirect_location()):
-                return self._reply(url, response, data)
-            url = header_url(url, location)
+                start = data[:20_000].decode(errors="replace").strip()
+                raise self._refusal(
+                    url,
+                    response,
+                    "an HTML page" if _is_html(response, start) else start or "no more",
+                )
+            url, body = header_url(url, location), None if response.status == 303 else body
         raise DataError(
             f"{self.shown(url)} redirects more than {MAX_REDIRECTS} times\ncheck the URL"
         )
@@ -183,45 +238,54 @@ class Client:
             login = urllib3.make_headers(
                 proxy_basic_auth=_login(address), proxy_basic_auth_encoding="utf-8"
             )
-            self.pools[proxy] = urllib3.ProxyManager(_without_user(address), proxy_headers=login)
+            self.pools[proxy] = urllib3.ProxyManager(
+                _without_user(address), proxy_headers=login, maxsize=MOST_CONNECTIONS
+            )
         return self.pools[proxy]
 
-    def _request(self, url: str, headers: Mapping[str, str]) -> tuple[BaseHTTPResponse, bytearray]:
-        headers = headers if origin_of(url) == self.origin else _COMMON
-        response = self._pool(url).request(
-            "GET", _without_user(url), headers=headers, timeout=self.timeout,
-            retries=False, redirect=False, preload_content=False,
+    def _request(self, url: str, headers: Mapping[str, str], body: str | None) -> BaseHTTPResponse:
+        if origin_of(url) != self.origin:
+            if body is not None:
+                raise DataError(
+                    f"the POST leads on to {self.shown(url)}, which may not be meant to "
+                    "get its body\ncheck the URL"
+                )
+            headers = {**_COMMON, "Accept": headers["Accept"]}
+        if body is not None and "Content-Type" not in headers:
+            headers = {**headers, "Content-Type": "application/json"}
+        method = "GET" if body is None else "POST"
+        return self._pool(url).request(
+            method, _without_user(url), headers=headers, body=body and body.encode(),
+            timeout=self.timeout, retries=False, redirect=False, preload_content=False,
         )  # fmt: skip
-        data, deadline = bytearray(), time.monotonic() + 20 * self.timeout
-        with response:  # once it is read to its end, its connection is back in the pool
-            while chunk := response.read1(2**16, decode_content=True):
-                data += chunk
-                if len(data) > MAX_REPLY:
-                    raise DataError(
-                        f"{self.shown(url)} sends more than the limit of {MAX_REPLY >> 20} MiB\n"
-                        "ask for smaller pages, with params="
-                    )
-                if time.monotonic() > deadline:
-                    raise RequestError(
-                        f"{self.shown(url)} took more than 20 times timeout= to reply"
-                    )
-        return response, data
 
-    def _unreachable(self, url: str, error: urllib3.exceptions.HTTPError) -> Exception:
-        """Return the error for a failed connection. Only an untrusted certificate is final."""
+    def _read(self, response: BaseHTTPResponse) -> bytearray:
+        data, deadline = bytearray(), time.monotonic() + 20 * self.timeout
+        while chunk := response.read1(2**16, decode_content=True):
+            data += chunk
+            if len(data) > MAX_REPLY:
+                raise DataError(
+                    f"{self.shown(response.url or '')} sends more than the limit of "
+                    f"{MAX_REPLY >> 20} MiB\n"
+                    "ask for smaller pages, with params="
+                )
+            if time.monotonic() > deadline:
+                raise RequestError(
+                    f"{self.shown(response.url or '')} took more than 20 times timeout= to reply"
+                )
+        return data
+
+    def unreachable(self, url: str, error: urllib3.exceptions.HTTPError) -> RequestError:
+        """Return the error for a failed connection. An untrusted certificate is raised."""
         cause = self.excerpt(re.sub(r"\w+\(host=.*?\): |<urllib3.*?>: ", "", str(error)))
         if any(isinstance(inner, ssl.SSLCertVerificationError) for inner in error.args):
             hint = "SSL_CERT_FILE names the certificates to trust"
-            return DataError(f"{self.shown(url)}: {cause}\n{hint}")
+            raise Outage(f"{self.shown(url)}: {cause}\n{hint}") from None
         return RequestError(f"{self.shown(url)} could not be read: {cause}")
 
     def _reply(self, url: str, response: BaseHTTPResponse, data: bytearray) -> Reply:
         start = data[:20_000].decode(errors="replace").strip()
-        kind = f"{response.headers.get('Content-Type')}{start[:200]}".lower()
-        is_html = start.startswith("<") and "html" in kind
-        if response.status >= 300:
-            raise self._refusal(url, response, "an HTML page" if is_html else start or "no more")
-        if is_html:
+        if _is_html(response, start):
             raise DataError(
                 f"{self.shown(url)} answered with an HTML page, not JSON\n"
                 "check the URL, and that it needs no login"
@@ -241,7 +305,9 @@ class Client:
         is_limited = is_rate_limit(status, headers, body)
         is_transient = is_limited or status == 408 or status >= 500
         if status in (401, 403) and not is_transient:
-            answer += "\ngive credentials with token= or headers="
+            answer += "\ngive credentials " + (
+                "with token= or headers=" if self.has_settings else "in the URL"
+            )
         error = RequestError(answer)
         error.status, error.is_transient = status, is_transient
         if is_limited or status == 403 or (is_transient and "Retry-After" in headers):

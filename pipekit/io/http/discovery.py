@@ -43,13 +43,15 @@ def paging_text(paging: Mapping[str, Any]) -> str:
     return f"paging={{{', '.join(pairs)}}}"
 
 
-def discover(fetch: Fetch, url: str, first: Page, certainty: Certainty) -> Finding:
+def discover(fetch: Fetch, pager: Pager, first: Page, certainty: Certainty) -> Finding:
     """Try the ways of paging that the first page suggests. `first` must hold its records."""
     is_in_doubt = certainty is Certainty.POSSIBLE and not _names_last_id(first)
     most = MAX_TRIALS_IN_DOUBT if is_in_doubt else MAX_TRIALS
     is_likeliest_empty = False
-    for index, paging in enumerate(islice(unique(_candidates(first), key=paging_text), most)):
-        second = _second_page(fetch, Pager(url, paging), first)
+    for index, paging in enumerate(
+        islice(unique(_for_body(_candidates(first), pager.body), key=paging_text), most)
+    ):
+        second = _second_page(fetch, Pager(pager.first, paging, pager.body), first)
         if second and second.items:
             return Finding(paging)
         if index == 0:
@@ -58,6 +60,26 @@ def discover(fetch: Fetch, url: str, first: Page, certainty: Certainty) -> Findi
             # The second trial shows that not just any parameter empties the page.
             return Finding(is_at_end=True)
     return Finding()
+
+
+def _for_body(candidates: Iterator[Paging], body: Any) -> Iterator[Paging]:
+    """Put a parameter where a POST may take it: GraphQL's variables, the body or the URL."""
+    query = body.get("query") if isinstance(body, Mapping) else None
+    variables = dict.fromkeys(re.findall(r"\$(\w+)\s*:", query)) if isinstance(query, str) else {}
+    likely = sorted(variables, key=lambda name: not re.search("(?i)after|cursor", name))
+    for paging in candidates:
+        key = next((key for key in ("param", "offset", "page") if key in paging), None)
+        if not (key and isinstance(body, Mapping)):
+            yield paging
+        elif variables:
+            names = (
+                likely[:2]
+                if key == "param"
+                else [name for name in variables if name == paging[key]]
+            )
+            yield from (paging | {key: f"variables.{name}"} for name in names)
+        else:
+            yield from (paging, paging | {key: f"?{paging[key]}"})
 
 
 def _names_last_id(page: Page) -> bool:

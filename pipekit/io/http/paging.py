@@ -1,6 +1,7 @@
 """Finding the request for the next page."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, unquote_plus, urlencode, urlsplit
 
@@ -9,7 +10,7 @@ from pipekit.io.http.client import Request
 from pipekit.io.http.names import Role
 from pipekit.io.http.signs import NO_CURSOR, POSITIONS, Page, body_url, paging_parameters
 from pipekit.records.cells import cell_text
-from pipekit.records.json_text import value_at
+from pipekit.records.json_text import encode, value_at
 
 FORMS = (
     'paging={"offset": "skip"}, {"page": "page"}, {"cursor": "meta.next", "param": "cursor"}, '
@@ -50,15 +51,28 @@ def with_params(url: str, params: Mapping[str, Any]) -> str:
     return parts._replace(query="&".join(kept + added)).geturl()
 
 
+def _with_path(body: Any, path: str, value: Any) -> Any:
+    """Return a copy of a body, with a value at a dotted path."""
+    name, _, rest = (
+        (path, "", "") if isinstance(body, Mapping) and path in body else path.partition(".")
+    )
+    if body is not None and not isinstance(body, Mapping):
+        raise DataError(f"json= has no object in which to set {show(path)}\ncheck paging=")
+    return {
+        **(body or {}),
+        name: _with_path((body or {}).get(name), rest, value) if rest else value,
+    }
+
+
 class Pager:
     """Follows one way of paging: the one given, or the one that the first reply shows."""
 
-    def __init__(self, url: str, paging: Mapping[str, Any]) -> None:
+    def __init__(self, url: str, paging: Mapping[str, Any], body: Any = None) -> None:
         self.given, self.paging = paging, dict(paging)
         self.way = next((way for way in _KEYS if way in paging), None)
-        self.first = (
-            with_params(url, {paging["page"]: paging["start"]}) if "start" in paging else url
-        )
+        self.first, self.body = url, body
+        if "start" in paging:
+            self.first, self.body = self._with(paging["page"], paging["start"])
         self.count = self.pages = self.size = self.empty = self.first_page = 0
         self.position = 0
         """The offset or the page number to ask for."""
@@ -77,6 +91,20 @@ class Pager:
         self.names_last_page = False
         self.missing_path: str | None = None
         """The path of the cursor or URL, if the first page lacks it and no page has followed."""
+
+    def _is_in_body(self, name: str) -> bool:
+        in_url = dict(parse_qsl(urlsplit(self.first).query, keep_blank_values=True))
+        return isinstance(self.body, Mapping) and not name.startswith("?") and name not in in_url
+
+    def _with(self, name: str, value: Any) -> tuple[str, Any]:
+        """Return the first URL and body, with a parameter set in one of them."""
+        if self._is_in_body(name):
+            return self.first, _with_path(self.body, name, value)
+        return with_params(self.first, {name.removeprefix("?"): value}), self.body
+
+    def request(self, name: str | None = None, value: Any = None) -> Request:
+        url, body = self._with(name, value) if name else (self.first, self.body)
+        return Request(url, None, None if body is None else encode(body))
 
     @property
     def expected(self) -> int | None:
@@ -149,7 +177,11 @@ class Pager:
 
     def _given(self, key: str) -> int | None:
         """Return the value that the first URL gives to the parameter named in `paging[key]`."""
-        text = dict(parse_qsl(urlsplit(self.first).query)).get(self.paging.get(key, ""))
+        name = self.paging.get(key, "")
+        text = dict(parse_qsl(urlsplit(self.first).query)).get(name.removeprefix("?"))
+        if name and self._is_in_body(name):
+            with suppress(DataError):
+                text = cell_text(value_at(self.body, name)) or None
         if text is None or text.isdecimal():
             return None if text is None else int(text)
         return int(key == "param" and text != "*")
@@ -170,13 +202,16 @@ class Pager:
         return None if pointer in NO_CURSOR and not is_an_id else pointer
 
     def _by_pointer(self, page: Page, pointer: Any) -> Request | None:
-        if pointer is None or isinstance(pointer, dict) or self._has_run_out(page):
+        is_unsendable = isinstance(pointer, dict) and (
+            self.body is None or self.way != "cursor" or not pointer
+        )
+        if pointer is None or is_unsendable or self._has_run_out(page):
             return None
         if self.way in (None, "next"):
-            return Request(body_url(page.reply.url, str(pointer)))
+            return self.request()._replace(url=body_url(page.reply.url, str(pointer)))
         if "header" in self.paging:
-            return Request(self.first, (self.paging["header"], str(pointer)))
-        return Request(with_params(self.first, {self.paging.get("param", "cursor"): pointer}))
+            return self.request()._replace(cursor_header=(self.paging["header"], str(pointer)))
+        return self.request(self.paging.get("param", "cursor"), pointer)
 
     def _has_run_out(self, page: Page) -> bool:
         """Return whether the records have ended, as CKAN links to a next offset for ever."""
@@ -234,7 +269,7 @@ class Pager:
 
     def _at(self, position: int) -> Request:
         self.position = position
-        return Request(with_params(self.first, {self.paging[self.way or ""]: position}))
+        return self.request(self.paging[self.way or ""], position)
 
     def after_repeat(self) -> Request:
         """Ask for page 2, as page 1 proved to be the page with no number."""

@@ -1,6 +1,7 @@
 """Reading an API page by page, and checking that no page was missed."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import partial
 from itertools import count
@@ -14,6 +15,7 @@ from pipekit.io.http.paging import FORMS, Pager
 from pipekit.io.http.records import errors_in, holds_objects, list_inside, records_of
 from pipekit.io.http.signs import Certainty, Page, fingerprint
 from pipekit.protocols import Part
+from pipekit.records.json_text import value_at
 
 MAX_EMPTY_PAGES = 1_000
 _ENDLESS = "so the pages would never end"
@@ -26,7 +28,7 @@ class Reader:
         self.client, self.pager, self.root, self.follows = client, pager, root, follows
         self.place, self.notice = client.shown(pager.first), client.context.notice
         self.keys: set[str] = set()
-        self.is_bare_list = False
+        self.is_bare_list = self.is_one_value = False
         self.before: list[bytes] = []
         """The fingerprints of the page before."""
         self.shift = 0
@@ -34,8 +36,8 @@ class Reader:
 
     def parts(self) -> Iterator[Part]:
         pager = self.pager
-        page = first = self._read(Request(pager.first))
-        first_size, visited = len(first.items), {hash(Request(pager.first))}
+        page = first = self._read(pager.request())
+        first_size, visited = len(first.items), {hash(pager.request())}
         while True:
             origin = f"{self.place} page {pager.pages + 1}"
             items = self._new_items(page) if self.follows else page.items
@@ -85,6 +87,10 @@ class Reader:
             self.notice(f"{self.place} lists errors beside its records: {errors}")
         if not self.pager.pages:
             self._check_root(page)
+            with suppress(DataError):
+                self.is_one_value = not isinstance(
+                    value_at(reply.body, self.root) if self.root else reply.body, list
+                )
         return page
 
     def _check_root(self, page: Page) -> None:
@@ -110,7 +116,7 @@ class Reader:
         if sign is None or sign.certainty is not Certainty.POSSIBLE:
             return sign is not None
         fetch = partial(self._fetch, root=page.root)
-        return discover(fetch, self.pager.first, page, sign.certainty).paging is not None
+        return discover(fetch, self.pager, page, sign.certainty).paging is not None
 
     def _check_whole_record(self, reply: Reply, place: str) -> None:
         """Refuse a page without a list, whose records are keyed by id or absent."""
@@ -197,7 +203,7 @@ class Reader:
         """Check that the first page is the only one, as no record came after it."""
         pager, missing = self.pager, self.pager.missing_path
         if sign := first.sign(pager.expected):
-            finding = discover(self._fetch, pager.first, self._unchanged(first), sign.certainty)
+            finding = discover(self._fetch, pager, self._unchanged(first), sign.certainty)
             is_open = pager.pages == 1 and sign.certainty is not Certainty.POSSIBLE
             if finding.paging or (is_open and not finding.is_at_end):
                 cause = f"the reply has more pages ({sign.text})"
@@ -221,7 +227,7 @@ class Reader:
         is_intact = first.items and list(map(fingerprint, first.items)) == first.fingerprints
         if is_intact and self.pager.pages == 1:
             return first
-        return self._fetch(Request(self.pager.first))
+        return self._fetch(self.pager.request())
 
     def _check_spelling(self, first: Page, path: str) -> None:
         """Tell a misspelled path from an only page that lacks its cursor."""
@@ -253,8 +259,8 @@ class Reader:
 
     def _failure(self, cause: str) -> DataError:
         """Return an error about the way of paging, with a better way if one can be found."""
-        first = self._fetch(Request(self.pager.first))
-        paging = discover(self._fetch, self.pager.first, first, Certainty.SURE).paging
+        first = self._fetch(self.pager.request())
+        paging = discover(self._fetch, self.pager, first, Certainty.SURE).paging
         if paging and paging.items() <= self.pager.paging.items():
             paging = None
         return DataError(f"{cause}\n{self._hint(paging)}")

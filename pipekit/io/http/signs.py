@@ -10,6 +10,7 @@ from urllib.parse import parse_qsl, urljoin, urlsplit
 
 import msgspec
 
+from pipekit.definition import leaves
 from pipekit.errors import DataError
 from pipekit.io.http import entries, names
 from pipekit.io.http.client import Reply, header_url
@@ -159,6 +160,10 @@ class Page:
     def pointers(self) -> list[Entry]:
         """Return the cursors and URLs that may lead on, likeliest first, except those we sent."""
         sent = {value for _, value in parse_qsl(urlsplit(self.reply.url).query)}
+        if self.reply.sent:
+            sent.update(map(str, leaves(msgspec.json.decode(self.reply.sent))))
+        if all(entry.value != len(self.items) for entry in paging_parameters(self.reply.url)):
+            sent.discard(str(len(self.items)))  # after limit=10, a cursor of 10 is no echo
         named = [
             entry
             for entry in self.find(*POINTERS)

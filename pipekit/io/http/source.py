@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pipekit.annotations import between
 from pipekit.decorator import stage
-from pipekit.io.http.client import Client, origin_of
+from pipekit.io.http.client import Client, bearer, origin_of
 from pipekit.io.http.paging import Pager, checked_paging, with_params
 from pipekit.io.http.reading import Reader
 from pipekit.protocols import Part
@@ -27,6 +27,7 @@ def read_http(
     headers: Mapping[str, str] | None = None,
     paging: str | Mapping[str, Any] | None = "auto",
     *,
+    json: Mapping[str, Any] | list[Any] | None = None,
     token: str | None = None,
     timeout: Annotated[float, between(0.001, 86_400)] = 30,
     retries: Annotated[int, between(0, 100)] = 5,
@@ -35,12 +36,12 @@ def read_http(
 
     It follows a Link header, a `next` URL, or a total with an offset. Any other sign of more pages
     is an error that gives the `paging` to write. `token` is sent as a bearer token.
+    With `json`, each request is a POST of that body, and paging parameters are paths within it.
 
     >>> read_http("https://example.com/products", root="products", token=env("TOKEN")).names
     ['read_http("https://example.com/products", root="products", token=env("TOKEN"))']
     """
-    bearer = {"Authorization": f"Bearer {token.strip()}"} if token else {}
-    client = Client(url, {**bearer, **(headers or {})}, float(timeout), retries, context)
-    pager = Pager(with_params(url, params or {}), checked_paging(paging))
+    client = Client(url, {**bearer(token), **(headers or {})}, float(timeout), retries, context)
+    pager = Pager(with_params(url, params or {}), checked_paging(paging), json)
     context.on_exit(client.close)
     return Reader(client, pager, root, follows=paging is not None).parts()

@@ -16,7 +16,8 @@ from pipekit.io.resuming.migration import FormerBookmark
 from pipekit.protocols import Checkpoint, Transaction
 from pipekit.records.digest import digest
 from pipekit.runtime.context import Context
-from pipekit.runtime.repeats import appending_sinks, needs_for_resuming, settings_of, upserts
+from pipekit.runtime.inspecting import settings_of
+from pipekit.runtime.repeats import appending_sinks, needs_for_resuming, upserts
 from pipekit.runtime.state import damaged
 from pipekit.secrets import secrets_of
 
@@ -42,7 +43,7 @@ class Bookmark(Transaction):
         self, context: Context, sources: Sequence[Stage], name: str | None, about: str = ""
     ) -> None:
         self.context = context
-        check_no_filter_on_the_clock(context.stages, context.stage)
+        check_no_filter_on_the_clock(context.stages, context.stage, about)
         self.name, self.about, self.readers = name, about, _readers(sources)
         stages = list(walk(context.stages))
         self.resuming = list(filter(_resumes, stages))

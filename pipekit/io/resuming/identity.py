@@ -20,14 +20,15 @@ from pipekit.definition import Env, Stage, definition_of, is_built_in, rebuild, 
 from pipekit.expression import Expression
 from pipekit.nodes import Node
 from pipekit.records.fields import listed
-from pipekit.runtime.repeats import settings_of
+from pipekit.runtime.inspecting import settings_of
 from pipekit.values import as_decimal
 
 Environment = Callable[[str], str]
 
 METHOD_SETTINGS = frozenset(
     """after allow_empty before columns comment delimiter encoding escape evolve file_field
-    formulas key missing mode name pad paging quote retries skip timeout totals validate""".split()
+    formulas key merged missing mode name pad paging quote retries skip timeout totals
+    validate""".split()
 )
 """The settings of built-in connectors that say how they read or write, and not where."""
 
@@ -132,7 +133,7 @@ class Endpoints:
             self.pagings.append(paging)
         where = {name: value for name, value in settings.items() if name not in METHOD_SETTINGS}
         for name in where.keys() & {"path", "config", "catalog"}:
-            if isinstance(where[name], str):
+            if isinstance(where[name], str) and "://" not in where[name]:
                 where[name] = os.path.normpath(where[name])
         if "url" in where:
             url = re.sub("^postgres:", "postgresql:", where["url"])

@@ -18,8 +18,8 @@ from pipekit.labels import label
 from pipekit.protocols import Part
 from pipekit.records.fields import get_field, loose
 from pipekit.records.order import meaning, spelled_like, year_last
+from pipekit.runtime.inspecting import settings_of
 from pipekit.runtime.messages import Batch
-from pipekit.runtime.repeats import settings_of
 
 
 def is_sql(source: Stage) -> bool:

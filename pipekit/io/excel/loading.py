@@ -1,0 +1,169 @@
+"""The process that loads one sheet, and writes it to stdout as pickles.
+
+calamine holds all cells between the first and the last, and aborts if they do not fit. So it runs
+apart from the user's process, under a cap on memory. This script imports nothing of pipekit.
+"""
+
+import pickle
+import posixpath
+import re
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import IO, Any
+from xml.etree import ElementTree
+
+_FORMULA = re.compile(
+    rb'<(?:\w+:)?c\b(?=[^>]*?\br="([A-Z]+)(\d+)")([^>]*)><(?:\w+:)?f\b[^>]*?(?:/>|>([^<]*)<[^>]*>)'
+    rb"(<(?:\w+:)?(?:v>[^<]|is>))?"
+)
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+Place = tuple[int, int]
+
+
+def _cap_memory(size: int) -> None:
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_AS)
+        resource.setrlimit(resource.RLIMIT_AS, (size if soft < 0 else min(size, soft), hard))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _part_of(archive: zipfile.ZipFile, sheet: str) -> str:
+    """Return the name of a sheet's XML within an xlsx file."""
+    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    targets = {link.get("Id"): link.get("Target", "") for link in links}
+    sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+    own = next(one for one in sheets if one.get("name") == sheet)
+    link = next(value for name, value in own.items() if name.endswith("}id"))
+    return posixpath.normpath(posixpath.join("/xl", targets[link]))[1:]
+
+
+def _whole_rows(file: IO[bytes]) -> Iterator[bytes]:
+    rest: list[bytes] = []
+    while data := file.read(2**20):
+        if (end := data.rfind(b"row>")) >= 0:
+            yield b"".join([*rest, data[:end]])
+            rest, data = [], data[end:]
+        rest.append(data)
+    yield b"".join(rest)
+
+
+def _formulas(file: IO[bytes]) -> tuple[dict[int, list[int]], set[int]]:
+    """Return by row the formulas with no stored result, and the rows that sum a column above."""
+    unsaved: dict[int, list[int]] = {}
+    sums = set()
+    for data in _whole_rows(file):
+        for letters, row, attributes, formula, result in (
+            _FORMULA.findall(data) if b"<f" in data or b":f" in data else ()
+        ):
+            if not result and b't="str"' not in attributes:
+                column = sum((byte - 64) * 26**n for n, byte in enumerate(reversed(letters))) - 1
+                unsaved.setdefault(int(row) - 1, []).append(column)
+            above = re.fullmatch(
+                rb"(?:SUM\(|SUBTOTAL\(\d+,)\$?([A-Z]+)\$?\d+:\$?\1\$?(\d+)\)", formula
+            )
+            if (above and above[1] == letters and int(above[2]) < int(row)) or re.match(
+                rb"SUBTOTAL\(10\d,\w*\[", formula
+            ):
+                sums.add(int(row) - 1)
+    return unsaved, sums
+
+
+def _merged_in_ods(file: IO[bytes], sheet: str) -> Iterator[tuple[Place, Place]]:
+    """Find the merged ranges, which calamine does not give for this format."""
+    is_ours, row, column = False, 0, 0
+    for event, element in ElementTree.iterparse(file, ("start", "end")):
+        tag = element.tag.removeprefix(_TABLE)
+        if event == "start" and tag == "table":
+            is_ours, row = element.get(f"{_TABLE}name") == sheet, 0
+        elif event == "end" and tag in ("table-cell", "covered-table-cell"):
+            rows, columns = (
+                int(element.get(f"{_TABLE}number-{one}-spanned", 1)) for one in ("rows", "columns")
+            )
+            if is_ours and rows * columns > 1:
+                yield (row, column), (row + rows - 1, column + columns - 1)
+            column += int(element.get(f"{_TABLE}number-columns-repeated", 1))
+        elif event == "end" and tag == "table-row":
+            row, column = row + int(element.get(f"{_TABLE}number-rows-repeated", 1)), 0
+            element.clear()
+
+
+def _facts(path: str, sheet: Any, is_ods: bool) -> dict[str, Any]:
+    facts = {"merged": [] if is_ods else sheet.merged_cell_ranges, "unsaved": {}, "sums": set()}
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if is_ods:
+                facts["merged"] = list(_merged_in_ods(archive.open("content.xml"), sheet.name))
+            elif "xl/workbook.xml" in archive.namelist():
+                facts["unsaved"], facts["sums"] = _formulas(
+                    archive.open(_part_of(archive, sheet.name))
+                )
+    return facts | {"name": sheet.name, "start": sheet.start or (0, 0)}
+
+
+def _messages(path: str, wanted: str | int | None, is_ods: bool) -> Iterator[Any]:
+    """Yield the facts of the sheet, or else the names to choose from; and then its rows."""
+    import python_calamine as calamine
+
+    with open(path, "rb") as file:
+        book = calamine.CalamineWorkbook.from_filelike(file)
+    names = [
+        one.name for one in book.sheets_metadata if one.typ == calamine.SheetTypeEnum.WorkSheet
+    ]
+    if isinstance(wanted, int):
+        chosen = names[wanted : wanted + 1]
+    else:
+        chosen = [
+            name
+            for name in names
+            if wanted is None or name.strip().casefold() == wanted.strip().casefold()
+        ]
+        chosen = [wanted] if wanted in chosen else chosen
+    sheet, filled = None, []
+    for name in chosen:
+        one = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
+        filled += [name] * bool(one.height)
+        sheet = one if sheet is None or filled == [name] else sheet
+    if sheet is None or len(filled) > 1:
+        yield {"names": filled or names, "are_several": bool(filled)}
+        return
+    yield _facts(path, sheet, is_ods)
+    rows = sheet.iter_rows(preserve_errors=True, empty_as_none=True) if sheet.height else iter(())
+    while batch := list(islice(rows, 1_200)):
+        yield [_plain(cells, calamine.CellError) for cells in zip(*batch, strict=True)]
+    yield None
+
+
+def _plain(cells: tuple[Any, ...], error: Any) -> Any:
+    """Make whole numbers ints. An error becomes its text, as bytes, which no other cell is."""
+    types = set(map(type, cells))
+    if float in types:
+        cells = tuple(
+            [
+                int(c) if type(c) is float and c.is_integer() and -9e15 < c < 9e15 else c
+                for c in cells
+            ]
+        )
+    return (
+        tuple(c.value.encode() if type(c) is error else c for c in cells)
+        if error in types
+        else cells
+    )
+
+
+if __name__ == "__main__":
+    most_bytes, *settings = pickle.load(sys.stdin.buffer)
+    _cap_memory(most_bytes)
+    try:
+        for message in _messages(*settings):
+            sys.stdout.buffer.write(pickle.dumps(message))
+    except MemoryError:
+        sys.exit(1)
+    except BaseException as problem:  # a panic in Rust is no Exception
+        if "limit exceeded" in str(problem):  # calamine's own check, for the largest areas
+            sys.exit(1)
+        sys.stdout.buffer.write(pickle.dumps(f"{problem}" or type(problem).__name__))

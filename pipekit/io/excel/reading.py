@@ -1,0 +1,269 @@
+"""Reading a sheet of a workbook as records."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from importlib.util import find_spec
+from itertools import chain, pairwise
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pipekit.annotations import between
+from pipekit.decorator import stage
+from pipekit.definition import Path
+from pipekit.errors import DataError, show
+from pipekit.extras import optional
+from pipekit.io.excel.sheets import Columns as Cells
+from pipekit.io.excel.sheets import Sheet, opened
+from pipekit.io.files.csv_header import Row, header_of, start_of_data
+from pipekit.io.files.csv_layout import SAMPLE_LINES, Columns
+from pipekit.io.files.csv_rows import WidthError
+from pipekit.io.files.csv_totals import is_total, total_error, without_total
+from pipekit.io.files.finding import by_file, read_files
+from pipekit.io.files.input import Input
+from pipekit.io.files.missing import without_marks
+from pipekit.labels import quote
+from pipekit.protocols import Layout, Part
+from pipekit.records.cells import cell_text
+from pipekit.records.columns import Column, Later
+from pipekit.records.fields import Texts, is_blank, listed
+from pipekit.records.json_text import encode
+from pipekit.records.table import Table
+from pipekit.runtime.context import Context
+
+
+class _Settings(NamedTuple):
+    sheet: str | int | None
+    skip: int | None
+    columns: list[str] | None
+    totals: str | None
+    merged: str | None
+    missing: list[str]
+
+
+def _letters(column: int) -> str:
+    return (_letters(column // 26 - 1) if column >= 26 else "") + chr(65 + column % 26)
+
+
+def _text(cell: Any) -> str:
+    return cell.decode() if type(cell) is bytes else cell_text(cell)
+
+
+class _Reading:
+    """One pass over a sheet. Columns count from its first that is filled, and rows from 0."""
+
+    def __init__(self, source: Input, sheet: Sheet, settings: _Settings) -> None:
+        self.source, self.sheet, self.settings, self.left = source, sheet, settings, sheet.start[1]
+        self.spans: dict[int, list[tuple[int, int, int, int]]] = {}
+        """By row, the merged ranges that start in it or reach it: top, left, bottom and right."""
+        for (top, left), (bottom, right) in sheet.merged if settings.merged != "first" else ():
+            self.spans.setdefault(top, []).append(
+                (top, left - self.left, bottom, right - self.left)
+            )
+        self.tops: dict[Any, Any] = {}
+        self.places: dict[str, int] = {}
+        self.notes: list[str] = []
+
+    def error(self, line: int, message: str) -> DataError:
+        return DataError(f"{self.source.name}{self._place(line - 1)}: {message}")
+
+    def _place(self, row: int, column: int = 0) -> str:
+        return f":{self.sheet.name}!{_letters(self.left + column)}{row + 1}"
+
+    def _filled(self, number: int, cells: list[Any]) -> tuple[int, str] | None:
+        """Fill in the merged cells of a row. Return the column and the cause of any doubt."""
+        doubt, fills_all = None, self.settings.merged == "fill"
+        for span in self.spans.pop(number, ()):
+            top, left, bottom, right = span
+            if number < bottom:
+                self.spans.setdefault(number + 1, []).append(span)
+            value = self.tops.setdefault(span, cells[left] if 0 <= left < len(cells) else None)
+            if is_blank(value) or all(map(is_blank, cells)):
+                continue
+            is_label = left == right and type(value) not in (int, float)
+            is_above = not self.places  # a title may span the table
+            if fills_all or is_label or is_above:
+                end = min(right + 1, len(cells)) if fills_all and not is_above else left + 1
+                cells[left:end] = (
+                    [value] * (end - left)
+                    if number == top or not is_above or is_label
+                    else cells[left:end]
+                )
+            elif number > top or sum(left <= place <= right for place in self.places.values()) > 1:
+                doubt = (
+                    left,
+                    f"{show(value)} is merged over several cells, and could count in each "
+                    "or only once",
+                )
+        return doubt
+
+    def header(self, batch: Cells) -> int:
+        """Find the columns among the first rows, and return the number of the first row of data."""
+        skip, given = self.settings.skip, self.settings.columns
+        spans, rows = {row: list(own) for row, own in self.spans.items()}, []
+        for number, cells in enumerate(map(list, zip(*batch, strict=True))):
+            self._filled(number, cells)
+            if (
+                number >= (skip or 0)
+                and (row := Row(list(map(_text, cells)), number, number + 1)).reach
+            ):
+                rows.append(row)
+            if len(rows) == SAMPLE_LINES:
+                break
+        self.spans = spans
+        if not rows and not given:
+            raise self.error(
+                (skip or 0) + 1, "these rows are blank, so there is no header\ngive sheet= or skip="
+            )
+        if given:
+            self.places = {name: place for place, name in enumerate(given)}
+            return start_of_data(self, rows, given, is_sure=skip is not None) if rows else skip or 0
+        header, names = header_of(
+            self, rows, "", is_sure=skip is not None, notes=self.notes, skips_empty=True
+        )
+        self.places = {name: place for place, name in enumerate(names) if name}
+        if title := [" ".join(filter(None, row.cells)) for row in rows if row.start < header.start]:
+            self.notes.insert(0, f"skipped above the header: {' / '.join(title)}")
+        return header.end
+
+    def _odd_rows(self, batch: Cells, first: int) -> list[int]:
+        """Return the rows of a batch that may be blank or may fail, and so are read one by one."""
+        size, used = len(batch[0]), set(self.places.values())
+        blank: Sequence[int] = range(size)
+        odd = {
+            row
+            for row in range(size)
+            if first + row in self.sheet.unsaved or first + row in self.sheet.sums
+        }
+        for span in chain.from_iterable(
+            self.spans.get(first + row, ()) for row in range(size) if self.spans
+        ):
+            odd.update(range(max(span[0] - first, 0), min(span[2] + 1 - first, size)))
+        for place, cells in enumerate(batch):
+            blank = [row for row in blank if is_blank(cells[row])]
+            if place not in used or bytes in set(map(type, cells)):
+                odd.update(
+                    row
+                    for row, cell in enumerate(cells)
+                    if type(cell) is bytes or (place not in used and cell is not None)
+                )
+        return sorted(odd.union(blank))
+
+    def _failure(self, number: int, cells: list[Any]) -> tuple[int, DataError] | None:
+        doubt, settings = self._filled(number, cells), self.settings
+        for place in self.sheet.unsaved.get(number, ()):
+            return place - self.left, DataError(
+                "the formula has no stored result\nopen the workbook in a spreadsheet, and save it"
+            )
+        for place, cell in enumerate(cells):
+            if type(cell) is bytes and cell.decode() in settings.missing:
+                cells[place] = None
+            elif type(cell) is bytes:
+                hint = f"correct it; or if it marks a blank, add missing=[{quote(cell.decode())}]"
+                return place, DataError(f"the cell holds the error {cell.decode()}\n{hint}")
+            elif not is_blank(cell) and place not in self.places.values():
+                return place, DataError(
+                    f"{show(cell)} stands under no name\n"
+                    "name its column in the sheet, or with columns="
+                )
+        texts = [_text(cell).strip() for cell in cells if not is_blank(cell)]
+        if number in self.sheet.sums and settings.totals is None:
+            return 0, total_error()
+        if doubt and not is_total(iter(texts)):
+            error = WidthError(
+                f'{doubt[1]}\nadd merged="fill" for each, or merged="first" for once'
+            )
+            error.is_one_cell = len(texts) == 1
+            return doubt[0], error
+        return None
+
+    def _part(self, batch: Cells, first: int, start: int, stop: int) -> Part:
+        size, blank = stop - start, [None] * (stop - start)
+        columns = {
+            name: Column(batch[place][start:stop] if place < len(batch) else blank)
+            for name, place in self.places.items()
+        }
+        lines = Later(lambda: list(map(self._place, range(first + start, first + stop))), size)
+        return Part(Table(columns, size), self.layout, lines=lines)
+
+    def _row(self, number: int, cells: list[Any]) -> Iterator[Part]:
+        if number in self.sheet.sums and self.settings.totals == "drop":
+            self._filled(number, cells)
+        elif failure := self._failure(number, cells):
+            record = {
+                name: _text(cells[place])
+                for name, place in self.places.items()
+                if place < len(cells)
+            }
+            yield Part(
+                [encode(record)],
+                self.layout,
+                lines=[self._place(number, failure[0])],
+                error=failure[1],
+            )
+        elif not all(map(is_blank, cells)):
+            yield self._part([(cell,) for cell in cells], number, 0, 1)
+
+    def parts(self, batches: Iterator[Cells], end_of_header: int) -> Iterator[Part]:
+        self.layout, first = Layout({name: name for name in self.places}), 0
+        for batch in batches:
+            size, start = len(batch[0]), min(max(end_of_header - first, 0), len(batch[0]))
+            for row in range(start):
+                self._filled(first + row, [cells[row] for cells in batch])
+            odd = [row for row in self._odd_rows(batch, first) if row >= start]
+            for before, row in pairwise([start - 1, *odd, size]):
+                if before + 1 < row:
+                    yield self._part(batch, first, before + 1, row)
+                if row < size:
+                    yield from self._row(first + row, [cells[row] for cells in batch])
+            first += size
+        yield Part([], self.layout)
+
+
+def _parts(settings: _Settings, source: Input, notice: Any = None) -> Iterator[Part]:
+    source.assumes_point = False  # numbers that are text may be in any country's spelling
+    with source.as_file() as path, opened(source.name, path, settings.sheet) as sheet:
+        reading, first = _Reading(source, sheet, settings), list[Cells]()
+        while 1_200 * len(first) < max(settings.skip or 0, sheet.start[0]) + 1_000 and (
+            batch := next(sheet.batches, None)
+        ):
+            first.append(batch)
+        top = [tuple(chain(*cells)) for cells in zip(*first, strict=True)]
+        end = reading.header(top)
+        for note in reading.notes if notice else ():
+            notice(f"{source.name}: {note}")
+        parts = without_marks(
+            reading.parts(chain([top] * bool(top), sheet.batches), end), settings.missing
+        )
+        yield from (
+            parts
+            if settings.totals == "keep"
+            else without_total(parts, drop=settings.totals == "drop")
+        )
+
+
+@stage(kind="source", takes_run=True, split=by_file)
+def read_excel(
+    context: Context,
+    path: Path,
+    sheet: str | int | None = None,
+    *,
+    skip: Annotated[int | None, between(0, 1_000_000)] = None,
+    columns: Columns = None,
+    totals: Literal["keep", "drop"] | None = None,
+    merged: Literal["fill", "first"] | None = None,
+    missing: Texts = None,
+    file_field: str | None = None,
+) -> Iterator[Part]:
+    """Read the rows of a sheet in an xlsx, xls or ods file. Cells keep their types.
+
+    `sheet` is a name, or a place from 0. `merged` says whether a merged cell counts in all of its
+    cells or in the first. The other settings are those of `read_csv`.
+
+    >>> _ = write_excel("stock.xlsx").run([{"zip": "0150", "n": 5}])
+    >>> list(read_excel("stock.xlsx").stream())
+    [{'zip': '0150', 'n': 5}]
+    """
+    if not find_spec("python_calamine"):
+        optional("python_calamine", "pipekit[excel]")
+    again = partial(_parts, _Settings(sheet, skip, columns, totals, merged, listed(missing)))
+    read = partial(again, notice=context.notice)
+    return read_files(context, path, "utf-8", read, again, file_field=file_field)

@@ -1,0 +1,103 @@
+"""Getting the cells of a sheet from the process that loads it."""
+
+import os
+import pickle
+import subprocess
+import sys
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from pipekit.errors import DataError, listing, shorten, show, suggestion
+from pipekit.labels import quote
+
+MOST_BYTES = 2**30
+"""The most that a workbook may unpack to."""
+MOST_MEMORY = 8 * 2**30
+
+Place = tuple[int, int]
+Columns = list[tuple[Any, ...]]
+
+
+class Sheet(NamedTuple):
+    """Rows and columns count from 0. The batches start at row 0, and at the column of `start`.
+
+    `unsaved` has by row the formulas with no result. `sums` are the rows that sum a column above.
+    """
+
+    name: str
+    start: Place
+    merged: list[tuple[Place, Place]]
+    unsaved: dict[int, list[int]]
+    sums: set[int]
+    batches: Iterator[Columns]
+
+
+def _unpacked(name: str, path: str) -> tuple[int, bool]:
+    """Return a workbook's size once it is unpacked, and whether it is an ods file."""
+    size, is_ods = os.path.getsize(path), False
+    with (
+        suppress(zipfile.BadZipFile, NotImplementedError, ValueError),
+        zipfile.ZipFile(path) as archive,
+    ):
+        size, is_ods = (
+            sum(one.file_size for one in archive.infolist()),
+            "content.xml" in archive.namelist(),
+        )
+    if size > MOST_BYTES:
+        raise DataError(
+            f"{name} unpacks to more than the limit of {MOST_BYTES >> 30} GiB\n"
+            "save the sheet as CSV"
+        )
+    return size, is_ods
+
+
+def _received(name: str, process: Any) -> Iterator[Any]:
+    while True:
+        try:
+            message = pickle.load(process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            raise DataError(
+                f"{name} does not fit in memory: its cells are too many, or lie too far apart\n"
+                "delete any stray cell far from the table, or save the sheet as CSV"
+            ) from None
+        if isinstance(message, str):
+            raise DataError(
+                f"{name} cannot be read as a workbook: {shorten(message, 200)}\n"
+                "save it again as xlsx, with no password; for text, use read_csv"
+            )
+        if message is None:
+            return
+        yield message
+
+
+@contextmanager
+def opened(name: str, path: str, wanted: str | int | None) -> Iterator[Sheet]:
+    size, is_ods = _unpacked(name, path)
+    script = os.path.join(os.path.dirname(__file__), "loading.py")
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    with subprocess.Popen(
+        [sys.executable, "-P", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL, env=environment,
+    ) as process:  # fmt: skip
+        try:
+            assert process.stdin
+            with process.stdin as settings:
+                pickle.dump((min(2**29 + 30 * size, MOST_MEMORY), path, wanted, is_ods), settings)
+            messages = _received(name, process)
+            if names := (facts := next(messages)).get("names"):
+                if facts["are_several"]:
+                    raise DataError(
+                        f"{name} has data in the sheets {listing(names)}\n"
+                        f"add one, such as sheet={quote(names[0])}"
+                    )
+                raise DataError(
+                    f"{name} has no sheet {show(wanted)}; it has "
+                    f"{listing(names)}{suggestion(str(wanted), names)}"
+                )
+            if "names" in facts:
+                raise DataError(f"{name} has no worksheet")
+            yield Sheet(**facts, batches=messages)
+        finally:
+            process.kill()

@@ -1,0 +1,32 @@
+"""The source that reads a DataFrame."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pipekit.decorator import stage
+from pipekit.protocols import Part
+from pipekit.records.arrow import is_frame
+from pipekit.records.frames import parts_of_frame
+from pipekit.runtime.context import Context
+
+
+def _frame(frame: Any) -> Any:
+    if not (is_frame(frame) or hasattr(type(frame), "__arrow_c_stream__")):
+        raise ValueError(
+            "it has no Arrow stream\n"
+            "give a DataFrame, a relation or a table; for a LazyFrame, call .collect() first"
+        )
+    return frame
+
+
+@stage(kind="source", takes_run=True)
+def read_frame(context: Context, frame: Annotated[Any, _frame]) -> Iterator[Part]:
+    """Read the rows of anything with an Arrow stream: pandas, polars, DuckDB or pyarrow.
+
+    A frame that is given to `run` or `stream` is read in the same way.
+
+    >>> frame = derive(n=1).run([{"name": "Ann"}]).to_arrow()
+    >>> list(read_frame(frame).stream())
+    [{'name': 'Ann', 'n': 1}]
+    """
+    return parts_of_frame(frame)

@@ -1,0 +1,264 @@
+"""Choosing the Arrow type that holds some values exactly, and making their array."""
+
+import array
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import reduce
+from itertools import chain
+from types import NoneType
+from typing import Any
+from uuid import UUID
+
+from pipekit.errors import Refused, show
+from pipekit.records import arrow
+from pipekit.records.cells import need_records
+from pipekit.records.columns import Column, Taken
+from pipekit.records.fields import keyword
+from pipekit.records.table import Table
+
+_SIMPLE: dict[type, str] = {
+    NoneType: "null", bool: "bool_", int: "int64", float: "float64", str: "string",
+    bytes: "binary", date: "date32", UUID: "uuid",
+}  # fmt: skip
+_MOST_DIGITS = 76
+
+
+class _NoType(Exception):
+    """No one type holds all values. It has the cause, and a type to convert them to."""
+
+
+def _decimal(whole: int, scale: int) -> Any:
+    if (digits := whole + scale) > _MOST_DIGITS:
+        raise _NoType(f"needs more than {_MOST_DIGITS} digits", "str")
+    library = arrow.library()
+    return (library.decimal128 if digits <= 38 else library.decimal256)(digits, scale)
+
+
+def _of_numbers(numbers: Sequence[Decimal]) -> Any:
+    if not all(map(Decimal.is_finite, numbers)):
+        raise _NoType("has a Decimal that is not finite", "str")
+    scale = max(0, -min(int(one.as_tuple().exponent) for one in numbers))
+    # Some room to spare saves widening the type for each longer number.
+    return _decimal(max(max(map(Decimal.adjusted, numbers)) + 1, min(12, 38 - scale), 1), scale)
+
+
+def _zone(moment: datetime) -> str | None:
+    if (offset := moment.utcoffset()) is None:
+        return None
+    key = getattr(moment.tzinfo, "key", None)
+    is_whole = offset and not offset % timedelta(minutes=1)
+    return key or (moment.isoformat()[-6:] if is_whole else "UTC")
+
+
+def _of_kind(kind: type, values: Sequence[Any]) -> Any:
+    """Return the type of values that are all of one class."""
+    library = arrow.library()
+    if issubclass(kind, datetime):
+        return reduce(common, (library.timestamp("us", zone) for zone in set(map(_zone, values))))
+    if issubclass(kind, Decimal) or (
+        kind is int and not -(2**63) <= min(values) <= max(values) < 2**63
+    ):
+        return _of_numbers(list(map(Decimal, values)))
+    if issubclass(kind, timedelta):
+        return library.duration("us")
+    if issubclass(kind, time) and not any(one.tzinfo for one in values):
+        return library.time64("us")
+    if issubclass(kind, list | tuple):
+        return library.list_(type_of(list(chain.from_iterable(values))))
+    if issubclass(kind, Mapping) and all(type(key) is str for one in values for key in one):
+        members: dict[str, list[Any]] = {}
+        for key, member in chain.from_iterable(one.items() for one in values):
+            members.setdefault(key, []).append(member)
+        return library.struct([(key, type_of(own)) for key, own in members.items()])
+    for base, name in _SIMPLE.items():
+        if issubclass(kind, base):
+            return getattr(library, name)()
+    raise _NoType(f"has {show(values[0])}, which Arrow has no type for", "str")
+
+
+def type_of(values: Sequence[Any], types: Collection[type] | None = None) -> Any:
+    kinds = [
+        _of_kind(kind, own)
+        for kind in dict.fromkeys(map(type, values) if types is None or len(types) > 1 else types)
+        if (
+            own := values
+            if types and len(types) == 1
+            else [one for one in values if type(one) is kind]
+        )
+    ]
+    return reduce(common, kinds, arrow.library().null())
+
+
+def declared(kind: type | None) -> Any:
+    """Return the type of a column that a conversion has fixed, and whose values are all None."""
+    library = arrow.library()
+    others = {Decimal: _decimal(12, 0), datetime: library.timestamp("us")}
+    return others.get(kind) or getattr(library, _SIMPLE.get(kind or NoneType, "null"))()  # type: ignore[arg-type]
+
+
+def common(first: Any, second: Any) -> Any:
+    """Return the type that holds the values of two."""
+    library, both = arrow.library(), (first, second)
+    kinds = library.types
+    if first == second or kinds.is_null(first) or kinds.is_null(second):
+        return second if kinds.is_null(first) else first
+    if all(map(kinds.is_integer, both)) and library.uint64() not in both:
+        return library.int64()
+    if all(kinds.is_integer(one) or kinds.is_floating(one) for one in both) and any(
+        map(kinds.is_floating, both)
+    ):
+        return library.float64()
+    if all(kinds.is_integer(one) or kinds.is_decimal(one) for one in both):
+        digits = [
+            (one.precision - one.scale, one.scale) if kinds.is_decimal(one) else (20, 0)
+            for one in both
+        ]
+        return _decimal(*map(max, zip(*digits, strict=True)))
+    if all(kinds.is_timestamp(one) or kinds.is_date(one) for one in both):
+        zones = {getattr(one, "tz", None) for one in both}
+        if None not in zones or len(zones) == 1:
+            unit = "ns" if any(getattr(one, "unit", "") == "ns" for one in both) else "us"
+            return library.timestamp(unit, zones.pop() if len(zones) == 1 else "UTC")
+    if all(kinds.is_list(one) or kinds.is_large_list(one) for one in both):
+        return library.list_(common(first.value_type, second.value_type))
+    if all(map(kinds.is_struct, both)):
+        members = {one.name: one.type for one in first}
+        for one in second:
+            members[one.name] = common(members.get(one.name, one.type), one.type)
+        return library.struct(members.items())
+    for is_kind, widest in [
+        (kinds.is_duration, library.duration("us")),
+        (kinds.is_time, library.time64("us")),
+        (_is_text, library.string()),
+    ]:
+        if all(map(is_kind, both)):
+            return widest
+    is_numeric = all(kinds.is_decimal(one) or kinds.is_floating(one) for one in both)
+    raise _NoType(
+        f"has values of the types {first} and {second}", "Decimal" if is_numeric else "str"
+    )
+
+
+def _is_text(kind: Any) -> bool:
+    return str(kind) in ("string", "large_string", "string_view")
+
+
+def _fitted(value: Any, kind: Any) -> Any:
+    """Return a value as pyarrow takes it for a type."""
+    kinds = arrow.library().types
+    if value is None:
+        return None
+    if kinds.is_struct(kind):
+        return {one.name: _fitted(value.get(one.name), one.type) for one in kind}
+    if isinstance(value, list | tuple):
+        return [_fitted(one, kind.value_type) for one in value]
+    if kinds.is_timestamp(kind) and not isinstance(value, datetime):
+        return datetime.combine(value, time())
+    if isinstance(value, UUID):
+        return value.bytes
+    return Decimal(value) if kinds.is_decimal(kind) else value
+
+
+def _made(values: Sequence[Any], kind: Any, types: Collection[type] = ()) -> Any:
+    library = arrow.library()
+    if types == {str} and values:
+        return arrow.texts_of(values)
+    if types in ({float}, {int}) and (code := {"double": "d", "int64": "q"}.get(str(kind))):
+        return arrow.from_buffers(kind, len(values), array.array(code, values))
+    if kind == library.float64() and types == {float, NoneType}:
+        cells = arrow.from_buffers(
+            kind, len(values), array.array("d", [0.0 if one is None else one for one in values])
+        )
+        return arrow.compute().if_else(
+            arrow.mask_of(bytes(one is not None for one in values)),
+            cells,
+            library.nulls(1, kind)[0],
+        )
+    is_simple = len({*types} - {NoneType}) == 1 and not (
+        kind.num_fields or UUID in types or int in types
+    )
+    return library.array(values if is_simple else [_fitted(one, kind) for one in values], kind)
+
+
+def _array_of(column: Column) -> Any:
+    if column.is_arrow:
+        return column.data
+    if column.is_coded and isinstance(column, Taken):
+        base = column.base
+        if base.cache is not None and "array" not in base.cache:
+            base.cache["array"] = None
+            with suppress(*_refusals()):  # a cell that no row has picked must not fail
+                base.cache["array"] = (
+                    _array_of(base)
+                    if len(base.types - {NoneType}) == 1
+                    and base.types <= {str, int, float, date, NoneType}
+                    else None
+                )
+        if base.cache and base.cache["array"] is not None:
+            return column.selection.of_array(base.cache["array"])
+    types = frozenset(map(type, column.values))
+    return _made(column.values, type_of(column.values, types), types)
+
+
+def _refusals() -> tuple[type[Exception], ...]:
+    return _NoType, arrow.library().ArrowException, OverflowError, UnicodeError
+
+
+def _refused(name: Any, error: Exception) -> Refused:
+    cause, kind = (
+        error.args if isinstance(error, _NoType) else (f"would lose a value: {error}", "str")
+    )
+    return Refused(f"{name} {cause}\ngive it one type, as with convert({keyword(name, kind)})")
+
+
+def arrow_table(items: Sequence[Any]) -> Any:
+    """Make an Arrow table of records, with a column for each field that any has."""
+    if type(items) is Table:
+        columns = items.columns
+    else:
+        need_records(records := list(items))
+        names = dict.fromkeys(chain.from_iterable(records))
+        columns = {name: Column([record.get(name) for record in records]) for name in names}
+    if (items and not columns) or len(set(map(str, columns))) < len(columns):
+        raise Refused("the record has no fields, or two whose names are the same as text")
+    arrays = []
+    for name, column in columns.items():
+        try:
+            arrays.append(_array_of(column))
+        except _refusals() as error:
+            raise _refused(name, error) from None
+    return arrow.library().Table.from_arrays(arrays, list(map(str, columns)))
+
+
+def common_schema(first: Any, second: Any) -> Any:
+    types = dict(zip(first.names, first.types, strict=True))
+    for name, kind in zip(second.names, second.types, strict=True):
+        try:
+            types[name] = common(types.get(name, kind), kind)
+        except _NoType as error:
+            raise _refused(name, error) from None
+    return arrow.library().schema(types.items())
+
+
+def in_schema(table: Any, schema: Any) -> Any:
+    """Return a table with the columns and types of a wider schema. No value changes."""
+    if table.schema.equals(schema):
+        return table
+    library, columns = arrow.library(), []
+    for name, kind in zip(schema.names, schema.types, strict=True):
+        cells = table[name] if name in table.schema.names else library.nulls(len(table))
+        try:
+            if cells.type != kind and (
+                cells.type.num_fields or library.types.is_struct(cells.type)
+            ):
+                cells = _made(arrow.to_python(cells), kind)
+            columns.append(
+                library.nulls(len(table), kind)
+                if cells.null_count == len(cells)
+                else cells.cast(kind)
+            )
+        except _refusals() as error:
+            raise _refused(name, error) from None
+    return library.Table.from_arrays(columns, schema=schema)
