@@ -227,3 +227,12 @@ def test_a_file_that_is_too_large_or_no_workbook_is_refused(monkeypatch):
     monkeypatch.setattr(sheets, "MOST_BYTES", Path("book.xlsx").stat().st_size + 1)
     with pytest.raises(StageError, match="unpacks to more"):
         read()
+
+
+def test_writing_over_a_workbook_keeps_its_other_sheets_from_being_lost():
+    with xlsxwriter.Workbook("book.xlsx") as book:
+        for name in ("One", "Two"):
+            book.add_worksheet(name).write_column("A1", ["n", 1])
+    with pytest.raises(PipelineError, match="would be lost"):
+        (read_excel("book.xlsx", "One") | write_excel("book.xlsx")).run()
+    assert read_excel("book.xlsx", "Two").run().items == [{"n": 1}]

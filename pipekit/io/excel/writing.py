@@ -104,11 +104,8 @@ class _Workbook(BinarySink):
         super().__init__(context, path, "replace", "xlsx")
         self.sheet, self.rows, self.count = sheet, Spool(), 0
         self.widths: dict[Any, int] = {}
-        if (
-            sheet
-            and not mode
-            and (others := [one for one in _sheets_in(self.path) if one != sheet])
-        ):
+        others = [] if mode else [one for one in _sheets_in(self.path) if one != sheet]
+        if len(others) > (sheet is None):
             raise PipelineError(
                 f"{path} has the sheets {listing(others)}, which would be lost\n"
                 'write to another file, or add mode="replace"'
@@ -198,8 +195,8 @@ def write_excel(
 ) -> Sink:
     """Write records as an xlsx file of one sheet. Text stays text, and never becomes a formula.
 
-    A number or a time that a sheet would cut is written as text. To give a `sheet` and replace a
-    workbook that has others, add `mode="replace"`.
+    A number or a time that a sheet would cut is written as text. To replace a workbook that has
+    other sheets, add `mode="replace"`.
 
     >>> write_excel("stock.xlsx", "Stock").run([{"id": 1, "note": "=1+1"}]).written
     1
