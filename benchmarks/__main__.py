@@ -9,7 +9,18 @@ from importlib import import_module
 
 from benchmarks.timing import ROOT
 
-GROUPS = ["calls", "text", "files", "tables", "verbs", "formats", "databases", "singer", "scaling"]
+GROUPS = [
+    "calls",
+    "text",
+    "files",
+    "tables",
+    "verbs",
+    "formats",
+    "databases",
+    "singer",
+    "scaling",
+    "every",
+]
 
 if __name__ == "__main__":
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores")

@@ -6,7 +6,7 @@ from benchmarks.orders import csv_file, sales
 from benchmarks.tables import ROWS, checksum
 from benchmarks.timing import PIPEKIT, peak_memory, process, race, ratio, script
 
-CONVERT = "convert(id=int, day=date, at=time, qty=int, price=float, discount=float)"
+CONVERT = "convert(id=int, day=date, qty=int, price=float, discount=float)"
 DERIVE = "where(qty > 0) | derive(total=qty * price)"
 SHEET_ROWS = ROWS // 30
 
@@ -48,8 +48,9 @@ def workbooks():
 
 def main():
     path = csv_file(ROWS, sales)
-    to_parquet("CSV to Parquet", f'read_csv("{path}") | {CONVERT}', f"select * from '{path}'")
-    script("formats", "with_duckdb", f"select * from '{path}'", "sales.parquet")()
+    query = f"select * from read_csv('{path}', types={{'at': 'text'}})"
+    to_parquet("CSV to Parquet", f'read_csv("{path}") | {CONVERT}', query)
+    script("formats", "with_duckdb", query, "sales.parquet")()
     to_parquet(
         "Parquet to Parquet",
         f'read_parquet("sales.parquet") | {DERIVE}',

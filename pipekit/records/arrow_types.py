@@ -13,7 +13,7 @@ from uuid import UUID
 
 from pipekit.errors import Refused, show
 from pipekit.records import arrow
-from pipekit.records.cells import need_records
+from pipekit.records.cells import has_nanoseconds, is_nat, need_records
 from pipekit.records.columns import Column, Taken
 from pipekit.records.fields import keyword
 from pipekit.records.table import Table
@@ -23,6 +23,7 @@ _SIMPLE: dict[type, str] = {
     bytes: "binary", date: "date32", UUID: "uuid",
 }  # fmt: skip
 _MOST_DIGITS = 76
+_MOST_MEMBERS = 1_000
 
 
 class _NoType(Exception):
@@ -44,6 +45,12 @@ def _of_numbers(numbers: Sequence[Decimal]) -> Any:
     return _decimal(max(max(map(Decimal.adjusted, numbers)) + 1, min(12, 38 - scale), 1), scale)
 
 
+def _few(members: dict[str, Any]) -> dict[str, Any]:
+    if len(members) > _MOST_MEMBERS:
+        raise _NoType(f"has dicts with over {_MOST_MEMBERS:,} keys in all, each a column", "str")
+    return members
+
+
 def _zone(moment: datetime) -> str | None:
     if (offset := moment.utcoffset()) is None:
         return None
@@ -56,13 +63,14 @@ def _of_kind(kind: type, values: Sequence[Any]) -> Any:
     """Return the type of values that are all of one class."""
     library = arrow.library()
     if issubclass(kind, datetime):
-        return reduce(common, (library.timestamp("us", zone) for zone in set(map(_zone, values))))
+        unit = "ns" if kind is not datetime and any(map(has_nanoseconds, values)) else "us"
+        return reduce(common, (library.timestamp(unit, zone) for zone in set(map(_zone, values))))
     if issubclass(kind, Decimal) or (
         kind is int and not -(2**63) <= min(values) <= max(values) < 2**63
     ):
         return _of_numbers(list(map(Decimal, values)))
     if issubclass(kind, timedelta):
-        return library.duration("us")
+        return library.duration("ns" if any(map(has_nanoseconds, values)) else "us")
     if issubclass(kind, time) and not any(one.tzinfo for one in values):
         return library.time64("us")
     if issubclass(kind, list | tuple):
@@ -71,7 +79,7 @@ def _of_kind(kind: type, values: Sequence[Any]) -> Any:
         members: dict[str, list[Any]] = {}
         for key, member in chain.from_iterable(one.items() for one in values):
             members.setdefault(key, []).append(member)
-        return library.struct([(key, type_of(own)) for key, own in members.items()])
+        return library.struct([(key, type_of(own)) for key, own in _few(members).items()])
     for base, name in _SIMPLE.items():
         if issubclass(kind, base):
             return getattr(library, name)()
@@ -127,7 +135,7 @@ def common(first: Any, second: Any) -> Any:
         members = {one.name: one.type for one in first}
         for one in second:
             members[one.name] = common(members.get(one.name, one.type), one.type)
-        return library.struct(members.items())
+        return library.struct(_few(members).items())
     for is_kind, widest in [
         (kinds.is_duration, library.duration("us")),
         (kinds.is_time, library.time64("us")),
@@ -199,6 +207,8 @@ def _array_of(column: Column) -> Any:
         if base.cache and base.cache["array"] is not None:
             return column.selection.of_array(base.cache["array"])
     types = frozenset(map(type, column.values))
+    if any(map(is_nat, types)):
+        return _array_of(Column([None if is_nat(type(one)) else one for one in column.values]))
     return _made(column.values, type_of(column.values, types), types)
 
 

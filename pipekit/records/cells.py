@@ -55,3 +55,13 @@ def need_records(items: list[Any]) -> None:
                     f"the item is {show(item)}, not a record with fields"
                     "\nmake a dict of it first, or use write_lines or write_jsonl"
                 )
+
+
+def has_nanoseconds(value: Any) -> bool:
+    """Tell whether a time or a duration of pandas is finer than Python's."""
+    return bool(getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0))
+
+
+def is_nat(kind: type) -> bool:
+    """Tell whether it is the type of pandas' blank time, which passes for a datetime."""
+    return kind.__name__ == "NaTType"

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from pipekit.errors import DataError
@@ -88,6 +89,16 @@ def _format_error(value: str, name: str) -> ConversionError:
     return ConversionError(text, problem, when, day_first)
 
 
+def _simple(value: Any) -> datetime | None:
+    """Read an ISO date, or a local time in whole seconds. Most are, so this comes first."""
+    if isinstance(value, str) and value[4::3] in ("--", "--T::", "-- ::") and len(value) < 20:
+        try:
+            return datetime.fromisoformat(value)
+        except ValueError:
+            pass
+    return None
+
+
 def _plain(text: str) -> datetime | None:
     """Read a date that has its year first, or its month by name."""
     # Python would also read a long id, such as 2024013112345, as a date and a time.
@@ -122,6 +133,7 @@ def read_date(cell: str, missing: tuple[str, ...] = ()) -> Reading:
     return Reading({way: moment for way, moment in moments.items() if moment})
 
 
+@lru_cache(maxsize=2**13)
 def _by_format(text: str, format: str) -> datetime | None:
     """Python reads the name of a zone, and leaves it off. Only UTC's has one meaning."""
     try:
@@ -209,6 +221,8 @@ def to_date(
     >>> to_date()("31 Jan 2024"), to_date(format="%d/%m/%Y")("03/04/2024")
     (datetime.date(2024, 1, 31), datetime.date(2024, 4, 3))
     """
+    if not (format or missing) and (moment := _simple(value)):
+        return moment.date()
     if is_missing(value, missing):
         return None
     moment = _read(value, "to_date", format, missing)
@@ -226,6 +240,8 @@ def to_datetime(
     >>> to_datetime(zone="Europe/Oslo")("2024-01-31T09:30:00Z").isoformat()
     '2024-01-31T10:30:00+01:00'
     """
+    if not (format or zone or missing) and (moment := _simple(value)):
+        return moment
     if is_missing(value, missing):
         return None
     moment = _read(value, "to_datetime", format, missing)

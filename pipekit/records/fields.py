@@ -17,7 +17,7 @@ class FieldError(DataError):
 
 
 def need_record(item: Any) -> Mapping[Any, Any]:
-    if not isinstance(item, Mapping):
+    if type(item) is not dict and not isinstance(item, Mapping):
         raise DataError(
             f"the item is {show(item)}, not a record with fields\n"
             "records come from read_csv, read_json or read_jsonl, or are dicts"

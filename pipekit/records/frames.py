@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import date, datetime
 from itertools import chain
 from typing import Any
 
@@ -17,15 +18,37 @@ from pipekit.records.table import Table
 
 MOST_ROWS = 2**15
 MOST_CELLS = 2**19
+_EXTENSION = b"ARROW:extension:name"
 
 
-def layout_of(schema: Any) -> Layout:
-    """Return the fields of a schema. An index that pandas has not named is no field."""
-    fields = [one for one in schema if not re.fullmatch(r"__index_level_\d+__", one.name)]
-    if twice := [name for name, times in Counter(one.name for one in fields).items() if times > 1]:
+def columns_of(schema: Any) -> dict[str, Any]:
+    """Return a schema's columns by the names of their fields.
+
+    An index that pandas has not named is no field if it holds ints, which only number the rows.
+    """
+    columns = []
+    for one in schema:
+        extension = getattr(one.type, "extension_name", None) or (one.metadata or {}).get(
+            _EXTENSION
+        )
+        if extension in ("pandas.period", b"pandas.period"):
+            raise DataError(
+                f"{one.name} holds periods, which Arrow gives as bare numbers\n"
+                "in pandas, call to_timestamp() or astype(str) on it"
+            )
+        if not (level := re.fullmatch(r"__index_level_(\d+)__", one.name)):
+            columns.append((one.name, one))
+        elif arrow.python_type(one.type) is not int:
+            is_first = level[1] == "0" and "index" not in schema.names
+            columns.append(("index" if is_first else f"level_{level[1]}", one))
+    if twice := [name for name, times in Counter(name for name, _ in columns).items() if times > 1]:
         raise DataError(f"two columns are named {listing(twice)}\nrename one")
-    types = {one.name: kind for one in fields if (kind := arrow.python_type(one.type))}
-    return Layout({one.name: one.name for one in fields}, types=types or None)
+    return dict(columns)
+
+
+def layout_of(columns: Mapping[str, Any], more: Iterable[str] = ()) -> Layout:
+    types = {name: kind for name, one in columns.items() if (kind := arrow.python_type(one.type))}
+    return Layout({name: name for name in (*columns, *more)}, types=types or None)
 
 
 def plain(cells: Any) -> Any:
@@ -33,7 +56,8 @@ def plain(cells: Any) -> Any:
     library = arrow.library()
     if isinstance(cells, library.ChunkedArray):
         cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
-    cells = cells.dictionary_decode() if library.types.is_dictionary(cells.type) else cells
+    if library.types.is_dictionary(cells.type):
+        return plain(cells.dictionary).take(cells.indices)
     kind = arrow.without_views(cells.type)
     return cells if kind == cells.type else cells.cast(kind)
 
@@ -43,26 +67,52 @@ def slices(size: int, width: int) -> Iterator[slice]:
     return (slice(start, min(start + step, size)) for start in range(0, size, step))
 
 
-def _tables(reader: Any, layout: Layout) -> Iterator[Table]:
-    names = list(layout.fields or ())
+def _tables(reader: Any, columns: dict[str, Any], exact: dict[str, list[Any]]) -> Iterator[Table]:
+    done = 0
     for batch in reader:
-        for rows in slices(len(batch), len(names)):
+        for rows in slices(len(batch), len(columns)):
             some = batch[rows]
-            yield Table({name: Column(plain(some[name])) for name in names}, len(some))
+            own = {name: Column(plain(some[one.name])) for name, one in columns.items()}
+            own |= {name: Column(cells[done : done + len(some)]) for name, cells in exact.items()}
+            done += len(some)
+            yield Table(own, len(some))
+
+
+def _with_index(frame: Any) -> Any:
+    """Make columns of the named levels of a pandas index. pandas would leave out a range."""
+    for name in [name for name in reversed(frame.index.names) if name is not None]:
+        is_there = name in frame.columns
+        if is_there and frame[name].tolist() != frame.index.get_level_values(name).tolist():
+            raise DataError(f"the index and a column are both named {name}\nrename one")
+        frame = frame.reset_index(name, drop=is_there)
+    return frame
+
+
+def _times_in(frame: Any, columns: dict[str, Any]) -> dict[str, list[Any]]:
+    """Return pandas' columns of dates as objects. Arrow would give all the type of the first."""
+    return {
+        name: cells.where(cells.notna(), None).tolist()
+        for label, cells in frame.items()
+        if cells.dtype == object
+        and arrow.python_type(columns[name := str(label)].type) in (date, datetime)
+    }
 
 
 def parts_of_frame(frame: Any) -> Iterator[Part]:
-    library = optional("pyarrow", "pipekit[arrow]")
-    if hasattr(type(frame), "reset_index") and any(name is not None for name in frame.index.names):
-        frame = frame.reset_index([name for name in frame.index.names if name is not None])
+    library, is_pandas = optional("pyarrow", "pipekit[arrow]"), hasattr(type(frame), "reset_index")
+    if is_pandas:
+        frame = _with_index(frame)
+    elif "Object" in map(str, getattr(frame, "dtypes", ())):
+        raise DataError("a column of the type Object has no form in Arrow\ngive frame.to_dicts()")
     try:
         reader = library.RecordBatchReader.from_stream(frame)
     except library.ArrowException as error:
         raise DataError(
             f"Arrow cannot read the frame: {error}\ngive each column one type"
         ) from None
-    layout, first = layout_of(reader.schema), list[Table]()
-    tables = _tables(reader, layout)
+    columns, first = columns_of(reader.schema), list[Table]()
+    exact = _times_in(frame, columns) if is_pandas else {}
+    layout, tables = layout_of(columns), _tables(reader, columns, exact)
     while sum(map(len, first)) < ROWS and (table := next(tables, None)):
         first.append(table)
     evidence = Evidence(Sample(first=first), fields=tuple(layout.fields or ()))

@@ -16,13 +16,17 @@ from pipekit.records.numerals import (
     with_minus_first,
     without_currency,
 )
-from pipekit.records.spellings import COMMA, POINT, QUESTIONS, Question, spelling_of
+from pipekit.records.spellings import COMMA, PLAIN, POINT, QUESTIONS, Question, spelling_of
 from pipekit.values import as_decimal, float_holds
 
 Point = Literal[".", ","] | None
 
 _SIGN = r"([A-Z]{0,2}[$¢-¥\u20a0-\u20bf]|[A-Z]{3}|kr\.?|zł|Kč|Ft)?"
 _MONEY = re.compile(rf"[+-]?\s*{_SIGN}\s*[+-]?[\d.,'\u2019\s]*\d\s*{_SIGN}")
+_DIGITS = re.compile(r"-?[0-9]{1,15}").fullmatch
+_FRACTION = re.compile(r"-?[0-9]{1,10}\.(?![0-9]{3}$)[0-9]{1,5}").fullmatch
+_TRUTHS = dict.fromkeys(["true", "yes", "on", "t", "y", "1"], True)
+_TRUTHS |= dict.fromkeys(["false", "no", "off", "f", "n", "0"], False)
 _WHOLLY = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 
 
@@ -124,6 +128,13 @@ def _not_a_number(value: str, name: str, missing: Texts, given: _Given) -> DataE
     )
 
 
+def _is_simple(value: Any) -> bool:
+    """Tell a short numeral that Python reads as its column does. Most are, so this comes first."""
+    return isinstance(value, str) and bool(
+        (_FRACTION(value) and COMMA not in getattr(value, "spelling", PLAIN).ways) or _DIGITS(value)
+    )
+
+
 def check_separators(*, decimal: Any = None, thousands: Any = None, **others: Any) -> None:
     if thousands is not None and (thousands == decimal or len(str(thousands)) != 1):
         raise ValueError("thousands is one character, and not the same as decimal")
@@ -143,6 +154,8 @@ def to_int(
     >>> to_int()(" 3.0 "), to_int(thousands=",")("1,500")
     (3, 1500)
     """
+    if isinstance(value, str) and not (thousands or percent or missing) and _DIGITS(value):
+        return int(value)
     if is_missing(value, missing):
         return None
     if type(value) is int:
@@ -171,6 +184,8 @@ def to_float(
     >>> to_float()("1.204,5 €"), to_float(thousands=",")("1,500"), to_float(percent=True)("12%")
     (1204.5, 1500.0, 0.12)
     """
+    if not (decimal or thousands or percent or missing) and _is_simple(value):
+        return float(value)
     if is_missing(value, missing):
         return None
     if isinstance(value, float):
@@ -199,6 +214,8 @@ def to_decimal(
     >>> to_decimal(currency="$", thousands=",")("$1,204.50")
     Decimal('1204.50')
     """
+    if not (decimal or thousands or percent or missing) and _is_simple(value):
+        return Decimal(value)
     if is_missing(value, missing):
         return None
     given = _Given(decimal, thousands, currency, percent)
@@ -211,16 +228,16 @@ def to_bool(value: Any, *, missing: Texts = None) -> bool | None:
     >>> to_bool()("Yes"), to_bool()("0")
     (True, False)
     """
-    from fastcore.basics import str2bool
-
+    truth = _TRUTHS.get(value.strip().lower()) if isinstance(value, str) else None
+    if truth is not None and not missing:
+        return truth
     if is_missing(value, missing):
         return None
     if not isinstance(value, str) and value in (0, 1):
         return bool(value)
-    try:
-        return bool(str2bool(str(value).strip()))
-    except (TypeError, ValueError):
-        raise unreadable(value, "yes, no, true, false, 1 or 0", "to_bool", missing) from None
+    if (truth := _TRUTHS.get(str(value).strip().lower())) is None:
+        raise unreadable(value, "yes, no, true, false, 1 or 0", "to_bool", missing)
+    return truth
 
 
 QUESTIONS.update(dict.fromkeys([to_int, to_float, to_decimal], _question))

@@ -14,7 +14,7 @@ from pipekit.records.table import RowsFailed, Table
 from pipekit.runtime.messages import Batch
 
 LEAST_ROWS = 8
-"""Fewer rows are quicker as records."""
+"""Fewer rows are quicker as records, but Python cannot hold every cell that Arrow does."""
 MOST_CUTS = 2
 """So are rows that had to be cut out from between failures more often."""
 
@@ -89,7 +89,8 @@ class TablePlan:
         for done in range(start, len(self.steps)):
             table, selection = batch.items, None
             try:
-                if len(table) < LEAST_ROWS or cuts > MOST_CUTS:
+                is_short = len(table) < LEAST_ROWS and (cuts or not table.has_arrow)
+                if is_short or cuts > MOST_CUTS:
                     raise RowsFailed(range(len(table)))
                 observer.clock(done)
                 for apply in self.steps[done]:

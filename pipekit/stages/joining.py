@@ -52,6 +52,8 @@ class _Index:
         self.first: dict[Hashable, int] = {}
         self.all: dict[int, list[int]] = {}
         """By its first place, all places of a key that repeats."""
+        self.plain_types: set[tuple[type, ...]] = set()
+        """The types of a key, if they are the only ones in the source, and so need no check."""
         self.types = KeyTypes(list(map(field_node, on.values())), self.first)
         for record in map(dict, _records_of(source)):
             names = [find_key(record, name) for name in on.values()]
@@ -100,6 +102,10 @@ class _Index:
                 _check_comparable(ours, value, self.on[ours], other)
         if any(len(samples) > 1 for samples in self.samples) and not any(map(is_blank, values)):
             self.types.admit(values)
+
+    def note_if_plain(self, types: tuple[type, ...]) -> None:
+        if all([kind] == [*samples] for kind, samples in zip(types, self.samples, strict=True)):
+            self.plain_types.add(types)
 
     def needs_no_check(self, columns: list[Column]) -> bool:
         return not self.first or all(
@@ -162,7 +168,9 @@ class _Joining(StageClass):
         values, index = [get_field(record, name) for name in self.on], self.index
         if (place := index.first.get(key_of(values))) is not None:
             return index.all.get(place) or (place,)
-        index.check_could_match(values)
+        if (types := (*map(type, values),)) not in index.plain_types:
+            index.check_could_match(values)
+            index.note_if_plain(types)
         if self.unmatched == "fail":
             raise DataError(
                 f"the source has no record with the key {listing(values)}"
@@ -171,14 +179,14 @@ class _Joining(StageClass):
         return (-1,) * (self.unmatched == "keep")
 
     def __call__(self, records: Iterator[Mapping[str, Any]]) -> Iterator[Any]:
-        added = self.index.added
+        added, is_flat = self.index.added, self.index.columns is not None
         for record in records:
             places = self._places(record)
             if self.unmatched == "only":
                 yield from () if places else [record]
                 continue
             for place in places:
-                fields = {**added[-1], **snapshot(added[place])}
+                fields = added[-1] | (added[place] if is_flat else snapshot(added[place]))
                 if self.prefix:
                     fields = dict(
                         zip(self._names_beside(record).values(), fields.values(), strict=True)

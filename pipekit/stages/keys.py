@@ -32,7 +32,7 @@ def comparable(value: Any) -> Any:
 
 def identity(value: Any) -> Hashable:
     if isinstance(value, str):
-        return comparable(value) if value.strip() else BLANK
+        return (value if value.isascii() else normalize("NFC", value)) if value.strip() else BLANK
     if value is None or type(value) is int:
         return BLANK if value is None else value
     if isinstance(value, list | tuple):

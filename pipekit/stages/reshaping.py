@@ -11,6 +11,7 @@ from pipekit.inverse import FromSettings
 from pipekit.nodes import Node, field_node
 from pipekit.pipeline import Pipeline
 from pipekit.records.columns import Column
+from pipekit.records.copies import IMMUTABLE
 from pipekit.records.fields import find_key, is_pattern, key_for, keyword, loose, need_record
 from pipekit.records.inlining import Inliner
 from pipekit.records.primitives import Applied, Become, Change, Reshape
@@ -145,20 +146,29 @@ def explode(record: Mapping[str, Any], field: str, *, keep_empty: bool = False) 
     >>> list(explode("tags").stream([{"id": 1, "tags": ["a", "b"]}]))
     [{'id': 1, 'tags': 'a'}, {'id': 1, 'tags': 'b'}]
     """
-    key = find_key(need_record(record), field)
+    key = (
+        field if type(record) is dict and field in record else find_key(need_record(record), field)
+    )
     values = [] if record[key] is None else record[key]
-    if not isinstance(values, list | tuple):
+    if not isinstance(values, (list, tuple)):
         hint = _how_to_split(field, values) if isinstance(values, str) else ""
         raise DataError(f"{field} is {show(values)}, not a list{hint}")
     return [{**record, key: value} for value in values or [None] * keep_empty]
 
 
-def _flat(record: Mapping[str, Any], prefix: str, separator: str) -> Iterator[tuple[str, Any]]:
+_LEAVES = IMMUTABLE | {list}
+
+
+def _flatten(record: Mapping[str, Any], prefix: str, separator: str, flat: Record) -> Record:
     for name, value in record.items():
-        if isinstance(value, Mapping) and value:
-            yield from _flat(value, f"{prefix}{name}{separator}", separator)
+        path, kind = f"{prefix}{name}", type(value)
+        if (kind is dict or (kind not in _LEAVES and isinstance(value, Mapping))) and value:
+            _flatten(value, path + separator, separator, flat)
+        elif path in flat:
+            raise DataError(f"two fields would be named {show(path)}\nchoose another separator=")
         else:
-            yield f"{prefix}{name}", value
+            flat[path] = value
+    return flat
 
 
 @stage
@@ -168,12 +178,7 @@ def flatten_fields(record: Mapping[str, Any], *, separator: str = ".") -> Record
     >>> flatten_fields()({"id": 1, "size": {"width": 2, "height": 3}})
     {'id': 1, 'size.width': 2, 'size.height': 3}
     """
-    flat: Record = {}
-    for name, value in _flat(need_record(record), "", separator):
-        if name in flat:
-            raise DataError(f"two fields would be named {show(name)}\nchoose another separator=")
-        flat[name] = value
-    return flat
+    return _flatten(need_record(record), "", separator, {})
 
 
 def _numbered(record: Mapping[str, Any], field: str, number: Any) -> Record:
@@ -197,7 +202,7 @@ class number_rows(StageClass):
         self.field, self.start, self.numbers = field, start, count(start)
 
     def __call__(self, records: Iterator[Record]) -> Iterator[Record]:
-        return (_numbered(record, self.field, next(self.numbers)) for record in records)
+        return map(_numbered, records, repeat(self.field), self.numbers)
 
     def on_table(self, table: Table) -> Applied:
         key_for(table.columns, self.field)  # fails before any number is used up

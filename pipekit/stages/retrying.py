@@ -71,7 +71,8 @@ class throttle(StageClass):
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
         for item in items:
-            now = time.monotonic()
-            WAITER.get().sleep(max(self.due - now, 0))
-            self.due = max(self.due, now) + self.gap
+            if (now := time.monotonic()) < self.due:
+                WAITER.get().sleep(self.due - now)
+                now = self.due
+            self.due = now + self.gap
             yield item

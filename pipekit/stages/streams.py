@@ -85,7 +85,10 @@ class unique(StageClass):
         )
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
+        seen, only = self.seen, self.fields[0] if len(self.fields) == 1 else None
         for item in items:
+            if only and type(item) is dict and type(one := item.get(only)) is str and one in seen:
+                continue  # the blank key is never among them
             values = [get_field(item, name) for name in self.fields] or [item]
             if (key := key_of(values)) == self.blank:
                 if self._is_new_without_key(item):
@@ -138,6 +141,8 @@ def unbatch(items: Iterable[Any]) -> Iterable[Any]:
     >>> list(Pipeline([unbatch]).stream([[1, 2], [3]]))
     [1, 2, 3]
     """
+    if type(items) is list:
+        return items
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         raise DataError(f"{show(items)} is not a list\nfor a list in a field, use explode")
     return items

@@ -236,3 +236,53 @@ def test_writing_over_a_workbook_keeps_its_other_sheets_from_being_lost():
     with pytest.raises(PipelineError, match="would be lost"):
         (read_excel("book.xlsx", "One") | write_excel("book.xlsx")).run()
     assert read_excel("book.xlsx", "Two").run().items == [{"n": 1}]
+
+
+TOP = [["name", "qty", "price"], ["a", 1, 2], ["b", 3, 4]]
+
+
+def test_a_second_table_is_not_read_as_more_records():
+    save([*TOP, [], ["Cities"], ["city", "people", "area"], ["x", 100, 200]])
+    with pytest.raises(StageError, match="skip=5"):
+        read()
+    assert read("skip=5") == [{"city": "x", "people": 100, "area": 200}]
+    assert len(read(then="| take(2)")) == 2
+    save([*TOP, [], *TOP])
+    assert read(then='| pluck("qty")') == [1, 3, 1, 3]
+
+
+@pytest.mark.parametrize(
+    "total", [[None, "=B2+B3"], ["Mean", "=AVERAGE(B2:B3)"], ["Subtotal", 4], ["", "=SUM(B6:B7)"]]
+)
+def test_a_row_that_sums_up_is_no_record_wherever_it_stands(total):
+    with xlsxwriter.Workbook("book.xlsx") as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([*TOP, total, ["Source: the till"], *TOP[1:]]):
+            sheet.write_row(number, 0, row)
+    with pytest.raises(StageError, match="like a total"):
+        read()
+    assert read('totals="drop"', '| pluck("qty")') == [1, 3, 1, 3]
+
+
+@pytest.mark.parametrize("amount", ["1,200.50", "€ 5", timedelta(hours=8)])
+def test_a_merged_amount_is_not_counted_twice(amount):
+    save([["name", "qty"], ["a", amount], ["b"]], "B2:B3")
+    with pytest.raises(StageError, match="merged"):
+        read()
+
+
+def test_a_header_of_two_rows_gives_no_record_of_names():
+    save([TOP[0], [None, "kg", "EUR"], *TOP[1:]], "A1:A2")
+    with pytest.raises(StageError, match="skip=2"):
+        read()
+    assert read('skip=2, columns=["a", "b", "c"]', '| pluck("b")') == [1, 3]
+
+
+def test_a_negative_time_is_not_read_as_another():
+    with xlsxwriter.Workbook("book.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("B2", ["name", "overtime"])
+        sheet.write_column("B3", ["a", "b"])
+        sheet.write_column("C3", [0.25, -0.25], book.add_format({"num_format": "h:mm"}))
+    with pytest.raises(StageError, match=r"(?s)C4.*NEGATIVE"):
+        read()

@@ -186,3 +186,17 @@ def test_an_outage_stops_the_run_despite_rejects(serve, status):
 def test_a_cursor_that_equals_the_limit_is_no_echo(serve):
     server = serve(by_offset(lambda rows, start: {"next_cursor": start}, param="cursor"))
     assert offered(refusal(server.url, params={"limit": 10}))["param"] == "cursor"
+
+
+@pytest.mark.parametrize(
+    "page", [b"\xef\xbb\xbf<html>\n<p>", b"<!-- a -->\n<html>", b"<?xml ?>\n<a>"]
+)
+def test_a_page_of_markup_is_no_csv(serve, page):
+    with pytest.raises(StageError, match="HTML page"):
+        read_csv(serve(lambda request: page).url).run()
+
+
+@pytest.mark.parametrize("value", [None, "", float("nan")])
+def test_a_blank_filter_is_not_sent(serve, value):
+    with pytest.raises(StageError, match="not blank"):
+        fetch(serve(users).url + "/users?id={id}", into="user").run([{"id": value}])

@@ -162,3 +162,68 @@ def test_what_cannot_be_read_exactly_is_an_error():
         read_parquet("cut.parquet").run()
     with pytest.raises(StageError, match="use read_parquet"):
         run('read_csv("a.parquet")')
+
+
+@pytest.mark.parametrize(
+    ("index", "first"),
+    [
+        (pandas.RangeIndex(100, 102, name="id"), {"id": 100}),
+        (pandas.Index([5, 6], name="a"), {}),
+        (pandas.Index([7, 3]), {}),
+        (pandas.date_range("2024", periods=2), {"index": datetime(2024, 1, 1)}),
+    ],
+)
+def test_an_index_that_holds_data_is_a_field_also_after_an_append(index, first):
+    frame = pandas.DataFrame({"a": [5, 6], "kind": pandas.Categorical(["x", "y"])})
+    frame.index, first = index, first | {"a": 5, "kind": "x"}
+    assert next(read_frame(frame).stream()) == first
+    if index.name != "a":
+        frame.to_parquet("a.parquet")
+        write_parquet("a.parquet", mode="append").run(frame)
+        assert read_parquet("a.parquet").run().items[::2] == [first, first]
+
+
+def test_the_folders_of_a_dataset_are_fields():
+    parquet.write_to_dataset(pyarrow.table({"y": ["a b", None], "n": [3, 4]}), "set", ["y"])
+    found = run('read_parquet("set/*/*.parquet") | sort("n")').items
+    assert found == [{"n": 3, "y": "a b"}, {"n": 4, "y": None}]
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pandas.DataFrame({"a": pandas.period_range("2024-01", periods=2, freq="M")}),
+        polars.DataFrame({"a": polars.Series([uuid4()], dtype=polars.Object)}),
+    ],
+)
+def test_a_column_that_arrow_would_garble_is_refused(frame):
+    with pytest.raises(StageError, match=r"periods|Object"):
+        read_frame(frame).run()
+
+
+def test_the_times_of_pandas_and_spark_keep_their_values():
+    mixed = [date(2024, 1, 1), datetime(2024, 1, 1, 5), None]
+    assert run('pluck("a")', pandas.DataFrame({"a": mixed})).items == mixed
+    fine = pandas.Timestamp(1_700_000_000_123_456_789)
+    write_parquet("a.parquet").run([{"at": fine}, {"at": pandas.NaT}])
+    assert parquet.read_table("a.parquet")["at"].to_pylist() == [fine, None]
+    assert run('read_parquet("a.parquet") | drop("at") | derive(n=1)').items == [{"n": 1}] * 2
+    table = pyarrow.table({"at": [datetime(9999, 12, 31)]})
+    parquet.write_table(table, "b", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert read_parquet("b").run().items == table.to_pylist()
+
+
+@pytest.mark.parametrize("has_checksum", [True, False])
+def test_damaged_text_is_refused(has_checksum):
+    table = pyarrow.table({"a": ["needle"]})
+    parquet.write_table(table, "a", compression="none", write_page_checksum=has_checksum)
+    Path("a").write_bytes(
+        Path("a").read_bytes().replace(b"needle", b"noodle" if has_checksum else b"n\xffedle")
+    )
+    with pytest.raises(DataError, match="no whole Parquet"):
+        read_parquet("a").run()
+
+
+def test_dicts_whose_keys_are_data_are_refused():
+    with pytest.raises(StageError, match="1,000 keys"):
+        write_parquet("a.parquet").run([{"x": {str(n): 1}} for n in range(1_001)])

@@ -11,13 +11,19 @@ import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from datetime import time
+from functools import cache
+from itertools import count, islice
 from typing import IO, Any
 from xml.etree import ElementTree
 
-_FORMULA = re.compile(
-    rb'<(?:\w+:)?c\b(?=[^>]*?\br="([A-Z]+)(\d+)")([^>]*)><(?:\w+:)?f\b[^>]*?(?:/>|>([^<]*)<[^>]*>)'
-    rb"(<(?:\w+:)?(?:v>[^<]|is>))?"
+_CELL = rb'<(?:\w+:)?c\b(?=[^>]*?\br="([A-Z]+)(\d+)")([^>]*)>\s*'
+_CODE = rb"<(?:\w+:)?f\b[^>]*?(?:/>|>([^<]*)<[^>]*>)\s*"
+_FORMULA = re.compile(_CELL + _CODE + rb"(<(?:\w+:)?(?:v>[^<]|is>))?")
+_NEGATIVE = re.compile(rb"%b(?:%b)?<(?:\w+:)?v>-" % (_CELL, _CODE))
+_SUMMARY = re.compile(
+    r"(?:SUM|AVERAGE|MEDIAN|MIN|MAX|COUNTA?|SUBTOTAL)\((?:\d+[,;])?([A-Z]+)\d+(?:[:,;]\1\d+)+\)"
+    r"|([A-Z]+)\d+(?:\+\2\d+)+"
 )
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 Place = tuple[int, int]
@@ -52,8 +58,19 @@ def _whole_rows(file: IO[bytes]) -> Iterator[bytes]:
     yield b"".join(rest)
 
 
+def _column(letters: bytes) -> int:
+    return sum((byte - 64) * 26**n for n, byte in enumerate(reversed(letters))) - 1
+
+
+def _is_summary(formula: str, column: int) -> bool:
+    """Tell whether a formula sums up other cells of its own column."""
+    found = _SUMMARY.fullmatch(re.sub(r"^of:=|[$\[\]. ]", "", formula))
+    is_of_table = re.match(r"SUBTOTAL\(10\d,\w*\[", formula)
+    return bool(is_of_table or (found and _column((found[1] or found[2]).encode()) == column))
+
+
 def _formulas(file: IO[bytes]) -> tuple[dict[int, list[int]], set[int]]:
-    """Return by row the formulas with no stored result, and the rows that sum a column above."""
+    """Return by row the formulas with no stored result, and the rows that sum up a column."""
     unsaved: dict[int, list[int]] = {}
     sums = set()
     for data in _whole_rows(file):
@@ -61,21 +78,27 @@ def _formulas(file: IO[bytes]) -> tuple[dict[int, list[int]], set[int]]:
             _FORMULA.findall(data) if b"<f" in data or b":f" in data else ()
         ):
             if not result and b't="str"' not in attributes:
-                column = sum((byte - 64) * 26**n for n, byte in enumerate(reversed(letters))) - 1
-                unsaved.setdefault(int(row) - 1, []).append(column)
-            above = re.fullmatch(
-                rb"(?:SUM\(|SUBTOTAL\(\d+,)\$?([A-Z]+)\$?\d+:\$?\1\$?(\d+)\)", formula
-            )
-            if (above and above[1] == letters and int(above[2]) < int(row)) or re.match(
-                rb"SUBTOTAL\(10\d,\w*\[", formula
-            ):
+                unsaved.setdefault(int(row) - 1, []).append(_column(letters))
+            if _is_summary(formula.decode(), _column(letters)):
                 sums.add(int(row) - 1)
     return unsaved, sums
 
 
-def _merged_in_ods(file: IO[bytes], sheet: str) -> Iterator[tuple[Place, Place]]:
-    """Find the merged ranges, which calamine does not give for this format."""
-    is_ours, row, column = False, 0, 0
+@cache
+def _negatives(path: str, sheet: str) -> set[Place]:
+    """Find the negative numbers of an xlsx file. calamine gives -6:00 as the time 18:00."""
+    with suppress(KeyError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return {
+            (int(row) - 1, _column(letters))
+            for data in _whole_rows(archive.open(_part_of(archive, sheet)))
+            for letters, row, *_ in (_NEGATIVE.findall(data) if b"v>-" in data else ())
+        }
+    return set()
+
+
+def _in_ods(file: IO[bytes], sheet: str) -> tuple[list[tuple[Place, Place]], set[int]]:
+    """Find the merged ranges, which calamine does not give here, and the rows of sums."""
+    is_ours, row, column, merged, sums = False, 0, 0, [], set()
     for event, element in ElementTree.iterparse(file, ("start", "end")):
         tag = element.tag.removeprefix(_TABLE)
         if event == "start" and tag == "table":
@@ -85,11 +108,14 @@ def _merged_in_ods(file: IO[bytes], sheet: str) -> Iterator[tuple[Place, Place]]
                 int(element.get(f"{_TABLE}number-{one}-spanned", 1)) for one in ("rows", "columns")
             )
             if is_ours and rows * columns > 1:
-                yield (row, column), (row + rows - 1, column + columns - 1)
+                merged.append(((row, column), (row + rows - 1, column + columns - 1)))
+            if is_ours and (code := element.get(f"{_TABLE}formula")) and _is_summary(code, column):
+                sums.add(row)
             column += int(element.get(f"{_TABLE}number-columns-repeated", 1))
         elif event == "end" and tag == "table-row":
             row, column = row + int(element.get(f"{_TABLE}number-rows-repeated", 1)), 0
             element.clear()
+    return merged, sums
 
 
 def _facts(path: str, sheet: Any, is_ods: bool) -> dict[str, Any]:
@@ -97,7 +123,7 @@ def _facts(path: str, sheet: Any, is_ods: bool) -> dict[str, Any]:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             if is_ods:
-                facts["merged"] = list(_merged_in_ods(archive.open("content.xml"), sheet.name))
+                facts["merged"], facts["sums"] = _in_ods(archive.open("content.xml"), sheet.name)
             elif "xl/workbook.xml" in archive.namelist():
                 facts["unsaved"], facts["sums"] = _formulas(
                     archive.open(_part_of(archive, sheet.name))
@@ -133,26 +159,31 @@ def _messages(path: str, wanted: str | int | None, is_ods: bool) -> Iterator[Any
         return
     yield _facts(path, sheet, is_ods)
     rows = sheet.iter_rows(preserve_errors=True, empty_as_none=True) if sheet.height else iter(())
-    while batch := list(islice(rows, 1_200)):
-        yield [_plain(cells, calamine.CellError) for cells in zip(*batch, strict=True)]
+    for top in count(0, 1_200):
+        if not (batch := list(islice(rows, 1_200))):
+            break
+        yield [
+            _plain(cells, calamine.CellError, (top, column), (path, sheet.name))
+            for column, cells in enumerate(zip(*batch, strict=True), (sheet.start or (0, 0))[1])
+        ]
     yield None
 
 
-def _plain(cells: tuple[Any, ...], error: Any) -> Any:
+def _plain(cells: Any, error: Any, first: Place, sheet: tuple[str, str]) -> Any:
     """Make whole numbers ints. An error becomes its text, as bytes, which no other cell is."""
     types = set(map(type, cells))
     if float in types:
-        cells = tuple(
-            [
-                int(c) if type(c) is float and c.is_integer() and -9e15 < c < 9e15 else c
-                for c in cells
-            ]
-        )
-    return (
-        tuple(c.value.encode() if type(c) is error else c for c in cells)
-        if error in types
-        else cells
-    )
+        cells = [
+            int(c) if type(c) is float and c.is_integer() and -9e15 < c < 9e15 else c for c in cells
+        ]
+    if time in types and (negatives := _negatives(*sheet)):
+        cells = [
+            b"#NEGATIVE TIME" if type(c) is time and (row, first[1]) in negatives else c
+            for row, c in enumerate(cells, first[0])
+        ]
+    if error in types:
+        cells = [c.value.encode() if type(c) is error else c for c in cells]
+    return tuple(cells)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Reading a sheet of a workbook as records."""
 
+import re
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 from functools import partial
 from importlib.util import find_spec
 from itertools import chain, pairwise
@@ -29,6 +31,9 @@ from pipekit.records.json_text import encode
 from pipekit.records.table import Table
 from pipekit.runtime.context import Context
 
+_AMOUNT = re.compile(r"\W*+(?:[A-Z]{3} )?\d[\d.,'\s]*+(?:[A-Z]{3})?\W*").fullmatch
+_SUBTOTAL = re.compile(r"(?i)\s*(sub|grand)[ -]?total").match
+
 
 class _Settings(NamedTuple):
     sheet: str | int | None
@@ -47,6 +52,10 @@ def _text(cell: Any) -> str:
     return cell.decode() if type(cell) is bytes else cell_text(cell)
 
 
+def _is_amount(cell: Any) -> bool:
+    return type(cell) in (int, float, timedelta) or (type(cell) is str and bool(_AMOUNT(cell)))
+
+
 class _Reading:
     """One pass over a sheet. Columns count from its first that is filled, and rows from 0."""
 
@@ -61,6 +70,11 @@ class _Reading:
         self.tops: dict[Any, Any] = {}
         self.places: dict[str, int] = {}
         self.notes: list[str] = []
+        self.names: list[str] = []
+        """The cells of the header."""
+        self.typed: list[int] = []
+        """The columns whose first cells are no text."""
+        self.last_blank, self.is_below_total = -9, False
 
     def error(self, line: int, message: str) -> DataError:
         return DataError(f"{self.source.name}{self._place(line - 1)}: {message}")
@@ -78,7 +92,7 @@ class _Reading:
             value = self.tops.setdefault(span, cells[left] if 0 <= left < len(cells) else None)
             if is_blank(value) or all(map(is_blank, cells)):
                 continue
-            is_label = left == right and type(value) not in (int, float)
+            is_label = left == right and not _is_amount(value)
             is_above = not self.places  # a title may span the table
             if fills_all or is_label or is_above:
                 end = min(right + 1, len(cells)) if fills_all and not is_above else left + 1
@@ -122,7 +136,31 @@ class _Reading:
         self.places = {name: place for place, name in enumerate(names) if name}
         if title := [" ".join(filter(None, row.cells)) for row in rows if row.start < header.start]:
             self.notes.insert(0, f"skipped above the header: {' / '.join(title)}")
+        self._check_header(batch, header)
         return header.end
+
+    def _check_header(self, batch: Cells, header: Row) -> None:
+        self.names, below = header.cells, [cells[header.end : header.end + 9] for cells in batch]
+        firsts = (next((one for one in cells if one is not None), "") for cells in below)
+        self.typed = [place for place, one in enumerate(firsts) if type(one) is not str]
+        for (top, _), (bottom, _) in self.sheet.merged:
+            own = (cells[header.end : bottom + 1] for cells in batch)
+            if top <= header.start < bottom and not all(map(is_blank, chain(*own))):
+                raise self.error(
+                    header.end,
+                    f"the header is merged down to row {bottom + 1}, which has more names\n"
+                    f"give skip={bottom + 1} and the names in columns=",
+                )
+
+    def _starts_table(self, number: int, cells: list[Any]) -> bool:
+        """Tell whether a row, soon after a blank one, has names where there were figures."""
+        names = [cells[place] for place in self.typed if not is_blank(cells[place])]
+        return (
+            number - self.last_blank <= 3
+            and len(set(names)) == len(names) >= min(2, len(self.typed)) > 0
+            and all(type(one) is str and one[:1].isalpha() and not _is_amount(one) for one in names)
+            and set(names).isdisjoint(self.settings.missing)
+        )
 
     def _odd_rows(self, batch: Cells, first: int) -> list[int]:
         """Return the rows of a batch that may be blank or may fail, and so are read one by one."""
@@ -145,7 +183,13 @@ class _Reading:
                     for row, cell in enumerate(cells)
                     if type(cell) is bytes or (place not in used and cell is not None)
                 )
-        return sorted(odd.union(blank))
+        start = min(used, default=0)
+        for row, cell in enumerate(batch[start] if start < len(batch) else ()):
+            if type(cell) is str and (_SUBTOTAL(cell) or cell in self.names):
+                odd.add(row)
+        ends = [*blank, self.last_blank - first, *odd]
+        odd.update(row for end in ends for row in range(max(end, 0), min(end + 4, size)))
+        return sorted(odd)
 
     def _failure(self, number: int, cells: list[Any]) -> tuple[int, DataError] | None:
         doubt, settings = self._filled(number, cells), self.settings
@@ -185,8 +229,21 @@ class _Reading:
         return Part(Table(columns, size), self.layout, lines=lines)
 
     def _row(self, number: int, cells: list[Any]) -> Iterator[Part]:
-        if number in self.sheet.sums and self.settings.totals == "drop":
-            self._filled(number, cells)
+        texts = [_text(cell).strip() for cell in cells if not is_blank(cell)]
+        if texts and _SUBTOTAL(texts[0]) and is_total(iter(texts)):
+            self.sheet.sums.add(number)
+        is_note = self.is_below_total and len(texts) == 1 and re.match(r"[^\d:]+:", texts[0])
+        is_dropped = self.settings.totals == "drop" and bool(number in self.sheet.sums or is_note)
+        self.is_below_total = is_dropped or (self.is_below_total and not texts)
+        self.last_blank = self.last_blank if texts else number
+        if is_dropped or (self.typed and list(map(_text, cells)) == self.names):
+            self._filled(number, cells)  # a header that is repeated for each page is no record
+        elif self._starts_table(number, cells):
+            raise self.error(
+                number + 1,
+                f"another table seems to start here\nadd skip={number} to read it, or take for the "
+                "one above; if this is a record, list its marks in missing=",
+            )
         elif failure := self._failure(number, cells):
             record = {
                 name: _text(cells[place])

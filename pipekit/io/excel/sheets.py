@@ -23,7 +23,7 @@ Columns = list[tuple[Any, ...]]
 class Sheet(NamedTuple):
     """Rows and columns count from 0. The batches start at row 0, and at the column of `start`.
 
-    `unsaved` has by row the formulas with no result. `sums` are the rows that sum a column above.
+    `unsaved` has by row the formulas with no result. `sums` are the rows that sum up a column.
     """
 
     name: str

@@ -19,7 +19,7 @@ from pipekit.errors import DataError, PipelineError, Refused, listing
 from pipekit.extras import optional
 from pipekit.io.files.output import BinarySink, check_by, file_sink
 from pipekit.protocols import Sink
-from pipekit.records.cells import cell_text, need_records
+from pipekit.records.cells import cell_text, has_nanoseconds, is_nat, need_records
 from pipekit.records.fields import Texts
 from pipekit.runtime.context import Context
 from pipekit.runtime.spool import Spool
@@ -78,7 +78,10 @@ def _cell(name: Any, value: Any) -> Cell:
         return value, ""
     if isinstance(value, int | float | Decimal) and (cell := _number(value)):
         return cell
-    if isinstance(value, date | time | timedelta) and (cell := _time(value)):
+    if is_nat(type(value)):
+        return "", ""
+    is_time = isinstance(value, date | time | timedelta) and not has_nanoseconds(value)
+    if is_time and (cell := _time(value)):
         return cell
     try:
         size = len((text := cell_text(value)).encode("utf-16-le")) // 2
@@ -88,6 +91,10 @@ def _cell(name: Any, value: Any) -> Cell:
         raise Refused(
             f"{name} has {size:,} characters, and a cell holds {MOST_LETTERS:,}\n"
             "use truncate, or write CSV"
+        )
+    if "_x" in text and re.search("(_x[0-9A-Fa-f]{4}){2}_", text):  # XlsxWriter escapes only one
+        raise Refused(
+            f"{name} has codes such as _x000D_x000A_, which a sheet would change\nuse sub"
         )
     return str.__str__(text), ""
 

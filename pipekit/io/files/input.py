@@ -123,7 +123,6 @@ class Input:
     @contextlib.contextmanager
     def as_file(self) -> Iterator[str]:
         """Give the path of a file with its bytes, for a format that cannot be read in one pass."""
-        import shutil
         import tempfile
 
         if not self.pipe and os.path.isfile(self.path):
@@ -135,9 +134,11 @@ class Input:
                 tempfile.TemporaryDirectory(prefix="pipekit-", ignore_cleanup_errors=True)
             )
             raw = self.pipe or exits.enter_context(open(self.path, "rb"))
-            raw = gzip.open(raw) if hasattr(raw, "is_gzip") and raw.is_gzip() else raw  # noqa: SIM115
+            read = partial(raw.read, self.block_size)
+            if hasattr(raw, "is_gzip") and raw.is_gzip():
+                read = partial(self._unzipped, exits.enter_context(gzip.open(raw)))
             with open(path := os.path.join(folder, "input"), "wb") as copy:
-                shutil.copyfileobj(raw, copy)
+                copy.writelines(iter(read, b""))
             yield path
 
     def _unzipped(self, file: Any) -> bytes:

@@ -1,9 +1,11 @@
 """Reading Parquet files, a row group at a time, and of that only the columns that are used."""
 
+import os
 import threading
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
+from urllib.parse import unquote
 
 from pipekit.decorator import stage
 from pipekit.definition import Path
@@ -14,8 +16,8 @@ from pipekit.io.files.input import Input
 from pipekit.io.files.threads import threads_of
 from pipekit.protocols import Part
 from pipekit.records import arrow
-from pipekit.records.columns import Column
-from pipekit.records.frames import layout_of, plain, slices
+from pipekit.records.columns import Column, Gather
+from pipekit.records.frames import columns_of, layout_of, plain, slices
 from pipekit.records.table import Table
 from pipekit.runtime.context import Context
 
@@ -26,27 +28,39 @@ class _File:
     def __init__(self, source: Input, path: str) -> None:
         self.name, self.wanted, self.lock = source.name, dict[str, None](), threading.Lock()
         try:
-            self.file = optional("pyarrow.parquet", "pipekit[arrow]").ParquetFile(path)
+            # Spark's INT96 times would wrap around in nanoseconds, as in the year 9999.
+            self.file = optional("pyarrow.parquet", "pipekit[arrow]").ParquetFile(
+                path, coerce_int96_timestamp_unit="us", page_checksum_verification=True
+            )
         except arrow.library().ArrowException as error:
             raise self.damaged(error) from None
-        self.layout = layout_of(self.file.schema_arrow)
-        leaves = self.file.reader.column_paths
-        self.leaves = {name: list[int]() for name in self.file.schema_arrow.names}
-        for place, path_of_leaf in enumerate(leaves):
+        schema = self.file.schema_arrow
+        self.columns, self.leaves = columns_of(schema), {name: list[int]() for name in schema.names}
+        for place, path_of_leaf in enumerate(self.file.reader.column_paths):
             self.leaves[path_of_leaf[0]].append(place)
+        self.ranges = {
+            str(one["name"]): range(one["start"], one["stop"], one["step"])
+            for one in (schema.pandas_metadata or {}).get("index_columns", ())
+            if isinstance(one, dict) and one["name"] is not None
+            if str(one["name"]) not in self.columns
+        }
+        """pandas stores a named index of evenly spaced ints only as metadata."""
+        if any(len(one) != self.file.metadata.num_rows for one in self.ranges.values()):
+            self.ranges = {}  # it is left from another table, and pandas ignores it too
 
     def damaged(self, error: Exception) -> DataError:
         return DataError(f"{self.name} is no whole Parquet file: {error}\nget the file again")
 
     def read(self, group: int, names: list[str]) -> dict[str, Any]:
         """Read columns by their places, as pyarrow takes a dot in a name for a path."""
-        places = [place for name in names for place in self.leaves[name]]
+        places = [place for name in names for place in self.leaves[self.columns[name].name]]
         try:
             with self.lock:
                 table = self.file.reader.read_row_group(group, places, use_threads=False)
+            table.validate(full=True)  # text may be no UTF-8
         except (arrow.library().ArrowException, OSError) as error:
             raise self.damaged(error) from None
-        return {name: table[name] for name in names}
+        return {name: table[self.columns[name].name] for name in names}
 
 
 class _Group:
@@ -76,21 +90,34 @@ class _Cells(Column):
         return plain(self.group.array(self.name)[self.span])
 
 
-def _parts(source: Input, pool: Any = None) -> Iterator[Part]:
+def _partitions(source: Input) -> dict[str, str | None]:
+    """Return the fields that folders such as `year=2024` stand for."""
+    folders = os.path.dirname(source.path).split(os.sep) if not source.pipe else []
+    return {
+        unquote(name): None if value in ("__HIVE_DEFAULT_PARTITION__", "NULL") else unquote(value)
+        for name, sign, value in (folder.partition("=") for folder in folders)
+        if name and sign
+    }
+
+
+def parts_of(source: Input, pool: Any = None, *, with_folders: bool = True) -> Iterator[Part]:
     with source.as_file() as path:
         file, done = _File(source, path), 0
-        names, metadata = list(file.layout.fields or ()), file.file.metadata
-        yield Part([], file.layout)
+        names, metadata = list(file.columns), file.file.metadata
+        folders = _partitions(source) if with_folders else {}
+        shared = {key: Column.shared([one]) for key, one in folders.items() if key not in names}
+        layout = layout_of(file.columns, [*file.ranges, *shared])
+        yield Part([], layout)
         following = None
         for number in range(metadata.num_row_groups):
             group, following = following or _Group(file, number, pool), None
             for rows in slices(size := metadata.row_group(number).num_rows, len(names)):
-                table = Table(
-                    {name: _Cells(group, name, rows) for name in names}, rows.stop - rows.start
-                )
-                yield Part(
-                    table, file.layout, lines=range(done + rows.start + 1, done + rows.stop + 1)
-                )
+                start, stop = done + rows.start, done + rows.stop
+                columns: dict[str, Column] = {name: _Cells(group, name, rows) for name in names}
+                columns |= {key: Column(list(one[start:stop])) for key, one in file.ranges.items()}
+                for key, one in shared.items():
+                    columns[key] = one.take(Gather([0] * (stop - start)))
+                yield Part(Table(columns, stop - start), layout, lines=range(start + 1, stop + 1))
                 if not following and number + 1 < metadata.num_row_groups:
                     following = _Group(file, number + 1, pool)
             done += size
@@ -106,5 +133,5 @@ def read_parquet(context: Context, path: Path, *, file_field: str | None = None)
     [{'id': 1, 'tags': ['new']}]
     """
     optional("pyarrow", "pipekit[arrow]")
-    read = partial(_parts, pool=threads_of(context))
-    return read_files(context, path, "utf-8", read, _parts, file_field=file_field)
+    read = partial(parts_of, pool=threads_of(context))
+    return read_files(context, path, "utf-8", read, parts_of, file_field=file_field)

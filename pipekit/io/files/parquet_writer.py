@@ -11,7 +11,9 @@ from pipekit.decorator import stage
 from pipekit.definition import Path
 from pipekit.errors import DataError, Refused
 from pipekit.extras import optional
+from pipekit.io.files.input import Input
 from pipekit.io.files.output import BinarySink, Mode, check_by, file_sink
+from pipekit.io.files.parquet_reader import parts_of
 from pipekit.io.files.threads import threads_of
 from pipekit.protocols import Sink
 from pipekit.records import arrow
@@ -37,9 +39,18 @@ class _Parquet(BinarySink):
         self.pieces: list[Any] = []
         self.writer: Any = None
         self.writing: Future[None] | None = None
+        self.old_names: list[str] = []
         if self.appends:
-            self.pieces.append(self.atomic.file)
-            self.schema = self.parquet.read_schema(self.path).remove_metadata()
+            self._empty_draft()
+            old = Input(self.path, "utf-8", None, context.check_cancelled)
+            for part in parts_of(old, with_folders=False):
+                self.old_names = list(part.layout.fields or ())
+                if part.items:
+                    self.write(part.items)
+
+    def _empty_draft(self) -> None:
+        self.atomic.file.seek(0)
+        self.atomic.file.truncate()
 
     def write(self, items: Any) -> None:
         table = arrow_table(items)
@@ -78,7 +89,7 @@ class _Parquet(BinarySink):
         self.pieces.append(file)
         try:
             self.writer = self.parquet.ParquetWriter(
-                file, self.schema, use_dictionary=_repeating(sample)
+                file, self.schema, use_dictionary=_repeating(sample), write_page_checksum=True
             )
         except arrow.library().ArrowException as error:
             raise DataError(f"{error}\nconvert that field to text, or drop it") from None
@@ -97,7 +108,8 @@ class _Parquet(BinarySink):
     def finish(self) -> None:
         library, types = arrow.library(), self.layout.types or {}
         known = dict(zip(self.schema.names, self.schema.types, strict=True))
-        known = known or dict.fromkeys(map(str, self.layout.fields or ()), library.null())
+        names = self.old_names if known else [*self.old_names, *map(str, self.layout.fields or ())]
+        known = dict.fromkeys(names, library.null()) | known
         self.schema = library.schema(
             (name, declared(types.get(name)) if kind == library.null() else kind)
             for name, kind in known.items()
@@ -112,8 +124,7 @@ class _Parquet(BinarySink):
         draft, *others = self.pieces
         draft.seek(0)
         shutil.copyfileobj(draft, first := self._temporary())
-        draft.seek(0)
-        draft.truncate()
+        self._empty_draft()
         self._start(draft, None)
         for piece in (first, *others):
             piece.flush()

@@ -92,7 +92,7 @@ def header_url(url: str, header_value: str) -> str:
     raise DataError("the server has sent a link that is not a valid URL")
 
 
-def _is_html(response: BaseHTTPResponse, start: str) -> bool:
+def is_html(response: BaseHTTPResponse, start: str) -> bool:
     return (
         start.startswith("<")
         and "html" in f"{response.headers.get('Content-Type')}{start[:200]}".lower()
@@ -214,7 +214,7 @@ class Client:
                 raise self._refusal(
                     url,
                     response,
-                    "an HTML page" if _is_html(response, start) else start or "no more",
+                    "an HTML page" if is_html(response, start) else start or "no more",
                 )
             url, body = header_url(url, location), None if response.status == 303 else body
         raise DataError(
@@ -285,7 +285,7 @@ class Client:
 
     def _reply(self, url: str, response: BaseHTTPResponse, data: bytearray) -> Reply:
         start = data[:20_000].decode(errors="replace").strip()
-        if _is_html(response, start):
+        if is_html(response, start):
             raise DataError(
                 f"{self.shown(url)} answered with an HTML page, not JSON\n"
                 "check the URL, and that it needs no login"

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import re
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,10 +9,15 @@ from urllib.parse import urlsplit
 import urllib3
 
 from pipekit.errors import DataError
-from pipekit.io.http.client import Client, RequestError
+from pipekit.io.http.client import Client, RequestError, is_html
 from pipekit.runtime.context import Context
 
 TIMEOUT, RETRIES = 30, 5
+
+
+def _is_markup(response: Any, data: bytes) -> bool:
+    start = data[:1_000].decode("utf-8-sig", "replace").lstrip()
+    return start.startswith("<?xml") or is_html(response, start)
 
 
 class Download(io.RawIOBase):
@@ -76,11 +80,9 @@ class Download(io.RawIOBase):
                 "run again, or download it first"
             )
         while chunk := response.read1(2**18, decode_content=False):
-            if not (self.count or self.takes_html) and re.match(
-                rb"(?i)\s*<(!doctype html|html)", chunk
-            ):
+            if not (self.count or self.takes_html) and _is_markup(response, chunk):
                 raise DataError(
-                    f"{self.name} answered with an HTML page\n"
+                    f"{self.name} answered with an HTML page, or with XML\n"
                     "check the URL, and that it needs no login"
                 )
             self.digest.update(chunk)

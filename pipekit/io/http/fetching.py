@@ -40,7 +40,7 @@ def _filled(template: str, record: Any) -> str:
     def escaped(found: re.Match[str]) -> str:
         value, before = get_field(record, found[1]), template[: found.start()]
         try:
-            if isinstance(value, Mapping | list | tuple) or (is_blank(value) and "?" not in before):
+            if isinstance(value, Mapping | list | tuple) or is_blank(value) or value != value:
                 raise ValueError("it must be one value, and not blank")
             return in_url(before, cell_text(value))
         except ValueError as error:
