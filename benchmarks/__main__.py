@@ -19,6 +19,7 @@ GROUPS = [
     "databases",
     "singer",
     "scaling",
+    "baselines",
     "every",
 ]
 

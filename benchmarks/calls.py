@@ -124,7 +124,7 @@ def streams():
         },
         rounds=15,
     )
-    ratio("time, to the loop", times["pipekit"] / times["hand-written loop"], at_most=0.8)
+    ratio("time, to the loop", times["pipekit"] / times["hand-written loop"], at_most=0.7)
 
 
 def start_up():

@@ -3,7 +3,6 @@
 `EVERY="sort take"` times only those. `EVERY_ITEMS` is the large size.
 """
 
-import gc
 import os
 import subprocess
 import sys
@@ -39,7 +38,6 @@ def parse(text):
 def seconds(contender):
     for name in ("out", "state"):
         Path(name).unlink(missing_ok=True)
-    gc.collect()
     start = time.perf_counter()
     result = contender()
     return time.perf_counter() - start, result

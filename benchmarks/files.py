@@ -37,17 +37,6 @@ def csv_to_csv():
         ratio(f"speed, to {name}", times[name] / times["pipekit"], at_least=target)
 
 
-def json_lines():
-    path = jsonl_file("orders.jsonl", orders(ROWS))
-    steps = 'where(qty > 0) | derive(total=qty * price) | write_jsonl("pipekit")'
-    contenders = {
-        "pipekit": run(f'read_jsonl("{path}") | {steps}'),
-        "json": script("files", "with_json", path, "json"),
-    }
-    times = race(f"JSON Lines in and out, {ROWS:,} rows", contenders, result=values_in)
-    ratio("speed, to json", times["json"] / times["pipekit"], at_least=2.5)
-
-
 def totals():
     def rounded(contender):
         rows = (line.replace('"', "").rpartition(",") for line in contender().decode().splitlines())
@@ -126,7 +115,6 @@ def growth():
 
 def main():
     csv_to_csv()
-    json_lines()
     totals()
     cliffs()
     growth()

@@ -40,4 +40,4 @@ def main():
             before=lambda name: sql(url, "drop table if exists orders; checkpoint"),
             result=lambda name: sql(url, "select count(*), sum(price), max(city) from orders"),
         )
-        ratio("speed, to meltano", times["meltano"] / times["pipekit"], at_least=5)
+        ratio("speed, to meltano", times["meltano"] / times["pipekit"], at_least=20)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 PIPEKIT = str(Path(sys.executable).with_name("pipekit"))
-os.environ.update(PYTHONPATH=str(ROOT), RUNTIME__DLTHUB_TELEMETRY="false")
+ENVIRONMENT = {"PYTHONPATH": str(ROOT), "RUNTIME__DLTHUB_TELEMETRY": "false"}
 
 
 def race(title, contenders, *, rounds=5, result=None, before=None, agree=True):
@@ -44,7 +44,11 @@ def ratio(title, value, *, at_most=None, at_least=None):
 
 def process(*command):
     """A contender that is a whole process. It returns what that printed."""
-    return lambda: subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    return lambda: (
+        subprocess.run(
+            command, check=True, stdout=subprocess.PIPE, env=os.environ | ENVIRONMENT
+        ).stdout
+    )
 
 
 def script(module, name, *arguments):

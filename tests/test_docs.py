@@ -62,3 +62,10 @@ def test_examples_run_and_links_lead_somewhere(page, monkeypatch):
 def test_what_is_generated_is_current(maker, page):
     make = runpy.run_path(str(ROOT / f"docs/{maker}.py"))[maker]
     assert (ROOT / "docs" / page).read_text() == make(), "run `make docs`"
+
+
+def test_every_built_in_has_a_benchmark():
+    from benchmarks import every
+    from pipekit.catalogue import BUILT_IN_NAMES
+
+    assert {*every.STAGES, *every.SOURCES, *every.SINKS, *every.UNTIMED} == {*BUILT_IN_NAMES}

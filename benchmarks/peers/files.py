@@ -56,3 +56,15 @@ def totals_with_duckdb(source):
     query = f"select city, count(*), sum(price) from '{source}' where qty > 0 group by city"
     for row in duckdb.sql(query).fetchall():
         print(*row, sep=",")
+
+
+def with_counter(source, target):
+    import csv
+    from collections import Counter
+
+    counts = Counter()
+    with open(source) as lines:
+        for line in lines:
+            counts.update(line.split())
+    with open(target, "w", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([("word", "n"), *counts.items()])

@@ -52,6 +52,12 @@ def with_size(record):
     return {**record, "size": "large" if int(record["qty"]) > 5 else "small"}
 
 
+def with_likeness(record):
+    from difflib import SequenceMatcher
+
+    return {**record, "likeness": SequenceMatcher(None, record["city"], record["note"]).ratio()}
+
+
 def function_with_dictreader(source, target):
     with open(source, newline="") as given, open(target, "w", newline="") as out:
         reader = csv.DictReader(given)

@@ -153,6 +153,12 @@ def _is_text(kind: Any) -> bool:
     return str(kind) in ("string", "large_string", "string_view")
 
 
+def _needs_fitting(kind: Any) -> bool:
+    if kind.num_fields:
+        return any(_needs_fitting(kind.field(n).type) for n in range(kind.num_fields))
+    return str(kind) not in ("null", "bool", "int64", "double", "string")
+
+
 def _fitted(value: Any, kind: Any) -> Any:
     """Return a value as pyarrow takes it for a type."""
     kinds = arrow.library().types
@@ -187,7 +193,9 @@ def _made(values: Sequence[Any], kind: Any, types: Collection[type] = ()) -> Any
     is_simple = len({*types} - {NoneType}) == 1 and not (
         kind.num_fields or UUID in types or int in types
     )
-    return library.array(values if is_simple else [_fitted(one, kind) for one in values], kind)
+    if is_simple or not _needs_fitting(kind):
+        return library.array(values, kind)
+    return library.array([_fitted(one, kind) for one in values], kind)
 
 
 def _array_of(column: Column) -> Any:

@@ -13,6 +13,7 @@ from pipekit.records.inlining import Inliner
 from pipekit.records.table import Table
 
 MAX_EXPANDS = 6  # Python nests at most 20 blocks, and each expand stage opens two
+MOST_AT_ONCE = 50_000
 
 
 class _Dropped(Enum):
@@ -146,19 +147,21 @@ def fuse(stages: Sequence[Bound], probes: Probes, first: int = 0) -> Inliner:
     return code
 
 
-def compile_batch(stages: Sequence[Bound]) -> Callable[..., tuple[list[Any], list[int]]]:
-    """Make a function that passes a whole list through map and filter stages, or raises.
+def compile_batch(stages: Sequence[Bound], first: int = 0) -> Callable[..., Any]:
+    """Make a function that passes a whole list through some stages, or raises.
 
-    It takes the items, their indices and a count of drops for each stage, which it adds to. It
-    returns the results and their indices.
+    It takes the items, their indices, and the counts `dropped` and `made`, which it adds to. It
+    returns the results and their indices, unless expand stages make too many to hold.
     """
-    fuser = _Fuser(stages, Probes(counts=True))
+    fuser = _Fuser(stages, Probes(counts=True), first)
     code = fuser.code
     code.constants["observer"] = _Noting(lambda *failure: None)
-    with code.block("def batch(given, indices, dropped):"):
+    with code.block("def batch(given, indices, dropped, made):"):
         code.line("results, kept = [], []")
         with code.block("for item, index in zip(given, indices):"):
             fuser.body(list(fuser.stages), "results.append(item); kept.append(index)")
+            if fuser.loops:
+                code.line(f"if len(results) > {MOST_AT_ONCE}: raise OverflowError")
         code.line("return results, kept")
     return code.build()
 

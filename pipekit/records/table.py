@@ -88,7 +88,7 @@ class Offer:
 
     is_taken = False
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Any) -> None:
         self.table = table
 
 

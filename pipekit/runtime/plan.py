@@ -147,7 +147,8 @@ class Planner:
             tables = (
                 TablePlan(stages, self.run.binder, instances, links_from) if has_tables else None
             )
-            return Ways(links_from(0), self._at_once(stages), tables)
+            at_once = cache(partial(self._at_once, stages)) if _are_pure(stages) else None
+            return Ways(links_from(0), at_once, tables)
 
         by_spelling = BySpelling(stages, self.run.binder, ways)
         return Group(head, steps, by_spelling, self.layout_function(stages), copies, spans_batches)
@@ -165,13 +166,12 @@ class Planner:
                 links.append(_timed(loop) if options.stats else loop)
         return links
 
-    def _at_once(self, stages: Sequence[Stage]) -> Any:
-        if not stages:
-            return lambda items, indices, dropped: (items, indices)
-        is_pure = all(map(_is_pure, stages))
-        if is_pure and self.items is None and not self.run.options.stats:
-            return compile_batch(list(map(self.run.binder.bind, stages)))
-        return None
+    def _at_once(self, stages: Sequence[Stage]) -> list[Any]:
+        """Compile the stages for whole lists: together or, to time each, one by one."""
+        bound = list(map(self.run.binder.bind, stages))
+        if self.run.options.stats:
+            return [compile_batch([one], place) for place, one in enumerate(bound)]
+        return [compile_batch(bound)] if bound else []
 
     def layout_function(self, stages: Sequence[Stage]) -> Callable[[Layout], Layout]:
         return partial(layout_after, stages, self.run.binder) if stages else lambda layout: layout
@@ -246,14 +246,20 @@ class InnerPlanner(NamedTuple):
         return self.planner.plan(stages, self.place._replace(**changes))
 
 
+def _are_pure(stages: Sequence[Stage]) -> bool:
+    """Two expand stages could multiply one item past all bounds, and `unbatch` may drain it."""
+    expands = [built_in_name(one) for one in stages if one.kind == "expand"]
+    return all(map(_is_pure, stages)) and len(expands) < 2 and "unbatch" not in expands
+
+
 def _is_pure(stage: Stage) -> bool:
-    """Tell whether a stage gives at most one item, and can be called again at no risk."""
+    """Tell whether a stage can be called again at no risk."""
     is_method = ismethod(stage.definition.func)  # such as the filter of `incremental`
     is_simple = stage.definition.operations or not (stage.references or is_method)
     return (
         bool(is_simple)
         and not stage.definition.effects
-        and stage.kind in ("map", "filter")
+        and stage.is_fused
         and not has_users_code(stage)
     )
 

@@ -22,6 +22,8 @@ from pipekit.trace import WATCHER, Event
 Link = Callable[[Iterable[Any], "Reader"], Iterator[Any]]
 """A generated loop, or a stream stage, as a function from items to items."""
 
+LEAST_AT_ONCE = 16
+"""Fewer items are not worth compiling for."""
 _ON_STREAM = 'put it in on_stream("name", ...), or have the source read one stream, with stream='
 
 
@@ -29,8 +31,8 @@ class Ways(NamedTuple):
     """The ways through a group's stages."""
 
     links: Sequence[Link]
-    at_once: Callable[..., tuple[list[Any], Sequence[int]]] | None
-    """A quicker way for a whole batch, if the stages are pure and so can be tried again."""
+    at_once: Callable[[], list[Any]] | None
+    """The quicker way for a whole list, if the stages are pure and so can be tried again."""
     tables: TablePlan | None
     """The way for a table, unless every count must be exact at each item."""
 
@@ -82,12 +84,16 @@ class Reader:
         return self.known[1]
 
     def read(
-        self, messages: Iterator[Message], *, keeps_lists: bool = False, keeps_tables: bool = False
+        self,
+        messages: Iterator[Message],
+        *,
+        keeps_list: Callable[[list[Any]], bool] | None = None,
+        keeps_tables: bool = False,
     ) -> Iterator[Message]:
         """Yield the messages, with the group's lazy output as the items of each batch.
 
         That must be used up before the next message is asked for. It ends when a stage has stopped.
-        With `keeps_lists` or `keeps_tables`, output that is at hand comes as it is.
+        With `keeps_tables`, or if it passes `keeps_list`, output that is at hand comes as it is.
         """
         group, given, layout = self.group, None, Layout()
         while (message := self.waiting or next(messages, None)) is not None:
@@ -100,7 +106,7 @@ class Reader:
             self.ways = self._ways_for(message.layout.evidence)
             if type(message.items) is Table and self.ways.tables:
                 yield from self._in_pieces(message._replace(layout=layout), keeps_tables)
-            elif keeps_lists and (done := self._at_once(message, layout)):
+            elif keeps_list and (done := self._at_once(message, layout, keeps_list)):
                 yield done
             elif not (yield from self._by_item(message, layout, self.ways.links, messages)):
                 return
@@ -141,16 +147,25 @@ class Reader:
         self.has_failed = False
         return self._items(iter(()), batch.layout)
 
-    def _at_once(self, batch: Batch, layout: Layout) -> Batch | None:
+    def _at_once(self, batch: Batch, layout: Layout, is_kept: Any) -> Batch | None:
         """Return a whole batch's results. If any item fails, the links must say which and why."""
-        if not self.ways.at_once or type(batch.items) is not list:
+        items, indices = batch.items, batch.indices
+        if not self.ways.at_once or type(items) is not list:
             return None
-        dropped = self.dropped.copy()
+        if self.group.steps and len(items) < LEAST_AT_ONCE:
+            return None
+        dropped, made, account = self.dropped.copy(), self.made.copy(), self.outbox.timing[0]
         try:
-            items, indices = self.ways.at_once(batch.items, batch.indices, dropped)
+            for place, function in enumerate(self.ways.at_once()):
+                self.clock(place)
+                items, indices = function(items, indices, dropped, made)
         except Exception:
             return None
-        self.dropped[:] = dropped
+        finally:
+            self.outbox.charge(account)
+        if not is_kept(items):
+            return None
+        self.dropped[:], self.made[:] = dropped, made
         self.entered += len(batch.items)
         return Batch(items, indices, batch.origin, layout).pruned()
 

@@ -59,9 +59,9 @@ class Segment(NamedTuple):
         """Yield the output in batches, with all other messages in their places."""
         reader, messages = self.start(run, emit, messages)
         outbox, copy = reader.outbox, Copier() if reader.group.copies else None
-        keeps_lists = not (copy or reader.tracer or self.most == 1)
+        keeps_list = None if copy or reader.tracer or self.most == 1 else lambda items: True
         try:
-            for message in reader.read(messages, keeps_lists=keeps_lists, keeps_tables=True):
+            for message in reader.read(messages, keeps_list=keeps_list, keeps_tables=True):
                 run.check_cancelled()
                 if type(message) is not Batch or type(message.items) in (list, Table):
                     outbox.messages.append(message)

@@ -127,15 +127,24 @@ class WholeStream:
 def feed_of(
     step: Step, function: Any, reader: Reader, messages: Iterator[Message], whole: WholeStream
 ) -> Feed:
-    """Give all of a group's output as one stream, with offers if the function `takes_tables`."""
+    """Give all of a group's output as one stream, with offers if the function `takes_tables`.
+
+    A list that passes its `takes_list` is an offer too, which it must take.
+    """
     keeps_tables = hasattr(function, "takes_tables") and not why_not_on_tables(
         step.stage, reader.run.binder
     )
 
+    keeps_list = (
+        None if reader.group.copies or reader.tracer else getattr(function, "takes_list", None)
+    )
+
     def batches() -> Iterator[Iterable[Any]]:
-        for message in reader.read(messages, keeps_tables=keeps_tables):
+        for message in reader.read(messages, keeps_list=keeps_list, keeps_tables=keeps_tables):
             if not whole.keeps(message):
                 reader.outbox.post(message)
+            elif type(message) is Batch and type(message.items) is list:
+                yield [Offer(message.items)]
             elif type(message) is Batch and type(message.items) is not Table:
                 yield message.items
             elif type(message) is Batch and message.items:

@@ -203,7 +203,7 @@ def _shortcut(code: Inliner, conversion: Bound) -> str:
         return ""
     is_short, spelling = "type({0}) is str and len({0}) < 16 and {0}.isascii()", marks[0]
     if conversion_in(conversion.func) is numbers.to_int:
-        return f"int({{0}}) if {is_short} and {{0}}.isdigit() else "
+        return f"int({{0}}) if type({{0}}) is int or {is_short} and {{0}}.isdigit() else "
     make = "float" if conversion_in(conversion.func) is numbers.to_float else "Decimal"
     name, point = code.constant(spelling, "spelling"), "'.'"
     if isinstance(spelling, NoEvidence):
@@ -211,4 +211,6 @@ def _shortcut(code: Inliner, conversion: Bound) -> str:
     else:
         point = f"{name}.point" if spelling.read_more else repr(spelling.point)
     numeral = "{0}" if point == "'.'" else "{0}.replace(',', '.')"
-    return f"{make}({numeral}) if {is_short} and {{0}}.replace({point}, '', 1).isdigit() else "
+    is_simple = f"{is_short} and {{0}}.replace({point}, '', 1).isdigit()"
+    as_it_is = "{0} if type({0}) is float else " * (make == "float")
+    return f"{make}({numeral}) if {is_simple} else {as_it_is}"

@@ -14,7 +14,7 @@ from pipekit.decorator import StageClass, stage
 from pipekit.errors import shorten
 from pipekit.records import bulk
 from pipekit.records.cells import cell_text
-from pipekit.records.columns import TEXT, Column
+from pipekit.records.columns import TEXT, Column, size_of
 from pipekit.records.dates import read_date
 from pipekit.records.numerals import read_numeral
 from pipekit.records.spellings import POINT, WAYS, Reading, Spelling
@@ -224,17 +224,20 @@ class describe(StageClass):
     def _add_records(self, records: list[Any]) -> None:
         cells: dict[Any, list[Any]] = {}
         for record in records:
-            for name, value in record.items() if isinstance(record, Mapping) else [("row", record)]:
+            is_record = type(record) is dict or isinstance(record, Mapping)
+            for name, value in record.items() if is_record else [("row", record)]:
                 cells.setdefault(name, []).append(value)
         self._add({name: Column(values) for name, values in cells.items()}, len(records))
         records.clear()
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Record]:
         records: list[Any] = []
+        most = 256
         for item in items:
             if type(item) is not Offer:
                 records.append(item)
-            if len(records) >= 256 or type(item) is Offer:
+            if type(item) is Offer or len(records) >= most:
+                most = max(16, min(4_096, 2**22 * len(records) // (size_of(records) + 1)))
                 self._add_records(records)
             if type(item) is Offer:
                 item.is_taken = True

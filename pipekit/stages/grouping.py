@@ -4,10 +4,12 @@ Each works in three steps, `partial`, `combine` and `finish`, so that workers ca
 """
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress, islice
+from types import SimpleNamespace
 from typing import Annotated, Any, NamedTuple
 
 from pipekit.decorator import StageClass, stage
@@ -19,7 +21,7 @@ from pipekit.protocols import Fields
 from pipekit.records.copies import IMMUTABLE, snapshot
 from pipekit.records.inlining import Inliner
 from pipekit.records.kernels import Kernel, why_not_on_columns
-from pipekit.records.table import Offer, Table
+from pipekit.records.table import Offer
 from pipekit.stages.group_keys import check_by, keys_named, tuple_of
 from pipekit.stages.keys import KeyTypes, Numbers, key_of
 from pipekit.stages.settings import Named, Record, together
@@ -159,6 +161,14 @@ class aggregate(StageClass):
             *(node for total in self.totals for node in total.operands[:1]),
         ]
 
+        if (
+            [node.operation for node in self.inputs]
+            == ["row"]
+            == [one.operation for one in keys.values()]
+        ):
+            self.takes_list = lambda items: set(map(type, items)) <= {str}
+            """It only counts whole items, such as words, which `Counter` does fastest."""
+
     takes_tables = True
 
     @cached_property
@@ -175,8 +185,11 @@ class aggregate(StageClass):
         self.loop(items, functools.partial(self._add_table, groups), groups.start, *groups)
         return groups
 
-    def _add_table(self, groups: Groups, table: Table) -> bool:
+    def _add_table(self, groups: Groups, table: Any) -> bool:
         """Add all of a table's rows, or none if one might fail."""
+        if type(table) is list:
+            self._count(groups, Counter(table))
+            return True
         rows = range(len(table))
         try:
             columns = iter([kernel(table) for kernel in self.kernels])
@@ -199,6 +212,15 @@ class aggregate(StageClass):
                 numbers if flags is None else list(compress(numbers, flags)), values, types
             )
         return True
+
+    def _count(self, groups: Groups, texts: Counter[str]) -> None:
+        numbers = list(map(groups.numbers.get, texts))
+        for place, text in enumerate(texts) if None in numbers else ():
+            if numbers[place] is None:
+                numbers[place] = groups.numbers[key_of([text])]
+                groups.start(*[(text,)] * (len(groups.numbers) - len(groups.keys)))
+        for total in groups.totals:
+            total.merge(SimpleNamespace(counts=texts.values()), numbers)  # type: ignore[arg-type]
 
     def combine(self, groups: Groups, later: Groups) -> Groups:
         numbers = [groups.numbers[key_of(key)] for key in later.keys]

@@ -150,3 +150,12 @@ def test_a_wrong_drop_fails_with_no_record_too():
     Path("a.csv").write_text("a,email\n")
     with pytest.raises(StageError, match="emial"):
         parse('read_csv("a.csv") | drop("emial")').run()
+
+
+def test_words_are_counted_alike_in_lists_and_one_by_one():
+    lines = ["b caf\u00e9 a", "", "cafe\u0301 a"] * 40
+    counts = Pipeline.parse('words | aggregate(by={"word": row}, n=count())')
+    report = counts.run(lines, stats=True)
+    assert report.items == counts.run(iter(lines)).items
+    assert [tuple(one.values()) for one in report.items] == [("b", 40), ("café", 80), ("a", 80)]
+    assert [(one.items_out, one.dropped) for one in report.stages[-2:]] == [(200, 40), (3, 0)]

@@ -4,7 +4,6 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count
 from typing import Any
 
 from pipekit.decorator import stage
@@ -14,6 +13,7 @@ from pipekit.io.files.finding import by_file, read_files
 from pipekit.io.files.input import Block, Encoding, Input
 from pipekit.io.files.output import Mode, TextSink, check_by, file_sink
 from pipekit.protocols import Part, Sink
+from pipekit.records.columns import Later
 from pipekit.records.fields import Texts
 from pipekit.records.json_text import (
     MAX_NESTING,
@@ -86,7 +86,8 @@ def _items(
         items = items_at(document, root)
     except DataError as error:
         raise DataError(f"{source.name}: {error}\nchange root=, or leave it out") from None
-    yield Part(items, lines=map("[{}]".format, count()))
+    size = len(items)
+    yield Part(items, lines=Later(lambda: list(map("[{}]".format, range(size))), size))
 
 
 def json_lines(block: Block) -> Iterator[Part]:

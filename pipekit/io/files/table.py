@@ -5,8 +5,12 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
 from numbers import Number
 from typing import Any
+
+from toolz import partition_all
 
 from pipekit.decorator import stage
 from pipekit.definition import Path
@@ -23,15 +27,18 @@ LEAST_WIDTH = 10
 
 
 def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
+    return len(text) if text.isascii() else _width_of_letters(text)
+
+
+@lru_cache(maxsize=1_024)
+def _width_of_letters(text: str) -> int:
     return sum(
         (unicodedata.east_asian_width(c) in "WF") + (not unicodedata.combining(c)) for c in text
     )
 
 
 def _printable(text: str) -> str:
-    return shorten(text, len(text))
+    return text if text.isprintable() else shorten(text, len(text))
 
 
 def _cut(text: str, width: int) -> str:
@@ -56,10 +63,18 @@ class _Column:
     fraction: int = 0
     has_text: bool = False
 
-    def add(self, cell: str, *, is_number: bool) -> None:
-        self.width, self.has_text = max(self.width, _width(cell)), self.has_text or not is_number
-        self.whole = max(self.whole, len(cell) - _fraction(cell))
-        self.fraction = max(self.fraction, _fraction(cell))
+    def add(self, values: list[Any], cells: list[str], *, is_terminal: bool) -> None:
+        self.width = max(self.width, *map(_width, cells))
+        self.has_text = self.has_text or not all(
+            type(value) in (int, float)
+            or not cell
+            or isinstance(value, Number)
+            or (is_terminal and NUMERAL.fullmatch(cell))
+            for value, cell in zip(values, cells, strict=True)
+        )
+        for cell in cells if is_terminal else ():
+            self.whole = max(self.whole, len(cell) - _fraction(cell))
+            self.fraction = max(self.fraction, _fraction(cell))
 
 
 class _Table(TextSink):
@@ -74,23 +89,22 @@ class _Table(TextSink):
     def write(self, items: list[Any]) -> None:
         records = [item if isinstance(item, Mapping) else {"value": item} for item in items]
         rows = [{name: _printable(cell_text(value)) for name, value in r.items()} for r in records]
-        for record, row in zip(records, rows, strict=True):
-            for name, cell in row.items():
-                is_numeral = self.is_terminal and NUMERAL.fullmatch(cell)
-                self.columns[name].add(
-                    cell, is_number=bool(not cell or is_numeral or isinstance(record[name], Number))
-                )
+        for name in dict.fromkeys(chain.from_iterable(rows)):
+            values, cells = [one.get(name) for one in records], [one.get(name, "") for one in rows]
+            self.columns[name].add(values, cells, is_terminal=self.is_terminal)
         self.rows.extend(rows)
 
-    def _put_row(self, row: Mapping[Any, str], *, is_header: bool = False) -> None:
+    def _line(self, row: Mapping[Any, str], *, is_header: bool = False) -> str:
         cells = []
         for name, column in self.columns.items():
-            cell = _cut(row.get(name, ""), column.width)
-            if self.is_terminal and not (column.has_text or is_header):
-                cell += " " * (column.fraction - _fraction(cell))
+            cell = row.get(name, "")
+            if self.is_terminal:
+                is_number = not (column.has_text or is_header)
+                cell = _cut(cell, column.width)
+                cell += " " * is_number * (column.fraction - _fraction(cell))
             padding = " " * (column.width - _width(cell))
             cells.append(cell + padding if column.has_text else padding + cell)
-        self.put("  ".join(cells).rstrip() + "\n")
+        return "  ".join(cells).rstrip() + "\n"
 
     def _fit(self, room: int) -> list[Any]:
         """Narrow the widest columns of text, and then leave out the last. No number is ever cut."""
@@ -122,12 +136,10 @@ class _Table(TextSink):
         room = shutil.get_terminal_size().columns
         left_out = self._fit(room) if self.is_terminal else []
         if names:
-            self._put_row(names, is_header=True)
-            self._put_row(
-                {name: "-" * one.width for name, one in self.columns.items()}, is_header=True
-            )
-        for row in self.rows.read():
-            self._put_row(row)
+            rule = {name: "-" * one.width for name, one in self.columns.items()}
+            self.put(self._line(names, is_header=True) + self._line(rule, is_header=True))
+        for rows in partition_all(64, self.rows.read()):
+            self.put("".join(map(self._line, rows)))
         if left_out:
             self.put(
                 _cut(f"{len(left_out)} more: {', '.join(map(names.__getitem__, left_out))}", room)
