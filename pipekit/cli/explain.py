@@ -81,9 +81,7 @@ def _with_paths(stages: tuple[Stage, ...]) -> Iterator[str]:
         yield from (paths := list(paths_of(stages, _NoEnvironment())))
         if paths[0].startswith("on columns: read_csv"):
             is_there = find_spec("pyarrow")
-            yield "a large file is parsed by Arrow" + ", once pipekit[arrow] is installed" * (
-                not is_there
-            )
+            yield "a large file is parsed by Arrow" + ", once pyarrow is installed" * (not is_there)
 
 
 def execute(arguments: Namespace) -> None:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
-from decimal import Decimal, DefaultContext
+from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from pipekit.errors import DataError, Refused, show
 from pipekit.protocols import Transaction
+from pipekit.records.cells import is_quotient
 from pipekit.values import float_holds
 
 Params = Mapping[str, Any] | Sequence[Any] | None
@@ -77,13 +78,7 @@ def as_64_bits(number: Decimal) -> int | float | None:
         return None
     if fits_64_bits(number) and number == int(number) and abs(int(number)) > 2**53:
         return int(number)
-    return float(number) if _is_quotient(number) or float_holds(str(number)) else None
-
-
-def _is_quotient(number: Decimal) -> bool:
-    """Check whether a fraction fills Decimal's precision, and so has been rounded already."""
-    is_full = len(number.as_tuple().digits) == DefaultContext.prec
-    return is_full and -300 < number.adjusted() < 15
+    return float(number) if is_quotient(number) or float_holds(str(number)) else None
 
 
 def are_short_numerals(values: Sequence[Any], most: int = 15) -> bool:

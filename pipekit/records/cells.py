@@ -3,7 +3,7 @@
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from datetime import date, time
-from decimal import Decimal
+from decimal import Decimal, DefaultContext
 from typing import Any
 
 import msgspec
@@ -65,3 +65,9 @@ def has_nanoseconds(value: Any) -> bool:
 def is_nat(kind: type) -> bool:
     """Tell whether it is the type of pandas' blank time, which passes for a datetime."""
     return kind.__name__ == "NaTType"
+
+
+def is_quotient(number: Decimal) -> bool:
+    """Check whether a fraction fills Decimal's precision, and so has been rounded already."""
+    is_full = len(number.as_tuple().digits) == DefaultContext.prec
+    return is_full and -300 < number.adjusted() < 15

@@ -99,7 +99,7 @@ def _times_in(frame: Any, columns: dict[str, Any]) -> dict[str, list[Any]]:
 
 
 def parts_of_frame(frame: Any) -> Iterator[Part]:
-    library, is_pandas = optional("pyarrow", "pipekit[arrow]"), hasattr(type(frame), "reset_index")
+    library, is_pandas = optional("pyarrow"), hasattr(type(frame), "reset_index")
     if is_pandas:
         frame = _with_index(frame)
     elif "Object" in map(str, getattr(frame, "dtypes", ())):

@@ -168,7 +168,9 @@ class _Field:
                 bounds = list(map(_AS_TYPE[kind], one.bounds[way]))
                 numbers = [one.read(text).values[way] for text in self.sample]
                 values = _histogram(numbers, *one.bounds[way]) if distinct > 8 else values
-        bounds = [None, None] if kind in ("bool", "list", "dict") else bounds
+        has_figures = kind == "str" and any(re.fullmatch(r"[-\d.,\s]+", one) for one in self.texts)
+        is_misleading = has_figures and len(set(map(len, self.counts))) > 1  # "979" > "1,491"
+        bounds = [None, None] if kind in ("bool", "list", "dict") or is_misleading else bounds
         found = name, kind, total - self.count, distinct, *bounds, values
         return dict(zip(_FIELDS, found, strict=True))
 

@@ -57,7 +57,8 @@ def test_every_value_survives_as_itself_or_as_its_text(values):
         if isinstance(cell, str):
             assert cell == cell_text(value)
         elif isinstance(value, Decimal):
-            assert Decimal(str(cell)) == value
+            is_quotient = len(value.as_tuple().digits) >= 28
+            assert Decimal(str(cell)) == value or (is_quotient and cell == float(value))
         else:
             assert value == (
                 datetime.combine(cell, time())
@@ -257,11 +258,13 @@ def test_a_second_table_is_not_read_as_more_records():
 def test_a_row_that_sums_up_is_no_record_wherever_it_stands(total):
     with xlsxwriter.Workbook("book.xlsx") as book:
         sheet = book.add_worksheet()
-        for number, row in enumerate([*TOP, total, ["Source: the till"], *TOP[1:]]):
+        for number, row in enumerate(
+            [*TOP, total, ["Note: late"], *TOP[1:], total, ["Source: till"]]
+        ):
             sheet.write_row(number, 0, row)
     with pytest.raises(StageError, match="like a total"):
         read()
-    assert read('totals="drop"', '| pluck("qty")') == [1, 3, 1, 3]
+    assert read('totals="drop"', '| pluck("qty")') == [1, 3, None, 1, 3]
 
 
 @pytest.mark.parametrize("amount", ["1,200.50", "€ 5", timedelta(hours=8)])
@@ -286,3 +289,27 @@ def test_a_negative_time_is_not_read_as_another():
         sheet.write_column("C3", [0.25, -0.25], book.add_format({"num_format": "h:mm"}))
     with pytest.raises(StageError, match=r"(?s)C4.*NEGATIVE"):
         read()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["forecast", "=AVERAGE(B2:B3)"]],
+        [["deposit", "=B2+B3"]],
+        [[None, "=B2+B3", 5]],
+        [[], ["c", "N/A"]],
+        [[], ["c", "A17"]],
+        [[], ["c", 3], ["d", "absent"]],
+    ],
+)
+def test_a_record_is_taken_for_neither_a_total_nor_a_header(rows):
+    with xlsxwriter.Workbook("book.xlsx") as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([*TOP, *rows, ["z", 9]]):
+            sheet.write_row(number, 0, row)
+    assert len(read('totals="drop"')) == 3 + len(list(filter(None, rows)))
+
+
+def test_a_quotient_of_decimals_is_a_number():
+    write_excel("book.xlsx").run([{"mean": Decimal(4) / 3}, {"mean": Decimal("4.5")}])
+    assert read(then='| pluck("mean")') == [4 / 3, 4.5]

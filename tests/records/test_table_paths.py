@@ -102,7 +102,7 @@ def test_stats_and_explain_say_which_path_is_taken():
     assert rest == expected
     assert "\n".join(expected) in pipekit("explain", f'read_csv("a.csv") | {stages}').stdout
     with taking("arrow"):
-        way = "by Arrow" if find_spec("pyarrow") else "without Arrow (install pipekit[arrow])"
+        way = "by Arrow" if find_spec("pyarrow") else "without Arrow (install pyarrow)"
         assert f"a.csv is parsed {way}" in str(run(stages, stats=True))
 
 

@@ -4,6 +4,7 @@ calamine holds all cells between the first and the last, and aborts if they do n
 apart from the user's process, under a cap on memory. This script imports nothing of pipekit.
 """
 
+import math
 import pickle
 import posixpath
 import re
@@ -62,25 +63,28 @@ def _column(letters: bytes) -> int:
     return sum((byte - 64) * 26**n for n, byte in enumerate(reversed(letters))) - 1
 
 
-def _is_summary(formula: str, column: int) -> bool:
-    """Tell whether a formula sums up other cells of its own column."""
-    found = _SUMMARY.fullmatch(re.sub(r"^of:=|[$\[\]. ]", "", formula))
-    is_of_table = re.match(r"SUBTOTAL\(10\d,\w*\[", formula)
-    return bool(is_of_table or (found and _column((found[1] or found[2]).encode()) == column))
+def _note_summary(sums: dict[int, float], formula: str, row: int, column: int) -> None:
+    """Count a formula that sums up its own column. A SUM of the cells above settles its row."""
+    code = re.sub(r"^of:=|[$\[\]. ]", "", formula)
+    found = _SUMMARY.fullmatch(code)
+    if re.match(r"SUBTOTAL\(10\d,\w*\[", formula):
+        sums[row] = math.inf
+    elif found and _column((found[1] or found[2]).encode()) == column:
+        above = re.fullmatch(r"SU.*:[A-Z]+(\d+)\)", code)
+        sums[row] = sums.get(row, 0) + (math.inf if above and int(above[1]) <= row else 1)
 
 
-def _formulas(file: IO[bytes]) -> tuple[dict[int, list[int]], set[int]]:
+def _formulas(file: IO[bytes]) -> tuple[dict[int, list[int]], dict[int, float]]:
     """Return by row the formulas with no stored result, and the rows that sum up a column."""
     unsaved: dict[int, list[int]] = {}
-    sums = set()
+    sums: dict[int, float] = {}
     for data in _whole_rows(file):
         for letters, row, attributes, formula, result in (
             _FORMULA.findall(data) if b"<f" in data or b":f" in data else ()
         ):
             if not result and b't="str"' not in attributes:
                 unsaved.setdefault(int(row) - 1, []).append(_column(letters))
-            if _is_summary(formula.decode(), _column(letters)):
-                sums.add(int(row) - 1)
+            _note_summary(sums, formula.decode(), int(row) - 1, _column(letters))
     return unsaved, sums
 
 
@@ -96,9 +100,9 @@ def _negatives(path: str, sheet: str) -> set[Place]:
     return set()
 
 
-def _in_ods(file: IO[bytes], sheet: str) -> tuple[list[tuple[Place, Place]], set[int]]:
+def _in_ods(file: IO[bytes], sheet: str) -> tuple[list[tuple[Place, Place]], dict[int, float]]:
     """Find the merged ranges, which calamine does not give here, and the rows of sums."""
-    is_ours, row, column, merged, sums = False, 0, 0, [], set()
+    is_ours, row, column, merged, sums = False, 0, 0, [], dict[int, float]()
     for event, element in ElementTree.iterparse(file, ("start", "end")):
         tag = element.tag.removeprefix(_TABLE)
         if event == "start" and tag == "table":
@@ -109,8 +113,8 @@ def _in_ods(file: IO[bytes], sheet: str) -> tuple[list[tuple[Place, Place]], set
             )
             if is_ours and rows * columns > 1:
                 merged.append(((row, column), (row + rows - 1, column + columns - 1)))
-            if is_ours and (code := element.get(f"{_TABLE}formula")) and _is_summary(code, column):
-                sums.add(row)
+            if is_ours and (code := element.get(f"{_TABLE}formula")):
+                _note_summary(sums, code, row, column)
             column += int(element.get(f"{_TABLE}number-columns-repeated", 1))
         elif event == "end" and tag == "table-row":
             row, column = row + int(element.get(f"{_TABLE}number-rows-repeated", 1)), 0
@@ -119,7 +123,7 @@ def _in_ods(file: IO[bytes], sheet: str) -> tuple[list[tuple[Place, Place]], set
 
 
 def _facts(path: str, sheet: Any, is_ods: bool) -> dict[str, Any]:
-    facts = {"merged": [] if is_ods else sheet.merged_cell_ranges, "unsaved": {}, "sums": set()}
+    facts = {"merged": [] if is_ods else sheet.merged_cell_ranges, "unsaved": {}, "sums": {}}
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             if is_ods:

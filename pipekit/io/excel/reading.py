@@ -1,5 +1,6 @@
 """Reading a sheet of a workbook as records."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
@@ -32,6 +33,10 @@ from pipekit.records.table import Table
 from pipekit.runtime.context import Context
 
 _AMOUNT = re.compile(r"\W*+(?:[A-Z]{3} )?\d[\d.,'\s]*+(?:[A-Z]{3})?\W*").fullmatch
+_SUMMARY = re.compile(r"(?i).*\b((sub)?totals?|sum|average|avg|mean|median|min|max|count)").match
+_NAME = re.compile(r"(?i)(?!(n/?a|none|null)$)[^\W\d]{2}").match
+_TOTAL = Part([])
+"""Stands where a total was dropped."""
 _SUBTOTAL = re.compile(r"(?i)\s*(sub|grand)[ -]?total").match
 
 
@@ -74,7 +79,7 @@ class _Reading:
         """The cells of the header."""
         self.typed: list[int] = []
         """The columns whose first cells are no text."""
-        self.last_blank, self.is_below_total = -9, False
+        self.last_odd, self.is_after_gap = -9, False
 
     def error(self, line: int, message: str) -> DataError:
         return DataError(f"{self.source.name}{self._place(line - 1)}: {message}")
@@ -152,14 +157,26 @@ class _Reading:
                     f"give skip={bottom + 1} and the names in columns=",
                 )
 
-    def _starts_table(self, number: int, cells: list[Any]) -> bool:
-        """Tell whether a row, soon after a blank one, has names where there were figures."""
+    def _starts_table(self, cells: list[Any]) -> bool:
+        """Tell whether a row has only text, with names where the rows above had figures."""
+        filled = [cell for cell in cells if not is_blank(cell)]
         names = [cells[place] for place in self.typed if not is_blank(cells[place])]
         return (
-            number - self.last_blank <= 3
-            and len(set(names)) == len(names) >= min(2, len(self.typed)) > 0
-            and all(type(one) is str and one[:1].isalpha() and not _is_amount(one) for one in names)
+            len(set(filled)) == len(filled) > 1
+            and all(type(one) is str for one in filled)
+            and len(names) >= min(2, len(self.typed)) > 0
+            and all(_NAME(one) for one in names)
             and set(names).isdisjoint(self.settings.missing)
+        )
+
+    def _is_summary(self, number: int, cells: list[Any]) -> bool:
+        """Tell a row of totals from a record that has a formula, by its label and its figures."""
+        filled = [cell for cell in cells if not is_blank(cell)]
+        if filled and _SUBTOTAL(str(filled[0])) and is_total(map(_text, filled)):
+            return True
+        labels, formulas = [one for one in filled if type(one) is str], self.sheet.sums.get(number)
+        return formulas == math.inf or (
+            formulas == len(filled) - len(labels) and all(map(_SUMMARY, labels))
         )
 
     def _odd_rows(self, batch: Cells, first: int) -> list[int]:
@@ -187,11 +204,13 @@ class _Reading:
         for row, cell in enumerate(batch[start] if start < len(batch) else ()):
             if type(cell) is str and (_SUBTOTAL(cell) or cell in self.names):
                 odd.add(row)
-        ends = [*blank, self.last_blank - first, *odd]
+        ends = [*blank, *odd, *[-1] * self.is_after_gap]
         odd.update(row for end in ends for row in range(max(end, 0), min(end + 4, size)))
         return sorted(odd)
 
-    def _failure(self, number: int, cells: list[Any]) -> tuple[int, DataError] | None:
+    def _failure(
+        self, number: int, cells: list[Any], is_summary: bool
+    ) -> tuple[int, DataError] | None:
         doubt, settings = self._filled(number, cells), self.settings
         for place in self.sheet.unsaved.get(number, ()):
             return place - self.left, DataError(
@@ -209,7 +228,7 @@ class _Reading:
                     "name its column in the sheet, or with columns="
                 )
         texts = [_text(cell).strip() for cell in cells if not is_blank(cell)]
-        if number in self.sheet.sums and settings.totals is None:
+        if is_summary and settings.totals is None:
             return 0, total_error()
         if doubt and not is_total(iter(texts)):
             error = WidthError(
@@ -230,21 +249,21 @@ class _Reading:
 
     def _row(self, number: int, cells: list[Any]) -> Iterator[Part]:
         texts = [_text(cell).strip() for cell in cells if not is_blank(cell)]
-        if texts and _SUBTOTAL(texts[0]) and is_total(iter(texts)):
-            self.sheet.sums.add(number)
-        is_note = self.is_below_total and len(texts) == 1 and re.match(r"[^\d:]+:", texts[0])
-        is_dropped = self.settings.totals == "drop" and bool(number in self.sheet.sums or is_note)
-        self.is_below_total = is_dropped or (self.is_below_total and not texts)
-        self.last_blank = self.last_blank if texts else number
-        if is_dropped or (self.typed and list(map(_text, cells)) == self.names):
+        follows_gap = self.is_after_gap and self.last_odd == number - 1
+        self.is_after_gap, self.last_odd = not texts or (follows_gap and len(texts) == 1), number
+        is_summary = self._is_summary(number, cells)
+        if is_summary and self.settings.totals == "drop":
+            self._filled(number, cells)
+            yield _TOTAL
+        elif self.typed and list(map(_text, cells)) == self.names:
             self._filled(number, cells)  # a header that is repeated for each page is no record
-        elif self._starts_table(number, cells):
+        elif follows_gap and not is_total(iter(texts)) and self._starts_table(cells):
             raise self.error(
                 number + 1,
                 f"another table seems to start here\nadd skip={number} to read it, or take for the "
-                "one above; if this is a record, list its marks in missing=",
+                "one above; if this is a record, give the names in columns=",
             )
-        elif failure := self._failure(number, cells):
+        elif failure := self._failure(number, cells, is_summary):
             record = {
                 name: _text(cells[place])
                 for name, place in self.places.items()
@@ -275,6 +294,27 @@ class _Reading:
         yield Part([], self.layout)
 
 
+def _without_last_notes(parts: Iterator[Part]) -> Iterator[Part]:
+    """Leave out lines such as "Source: ..." between a dropped total and the end of the sheet."""
+    held: list[Part] | None = None
+    for part in parts:
+        records: Any = part.items
+        if part is _TOTAL:
+            held = held or []
+        elif held is not None and not part.error and len(records) == 1 and _is_note(records[0]):
+            held.append(part)
+        else:
+            if records:
+                yield from held or ()
+                held = None
+            yield part
+
+
+def _is_note(record: dict[str, Any]) -> bool:
+    texts = [_text(cell) for cell in record.values() if not is_blank(cell)]
+    return len(texts) == 1 and bool(re.match(r"(?i)\W*(sources?|notes?)\s*:", texts[0]))
+
+
 def _parts(settings: _Settings, source: Input, notice: Any = None) -> Iterator[Part]:
     source.assumes_point = False  # numbers that are text may be in any country's spelling
     with source.as_file() as path, opened(source.name, path, settings.sheet) as sheet:
@@ -287,9 +327,8 @@ def _parts(settings: _Settings, source: Input, notice: Any = None) -> Iterator[P
         end = reading.header(top)
         for note in reading.notes if notice else ():
             notice(f"{source.name}: {note}")
-        parts = without_marks(
-            reading.parts(chain([top] * bool(top), sheet.batches), end), settings.missing
-        )
+        parts = reading.parts(chain([top] * bool(top), sheet.batches), end)
+        parts = without_marks(_without_last_notes(parts), settings.missing)
         yield from (
             parts
             if settings.totals == "keep"
@@ -320,7 +359,7 @@ def read_excel(
     [{'zip': '0150', 'n': 5}]
     """
     if not find_spec("python_calamine"):
-        optional("python_calamine", "pipekit[excel]")
+        optional("python_calamine", "python-calamine")
     again = partial(_parts, _Settings(sheet, skip, columns, totals, merged, listed(missing)))
     read = partial(again, notice=context.notice)
     return read_files(context, path, "utf-8", read, again, file_field=file_field)

@@ -23,14 +23,15 @@ Columns = list[tuple[Any, ...]]
 class Sheet(NamedTuple):
     """Rows and columns count from 0. The batches start at row 0, and at the column of `start`.
 
-    `unsaved` has by row the formulas with no result. `sums` are the rows that sum up a column.
+    `unsaved` has by row the formulas with no result. `sums` has by row how many formulas
+    sum up their own column, or infinity if the row is surely a total.
     """
 
     name: str
     start: Place
     merged: list[tuple[Place, Place]]
     unsaved: dict[int, list[int]]
-    sums: set[int]
+    sums: dict[int, float]
     batches: Iterator[Columns]
 
 

@@ -19,7 +19,7 @@ from pipekit.errors import DataError, PipelineError, Refused, listing
 from pipekit.extras import optional
 from pipekit.io.files.output import BinarySink, check_by, file_sink
 from pipekit.protocols import Sink
-from pipekit.records.cells import cell_text, has_nanoseconds, is_nat, need_records
+from pipekit.records.cells import cell_text, has_nanoseconds, is_nat, is_quotient, need_records
 from pipekit.records.fields import Texts
 from pipekit.runtime.context import Context
 from pipekit.runtime.spool import Spool
@@ -43,7 +43,7 @@ def _number(value: Any) -> Cell | None:
         return (value, "0" * (abs(value) >= 10**11)) if abs(value) < 10**15 else None
     if not (value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)):
         raise Refused(f"{value} has no form in a sheet\nturn it into None or text first")
-    if isinstance(value, float):
+    if isinstance(value, float) or is_quotient(value):
         return float(value), ""
     _, digits, exponent = value.as_tuple()
     is_short = len("".join(map(str, digits)).rstrip("0")) <= 15 and -300 < value.adjusted() < 15
@@ -107,7 +107,7 @@ def _width(value: Any, form: str) -> int:
 
 class _Workbook(BinarySink):
     def __init__(self, context: Context, path: str, sheet: str | None, mode: str | None) -> None:
-        self.library = optional("xlsxwriter", "pipekit[excel]")
+        self.library = optional("xlsxwriter")
         super().__init__(context, path, "replace", "xlsx")
         self.sheet, self.rows, self.count = sheet, Spool(), 0
         self.widths: dict[Any, int] = {}

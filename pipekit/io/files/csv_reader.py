@@ -55,7 +55,7 @@ def why_not_arrow(rows: Rows) -> str | None:
         or not f"{dialect['delimiter']}{dialect.get('quotechar')}".isascii()
     ):
         return "that does not know its way of separating cells"
-    return None if find_spec("pyarrow") else "install pipekit[arrow]"
+    return None if find_spec("pyarrow") else "install pyarrow"
 
 
 def _parts(context: Context, rows: Rows, blocks: Iterator[Block]) -> Iterator[Part]:

@@ -29,7 +29,7 @@ class _File:
         self.name, self.wanted, self.lock = source.name, dict[str, None](), threading.Lock()
         try:
             # Spark's INT96 times would wrap around in nanoseconds, as in the year 9999.
-            self.file = optional("pyarrow.parquet", "pipekit[arrow]").ParquetFile(
+            self.file = optional("pyarrow.parquet", "pyarrow").ParquetFile(
                 path, coerce_int96_timestamp_unit="us", page_checksum_verification=True
             )
         except arrow.library().ArrowException as error:
@@ -132,6 +132,6 @@ def read_parquet(context: Context, path: Path, *, file_field: str | None = None)
     >>> list(read_parquet("stock.parquet").stream())
     [{'id': 1, 'tags': ['new']}]
     """
-    optional("pyarrow", "pipekit[arrow]")
+    optional("pyarrow")
     read = partial(parts_of, pool=threads_of(context))
     return read_files(context, path, "utf-8", read, parts_of, file_field=file_field)
