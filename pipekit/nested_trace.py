@@ -1,17 +1,18 @@
 """Tracing a stage within another, where it may drop an item, split it, or fail and be recovered."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CoroutineType
 from typing import Any, NamedTuple
 
-from pipekit.compose import Binder
 from pipekit.definition import Bound
 from pipekit.errors import PipelineError, explain
 from pipekit.records.compiler import DROPPED
 from pipekit.records.copies import snapshot
-from pipekit.trace import Event, Report, watching
 from pipekit.waiting import refuse_coroutine
+
+Report = Callable[[Any, Any, float], object]
+"""Takes a stage's input, its output, and the seconds that it took."""
 
 
 class Raised(NamedTuple):
@@ -27,8 +28,11 @@ class Raised(NamedTuple):
         return f"raised {text if text.startswith(name) else f'{name}: {text}'}"
 
 
-def call_nested(bound: Bound, item: Any, report: Report, depth: int, binder: Binder) -> Any:
-    """Call a stage, and report each of its results. A stream stage's item is all its items."""
+def call_nested(bound: Bound, item: Any, within: Callable[..., Any], report: Report) -> Any:
+    """Call a stage through `within`, and report each of its results.
+
+    A stream stage's item is all its items.
+    """
     stage, func, args, kwargs = bound
     before: Any = [] if stage.kind == "stream" else snapshot(item)
     start = time.perf_counter()
@@ -36,7 +40,7 @@ def call_nested(bound: Bound, item: Any, report: Report, depth: int, binder: Bin
     def tell(after: Any) -> None:
         nonlocal start
         try:
-            report(Event(stage, before, after, time.perf_counter() - start, depth, binder))
+            report(before, after, time.perf_counter() - start)
         except Exception as error:  # `recover` and `retry` must not take it for the stage's
             raise PipelineError(f"the trace failed: {explain(error)}") from error
         start = time.perf_counter()
@@ -58,7 +62,7 @@ def call_nested(bound: Bound, item: Any, report: Report, depth: int, binder: Bin
     if stage.kind == "stream":
         return pieces(func(noted(item), *args, **kwargs))
     try:
-        output = watching(report, depth + 1, func, item, *args, **kwargs)
+        output = within(func, item, *args, **kwargs)
     except Exception as error:
         tell(Raised(error))
         raise

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from pipekit.compose import Binder, Verb, function_of
@@ -76,11 +77,11 @@ class Event(NamedTuple):
     """A stage has turned `before` into `after`. Only a nested stage's `before` is a copy."""
 
     stage: Stage
+    binder: Binder
+    depth: int
     before: Any
     after: Any
     seconds: float
-    depth: int
-    binder: Binder
 
     def line(self, *, colour: bool = False) -> str:
         name = painted(called(self.stage), "36", colour)
@@ -102,6 +103,7 @@ def watched(binder: Binder, bound: Bound) -> Bound:
     stage, func, args, kwargs = bound
     if hasattr(func, "binder") and composed_of(stage.definition.func):
         return bound  # its parts report in its place
+    event = partial(Event, stage, binder)
 
     def call(item: Any) -> Any:
         if (watcher := WATCHER.get()) is None:
@@ -110,10 +112,11 @@ def watched(binder: Binder, bound: Bound) -> Bound:
         if depth:
             from pipekit.nested_trace import call_nested
 
-            return call_nested(bound, item, report, depth, binder)
+            within = partial(watching, report, depth + 1)
+            return call_nested(bound, item, within, lambda *seen: report(event(depth, *seen)))
         start = time.perf_counter()
         output = watching(report, 1, func, item, *args, **kwargs)
-        report(Event(stage, item, output, time.perf_counter() - start, 0, binder))
+        report(event(0, item, output, time.perf_counter() - start))
         return output
 
     plain = replace(stage, definition=Definition(call, stage.kind), args=(), kwargs=())

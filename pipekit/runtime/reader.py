@@ -242,12 +242,12 @@ class Reader:
     def watch(self, index: int, before: Any, after: Any) -> None:
         WATCHER.set(None)
         stage, seconds = self.group.steps[index].stage, time.perf_counter() - self.marked
-        self._report(Event(stage, before, after, seconds, 0, self.run.binder))
+        self._report(Event(stage, self.run.binder, 0, before, after, seconds))
         self.marked = time.perf_counter()
 
     def _report(self, event: Event) -> None:
         assert self.tracer
-        stage, before, after, seconds, depth, _ = event
+        stage, _, depth, before, after, seconds = event
         self.say(stage, self.tracer.result(stage, before, after), after, seconds, depth)
 
     def say(self, stage: Stage, result: str, *facts: Any) -> None:
