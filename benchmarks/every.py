@@ -3,6 +3,7 @@
 `EVERY="sort take"` times only those. `EVERY_ITEMS` is the large size.
 """
 
+import gc
 import os
 import subprocess
 import sys
@@ -38,6 +39,7 @@ def parse(text):
 def seconds(contender):
     for name in ("out", "state"):
         Path(name).unlink(missing_ok=True)
+    gc.collect()
     start = time.perf_counter()
     result = contender()
     return time.perf_counter() - start, result
@@ -95,7 +97,8 @@ def of_source(name, given):
         pipeline, by_hand = read_frame(frame), frame.to_pylist
     else:
         pipeline, by_hand = parse(text), lambda: list(read("in"))
-        yield "command", *commands(name, text, 'write_jsonl("out")'), counted(connectors.read_lines)
+        line = commands(name, text, 'write_jsonl("out", mode="append")')
+        yield "command", *line, counted(connectors.read_lines)
     options = {"state": "state"} if name == "incremental" else {}
     if not options:
         yield "stream", lambda: list(pipeline.stream()), by_hand, len

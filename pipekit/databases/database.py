@@ -125,6 +125,8 @@ class Load(NamedTuple):
     columns: dict[str, Column]
     values: list[Sequence[Any]]
     key: tuple[str, ...]
+    is_likely_new: bool = False
+    """The rows may be added with no upsert, as the table would refuse a key that it has."""
 
     def rows(self) -> Iterable[tuple[Any, ...]]:
         """Return the rows. A load with no columns is one row of defaults."""

@@ -53,7 +53,9 @@ class Destination:
         """The columns in which text such as 007 has become a number, and so cannot become text."""
         self.may_grow = False
         """The user lets it get new columns, and wider types for values that would be refused."""
-        self.is_new = not self.columns
+        self.is_new = self.expects_new_keys = not self.columns
+        """A table made in this run gets rows as if their keys were new, until one is refused."""
+        self.primary_key: tuple[str, ...] = ()
         known = {name: database.kinds_in(column.type) for name, column in self.columns.items()}
         self.kinds = {name: kinds for name, kinds in known.items() if kinds and evolves}
 
@@ -135,6 +137,7 @@ class Destination:
             )
         columns = {names[field]: self.columns[names[field]] for field in values}
         load = Load(self.name, columns, list(values.values()), key if upserts else ())
+        load = load._replace(is_likely_new=self.expects_new_keys and key == self.primary_key)
         return [load] if even else list(_split_by_absent(load, list(values), records, upserts))
 
     def _grow(self, values: dict[str, Sequence[Any]]) -> None:
@@ -172,6 +175,7 @@ class Destination:
         except (Refused, NoUniqueKeyError):
             assert self.savepoint
             (self.columns, self.kinds), self.savepoint = self.savepoint, None
+            self.expects_new_keys = False
             self.database.undo()
             raise
 
@@ -216,6 +220,7 @@ class Destination:
                     wider[name] = type_name
         if not self.columns:
             database.create(self.name, added, key)
+            self.primary_key = key
         else:
             for name, type_name in added.items():
                 database.execute(f"ALTER TABLE {self.name} ADD COLUMN {quoted(name)} {type_name}")

@@ -52,6 +52,8 @@ class Loader:
         Each update of a row slows the next in its transaction. So if only a type error could refuse
         a row, the server parses all rows, but applies only the first and last of each key.
         """
+        if load.is_likely_new and self._goes_by_copy(load):
+            return [load._replace(key=())]
         keys = _keys_of(load) if load.key and self._goes_by_copy(load) else []
         if len(set(keys)) == len(keys):
             return [load]

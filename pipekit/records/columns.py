@@ -204,13 +204,15 @@ class Taken(Column):
 class FromRows(Column):
     """One cell of each row."""
 
-    def __init__(self, rows: Sequence[Any], place: int, types: Types | None) -> None:
+    def __init__(self, rows: Sequence[Any], place: Any, types: Types | None = None) -> None:
         self.rows, self.place, self._types, self.size = rows, place, types, len(rows)
 
     def _make(self) -> Any:
         return list(map(itemgetter(self.place), self.rows))
 
     def take(self, selection: Selection) -> Column:
+        if selection.size > self.size:  # rows repeat, so their cells are better found just once
+            return Taken(self, selection)
         return FromRows(selection.of_rows(self.rows), self.place, self._types)
 
     def cell(self, place: int) -> Any:

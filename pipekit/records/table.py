@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 from pipekit.records import arrow
 from pipekit.records.code import record_maker
-from pipekit.records.columns import Column, FromRows, Selection, Span, Types
+from pipekit.records.columns import Column, FromRows, Gather, Selection, Span, Types
 from pipekit.records.fields import find_key
+
+MOST_ROWS = 2**18
+MOST_BYTES = 32 * 2**20
+"""A stage that would multiply rows past these gets records, which keeps memory flat."""
 
 
 class RowsFailed(Exception):
@@ -19,10 +23,22 @@ class RowsFailed(Exception):
 
 
 class Table(Sequence[dict[Any, Any]]):
-    """As a sequence, it gives a new dict for each row, so any code can take it for a list."""
+    """As a sequence, it gives a dict for each row, so any code can take it for a list.
 
-    def __init__(self, columns: dict[Any, Column], size: int) -> None:
-        self.columns, self.size = columns, size
+    Those are new dicts, unless it is a view of some `records`.
+    """
+
+    def __init__(self, columns: dict[Any, Column], size: int, records: Any = None) -> None:
+        self.columns, self.size, self.records = columns, size, records
+
+    @staticmethod
+    def view_of(records: Sequence[Any]) -> "Table | None":
+        """Return a view of some items, if all are dicts with the same fields in the same order."""
+        if set(map(type, records)) != {dict} or set(map(type, names := [*records[0]])) != {str}:
+            return None
+        if list(chain.from_iterable(records)) != names * len(records):
+            return None
+        return Table({name: FromRows(records, name) for name in names}, len(records), records)
 
     @staticmethod
     def of_rows(names: Iterable[Any], rows: Sequence[Any], types: Types | None = None) -> "Table":
@@ -38,7 +54,7 @@ class Table(Sequence[dict[Any, Any]]):
 
     def take(self, selection: Selection) -> "Table":
         columns = {name: column.take(selection) for name, column in self.columns.items()}
-        return Table(columns, selection.size)
+        return Table(columns, selection.size, self.records and selection.of_rows(self.records))
 
     @property
     def has_arrow(self) -> bool:
@@ -71,16 +87,27 @@ class Table(Sequence[dict[Any, Any]]):
         return self.size
 
     def __iter__(self) -> Iterator[dict[Any, Any]]:
-        return _record_maker(tuple(self.columns))(self.rows())
+        return iter(self.records or _record_maker(tuple(self.columns))(self.rows()))
 
     def __getitem__(self, place: Any) -> Any:
         places = range(self.size)[place]
         if isinstance(places, range):
             return self if places == range(self.size) else self.take(Span(places))
+        if self.records:
+            return self.records[places]
         return {name: column.cell(places) for name, column in self.columns.items()}
 
 
 _record_maker = lru_cache(maxsize=64)(record_maker)
+
+
+def repeated(columns: Iterable[Column], counts: Sequence[int]) -> Gather:
+    """Select each row of some columns so many times, unless that is too much for one table."""
+    growth = sum(counts) / len(counts)
+    is_heavy = growth > 4 and growth * sum(column.nbytes for column in columns) > MOST_BYTES
+    if is_heavy or sum(counts) > MOST_ROWS:
+        raise RowsFailed(range(len(counts)))
+    return Gather(list(chain.from_iterable(map(repeat, range(len(counts)), counts))))
 
 
 class Offer:

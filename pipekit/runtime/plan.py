@@ -3,19 +3,19 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial, reduce
-from inspect import ismethod
 from typing import Any, NamedTuple
 
 from pipekit.definition import Stage, is_built_in, walk
 from pipekit.errors import PipelineError, StageError
 from pipekit.protocols import Layout, Part
 from pipekit.records.arrow import is_frame
-from pipekit.records.compiler import Probes, compile_batch, fuse, pieces
+from pipekit.records.compiler import Probes, fuse, pieces
 from pipekit.records.copier import has_users_code
 from pipekit.runtime.context import Context
 from pipekit.runtime.conversions import BySpelling
 from pipekit.runtime.inspecting import built_in_name, settings_of
 from pipekit.runtime.layouts import layout_after
+from pipekit.runtime.lists import ListPlan, are_pure
 from pipekit.runtime.messages import INPUT, Emit, Failure, Operator, Step
 from pipekit.runtime.outbox import MOST_ITEMS
 from pipekit.runtime.reader import Group, Link, Ways
@@ -140,15 +140,15 @@ class Planner:
         makers = [one for one in [head and head.stage, *stages] if one and one.kind != "filter"]
         copies = any(self.reuses_items if one is INPUT else has_users_code(one) for one in makers)
         spans_batches = any(map(_is_users_stream, stages))
-        has_tables = not (may_stop or spans_batches or options.traces or self.items is not None)
+        has_tables = not (may_stop or spans_batches or options.traces)
 
         def ways(stages: Sequence[Stage]) -> Ways:
             links_from = cache(partial(self._links, stages, instances))
             tables = (
                 TablePlan(stages, self.run.binder, instances, links_from) if has_tables else None
             )
-            at_once = cache(partial(self._at_once, stages)) if _are_pure(stages) else None
-            return Ways(links_from(0), at_once, tables)
+            lists = ListPlan(stages, self.run.binder) if are_pure(stages) else None
+            return Ways(links_from(0), lists, tables)
 
         by_spelling = BySpelling(stages, self.run.binder, ways)
         return Group(head, steps, by_spelling, self.layout_function(stages), copies, spans_batches)
@@ -165,13 +165,6 @@ class Planner:
                 loop = fuse(bound, probes, start).build()
                 links.append(_timed(loop) if options.stats else loop)
         return links
-
-    def _at_once(self, stages: Sequence[Stage]) -> list[Any]:
-        """Compile the stages for whole lists: together or, to time each, one by one."""
-        bound = list(map(self.run.binder.bind, stages))
-        if self.run.options.stats:
-            return [compile_batch([one], place) for place, one in enumerate(bound)]
-        return [compile_batch(bound)] if bound else []
 
     def layout_function(self, stages: Sequence[Stage]) -> Callable[[Layout], Layout]:
         return partial(layout_after, stages, self.run.binder) if stages else lambda layout: layout
@@ -244,24 +237,6 @@ class InnerPlanner(NamedTuple):
 
     def __call__(self, stages: Sequence[Stage], **changes: Any) -> Operator:
         return self.planner.plan(stages, self.place._replace(**changes))
-
-
-def _are_pure(stages: Sequence[Stage]) -> bool:
-    """Two expand stages could multiply one item past all bounds, and `unbatch` may drain it."""
-    expands = [built_in_name(one) for one in stages if one.kind == "expand"]
-    return all(map(_is_pure, stages)) and len(expands) < 2 and "unbatch" not in expands
-
-
-def _is_pure(stage: Stage) -> bool:
-    """Tell whether a stage can be called again at no risk."""
-    is_method = ismethod(stage.definition.func)  # such as the filter of `incremental`
-    is_simple = stage.definition.operations or not (stage.references or is_method)
-    return (
-        bool(is_simple)
-        and not stage.definition.effects
-        and stage.is_fused
-        and not has_users_code(stage)
-    )
 
 
 def _has_own_operator(stage: Stage, is_dry_run: bool) -> bool:

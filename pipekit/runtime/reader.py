@@ -12,6 +12,7 @@ from pipekit.records.columns import Column
 from pipekit.records.copies import snapshot
 from pipekit.records.table import Table
 from pipekit.runtime.conversions import BySpelling
+from pipekit.runtime.lists import ListPlan
 from pipekit.runtime.messages import Batch, Failure, Message, Note, Pause, Step
 from pipekit.runtime.outbox import Outbox
 from pipekit.runtime.run import Cancelled, Run
@@ -31,7 +32,7 @@ class Ways(NamedTuple):
     """The ways through a group's stages."""
 
     links: Sequence[Link]
-    at_once: Callable[[], list[Any]] | None
+    lists: ListPlan | None
     """The quicker way for a whole list, if the stages are pure and so can be tried again."""
     tables: TablePlan | None
     """The way for a table, unless every count must be exact at each item."""
@@ -89,11 +90,13 @@ class Reader:
         *,
         keeps_list: Callable[[list[Any]], bool] | None = None,
         keeps_tables: bool = False,
+        wants_tables: bool = False,
     ) -> Iterator[Message]:
         """Yield the messages, with the group's lazy output as the items of each batch.
 
         That must be used up before the next message is asked for. It ends when a stage has stopped.
         With `keeps_tables`, or if it passes `keeps_list`, output that is at hand comes as it is.
+        With `wants_tables`, even records come as a table that is a view of them.
         """
         group, given, layout = self.group, None, Layout()
         while (message := self.waiting or next(messages, None)) is not None:
@@ -104,12 +107,18 @@ class Reader:
             if message.layout is not given:
                 given, layout = message.layout, group.layout_after(message.layout)
             self.ways = self._ways_for(message.layout.evidence)
-            if type(message.items) is Table and self.ways.tables:
-                yield from self._in_pieces(message._replace(layout=layout), keeps_tables)
+            if (table := self._table_of(message.items, wants_tables)) is not None:
+                whole = message._replace(items=table, layout=layout)
+                yield from self._in_pieces(whole, keeps_tables, keeps_views=wants_tables)
             elif keeps_list and (done := self._at_once(message, layout, keeps_list)):
                 yield done
             elif not (yield from self._by_item(message, layout, self.ways.links, messages)):
                 return
+
+    def _table_of(self, items: Any, is_wanted: bool) -> Table | None:
+        if self.ways.tables and type(items) is list and not self.group.copies:
+            return self.ways.tables.view_of(items, is_wanted=is_wanted)
+        return items if self.ways.tables and type(items) is Table else None
 
     def _by_item(
         self, batch: Batch, layout: Layout, links: Sequence[Link], messages: Iterator[Message]
@@ -127,15 +136,21 @@ class Reader:
                 return False
         return True
 
-    def _in_pieces(self, whole: Batch, keeps_tables: bool) -> Iterator[Message]:
+    def _in_pieces(
+        self, whole: Batch, keeps_tables: bool, *, keeps_views: bool
+    ) -> Iterator[Message]:
         plan, size = self.ways.tables, len(whole.items)
         assert plan
         self.entered, self.position, self.upto = self.entered + self.position + 1, -1, 0
         for batch, done, upto in self.timed(None, plan.pieces(Passing(whole, 0, size), self)):
             self.run.check_cancelled()
             if keeps_tables and done == len(self.group.steps) and type(batch.items) is Table:
-                self.upto = upto
-                yield batch
+                self.upto, records = upto, None if keeps_views else batch.items.records
+                yield (
+                    batch._replace(items=list(records), indices=list(batch.indices))
+                    if records
+                    else batch
+                )
             else:
                 yield from self._by_item(batch, whole.layout, plan.links_from(done), iter(()))
             self.position = -1
@@ -149,15 +164,16 @@ class Reader:
 
     def _at_once(self, batch: Batch, layout: Layout, is_kept: Any) -> Batch | None:
         """Return a whole batch's results. If any item fails, the links must say which and why."""
-        items, indices = batch.items, batch.indices
-        if not self.ways.at_once or type(items) is not list:
+        items, indices, plan = batch.items, batch.indices, self.ways.lists
+        if not plan or type(items) is not list:
             return None
         if self.group.steps and len(items) < LEAST_AT_ONCE:
             return None
-        dropped, made, account = self.dropped.copy(), self.made.copy(), self.outbox.timing[0]
+        dropped, made, account = self.dropped.copy(), self.made.copy(), self.outbox.charge(None)
         try:
-            for place, function in enumerate(self.ways.at_once()):
-                self.clock(place)
+            if self.group.steps:
+                is_timed = self.run.options.stats
+                function = partial(plan.timed, self.seconds) if is_timed else plan.together
                 items, indices = function(items, indices, dropped, made)
         except Exception:
             return None

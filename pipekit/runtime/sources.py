@@ -1,6 +1,6 @@
 """Turning the parts of a source into messages."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
@@ -17,6 +17,7 @@ from pipekit.runtime.run import Run
 from pipekit.waiting import iterate
 
 _LAZY_BATCH = 1_024
+MOST_LISTED = 2_048
 
 
 def numbered(
@@ -27,7 +28,7 @@ def numbered(
     With `copies`, a reject gets a record as it was read, whatever the user's code does to it.
     """
     count, traces = 0, run.options.traces
-    for part in parts:
+    for part in chain.from_iterable(map(_in_slices, parts)):
         sample = (
             part.layout.evidence.sample if part.layout.evidence and run.options.rejects else None
         )
@@ -39,8 +40,7 @@ def numbered(
             items: Any = part.items
             lines = part.lines or ()
             lines = lines if isinstance(lines, range | Column) else list(islice(lines, len(items)))
-            is_needed = type(items) is not Table or run.options.rejects or run.state
-            records = items if is_needed else ()
+            records = items if run.options.rejects or run.state else ()
             origin = Origin(
                 part.origin, count + 1, lines, records, maker, {} if traces else None, sample
             )
@@ -61,6 +61,19 @@ def numbered(
         elif part.pause:
             yield Pause()
     return count
+
+
+def _in_slices(part: Part) -> Iterable[Part]:
+    """Cut a long list, so that each slice stays in the processor's cache through all stages."""
+    items: Any = part.items
+    if type(items) not in (list, tuple) or len(items) <= MOST_LISTED or part.error:
+        return [part]
+    size = min(MOST_LISTED, 1 + MOST_BYTES * len(items) // size_of(items))
+    lines = part.lines or ()
+    lines = lines if isinstance(lines, Sequence) else list(islice(lines, len(items)))
+    spans = (slice(start, start + size) for start in range(0, len(items), size))
+    slices = (Part(list(items[span]), part.layout, part.origin, lines[span]) for span in spans)
+    return chain(slices, [part._replace(items=[], lines=None)])
 
 
 def _is_at_hand(items: Any, copies: bool) -> bool:

@@ -140,7 +140,9 @@ def feed_of(
     )
 
     def batches() -> Iterator[Iterable[Any]]:
-        for message in reader.read(messages, keeps_list=keeps_list, keeps_tables=keeps_tables):
+        for message in reader.read(
+            messages, keeps_list=keeps_list, keeps_tables=keeps_tables, wants_tables=keeps_tables
+        ):
             if not whole.keeps(message):
                 reader.outbox.post(message)
             elif type(message) is Batch and type(message.items) is list:

@@ -15,8 +15,10 @@ from pipekit.runtime.messages import Batch
 
 LEAST_ROWS = 8
 """Fewer rows are quicker as records, but Python cannot hold every cell that Arrow does."""
+LEAST_RECORDS = 32
+"""Fewer dicts are not worth making a table of."""
 MOST_CUTS = 2
-"""So are rows that had to be cut out from between failures more often."""
+"""Rows that had to be cut out from between failures more often go on as records."""
 
 
 def why_not_on_tables(stage: Stage, binder: Binder) -> str | None:
@@ -79,6 +81,18 @@ class TablePlan:
             else:
                 steps.append([partial(_on_table, stage.definition.func, args, kwargs)])
         return steps
+
+    def view_of(self, items: list[Any], *, is_wanted: bool) -> Table | None:
+        """Return records as a table, if a stage gains by it, or it `is_wanted` after them.
+
+        The operations of record stages are as quick on dicts.
+        """
+        if len(items) < LEAST_RECORDS:
+            return None
+        stages = self.stages[: len(self.steps)]
+        gains = not all(stage.definition.operations for stage in stages)
+        is_due = gains or (is_wanted and len(stages) == len(self.stages))
+        return Table.view_of(items) if is_due else None
 
     def pieces(self, piece: Passing, observer: Any, cuts: int = 0) -> Iterator[Passing]:
         """Take a table as far as it goes. A row that fails comes out alone, before that stage.

@@ -18,14 +18,11 @@ from pipekit.records.copies import IMMUTABLE, snapshot
 from pipekit.records.fields import find_key, get_field, is_blank, keyword, loose, need_record
 from pipekit.records.operations import compare
 from pipekit.records.primitives import Applied, masked
-from pipekit.records.table import RowsFailed, Table
+from pipekit.records.table import RowsFailed, Table, repeated
 from pipekit.runtime.execute import batches_of
 from pipekit.stages.keys import KeyTypes, key_of, keys_of
 from pipekit.stages.settings import Record, SourcePipeline
 from pipekit.waiting import WAITER
-
-MOST_ROWS = 2**18
-"""A table whose matches are more than this goes on as records, which keeps memory flat."""
 
 On = str | list[str] | dict[str, str]
 
@@ -211,20 +208,18 @@ class _Joining(StageClass):
             raise RowsFailed(range(len(table)))
         names, kept = self._names_beside(table.columns), None
         if index.all or (has_misses and self.unmatched == "drop"):
-            rows, places = self._pairs(places)
-            table = table.take(kept := Gather(rows))
+            kept, places = self._pairs(table, places)
+            table = table.take(kept)
         added = index.columns.take(Gather(places)).columns
         return Table(table.columns | {names[name]: added[name] for name in added}, len(table)), kept
 
-    def _pairs(self, firsts: list[int]) -> tuple[list[int], list[int]]:
+    def _pairs(self, table: Table, firsts: list[int]) -> tuple[Gather, list[int]]:
         """Return the row and the source's place of each match."""
         index = self.index
         several = index.all | {len(index.added) - 1: []} if self.unmatched == "drop" else index.all
         matches = list(map(several.get, firsts, zip(firsts)))
-        if sum(counts := list(map(len, matches))) > MOST_ROWS:
-            raise RowsFailed(range(len(firsts)))
-        rows = chain.from_iterable(map(repeat, range(len(firsts)), counts))
-        return list(rows), list(chain.from_iterable(matches))
+        rows = repeated(table.columns.values(), list(map(len, matches)))
+        return rows, list(chain.from_iterable(matches))
 
 
 @stage(kind="stream", stepwise=True, pipelines=("source",))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from itertools import chain, repeat
 from typing import Any
 
 from pipekit.decorator import StageClass, stage
@@ -15,7 +14,7 @@ from pipekit.records.copies import IMMUTABLE, snapshot
 from pipekit.records.evidence import Evidence
 from pipekit.records.fields import get_field, is_blank, keyword, listed, matching, need_record
 from pipekit.records.primitives import Applied
-from pipekit.records.table import Offer, Table, joined_columns
+from pipekit.records.table import Offer, Table, joined_columns, repeated
 from pipekit.stages.keys import KeyTypes, Numbers, comparable, key_of
 from pipekit.stages.settings import Record
 
@@ -68,7 +67,7 @@ def melt(
 def _melt_table(table: Table, *keep: str, name: str = "name", value: str = "value") -> Applied:
     kept, melted = _split(tuple(table.columns), keep, name, value)
     size, width = len(table), len(melted)
-    rows = Gather(list(chain.from_iterable(map(repeat, range(size), repeat(width)))))
+    rows = repeated(map(table.column, kept), [width] * size)
     by_field = joined_columns([table.columns[key] for key in melted])
     starts = range(0, size * width, size)
     columns = {key: table.columns[key].take(rows) for key in kept} | {

@@ -1,7 +1,8 @@
 """Stages that change which fields a record has."""
 
 from collections.abc import Collection, Iterator, Mapping
-from itertools import count, islice, repeat
+from itertools import chain, count, islice, repeat
+from types import NoneType
 from typing import Any
 
 from pipekit.decorator import StageClass, stage
@@ -15,7 +16,7 @@ from pipekit.records.copies import IMMUTABLE
 from pipekit.records.fields import find_key, is_pattern, key_for, keyword, loose, need_record
 from pipekit.records.inlining import Inliner
 from pipekit.records.primitives import Applied, Become, Change, Reshape
-from pipekit.records.table import Table
+from pipekit.records.table import RowsFailed, Table, repeated
 from pipekit.stages.declaring import record_stage
 from pipekit.stages.settings import Record, same_fields, some, together
 from pipekit.stages.sorted_runs import Block
@@ -156,6 +157,19 @@ def explode(record: Mapping[str, Any], field: str, *, keep_empty: bool = False) 
     return [{**record, key: value} for value in values or [None] * keep_empty]
 
 
+def _explode_table(table: Table, field: str, *, keep_empty: bool = False) -> Applied:
+    column = table.columns[key := find_key(table.columns, field)]
+    if not column.types <= {list, tuple, NoneType}:
+        raise RowsFailed(range(len(table)))
+    lists = [values or [None] * keep_empty for values in column]
+    others = (one for one in table.columns.values() if one is not column)
+    rows = repeated(others, list(map(len, lists)))
+    columns = table.take(rows).columns | {key: Column(list(chain.from_iterable(lists)))}
+    return Table(columns, rows.size), rows
+
+
+vars(explode.definition.func).update(on_table=_explode_table)
+
 _LEAVES = IMMUTABLE | {list}
 
 
@@ -179,6 +193,25 @@ def flatten_fields(record: Mapping[str, Any], *, separator: str = ".") -> Record
     {'id': 1, 'size.width': 2, 'size.height': 3}
     """
     return _flatten(need_record(record), "", separator, {})
+
+
+def _flat_columns(table: Table, prefix: str, separator: str) -> Iterator[tuple[str, Column]]:
+    for name, column in table.columns.items():
+        if column.types <= _LEAVES:
+            yield f"{prefix}{name}", column
+        elif inner := Table.view_of(column.values):
+            yield from _flat_columns(inner, f"{prefix}{name}{separator}", separator)
+        else:
+            raise RowsFailed(range(len(table)))
+
+
+def _flatten_table(table: Table, *, separator: str = ".") -> Applied:
+    if len(columns := dict(pairs := [*_flat_columns(table, "", separator)])) < len(pairs):
+        raise RowsFailed(range(len(table)))
+    return Table(columns, len(table)), None
+
+
+vars(flatten_fields.definition.func).update(on_table=_flatten_table)
 
 
 def _numbered(record: Mapping[str, Any], field: str, number: Any) -> Record:

@@ -232,7 +232,7 @@ def _table_block(keys: Sequence[Any], offer: Offer) -> list[Block]:
             key.samples = before
         return []
     offer.is_taken = True
-    return [Block(values, offer.table)]
+    return [Block(values, offer.table.records or offer.table)]
 
 
 def _check_directions(*fields: Any, descending: Any = False, **others: Any) -> None:

@@ -15,7 +15,7 @@ from pipekit.io import read_csv, write_csv, write_sql
 from pipekit.records.columns import Column
 from pipekit.records.table import Table
 from pipekit.runtime.spool import Spool
-from pipekit.stages import convert, lookup, sort, sorting
+from pipekit.stages import convert, lookup, sort, sorting, where
 from tests.processes import pipekit
 from tests.records.test_tables import PATHS, taking
 
@@ -142,3 +142,32 @@ def test_a_blank_decimal_column_later_takes_long_whole_numbers():
     write_sql("sqlite:///o", "t", mode="append").run([{"blank": Decimal(12345678901234567)}])
     with closing(sqlite3.connect("o")) as link:
         assert link.execute("select max(blank) from t").fetchall() == [(12345678901234567,)]
+
+
+@pytest.mark.parametrize("text", ['unique("n")', 'skip(0) | where(n >= 0) | sort("n")'])
+def test_a_stage_that_picks_or_orders_dicts_hands_on_the_same_ones(text):
+    records = [{"n": n} for n in range(5_000)]
+    pipeline = Pipeline.parse(text)
+    for results in (pipeline.run(records).items, pipeline.stream(records)):
+        assert list(map(id, results)) == list(map(id, records))
+
+
+def test_stats_say_where_dicts_are_viewed_as_columns():
+    line = "on columns after all, where many dicts have the same fields: where, unique"
+    assert Pipeline.parse("where(n > 0) | unique").run([], stats=True).paths[-1] == line
+    assert len((where("n > 0") | write_csv("o")).run([], stats=True).paths) == 1
+
+
+def test_heavy_records_are_not_multiplied_in_one_table():
+    records = [{"text": f"{n}" + "x" * 20_000, "tags": list(range(100))} for n in range(64)]
+    tracemalloc.start()
+    Pipeline.parse('explode("tags") | write_csv("/dev/null")', trusted=True).run(records)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 40 * 2**20
+
+
+def test_stats_share_the_time_of_lists_among_their_stages():
+    text = 'where(n >= 0) | derive(t=f"{n}".zfill(500).upper().lower().title())'
+    quick, slow = Pipeline.parse(text).run([{"n": n} for n in range(50_000)], stats=True).stages
+    assert 0 < quick.seconds < slow.seconds

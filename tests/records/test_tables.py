@@ -178,3 +178,41 @@ def test_a_shortcut_for_numerals_is_exact_or_declines(path, texts, conversion, m
         if numbers := bulk.numbers(column, kind, *marks, currency):
             given = {"decimal": marks[0], "thousands": marks[1] or None, "currency": currency}
             assert repr(list(numbers)) == repr([convert(text, **given) for text in texts])
+
+
+cells = {
+    "n": mostly([0, 1, 2, -3], [None, "1", True, 1.0, "x"]),
+    "x": mostly([1.5, 0.1, 2], [None, "1.5", ""]),
+    "t": st.sampled_from([*TEXTS[:8], "=1+1", None]),
+    "day": mostly(DAYS, ["", "x"]),
+    "at": mostly([{"a": 1, "b": {"c": "=x"}}, {"a": None, "b": {"c": 2}}], [{}, None, {"b": 1}]),
+    "tags": mostly([["a,b", "c"], [], None, [{"k": 1}], [1, 2, 3, 4, 5]], ["a"]),
+}
+FOR_DICTS = [
+    "flatten_fields", 'explode("tags")', 'explode("TAGS", keep_empty=True)', 'melt("t")',
+    'rename(n="at.a") | flatten_fields', 'join(read_csv("names.csv"), on="t", how="left")',
+    'pivot("n", "t", "x")', 'per_group("t", sort("n") | take(2))', 'extract("(?P<y>.+)-", "day")',
+]  # fmt: skip
+
+
+@settings(max_examples=600)
+@given(
+    st.lists(st.fixed_dictionaries(cells), min_size=1, max_size=12),
+    st.sampled_from([[], [], [{"t": "a", "n": 1}], [5]]),
+    st.lists(st.sampled_from(STAGES) | st.sampled_from(FOR_DICTS), min_size=1, max_size=3),
+    st.sampled_from(SINKS),
+    st.sampled_from([{}, {"rejects": "bad", "max_rejects": 1.0}]),
+    st.integers(2, 8),
+)
+def test_a_view_of_dicts_gives_the_same(records, odd, stages, sink, options, size):
+    Path("names.csv").write_text('t,k,name\na,1,Ann\nOslo,2,"=cmd,"\n,3,blank\n')
+    text, items = " | ".join(filter(None, [*stages, sink])), records + odd + records[:2]
+    before, options = repr(items), options | {"items": items}
+    expected = outcome(text, options)
+    with (
+        patch.object(tables, "LEAST_RECORDS", 1),
+        patch.object(sources, "MOST_LISTED", size),
+        taking("lists"),
+    ):
+        assert outcome(text, options) == expected
+    assert repr(items) == before

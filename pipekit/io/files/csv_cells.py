@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from types import NoneType
 from typing import Any
 
+from pipekit.errors import Refused
 from pipekit.io.files import arrow_text
 from pipekit.io.files.csv_layout import DELIMITERS
 from pipekit.records import arrow
 from pipekit.records.cells import cell_texts, number_texts
-from pipekit.records.columns import Column, as_column
+from pipekit.records.columns import Column, Taken, as_column
 
 _SIGNS = "-+=@＝＠＋－"
 _MAY_BE_A_FORMULA = rf"^{arrow.SPACE}*(?:[=@＝＠＋－]|[-+][\d.]*[^\d.])"
@@ -51,6 +53,11 @@ class CellStyle:
     def cells(self, given: Sequence[Any]) -> tuple[Sequence[str], int]:
         """Return a column's cells, and how many of them got an apostrophe."""
         column, count = as_column(given), 0
+        if type(column) is Taken and len(column.base) < len(column) and not column.is_arrow:
+            with suppress(Refused):  # perhaps for a cell that is not among these
+                once, guarded_once = self.cells(column.base)
+                if not guarded_once:
+                    return column.selection.of(once), 0
         try:
             cells, joined = column.values, "\0".join(column.values)
         except TypeError:

@@ -64,6 +64,8 @@ class Checker:
     def __init__(self, root: Schema, *, closed: bool = False) -> None:
         self.root, self.closed = root, closed
         self.checks: dict[int, Check] = {}
+        self.sure: dict[Check, set[type]] = {}
+        """For a check, the types of which every value passes."""
 
     def check_for(self, schema: Any) -> Check:
         schema = resolved(schema, self.root)
@@ -92,6 +94,7 @@ class Checker:
                     return problem
             return None
 
+        self.sure[check] = types.difference(*(kinds or types for kinds, _ in rules))
         return check
 
     def _limits(self, schema: Schema) -> list[tuple[set[type], Check]]:
@@ -136,13 +139,14 @@ class Checker:
         required = set(schema["required"]) if isinstance(schema.get("required"), list) else set()
         others = schema.get("additionalProperties", not (self.closed and checks))
         is_closed = others is False and "patternProperties" not in schema
+        sure = {name: self.sure.get(one, ()) for name, one in checks.items()}
 
         def check(record: dict[str, Any]) -> str | None:
             if not required <= record.keys():
                 return f" lacks {listing(sorted(required - record.keys()))}, which is required"
             for name, value in record.items():
                 if name in checks:
-                    if problem := checks[name](value):
+                    if type(value) not in sure[name] and (problem := checks[name](value)):
                         return f".{name}{problem}"
                 elif is_closed:
                     return f" has the field {show(name)}, which the schema does not declare"

@@ -18,6 +18,7 @@ from pipekit.io.singer.streams import Stream, names_in
 from pipekit.protocols import Checkpoint, Layout, Part, call_if_defined
 from pipekit.records.fields import Texts, listed, loose
 from pipekit.records.json_text import encode_lines
+from pipekit.records.table import Table
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
 
@@ -32,6 +33,13 @@ class TimedLine(int):
     """
 
     time_extracted: Any
+
+
+def _timed(line: int, message: Mapping[str, Any]) -> int:
+    if extracted := message.get("time_extracted"):
+        line = TimedLine(line)
+        line.time_extracted = extracted
+    return line
 
 
 class _Buffer:
@@ -79,6 +87,8 @@ class Reader:
         """Every stream that a message has named. One that is not wanted is None."""
         self.covered, self.uncovered = _Buffer(), _Buffer()
         self.checkpoint: Checkpoint | None = None
+        self.last_record: dict[str, Any] | None = None
+        """The last message, if it is a RECORD that is wanted."""
 
     def parts(self, source: Input, check_end: Callable[[], None]) -> Iterator[Part]:
         due = time.monotonic() + JOIN_SECONDS
@@ -86,7 +96,7 @@ class Reader:
         try:
             for block in source.blocks():
                 for part in json_lines(block):
-                    for message, line in part.placed():
+                    for message, line in () if self._add_at_once(part) else part.placed():
                         try:
                             self._read(message, line, part.error)
                         except DataError as problem:
@@ -117,6 +127,7 @@ class Reader:
                 f"this is not a Singer message: {error or show(message)}\n"
                 "a tap's log belongs on stderr"
             )
+        self.last_record = None
         match message["type"].upper():
             case "RECORD" if stream := self._wanted_stream(message):
                 self._record(stream, message, line)
@@ -154,10 +165,24 @@ class Reader:
         record = _member(message, "record", dict)
         version = message.get("version") and _member(message, "version", int)
         error = stream.admit(record, version)
-        if extracted := message.get("time_extracted"):
-            line = TimedLine(line)
-            line.time_extracted = extracted
-        self.uncovered.add(stream.layout, [record], [line], error)
+        self.uncovered.add(stream.layout, [record], [_timed(line, message)], error)
+        self.last_record = message
+
+    def _add_at_once(self, part: Any) -> bool:
+        """Add a whole part, if it has only valid records that go on from the last message."""
+        last, messages = self.last_record, Table.view_of(part.items)
+        if not (last and messages and [*messages.columns] == [*last]):
+            return False
+        columns, stream = messages.columns, self._wanted_stream(last)
+        for name in columns.keys() & {"type", "stream", "version", "record"}:
+            is_alike = name == "record" or columns[name].values.count(last[name]) == len(messages)
+            if not (is_alike and columns[name].types == {type(last[name])}):
+                return False
+        if not (stream and stream.admits_all(records := columns["record"].values)):
+            return False
+        lines = map(_timed, part.lines, messages) if "time_extracted" in last else part.lines
+        self.uncovered.add(stream.layout, records, lines)
+        return True
 
     def complete_versions(self) -> None:
         """Complete the versions that the tap announced. Call it once the tap has succeeded."""

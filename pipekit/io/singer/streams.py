@@ -1,7 +1,8 @@
 """What the messages so far have said of one Singer stream."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import product, repeat
 from typing import Any
 
 from pipekit.definition import Stage, contents, leaves, walk
@@ -86,6 +87,19 @@ class Stream:
         for field in self.nulls:
             record.setdefault(field, None)
         return None
+
+    def admits_all(self, records: Sequence[dict[str, Any]]) -> bool:
+        """Admit more records of the last one's version, unless any of them is not valid."""
+        if any(None in map(dict.get, records, repeat(name)) for name in self.layout.key):
+            return False
+        try:
+            if self.check and any(map(self.check, records)):
+                return False
+        except RecursionError:
+            return False
+        for field, record in product(self.nulls, records):
+            record.setdefault(field, None)
+        return True
 
     def activate(self, version: int) -> Layout:
         """Apply an ACTIVATE_VERSION, and return the layout that passes it to the sink."""

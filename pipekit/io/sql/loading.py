@@ -26,6 +26,7 @@ class TableSink(Sink):
     """Loads one table."""
 
     batch_bytes = 16 * 2**20
+    confirms_every = BATCH * 16
     takes_tables = True
     evolve = False
 
@@ -41,9 +42,6 @@ class TableSink(Sink):
     ) -> None:
         self.context, self.mode, self.after = context, mode, listed(after)
         self.key, self.allow_empty = key, allow_empty
-        # Rows to append go out in small batches, so that the server loads while the run goes on.
-        upserts = mode == "upsert" or self.many_streams
-        self.batch_size, self.confirms_every = BATCH * 4 if upserts else BATCH, BATCH * 16
         self.commits_often = mode != "replace" and not after and not before
         self.database = database_for(url, open_databases(context), context.join)
         context.declare(Needs(replaces=mode == "replace"))
@@ -51,6 +49,13 @@ class TableSink(Sink):
         self.database.runs_scripts |= bool(before or after)
         self.to_replace: list[str] = []
         self.name, self.layout = "", Layout()
+
+    @property
+    def batch_size(self) -> int:  # type: ignore[override]
+        """Rows to add go out in small batches, so that the server loads while the run goes on."""
+        table = self.database.tables.get(self.name)
+        upserts = self.mode == "upsert" or self.many_streams
+        return BATCH * 4 if upserts and not (table and table.expects_new_keys) else BATCH
 
     def set_table(self, name: list[str]) -> None:
         self.name = self.database.table_name(name)
