@@ -1,5 +1,6 @@
 """Columns, whose cells are made only when something asks for them, and selections of their rows."""
 
+import marshal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +13,7 @@ from pipekit.records import arrow
 Types = frozenset[type]
 TEXT: Types = frozenset({str})
 _COLLECTIONS = frozenset({dict, list, tuple})
+_MARSHALLED = frozenset({str, int, float, bool, type(None)})
 
 
 class Selection:
@@ -173,7 +175,14 @@ class Column(Sequence[Any]):
         return self.take(Span(places)) if isinstance(places, range) else self.cell(places)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if not self.is_arrow and self.types <= _MARSHALLED:
+            with suppress(ValueError):  # it is several times as fast as pickle on many texts
+                return _unmarshalled, (marshal.dumps(self.data), self.types)
         return Column, (arrow.joined([self.data]) if self.is_arrow else self.data, self._types)
+
+
+def _unmarshalled(data: bytes, types: Types) -> Column:
+    return Column(marshal.loads(data), types)
 
 
 class Taken(Column):

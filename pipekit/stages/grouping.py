@@ -272,11 +272,12 @@ class fold(StageClass):
             )
 
     def partial(self, items: Iterable[Any]) -> Folds:
+        if not self.keys:
+            return {(): [(), functools.reduce(self.function, items, snapshot(self.start))]}
         groups: Folds = {}
         types = KeyTypes(list(self.keys.values()), groups)
         for item in items:
-            key = self.key(item) if self.keys else ()
-            name = key_of(key)
+            name = key_of(key := self.key(item))
             group = groups.get(name)
             if group is None:
                 types.admit(key)
@@ -303,7 +304,7 @@ class fold(StageClass):
 
     def finish(self, groups: Folds) -> Iterator[Any]:
         if not self.keys:
-            yield groups[()][1] if groups else snapshot(self.start)
+            yield groups[()][1]
             return
         types = KeyTypes(list(self.keys.values()), groups)
         for key, _ in groups.values():  # the keys of several workers have not met before

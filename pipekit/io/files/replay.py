@@ -4,8 +4,10 @@ import json
 import os
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
+
+import toolz
 
 from pipekit.decorator import stage
 from pipekit.definition import Path
@@ -21,6 +23,10 @@ from pipekit.runtime.rejects import FORMAT
 from pipekit.runtime.stored import unpack
 from pipekit.values import read_fraction
 
+MOST_JOINED = 64
+_decode = json.JSONDecoder(parse_float=read_fraction).decode
+_PLAIN = Layout()
+
 
 def _entries(source: Input) -> Iterator[tuple[int, str, dict[str, Any]]]:
     for block in source.blocks():
@@ -28,7 +34,7 @@ def _entries(source: Input) -> Iterator[tuple[int, str, dict[str, Any]]]:
             if not line.strip():
                 continue
             try:
-                entry = json.loads(line, parse_float=read_fraction)
+                entry = _decode(line)
                 version, _, _ = entry["format"], entry["item"], entry["holds"]
             except (ValueError, LookupError, TypeError, RecursionError) as error:
                 cause = f"this is not a line of a rejects file ({error})"
@@ -61,7 +67,7 @@ def _part(source: Input, number: int, entry: dict[str, Any], stage: int | None) 
             "stage=0 reads the whole records",
         )
     try:
-        item = unpack(entry["item"], entry.get("types", []))
+        item = unpack(entry["item"], entry["types"]) if "types" in entry else entry["item"]
     except (ValueError, TypeError, LookupError, ArithmeticError) as error:
         raise source.error(
             number,
@@ -78,9 +84,17 @@ def _part(source: Input, number: int, entry: dict[str, Any], stage: int | None) 
     layout = (
         _layout(json.dumps(entry["spellings"]), fields_of([item]))
         if "spellings" in entry
-        else Layout()
+        else _PLAIN
     )
     return Part([item], layout, source.name, [number], error=unread)
+
+
+def _joined(parts: Iterator[Part]) -> Iterator[Part]:
+    """Join neighbouring parts of one reject each, where nothing else differs."""
+    for _, alike in groupby(parts, lambda part: (id(part.layout), part.origin, part.error)):
+        for some in toolz.partition_all(MOST_JOINED, alike):
+            items, lines = toolz.concat(one.items for one in some), (one.lines for one in some)
+            yield some[0]._replace(items=list(items), lines=list(toolz.concat(lines)))
 
 
 @lru_cache(maxsize=16)
@@ -133,4 +147,4 @@ def read_rejects(context: Context, path: Path, *, stage: int | None = None) -> I
             elif rewritten:
                 rewritten.write(line.encode() + b"\n")
 
-    return chain.from_iterable(map(parts, map(Input, names)))
+    return _joined(chain.from_iterable(map(parts, map(Input, names))))

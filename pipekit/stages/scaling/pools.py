@@ -1,5 +1,6 @@
 """The executors: starting them, noticing that they have died, and leaving nothing behind."""
 
+import gc
 import logging
 import os
 import signal
@@ -82,6 +83,7 @@ class Threads(Pool):
 
 def _serve(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's business
+    gc.set_threshold(200_000)  # by default, Python looks for cycles in each batch of records
     end_with_parent(parent)
 
 
