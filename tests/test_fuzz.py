@@ -2,15 +2,29 @@
 
 import contextlib
 import json
+from datetime import datetime, time
 from pathlib import Path
+from zipfile import ZipFile
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipekit import DataError, Pipeline, PipelineError, StageError, expr
-from pipekit.io import read_csv, read_jsonl, read_singer, write_singer, write_sql
+from pipekit import DataError, PipekitError, Pipeline, PipelineError, StageError, expr
+from pipekit.io import (
+    read_csv,
+    read_excel,
+    read_jsonl,
+    read_parquet,
+    read_rejects,
+    read_singer,
+    write_excel,
+    write_parquet,
+    write_singer,
+    write_sql,
+)
 from pipekit.io.http.entries import next_in_link_header
-from pipekit.stages import derive
+from pipekit.stages import convert, derive
+from tests.records.test_tables import PATHS, taking
 
 # The deadline is no speed target: it only catches a parser that never ends.
 fuzz = settings(max_examples=400, deadline=20_000)
@@ -205,3 +219,142 @@ def test_singer_messages(messages, sink):
     Path("f.db").unlink(missing_ok=True)
     with only_our_errors():
         assert (read_singer("f") | sink).run().read <= len(messages)
+
+
+NUMERAL = [*"0123456789", *"-+.,' ()%e$€\u00a0", "000", "EUR", "kr", "9" * 20]
+DAY = [*"-/.:, TZ+", "2024", "24", "1", "02", "13", "31", "00", "Jan", "mon", "pm", "st", "UTC"]
+
+
+@fuzz
+@given(soup(*NUMERAL), st.sampled_from(["int", "float", "Decimal", "to_float(percent=True)"]))
+def test_numerals(text, kind):
+    with only_our_errors():
+        [number] = Pipeline.parse(f'convert(x={kind}) | pluck("x")').run([{"x": text}]).items
+        assert number is not None or not text.strip()
+        if kind == "Decimal" and number and "e" not in text.lower():
+            digits = "".join(str(int(one)) for one in text if one.isdecimal())
+            assert "".join(map(str, number.as_tuple().digits)) == digits.lstrip("0")
+
+
+@fuzz
+@given(
+    soup(*DAY) | st.lists(st.sampled_from(DAY), max_size=9).map("".join),
+    st.sampled_from(["", 'zone="Europe/Oslo"', 'format="epoch"', 'format="%d %b %Y %z"']),
+)
+def test_dates(text, settings):
+    with only_our_errors():
+        [moment] = Pipeline.parse(f"to_datetime({settings})").run([text]).items
+        assert isinstance(moment, datetime) or not text.strip()
+
+
+@fuzz
+@given(
+    soup(*",;\"'\\#\n\r ", "a", "1", "NULL", "Total", "a,b\n", "1,2\n", "\n\n", '""'),
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "comment": st.just("#"),
+            "escape": st.just("\\"),
+            "pad": st.just(True),
+            "missing": st.just(["NULL"]),
+            "totals": st.sampled_from(["keep", "drop"]),
+        },
+    ),
+    st.sampled_from(PATHS),
+)
+def test_csv_with_settings(text, settings, path):
+    Path("f").write_bytes(f"a,b\n1,2\n{text}".encode(errors="surrogatepass"))
+
+    def outcome():
+        source = read_csv("f", skip=0, delimiter=",", **settings)
+        with only_our_errors():
+            return source.run(rejects="bad", max_rejects=1.0).items
+
+    expected = outcome()
+    with taking(path, 8):
+        assert outcome() == expected
+
+
+configs = st.recursive(
+    st.sampled_from(["strip", "truncate", "each", "where", "n", "row > 1", "", None, 3, True]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["truncate", "each", "where", "n", 1]), inner, max_size=2)
+    ),
+    max_leaves=5,
+)
+
+
+@fuzz
+@given(st.lists(configs, max_size=2))
+def test_configs(config):
+    try:
+        p = Pipeline.from_names(config)
+    except PipelineError:
+        return
+    assert Pipeline.parse(str(p)).names == p.names
+
+
+@fuzz
+@given(soup(*"./\\~:*?[]{} \n", "..", "a", "%2e"))
+def test_a_parameter_in_a_path(text):
+    with contextlib.suppress(PipekitError):
+        Pipeline.parse("""write_lines(f"out/{param('p')}.txt")""", trusted=True).run(
+            [], params={"p": text}
+        )
+        assert Path("out", f"{text}.txt").is_file()
+    assert {path.parent.name for path in Path().rglob("*.txt")} <= {"out"}
+
+
+@fuzz
+@given(
+    st.fixed_dictionaries(
+        {
+            "format": st.just(1),
+            "item": values,
+            "holds": st.sampled_from(["record", "unread text", "stage input"]) | values,
+        },
+        optional={
+            "types": st.lists(st.tuples(values, st.sampled_from(["date", "set", "UUID"]))) | values,
+            "spellings": values,
+            "stage_number": values,
+            "error": values,
+        },
+    )
+)
+def test_rejects_that_were_edited(entry):
+    Path("f").write_text(json.dumps(entry))
+    with only_our_errors():
+        assert (read_rejects("f") | convert(id=int)).run().read == 1
+
+
+def damaged(data, changes):
+    data = bytearray(data)
+    for place, piece in changes:
+        data[place % len(data) : place % len(data) + 1] = piece
+    return bytes(data)
+
+
+def changes(pieces):
+    return st.lists(st.tuples(st.integers(0, 5_000), pieces), min_size=1, max_size=3)
+
+
+@fuzz
+@given(changes(st.binary(min_size=1, max_size=1)))
+def test_parquet_files(changes):
+    write_parquet("f").run([{"n": n, "text": f"t{n}", "tags": [n]} for n in range(9)])
+    Path("f").write_bytes(damaged(Path("f").read_bytes(), changes))
+    with contextlib.suppress(DataError), only_our_errors():  # a column is read when it is used
+        assert len(read_parquet("f").run().items) == 9
+
+
+@settings(fuzz, max_examples=60)
+@given(changes(st.sampled_from([b"", b"<", b'"', b"9", b"Z", b"-", b"<f>A1</f>", b"\xff"])))
+def test_sheets(changes):
+    write_excel("f.xlsx").run([{"n": n, "text": "a", "at": time(n)} for n in range(9)])
+    with ZipFile("f.xlsx") as book, ZipFile("g.xlsx", "w") as copy:
+        for name in book.namelist():
+            data = book.read(name)
+            copy.writestr(name, damaged(data, changes) if "sheet1.xml" in name else data)
+    with only_our_errors():
+        assert read_excel("g.xlsx").run().read <= 18

@@ -119,13 +119,16 @@ def _not_a_number(value: str, name: str, missing: Texts, given: _Given) -> DataE
         readings, key=lambda number: name == "to_int" and number != number.to_integral_value()
     )
     number, settings = ranked[0], readings[ranked[0]]
+
+    def for_number(one: Decimal) -> str:
+        is_fraction = name == "to_int" and one != one.to_integral_value()
+        return spelled("to_float" if is_fraction else name, **readings[one], missing=missing)
+
     when = "for a decimal comma" if settings["decimal"] == "," else f"to read it as {number}"
     if len(ranked) > 1:
-        when = f"for {ranked[1]}, use {spelled(name, **readings[ranked[1]])}; for {number}"
+        when = f"for {ranked[1]}, use {for_number(ranked[1])}; for {number}"
     when = "for a percentage" if settings["percent"] and not given.percent else when
-    return ConversionError(
-        value, "is not a number", when, spelled(name, **settings, missing=missing)
-    )
+    return ConversionError(value, "is not a number", when, for_number(number))
 
 
 def _is_simple(value: Any) -> bool:

@@ -17,7 +17,7 @@ Types = list[tuple[list[Any], str]]
 def _uuid(text: str) -> Any:
     from uuid import UUID
 
-    return UUID(text)
+    return UUID(str(text))
 
 
 def _lost(text: str) -> Any:

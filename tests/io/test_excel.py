@@ -307,9 +307,27 @@ def test_a_record_is_taken_for_neither_a_total_nor_a_header(rows):
         sheet = book.add_worksheet()
         for number, row in enumerate([*TOP, *rows, ["z", 9]]):
             sheet.write_row(number, 0, row)
+            if row and str(row[1]).startswith("="):
+                sheet.write_formula(number, 1, row[1], None, 4)
     assert len(read('totals="drop"')) == 3 + len(list(filter(None, rows)))
 
 
 def test_a_quotient_of_decimals_is_a_number():
     write_excel("book.xlsx").run([{"mean": Decimal(4) / 3}, {"mean": Decimal("4.5")}])
     assert read(then='| pluck("mean")') == [4 / 3, 4.5]
+
+
+def test_the_zeros_that_stand_for_results_never_calculated_are_failures():
+    def write(*results):
+        with xlsxwriter.Workbook("book.xlsx") as book:
+            sheet = book.add_worksheet()
+            sheet.write_row(0, 0, ["n", "twice"])
+            for row, result in enumerate(results, 1):
+                sheet.write_number(row, 0, row - 1)
+                sheet.write_formula(row, 1, f"=A{row + 1}*2", None, result)
+
+    write(0, 0)
+    with pytest.raises(StageError, match=r"(?s)Sheet1!B2.*no stored result"):
+        read()
+    write(0, 2)
+    assert read() == [{"n": 0, "twice": 0}, {"n": 1, "twice": 2}]

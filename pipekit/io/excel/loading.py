@@ -20,7 +20,7 @@ from xml.etree import ElementTree
 
 _CELL = rb'<(?:\w+:)?c\b(?=[^>]*?\br="([A-Z]+)(\d+)")([^>]*)>\s*'
 _CODE = rb"<(?:\w+:)?f\b[^>]*?(?:/>|>([^<]*)<[^>]*>)\s*"
-_FORMULA = re.compile(_CELL + _CODE + rb"(<(?:\w+:)?(?:v>[^<]|is>))?")
+_FORMULA = re.compile(_CELL + _CODE + rb"(<(?:\w+:)?(?:v>0<|v>[^<]|is>))?")
 _NEGATIVE = re.compile(rb"%b(?:%b)?<(?:\w+:)?v>-" % (_CELL, _CODE))
 _SUMMARY = re.compile(
     r"(?:SUM|AVERAGE|MEDIAN|MIN|MAX|COUNTA?|SUBTOTAL)\((?:\d+[,;])?([A-Z]+)\d+(?:[:,;]\1\d+)+\)"
@@ -74,18 +74,26 @@ def _note_summary(sums: dict[int, float], formula: str, row: int, column: int) -
         sums[row] = sums.get(row, 0) + (math.inf if above and int(above[1]) <= row else 1)
 
 
-def _formulas(file: IO[bytes]) -> tuple[dict[int, list[int]], dict[int, float]]:
-    """Return by row the formulas with no stored result, and the rows that sum up a column."""
+def _formulas(file: IO[bytes], book: bytes) -> tuple[dict[int, list[int]], dict[int, float]]:
+    """Return by row the formulas with no stored result, and the rows that sum up a column.
+
+    A program that cannot calculate, such as XlsxWriter, stores 0 for each, and asks in the `book`
+    for a calculation on loading.
+    """
     unsaved: dict[int, list[int]] = {}
+    zeros: dict[int, list[int]] = {}
     sums: dict[int, float] = {}
+    may_be_uncalculated = bool(re.search(rb'fullCalcOnLoad="(1|true)"', book))
     for data in _whole_rows(file):
         for letters, row, attributes, formula, result in (
             _FORMULA.findall(data) if b"<f" in data or b":f" in data else ()
         ):
             if not result and b't="str"' not in attributes:
                 unsaved.setdefault(int(row) - 1, []).append(_column(letters))
+            elif may_be_uncalculated := may_be_uncalculated and result.endswith(b">0<"):
+                zeros.setdefault(int(row) - 1, []).append(_column(letters))
             _note_summary(sums, formula.decode(), int(row) - 1, _column(letters))
-    return unsaved, sums
+    return zeros | unsaved if may_be_uncalculated else unsaved, sums
 
 
 @cache
@@ -130,7 +138,7 @@ def _facts(path: str, sheet: Any, is_ods: bool) -> dict[str, Any]:
                 facts["merged"], facts["sums"] = _in_ods(archive.open("content.xml"), sheet.name)
             elif "xl/workbook.xml" in archive.namelist():
                 facts["unsaved"], facts["sums"] = _formulas(
-                    archive.open(_part_of(archive, sheet.name))
+                    archive.open(_part_of(archive, sheet.name)), archive.read("xl/workbook.xml")
                 )
     return facts | {"name": sheet.name, "start": sheet.start or (0, 0)}
 

@@ -212,9 +212,12 @@ class _Reading:
         self, number: int, cells: list[Any], is_summary: bool
     ) -> tuple[int, DataError] | None:
         doubt, settings = self._filled(number, cells), self.settings
+        if is_summary and settings.totals is None:
+            return 0, total_error()
         for place in self.sheet.unsaved.get(number, ()):
             return place - self.left, DataError(
-                "the formula has no stored result\nopen the workbook in a spreadsheet, and save it"
+                "the formula has no stored result\n"
+                "open the workbook in a spreadsheet, recalculate all of it, and save it"
             )
         for place, cell in enumerate(cells):
             if type(cell) is bytes and cell.decode() in settings.missing:
@@ -228,8 +231,6 @@ class _Reading:
                     "name its column in the sheet, or with columns="
                 )
         texts = [_text(cell).strip() for cell in cells if not is_blank(cell)]
-        if is_summary and settings.totals is None:
-            return 0, total_error()
         if doubt and not is_total(iter(texts)):
             error = WidthError(
                 f'{doubt[1]}\nadd merged="fill" for each, or merged="first" for once'

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -27,14 +28,16 @@ class _File:
 
     def __init__(self, source: Input, path: str) -> None:
         self.name, self.wanted, self.lock = source.name, dict[str, None](), threading.Lock()
-        try:
+        parquet = optional("pyarrow.parquet", "pyarrow")
+        with self._checked():
             # Spark's INT96 times would wrap around in nanoseconds, as in the year 9999.
-            self.file = optional("pyarrow.parquet", "pyarrow").ParquetFile(
+            self.file = parquet.ParquetFile(
                 path, coerce_int96_timestamp_unit="us", page_checksum_verification=True
             )
-        except arrow.library().ArrowException as error:
-            raise self.damaged(error) from None
-        schema = self.file.schema_arrow
+            schema, metadata = self.file.schema_arrow, self.file.metadata
+            self.sizes = [metadata.row_group(n).num_rows for n in range(metadata.num_row_groups)]
+            if sum(self.sizes) != metadata.num_rows:
+                raise ValueError("its row groups do not add up to its rows")
         self.columns, self.leaves = columns_of(schema), {name: list[int]() for name in schema.names}
         for place, path_of_leaf in enumerate(self.file.reader.column_paths):
             self.leaves[path_of_leaf[0]].append(place)
@@ -48,18 +51,27 @@ class _File:
         if any(len(one) != self.file.metadata.num_rows for one in self.ranges.values()):
             self.ranges = {}  # it is left from another table, and pandas ignores it too
 
-    def damaged(self, error: Exception) -> DataError:
-        return DataError(f"{self.name} is no whole Parquet file: {error}\nget the file again")
+    @contextmanager
+    def _checked(self) -> Iterator[None]:
+        """Explain what pyarrow raises for damage. That may be an OSError with no number."""
+        try:
+            yield
+        except (arrow.library().ArrowException, OSError, ValueError) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise DataError(
+                f"{self.name} is no whole Parquet file: {str(error).strip()}\nget the file again"
+            ) from None
 
     def read(self, group: int, names: list[str]) -> dict[str, Any]:
         """Read columns by their places, as pyarrow takes a dot in a name for a path."""
         places = [place for name in names for place in self.leaves[self.columns[name].name]]
-        try:
+        with self._checked():
             with self.lock:
                 table = self.file.reader.read_row_group(group, places, use_threads=False)
             table.validate(full=True)  # text may be no UTF-8
-        except (arrow.library().ArrowException, OSError) as error:
-            raise self.damaged(error) from None
+            if len(table) != self.sizes[group]:
+                raise ValueError(f"a column has {len(table)} of {self.sizes[group]} rows")
         return {name: table[self.columns[name].name] for name in names}
 
 
@@ -109,16 +121,16 @@ def parts_of(source: Input, pool: Any = None, *, with_folders: bool = True) -> I
         layout = layout_of(file.columns, [*file.ranges, *shared])
         yield Part([], layout)
         following = None
-        for number in range(metadata.num_row_groups):
+        for number, size in enumerate(file.sizes):
             group, following = following or _Group(file, number, pool), None
-            for rows in slices(size := metadata.row_group(number).num_rows, len(names)):
+            for rows in slices(size, len(names)):
                 start, stop = done + rows.start, done + rows.stop
                 columns: dict[str, Column] = {name: _Cells(group, name, rows) for name in names}
                 columns |= {key: Column(list(one[start:stop])) for key, one in file.ranges.items()}
                 for key, one in shared.items():
                     columns[key] = one.take(Gather([0] * (stop - start)))
                 yield Part(Table(columns, stop - start), layout, lines=range(start + 1, stop + 1))
-                if not following and number + 1 < metadata.num_row_groups:
+                if not following and number + 1 < len(file.sizes):
                     following = _Group(file, number + 1, pool)
             done += size
             source.bytes_read = source.size * done // max(metadata.num_rows, 1)

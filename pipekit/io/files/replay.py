@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import chain, groupby
 from typing import Any
 
+import msgspec
 import toolz
 
 from pipekit.decorator import stage
@@ -26,6 +27,7 @@ from pipekit.values import read_fraction
 MOST_JOINED = 64
 _decode = json.JSONDecoder(parse_float=read_fraction).decode
 _PLAIN = Layout()
+_SPELLINGS = dict[str, bool | dict[str, tuple[list[str], str | None, bool]]]
 
 
 def _entries(source: Input) -> Iterator[tuple[int, str, dict[str, Any]]]:
@@ -36,7 +38,15 @@ def _entries(source: Input) -> Iterator[tuple[int, str, dict[str, Any]]]:
             try:
                 entry = _decode(line)
                 version, _, _ = entry["format"], entry["item"], entry["holds"]
-            except (ValueError, LookupError, TypeError, RecursionError) as error:
+                if version == FORMAT and "spellings" in entry:
+                    msgspec.convert(entry["spellings"], _SPELLINGS)
+            except (
+                ValueError,
+                LookupError,
+                TypeError,
+                RecursionError,
+                msgspec.MsgspecError,
+            ) as error:
                 cause = f"this is not a line of a rejects file ({error})"
                 raise source.error(
                     number, f'{cause}\nwhen you fix a reject, change only its "item"'
