@@ -20,6 +20,8 @@ TOPICS = {
 def reference():
     lines = ["# Stages", "", "`make docs` generates this page from the docstrings."]
     lines += ["The stages are in `pipekit.stages`, and the sources and sinks in `pipekit.io`."]
+    lines += ["Import `Pipeline`, `stage`, `expr`, `env` and `param` from `pipekit`."]
+    lines += ["A `flow` stage gets its kind from the stages within it."]
     starts = {first: topic for topic, first in TOPICS.items()}
     for name in BUILT_IN_NAMES:
         value = built_in(name)

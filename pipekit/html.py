@@ -1,6 +1,7 @@
 """Small HTML pictures for notebooks. They take their colours from the page, light or dark."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 _BOX = (
     "display:inline-block;margin:3px 0;padding:3px 9px;border:1px solid #8888;"
@@ -39,3 +40,9 @@ def table(rows: Sequence[Sequence[str]], numeric: range, caption: str = "") -> s
     )
     below = f'<p style="margin:3px 10px">{escape(caption)}</p>' if caption else ""
     return f'<table style="border-collapse:collapse;color:inherit">{body}</table>{below}'
+
+
+def steps_table(steps: Iterable[tuple[Any, str]]) -> str:
+    """Draw each step of a trace with the text of its output."""
+    rows = [["  " * one.depth + one.name, text, f"{one.seconds * 1e3:.3f}"] for one, text in steps]
+    return table([["stage", "output", "ms"], *rows], range(2, 3))

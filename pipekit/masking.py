@@ -153,7 +153,7 @@ def _secret_fields(item: Any, depth: int = 0) -> Iterator[str]:
             yield from _secret_fields(value, depth + 1)
 
 
-def without_secret_fields(text: str, item: Any, error: BaseException) -> str:
+def without_secret_fields(text: str, item: Any, error: BaseException | None = None) -> str:
     """Hide the secret fields of an item in a message about it, and in an error of our own."""
     found: list[str] = []
     with suppress(Exception):  # an object that fails to show its fields must not hide its error

@@ -33,11 +33,6 @@ class Layout:
     types: Mapping[str, type] | None = None
     evidence: Any = field(default=None, compare=False, repr=False)
 
-    @property
-    def is_event(self) -> bool:
-        """Whether it says that something happens here, and so counts even with no items."""
-        return self.replaces_older
-
 
 @dataclass(frozen=True)
 class Checkpoint:

@@ -13,6 +13,7 @@ def rewritten(
     stages: Sequence[Stage],
     change_stage: Callable[[Stage], Stage] = lambda stage: stage,
     change_expression: Callable[[Expression], Expression] = lambda expression: expression,
+    change_node: Callable[[Node], Node] = lambda node: node,
 ) -> tuple[Stage, ...]:
     """Change each stage and each expression, from the inside out."""
 
@@ -35,6 +36,6 @@ def rewritten(
 
     def in_node(node: Node) -> Node:
         value = in_stages(node.value) if node.operation in ("stage", "own stage") else node.value
-        return replace(node, value=value, operands=tuple(map(in_node, node.operands)))
+        return change_node(replace(node, value=value, operands=tuple(map(in_node, node.operands))))
 
     return in_stages(stages)

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pipekit.compose import Binder, Verb, function_of
-from pipekit.definition import Bound, Definition, Stage, composed_of, rebuild
+from pipekit.definition import SECRET_NAME, Bound, Definition, Stage, composed_of, rebuild
 from pipekit.errors import shorten, show, to_stderr
 from pipekit.labels import label
 
@@ -64,13 +64,9 @@ class Trace(list[TraceStep]):
         return "\n".join(map(str, self.flat()))
 
     def _repr_html_(self) -> str:
-        from pipekit.html import table
+        from pipekit.html import steps_table
 
-        rows = [
-            ["  " * step.depth + step.name, preview(step.output, 300), f"{step.seconds * 1e3:.3f}"]
-            for step in self.flat()
-        ]
-        return table([["stage", "output", "ms"], *rows], range(2, 3))
+        return steps_table((step, _shown(step.output, 300, Binder())) for step in self.flat())
 
 
 class Event(NamedTuple):
@@ -198,13 +194,18 @@ def describe(item: Any, binder: Binder) -> str:
 
 
 def describe_field(name: Any, value: Any, binder: Binder) -> str:
-    return f"{shorten(str(name), 40)}: {_shown(value, 40, binder)}"
+    is_secret = type(value) in (str, int) and value != "" and SECRET_NAME.search(str(name))
+    return f"{shorten(str(name), 40)}: {'***' if is_secret else _shown(value, 40, binder)}"
 
 
 def _shown(value: Any, width: int, binder: Binder) -> str:
     if binder.secrets:  # before shortening, which could leave half of one
         value = rebuild(value, lambda one: binder.hide(one) if isinstance(one, str) else one)
-    return binder.hide(preview(value, width))
+    if "{" in (text := binder.hide(preview(value, width))) or "=" in text:
+        from pipekit.masking import without_secret_fields
+
+        return without_secret_fields(text, value)
+    return text
 
 
 def preview(value: Any, width: int) -> str:

@@ -8,7 +8,6 @@ examples:
   pipekit run 'read_csv("in.csv") | convert(qty=int) | write_jsonl("out.jsonl")' --rejects bad.jsonl
 """
 
-import gc
 import sys
 from argparse import ArgumentParser, Namespace
 from dataclasses import replace
@@ -18,7 +17,9 @@ from pipekit.cli.arguments import add_params, add_pipeline, pipeline_from
 from pipekit.errors import PipelineError, StageError, to_stderr
 from pipekit.io import read_lines, write_lines
 from pipekit.io.files.output import StdoutClosed
+from pipekit.records.copier import has_users_code
 from pipekit.runtime.execute import execute as execute_run
+from pipekit.runtime.garbage import collect_less_often
 from pipekit.runtime.options import Options
 from pipekit.runtime.report import Report
 from pipekit.runtime.run import Run
@@ -65,8 +66,7 @@ def execute(arguments: Namespace) -> int:
         stages += write_lines.stages
     prints = sys.stdout.isatty() and stages[-1:] == write_lines.stages
     run = Run(stages, replace(options, progress=not prints and options.first_number == 1))
-    gc.set_threshold(200_000)  # by default, Python looks for cycles in each batch of records
-    gc.freeze()  # and in all that was imported, again and again
+    collect_less_often(has_users_code=any(map(has_users_code, stages)))
     sys.setswitchinterval(0.0005)  # Arrow's threads need the GIL between any two calls
     try:
         report = execute_run(run, items)

@@ -7,6 +7,7 @@ examples:
 """
 
 import inspect
+import re
 import textwrap
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping
@@ -31,7 +32,14 @@ def heading(name: str, value: Any) -> str:
         is_secret = SECRET_NAME.search(one.name) and definition_of(value).secrets is None
         if isinstance(one.default, str) and one.default and is_secret:
             bare[place] = one.replace(default="***")
-    return name if kind == "pipeline" else f"{name}{inspect.Signature(bare)}".replace("'", '"')
+    signature = re.sub(
+        r"""('[^']*"[^']*')|'([^']*)'""", _double_quoted, str(inspect.Signature(bare))
+    )
+    return name if kind == "pipeline" else name + signature
+
+
+def _double_quoted(text: re.Match[str]) -> str:
+    return text[1] or f'"{text[2]}"'
 
 
 def with_settings(functions: Mapping[str, Any]) -> Iterator[str]:

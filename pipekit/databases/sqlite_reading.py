@@ -62,12 +62,31 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
             values: Any = {name: storable(value) for name, value in params.items()}
         else:
             values = list(map(storable, params or ()))
+        _check_names(link, text, values)
         cursor = link.execute(with_collations(text, params), values)
         yield [re.sub(f"{_COLLATE}|{_BOUND}", "", column[0]) for column in cursor.description or ()]
         while (rows := cursor.fetchmany(1_000)) and not errors:
             yield rows
         if errors:
             raise errors.pop()
+
+
+def _check_names(link: sqlite3.Connection, text: str, values: Any) -> None:
+    """Refuse an unknown name. SQLite takes it for text in double quotes, but not in backticks."""
+
+    def in_backticks(piece: re.Match[str]) -> str:
+        name = piece[0][1:-1].replace('""', '"').replace("`", "``")
+        return f"`{name}`" if piece[0][0] == '"' else piece[0]
+
+    if (strict := re.sub(f'(?s)(?:"[^"]*")+|{_PIECE.pattern}', in_backticks, text)) == text:
+        return
+    try:
+        link.execute(f"EXPLAIN {strict}", values).close()
+    except sqlite3.Error as error:  # the query itself raises any other
+        if str(error).startswith("no such column"):
+            raise DataError(
+                f"{error}\ncorrect the name; or if it is text, put it in single quotes"
+            ) from None
 
 
 def with_collations(text: str, params: Params) -> str:

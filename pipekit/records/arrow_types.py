@@ -5,18 +5,19 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import chain
 from types import NoneType
 from typing import Any
 from uuid import UUID
 
-from pipekit.errors import Refused, show
+from pipekit.errors import DataError, Refused, show
 from pipekit.records import arrow
 from pipekit.records.cells import has_nanoseconds, is_nat, need_records
 from pipekit.records.columns import Column, Taken
 from pipekit.records.fields import keyword
 from pipekit.records.table import Table
+from pipekit.records.times import zone_named
 
 _SIMPLE: dict[type, str] = {
     NoneType: "null", bool: "bool_", int: "int64", float: "float64", str: "string",
@@ -51,10 +52,19 @@ def _few(members: dict[str, Any]) -> dict[str, Any]:
     return members
 
 
+@lru_cache(maxsize=256)
+def _is_known(zone: str) -> bool:
+    """A zone that was read from a file may have any name."""
+    with suppress(DataError):
+        return bool(zone_named(zone))
+    return False
+
+
 def _zone(moment: datetime) -> str | None:
     if (offset := moment.utcoffset()) is None:
         return None
     key = getattr(moment.tzinfo, "key", None)
+    key = key if key and _is_known(key) else None
     is_whole = offset and not offset % timedelta(minutes=1)
     return key or (moment.isoformat()[-6:] if is_whole else "UTC")
 

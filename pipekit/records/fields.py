@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
@@ -66,29 +67,14 @@ def is_pattern(name: Any) -> bool:
     return isinstance(name, str) and "*" in name
 
 
-def _fits(name: str, parts: list[str]) -> bool:
-    """Match the parts between the stars of a pattern, with no going back."""
-    first, *middle, last = parts
-    place = len(first) if name.startswith(first) else -1
-    for part in middle:
-        place = (
-            place
-            if place < 0
-            else found + len(part)
-            if (found := name.find(part, place)) >= 0
-            else -1
-        )
-    return 0 <= place <= len(name) - len(last) and name.endswith(last)
-
-
 def matching(fields: Collection[Any], name: Any, *, needs_one: bool = True) -> list[Any]:
     """Return the field of a name, or if there is none, those that it matches as a pattern."""
     if (key := key_for(fields, name)) in fields:
         return [key]
     if not is_pattern(name):
         return [find_key(fields, name)] if needs_one else []
-    parts = loose(name).split("*")
-    keys = [key for key in fields if _fits(loose(str(key)), parts)]
+    pattern = re.sub(r"[?[]", r"[\g<0>]", loose(name))
+    keys = [key for key in fields if fnmatchcase(loose(str(key)), pattern)]
     if needs_one and not keys:
         raise FieldError(
             f"no field matches {show(name)}; the fields are {listing(fields)}"

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import date, datetime
 from itertools import chain
 from typing import Any
 
+from pipekit.definition import leaves
 from pipekit.errors import DataError, listing
 from pipekit.extras import optional
 from pipekit.protocols import Layout, Part
@@ -88,14 +88,19 @@ def _with_index(frame: Any) -> Any:
     return frame
 
 
-def _times_in(frame: Any, columns: dict[str, Any]) -> dict[str, list[Any]]:
-    """Return pandas' columns of dates as objects. Arrow would give all the type of the first."""
-    return {
-        name: cells.where(cells.notna(), None).tolist()
-        for label, cells in frame.items()
-        if cells.dtype == object
-        and arrow.python_type(columns[name := str(label)].type) in (date, datetime)
-    }
+def _as_they_are(frame: Any, schema: Any) -> dict[str, list[Any]]:
+    """Return pandas' columns of objects where Arrow would give all cells the type of the first.
+
+    Cells that hold numpy's arrays have one type already, and Arrow makes lists of them.
+    """
+    types, exact = arrow.library().types, {}
+    for one, (_, cells) in zip(schema, frame.items(), strict=False):  # the index comes last
+        tests = types.is_temporal, types.is_nested, types.is_binary
+        if cells.dtype == object and any(test(one.type) for test in tests):
+            values = cells.where(cells.notna(), None).tolist()
+            if not any(hasattr(leaf, "dtype") for leaf in leaves(values)):
+                exact[one.name] = values
+    return exact
 
 
 def parts_of_frame(frame: Any) -> Iterator[Part]:
@@ -111,7 +116,7 @@ def parts_of_frame(frame: Any) -> Iterator[Part]:
             f"Arrow cannot read the frame: {error}\ngive each column one type"
         ) from None
     columns, first = columns_of(reader.schema), list[Table]()
-    exact = _times_in(frame, columns) if is_pandas else {}
+    exact = _as_they_are(frame, reader.schema) if is_pandas else {}
     layout, tables = layout_of(columns), _tables(reader, columns, exact)
     while sum(map(len, first)) < ROWS and (table := next(tables, None)):
         first.append(table)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pipekit.records import arrow
 from pipekit.records.code import record_maker
-from pipekit.records.columns import Column, FromRows, Gather, Selection, Span, Types
+from pipekit.records.columns import Column, FromRows, Gather, Selection, Span, Types, size_of
 from pipekit.records.fields import find_key
 
 MOST_ROWS = 2**18
@@ -101,11 +101,17 @@ class Table(Sequence[dict[Any, Any]]):
 _record_maker = lru_cache(maxsize=64)(record_maker)
 
 
+def _bytes(columns: Sequence[Column], counts: Sequence[int]) -> float:
+    """Estimate the size of repeated rows. One that repeats far more than most is weighed alone."""
+    mean = sum(counts) / len(counts)
+    rows = [row for row, count in enumerate(counts) if count > 4 * max(mean, 1)]
+    heavy = sum(counts[row] * size_of([one.cell(row)]) for row in rows for one in columns)
+    return heavy + mean * sum(column.nbytes for column in columns)
+
+
 def repeated(columns: Iterable[Column], counts: Sequence[int]) -> Gather:
     """Select each row of some columns so many times, unless that is too much for one table."""
-    growth = sum(counts) / len(counts)
-    is_heavy = growth > 4 and growth * sum(column.nbytes for column in columns) > MOST_BYTES
-    if is_heavy or sum(counts) > MOST_ROWS:
+    if sum(counts) > MOST_ROWS or (max(counts) > 4 and _bytes([*columns], counts) > MOST_BYTES):
         raise RowsFailed(range(len(counts)))
     return Gather(list(chain.from_iterable(map(repeat, range(len(counts)), counts))))
 

@@ -107,7 +107,7 @@ class Reader:
             if message.layout is not given:
                 given, layout = message.layout, group.layout_after(message.layout)
             self.ways = self._ways_for(message.layout.evidence)
-            if (table := self._table_of(message.items, wants_tables)) is not None:
+            if (table := self._table_of(message.items, keeps_tables, wants_tables)) is not None:
                 whole = message._replace(items=table, layout=layout)
                 yield from self._in_pieces(whole, keeps_tables, keeps_views=wants_tables)
             elif keeps_list and (done := self._at_once(message, layout, keeps_list)):
@@ -115,8 +115,9 @@ class Reader:
             elif not (yield from self._by_item(message, layout, self.ways.links, messages)):
                 return
 
-    def _table_of(self, items: Any, is_wanted: bool) -> Table | None:
-        if self.ways.tables and type(items) is list and not self.group.copies:
+    def _table_of(self, items: Any, is_kept: bool, is_wanted: bool) -> Table | None:
+        """A view reads ahead, so no code of the user's may get at the dicts in the meantime."""
+        if self.ways.tables and type(items) is list and is_kept and not self.group.copies:
             return self.ways.tables.view_of(items, is_wanted=is_wanted)
         return items if self.ways.tables and type(items) is Table else None
 

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from pipekit.definition import Chain, Stage, contents
-from pipekit.expression import Expression
 from pipekit.nodes import Node
 from pipekit.records.absences import Absences
 from pipekit.records.times import Clock
@@ -33,13 +32,9 @@ def is_open(stage: Stage) -> bool:
 def with_clock(stages: Sequence[Stage], instant: datetime) -> tuple[Stage, ...]:
     def pinned(node: Node) -> Node:
         is_due = node.operation == "clock" and node.value.instant is None
-        value = replace(node.value, instant=instant) if is_due else node.value
-        return replace(node, value=value, operands=tuple(map(pinned, node.operands)))
+        return replace(node, value=replace(node.value, instant=instant)) if is_due else node
 
-    def in_expression(expression: Expression) -> Expression:
-        return replace(expression, root=pinned(expression.root))
-
-    return rewritten(stages, change_expression=in_expression)
+    return rewritten(stages, change_node=pinned)
 
 
 def _has_one_header(source: Stage) -> bool:

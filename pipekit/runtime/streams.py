@@ -103,7 +103,7 @@ class WholeStream:
         """Take note of a message, and tell whether it ends here."""
         if type(message) is Batch:
             check_one_stream(self.run, self.step, self.streams, message.layout)
-            if message.layout.is_event:
+            if message.layout.replaces_older:
                 self.events.append(message.layout)
             elif message.layout != Layout():
                 self.layout = message.layout

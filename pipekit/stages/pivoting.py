@@ -6,7 +6,6 @@ from typing import Any
 
 from pipekit.decorator import StageClass, stage
 from pipekit.errors import DataError, listing, show
-from pipekit.nodes import field_node
 from pipekit.protocols import Fields
 from pipekit.records.cells import cell_text
 from pipekit.records.columns import Column, Gather
@@ -14,8 +13,9 @@ from pipekit.records.copies import IMMUTABLE, snapshot
 from pipekit.records.evidence import Evidence
 from pipekit.records.fields import get_field, is_blank, keyword, listed, matching, need_record
 from pipekit.records.primitives import Applied
-from pipekit.records.table import Offer, Table, joined_columns, repeated
-from pipekit.stages.keys import KeyTypes, Numbers, comparable, key_of
+from pipekit.records.table import Offer, RowsFailed, Table, joined_columns, repeated
+from pipekit.stages.group_keys import GroupKey
+from pipekit.stages.keys import comparable
 from pipekit.stages.settings import Record
 
 MOST_CELLS = 2**15
@@ -109,8 +109,7 @@ class pivot(StageClass):
 
     def __init__(self, by: str | list[str], name: str = "name", value: str = "value") -> None:
         self.by, self.name, self.value = listed(by), name, value
-        self.numbers, self.keys = Numbers(), list[Any]()
-        self.types = KeyTypes(list(map(field_node, self.by)), self.numbers)
+        self.group = GroupKey(self.by)
         self.cells: dict[str, dict[int, Any]] = {}
 
     def _field(self, name: Any) -> str:
@@ -123,13 +122,10 @@ class pivot(StageClass):
         return field  # type: ignore[no-any-return]
 
     def _add(self, record: Any) -> None:
-        key = [get_field(record, name) for name in self.by]
         field, value = self._field(get_field(record, self.name)), get_field(record, self.value)
-        if (number := self.numbers[key_of(key)]) == len(self.keys):
-            self.types.admit(key)
-            self.keys.append(snapshot(key))
+        number = self.group.of_item(record)
         if number in (cells := self.cells.setdefault(field, {})):
-            names = ", ".join(map(show, [*self.by, self.name]))
+            names, key = ", ".join(map(show, [*self.by, self.name])), self.group.keys[number]
             raise DataError(
                 f"{show(field)} of {listing(key)} is both {show(cells[number])} and {show(value)}\n"
                 f"put an aggregate by [{names}] first, such as {keyword(self.value, 'first(...)')}"
@@ -139,19 +135,17 @@ class pivot(StageClass):
     def _add_table(self, table: Table) -> bool:
         """Add all of a table's rows, or none if one might fail."""
         try:
-            *keys, names, values = map(table.column, [*self.by, self.name, self.value])
+            names, values = table.column(self.name), table.column(self.value)
             fields = (
                 {name: self._field(name) for name in dict.fromkeys(names.values)}
                 if len(names.types) == 1
                 else {}
             )
-        except (DataError, TypeError):
+            if not (fields and values.types <= IMMUTABLE and names.types <= {str, int}):
+                return False
+            numbers = self.group.of_table(table)
+        except (DataError, TypeError, RowsFailed):
             return False
-        is_flat = all(column.types <= IMMUTABLE for column in (*keys, values))
-        if not (fields and is_flat and names.types <= {str, int} and self.types.admits(keys)):
-            return False
-        numbers = self.numbers.of_columns(keys, len(table))
-        self.keys += self.numbers.first_rows(keys, numbers, len(self.keys))
         new: dict[str, dict[int, Any]] = {field: {} for field in fields.values()}
         by_name = {name: new[field] for name, field in fields.items()}
         for number, name, value in zip(numbers, names.values, values.values, strict=True):
@@ -172,8 +166,8 @@ class pivot(StageClass):
             else:
                 self._add(item)
         size = 1 + MOST_CELLS // (1 + len(self.cells))
-        for start in range(0, len(self.keys), size):
-            keys = self.keys[start : start + size]
+        for start in range(0, len(self.group.keys), size):
+            keys = self.group.keys[start : start + size]
             numbers = range(start, start + len(keys))
             columns = {
                 name: Column(list(map(cells.get, numbers))) for name, cells in self.cells.items()

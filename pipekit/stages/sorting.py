@@ -166,7 +166,8 @@ class Sorter:
             return [worst is None for worst in worsts]
         is_near = operator.ge if self.order.descending[first] else operator.le
         pairs = zip(block.keys[first], worsts, strict=True)
-        return [worst is None or (one is not None and is_near(one, worst)) for one, worst in pairs]
+        flags = (worst is None or (one is not None and is_near(one, worst)) for one, worst in pairs)
+        return list(map(bool, flags))  # numpy's numbers give truth values of their own
 
     def _discard(self) -> None:
         """Keep only the best rows of each group."""

@@ -331,3 +331,37 @@ def test_the_zeros_that_stand_for_results_never_calculated_are_failures():
         read()
     write(0, 2)
     assert read() == [{"n": 0, "twice": 0}, {"n": 1, "twice": 2}]
+
+
+@pytest.mark.parametrize(
+    ("fill", "places"),
+    [
+        (lambda sheet: sheet.write_array_formula("B2:B3", "{=A2:A3*2}"), ["B2", "B3"]),
+        (lambda sheet: sheet.write_formula("B2", "=A2*2"), ["B2"]),
+        (lambda sheet: sheet.write_formula("B2", "=A2>5", None, False), []),
+    ],
+)
+def test_each_column_of_formulas_shows_whether_it_was_calculated(fill, places):
+    with xlsxwriter.Workbook("book.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("A1", ["n", "made"])
+        sheet.write_column("A2", [1, 2])
+        sheet.write_formula("A4", "=1+2", None, 3)
+        fill(sheet)
+    read(rejects="bad", max_rejects=1.0)
+    rejects = map(json.loads, Path("bad").read_text().splitlines())
+    assert [one["position"].partition("!")[2] for one in rejects] == places
+
+
+def test_a_name_that_was_never_calculated_is_an_error():
+    with xlsxwriter.Workbook("book.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("A1", ["n", '="a"&"b"'])
+        sheet.write_row("A2", [1, "x"])
+    with pytest.raises(StageError, match="B1: the formula has no stored result"):
+        read()
+
+
+def test_text_that_would_run_into_the_code_of_a_control_character_is_refused():
+    with pytest.raises(StageError, match="a sheet would change"):
+        write_excel("book.xlsx").run([{"a": "_x0041\r"}])

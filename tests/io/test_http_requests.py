@@ -200,3 +200,13 @@ def test_a_page_of_markup_is_no_csv(serve, page):
 def test_a_blank_filter_is_not_sent(serve, value):
     with pytest.raises(StageError, match="not blank"):
         fetch(serve(users).url + "/users?id={id}", into="user").run([{"id": value}])
+
+
+def test_a_body_may_start_from_a_cursor(serve):
+    def reply(request):
+        start = int(request.body["cursor"])
+        following = str(start + 10) if start < 20 else None
+        return {"data": ALL[start : start + 10], "total": len(ALL), "next_cursor": following}
+
+    paging = {"cursor": "next_cursor"}
+    assert read(serve(reply).url, json={"cursor": "10"}, paging=paging) == ALL[10:]

@@ -1,4 +1,4 @@
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from pathlib import Path
 from unittest.mock import patch
@@ -227,3 +227,33 @@ def test_damaged_text_is_refused(has_checksum):
 def test_dicts_whose_keys_are_data_are_refused():
     with pytest.raises(StageError, match="1,000 keys"):
         write_parquet("a.parquet").run([{"x": {str(n): 1}} for n in range(1_001)])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [[date(2024, 1, 1)], [datetime(2024, 1, 1, 12)]],
+        [{"x": 1}, {"y": 2}, None],
+        [time(1, tzinfo=UTC)],
+        ["x", b"y"],
+    ],
+)
+def test_the_objects_in_a_frame_keep_their_own_types(cells):
+    assert run('pluck("a")', pandas.DataFrame({"n": 1, "a": cells})).items == cells
+
+
+def test_the_arrays_in_a_frame_become_lists():
+    frame = pyarrow.table({"a": [[1, 2], []]}).to_pandas()
+    assert repr(run('pluck("a")', frame).items) == "[[1, 2], []]"
+
+
+def test_a_zone_with_a_name_of_its_own_is_written_by_its_offset():
+    class Office(tzinfo):
+        key = "office"
+
+        def utcoffset(self, moment):
+            return timedelta(hours=2)
+
+    records = [{"at": datetime(2024, 1, 1, tzinfo=Office())}]
+    write_parquet("a.parquet").run(records)
+    assert read_parquet("a.parquet").run().items == records

@@ -238,3 +238,15 @@ def test_an_error_as_a_sink_closes_shows_no_secret(monkeypatch):
     monkeypatch.setenv("SECRET", MARK)
     with pytest.raises(ValueError, match=r'env\("SECRET"\) is closed'):
         leaky(env("SECRET")).run([])
+
+
+def test_a_trace_hides_the_fields_with_secret_names(capsys):
+    record = {"user": "ann", "password": "hunter2", "more": {"token": "t0ps3cret"}}
+    pipeline = Pipeline([dict], verbose=True)
+    pipeline(record), pipeline.run([record]), Pipeline([list], verbose=True)([record])
+    trace = pipeline.trace(record)
+    shown = capsys.readouterr().err + str(trace) + trace._repr_html_()
+    assert "ann" in shown
+    assert "hunter2" not in shown
+    assert "t0ps3cret" not in shown
+    assert trace[0].output == record

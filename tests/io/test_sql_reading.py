@@ -82,3 +82,12 @@ def test_the_rejects_start_afresh_when_the_table_is_in_another_database(db):
     for _ in range(2):
         (source | convert(n=int) | write_sql(db.url, "t", "replace")).run(rejects="bad")
     assert len(Path("bad").read_text().splitlines()) == 1
+
+
+def test_a_misspelt_name_in_double_quotes_is_never_text(sqlite):
+    write_sql(sqlite.url, "t").run([{"name": "a", 'a"`b': 1}])
+    for query in ('select "nmae" from t', 'select * from t where "nmae" != :x'):
+        with pytest.raises(StageError, match=r"(?s)no such column: nmae.*single quotes"):
+            read_sql(sqlite.url, query, {"x": "a"}).run()
+    query = """select "name" as "n", "a""`b" as m, '"x"' as x from "t" order by "n" -- "y" """
+    assert read_sql(sqlite.url, query).run().items == [{"n": "a", "m": 1, "x": '"x"'}]

@@ -158,8 +158,10 @@ def test_stats_say_where_dicts_are_viewed_as_columns():
     assert len((where("n > 0") | write_csv("o")).run([], stats=True).paths) == 1
 
 
-def test_heavy_records_are_not_multiplied_in_one_table():
-    records = [{"text": f"{n}" + "x" * 20_000, "tags": list(range(100))} for n in range(64)]
+@pytest.mark.parametrize("heavy", [range(64), [7]])
+def test_heavy_records_are_not_multiplied_in_one_table(heavy):
+    large = {"text": "x" * 20_000, "tags": list(range(6_400 // len(heavy)))}
+    records = [large if n in heavy else {"text": "", "tags": [1]} for n in range(64)]
     tracemalloc.start()
     Pipeline.parse('explode("tags") | write_csv("/dev/null")', trusted=True).run(records)
     _, peak = tracemalloc.get_traced_memory()
@@ -171,3 +173,15 @@ def test_stats_share_the_time_of_lists_among_their_stages():
     text = 'where(n >= 0) | derive(t=f"{n}".zfill(500).upper().lower().title())'
     quick, slow = Pipeline.parse(text).run([{"n": n} for n in range(50_000)], stats=True).stages
     assert 0 < quick.seconds < slow.seconds
+
+
+def test_a_stream_reads_no_record_of_a_list_ahead():
+    records = [{"n": 0} for _ in range(100)]
+    for record in Pipeline.parse('number_rows("row")').stream(records):
+        records[record["row"] % 100]["n"] = record["n"] + 1
+    assert record["n"] == 99
+
+
+def test_sort_before_take_orders_the_numbers_of_numpy():
+    numbers = pytest.importorskip("numpy").arange(100.0)
+    assert Pipeline.parse("sort(descending=True) | take(1)").run(iter(numbers)).items == [99]

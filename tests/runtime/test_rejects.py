@@ -211,3 +211,12 @@ def test_the_rejects_of_a_pipe_add_up_and_those_of_a_file_are_replaced():
         command = "run", "read_csv | convert(n=int)", "--rejects", "bad.jsonl"
         pipekit(*command, stdin=f"n\n1\n{bad}\n2\n")
     assert rejected() == ["x", "y"]
+
+
+def test_a_replay_gives_the_rejects_before_a_broken_line():
+    convert(n=int).run([{"n": "x"}] * 5, rejects="bad", max_rejects=1.0)
+    Path("bad").write_text(Path("bad").read_text() + "junk\n")
+    found = []
+    with pytest.raises(StageError, match="bad:6"):
+        found.extend(read_rejects("bad").stream())
+    assert found == [{"n": "x"}] * 5

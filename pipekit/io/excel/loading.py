@@ -10,11 +10,11 @@ import posixpath
 import re
 import sys
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import time
 from functools import cache
-from itertools import count, islice
+from itertools import chain, count, islice, product
 from typing import IO, Any
 from xml.etree import ElementTree
 
@@ -77,23 +77,36 @@ def _note_summary(sums: dict[int, float], formula: str, row: int, column: int) -
 def _formulas(file: IO[bytes], book: bytes) -> tuple[dict[int, list[int]], dict[int, float]]:
     """Return by row the formulas with no stored result, and the rows that sum up a column.
 
-    A program that cannot calculate, such as XlsxWriter, stores 0 for each, and asks in the `book`
-    for a calculation on loading.
+    A program that cannot calculate, such as XlsxWriter, asks in the `book` for a calculation on
+    loading, and stores 0. So there, a column whose formulas all give 0 has no results.
     """
-    unsaved: dict[int, list[int]] = {}
-    zeros: dict[int, list[int]] = {}
+    asks_to_calculate = re.search(rb'fullCalcOnLoad="(1|true)"', book)
+    missing: list[Place] = []
+    zeros: list[Place] = []
+    calculated: set[int] = set()
     sums: dict[int, float] = {}
-    may_be_uncalculated = bool(re.search(rb'fullCalcOnLoad="(1|true)"', book))
     for data in _whole_rows(file):
-        for letters, row, attributes, formula, result in (
-            _FORMULA.findall(data) if b"<f" in data or b":f" in data else ()
-        ):
+        for found in _FORMULA.finditer(data) if b"<f" in data or b":f" in data else ():
+            letters, number, attributes, formula, result = found.groups(b"")
+            row, column = int(number) - 1, _column(letters)
             if not result and b't="str"' not in attributes:
-                unsaved.setdefault(int(row) - 1, []).append(_column(letters))
-            elif may_be_uncalculated := may_be_uncalculated and result.endswith(b">0<"):
-                zeros.setdefault(int(row) - 1, []).append(_column(letters))
-            _note_summary(sums, formula.decode(), int(row) - 1, _column(letters))
-    return zeros | unsaved if may_be_uncalculated else unsaved, sums
+                missing += _cells_of(found[0], row, column)
+            elif asks_to_calculate and result.endswith(b">0<") and b't="b"' not in attributes:
+                zeros += _cells_of(found[0], row, column)
+            else:
+                calculated.add(column)
+            _note_summary(sums, formula.decode(), row, column)
+    unsaved: dict[int, list[int]] = {}
+    for row, column in chain(missing, (one for one in zeros if one[1] not in calculated)):
+        unsaved.setdefault(row, []).append(column)
+    return unsaved, sums
+
+
+def _cells_of(cell: bytes, row: int, column: int) -> Iterable[Place]:
+    """Return the places that a formula fills. That of an array fills a range."""
+    if b't="array"' in cell and (last := re.search(rb'\bref="\w+:([A-Z]+)(\d+)"', cell)):
+        return product(range(row, int(last[2])), range(column, _column(last[1]) + 1))
+    return [(row, column)]
 
 
 @cache

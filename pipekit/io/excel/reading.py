@@ -35,6 +35,10 @@ from pipekit.runtime.context import Context
 _AMOUNT = re.compile(r"\W*+(?:[A-Z]{3} )?\d[\d.,'\s]*+(?:[A-Z]{3})?\W*").fullmatch
 _SUMMARY = re.compile(r"(?i).*\b((sub)?totals?|sum|average|avg|mean|median|min|max|count)").match
 _NAME = re.compile(r"(?i)(?!(n/?a|none|null)$)[^\W\d]{2}").match
+_NO_RESULT = (
+    "the formula has no stored result\n"
+    "open the workbook in a spreadsheet, recalculate all of it, and save it"
+)
 _TOTAL = Part([])
 """Stands where a total was dropped."""
 _SUBTOTAL = re.compile(r"(?i)\s*(sub|grand)[ -]?total").match
@@ -145,6 +149,9 @@ class _Reading:
         return header.end
 
     def _check_header(self, batch: Cells, header: Row) -> None:
+        for place in self.sheet.unsaved.get(header.start, ()):
+            where = self._place(header.start, place - self.left)
+            raise DataError(f"{self.source.name}{where}: {_NO_RESULT}")
         self.names, below = header.cells, [cells[header.end : header.end + 9] for cells in batch]
         firsts = (next((one for one in cells if one is not None), "") for cells in below)
         self.typed = [place for place, one in enumerate(firsts) if type(one) is not str]
@@ -215,10 +222,7 @@ class _Reading:
         if is_summary and settings.totals is None:
             return 0, total_error()
         for place in self.sheet.unsaved.get(number, ()):
-            return place - self.left, DataError(
-                "the formula has no stored result\n"
-                "open the workbook in a spreadsheet, recalculate all of it, and save it"
-            )
+            return place - self.left, DataError(_NO_RESULT)
         for place, cell in enumerate(cells):
             if type(cell) is bytes and cell.decode() in settings.missing:
                 cells[place] = None

@@ -26,6 +26,10 @@ from pipekit.runtime.spool import Spool
 
 MOST_ROWS, MOST_COLUMNS, MOST_LETTERS = 1_048_575, 16_384, 32_767
 WIDEST = 60
+_RUNS_INTO_A_CODE = re.compile(
+    r"_x[0-9A-Fa-f]{4}(_x[0-9A-Fa-f]{4}_|[\0-\x08\x0b-\x1f\ufffe\uffff])"
+).search
+"""XlsxWriter spells a control character as a code, and escapes only one of two that touch."""
 
 Cell = tuple[Any, str]
 """A value that a sheet holds exactly, and its number format."""
@@ -92,7 +96,7 @@ def _cell(name: Any, value: Any) -> Cell:
             f"{name} has {size:,} characters, and a cell holds {MOST_LETTERS:,}\n"
             "use truncate, or write CSV"
         )
-    if "_x" in text and re.search("(_x[0-9A-Fa-f]{4}){2}_", text):  # XlsxWriter escapes only one
+    if "_x" in text and _RUNS_INTO_A_CODE(text):
         raise Refused(
             f"{name} has codes such as _x000D_x000A_, which a sheet would change\nuse sub"
         )

@@ -135,9 +135,6 @@ class _Parquet(BinarySink):
                     self.writer.write_table(self._widened(group))
         self._end_piece()
 
-    def rollback(self) -> None:
-        self.close()
-
     def close(self) -> None:
         for end in (self._wait, self._end_piece):
             with suppress(Exception):  # what went wrong has been reported

@@ -4,11 +4,10 @@ import json
 import os
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain, groupby
+from itertools import chain
 from typing import Any
 
 import msgspec
-import toolz
 
 from pipekit.decorator import stage
 from pipekit.definition import Path
@@ -100,11 +99,21 @@ def _part(source: Input, number: int, entry: dict[str, Any], stage: int | None) 
 
 
 def _joined(parts: Iterator[Part]) -> Iterator[Part]:
-    """Join neighbouring parts of one reject each, where nothing else differs."""
-    for _, alike in groupby(parts, lambda part: (id(part.layout), part.origin, part.error)):
-        for some in toolz.partition_all(MOST_JOINED, alike):
-            items, lines = toolz.concat(one.items for one in some), (one.lines for one in some)
-            yield some[0]._replace(items=list(items), lines=list(toolz.concat(lines)))
+    """Join neighbouring parts where nothing else differs. An error comes after those before it."""
+    held: Any = Part([])
+    try:
+        for part in parts:
+            is_alike = part.layout is held.layout and part.origin == held.origin
+            if is_alike and not (part.error or held.error) and len(held.items) < MOST_JOINED:
+                held.items.extend(part.items)
+                held.lines.extend(part.lines)
+            else:
+                yield from [held] if held.items else ()
+                held = part
+    except DataError:
+        yield from [held] if held.items else ()
+        raise
+    yield from [held] if held.items else ()
 
 
 @lru_cache(maxsize=16)

@@ -177,7 +177,8 @@ class Pager:
 
     def _given(self, key: str) -> int | None:
         """Return the value that the first URL gives to the parameter named in `paging[key]`."""
-        name = self.paging.get(key, "")
+        has_cursor = key == "param" and self.way in ("cursor", "cursor_header")
+        name = self.paging.get(key, "cursor" if has_cursor else "")
         text = dict(parse_qsl(urlsplit(self.first).query)).get(name.removeprefix("?"))
         if name and self._is_in_body(name):
             with suppress(DataError):

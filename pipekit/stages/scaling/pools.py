@@ -1,6 +1,5 @@
 """The executors: starting them, noticing that they have died, and leaving nothing behind."""
 
-import gc
 import logging
 import os
 import signal
@@ -17,6 +16,7 @@ from typing import Any
 from pipekit.errors import DataError
 from pipekit.extras import optional
 from pipekit.processes import end_group, end_with_parent
+from pipekit.runtime.garbage import collect_less_often
 
 NO_WORKERS_SECONDS = 60
 
@@ -83,7 +83,7 @@ class Threads(Pool):
 
 def _serve(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's business
-    gc.set_threshold(200_000)  # by default, Python looks for cycles in each batch of records
+    collect_less_often(has_users_code=True)
     end_with_parent(parent)
 
 

@@ -1,0 +1,12 @@
+"""Tuning the garbage collector in a process of pipekit's own."""
+
+import gc
+
+
+def collect_less_often(*, has_users_code: bool) -> None:
+    """Stop Python from looking for cycles in each batch, and in all that was imported.
+
+    Built-in stages make no cycles. The user's code may, and those can hold much memory.
+    """
+    gc.set_threshold(3_000 if has_users_code else 200_000)
+    gc.freeze()
