@@ -57,7 +57,7 @@ class Feed:
 def stepwise(index: int, function: Function) -> Link:
     """Make a link of a stream stage that hands on each item before it takes the next."""
 
-    def outputs(items: Iterable[Any], reader: Reader) -> Iterator[Any]:
+    def observed(items: Iterable[Any], reader: Reader) -> Iterator[Any]:
         step, dropped, made = reader.group.steps[index], reader.dropped, reader.made
         is_unused, before = False, _NOTHING
 
@@ -73,7 +73,6 @@ def stepwise(index: int, function: Function) -> Link:
                     reader.watch(index, before, DROPPED)
             is_unused, before = False, _NOTHING
 
-        check_one_stream(reader.run, step, reader.streams, reader.batch.layout)
         for item in Feed(step, reader, inputs()).through(function):
             made[index] += 1
             dropped[index] -= is_unused
@@ -82,7 +81,14 @@ def stepwise(index: int, function: Function) -> Link:
                 reader.watch(index, before, item)
             yield item
 
-    return lambda items, reader: reader.timed(index, outputs(items, reader))
+    def link(items: Iterable[Any], reader: Reader) -> Iterator[Any]:
+        step = reader.group.steps[index]
+        check_one_stream(reader.run, step, reader.streams, reader.batch.layout)
+        if reader.run.options.counts or reader.tracer:
+            return reader.timed(index, observed(items, reader))
+        return Feed(step, reader, items).through(function)
+
+    return link
 
 
 class WholeStream:

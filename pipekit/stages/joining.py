@@ -138,6 +138,8 @@ class _Joining(StageClass):
         self.source, self.unmatched, self.prefix = source, unmatched, prefix
         names = [on] if isinstance(on, str) else on
         self.on = dict(names) if isinstance(names, dict) else {name: name for name in names}
+        self.only = next(iter(self.on)) if len(self.on) == 1 else None
+        """The one field of the key. Its value is most often the key as it stands."""
         self.new_names: dict[Any, Any] | None = None
         """The name that each field of the source gets. The first record settles that."""
 
@@ -162,7 +164,10 @@ class _Joining(StageClass):
         return names
 
     def _places(self, record: Mapping[str, Any]) -> Sequence[int]:
-        values, index = [get_field(record, name) for name in self.on], self.index
+        index, key = self.index, record.get(self.only) if type(record) is dict else None
+        if self.only and type(key) in (str, int) and (place := index.first.get(key)) is not None:
+            return index.all.get(place) or (place,)
+        values = [get_field(record, name) for name in self.on]
         if (place := index.first.get(key_of(values))) is not None:
             return index.all.get(place) or (place,)
         if (types := (*map(type, values),)) not in index.plain_types:
