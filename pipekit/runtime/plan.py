@@ -167,7 +167,15 @@ class Planner:
         return links
 
     def layout_function(self, stages: Sequence[Stage]) -> Callable[[Layout], Layout]:
-        return partial(layout_after, stages, self.run.binder) if stages else lambda layout: layout
+        """Make the function that follows a layout. It remembers the last, for a plan's next run."""
+        binder, last = self.run.binder, [(None, Layout())]
+
+        def follow(layout: Any) -> Layout:
+            if (known := last[0])[0] is not layout:
+                known = last[0] = layout, layout_after(stages, binder, layout)
+            return known[1]
+
+        return follow if stages else lambda layout: layout
 
     def _joint(self, step: Step, later: Sequence[Stage]) -> Joint:
         function = self.instance(step)

@@ -98,7 +98,7 @@ class Reader:
         With `keeps_tables`, or if it passes `keeps_list`, output that is at hand comes as it is.
         With `wants_tables`, even records come as a table that is a view of them.
         """
-        group, given, layout = self.group, None, Layout()
+        group, given, layout = self.group, None, self.batch.layout
         while (message := self.waiting or next(messages, None)) is not None:
             self.waiting = None
             if type(message) is not Batch:
