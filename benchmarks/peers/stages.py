@@ -89,15 +89,15 @@ def folded(texts):
 
 
 def looked_up(records):
-    floors = {one["shop"]: one["floor"] for one in SHOPS}
-    return ({**record, "floor": floors.get(record["shop"])} for record in records)
+    by_shop = {one["shop"]: one["floor"] for one in SHOPS}
+    return ({**record, "floor": by_shop.get(record["shop"])} for record in records)
 
 
 def joined(records):
-    floors = defaultdict(list)
+    by_shop = defaultdict(list)
     for one in SHOPS:
-        floors[one["shop"]].append(one)
-    return ({**record, **one} for record in records for one in floors.get(record["shop"], ()))
+        by_shop[one["shop"]].append(one)
+    return ({**record, **one} for record in records for one in by_shop.get(record["shop"], ()))
 
 
 def firsts(records):
