@@ -14,7 +14,7 @@ from urllib.parse import quote, quote_plus
 
 from pipekit.credentials import secrets_of_variable
 from pipekit.definition import SECRET_NAME, Env
-from pipekit.errors import PipekitError
+from pipekit.errors import PipekitError, show
 
 _RUN = 8
 """So many characters of a secret in a row are hidden, wherever they stand."""
@@ -153,7 +153,7 @@ def _secret_fields(item: Any, depth: int = 0) -> Iterator[str]:
             yield from _secret_fields(value, depth + 1)
 
 
-def without_secret_fields(text: str, item: Any, error: BaseException | None = None) -> str:
+def without_secret_fields(text: str, item: Any, error: BaseException) -> str:
     """Hide the secret fields of an item in a message about it, and in an error of our own."""
     found: list[str] = []
     with suppress(Exception):  # an object that fails to show its fields must not hide its error
@@ -161,3 +161,30 @@ def without_secret_fields(text: str, item: Any, error: BaseException | None = No
     if found and isinstance(error, PipekitError):
         scrub(error, starred(found))
     return masked(text, starred(found))
+
+
+class _Shown(str):
+    def __repr__(self) -> str:
+        return self
+
+
+def with_stars(value: Any, around: tuple[int, ...] = ()) -> Any:
+    """Return what to show for a value: a copy with stars in the fields that have secret names."""
+    if id(value) in around or len(around) > 20:
+        return _Shown("...")
+    inner = *around, id(value)
+    if type(value) is dict:
+        return {
+            name: _Shown("***") if _is_secret(name, one) else with_stars(one, inner)
+            for name, one in value.items()
+        }
+    if type(value) in (list, tuple):
+        return type(value)(with_stars(one, inner) for one in value)
+    with suppress(Exception):  # an object may fail to show its fields
+        if not isinstance(value, str) and (found := list(_secret_fields(value))):
+            return _Shown(masked(show(value, 2_000), starred(found)))
+    return value
+
+
+def _is_secret(name: Any, value: Any) -> bool:
+    return bool(SECRET_NAME.search(str(name))) and value is not None and type(value) is not bool

@@ -194,7 +194,7 @@ def describe(item: Any, binder: Binder) -> str:
 
 
 def describe_field(name: Any, value: Any, binder: Binder) -> str:
-    is_secret = type(value) in (str, int) and value != "" and SECRET_NAME.search(str(name))
+    is_secret = SECRET_NAME.search(str(name)) and value is not None and type(value) is not bool
     return f"{shorten(str(name), 40)}: {'***' if is_secret else _shown(value, 40, binder)}"
 
 
@@ -202,9 +202,9 @@ def _shown(value: Any, width: int, binder: Binder) -> str:
     if binder.secrets:  # before shortening, which could leave half of one
         value = rebuild(value, lambda one: binder.hide(one) if isinstance(one, str) else one)
     if "{" in (text := binder.hide(preview(value, width))) or "=" in text:
-        from pipekit.masking import without_secret_fields
+        from pipekit.masking import with_stars
 
-        return without_secret_fields(text, value)
+        return binder.hide(preview(with_stars(value), width))
     return text
 
 

@@ -83,7 +83,8 @@ def _check_names(link: sqlite3.Connection, text: str, values: Any) -> None:
     try:
         link.execute(f"EXPLAIN {strict}", values).close()
     except sqlite3.Error as error:  # the query itself raises any other
-        if str(error).startswith("no such column"):
+        # The name of a subquery's column may be an expression, whose quotes have been changed.
+        if re.fullmatch('no such column[^"]*', str(error)):
             raise DataError(
                 f"{error}\ncorrect the name; or if it is text, put it in single quotes"
             ) from None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
-from pipekit.definition import leaves
+from pipekit.definition import leaves, rebuild
 from pipekit.errors import DataError, listing
 from pipekit.extras import optional
 from pipekit.protocols import Layout, Part
@@ -88,18 +88,28 @@ def _with_index(frame: Any) -> Any:
     return frame
 
 
+def _needs_arrow(value: Any) -> bool:
+    """Tell what Arrow turns into a plain value, such as a set or an array of numpy."""
+    return hasattr(value, "dtype") or isinstance(value, set | bytearray)
+
+
+def _is_na(value: Any) -> bool:
+    is_nan = isinstance(value, float) and value != value
+    return is_nan or type(value).__name__ in ("NAType", "NaTType")
+
+
 def _as_they_are(frame: Any, schema: Any) -> dict[str, list[Any]]:
     """Return pandas' columns of objects where Arrow would give all cells the type of the first.
 
-    Cells that hold numpy's arrays have one type already, and Arrow makes lists of them.
+    They are copies, with None for each of pandas' blanks.
     """
     types, exact = arrow.library().types, {}
     for one, (_, cells) in zip(schema, frame.items(), strict=False):  # the index comes last
         tests = types.is_temporal, types.is_nested, types.is_binary
         if cells.dtype == object and any(test(one.type) for test in tests):
             values = cells.where(cells.notna(), None).tolist()
-            if not any(hasattr(leaf, "dtype") for leaf in leaves(values)):
-                exact[one.name] = values
+            if not any(map(_needs_arrow, leaves(values))):
+                exact[one.name] = rebuild(values, lambda leaf: None if _is_na(leaf) else leaf)
     return exact
 
 

@@ -108,7 +108,7 @@ class pivot(StageClass):
     why_not_on_tables = None
 
     def __init__(self, by: str | list[str], name: str = "name", value: str = "value") -> None:
-        self.by, self.name, self.value = listed(by), name, value
+        self.by, self.name, self.value = [*dict.fromkeys(listed(by))], name, value
         self.group = GroupKey(self.by)
         self.cells: dict[str, dict[int, Any]] = {}
 

@@ -339,6 +339,10 @@ def test_the_zeros_that_stand_for_results_never_calculated_are_failures():
         (lambda sheet: sheet.write_array_formula("B2:B3", "{=A2:A3*2}"), ["B2", "B3"]),
         (lambda sheet: sheet.write_formula("B2", "=A2*2"), ["B2"]),
         (lambda sheet: sheet.write_formula("B2", "=A2>5", None, False), []),
+        (
+            lambda sheet: [sheet.write("B1", '="b"', None, "b"), sheet.write("B2", "=A2*2")],
+            ["B2"],
+        ),
     ],
 )
 def test_each_column_of_formulas_shows_whether_it_was_calculated(fill, places):

@@ -242,6 +242,14 @@ def test_the_objects_in_a_frame_keep_their_own_types(cells):
     assert run('pluck("a")', pandas.DataFrame({"n": 1, "a": cells})).items == cells
 
 
+def test_the_nested_objects_of_a_frame_are_copies_with_none_for_blanks():
+    frame = pandas.DataFrame({"a": [{"n": [1.5, float("nan"), pandas.NA]}], "b": [{1}]})
+    [record] = read_frame(frame).run().items
+    assert record == {"a": {"n": [1.5, None, None]}, "b": [1]}
+    record["a"]["n"].clear()
+    assert len(frame["a"][0]["n"]) == 3
+
+
 def test_the_arrays_in_a_frame_become_lists():
     frame = pyarrow.table({"a": [[1, 2], []]}).to_pandas()
     assert repr(run('pluck("a")', frame).items) == "[[1, 2], []]"

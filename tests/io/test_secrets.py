@@ -2,6 +2,7 @@
 
 import json
 import traceback
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
@@ -250,3 +251,15 @@ def test_a_trace_hides_the_fields_with_secret_names(capsys):
     assert "hunter2" not in shown
     assert "t0ps3cret" not in shown
     assert trace[0].output == record
+
+
+def test_a_trace_hides_a_secret_field_of_any_type_and_nothing_else():
+    @dataclass
+    class Login:
+        password: str
+
+    items = [{"id": 1, "token": 1}, {"a": {"b": {"c": {"password": b"abc"}}}}, Login("hunter2")]
+    assert str(Pipeline([list]).trace(items)).startswith(
+        "list() ==> [{'id': 1, 'token': ***}, {'a': {'b': {'c': {'password': ***}}}}, "
+    )
+    assert "hunter2" not in str(Pipeline([list]).trace(items))

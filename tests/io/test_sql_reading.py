@@ -89,5 +89,7 @@ def test_a_misspelt_name_in_double_quotes_is_never_text(sqlite):
     for query in ('select "nmae" from t', 'select * from t where "nmae" != :x'):
         with pytest.raises(StageError, match=r"(?s)no such column: nmae.*single quotes"):
             read_sql(sqlite.url, query, {"x": "a"}).run()
+    query = 'select "max(""name"")" as m from (select max("name") from t)'
+    assert read_sql(sqlite.url, query).run().items == [{"m": "a"}]
     query = """select "name" as "n", "a""`b" as m, '"x"' as x from "t" order by "n" -- "y" """
     assert read_sql(sqlite.url, query).run().items == [{"n": "a", "m": 1, "x": '"x"'}]

@@ -143,3 +143,8 @@ def test_aggregates_merge_under_parallel(executor):
     totals = 'aggregate(by="k", m=median(x), s=stdev(x), f=first(x), l=last(x), c=collect(x), '
     totals += "d=count_distinct(x))"
     assert run(f'parallel({totals}, 2, "{executor}")', records) == run(totals, records)
+
+
+def test_pivot_takes_a_key_that_is_named_twice_as_one():
+    long = [{"k": 1, "name": "a", "value": 5}]
+    assert Pipeline.parse('pivot(["k", "k"])').run(long).items == [{"k": 1, "a": 5}]

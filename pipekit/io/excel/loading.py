@@ -93,7 +93,7 @@ def _formulas(file: IO[bytes], book: bytes) -> tuple[dict[int, list[int]], dict[
                 missing += _cells_of(found[0], row, column)
             elif asks_to_calculate and result.endswith(b">0<") and b't="b"' not in attributes:
                 zeros += _cells_of(found[0], row, column)
-            else:
+            elif b't="str"' not in attributes:
                 calculated.add(column)
             _note_summary(sums, formula.decode(), row, column)
     unsaved: dict[int, list[int]] = {}
