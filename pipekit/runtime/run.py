@@ -19,7 +19,6 @@ from pipekit.runtime.options import Options
 from pipekit.runtime.rejects import RejectsFile
 from pipekit.runtime.report import Totals
 from pipekit.runtime.settling import settled
-from pipekit.runtime.spool import Spool
 from pipekit.runtime.state import State
 from pipekit.trace import watched
 
@@ -130,6 +129,8 @@ class Run:
         """Hold items back until each `drop` has found its fields, so that a typo leaks none."""
         if not self.absences:
             return items
+        from pipekit.runtime.spool import Spool  # it is slow to import, and few runs need it
+
         return held_back(items, self.lacks_a_field, self.check_absences, Spool())
 
     def check_cancelled(self) -> None:

@@ -14,7 +14,6 @@ from pipekit.records.table import Table
 from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Pause, Step
 from pipekit.runtime.reader import check_one_stream
 from pipekit.runtime.run import Run
-from pipekit.runtime.spool import Spool
 
 _MOST_BEHIND = 1_000
 _ONE_STREAM = (
@@ -55,6 +54,8 @@ class SinkWriter:
 
     def _once_sure(self, messages: Iterator[Message]) -> Iterator[Message]:
         """Hold batches back for as long as a `drop` has not found its field."""
+        from pipekit.runtime.spool import Spool  # it is slow to import, and few runs need it
+
         with closing(Spool()) as spool:
             for message in messages:
                 if (
