@@ -120,7 +120,9 @@ def _fused_segment(run: Run, items: Any, cache: Cache | None) -> Segment | None:
         return segment  # type: ignore[no-any-return]
     if is_frame(items) or not all(stage.is_fused for stage in run.stages):
         return None
-    _, segment = Planner(run, items).operators(_with_input(run, items), Place(print))
+    planner = Planner(run, items)
+    _, segment = planner.operators(_with_input(run, items), Place(print))
+    planner.items = None  # the segment keeps its planner, and outlives this run in the cache
     if cache is not None and not run.binder.variables:
         cache[key] = segment, run.steps
     return segment

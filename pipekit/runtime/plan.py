@@ -28,6 +28,8 @@ from pipekit.runtime.streams import counted, stepwise, through_whole_stream
 from pipekit.runtime.tables import TablePlan
 from pipekit.waiting import iterate
 
+_NO_LAYOUT = Part([]).layout
+
 
 class Place(NamedTuple):
     """What stands before and after some stages."""
@@ -167,15 +169,12 @@ class Planner:
         return links
 
     def layout_function(self, stages: Sequence[Stage]) -> Callable[[Layout], Layout]:
-        """Make the function that follows a layout. It remembers the last, for a plan's next run."""
-        binder, last = self.run.binder, [(None, Layout())]
-
-        def follow(layout: Any) -> Layout:
-            if (known := last[0])[0] is not layout:
-                known = last[0] = layout, layout_after(stages, binder, layout)
-            return known[1]
-
-        return follow if stages else lambda layout: layout
+        """Make the function that follows a layout. The empty one is followed once for all runs."""
+        follow = partial(layout_after, stages, self.run.binder)
+        after_empty = cache(partial(follow, _NO_LAYOUT))
+        if not stages:
+            return lambda layout: layout
+        return lambda layout: after_empty() if layout is _NO_LAYOUT else follow(layout)
 
     def _joint(self, step: Step, later: Sequence[Stage]) -> Joint:
         function = self.instance(step)

@@ -1,13 +1,15 @@
 """Items wait in a batch neither too long, nor in too much memory."""
 
+import gc
 import threading
 import tracemalloc
+import weakref
 from itertools import islice
 from pathlib import Path
 
 import pytest
 
-from pipekit import Sink, stage
+from pipekit import Pipeline, Sink, stage
 from pipekit.io import read_lines
 from pipekit.stages import merge, parallel, take, where
 
@@ -68,3 +70,15 @@ def test_an_item_that_waits_for_a_sink_does_not_keep_its_dropped_neighbours(wrap
     Path("in.txt").write_text(("!\n" + ("x" * 2_000 + "\n") * 50) * 400)
     p = read_lines("in.txt") | wrap(where(is_rare)) | collect(len, 1_000)
     assert peak_of(p.run) < 15 * 2**20
+
+
+def test_a_pipeline_keeps_no_item_of_its_last_run():
+    class Record(dict):
+        pass
+
+    pipeline, records = Pipeline.parse("convert(n=int)"), [Record(n="1")]
+    alive = weakref.ref(records[0])
+    assert pipeline.run(records).items == [{"n": 1}]
+    del records
+    gc.collect()
+    assert alive() is None
