@@ -136,8 +136,8 @@ class Destination:
                 "\nput require or fill first, or give another key="
             )
         columns = {names[field]: self.columns[names[field]] for field in values}
-        load = Load(self.name, columns, list(values.values()), key if upserts else ())
-        load = load._replace(is_likely_new=self.expects_new_keys and key == self.primary_key)
+        is_likely_new = self.expects_new_keys and key == self.primary_key
+        load = Load(self.name, columns, [*values.values()], key if upserts else (), is_likely_new)
         return [load] if even else list(_split_by_absent(load, list(values), records, upserts))
 
     def _grow(self, values: dict[str, Sequence[Any]]) -> None:

@@ -170,8 +170,10 @@ class Reader:
 
     def _add_at_once(self, part: Any) -> bool:
         """Add a whole part, if it has only valid records that go on from the last message."""
-        last, messages = self.last_record, Table.view_of(part.items)
-        if not (last and messages and [*messages.columns] == [*last]):
+        last = self.last_record
+        if not (
+            last and (messages := Table.view_of(part.items)) and [*messages.columns] == [*last]
+        ):
             return False
         columns, stream = messages.columns, self._wanted_stream(last)
         for name in columns.keys() & {"type", "stream", "version", "record"}:
