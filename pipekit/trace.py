@@ -41,7 +41,7 @@ class TraceStep(_Step):
     record: int | None = None
     line = ""
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.line
 
 
@@ -60,7 +60,7 @@ class Trace(list[TraceStep]):
         for step in self:
             yield from (*Trace(step.steps).flat(), step)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return "\n".join(map(str, self.flat()))
 
     def _repr_html_(self) -> str:

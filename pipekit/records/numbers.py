@@ -128,7 +128,8 @@ def _not_a_number(value: str, name: str, missing: Texts, given: _Given) -> DataE
     if len(ranked) > 1:
         when = f"for {ranked[1]}, use {for_number(ranked[1])}; for {number}"
     when = "for a percentage" if settings["percent"] and not given.percent else when
-    return ConversionError(value, "is not a number", when, for_number(number))
+    problem = "has two readings" if len(ranked) > 1 else "is not a number"
+    return ConversionError(value, problem, when, for_number(number))
 
 
 def _is_simple(value: Any) -> bool:

@@ -88,7 +88,15 @@ def start_of(moment: date, unit: str) -> date:
     start = datetime.combine(
         day, time(moment.hour * is_hour, fold=moment.fold * is_hour), moment.tzinfo
     )
-    return shifted(start, timedelta())
+    while _is_skipped(start):
+        start += timedelta(minutes=1)
+    return start
+
+
+def _is_skipped(moment: datetime) -> bool:
+    """Tell whether the clocks of its zone were put forward past a time."""
+    before, after = (moment.replace(fold=fold).utcoffset() for fold in (0, 1))
+    return before is not None and after is not None and before < after
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import pytest
 
 from pipekit import Pipeline, StageError
 from pipekit.io import read_csv, write_csv
+from pipekit.stages import skip
 from tests.io.test_csv import read
 from tests.records.test_tables import PATHS, taking
 
@@ -38,6 +39,9 @@ def _each_path(request):
         ("country,2019,2020\nPeru,1,2\n", "", ["country 2019 2020", "Peru 1 2"]),
         ("country,2019,2020\nPeru,2010,2\n", "", ["country 2019 2020", "Peru 2010 2"]),
         (",0,1\n0,5,6\n", "", ["column_1 0 1", "0 5 6"]),
+        ("a,b\nAnn,(none)\nBo,3\n", "", ["a b", "Ann (none)", "Bo 3"]),
+        ("a,b\nkg,m\ng,cm\n", "", ["a b", "kg m", "g cm"]),
+        ("a,b\nkg,1\ng,2\n", "", ["a b", "kg 1", "g 2"]),
         ("a,b\nTotal SA,3\n", "", ["a b", "Total~SA 3"]),
         ("a,b\nTotal,3\nnote,\nx,1\n", "", ["a b", "Total 3", "note ", "x 1"]),
         ('#c\na,b\n# it"s, "\n1,"x\n#y"\n', 'comment="#"', ["a b", "1 x\n#y"]),
@@ -75,6 +79,14 @@ def test_names_that_are_made_up_are_noted(capsys):
         ("Report,2024,\nname,city,town\nAnn,Oslo,x\n", "skip=1", 1),
         ("id, from|to, km\n1, A|B, 5\n2, C|D, 7\n", 'delimiter=","', 2),
         ("a,b,c\n1,2,3\n4,5\n", "pad=True", 2),
+        ("name,weight\n,kg\nAnn,60\n", 'units="drop"', 1),
+        ("site,depth,speed\nunit,[m],m s-1\nA,1,2\nB,3,4\n", 'units="drop"', 2),
+        ("time,heat\n-,°C\n2024-01-01,3\n", 'units="keep"', 2),
+        ("city,n,,shop,m\nOslo,1,,A,2\nRome,3,,,\n", "skip=0", 2),
+        ("city,n,,city,n\nOslo,1,,Bern,2\n", "skip=0", 1),
+        ("city,amount\nOslo,10\nRome,20\nGesamtergebnis,30\n", 'totals="drop"', 2),
+        ("city,amount\nOslo,10\nRome,20\nTotal général,30\n", 'totals="drop"', 2),
+        ("city,amount\nOslo,10\nRome,20\nИтого:,30\n", 'totals="drop"', 2),
     ],
 )
 def test_the_error_names_the_setting_that_reads_it(text, hint, rows):
@@ -122,3 +134,18 @@ def test_a_record_of_blanks_is_written_so_that_it_reads_back():
 def test_a_quantity_is_no_formula(text, is_guarded):
     Path("a.csv").write_text("a,b\n" + f"{text},1\n" * 100)
     assert (read_csv("a.csv") | write_csv("b.csv")).run().guarded == 100 * is_guarded
+
+
+def test_skip_leaves_out_the_units_of_the_first_file_only():
+    for name in ("a.csv", "b.csv"):
+        Path(name).write_text("name,weight\n,kg\nAnn,60\n")
+    assert (read_csv("a.csv") | skip(1)).run().items == [{"name": "Ann", "weight": "60"}]
+    with pytest.raises(StageError, match="b.csv:2: this row looks like units"):
+        (read_csv("*.csv") | skip(1)).run()
+    assert read_csv("*.csv", units="drop").run().read == 2
+
+
+def test_a_file_with_units_can_be_appended_to():
+    Path("a.csv").write_text("name,weight\n,kg\nAnn,60\n")
+    write_csv("a.csv", mode="append").run([{"name": "Bo", "weight": 70}])
+    assert Path("a.csv").read_text() == "name,weight\n,kg\nAnn,60\nBo,70\n"

@@ -338,6 +338,10 @@ def test_the_zeros_that_stand_for_results_never_calculated_are_failures():
     [
         (lambda sheet: sheet.write_array_formula("B2:B3", "{=A2:A3*2}"), ["B2", "B3"]),
         (lambda sheet: sheet.write_formula("B2", "=A2*2"), ["B2"]),
+        (
+            lambda sheet: [sheet.write("B2", "=A2*2", None, 2), sheet.write("B3", "=B2+A3")],
+            ["B3"],
+        ),
         (lambda sheet: sheet.write_formula("B2", "=A2>5", None, False), []),
         (
             lambda sheet: [sheet.write("B1", '="b"', None, "b"), sheet.write("B2", "=A2*2")],
@@ -369,3 +373,26 @@ def test_a_name_that_was_never_calculated_is_an_error():
 def test_text_that_would_run_into_the_code_of_a_control_character_is_refused():
     with pytest.raises(StageError, match="a sheet would change"):
         write_excel("book.xlsx").run([{"a": "_x0041\r"}])
+
+
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_a_record_of_blanks_reads_back_wherever_it_stands(names):
+    records = [dict.fromkeys(names, value) for value in (None, 1, None, None, 2, None)]
+    write_excel("book.xlsx").run(records)
+    assert read() == records
+
+
+def test_a_row_of_units_is_an_error_whose_hint_works():
+    save([["name", "weight"], [None, "kg"], ["Ann", 60]])
+    with pytest.raises(StageError, match=r'(?s)Sheet1!A2.*units="drop"'):
+        read()
+    assert read('units="drop"') == read(then="| skip(1)") == [{"name": "Ann", "weight": 60}]
+
+
+def test_tables_side_by_side_are_not_read_as_one():
+    save([["city", "n", None, "shop", "m"], ["Oslo", 1, None, "A", 2], ["Rome", 3]])
+    with pytest.raises(StageError, match="(?s)another table seems to start at 'shop'.*skip=0"):
+        read()
+    assert len(read("skip=0")) == 2
+    save([["city", "n", None, "shop", "m"], ["Oslo", 1], ["Rome", 3, None, "A", 2]])
+    assert len(read()) == 2

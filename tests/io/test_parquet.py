@@ -265,3 +265,23 @@ def test_a_zone_with_a_name_of_its_own_is_written_by_its_offset():
     records = [{"at": datetime(2024, 1, 1, tzinfo=Office())}]
     write_parquet("a.parquet").run(records)
     assert read_parquet("a.parquet").run().items == records
+
+
+@pytest.mark.parametrize("value", [2, 2.5])
+def test_an_append_keeps_the_metadata(value):
+    field = pyarrow.field("n", pyarrow.int64(), metadata={"unit": "kg"})
+    schema = pyarrow.schema([field], {"licence": "CC0"})
+    parquet.write_table(pyarrow.table({"n": [1]}, schema), "a.parquet")
+    write_parquet("a.parquet", mode="append").run([{"n": value}])
+    table = parquet.read_table("a.parquet")
+    assert table["n"].to_pylist() == [1, value]
+    assert table.schema.metadata == {b"licence": b"CC0"}
+    assert table.schema.field("n").metadata == {b"unit": b"kg"}
+
+
+def test_geoparquet_is_not_appended_to():
+    table = pyarrow.table({"n": [1]}).replace_schema_metadata({"geo": "{}"})
+    parquet.write_table(table, "a.parquet")
+    with pytest.raises(StageError, match="GeoParquet"):
+        write_parquet("a.parquet", mode="append").run([{"n": 2}])
+    assert parquet.read_table("a.parquet").equals(table, check_metadata=True)

@@ -246,7 +246,7 @@ def test_a_trace_hides_the_fields_with_secret_names(capsys):
     pipeline = Pipeline([dict], verbose=True)
     pipeline(record), pipeline.run([record]), Pipeline([list], verbose=True)([record])
     trace = pipeline.trace(record)
-    shown = capsys.readouterr().err + str(trace) + trace._repr_html_()
+    shown = capsys.readouterr().err + repr(trace) + repr(trace[0]) + trace._repr_html_()
     assert "ann" in shown
     assert "hunter2" not in shown
     assert "t0ps3cret" not in shown

@@ -138,3 +138,16 @@ def test_a_filter_on_the_clock_after_incremental_is_refused(stages):
     assert [
         len(within.run(state="s.json", now=now).items) for now in ("2024-02-01", "2024-03-01")
     ] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("zone", "moment", "unit", "start"),
+    [
+        ("Pacific/Chatham", "2024-09-29 03:50", "hour", "2024-09-29 03:45:00+13:45"),
+        ("Australia/Lord_Howe", "2024-10-06 02:40", "hour", "2024-10-06 02:30:00+11:00"),
+        ("America/Sao_Paulo", "2018-11-04 12:00", "day", "2018-11-04 01:00:00-02:00"),
+    ],
+)
+def test_a_unit_whose_start_the_clocks_skip_starts_where_they_land(zone, moment, unit, start):
+    pipeline = Pipeline.parse(f'derive(x=start_of(to_datetime(at, zone="{zone}"), "{unit}"))')
+    assert str(pipeline({"at": moment})["x"]) == start

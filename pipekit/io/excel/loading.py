@@ -10,6 +10,7 @@ import posixpath
 import re
 import sys
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import time
@@ -26,6 +27,7 @@ _SUMMARY = re.compile(
     r"(?:SUM|AVERAGE|MEDIAN|MIN|MAX|COUNTA?|SUBTOTAL)\((?:\d+[,;])?([A-Z]+)\d+(?:[:,;]\1\d+)+\)"
     r"|([A-Z]+)\d+(?:\+\2\d+)+"
 )
+_BLANK_RECORD = re.compile(rb'<row r="(\d+)"><c r="A\1" t="inlineStr"><is><t></t></is></c></')
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 Place = tuple[int, int]
 
@@ -74,32 +76,38 @@ def _note_summary(sums: dict[int, float], formula: str, row: int, column: int) -
         sums[row] = sums.get(row, 0) + (math.inf if above and int(above[1]) <= row else 1)
 
 
-def _formulas(file: IO[bytes], book: bytes) -> tuple[dict[int, list[int]], dict[int, float]]:
-    """Return by row the formulas with no stored result, and the rows that sum up a column.
+def _in_xlsx(file: IO[bytes], book: bytes) -> dict[str, Any]:
+    """Find the formulas with no stored result, the rows of sums, and the records of blanks.
 
     A program that cannot calculate, such as XlsxWriter, asks in the `book` for a calculation on
-    loading, and stores 0. So there, a column whose formulas all give 0 has no results.
+    loading, and stores 0. There, a formula that gives 0 all down its column has no results.
     """
     asks_to_calculate = re.search(rb'fullCalcOnLoad="(1|true)"', book)
     missing: list[Place] = []
-    zeros: list[Place] = []
-    calculated: set[int] = set()
+    zeros: defaultdict[tuple[int, bytes], list[Place]] = defaultdict(list)
+    calculated: set[tuple[int, bytes]] = set()
     sums: dict[int, float] = {}
+    blank_records: set[int] = set()
     for data in _whole_rows(file):
+        if b"<t></t>" in data:
+            blank_records.update(int(number) - 1 for number in _BLANK_RECORD.findall(data))
         for found in _FORMULA.finditer(data) if b"<f" in data or b":f" in data else ():
             letters, number, attributes, formula, result = found.groups(b"")
             row, column = int(number) - 1, _column(letters)
+            shape = column, formula.translate(None, b"0123456789")
             if not result and b't="str"' not in attributes:
                 missing += _cells_of(found[0], row, column)
             elif asks_to_calculate and result.endswith(b">0<") and b't="b"' not in attributes:
-                zeros += _cells_of(found[0], row, column)
-            elif b't="str"' not in attributes:
-                calculated.add(column)
+                zeros[shape] += _cells_of(found[0], row, column)
+            elif asks_to_calculate and b't="str"' not in attributes:
+                calculated.add(shape)
             _note_summary(sums, formula.decode(), row, column)
     unsaved: dict[int, list[int]] = {}
-    for row, column in chain(missing, (one for one in zeros if one[1] not in calculated)):
+    for row, column in chain(
+        missing, *(zeros[shape] for shape in zeros if shape not in calculated)
+    ):
         unsaved.setdefault(row, []).append(column)
-    return unsaved, sums
+    return {"unsaved": unsaved, "sums": sums, "blank_records": blank_records}
 
 
 def _cells_of(cell: bytes, row: int, column: int) -> Iterable[Place]:
@@ -144,13 +152,18 @@ def _in_ods(file: IO[bytes], sheet: str) -> tuple[list[tuple[Place, Place]], dic
 
 
 def _facts(path: str, sheet: Any, is_ods: bool) -> dict[str, Any]:
-    facts = {"merged": [] if is_ods else sheet.merged_cell_ranges, "unsaved": {}, "sums": {}}
+    facts = {
+        "merged": [] if is_ods else sheet.merged_cell_ranges,
+        "unsaved": {},
+        "sums": {},
+        "blank_records": set(),
+    }
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             if is_ods:
                 facts["merged"], facts["sums"] = _in_ods(archive.open("content.xml"), sheet.name)
             elif "xl/workbook.xml" in archive.namelist():
-                facts["unsaved"], facts["sums"] = _formulas(
+                facts |= _in_xlsx(
                     archive.open(_part_of(archive, sheet.name)), archive.read("xl/workbook.xml")
                 )
     return facts | {"name": sheet.name, "start": sheet.start or (0, 0)}

@@ -24,7 +24,8 @@ class Sheet(NamedTuple):
     """Rows and columns count from 0. The batches start at row 0, and at the column of `start`.
 
     `unsaved` has by row the formulas with no result. `sums` has by row how many formulas
-    sum up their own column, or infinity if the row is surely a total.
+    sum up their own column, or infinity if the row is surely a total. `blank_records` has the rows
+    that `write_excel` has written for records with no value.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Sheet(NamedTuple):
     merged: list[tuple[Place, Place]]
     unsaved: dict[int, list[int]]
     sums: dict[int, float]
+    blank_records: set[int]
     batches: Iterator[Columns]
 
 

@@ -172,11 +172,14 @@ class _Workbook(BinarySink):
         }  # fmt: skip
         for number, row in enumerate(self.rows.read(), 1):
             self.context.check_cancelled()
+            is_blank = True
             for name, (value, form) in row.items():
                 if value != "":
-                    writers.get(type(value), sheet.write_datetime)(
-                        number, places[name], value, format_of(form)
-                    )
+                    write = writers.get(type(value), sheet.write_datetime)
+                    write(number, places[name], value, format_of(form))
+                    is_blank = False
+            if is_blank:  # by this empty text, the reader tells the record from a gap
+                sheet.write_string(number, 0, "")
 
     def close(self) -> None:
         self.rows.close()

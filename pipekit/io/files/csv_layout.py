@@ -12,11 +12,8 @@ from itertools import chain
 from typing import Annotated, Any
 
 from pipekit.errors import DataError, listing, shorten
-from pipekit.io.files.csv_header import (
-    Row,
-    header_of,
-    start_of_data,
-)
+from pipekit.io.files.csv_header import Row, header_of, start_of_data
+from pipekit.io.files.first_rows import Units, check_one_table, row_of_units
 from pipekit.io.files.input import Block, Input
 from pipekit.labels import quote
 
@@ -36,6 +33,7 @@ class Settings:
     comment: str | None = None
     escape: str | None = None
     pad: bool = False
+    units: Units = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,7 @@ class Format:
     """How to read the rows, which start after `header_end` lines. `notes` tell what was guessed.
 
     A line that starts with `comment` is no row. If that only `is_guessed`, such a line fails.
+    `units` is a first row that may be no record.
     """
 
     dialect: dict[str, Any]
@@ -53,6 +52,7 @@ class Format:
     comment: str | None = None
     is_guessed: bool = False
     pad: bool = False
+    units: Row | None = None
 
     @property
     def is_plain(self) -> bool:
@@ -179,6 +179,11 @@ def find_format(source: Input, lines: list[str], settings: Settings) -> Format:
     if title:
         notes.insert(0, f"skipped above the header: {shorten(' / '.join(title), 200)}")
     form = given(dialect, names, header.end, notes, line_end)
+    below = [row for row in rows if row.start > header.start]
+    if not (is_sure or settings.has_header):
+        check_one_table(source, header, below)
+    if settings.units != "keep" and (units := row_of_units(below)):
+        form = replace(form, header_end=units.end) if settings.units else replace(form, units=units)
     if not settings.comment and title and title[0].startswith("#"):
         return replace(form, comment="# " if title[0].startswith("# ") else "#", is_guessed=True)
     return form

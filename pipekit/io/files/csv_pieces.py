@@ -13,6 +13,7 @@ from typing import Any
 from pipekit.errors import DataError
 from pipekit.io.files.csv_layout import Format, allow_cells_of, lines_of
 from pipekit.io.files.csv_rows import Rows
+from pipekit.io.files.csv_totals import TOTAL_LABEL
 from pipekit.io.files.input import MAX_LINE, Block, Input
 from pipekit.protocols import Part
 
@@ -65,7 +66,7 @@ def _ends_within_a_cell(text: str, form: Format) -> bool:
 
 def _may_end_a_total(before: str, text: str) -> bool:
     """Tell whether a text may be the notes below a total, which the last piece must have."""
-    return len(text) < 4_096 and bool(re.search("(?i)tota|sum|gesamt", before[-4_096:]))
+    return len(text) < 4_096 and bool(re.search(TOTAL_LABEL, before[-4_096:]))
 
 
 class Pieces:

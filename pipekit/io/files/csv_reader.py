@@ -21,6 +21,7 @@ from pipekit.io.files.csv_layout import (
 from pipekit.io.files.csv_rows import Rows
 from pipekit.io.files.csv_totals import without_total
 from pipekit.io.files.finding import by_file, read_files, with_name
+from pipekit.io.files.first_rows import Units, skipped_first_rows, units_error
 from pipekit.io.files.input import Block, Encoding, Input, is_compressed
 from pipekit.io.files.missing import without_marks
 from pipekit.io.files.sampling import sample_of
@@ -77,10 +78,12 @@ def _parts(context: Context, rows: Rows, blocks: Iterator[Block]) -> Iterator[Pa
 
 
 def _opened(
-    context: Context, source: Input, settings: Settings, known: dict[str, None]
+    context: Context, source: Input, settings: Settings, known: dict[str, None], skips: bool = False
 ) -> tuple[Rows, Iterator[Block]]:
     """Find a file's header. `known` has the names so far, whose spelling later files take."""
     form, blocks = open_csv(source, settings, 2 if context.options.commit_every else SAMPLE_LINES)
+    if form.units and not skips:
+        raise units_error(source, form.units)
     source.assumes_point = form.dialect["delimiter"] == ","
     for note in form.notes:
         context.notice(f"{source.name}: {note}")
@@ -133,6 +136,7 @@ def read_csv(
     encoding: Encoding = "utf-8",
     quote: Letter = '"',
     totals: Literal["keep", "drop"] | None = None,
+    units: Units = None,
     missing: Texts = None,
     comment: Annotated[str | None, _some_text] = None,
     escape: Letter = None,
@@ -142,22 +146,24 @@ def read_csv(
     """Read each row as a record of texts. The separator and the header's line are worked out.
 
     `skip` is the number of lines above the header. `columns` names the columns of a file with
-    no header. `totals` says what to do with a last row that reads "Total". A cell listed in
-    `missing` is None, a line that starts with `comment` is passed over, and `pad` fills short rows.
+    no header. `totals` says what to do with a last row that reads "Total", and `units` with a first
+    row such as "kg, cm". A cell listed in `missing` is None, a line that starts with `comment` is
+    passed over, and `pad` fills short rows.
     `file_field` adds the name of its file to each record, as it does for every reader.
 
     >>> _ = write_lines("people.csv").run(["name;age", "Ann;30"])
     >>> list(read_csv("people.csv").stream())
     [{'name': 'Ann', 'age': '30'}]
     """
-    settings = Settings(delimiter, skip, columns, quote, False, comment, escape, pad)
+    settings = Settings(delimiter, skip, columns, quote, False, comment, escape, pad, units)
     known: dict[str, None] = {}
+    skips = skipped_first_rows(context)
 
     def checked(parts: Iterator[Part]) -> Iterator[Part]:
         return parts if totals == "keep" else without_total(parts, drop=totals == "drop")
 
     def parts(source: Input) -> Iterator[Part]:
-        given = _parts(context, *_opened(context, source, settings, known))
+        given = _parts(context, *_opened(context, source, settings, known, next(skips)))
         return checked(without_marks(given, listed(missing)))
 
     if isinstance(path, csv_pieces.Piece):

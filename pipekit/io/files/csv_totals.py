@@ -11,11 +11,12 @@ from pipekit.records.table import Table
 
 MOST_FOOTERS = 20
 _FIGURE = re.compile(r"\d").search
-_TOTAL = re.compile(
-    r"((grand|sub)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal)"
-    r"\s*+(\(.*\)|((for|in) )?((q[1-4]|h[12]|fy) ?)?[\d/ -]*+)\s*+:?",
-    re.IGNORECASE,
+TOTAL_LABEL = (
+    r"(?i)(((grand|sub)[ -]?)?(totals?|sum|totale|totalt|totaal)( (g[eé]n[eé]rale?|geral))?|overall"
+    r"|(gesamt|zwischen|end)?summe|(ins)?gesamt(ergebnis|betrag)?|eindtotaal|summa|i alt|yhteensä"
+    r"|razem|celkem|összesen|(genel )?toplam|(общий )?итого?|всего|σύνολο|[合総总][計计]|합계)"
 )
+_TOTAL = re.compile(TOTAL_LABEL + r"\s*+(\(.*\)|((for|in) )?((q[1-4]|h[12]|fy) ?)?[\d/ -]*+)\s*+:?")
 
 
 def _filled(table: Table, row: int) -> Iterator[str]:

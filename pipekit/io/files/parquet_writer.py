@@ -23,6 +23,7 @@ from pipekit.runtime.context import Context
 
 GROUP_ROWS = 2**17
 GROUP_BYTES = 24 * 2**20
+_RESTATING = b"ARROW:", b"_PL", b"pandas", b"org.apache.spark.", b"parquet.avro.", b"avro."
 
 
 class _Parquet(BinarySink):
@@ -40,6 +41,7 @@ class _Parquet(BinarySink):
         self.writer: Any = None
         self.writing: Future[None] | None = None
         self.old_names: list[str] = []
+        self.old_schema = self.schema
         if self.appends:
             self._empty_draft()
             old = Input(self.path, "utf-8", None, context.check_cancelled)
@@ -47,6 +49,12 @@ class _Parquet(BinarySink):
                 self.old_names = list(part.layout.fields or ())
                 if part.items:
                     self.write(part.items)
+            self.old_schema = self.parquet.read_schema(self.path)
+            if b"geo" in (self.old_schema.metadata or {}):
+                raise DataError(
+                    f"{path} is GeoParquet, whose metadata would not hold for more rows\n"
+                    "write to another file"
+                )
 
     def _empty_draft(self) -> None:
         self.atomic.file.seek(0)
@@ -89,7 +97,10 @@ class _Parquet(BinarySink):
         self.pieces.append(file)
         try:
             self.writer = self.parquet.ParquetWriter(
-                file, self.schema, use_dictionary=_repeating(sample), write_page_checksum=True
+                file,
+                _described(self.schema, self.old_schema),
+                use_dictionary=_repeating(sample),
+                write_page_checksum=True,
             )
         except arrow.library().ArrowException as error:
             raise DataError(f"{error}\nconvert that field to text, or drop it") from None
@@ -141,6 +152,18 @@ class _Parquet(BinarySink):
                 end()
         with suppress(OSError):
             self.exits.close()
+
+
+def _described(schema: Any, old: Any) -> Any:
+    """Give a schema the metadata of an old one, but for what restates its columns and types."""
+
+    def kept(metadata: dict[bytes, bytes] | None) -> dict[bytes, bytes] | None:
+        pairs = (metadata or {}).items()
+        return {key: value for key, value in pairs if not key.startswith(_RESTATING)} or None
+
+    own = {one.name: kept(one.metadata) for one in old}
+    fields = (one.with_metadata(own[one.name]) if own.get(one.name) else one for one in schema)
+    return arrow.library().schema(fields, kept(old.metadata))
 
 
 def _repeating(table: Any) -> Any:

@@ -1,0 +1,87 @@
+"""Noticing what is no record in the first rows below a header: units, or a second table."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain, groupby, pairwise, repeat
+from typing import Literal
+
+from pipekit.definition import walk
+from pipekit.errors import DataError, listing
+from pipekit.io.files.csv_header import Row, Source
+from pipekit.records.fields import MISSING
+from pipekit.runtime.context import Context
+from pipekit.runtime.inspecting import built_in_name
+
+Units = Literal["keep", "drop"] | None
+
+_SYMBOL = (
+    r"(?:[kcmµμnh]?(?:[mgls]|L|Pa|mol|bar)|[kMG]?(?:Wh?|Hz|[JVNB])|m?[AV]|[thK%‰$€£¥]|° ?[CF]?"
+    r"|min|sec|ha|ft|in|mi|lbs?|oz|psi|mph|pp[mb]|rpm|dB|kcal|pcs|USD|EUR|GBP|CHF|JPY"
+    r"|(?i:deg(?:rees?)?[ _]?[a-z]*|percent|count|(?:second|minute|hour|day|year|unit)s?))"
+    r"(?:\^?-?[123²³])?"
+)
+_is_unit = re.compile(rf"[(\[][^()\[\]]{{1,20}}[)\]]|{_SYMBOL}(?:[/ .*·]{_SYMBOL})*").fullmatch
+
+
+def row_of_units(below: list[Row]) -> Row | None:
+    """Return the first row, if it has units above columns of figures, and no figure of its own.
+
+    Beside other text it takes two different units, as one may be a remark on a missing figure.
+    """
+    if len(below) < 2:
+        return None
+    first, *rest = below
+    units, has_text = set(), False
+    for place, cell in enumerate(first.cells[:200]):
+        if not cell or MISSING.fullmatch(cell):
+            continue
+        if first.kind(place):
+            return None
+        filled = [row for row in rest if row.reach > place and row.cells[place]]
+        if not _is_unit(cell[:40]):
+            has_text = True
+        elif 2 * sum(bool(row.kind(place)) for row in filled) > len(filled):
+            units |= {cell} - {row.cells[place] for row in filled}
+    return first if len(units) > has_text else None
+
+
+def units_error(source: Source, units: Row) -> DataError:
+    return source.error(
+        units.start + 1,
+        f"this row looks like units, not a record: {listing(filter(None, units.cells), 4)}\n"
+        'add units="drop" to leave it out, or units="keep" if it is a record',
+    )
+
+
+def skipped_first_rows(context: Context) -> Iterator[bool]:
+    """Yield for each file whether a `skip` right after the source leaves its first row out."""
+    pairs = pairwise(walk(context.stages))
+    skips = any(one is context.stage and built_in_name(after) == "skip" for one, after in pairs)
+    return chain([skips], repeat(False))
+
+
+def check_one_table(source: Source, header: Row, below: list[Row]) -> None:
+    """Refuse columns on both sides of an empty one, if they share a name or differ in height."""
+
+    def is_used(place: int) -> bool:
+        return any(row.reach > place and row.cells[place] for row in [header, *below])
+
+    if all(header.cells[: header.reach]):
+        return
+    blocks = [list(places) for used, places in groupby(range(header.reach), is_used) if used]
+    tables = [slice(block[0], block[-1] + 1) for block in blocks if len(block) > 1]
+    for left, right in pairwise(tables):
+        heights = [_height(below, table) for table in (left, right)]
+        names = set(filter(None, header.cells[left])) & set(header.cells[right])
+        if names or (all(heights) and heights[0] != heights[1]):
+            raise source.error(
+                header.start + 1,
+                f"another table seems to start at {listing(header.cells[right], 3)}\n"
+                f"save each table by itself, or add skip={header.start} if they are one",
+            )
+
+
+def _height(rows: list[Row], columns: slice) -> int:
+    """Count the rows that fill some columns, if those come first and leave no gap."""
+    filled = [any(row.cells[columns]) for row in rows]
+    return sum(filled) if all(filled[: sum(filled)]) else 0
