@@ -18,6 +18,7 @@ from pipekit.nodes import Node
 from pipekit.quoting import check_place, quoted_for
 from pipekit.rewriting import rewritten
 from pipekit.settings import MARK, configure
+from pipekit.values import Untyped
 
 _FORMATTED: list[tuple["Param", str]] = []
 """Each parameter that Python has put in an f-string. The text holds its place in this list."""
@@ -182,7 +183,11 @@ def _in_stage(values: Mapping[str, Any], stage: Stage) -> Stage:
     def inner(place: Any, one: Any) -> Any:
         if isinstance(one, Template):
             return _filled(one, values, stage, place)
-        return _value(one, values) if isinstance(one, Param) else one
+        if not isinstance(one, Param):
+            return one
+        value = _value(one, values)
+        is_bound = place in (2, "params") and label(stage).startswith("read_sql(")
+        return Untyped(value) if is_bound and one.default is ... and type(value) is str else value
 
     if not any(isinstance(one, Param) for one in stage.referenced()):
         return stage

@@ -1,4 +1,4 @@
-"""Keeping every digit of a number."""
+"""Values that remember how they were given, and keeping every digit of a number."""
 
 from decimal import Decimal
 from typing import Any
@@ -17,6 +17,10 @@ class Written(float):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Written, (self.text,)
+
+
+class Untyped(str):
+    """The value of a parameter with no default, which may stand for a number or a date."""
 
 
 def float_holds(text: str) -> bool:

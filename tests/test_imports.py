@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from pipekit import PipelineError
+from pipekit.extras import optional
 from tests.processes import ROOT
 
 SCRIPT = """
@@ -48,3 +50,8 @@ def test_an_editor_sees_the_names_that_a_package_loads_lazily(name):
 def test_each_exported_name_exists(name):
     package = import_module(name)
     assert all(callable(getattr(package, public)) for public in package.__all__)
+
+
+def test_a_missing_package_names_its_extra_and_its_versions():
+    with pytest.raises(PipelineError, match=r"(?s)excel extra.*'python-calamine.*<.*' 'xlsxwriter"):
+        optional("a_package_that_is_absent", "excel")

@@ -64,7 +64,7 @@ def read_text(name: str, column: Column, text: str) -> str | None:
     try:
         value = _READERS[column.kind](Cell(text))  # with no evidence, it must be plain
     except ConversionError as error:
-        raise Refused(str(ConversionError(*error.facts, name))) from None
+        raise Refused(str(ConversionError(*error.facts, field=name))) from None
     if column.kind in _NUMBERS and column.may_be_inferred and _LEADING_ZERO.match(text):
         how = keyword(name, "int" if text.isdigit() else "Decimal")
         raise Refused(
@@ -114,14 +114,14 @@ def _read_time(text: str) -> Any:
         if ":" in text:
             moment = to_datetime(f"2000-01-01 {text}")
             return moment and moment.timetz()
-    raise ConversionError(text, "is not a time of day, such as 14:30:05 or 2:30 pm", "", "")
+    raise ConversionError(text, "is not a time of day, such as 14:30:05 or 2:30 pm")
 
 
 def _read_bytes(text: str) -> str:
     if _HEX.fullmatch(text):
         return text
     when = "hexadecimal starts with \\x; for base64, with Python's module (--use base64)"
-    raise ConversionError(text, "does not say how it spells its bytes", when, "b64decode")
+    raise ConversionError(text, "does not say how it spells its bytes", (when, "b64decode"))
 
 
 _READERS: dict[str, Callable[[str], Any]] = {

@@ -31,7 +31,7 @@ def dialect(url: str) -> ModuleType:
     check_url(url)
     if url.startswith("sqlite:"):
         return import_module("pipekit.databases.sqlite")
-    optional("psycopg", "psycopg[binary]")
+    optional("psycopg", "postgres")
     return import_module("pipekit.databases.postgres")
 
 

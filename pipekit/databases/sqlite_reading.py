@@ -15,6 +15,7 @@ from pipekit.databases.database import Params
 from pipekit.databases.sqlite_values import storable
 from pipekit.errors import DataError, show
 from pipekit.records.order import meaning
+from pipekit.values import Untyped
 
 WAIT = 30
 
@@ -59,9 +60,11 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
         errors: deque[DataError] = deque(maxlen=1)
         link.create_collation("pipekit", partial(_compare, errors))
         if isinstance(params, Mapping):
+            params = {name: _typed(value) for name, value in params.items()}
             values: Any = {name: storable(value) for name, value in params.items()}
         else:
-            values = list(map(storable, params or ()))
+            params = list(map(_typed, params or ()))
+            values = list(map(storable, params))
         _check_names(link, text, values)
         cursor = link.execute(with_collations(text, params), values)
         yield [re.sub(f"{_COLLATE}|{_BOUND}", "", column[0]) for column in cursor.description or ()]
@@ -69,6 +72,16 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
             yield rows
         if errors:
             raise errors.pop()
+
+
+def _typed(value: Any) -> Any:
+    """Read a parameter that is plainly a number or a date. PostgreSQL does that by itself."""
+    for read in (int, float, date.fromisoformat) if type(value) is Untyped else ():
+        with contextlib.suppress(ValueError):
+            if str(typed := read(value)) == value and value[-1].isdigit() and len(value) < 16:
+                return typed
+    is_time = type(value) is Untyped and re.match(r"\d{4}-\d\d-\d\d[T ]\d\d:", value)
+    return meaning(value) if is_time else value
 
 
 def _check_names(link: sqlite3.Connection, text: str, values: Any) -> None:

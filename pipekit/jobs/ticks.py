@@ -31,7 +31,7 @@ def _without_ranges_of_one(schedule: str) -> str:
 
     def values(place: int, text: str) -> object:
         alone = [text if other == place else "*" for other in range(len(fields))]
-        return optional("croniter").croniter(" ".join(alone)).expanded[place]
+        return optional("croniter", "jobs").croniter(" ".join(alone)).expanded[place]
 
     def simplified(place: int, term: str) -> str:
         if not (found := re.fullmatch(r"(\w+)-(\w+)(/0*[1-9]\d*)?", term)):
@@ -50,7 +50,7 @@ def next_tick(schedule: str, zone: tzinfo | None, after: float) -> float:
     """Return when a cron schedule is next due after an instant. No zone means local time."""
     if len(schedule.split()) > 6 or re.search(r"(?i)\br\b", schedule):
         raise ValueError("croniter's years come to an end, and its R is drawn anew each time")
-    croniter = optional("croniter").croniter
+    croniter = optional("croniter", "jobs").croniter
     schedule = _without_ranges_of_one(schedule)
     hours = croniter(schedule).expanded[1]
     is_hourly = hours == ["*"] or len(hours) == 24

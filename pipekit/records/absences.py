@@ -1,17 +1,25 @@
-"""Names that some records may lack, but not all: a misspelt `drop` must not let a field through."""
+"""Names that some records may lack, but not all: a misspelt `drop` or `require` must not pass."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 from pipekit.errors import listing, show, suggestion
-from pipekit.records.fields import FieldError, keyword, matching
+from pipekit.records.fields import FieldError, keyword, loose, matching
+from pipekit.records.inlining import Inliner
+from pipekit.records.primitives import Applied, Operation
+from pipekit.records.table import Table
 
 
 class Absences:
-    """What one `drop` has found in one run. `lacked` has the fields of a record without a name."""
+    """What one stage has found in one run. `lacked` has the fields of a record without a name."""
 
-    def __init__(self, *, is_strict: bool) -> None:
+    def __init__(self, *, is_strict: bool = False, is_optional: bool = False) -> None:
+        self.is_optional = is_optional
+        """All records may lack a name, unless it looks like a slip for one that they have."""
         self.is_strict = is_strict
         """All records have the fields of one header, so the first that lacks a name fails."""
         self.found: set[Any] = set()
@@ -32,8 +40,8 @@ class Absences:
     @property
     def error(self) -> FieldError | None:
         for name in list(self.lacked):
-            if name not in self.found:
-                fields = self.lacked[name]
+            fields = self.lacked[name]
+            if name not in self.found and (not self.is_optional or _is_a_slip(name, (*fields,))):
                 hint = suggestion(str(name), map(str, fields)) or "\ncorrect the name"
                 return FieldError(
                     f"there is no field {show(name)} in any record read; one has "
@@ -41,6 +49,39 @@ class Absences:
                     f"\nif all may lack it, put fill({keyword(name, 'None')}) first"
                 )
         return None
+
+
+@lru_cache(maxsize=64)
+def _is_a_slip(name: Any, fields: tuple[Any, ...]) -> bool:
+    """Tell whether a field differs from a name by about one letter in five, and by no digit."""
+    from difflib import get_close_matches
+
+    def digits(text: str) -> list[str]:
+        return re.findall(r"\d", text)
+
+    name = loose(str(name))
+    others = [loose(str(one)) for one in fields if digits(str(one)) == digits(name)]
+    return bool(get_close_matches(name, others, cutoff=0.8))
+
+
+@dataclass
+class Watch(Operation):
+    """Notes which of some names the records have, and changes nothing."""
+
+    absences: Absences
+    names: Sequence[Any]
+
+    def _note(self, fields: Collection[Any]) -> None:
+        for name in self.names:
+            self.absences.matching(fields, name)
+
+    def write(self, code: Inliner) -> None:
+        code.replace(fresh=code.is_private)  # it must not hear of records that a stage has dropped
+        code.for_shape(self._note, "noted", "None, once the record's fields are noted")
+
+    def apply(self, table: Table) -> Applied:
+        self._note(table.columns)
+        return table, None
 
 
 def held_back(

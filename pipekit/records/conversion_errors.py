@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from typing import Any
 
 from pipekit.errors import DataError, show
@@ -9,17 +10,24 @@ from pipekit.records.fields import Texts, keyword, listed
 
 
 class ConversionError(DataError):
-    """A value does not convert. The hint reads "{when}, write {how}", if there is a `how`."""
+    """A value does not convert. Each hint is a case, and the conversion to write in that case."""
 
-    def __init__(self, value: Any, problem: str, when: str, how: str, field: Any = None) -> None:
+    def __init__(
+        self, value: Any, problem: str, *hints: tuple[str, str], field: Any = None
+    ) -> None:
         value = str(value) if isinstance(value, str) else value
-        self.facts, self.field = (value, problem, when, how), field
+        self.facts: tuple[Any, ...] = value, problem, *hints
+        self.field = field
         subject = show(value) if field is None else f"{field} is {show(value)}, which"
-        hint = how if field is None else f"convert({keyword(field, how)})"
-        super().__init__(f"{subject} {problem}" + (f"\n{when}, write {hint}" if how else ""))
+        lines = (
+            f"\n{case}, write {how if field is None else f'convert({keyword(field, how)})'}"
+            for case, how in hints
+            if how
+        )
+        super().__init__(f"{subject} {problem}{''.join(lines)}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ConversionError, (*self.facts, self.field), vars(self)
+        return partial(ConversionError, field=self.field), self.facts, vars(self)
 
 
 def spelled(name: str, **settings: Any) -> str:
@@ -41,4 +49,4 @@ def is_missing(value: Any, missing: Texts) -> bool:
 def unreadable(value: Any, wanted: str, name: str, missing: Texts, **settings: Any) -> DataError:
     is_word = isinstance(value, str) and len(value) < 16 and not re.search(r"\d", value)
     how = spelled(name, **settings, missing=[*listed(missing), value.strip()]) if is_word else ""
-    return ConversionError(value, f"is not {wanted}", "if that marks a blank", how)
+    return ConversionError(value, f"is not {wanted}", ("if that marks a blank", how))

@@ -72,7 +72,7 @@ def _format_error(value: str, name: str) -> ConversionError:
         dotted = re.fullmatch(r"\d{4}-\d\d-\d\d([T ])\d\d?\.\d\d(\.\d\d)?", text)
         form = f"%Y-%m-%d{dotted[1]}%H.%M{'.%S' if dotted[2] else ''}" if dotted else "..."
         how = spelled(name, format=form)
-        return ConversionError(value, "is not a date", "to give its form", how)
+        return ConversionError(value, "is not a date", ("to give its form", how))
     first, gap, second, year, clock, seconds, half = found.groups()
     end = gap + ("%Y" if len(year) == 4 else "%y")
     if clock:
@@ -81,12 +81,10 @@ def _format_error(value: str, name: str) -> ConversionError:
     day_first = spelled(name, format=f"%d{gap}{'%b' if second.isalpha() else '%m'}{end}")
     month_first = spelled(name, format=f"%m{gap}%d{end}")
     problem = "does not say by itself which number is the day, the month and the year"
+    hints = [("if the day is first", day_first), ("if the month is first", month_first)]
     if second.isalpha() or int(first) > 12:
-        return ConversionError(text, problem, "if the day is first", day_first)
-    if int(second) > 12:
-        return ConversionError(text, problem, "if the month is first", month_first)
-    when = f"if the month is first, use {month_first}; if the day is"
-    return ConversionError(text, problem, when, day_first)
+        return ConversionError(text, problem, hints[0])
+    return ConversionError(text, problem, *hints[int(second) > 12 :])
 
 
 def _simple(value: Any) -> datetime | None:
@@ -156,7 +154,7 @@ def _from_epoch(value: Any, name: str, format: Any, missing: Texts) -> datetime:
     except ArithmeticError:
         pass
     how = spelled(name, format="epoch_ms") if format == "epoch" else ""
-    raise ConversionError(value, "is too far from 1970", "for milliseconds", how)
+    raise ConversionError(value, "is too far from 1970", ("for milliseconds", how))
 
 
 def _read(value: Any, name: str, format: str | None, missing: Texts) -> datetime:
@@ -170,7 +168,7 @@ def _read(value: Any, name: str, format: str | None, missing: Texts) -> datetime
         and re.fullmatch(r"\d{9,10}(\.\d+)?|(\d{12,13})", str(value).strip())
     ):
         how = spelled(name, format="epoch_ms" if epoch[2] else "epoch")
-        raise ConversionError(value, "is not a date", "if it counts from 1970", how)
+        raise ConversionError(value, "is not a date", ("if it counts from 1970", how))
     if not isinstance(value, str) or len(value) > 100:
         raise unreadable(value, "a date", name, missing)
     text = value.strip()
@@ -179,7 +177,7 @@ def _read(value: Any, name: str, format: str | None, missing: Texts) -> datetime
     if not re.search(r"\d", text):
         raise unreadable(value, "a date", name, missing, format=format)
     if format:
-        raise ConversionError(value, f"is not a date of the form {format}", "", "")
+        raise ConversionError(value, f"is not a date of the form {format}")
     reading = read_date(text)
     spelling = spelling_of(value, "date", reading)
     if moment := reading.values.get("plain") or spelling.choose(reading):

@@ -57,6 +57,8 @@ def find_key(fields: Collection[Any], name: Any) -> Any:
         hint = f"if only some records lack it, put fill({keyword(name, 'None')}) first"
         if "." in str(name) and str(name).partition(".")[0] in fields:
             hint = "for a nested field, put flatten_fields first"
+        elif str(name).startswith("-") and str(name)[1:] in fields:
+            hint = "leave out the minus; to sort downward, add descending=True"
         raise FieldError(
             f"there is no field {show(name)}; the fields are {listing(fields)}\n{hint}"
         )

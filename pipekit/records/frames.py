@@ -114,7 +114,7 @@ def _as_they_are(frame: Any, schema: Any) -> dict[str, list[Any]]:
 
 
 def parts_of_frame(frame: Any) -> Iterator[Part]:
-    library, is_pandas = optional("pyarrow"), hasattr(type(frame), "reset_index")
+    library, is_pandas = optional("pyarrow", "arrow"), hasattr(type(frame), "reset_index")
     if is_pandas:
         frame = _with_index(frame)
     elif "Object" in map(str, getattr(frame, "dtypes", ())):

@@ -215,8 +215,8 @@ class Inliner(Code):
     def _comparison(self, symbol: str, first: Node, second: Node, left: str, right: str) -> str:
         if symbol in ("is", "is not"):
             test = f"{left} {symbol} None"
-            careful = f"{symbol[3:]} operations.is_none({self.constant(first, 'node')}, {left})"
-            return f"{careful.strip()} if type({left}) is str else {test}"
+            careful = f"operations.is_none('{symbol}', {self.constant(first, 'node')}, {left})"
+            return f"{careful} if type({left}) is str else {test}"
         if symbol[0] in "<>" and (plain := self._plainly(symbol, [left, right], "False")):
             return plain
         nodes = f"{self.constant(first, 'node')}, {self.constant(second, 'node')}"

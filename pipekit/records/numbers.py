@@ -76,10 +76,9 @@ def _in_its_spelling(value: str, name: str, given: _Given, missing: Texts) -> st
             "missing": missing,
         }
         point = spelled("to_float" if name == "to_int" else name, **settings | {"decimal": "."})
-        when = f"if the dot is a decimal point, use {point}; for {reading.values[COMMA]}"
-        raise ConversionError(
-            value, "has two readings", when, spelled(name, **settings | {"thousands": "."})
-        )
+        grouped = spelled(name, **settings | {"thousands": "."})
+        hints = ("if the dot is a decimal point", point), (f"for {reading.values[COMMA]}", grouped)
+        raise ConversionError(value, "has two readings", *hints)
     return numeral
 
 
@@ -96,9 +95,7 @@ def _numeral(value: Any, name: str, missing: Texts, given: _Given) -> str:
     if not given.percent:
         return numeral
     if "%" not in value and Decimal(numeral):
-        raise ConversionError(
-            value, "has no percent sign, and so has two readings\nadd the sign", "", ""
-        )
+        raise ConversionError(value, "has no percent sign, and so has two readings\nadd the sign")
     return str(Decimal(numeral).scaleb(-2, _WHOLLY))
 
 
@@ -124,12 +121,12 @@ def _not_a_number(value: str, name: str, missing: Texts, given: _Given) -> DataE
         is_fraction = name == "to_int" and one != one.to_integral_value()
         return spelled("to_float" if is_fraction else name, **readings[one], missing=missing)
 
-    when = "for a decimal comma" if settings["decimal"] == "," else f"to read it as {number}"
     if len(ranked) > 1:
-        when = f"for {ranked[1]}, use {for_number(ranked[1])}; for {number}"
+        hints = ((f"for {one}", for_number(one)) for one in ranked[:2])
+        return ConversionError(value, "has two readings", *hints)
+    when = "for a decimal comma" if settings["decimal"] == "," else f"to read it as {number}"
     when = "for a percentage" if settings["percent"] and not given.percent else when
-    problem = "has two readings" if len(ranked) > 1 else "is not a number"
-    return ConversionError(value, problem, when, for_number(number))
+    return ConversionError(value, "is not a number", (when, for_number(number)))
 
 
 def _is_simple(value: Any) -> bool:
@@ -167,10 +164,10 @@ def to_int(
     given = _Given(decimal, thousands, currency, percent)
     number = Decimal(_numeral(value, "to_int", missing, given))
     if not number.is_finite() or number.adjusted() > MAX_DIGITS:
-        raise ConversionError(value, f"is no whole number of up to {MAX_DIGITS} digits", "", "")
+        raise ConversionError(value, f"is no whole number of up to {MAX_DIGITS} digits")
     if number != number.to_integral_value():
         how = spelled("to_float", **given._asdict(), missing=missing)
-        raise ConversionError(value, "is not a whole number", "to keep the fraction", how)
+        raise ConversionError(value, "is not a whole number", ("to keep the fraction", how))
     return int(number)
 
 
@@ -200,7 +197,7 @@ def to_float(
         how = spelled("to_decimal", **given._asdict(), missing=missing)
         how = "Decimal" if how == "to_decimal" else how
         problem = f"would become {float(numeral)!r} as a float"
-        raise ConversionError(value, problem, "to keep every digit as a Decimal", how)
+        raise ConversionError(value, problem, ("to keep every digit as a Decimal", how))
     return float(numeral)
 
 

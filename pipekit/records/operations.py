@@ -218,13 +218,16 @@ def joined(node: Node, left: Any, right: Any) -> Any:
     return left + right
 
 
-def is_none(node: Node, value: Any) -> bool:
+def is_none(symbol: str, node: Node, value: Any) -> bool:
+    """Test `is None` or `is not None`."""
     if isinstance(value, str) and not value.strip():
+        negation, sign = ("", "==") if symbol == "is" else ("not ", "!=")
         raise DataError(
             f"{node.source} is blank text, which is not None\n"
-            f"write is_blank({node.source}) for either, or {node.source} == None for just None"
+            f"write {negation}is_blank({_code(node)}) for either, "
+            f"or {_code(node)} {sign} None for just None"
         )
-    return value is None
+    return (value is None) == (symbol == "is")
 
 
 def whole_row(item: Any) -> Any:
@@ -266,7 +269,9 @@ def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> An
         return False  # an empty cell comes before no date and no name
     _check_kinds(first, second, left, right)
     if isinstance(left, str) and isinstance(right, str) and (ways := misordered(left, right)):
-        raise order_error(first if first.operation != "constant" else second, ways[0], left, right)
+        if first.operation == "constant":
+            raise order_error(second, ways[0], right, left)
+        raise order_error(first, ways[0], left, right)
     return _OPERATORS[symbol](*_alike(left, right))
 
 
@@ -323,11 +328,17 @@ def _contains(first: Node, second: Node, item: Any, whole: Any) -> bool:
     return any(_equal(first, second, item, other) for other in alike or others)
 
 
-def order_error(node: Node, way: str, left: str, right: str) -> DataError:
-    low, high = sorted((left, right))
-    kind = "float" if way == NUMBER else "datetime" if ":" in low + high else "date"
-    error = text_error(node, low, f"ordered as text, which puts it before {show(high)}", kind)
-    return DataError(f'{error}; if it is a code, order by a field derived as "#" + {node.source}')
+def order_error(node: Node, way: str, own: str, other: str) -> DataError:
+    kind = "float" if way == NUMBER else "datetime" if ":" in own + other else "date"
+    place = f"{'before' if own < other else 'after'} {show(other)}"
+    error = text_error(node, own, f"ordered as text, which puts it {place}", kind)
+    return DataError(f'{error}; if it is a code, order by a field derived as "#" + {_code(node)}')
+
+
+def _code(node: Node) -> str:
+    """Spell a node for a hint. The source of a field is its bare name."""
+    is_odd = node.operation == "field" and not node.source.isidentifier()
+    return f"row[{show(node.source)}]" if is_odd else node.source
 
 
 def extreme(node: Node, values: Iterable[Any]) -> Any:

@@ -91,7 +91,7 @@ class Spelling:
 
     def contradicted_by(self, text: str) -> ConversionError:
         problem = f"does not fit its column, which has {str(self) or 'no currency sign'}"
-        return ConversionError(text, f"{problem}\ncorrect the cell, or add rejects=", "", "")
+        return ConversionError(text, f"{problem}\ncorrect the cell, or add rejects=")
 
 
 PLAIN = Spelling()

@@ -53,7 +53,7 @@ class Report(Generic[Item]):
         """The results of a run with no sink, as a table for pandas, polars or DuckDB."""
         if any(stage.kind == "sink" for stage in self.stages):
             raise PipelineError("the run has a sink, so it kept no results\nleave the sink out")
-        optional("pyarrow")
+        optional("pyarrow", "arrow")
         from pipekit.records.arrow_types import arrow_table
 
         return arrow_table(

@@ -117,7 +117,7 @@ class Run:
         return any(one.error for one in self.absences)
 
     def check_absences(self) -> None:
-        """Fail if a `drop` names a field that no record has had."""
+        """Fail if a `drop` or a `require` names a field that no record has had."""
         for one in self.absences:
             if cause := one.error:
                 steps = (step for step in self.steps if label(step.stage) == label(one.stage))

@@ -1,4 +1,4 @@
-"""Resolving, as a run starts, what its stages have left open: parameters, the clock, and `drop`."""
+"""Resolving what stages leave open until a run starts: parameters, the clock, absent fields."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,9 +7,9 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from pipekit.definition import Chain, Stage, contents
+from pipekit.definition import Chain, Stage, contents, walk
 from pipekit.nodes import Node
-from pipekit.records.absences import Absences
+from pipekit.records.absences import Absences, Watch
 from pipekit.records.times import Clock
 from pipekit.rewriting import rewritten
 from pipekit.runtime.inspecting import built_in_name, settings_of
@@ -62,6 +62,14 @@ def _watched(absences: list[Absences], stage: Stage, *, is_strict: bool) -> Stag
     return replace(stage, definition=definition)
 
 
+def _watched_require(absences: list[Absences], stage: Stage) -> Stage:
+    if built_in_name(stage) != "require" or not (operations := stage.definition.operations):
+        return stage
+    absences.append(own := Absences(is_optional=True))
+    watched, own.stage = [Watch(own, stage.args), *operations(*stage.args)], stage
+    return replace(stage, definition=replace(stage.definition, operations=lambda *names: watched))
+
+
 def _fields(operations: Sequence[Any], fields: Any, /, *names: Any) -> Any:
     return operations[0].follow(fields, {})[0]
 
@@ -84,12 +92,23 @@ def _with_watched_drops(stages: Sequence[Stage], absences: list[Absences]) -> It
         yield from rewritten([stage], partial(_watched, absences, is_strict=has_one_header))
 
 
+def _may_write_nothing(stages: Sequence[Stage]) -> bool:
+    """Tell whether a misspelt `require` would leave a sink empty, as no header refuses it."""
+    return (
+        bool(stages)
+        and stages[-1].kind == "sink"
+        and any(built_in_name(one) == "require" for one in walk(stages))
+        and not _has_one_header(stages[0])
+    )
+
+
 def settled(
     stages: tuple[Stage, ...], params: Mapping[str, Any] | None, now: datetime | None
 ) -> tuple[tuple[Stage, ...], list[Absences]]:
-    """Return the stages as this run has them, and what its drops find."""
+    """Return the stages as this run has them, and what its drops and requires find."""
     absences: list[Absences] = []
-    if not (params or any(map(is_open, stages))):
+    watches_require = _may_write_nothing(stages)
+    if not (params or watches_require or any(map(is_open, stages))):
         return stages, absences
     found = [one for stage in stages for one in contents(stage)]
     if params or any(hasattr(type(one), "is_param") for one in found):
@@ -98,4 +117,6 @@ def settled(
         stages = with_params(stages, params or {})
     if any(type(one) is Clock for one in found):
         stages = with_clock(stages, now or datetime.now().astimezone())
+    if watches_require:
+        stages = rewritten(stages, partial(_watched_require, absences))
     return tuple(_with_watched_drops(stages, absences)), absences

@@ -102,7 +102,8 @@ def _required(known: Fields | None, *fields: str) -> Fields | None:
 def require(*fields: str) -> list[Keep]:
     """Drop the records in which one of the fields is absent, None or blank.
 
-    A name that the source's header lacks is an error.
+    A name that the source's header lacks is an error. In a run with a sink, so is one that no
+    record has, if it is nearly the name of another field.
 
     >>> list(require("price").stream([{"price": 0}, {"price": " "}, {}]))
     [{'price': 0}]

@@ -79,7 +79,7 @@ def _conversions(how: Any) -> list[Stage]:
 
 def _in_field(error: Exception, name: str) -> Exception:
     if isinstance(error, ConversionError):
-        return ConversionError(*error.facts, name)
+        return ConversionError(*error.facts, field=name)
     error.add_note(f"in the field {show(name)}")
     return error
 

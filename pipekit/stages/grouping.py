@@ -98,7 +98,8 @@ def _split(node: Node, found: list[Node]) -> Node:
     if node.operation in (*FIELDS, "row"):
         raise ValueError(
             f"{node.source} has many values in a group\n"
-            "put it in by=, or in an aggregate such as sum, max or first"
+            "put it in by=, or in an aggregate such as sum, max or first; "
+            "if it names another result, write out its expression"
         )
     return replace(node, operands=tuple(_split(inner, found) for inner in node.operands))
 

@@ -260,7 +260,7 @@ class Extreme(Total):
         best: Any = self.best.get(group)
         for way, ((meaning, text), (other, first)) in self.rivals.get(group, {}).items():
             if meaning != first and self.suspects.counts(way):
-                raise order_error(self.node.operands[0], way, text, other)
+                raise order_error(self.node.operands[0], way, *sorted((text, other)))
         return best
 
 

@@ -2,7 +2,7 @@
 
 from pipekit.extras import optional
 
-optional("hypothesis")
+optional("hypothesis", "testing")
 
 from pipekit.testing.laws import (
     check,

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Iterable
 from datetime import date
+from itertools import pairwise
 from typing import Any
 
 from pipekit.definition import Env, Stage
@@ -142,9 +143,11 @@ class ExpressionReader:
             case ast.BinOp(left=left, op=operator, right=right) if type(operator) in _OPERATORS:
                 return "arithmetic", _OPERATORS[type(operator)], [left, right]
             case ast.BoolOp(op=connective, values=values):
+                self._check_alternatives(tree)
                 return "logic", _OPERATORS[type(connective)], values
             case ast.Compare(left=left, ops=operators, comparators=others):
                 self._check_identity(tree)
+                self._check_members(tree)
                 return "compare", tuple(_OPERATORS[type(op)] for op in operators), [left, *others]
             case ast.IfExp(test=test, body=body, orelse=otherwise):
                 return "choice", None, [test, body, otherwise]
@@ -171,6 +174,31 @@ class ExpressionReader:
         for operator, other in zip(tree.ops, tree.comparators, strict=True):
             if isinstance(operator, ast.Is | ast.IsNot) and getattr(other, "value", 0) is not None:
                 raise self.source.error(other, "`is` compares only with None\nwrite == or !=")
+
+    def _check_alternatives(self, tree: ast.BoolOp) -> None:
+        """Refuse `x == 1 or 2`, which Python reads as `(x == 1) or 2`."""
+        for test, other in pairwise(tree.values):
+            match tree.op, test, other:
+                case _, _, ast.Constant(value=None | bool()):
+                    continue
+                case (ast.Or(), ast.Compare(ops=[ast.Eq()]), ast.Constant()) | (
+                    _, ast.Compare(ops=[ast.NotEq()]), ast.Constant()
+                ):  # fmt: skip
+                    assert isinstance(test, ast.Compare)
+                    left, first, second = map(
+                        self.source.segment, [test.left, *test.comparators, other]
+                    )
+                    word = "in" if isinstance(test.ops[0], ast.Eq) else "not in"
+                    hint = f"write {left} {word} [{first}, {second}]"
+                    raise self.source.error(other, f"{second} is compared with nothing\n{hint}")
+
+    def _check_members(self, tree: ast.Compare) -> None:
+        """Refuse `x in ("a")`, which Python reads as a search within that text."""
+        match tree.ops, tree.comparators:
+            case [ast.In() | ast.NotIn()], [ast.Constant(value=str()) as text]:
+                if self.source.span(text)[1] < self.source.span(tree)[1]:
+                    hint = f"write [{self.source.segment(text)}]"
+                    raise self.source.error(text, f"brackets around one text make no list\n{hint}")
 
     def _with_keywords(self, tree: ast.Call, name: str) -> tuple[str, Any, Iterable[ast.expr]]:
         known = _KEYWORDS[name]

@@ -59,8 +59,8 @@ def test_an_error_gives_place_cause_and_hint():
     assert pipekit("run", 'read_csv("in.csv") | convert(price=float)').stderr == (
         "error: stage 2, convert(price=float), failed on record 1 (in.csv:2)\n"
         "  price is '1,500', which has two readings\n"
-        '  for 1500, use to_float(thousands=","); '
-        'for 1.500, write convert(price=to_float(decimal=","))\n'
+        '  for 1.500, write convert(price=to_float(decimal=","))\n'
+        '  for 1500, write convert(price=to_float(thousands=","))\n'
     )
 
 

@@ -92,3 +92,10 @@ def test_readers_add_the_files_name(kind, text):
     assert parse(f'read_{kind}("?", file_field="file")').run().items == expected
     with pytest.raises(StageError, match="another file_field"):
         parse(f'read_{kind}("a", file_field="line")').run()
+
+
+def test_a_place_in_the_path_that_nothing_fills_is_refused():
+    with pytest.raises(PipelineError, match='add by="city"'):
+        write_csv("out/{city}.csv").run([{"city": "Oslo"}])
+    Path("{city}").mkdir()
+    assert write_csv("{city}/a.csv").run([{"city": "Oslo"}]).written == 1

@@ -1,13 +1,15 @@
 import json
 import os
+import re
 import subprocess
 import sys
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
-from pipekit import StageError
+from pipekit import Pipeline, StageError, param
 from pipekit.io import read_csv, read_sql, write_csv, write_sql
 from pipekit.io.sql import loading
 from pipekit.stages import branch, require, select, unique
@@ -224,7 +226,35 @@ def test_the_last_record_wins_however_its_key_is_spelled(postgres):
 
 
 def test_a_misspelt_require_on_records_with_no_header_empties_no_table(db):
-    db("create table t as select 'a' as e_mail")
+    db("create table t as select 'a' as address")
     with pytest.raises(StageError, match='no record passed require\\("email"\\)'):
-        (require("email") | write_sql(db.url, "t", "replace")).run([{"e_mail": "b"}])
+        (require("email") | write_sql(db.url, "t", "replace")).run([{"address": "b"}])
     assert db("select * from t") == [("a",)]
+
+
+def test_replace_does_not_turn_converted_numbers_back_into_text(db):
+    records, load = [{"n": "9"}, {"n": "10"}], f'write_sql("{db.url}", "t", mode="replace"'
+
+    def run(text):
+        Pipeline.parse(text, trusted=True).run(records)
+
+    run(f"{load})")
+    with pytest.raises(StageError, match="compares as text") as caught:
+        run(f"convert(n=int) | {load})")
+    hint = re.search("before=.*(?=; to store)", str(caught.value))[0]
+    run(f"convert(n=int) | {load}, {hint})")
+    assert db("select max(n) from t") == [(10,)]
+
+
+@pytest.mark.parametrize(
+    ("test", "value", "count"),
+    [("at <= :x", "2024-01-02", 2), ("at < :x", "2024-01-02 00:00:01", 2), ("n + 1 > :x", "2", 2),
+     ("code = :x", "07", 1), ("code = :x", "8", 1), ("code = :x", "nan", 0)],
+)  # fmt: skip
+def test_a_parameter_with_no_default_compares_as_its_column_does(db, test, value, count):
+    records = [
+        {"at": datetime(2024, 1, n), "n": n, "code": ("07", "7", "8")[n - 1]} for n in (1, 2, 3)
+    ]
+    write_sql(db.url, "t").run(records)
+    query = read_sql(db.url, f"select n from t where {test}", {"x": param("x")})
+    assert query.run(params={"x": value}).read == count

@@ -62,7 +62,11 @@ def test_a_parameter_with_no_place_is_an_error(db):
 
 def test_the_rejects_of_a_table_that_is_rewritten_in_place_are_kept(db):
     write_sql(db.url, "t").run([{"n": n} for n in "12x"])
-    p = read_sql(db.url, "select * from t") | convert(n=int) | write_sql(db.url, "t", "replace")
+    p = (
+        read_sql(db.url, "select * from t")
+        | convert(n=[int, str])
+        | write_sql(db.url, "t", "replace")
+    )
     assert [p.run(rejects="bad").rejected for _ in range(2)] == [1, 0]
     assert json.loads(Path("bad").read_text())["item"] == {"n": "x"}
 
@@ -71,7 +75,11 @@ def test_the_rejects_are_kept_when_a_view_reads_the_table_that_is_replaced(db):
     write_sql(db.url, "numbers").run([{"n": n} for n in "12x"])
     db("create view v as select * from numbers")
     url = db.url.replace("postgresql:", "postgres:")
-    p = read_sql(url, "select * from v") | convert(n=int) | write_sql(db.url, "numbers", "replace")
+    p = (
+        read_sql(url, "select * from v")
+        | convert(n=[int, str])
+        | write_sql(db.url, "numbers", "replace")
+    )
     assert [p.run(rejects="bad").rejected for _ in range(2)] == [1, 0]
     assert json.loads(Path("bad").read_text())["item"] == {"n": "x"}
 

@@ -67,7 +67,7 @@ def test_count_of_a_condition_counts_where_it_holds():
 
 @pytest.mark.parametrize("test", ["is None", "is not None"])
 def test_is_none_on_blank_text_is_an_error(test):
-    with pytest.raises(StageError, match=r"is_blank\(x\).*x == None"):
+    with pytest.raises(StageError, match=r"is_blank\(x\).*x [=!]= None"):
         run(f"where(x {test})", "")
     assert len(run(f"where(x {test})", "a", None)) == 1
     assert len(run("where(is_blank(x))", "", " ", None, 0, "a")) == 3
@@ -188,3 +188,39 @@ def test_json_errors_give_the_real_cause(text, cause):
     Path("a.jsonl").write_text(f'{{"a": {text}}}\n')
     with pytest.raises(StageError, match=cause):
         read_jsonl("a.jsonl").run()
+
+
+@pytest.mark.parametrize(
+    ("test", "hint"),
+    [
+        ("x == 95 or 96", "x in [95, 96]"),
+        ('x == "a" or "b"', 'x in ["a", "b"]'),
+        ("x != 1 and 2", "x not in [1, 2]"),
+        ('x in ("Medium-Light")', '["Medium-Light"]'),
+        ('(x not in ("ab"))', '["ab"]'),
+    ],
+)
+def test_a_slip_that_python_would_take_is_refused(test, hint):
+    with pytest.raises(PipelineError) as caught:
+        Pipeline.parse(f"where({test})")
+    assert f"write {hint}" in str(caught.value)
+
+
+@pytest.mark.parametrize("test", ['(x in "ab")', 'x in ("a",)', 'x == "a" or False'])
+def test_what_only_looks_like_such_a_slip_is_read(test):
+    assert run(f"where({test})", "a", "c") == [{"x": "a"}]
+
+
+@pytest.mark.parametrize("around", ["{}", "parallel({}, 2)"])
+def test_a_misspelt_require_empties_no_file(around):
+    def write(name, records):
+        text = around.format(f'require("{name}")') + ' | write_jsonl("out")'
+        return Pipeline.parse(text, trusted=True).run(records).written
+
+    records = [{"id": 1, "brand": "A", "line1": "x"}, {"id": 2}] * 40
+    assert write("brand", records) == 40
+    with pytest.raises(StageError, match="(?s)no field 'brnad' in any record.*did you mean brand"):
+        write("brnad", records)
+    assert Path("out").read_text().count("\n") == 40
+    assert write("brnad", [*records, {"brnad": 1}]) == 1
+    assert write("error", records) == write("line2", records) == 0

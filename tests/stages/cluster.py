@@ -17,7 +17,7 @@ def cluster(folder):
     commands = [["scheduler", "--port", str(port), *local], worker, worker]
     processes = [subprocess.Popen(["dask", *words], **options) for words in commands]
     try:
-        with pools.optional("distributed").Client(address, set_as_default=False) as client:
+        with pools.optional("distributed", "dask").Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=60)
         yield address, processes[1:]
     finally:

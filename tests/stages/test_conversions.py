@@ -66,8 +66,10 @@ def test_what_has_one_meaning_converts(kind, expected, texts):
 def test_the_rest_is_refused_with_a_hint_that_works(kind, text, expected):
     with pytest.raises(DataError, match=f"x is {re.escape(repr(text))}") as caught:
         convert(x=kind)({"x": text})
-    hint = str(caught.value).rpartition(", write ")[2]
-    assert Pipeline.parse(hint)({"x": text}) == {"x": expected}
+    hints = re.findall(", write (.*)", str(caught.value))
+    first, *others = (Pipeline.parse(hint)({"x": text})["x"] for hint in hints)
+    assert first == expected
+    assert expected not in others
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,7 @@ def test_workers_read_their_own_files_with_the_same_outcome(executor):
 
 
 def test_dasks_own_executor_runs_equal_chunks_each_time(tmp_path):
-    distributed = pools.optional("distributed")
+    distributed = pools.optional("distributed", "dask")
     with (
         cluster(tmp_path) as (address, _),
         distributed.Client(address, set_as_default=False) as client,

@@ -74,7 +74,7 @@ def read_excel(
     [{'zip': '0150', 'n': 5}]
     """
     if not find_spec("python_calamine"):
-        optional("python_calamine", "python-calamine")
+        optional("python_calamine", "excel")
     again = partial(_parts, Settings(sheet, skip, columns, totals, units, merged, listed(missing)))
     skips = skipped_first_rows(context)
 

@@ -111,7 +111,7 @@ def _width(value: Any, form: str) -> int:
 
 class _Workbook(BinarySink):
     def __init__(self, context: Context, path: str, sheet: str | None, mode: str | None) -> None:
-        self.library = optional("xlsxwriter")
+        self.library = optional("xlsxwriter", "excel")
         super().__init__(context, path, "replace", "xlsx")
         self.sheet, self.rows, self.count = sheet, Spool(), 0
         self.widths: dict[Any, int] = {}

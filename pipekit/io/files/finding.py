@@ -24,7 +24,10 @@ def find_files(pattern: str) -> list[str]:
     path = os.path.expanduser(pattern)
     if path == "-" or os.path.exists(path):
         if os.path.isdir(path):
-            raise DataError(f'{pattern} is a folder\nfor the files in it, write "{pattern}/*"')
+            inner = "**/*" if glob.glob(f"{glob.escape(path)}/*/") else "*"
+            raise DataError(
+                f'{pattern} is a folder\nfor the files in it, write "{pattern}/{inner}"'
+            )
         return [path]
     for attempt in (path, path.replace("[", "[[]")):
         if found := sorted(filter(os.path.isfile, _matches(attempt))):

@@ -15,6 +15,7 @@ from pipekit.atomic import AtomicFile, is_device
 from pipekit.errors import PipelineError, Refused, show
 from pipekit.io.files import threads
 from pipekit.io.files.input import Input, is_compressed, is_url
+from pipekit.labels import quote
 from pipekit.protocols import Layout, Sink
 from pipekit.records.fields import Texts, listed
 from pipekit.runtime.context import Context
@@ -206,6 +207,13 @@ def file_sink(
     is_text: bool = True,
 ) -> Sink:
     """Make the sink for one file, or with `by`, for one file for each key."""
+    for found in re.finditer(r"\{([^\W\d][\w ]*)\}[^/]*", str(path)):
+        is_there = os.path.exists(os.path.expanduser(str(path)[: found.end()]))
+        if not (found[1] in listed(by) or is_there):
+            raise PipelineError(
+                f"nothing fills in the {{{found[1]}}} of {path}\n"
+                f"add by={quote(found[1])}; or if that is its name, create it first"
+            )
     if not by:
         return make(context, path)
     from pipekit.io.files.by_key import ByKey

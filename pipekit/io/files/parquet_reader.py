@@ -28,7 +28,7 @@ class _File:
 
     def __init__(self, source: Input, path: str) -> None:
         self.name, self.wanted, self.lock = source.name, dict[str, None](), threading.Lock()
-        parquet = optional("pyarrow.parquet", "pyarrow")
+        parquet = optional("pyarrow.parquet", "arrow")
         with self._checked():
             # Spark's INT96 times would wrap around in nanoseconds, as in the year 9999.
             self.file = parquet.ParquetFile(
@@ -144,6 +144,6 @@ def read_parquet(context: Context, path: Path, *, file_field: str | None = None)
     >>> list(read_parquet("stock.parquet").stream())
     [{'id': 1, 'tags': ['new']}]
     """
-    optional("pyarrow")
+    optional("pyarrow", "arrow")
     read = partial(parts_of, pool=threads_of(context))
     return read_files(context, path, "utf-8", read, parts_of, file_field=file_field)

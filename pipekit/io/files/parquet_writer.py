@@ -33,7 +33,7 @@ class _Parquet(BinarySink):
     batch_size = 8_192
 
     def __init__(self, context: Context, path: str, mode: Mode) -> None:
-        self.parquet = optional("pyarrow.parquet", "pyarrow")
+        self.parquet = optional("pyarrow.parquet", "arrow")
         super().__init__(context, path, mode, "parquet")
         self.schema, self.tables, self.exits = arrow.library().schema([]), list[Any](), ExitStack()
         self.rows = self.nbytes = 0

@@ -1,6 +1,7 @@
 """Loading one table, within the transaction of its database."""
 
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any, Literal
 
 from pipekit.databases.connecting import database_for
@@ -8,8 +9,9 @@ from pipekit.databases.database import Database, Kinds
 from pipekit.databases.destination import Destination
 from pipekit.errors import DataError, Refused
 from pipekit.io.layouts import Keys, key_of
+from pipekit.labels import quote
 from pipekit.protocols import Layout, Sink
-from pipekit.records.fields import Texts, listed
+from pipekit.records.fields import Texts, key_for, keyword, listed
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
 
@@ -97,8 +99,22 @@ class TableSink(Sink):
     def write(self, items: list[Any]) -> None:
         table = self.table()
         table.types, table.may_grow = self.layout.types or {}, self.evolve
+        if self.mode == "replace" and not table.evolves:
+            self._check_stay_numbers(table)
         decimals = self._decimals(items) if self.layout.schema and table.evolves else {}
         table.write(items, key_of(Layout(), self.key), decimals, upserts=self.mode == "upsert")
+
+    def _check_stay_numbers(self, table: Destination) -> None:
+        """Refuse converted numbers for a text column, as is left by a load with no `convert`."""
+        for name, kind in table.types.items():
+            column = table.columns.get(key_for(table.columns, name))
+            if kind in (int, float, Decimal) and column and column.type.lower() == "text":
+                raise DataError(
+                    f"{name} holds numbers, but its column in {self.name} is {column.type}, which "
+                    "SQL compares as text\n"
+                    f"to make the table anew, add before={quote(f'drop table {self.name}')}; "
+                    f"to store text, put convert({keyword(name, 'str')}) last"
+                )
 
     def _decimals(self, items: list[Any]) -> dict[str, Kinds]:
         """Return the fields that Singer sends as text, and that a new table stores as numbers."""

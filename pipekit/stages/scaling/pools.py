@@ -121,7 +121,7 @@ class Dask(Pool):
 
     def __init__(self, workers: int | None, address: str | None) -> None:
         super().__init__(workers, address)
-        self.distributed = optional("distributed")
+        self.distributed = optional("distributed", "dask")
         self.is_remote = address is not None
         self.last_seen = self.last_asked = time.monotonic()
 
