@@ -156,6 +156,17 @@ class Column(Sequence[Any]):
             return int(self.data.nbytes)
         return 8 * self.size + size_of(self.values)
 
+    def joined(self) -> str:
+        """Return its cells with NUL between them, or raise TypeError if one is no text."""
+        return "\0".join(self.values)
+
+    def packed(self) -> "Column":
+        """Return it in the form that is quickest to send to another process."""
+        is_text = not self.is_arrow and self.types == TEXT
+        if is_text and (text := self.joined()).count("\0") == self.size - 1:
+            return _Joined(text, self.size)
+        return self
+
     def take(self, selection: Selection) -> "Column":
         return Taken(self, selection)
 
@@ -183,6 +194,24 @@ class Column(Sequence[Any]):
 
 def _unmarshalled(data: bytes, types: Types) -> Column:
     return Column(marshal.loads(data), types)
+
+
+class _Joined(Column):
+    """Texts with NUL between them, which none of them holds."""
+
+    _types = TEXT
+
+    def __init__(self, text: str, size: int) -> None:
+        self.text, self.size = text, size
+
+    def _make(self) -> Any:
+        return self.text.split("\0")
+
+    def joined(self) -> str:
+        return self.text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Joined, (self.text, self.size)
 
 
 class Taken(Column):

@@ -78,10 +78,10 @@ class Table(Sequence[dict[Any, Any]]):
             return rows
         return zip(*(column.values for column in columns), strict=True)
 
-    def in_python(self) -> "Table":
-        """Return it with no Arrow array, for a process that may lack pyarrow."""
-        columns = {name: Column(one.values, one._types) for name, one in self.columns.items()}
-        return Table(columns, self.size)
+    def packed(self) -> "Table":
+        """Return it in the form to send to another process, which may lack pyarrow."""
+        columns = (Column(one.values, one._types).packed() for one in self.columns.values())
+        return Table(dict(zip(self.columns, columns, strict=True)), self.size)
 
     def __len__(self) -> int:
         return self.size

@@ -63,9 +63,9 @@ def test_a_users_function_gets_each_dict_once_on_the_callers_thread(path):
 
 def test_sort_before_take_keeps_only_what_is_taken(monkeypatch):
     monkeypatch.setattr(sorting, "MOST_BYTES", 50_000)
-    monkeypatch.setattr("pipekit.io.files.csv_reader.BLOCK_BYTES", 1_000)
+    monkeypatch.setattr("pipekit.io.files.csv_rows.BLOCK_BYTES", 1_000)
     monkeypatch.setattr("pipekit.io.files.input._BLOCK", 1_000)
-    monkeypatch.setattr("pipekit.io.files.csv_reader.BYTES_A_COLUMN", 0)
+    monkeypatch.setattr("pipekit.io.files.csv_rows.BYTES_A_COLUMN", 0)
     monkeypatch.setattr(Spool, "extend", None)
     top = run('convert(id=int) | sort("id", descending=True) | take(2)').items
     assert [record["id"] for record in top] == [4_999, 4_998]

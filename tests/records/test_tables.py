@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipekit import PipekitError, Pipeline
-from pipekit.io.files import csv_arrow, csv_reader, input, threads
+from pipekit.io.files import csv_arrow, csv_reader, csv_rows, input, threads
 from pipekit.records import bulk, kernels
 from pipekit.records.columns import TEXT, Column
 from pipekit.records.numbers import to_decimal, to_float, to_int
@@ -102,8 +102,8 @@ def taking(path, block=1_000, thread_count=2):
         (input, "_BLOCK", block),
         (threads, "THREADS", thread_count),
     ]
-    changes += [(csv_reader, name, 0) for name in ("BYTES_A_COLUMN", "ARROW_START")]
-    changes += [(one, "BLOCK_BYTES", block) for one in (csv_reader, csv_arrow, sorting)]
+    changes += [(csv_rows, "BYTES_A_COLUMN", 0), (csv_reader, "ARROW_START", 0)]
+    changes += [(one, "BLOCK_BYTES", block) for one in (csv_rows, csv_arrow, sorting)]
     changes += [
         (csv_reader, "ARROW_BYTES", 0 if path == "arrow" else 2**60),
         (csv_reader, "SAMPLE_LINES", 1),

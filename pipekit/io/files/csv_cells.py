@@ -59,7 +59,7 @@ class CellStyle:
                 if not guarded_once:
                     return column.selection.of(once), 0
         try:
-            cells, joined = column.values, "\0".join(column.values)
+            cells, joined = column.values, column.joined()
         except TypeError:
             if (
                 column.types <= {int, float, NoneType}
@@ -76,8 +76,8 @@ class CellStyle:
             ]
             cells, count = guarded, sum(map(str.__ne__, guarded, cells))
         marks, alone = {mark for mark in self.special if mark in joined}, self.alone
-        if marks == {self.delimiter} and not alone:
-            return [f'"{cell}"' if self.delimiter in cell else cell for cell in cells], count
+        if marks == {delimiter := self.delimiter} and not alone:
+            return [f'"{cell}"' if delimiter in cell else cell for cell in cells], count
         if not marks and not alone:
             return cells, count
         return [

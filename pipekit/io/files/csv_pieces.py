@@ -35,7 +35,11 @@ class Piece(str):
         rows = Rows(Input(str(self)), self.form, self.names)
         rows.layout = replace(rows.layout, evidence=self.evidence)
         yield Part([], rows.layout)
-        yield from rows.add(self.block)
+        text, line, start = self.block.text, self.block.line, 0
+        while start < len(text):
+            end = text.find("\n", start + rows.block_size) + 1 or len(text)
+            yield from rows.add(block := Block(text[start:end], line))
+            start, line = end, block.next_line()
         yield from rows.finish()
 
 

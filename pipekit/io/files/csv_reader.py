@@ -31,9 +31,6 @@ from pipekit.records.evidence import Evidence
 from pipekit.records.fields import Texts, key_for, listed
 from pipekit.runtime.context import Context
 
-BLOCK_BYTES = 2**16
-BYTES_A_COLUMN = 2**11
-"""A block of a wide file has more bytes, as each column of a table has a cost of its own."""
 ARROW_BYTES = 10 * 2**20
 """In a smaller file, Arrow would not make up for the time that it takes to import."""
 ARROW_START = 2**17
@@ -65,7 +62,7 @@ def _parts(context: Context, rows: Rows, blocks: Iterator[Block]) -> Iterator[Pa
     context.note_path(
         f"{source.name} is parsed " + (f"without Arrow ({why_not})" if why_not else "by Arrow")
     )
-    source.block_size = max(BLOCK_BYTES, min(BYTES_A_COLUMN * rows.width, 2**20))
+    source.block_size = rows.block_size
     yield Part([], rows.layout)
     for block in blocks:
         yield from rows.add(block)

@@ -15,6 +15,9 @@ from pipekit.protocols import Layout, Part
 from pipekit.records.columns import TEXT, Column, Later
 from pipekit.records.table import Table
 
+BLOCK_BYTES = 2**16
+BYTES_A_COLUMN = 2**11
+
 
 def _has_blank_row(table: Table) -> bool:
     first, *others = table.columns.values()
@@ -42,6 +45,11 @@ class Rows:
         """The start of a row that has not ended yet. `waiting` has the text since."""
         self.waiting: list[str] = []
         self.size, self.is_open = 0, False
+
+    @property
+    def block_size(self) -> int:
+        """So much text stays in the processor's cache. Each column has a cost of its own, too."""
+        return max(BLOCK_BYTES, min(BYTES_A_COLUMN * self.width, 2**20))
 
     def table(self, rows: list[list[str]]) -> Table | list[Any]:
         return Table.of_rows(self.names, rows, TEXT) if rows else []

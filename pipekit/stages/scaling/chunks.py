@@ -62,7 +62,7 @@ class Chunk:
 
 
 def _sendable(items: Any) -> Any:
-    return items.in_python() if type(items) is Table else items
+    return items.packed() if type(items) is Table else items
 
 
 def _by_place(indices: Iterable[int], traced: dict[int, bool]) -> dict[int, bool]:

@@ -191,13 +191,15 @@ class Window:
 
         `first` is the number of records in the files before that of a source.
         """
-        answers = deque(result.answers)
+        answers = deque(map(deque, result.answers))
+        result.answers.clear()  # so that each batch is freed while it is in the processor's cache
         for given in [Batch([None])] if chunk.source else chunk.messages:
             if type(given) is not Batch or not given.items:
                 yield given
                 continue
-            for message in answers.popleft() if answers else ():
-                yield _located(message, given, first if chunk.source else None)
+            answer = answers.popleft() if answers else deque()
+            while answer:
+                yield _located(answer.popleft(), given, first if chunk.source else None)
             if result.fatal and not answers:
                 fatal = _located(result.fatal, given, first if chunk.source else None)
                 raise self.run.error(fatal._replace(step=max(fatal.step, self.steps[0].id)))

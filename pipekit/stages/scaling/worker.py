@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from pipekit.definition import Stage
 from pipekit.errors import DataError, StageError, explain, show
+from pipekit.records.table import Table
 from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Note, Step
 from pipekit.runtime.options import Options
 from pipekit.runtime.plan import Place, Planner
@@ -126,6 +127,9 @@ class _Progress:
     def add(self, message: Message) -> None:
         if type(message) is End:
             self.read = message.count
+        elif type(message) is Batch and type(message.items) is Table:
+            # Its cells are still in the processor's cache, and need not be kept.
+            self.answers[-1].append(message._replace(items=message.items.packed()))
         else:
             self.answers[-1].append(message)
 
