@@ -8,7 +8,7 @@ from pipekit.cli.singer_config import config_parser, object_in, pipeline_in
 from pipekit.console import guarded
 from pipekit.errors import PipelineError
 from pipekit.io import write_singer
-from pipekit.io.files.output import write_stdout
+from pipekit.io.files.stdout import write_stdout
 from pipekit.io.singer.catalog import is_selected, metadata
 from pipekit.io.singer.describing import Description
 from pipekit.io.singer.deselecting import deselect, deselected, schema_without

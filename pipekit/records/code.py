@@ -33,9 +33,22 @@ class _Failed:
 class _Shapes(dict[tuple[Any, ...], tuple[Any, ...]]):
     """For each shape of record, what some stages need to know of it, such as its spellings."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.wanted: dict[str, tuple[Resolver, str]] = {}
         """For each variable: how it is worked out, and what it is."""
+        self.reads = 0
+        """How many of those are only the spellings of fields that are read."""
+
+    def either(self, by_shape: str | Callable[[], str], by_name: str) -> Callable[[], str]:
+        """Choose a line once all stages are written. To read a field, its own name is quicker."""
+
+        def line() -> str:
+            if self.reads == len(self.wanted):
+                return by_name
+            return by_shape if isinstance(by_shape, str) else by_shape()
+
+        return line
 
     def __missing__(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
         if len(self) > 1_000:
@@ -119,16 +132,16 @@ class Code:
 
     def _look_up_keys(self) -> _Shapes:
         """Put the look-up at the start of the stage. It runs only when the shape changes."""
-        keys, (at, depth) = _Shapes(), self._stage_start
-        table, check = self.constant(keys, "keys"), self.constant(need_record, "need_record")
+        keys, (at, depth) = _Shapes(self.variable("keys")), self._stage_start
+        self.constants[keys.name], check = keys, self.constant(need_record, "need_record")
         last, owner = self.variable("shape"), self.owner and (self.owner[0], "item")
-        look_up = f"{table}[tuple({last} := [*item])]"
+        look_up = f"{keys.name}[tuple({last} := [*item])]"
         self.lines[at:at] = [
             (depth, f"if type(item) is not dict: {check}(item)", owner),
-            (depth, f"if [*item] != {last}:", owner),
-            (depth + 1, lambda: f"{', '.join(keys.wanted)}, = {look_up}", owner),
+            (depth, keys.either(f"if [*item] != {last}:", ""), owner),
+            (depth + 1, keys.either(lambda: f"{', '.join(keys.wanted)}, = {look_up}", ""), owner),
         ]
-        self.lines.insert(1, (1, f"{last} = None", None))
+        self.lines.insert(1, (1, keys.either(f"{last} = None", ""), None))
         return keys
 
     @property
@@ -140,7 +153,13 @@ class Code:
         """Return a variable that holds the value of a field."""
         if name in self._values:
             return self._values[name]
-        value = self.assign(f"item[{self.key(name)}]")
+        key, value, exact = self.key(name), self.variable(), self.constant(name, "name")
+        keys = self._keys
+        assert keys is not None
+        found = f"{keys.name}[tuple(item)][{keys.reads}]"
+        keys.reads += 1
+        by_name = f"{value} = item[{exact} if {exact} in item else {found}]"
+        self.lines.append((self.depth, keys.either(f"{value} = item[{key}]", by_name), self.owner))
         if self.is_unconditional:
             self._values[name] = value
         return value
@@ -187,15 +206,15 @@ class Code:
         notes = [
             f"# {name} = {show(value, 80)}\n"
             for name, value in self.constants.items()
-            if name.startswith("constant")
+            if name.startswith(("constant", "name"))
         ]
         notes += [
             f"# {variable} = {meaning}\n"
             for keys in self.constants.values()
-            if isinstance(keys, _Shapes)
+            if isinstance(keys, _Shapes) and keys.reads < len(keys.wanted)
             for variable, (_, meaning) in keys.wanted.items()
         ]
-        return "".join(notes) + self.source()
+        return "".join(notes + list(filter(str.strip, self.source().splitlines(keepends=True))))
 
     def build(self) -> Callable[..., Any]:
         return function_from(self.source(), dict(self.constants))

@@ -10,10 +10,11 @@ from typing import Any
 from pipekit.codegen import call_text
 from pipekit.definition import Bound
 from pipekit.nodes import Node
-from pipekit.records import operations
+from pipekit.records import comparisons, operations
 from pipekit.records.code import Code
 from pipekit.records.copier import has_users_code
 from pipekit.records.copies import snapshot
+from pipekit.records.evidence import conversion_in
 from pipekit.records.operations import NUMBERS
 from pipekit.records.times import ATTRIBUTES
 from pipekit.values import as_decimal
@@ -27,7 +28,8 @@ class Inliner(Code):
         super().__init__()
         self._number_tests: dict[str, str] = {}
         self.types: dict[str, frozenset[type]] = {}
-        self.constants |= {"NUMBERS": NUMBERS, "operations": operations, "Decimal": Decimal}
+        self.constants |= {"operations": operations, "comparisons": comparisons}
+        self.constants |= {"NUMBERS": NUMBERS, "Decimal": Decimal}
         self.constants |= {"CoroutineType": CoroutineType, "refuse_coroutine": refuse_coroutine}
 
     def call(self, bound: Bound, argument: str) -> str:
@@ -35,7 +37,9 @@ class Inliner(Code):
         if operations := bound.stage.definition.operations:
             function = function_of_record(operations(*bound.args, **bound.kwargs))
             return f"{self.constant(function, 'function')}({argument})"
-        return call_text(bound, argument, self.constant)
+        call = call_text(bound, argument, self.constant)
+        shortcut = getattr(conversion_in(bound.func), "shortcut", None)
+        return f"({shortcut(self, bound).format(argument)}{call})" if shortcut else call
 
     def perform(self, operations: Sequence[Any]) -> str | None:
         """Write the operations of a record stage. A filter's return whether to keep the record."""
@@ -215,12 +219,12 @@ class Inliner(Code):
     def _comparison(self, symbol: str, first: Node, second: Node, left: str, right: str) -> str:
         if symbol in ("is", "is not"):
             test = f"{left} {symbol} None"
-            careful = f"operations.is_none('{symbol}', {self.constant(first, 'node')}, {left})"
+            careful = f"comparisons.is_none('{symbol}', {self.constant(first, 'node')}, {left})"
             return f"{careful} if type({left}) is str else {test}"
         if symbol[0] in "<>" and (plain := self._plainly(symbol, [left, right], "False")):
             return plain
         nodes = f"{self.constant(first, 'node')}, {self.constant(second, 'node')}"
-        careful = f"operations.compare('{symbol}', {nodes}, {left}, {right})"
+        careful = f"comparisons.compare('{symbol}', {nodes}, {left}, {right})"
         fixed = second.value if second.operation == "constant" else None
         if symbol in ("in", "not in"):
             kinds = _kinds_of_members(fixed)

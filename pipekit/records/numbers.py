@@ -77,7 +77,7 @@ def _in_its_spelling(value: str, name: str, given: _Given, missing: Texts) -> st
         }
         point = spelled("to_float" if name == "to_int" else name, **settings | {"decimal": "."})
         grouped = spelled(name, **settings | {"thousands": "."})
-        hints = ("if the dot is a decimal point", point), (f"for {reading.values[COMMA]}", grouped)
+        hints = (f"for {reading.values[COMMA]}", grouped), ("if the dot is a decimal point", point)
         raise ConversionError(value, "has two readings", *hints)
     return numeral
 

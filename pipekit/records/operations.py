@@ -1,4 +1,4 @@
-"""What the operations of an expression mean: Python's meaning, unless that is silently wrong.
+"""What an expression's arithmetic and functions mean: as in Python, unless that is silently wrong.
 
 Generated code handles plain numbers itself, and calls these functions for all else.
 """
@@ -6,34 +6,28 @@ Generated code handles plain numbers itself, and calls these functions for all e
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
-from functools import reduce
-from numbers import Number
 from types import CoroutineType
 from typing import Any
 
 from pipekit.errors import DataError, listing, show
 from pipekit.nodes import Node
 from pipekit.records import times
-from pipekit.records.fields import FieldError, is_blank, key_for, keyword
+from pipekit.records.comparisons import extreme
+from pipekit.records.fields import FieldError, is_blank, key_for
 from pipekit.records.numerals import MAX_DIGITS, NUMERAL, grouped
+from pipekit.records.operands import OPERATORS, alike, check_kinds, not_a_number, text_error
 from pipekit.records.spellings import PLAIN, Spelling
-from pipekit.records.text_order import NUMBER, misordered, reads_as
+from pipekit.records.text_order import reads_as
 from pipekit.values import Written, as_decimal, float_holds
 from pipekit.waiting import refuse_coroutine
 
 NUMBERS = frozenset({int, float, Written})
 MAX_GROWTH = 1_000_000
 MAX_TEXT = 2**26
-
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
-    "//": operator.floordiv, "%": operator.mod, "**": operator.pow,
-    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
-}  # fmt: skip
 
 
 def as_text(value: Any) -> str:
@@ -63,35 +57,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }  # fmt: skip
 
 
-def text_error(node: Node, text: Any, role: str, kind: str = "float") -> DataError:
-    """Make the error for text where a number, a date or a condition is needed."""
-    if node.operation == "constant":
-        is_read = "date" in kind or node.source.startswith("param(")
-        hint = f"write to_{kind}({node.source})" if is_read else "leave out its quotes"
-    elif node.operation == "field":
-        hint = f"put convert({keyword(node.value, kind)}) first"
-    else:
-        hint = f"write to_{kind}({node.source})"
-    return DataError(f"{node.source} is the text {show(text)}, and cannot be {role}\n{hint}")
-
-
-def not_a_number(node: Node, value: Any) -> DataError:
-    hint = "for the members of a list, put explode first"
-    if isinstance(value, date | timedelta):
-        hint = "take a number of it, such as .days or .total_seconds() of a difference"
-    return DataError(f"{node.source} is {show(value)}, not a number\n{hint}")
-
-
-def _alike(left: Any, right: Any) -> tuple[Any, Any]:
-    if isinstance(left, float) and isinstance(right, Decimal):
-        return as_decimal(left), right
-    if isinstance(left, Decimal) and isinstance(right, float):
-        return left, as_decimal(right)
-    if isinstance(left, datetime) and isinstance(right, datetime):
-        return times.by_instant(left), times.by_instant(right)
-    return left, right
-
-
 def _limit(size: float, most: int, node: Node) -> None:
     if size > most:
         raise DataError(f"{node.source} would build a huge value\nuse a Python function for that")
@@ -116,10 +81,10 @@ def calculate(node: Node, left: Any, right: Any) -> Any:
         _limit(min(right, 10**9) * math.log10(abs(left)), MAX_DIGITS, node)
     if isinstance(left, date) or isinstance(right, date):
         return _with_dates(node, left, right)
-    left, right = _alike(left, right)
+    left, right = alike(left, right)
     if node.value in ("//", "%") and (isinstance(left, Decimal) or isinstance(right, Decimal)):
         return _floored(node.value, left, right)
-    return _OPERATORS[node.value](left, right)
+    return OPERATORS[node.value](left, right)
 
 
 def _with_dates(node: Node, left: Any, right: Any) -> Any:
@@ -128,8 +93,8 @@ def _with_dates(node: Node, left: Any, right: Any) -> Any:
     if node.value in ("+", "-") and isinstance(left, date) and isinstance(right, timedelta):
         return times.shifted(left, right if node.value == "+" else -right)
     if node.value == "-" and isinstance(left, date) and isinstance(right, date):
-        _check_kinds(*node.operands[:2], left, right)  # type: ignore[call-arg]
-        return operator.sub(*_alike(left, right))
+        check_kinds(*node.operands[:2], left, right)  # type: ignore[call-arg]
+        return operator.sub(*alike(left, right))
     raise DataError(
         f"{node.source} has no meaning for a date"
         "\nadd a span such as timedelta(days=30), or subtract two dates"
@@ -218,18 +183,6 @@ def joined(node: Node, left: Any, right: Any) -> Any:
     return left + right
 
 
-def is_none(symbol: str, node: Node, value: Any) -> bool:
-    """Test `is None` or `is not None`."""
-    if isinstance(value, str) and not value.strip():
-        negation, sign = ("", "==") if symbol == "is" else ("not ", "!=")
-        raise DataError(
-            f"{node.source} is blank text, which is not None\n"
-            f"write {negation}is_blank({_code(node)}) for either, "
-            f"or {_code(node)} {sign} None for just None"
-        )
-    return (value is None) == (symbol == "is")
-
-
 def whole_row(item: Any) -> Any:
     if isinstance(item, Mapping) and ("row" in item or "Row" in item or "ROW" in item):
         raise DataError(
@@ -254,102 +207,6 @@ def truth(node: Node, value: Any) -> bool:
         error = text_error(node, value, "a condition", "bool")
         raise DataError(f'{error}, or compare it: {node.source} != ""; fill gives a default')
     return bool(value)
-
-
-def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> Any:
-    if symbol in ("in", "not in"):
-        return _contains(first, second, left, right) == (symbol == "in")
-    if symbol in ("==", "!="):
-        return _equal(first, second, left, right) == (symbol == "==")
-    if left is None or right is None:
-        return False
-    if (is_blank(left) or is_blank(right)) and not (
-        _is_empty_text(first) or _is_empty_text(second)
-    ):
-        return False  # an empty cell comes before no date and no name
-    _check_kinds(first, second, left, right)
-    if isinstance(left, str) and isinstance(right, str) and (ways := misordered(left, right)):
-        if first.operation == "constant":
-            raise order_error(second, ways[0], right, left)
-        raise order_error(first, ways[0], left, right)
-    return _OPERATORS[symbol](*_alike(left, right))
-
-
-def _is_empty_text(node: Node) -> bool:
-    """Whoever writes `name > ""` means it as text."""
-    return node.operation == "constant" and is_blank(node.value)
-
-
-def _check_kinds(first: Node, second: Node, left: Any, right: Any) -> None:
-    for node, value, other in ((first, left, right), (second, right, left)):
-        if isinstance(value, str) and isinstance(other, Number | date):
-            kind = type(other).__name__ if isinstance(other, bool | date) else "float"
-            shown = str(other) if isinstance(other, date | Decimal) else show(other)
-            raise text_error(node, value, f"compared with {shown}", kind)
-        if isinstance(value, date | timedelta) and isinstance(other, Number):
-            part = (
-                f"({node.source}).days" if isinstance(value, timedelta) else f"{node.source}.year"
-            )
-            raise DataError(
-                f"{node.source} is {value}, and cannot be compared with a number\n"
-                f"write {part}, or another part of it"
-            )
-        are_times = isinstance(value, datetime) and isinstance(other, datetime)
-        if are_times and value.tzinfo and not other.tzinfo:
-            raise DataError(
-                f"{value} has an offset, and cannot be compared with {other}, which has none"
-                '\ngive the other its zone, as in convert(at=to_datetime(zone="UTC"))'
-            )
-        if isinstance(value, datetime) and type(other) is date:
-            raise DataError(
-                f"{node.source} has a time of day, and cannot be compared with the date {other}\n"
-                f"write to_date({node.source})"
-            )
-
-
-def _equal(first: Node, second: Node, left: Any, right: Any) -> bool:
-    if isinstance(left, list | tuple) and type(left) is type(right) and len(left) == len(right):
-        return all(_equal(first, second, *pair) for pair in zip(left, right, strict=True))
-    _check_kinds(first, second, left, right)
-    return bool(operator.eq(*_alike(left, right)))
-
-
-def _contains(first: Node, second: Node, item: Any, whole: Any) -> bool:
-    if whole is None or (item is None and isinstance(whole, str)):
-        return False
-    if isinstance(whole, str):
-        _check_kinds(first, second, item, whole)
-        return item in whole
-    others = [other for other in whole if other is not None]
-    # Where the collection mixes text with numbers, its author meant to allow both.
-    alike = [other for other in others if isinstance(other, str) == isinstance(item, str)]
-    if item is None:
-        return len(others) < len(whole)
-    return any(_equal(first, second, item, other) for other in alike or others)
-
-
-def order_error(node: Node, way: str, own: str, other: str) -> DataError:
-    kind = "float" if way == NUMBER else "datetime" if ":" in own + other else "date"
-    place = f"{'before' if own < other else 'after'} {show(other)}"
-    error = text_error(node, own, f"ordered as text, which puts it {place}", kind)
-    return DataError(f'{error}; if it is a code, order by a field derived as "#" + {_code(node)}')
-
-
-def _code(node: Node) -> str:
-    """Spell a node for a hint. The source of a field is its bare name."""
-    is_odd = node.operation == "field" and not node.source.isidentifier()
-    return f"row[{show(node.source)}]" if is_odd else node.source
-
-
-def extreme(node: Node, values: Iterable[Any]) -> Any:
-    """Return the `min` or `max` of some values, without the blanks."""
-    symbol, where = "<" if node.value == "min" else ">", node.operands[0]
-    present = [value for value in values if not is_blank(value)]
-
-    def better(best: Any, value: Any) -> Any:
-        return value if compare(symbol, where, where, value, best) else best
-
-    return reduce(better, present) if present else None
 
 
 def _from_text(node: Node, text: str, spelling: Spelling = PLAIN) -> Any:

@@ -99,10 +99,8 @@ class _Conversion:
         value = code.assign(given)
         with code.block("try:"):
             for bound in self.stages:
-                shortcut = _shortcut(code, bound).format(value)
                 with code.block(f"if {value} is not None:"):
-                    call = (code.call if shortcut else code.result)(bound, value)
-                    code.line(f"{value} = {shortcut}{call}")
+                    code.line(f"{value} = {code.result(bound, value)}")
         with code.block("except Exception as problem:"):
             error = f"{code.constant(_in_field, 'in_field')}(problem, {code.constant(self.name)})"
             code.line(f"raise {error} from problem.__cause__")
@@ -203,7 +201,8 @@ def _shortcut(code: Inliner, conversion: Bound) -> str:
         return ""
     is_short, spelling = "type({0}) is str and len({0}) < 16 and {0}.isascii()", marks[0]
     if conversion_in(conversion.func) is numbers.to_int:
-        return f"int({{0}}) if type({{0}}) is int or {is_short} and {{0}}.isdigit() else "
+        is_simple = f"{is_short} and {{0}}.removeprefix('-').isdigit()"
+        return f"int({{0}}) if type({{0}}) is int or {is_simple} else "
     make = "float" if conversion_in(conversion.func) is numbers.to_float else "Decimal"
     name, point = code.constant(spelling, "spelling"), "'.'"
     if isinstance(spelling, NoEvidence):
@@ -211,6 +210,10 @@ def _shortcut(code: Inliner, conversion: Bound) -> str:
     else:
         point = f"{name}.point" if spelling.read_more else repr(spelling.point)
     numeral = "{0}" if point == "'.'" else "{0}.replace(',', '.')"
-    is_simple = f"{is_short} and {{0}}.replace({point}, '', 1).isdigit()"
+    is_simple = f"{is_short} and {{0}}.removeprefix('-').replace({point}, '', 1).isdigit()"
     as_it_is = "{0} if type({0}) is float else " * (make == "float")
     return f"{make}({numeral}) if {is_simple} else {as_it_is}"
+
+
+for _conversion in _TO_NUMBERS:
+    vars(_conversion)["shortcut"] = _shortcut

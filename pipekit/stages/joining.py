@@ -14,9 +14,9 @@ from pipekit.decorator import StageClass, stage
 from pipekit.errors import DataError, listing, show
 from pipekit.nodes import Node, field_node
 from pipekit.records.columns import Column, Gather
+from pipekit.records.comparisons import compare
 from pipekit.records.copies import IMMUTABLE, snapshot
 from pipekit.records.fields import find_key, get_field, is_blank, keyword, loose, need_record
-from pipekit.records.operations import compare
 from pipekit.records.primitives import Applied, masked
 from pipekit.records.table import RowsFailed, Table, repeated
 from pipekit.runtime.execute import batches_of
@@ -25,6 +25,8 @@ from pipekit.stages.settings import Record, SourcePipeline
 from pipekit.waiting import WAITER
 
 On = str | list[str] | dict[str, str]
+MOST_REMEMBERED = 200_000
+"""So many cells of the matches of keys are kept ready."""
 
 
 def _records_of(source: Any) -> Iterator[Mapping[str, Any]]:
@@ -142,6 +144,8 @@ class _Joining(StageClass):
         """The one field of the key. Its value is most often the key as it stands."""
         self.new_names: dict[Any, Any] | None = None
         """The name that each field of the source gets. The first record settles that."""
+        self.known: dict[Any, list[Record]] = {}
+        self.room = MOST_REMEMBERED
 
     @cached_property
     def index(self) -> _Index:
@@ -180,19 +184,28 @@ class _Joining(StageClass):
             )
         return (-1,) * (self.unmatched == "keep")
 
+    def _matches(self, record: Mapping[str, Any], key: Any) -> list[Record]:
+        """Return the fields of each match, and remember them if the key is plain."""
+        added = self.index.added
+        matches = [added[-1] | added[place] for place in self._places(record)]
+        if type(key) in (str, int) and len(matches) < 8 and self.room > 0:
+            self.known[key] = matches
+            self.room -= 8 + len(matches) * len(added[-1])
+        return matches
+
     def __call__(self, records: Iterator[Mapping[str, Any]]) -> Iterator[Any]:
-        added, is_flat = self.index.added, self.index.columns is not None
+        is_flat, known, only = self.index.columns is not None, self.known, self.only
         for record in records:
-            places = self._places(record)
+            key = record.get(only) if only and type(record) is dict else None
+            if type(key) not in (str, int) or (matches := known.get(key)) is None:
+                matches = self._matches(record, key)
             if self.unmatched == "only":
-                yield from () if places else [record]
+                yield from () if matches else [record]
                 continue
-            for place in places:
-                fields = added[-1] | (added[place] if is_flat else snapshot(added[place]))
+            for fields in matches if is_flat else map(snapshot, matches):
                 if self.prefix:
-                    fields = dict(
-                        zip(self._names_beside(record).values(), fields.values(), strict=True)
-                    )
+                    names = self._names_beside(record).values()
+                    fields = dict(zip(names, fields.values(), strict=True))
                 if len(result := {**record, **fields}) < len(record) + len(fields):
                     self._names_beside(record)
                 yield result

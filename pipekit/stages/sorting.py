@@ -17,9 +17,9 @@ from pipekit.decorator import StageClass, stage
 from pipekit.errors import DataError
 from pipekit.nodes import Node, field_node
 from pipekit.records.columns import Gather, Mask
+from pipekit.records.comparisons import compare, order_error
 from pipekit.records.fields import get_field, is_blank
 from pipekit.records.kernels import why_not_on_columns
-from pipekit.records.operations import compare, order_error
 from pipekit.records.table import Offer, Table
 from pipekit.records.text_order import Suspects
 from pipekit.runtime.spool import Spool

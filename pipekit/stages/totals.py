@@ -15,7 +15,8 @@ from typing import Any, Self
 
 from pipekit.nodes import Node
 from pipekit.records.columns import Column, Types
-from pipekit.records.operations import extreme, not_a_number, order_error, text_error
+from pipekit.records.comparisons import extreme, order_error
+from pipekit.records.operands import not_a_number, text_error
 from pipekit.records.text_order import Suspects
 from pipekit.records.times import by_instant
 from pipekit.values import as_decimal

@@ -143,3 +143,11 @@ def test_record_stages_share_one_copy_and_quiet_code_has_no_tracing():
     source = source_of(pipeline)
     assert source.count("{**item}") == 1
     assert "watch" not in source
+
+
+def test_a_field_that_is_only_read_is_found_in_each_record_by_its_own_spelling():
+    records = [{"qty": 1}, {"QTY": 2}, {"Qty": 9, "qty": 3}, {"a": 0, " qty": 4}]
+    pipeline = Pipeline.parse('where(qty > 0) | pluck("qty")')
+    assert list(pipeline.stream(records)) == [1, 2, 3, 4]
+    with pytest.raises(StageError, match="could be any of"):
+        list(pipeline.stream([{"Qty": 1, "QTY": 2}]))

@@ -1,6 +1,7 @@
 import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from itertools import product
 
 import pytest
 from hypothesis import given
@@ -109,3 +110,18 @@ def test_any_text_converts_or_gets_our_own_error(text, kind):
         assert str(error).startswith("x is")
     else:
         assert isinstance(result, kind) or not text.strip()
+
+
+@pytest.mark.parametrize("name", ["to_int", "to_float", "to_decimal"])
+@pytest.mark.parametrize("settings", ["", 'decimal=","', 'thousands="."'])
+def test_the_inlined_conversion_agrees_with_the_function(name, settings):
+    def outcome(function, value):
+        try:
+            return repr(function(value))
+        except DataError:
+            return None
+
+    plain = Pipeline.parse(f"{name}({settings})")
+    inlined = Pipeline.parse(f'pluck("x") | {name}({settings})')
+    for text in ("".join(one) for size in range(5) for one in product("-.,05", repeat=size)):
+        assert outcome(inlined, {"x": text}) == outcome(plain, text), text

@@ -15,15 +15,8 @@ from pipekit.io.files.output import Mode, TextSink, check_by, file_sink
 from pipekit.protocols import Part, Sink
 from pipekit.records.columns import Later
 from pipekit.records.fields import Texts
-from pipekit.records.json_text import (
-    MAX_NESTING,
-    JsonError,
-    decode,
-    decode_quickly,
-    encode_lines,
-    items_at,
-    record_lists,
-)
+from pipekit.records.json_paths import items_at, record_lists
+from pipekit.records.json_text import MAX_NESTING, JsonError, decode, decode_quickly, encode_lines
 from pipekit.records.table import Table
 from pipekit.runtime.context import Context
 

@@ -15,6 +15,7 @@ from pipekit.atomic import AtomicFile, is_device
 from pipekit.errors import PipelineError, Refused, show
 from pipekit.io.files import threads
 from pipekit.io.files.input import Input, is_compressed, is_url
+from pipekit.io.files.stdout import stdout_sinks, write_stdout
 from pipekit.labels import quote
 from pipekit.protocols import Layout, Sink
 from pipekit.records.fields import Texts, listed
@@ -26,26 +27,6 @@ Mode = Literal["replace", "append"]
 
 _TEXT_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".txt", ".gz", ".xlsx")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-class StdoutClosed(BrokenPipeError):
-    """The program that read our output has ended."""
-
-
-def stdout_sinks(context: Context) -> list[Sink]:
-    return context.shared(stdout_sinks, list)
-
-
-def write_stdout(data: bytes, encoding: str = "utf-8") -> None:
-    try:
-        sys.stdout.flush()
-        if hasattr(sys.stdout, "buffer"):
-            sys.stdout.buffer.write(data)
-        else:  # a notebook's
-            sys.stdout.write(bytes(data).decode(encoding))
-        sys.stdout.flush()
-    except BrokenPipeError:
-        raise StdoutClosed("the reader of stdout has closed it") from None
 
 
 class TextSink(Sink):

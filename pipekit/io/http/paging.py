@@ -10,7 +10,8 @@ from pipekit.io.http.client import Request
 from pipekit.io.http.names import Role
 from pipekit.io.http.signs import NO_CURSOR, POSITIONS, Page, body_url, paging_parameters
 from pipekit.records.cells import cell_text
-from pipekit.records.json_text import encode, value_at
+from pipekit.records.json_paths import value_at
+from pipekit.records.json_text import encode
 
 FORMS = (
     'paging={"offset": "skip"}, {"page": "page"}, {"cursor": "meta.next", "param": "cursor"}, '

@@ -15,7 +15,7 @@ from pipekit.io.http.paging import FORMS, Pager
 from pipekit.io.http.records import errors_in, holds_objects, list_inside, records_of
 from pipekit.io.http.signs import Certainty, Page, fingerprint
 from pipekit.protocols import Part
-from pipekit.records.json_text import value_at
+from pipekit.records.json_paths import value_at
 
 MAX_EMPTY_PAGES = 1_000
 _ENDLESS = "so the pages would never end"

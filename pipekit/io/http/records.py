@@ -10,7 +10,8 @@ from pipekit.io.http.entries import MAX_TABLE, relation_of
 from pipekit.io.http.names import words_of
 from pipekit.io.http.rate_limits import SAYS_LIMIT
 from pipekit.io.http.signs import COUNTS, Page
-from pipekit.records.json_text import encode, items_at, value_at
+from pipekit.records.json_paths import items_at, value_at
+from pipekit.records.json_text import encode
 
 _ERROR = {"error", "errors"}
 _ABOUT_AN_ERROR = _ERROR | words_of("message messages msg code no description detail reason")

@@ -13,7 +13,7 @@ from pipekit.errors import DataError, listing, show
 from pipekit.io.files.finding import read_files
 from pipekit.io.files.input import Input
 from pipekit.io.files.json import json_lines
-from pipekit.io.files.output import stdout_sinks, write_stdout
+from pipekit.io.files.stdout import stdout_sinks, write_stdout
 from pipekit.io.singer.streams import Stream, names_in
 from pipekit.protocols import Checkpoint, Layout, Part, call_if_defined
 from pipekit.records.fields import Texts, listed, loose

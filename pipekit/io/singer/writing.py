@@ -6,7 +6,7 @@ from typing import Any
 
 from pipekit.decorator import stage
 from pipekit.errors import DataError, Refused, listing
-from pipekit.io.files.output import stdout_sinks, write_stdout
+from pipekit.io.files.stdout import stdout_sinks, write_stdout
 from pipekit.io.layouts import Keys, current_name, key_of
 from pipekit.io.singer.checking import Checker
 from pipekit.io.singer.describing import Description

@@ -1,0 +1,87 @@
+"""What comparisons mean in an expression. Text is never compared as a number or a date."""
+
+import operator
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any
+
+from pipekit.errors import DataError, show
+from pipekit.nodes import Node
+from pipekit.records.fields import is_blank
+from pipekit.records.operands import OPERATORS, alike, as_code, check_kinds, text_error
+from pipekit.records.text_order import NUMBER, misordered
+
+
+def is_none(symbol: str, node: Node, value: Any) -> bool:
+    """Test `is None` or `is not None`."""
+    if isinstance(value, str) and not value.strip():
+        negation, sign = ("", "==") if symbol == "is" else ("not ", "!=")
+        raise DataError(
+            f"{node.source} is blank text, which is not None\n"
+            f"write {negation}is_blank({as_code(node)}) for either, "
+            f"or {as_code(node)} {sign} None for just None"
+        )
+    return (value is None) == (symbol == "is")
+
+
+def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> Any:
+    if symbol in ("in", "not in"):
+        return _contains(first, second, left, right) == (symbol == "in")
+    if symbol in ("==", "!="):
+        return _equal(first, second, left, right) == (symbol == "==")
+    if left is None or right is None:
+        return False
+    if (is_blank(left) or is_blank(right)) and not (
+        _is_empty_text(first) or _is_empty_text(second)
+    ):
+        return False  # an empty cell comes before no date and no name
+    check_kinds(first, second, left, right)
+    if isinstance(left, str) and isinstance(right, str) and (ways := misordered(left, right)):
+        if first.operation == "constant":
+            raise order_error(second, ways[0], right, left)
+        raise order_error(first, ways[0], left, right)
+    return OPERATORS[symbol](*alike(left, right))
+
+
+def _is_empty_text(node: Node) -> bool:
+    """Whoever writes `name > ""` means it as text."""
+    return node.operation == "constant" and is_blank(node.value)
+
+
+def _equal(first: Node, second: Node, left: Any, right: Any) -> bool:
+    if isinstance(left, list | tuple) and type(left) is type(right) and len(left) == len(right):
+        return all(_equal(first, second, *pair) for pair in zip(left, right, strict=True))
+    check_kinds(first, second, left, right)
+    return bool(operator.eq(*alike(left, right)))
+
+
+def _contains(first: Node, second: Node, item: Any, whole: Any) -> bool:
+    if whole is None or (item is None and isinstance(whole, str)):
+        return False
+    if isinstance(whole, str):
+        check_kinds(first, second, item, whole)
+        return item in whole
+    others = [other for other in whole if other is not None]
+    # Where the collection mixes text with numbers, its author meant to allow both.
+    alike = [other for other in others if isinstance(other, str) == isinstance(item, str)]
+    if item is None:
+        return len(others) < len(whole)
+    return any(_equal(first, second, item, other) for other in alike or others)
+
+
+def order_error(node: Node, way: str, own: str, other: str) -> DataError:
+    kind = "float" if way == NUMBER else "datetime" if ":" in own + other else "date"
+    place = f"{'before' if own < other else 'after'} {show(other)}"
+    error = text_error(node, own, f"ordered as text, which puts it {place}", kind)
+    return DataError(f'{error}; if it is a code, order by a field derived as "#" + {as_code(node)}')
+
+
+def extreme(node: Node, values: Iterable[Any]) -> Any:
+    """Return the `min` or `max` of some values, without the blanks."""
+    symbol, where = "<" if node.value == "min" else ">", node.operands[0]
+    present = [value for value in values if not is_blank(value)]
+
+    def better(best: Any, value: Any) -> Any:
+        return value if compare(symbol, where, where, value, best) else best
+
+    return reduce(better, present) if present else None
