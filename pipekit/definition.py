@@ -22,6 +22,7 @@ SECRET_NAME = re.compile(
     r"|authorization|cookie|credentials?|\bauth|-key)$"
 )
 """The name of a setting that holds a secret."""
+ENV_STANDS_ALONE = "put all of the text in the variable; for a bearer token, use token=env(...)"
 
 
 @dataclass(unsafe_hash=True)  # a frozen one takes several times as long to make
@@ -237,6 +238,9 @@ class Env:
     def __repr__(self) -> str:
         return f'env("{self.name}")'
 
+    def __format__(self, spec: str) -> str:
+        raise PipelineError(f"{self!r} cannot be a part of a text\n{ENV_STANDS_ALONE}")
+
 
 def env(name: str) -> Any:
     """Stand for an environment variable, which is read when a run starts and is never shown.
@@ -303,8 +307,3 @@ def contents(stage: Stage, *, in_functions: bool = True) -> Iterator[Any]:
             for one in inner if isinstance(inner, tuple) else [inner]:
                 is_stage = isinstance(one, Stage)
                 yield from contents(one, in_functions=in_functions) if is_stage else [one]
-
-
-def variables_of(stage: Stage, *, in_functions: bool = True) -> Iterator[str]:
-    """Yield the environment variables that a stage refers to, however deep."""
-    return (one.name for one in contents(stage, in_functions=in_functions) if type(one) is Env)

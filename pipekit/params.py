@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from pipekit.coercion import coerced
-from pipekit.definition import Env, Stage, contents, leaves, rebuild
+from pipekit.definition import Env, Stage, contents, is_built_in, leaves, rebuild
 from pipekit.errors import DataError, PipelineError, listing, show, suggestion
 from pipekit.expression import Expression
 from pipekit.labels import Label, label, quote
@@ -171,6 +171,12 @@ def _filled(template: Template, values: Mapping[str, Any], stage: Stage, place: 
     return text
 
 
+def _is_bound_in_sql(stage: Stage, place: Any) -> bool:
+    func, parameter = stage.definition.func, stage.definition.parameter_for(place)
+    is_query = is_built_in(func) and getattr(func, "__name__", "") == "read_sql"
+    return is_query and parameter is not None and parameter.name == "params"
+
+
 def _in_stage(values: Mapping[str, Any], stage: Stage) -> Stage:
     def setting(place: Any, given: Any) -> Any:
         if not any(isinstance(one, Param) for one in leaves(given)):
@@ -186,8 +192,10 @@ def _in_stage(values: Mapping[str, Any], stage: Stage) -> Stage:
         if not isinstance(one, Param):
             return one
         value = _value(one, values)
-        is_bound = place in (2, "params") and label(stage).startswith("read_sql(")
-        return Untyped(value) if is_bound and one.default is ... and type(value) is str else value
+        if one.default is ... and type(value) is str and _is_bound_in_sql(stage, place):
+            value = Untyped(value)
+            value.name = one.name
+        return value
 
     if not any(isinstance(one, Param) for one in stage.referenced()):
         return stage

@@ -1,6 +1,6 @@
 """Resolving the references among a stage's settings: variables, expressions and pipelines."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,7 +12,6 @@ from pipekit.definition import (
     contents,
     is_built_in,
     rebuild,
-    variables_of,
 )
 from pipekit.expression import Expression
 
@@ -76,3 +75,8 @@ class Nested:
 
     def __call__(self, item: Any) -> Any:
         return self.function(item)
+
+
+def variables_of(stage: Stage, *, in_functions: bool = True) -> Iterator[str]:
+    """Yield the environment variables that a stage refers to, however deep."""
+    return (one.name for one in contents(stage, in_functions=in_functions) if type(one) is Env)

@@ -22,6 +22,8 @@ class Written(float):
 class Untyped(str):
     """The value of a parameter with no default, which may stand for a number or a date."""
 
+    name = ""
+
 
 def float_holds(text: str) -> bool:
     """Whether the float nearest to a numeral is that same number, to the digits given."""

@@ -1,6 +1,7 @@
 """Running a query on an SQLite file."""
 
 import contextlib
+import json
 import os
 import re
 import sqlite3
@@ -59,12 +60,11 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
         link.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         errors: deque[DataError] = deque(maxlen=1)
         link.create_collation("pipekit", partial(_compare, errors))
+        _check_types(params)
         if isinstance(params, Mapping):
-            params = {name: _typed(value) for name, value in params.items()}
             values: Any = {name: storable(value) for name, value in params.items()}
         else:
-            params = list(map(_typed, params or ()))
-            values = list(map(storable, params))
+            values = list(map(storable, params or ()))
         _check_names(link, text, values)
         cursor = link.execute(with_collations(text, params), values)
         yield [re.sub(f"{_COLLATE}|{_BOUND}", "", column[0]) for column in cursor.description or ()]
@@ -74,14 +74,18 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
             raise errors.pop()
 
 
-def _typed(value: Any) -> Any:
-    """Read a parameter that is plainly a number or a date. PostgreSQL does that by itself."""
-    for read in (int, float, date.fromisoformat) if type(value) is Untyped else ():
-        with contextlib.suppress(ValueError):
-            if str(typed := read(value)) == value and value[-1].isdigit() and len(value) < 16:
-                return typed
-    is_time = type(value) is Untyped and re.match(r"\d{4}-\d\d-\d\d[T ]\d\d:", value)
-    return meaning(value) if is_time else value
+def _check_types(params: Params) -> None:
+    """Refuse a parameter that may be text or not. SQLite compares the two differently."""
+    for value in params.values() if isinstance(params, Mapping) else params or ():
+        if type(value) is Untyped and not isinstance(meant := meaning(value), str):
+            is_whole = value.lstrip("-").isdigit()
+            model = 'date("2000-01-01")' if len(value) < 11 else 'datetime("2000-01-01")'
+            model = model if isinstance(meant, datetime) else "0" if is_whole else "0.0"
+            name = json.dumps(value.name)
+            raise DataError(
+                f"the parameter {value.name} is {show(str(value))}, and SQLite must know its type\n"
+                f'write param({name}, {model}), or param({name}, "") for text'
+            )
 
 
 def _check_names(link: sqlite3.Connection, text: str, values: Any) -> None:

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 from pipekit.errors import listing, show, suggestion
-from pipekit.records.fields import FieldError, keyword, loose, matching
+from pipekit.records.fields import FieldError, hint_for_absent, keyword, loose, matching
 from pipekit.records.inlining import Inliner
 from pipekit.records.primitives import Applied, Operation
 from pipekit.records.table import Table
@@ -29,9 +28,12 @@ class Absences:
     def matching(self, fields: Collection[Any], name: Any) -> list[Any]:
         if keys := matching(fields, name, needs_one=False):
             self.found.add(name)
-        else:
+        elif not self.is_optional or self._may_be_a_slip(name, fields):
             self.lacked.setdefault(name, list(fields))
         return matching(fields, name) if self.is_strict else keys
+
+    def _may_be_a_slip(self, name: Any, fields: Collection[Any]) -> bool:
+        return name not in self.found and any(_is_a_slip(name, field) for field in fields)
 
     def merge(self, found: set[Any], lacked: dict[Any, list[Any]]) -> None:
         self.found |= found
@@ -41,27 +43,26 @@ class Absences:
     def error(self) -> FieldError | None:
         for name in list(self.lacked):
             fields = self.lacked[name]
-            if name not in self.found and (not self.is_optional or _is_a_slip(name, (*fields,))):
+            if name not in self.found:
                 hint = suggestion(str(name), map(str, fields)) or "\ncorrect the name"
+                hint += f"\nif all may lack it, put fill({keyword(name, 'None')}) first"
+                hint = f"\n{other}" if (other := hint_for_absent(fields, name)) else hint
                 return FieldError(
                     f"there is no field {show(name)} in any record read; one has "
                     f"{listing(fields)}{hint}"
-                    f"\nif all may lack it, put fill({keyword(name, 'None')}) first"
                 )
         return None
 
 
-@lru_cache(maxsize=64)
-def _is_a_slip(name: Any, fields: tuple[Any, ...]) -> bool:
-    """Tell whether a field differs from a name by about one letter in five, and by no digit."""
-    from difflib import get_close_matches
-
-    def digits(text: str) -> list[str]:
-        return re.findall(r"\d", text)
-
-    name = loose(str(name))
-    others = [loose(str(one)) for one in fields if digits(str(one)) == digits(name)]
-    return bool(get_close_matches(name, others, cutoff=0.8))
+def _is_a_slip(name: Any, field: Any) -> bool:
+    """Tell whether two names differ only in separators, in doubled letters, or in two swapped."""
+    ours, theirs = (re.sub(r"[\W_]|([^\W\d])(?=\1)", "", loose(str(one))) for one in (name, field))
+    swaps = (
+        ours[:n] + ours[n + 1] + ours[n] + ours[n + 2 :]
+        for n in range(len(ours) - 1)
+        if len(ours) > 3 and ours[n : n + 2].isalpha()
+    )
+    return theirs == ours or (len(theirs) == len(ours) and theirs in swaps)
 
 
 @dataclass

@@ -3,13 +3,14 @@
 import operator
 from collections.abc import Iterable
 from functools import reduce
+from numbers import Number
 from typing import Any
 
 from pipekit.errors import DataError, show
 from pipekit.nodes import Node
 from pipekit.records.fields import is_blank
 from pipekit.records.operands import OPERATORS, alike, as_code, check_kinds, text_error
-from pipekit.records.text_order import NUMBER, misordered
+from pipekit.records.text_order import CLOCK, NUMBER, misordered
 
 
 def is_none(symbol: str, node: Node, value: Any) -> bool:
@@ -28,6 +29,8 @@ def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> An
     if symbol in ("in", "not in"):
         return _contains(first, second, left, right) == (symbol == "in")
     if symbol in ("==", "!="):
+        if isinstance(left, list | tuple) != isinstance(right, list | tuple):
+            _check_not_a_member(symbol, first, second, left, right)
         return _equal(first, second, left, right) == (symbol == "==")
     if left is None or right is None:
         return False
@@ -40,7 +43,33 @@ def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> An
         if first.operation == "constant":
             raise order_error(second, ways[0], right, left)
         raise order_error(first, ways[0], left, right)
+    if symbol == "<=" and second.operation == "constant":
+        _check_not_within_day(first, left, right)
+    elif symbol == ">=" and first.operation == "constant":
+        _check_not_within_day(second, right, left)
     return OPERATORS[symbol](*alike(left, right))
+
+
+def _check_not_a_member(symbol: str, first: Node, second: Node, left: Any, right: Any) -> None:
+    """Refuse to compare a list with one text or number, unless one of them is empty."""
+    if isinstance(left, list | tuple):
+        first, second, left, right = second, first, right, left
+    if isinstance(left, str | Number) and not is_blank(left) and right:
+        word = "in" if symbol == "==" else "not in"
+        raise DataError(
+            f"the list {show(right)} can never equal {show(left)}\n"
+            f"write {as_code(first)} {word} {as_code(second)}"
+        )
+
+
+def _check_not_within_day(node: Node, value: Any, last_day: Any) -> None:
+    """Refuse a time that is on the last day, and that as text would come after it."""
+    is_day = type(value) is type(last_day) is str and last_day[4::3] == "--" and len(last_day) == 10
+    if is_day and value.startswith((f"{last_day} ", f"{last_day}T")) and value[13:14] == ":":
+        raise DataError(
+            f"{node.source} is {show(value)}, which as text comes after {show(last_day)}\n"
+            f"to compare its day, write {as_code(node)}[:10]"
+        )
 
 
 def _is_empty_text(node: Node) -> bool:
@@ -72,6 +101,11 @@ def _contains(first: Node, second: Node, item: Any, whole: Any) -> bool:
 def order_error(node: Node, way: str, own: str, other: str) -> DataError:
     kind = "float" if way == NUMBER else "datetime" if ":" in own + other else "date"
     place = f"{'before' if own < other else 'after'} {show(other)}"
+    if way == CLOCK:
+        return DataError(
+            f"{node.source} is the text {show(own)}, which as text comes {place}\n"
+            f"spell each time like 09:30, on a clock of 24 hours, as {as_code(node)}.zfill(5) does"
+        )
     error = text_error(node, own, f"ordered as text, which puts it {place}", kind)
     return DataError(f'{error}; if it is a code, order by a field derived as "#" + {as_code(node)}')
 

@@ -19,7 +19,7 @@ from pipekit.records.spellings import (
     Reading,
     spelling_of,
 )
-from pipekit.records.times import in_zone, zone_named
+from pipekit.records.times import check_directives, in_zone, zone_named
 
 EPOCHS = {"epoch": 1_000_000, "epoch_ms": 1_000}
 """The microseconds in the unit of each format that counts from 1970."""
@@ -191,6 +191,8 @@ def check_format(*, format: Any = None, zone: Any = None, **others: Any) -> None
     try:
         if isinstance(zone, str):
             zone_named(zone)
+        if isinstance(format, str) and format not in ("", *EPOCHS):
+            check_directives(format, needs_one=True)
     except DataError as error:
         raise ValueError(str(error)) from None
     if (

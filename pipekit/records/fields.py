@@ -54,15 +54,24 @@ def find_key(fields: Collection[Any], name: Any) -> Any:
     """Return the record's own spelling of a field that it must have."""
     key = key_for(fields, name)
     if key not in fields:
-        hint = f"if only some records lack it, put fill({keyword(name, 'None')}) first"
-        if "." in str(name) and str(name).partition(".")[0] in fields:
-            hint = "for a nested field, put flatten_fields first"
-        elif str(name).startswith("-") and str(name)[1:] in fields:
-            hint = "leave out the minus; to sort downward, add descending=True"
+        usual = f"if only some records lack it, put fill({keyword(name, 'None')}) first"
+        hint = hint_for_absent(fields, name) or usual
         raise FieldError(
             f"there is no field {show(name)}; the fields are {listing(fields)}\n{hint}"
         )
     return key
+
+
+def hint_for_absent(fields: Collection[Any], name: Any) -> str | None:
+    """Return what was likely meant by a name that is no field, where `fill` would be no fix."""
+    text = str(name)
+    if "." in text and text.partition(".")[0] in fields:
+        return "for a nested field, put flatten_fields first"
+    if re.fullmatch(r"(?i)(.* )?(asc|desc)(ending)?", text) or (
+        text[:1] == "-" and text[1:] in fields
+    ):
+        return "name only the fields; to sort downward, add descending=True"
+    return None
 
 
 def is_pattern(name: Any) -> bool:

@@ -38,6 +38,7 @@ class Inliner(Code):
             function = function_of_record(operations(*bound.args, **bound.kwargs))
             return f"{self.constant(function, 'function')}({argument})"
         call = call_text(bound, argument, self.constant)
+        # A conversion can write the start of an expression that reads a plain numeral with no call.
         shortcut = getattr(conversion_in(bound.func), "shortcut", None)
         return f"({shortcut(self, bound).format(argument)}{call})" if shortcut else call
 

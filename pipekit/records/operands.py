@@ -1,6 +1,7 @@
 """Checking the operands of an expression, and the errors for those of the wrong type."""
 
 import operator
+import re
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -25,6 +26,10 @@ def text_error(node: Node, text: Any, role: str, kind: str = "float") -> DataErr
     if node.operation == "constant":
         is_read = "date" in kind or node.source.startswith("param(")
         hint = f"write to_{kind}({node.source})" if is_read else "leave out its quotes"
+        if not str(text).strip():
+            hint = "to test for a blank, use is_blank(...)"
+        elif not is_read and re.fullmatch(r"0\d+", str(text)):
+            hint = f"write {int(text)}"
     elif node.operation == "field":
         hint = f"put convert({keyword(node.value, kind)}) first"
     else:
@@ -36,6 +41,8 @@ def not_a_number(node: Node, value: Any) -> DataError:
     hint = "for the members of a list, put explode first"
     if isinstance(value, date | timedelta):
         hint = "take a number of it, such as .days or .total_seconds() of a difference"
+    elif hasattr(value, "dtype") and node.operation == "field":
+        hint = f"put convert({keyword(node.value, '[str, float]')}) first, or give the frame itself"
     return DataError(f"{node.source} is {show(value)}, not a number\n{hint}")
 
 
@@ -70,9 +77,12 @@ def check_kinds(first: Node, second: Node, left: Any, right: Any) -> None:
                 '\ngive the other its zone, as in convert(at=to_datetime(zone="UTC"))'
             )
         if isinstance(value, datetime) and type(other) is date:
+            hint = f"write to_date({node.source})"
+            if first is second and node.operation == "field":
+                hint = f"put convert({keyword(node.value, 'datetime')}) first"
             raise DataError(
                 f"{node.source} has a time of day, and cannot be compared with the date {other}\n"
-                f"write to_date({node.source})"
+                + hint
             )
 
 

@@ -243,7 +243,7 @@ def function(node: Node, value: Any, *more: Any) -> Any:
     if name == "start_of":
         _need(node, value, date)
         return times.start_of(value, *more)
-    if isinstance(value, str) and name not in ("len", "int", "float", "str"):
+    if isinstance(value, str) and name not in ("len", "int", "float", "str", "min", "max"):
         raise text_error(node.operands[0], value, f"given to {name}")
     if isinstance(value, str) and name in ("int", "float"):
         return _from_text(node, value, *more)

@@ -12,15 +12,17 @@ from pipekit.records.dates import read_date
 from pipekit.records.numerals import read_numeral
 from pipekit.records.spellings import WAYS
 
-NUMBER = "number"
+NUMBER, CLOCK = "number", "time of day"
 _DATE_WAYS = frozenset(WAYS["date"])
 _NAME = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)"
 _MAY_BE_EITHER = (
     r"[$£¥\u20a0-\u20bf( \t]*+(?:[-+.,\d][-+.,'\deE \xa0\u202f]*+[$£¥\u20a0-\u20bf%) \t]*+[\n\r]"
+    r"|\d:\d\d|\d\d:[\d:]++ ?[AaPp][Mm]"
     rf"|\d{{1,4}}+(?:st|nd|rd|th)?[-/., ]++(?:\d|{_NAME})|{_NAME}[a-zA-Z]*+[-/., ]++\d)"
 )
 _SUSPECT = re.compile(rf"\n{_MAY_BE_EITHER}")
 _ISO = re.compile(r"\n(\d{4}-\d\d(?:-\d\d(?:[T ][\d:.]+)?)?)(Z|(?<=:\d\d|\d{3})[+-][\d:]+)?\n")
+_CLOCK = re.compile(r"(\d\d?)(:[0-5]\d(?::[0-5]\d)?)(?: ?([AaPp])[Mm])?").fullmatch
 _SHORT_FORMS = [
     (r"(\d\d?/\d\d?/|\d\d?\.\d\d?\.|\d\d?[- ][a-z]{3}[- ]|[a-z]{3}-)(\d\d)(?![\d./])", None),
     (r"(\d\d?)[-/]((?:19|20)\d\d)$", r"\2-\1-1"),
@@ -50,11 +52,14 @@ def _instant(moment: datetime) -> datetime:
 
 @lru_cache(maxsize=8_192)
 def reads_as(text: str) -> dict[str, Any]:
-    """Return what a person would likely see in a text such as "$1,500" or "9/30/24", by way."""
+    """Return what a person would likely see in a text such as "$1,500" or "9:30", by way."""
     if (number := _number(text)) is not None:
         return {NUMBER: number}
     if len(text) > 60 or not re.search(r"\d", text):
         return {}
+    if clock := _CLOCK(text.strip()):
+        hour = int(clock[1]) % 12 + 12 * (clock[3] in "Pp") if clock[3] else int(clock[1])
+        return {CLOCK: f"{hour:02}{clock[2]}"}
     dates = read_date(_in_full(text.strip())).values
     dates = dict.fromkeys(_DATE_WAYS, dates["plain"]) if "plain" in dates else dates
     return {way: _instant(moment) for way, moment in dates.items()}
@@ -69,7 +74,7 @@ def misordered(left: str, right: str) -> list[str]:
                 high
             ):
                 return []
-    if not _SUSPECT.match(f"\n{low}\n"):
+    if not (_SUSPECT.match(f"\n{low}\n") or high[1:2] == ":"):
         return []
     if not (first := reads_as(low) if len(low) < 200 and len(high) < 200 else {}):
         return []
@@ -104,4 +109,4 @@ class Suspects:
 
     def counts(self, way: str) -> bool:
         """Tell whether the texts may be meant in a way."""
-        return way == NUMBER or way in self.shown or not self.shown
+        return way in (NUMBER, CLOCK) or way in self.shown or not self.shown

@@ -1,5 +1,6 @@
 """Dates and times in expressions. Times with a zone are ordered and subtracted by their instant."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache
@@ -31,6 +32,18 @@ def zone_named(name: Any) -> tzinfo:
         near = suggestion(str(name), zoneinfo.available_timezones())
         hint = near or '\nwrite one such as "Europe/Oslo"'
         raise DataError(f"there is no time zone {show(name)}{hint}") from None
+
+
+def check_directives(format: Any, *, needs_one: bool = False) -> None:
+    """Refuse a format that has the minute for the month or the reverse, or is a spreadsheet's."""
+    found = "".join(re.findall(r"%[-_#]?(.)", str(format)))
+    has_date, has_clock = re.search("[Yyd]", found), re.search("[HIS]", found)
+    if "M" in found and has_date and (not has_clock or found.count("M") > 1):
+        raise DataError(f"in {show(format)}, %M is the minute\nfor the month, write %m")
+    if re.search("%[HI]:%m", str(format)):
+        raise DataError(f"in {show(format)}, %m is the month\nfor the minute, write %M")
+    if needs_one and not found:
+        raise DataError(f'{show(format)} has no part of a date\nwrite one such as "%Y-%m-%d %H:%M"')
 
 
 def by_instant(moment: datetime) -> datetime:

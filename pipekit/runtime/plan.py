@@ -1,7 +1,8 @@
 """Turning stages into operators, so that all that can be refused is, before anything is read."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
@@ -265,5 +266,6 @@ def _timed(loop: Link) -> Link:
 
 
 def _into_function(function: Callable[..., Any], items: Iterator[Any]) -> list[Any]:
-    function(items)
+    if isinstance(result := function(items), Generator):
+        deque(result, maxlen=0)  # none of its code runs until it is iterated
     return []

@@ -29,7 +29,7 @@ class RejectsFile(Transaction):
         if holds_old:
             _check_is_ours(path)
         self.replaces_old = holds_old and not append
-        self.keeps_all, self.is_only_copy = append, False
+        self.keeps_all = self.is_only_copy = append  # a bookmark moves past the rejected records
         self.kept = self.dropped = 0
         self.draft: AtomicFile | None = AtomicFile(path, append=append, private=True)
 

@@ -215,5 +215,5 @@ def _shortcut(code: Inliner, conversion: Bound) -> str:
     return f"{make}({numeral}) if {is_simple} else {as_it_is}"
 
 
-for _conversion in _TO_NUMBERS:
+for _conversion in _TO_NUMBERS:  # `Inliner.call` asks a conversion for it
     vars(_conversion)["shortcut"] = _shortcut

@@ -110,7 +110,8 @@ def _total(setting: Any) -> Any:
         _split(setting.root, found)
     if not found:
         raise ValueError(
-            'it needs an aggregate, such as count or sum\nin Python, write expr("count()")'
+            "it needs an aggregate, such as count or sum\n"
+            'write count() with no quotes; in Python, write expr("count()")'
         )
     return setting
 

@@ -16,7 +16,15 @@ from pipekit.nodes import Node, field_node
 from pipekit.records.columns import Column, Gather
 from pipekit.records.comparisons import compare
 from pipekit.records.copies import IMMUTABLE, snapshot
-from pipekit.records.fields import find_key, get_field, is_blank, keyword, loose, need_record
+from pipekit.records.fields import (
+    FieldError,
+    find_key,
+    get_field,
+    is_blank,
+    keyword,
+    loose,
+    need_record,
+)
 from pipekit.records.primitives import Applied, masked
 from pipekit.records.table import RowsFailed, Table, repeated
 from pipekit.runtime.execute import batches_of
@@ -55,7 +63,14 @@ class _Index:
         """The types of a key, if they are the only ones in the source, and so need no check."""
         self.types = KeyTypes(list(map(field_node, on.values())), self.first)
         for record in map(dict, _records_of(source)):
-            names = [find_key(record, name) for name in on.values()]
+            try:
+                names = [find_key(record, name) for name in on.values()]
+            except FieldError as error:
+                cause = str(error).partition("\n")[0]
+                hint = (
+                    'on={"ours": "theirs"} has the source\'s name second; or fill it in the source'
+                )
+                raise FieldError(f"in the source, {cause}\n{hint}") from None
             values = [record[name] for name in names]
             for name in names:
                 record.pop(name, None)

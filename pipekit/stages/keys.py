@@ -12,7 +12,7 @@ from pipekit.nodes import Node
 from pipekit.records import arrow
 from pipekit.records.columns import TEXT, Column
 from pipekit.records.fields import keyword
-from pipekit.records.text_order import NUMBER, reads_as
+from pipekit.records.text_order import CLOCK, NUMBER, reads_as
 from pipekit.records.times import by_instant
 from pipekit.values import Written
 
@@ -102,6 +102,7 @@ class KeyTypes:
             if (
                 type(text) is str
                 and (ways := reads_as(text[:100]))
+                and CLOCK not in ways
                 and (NUMBER in ways) != isinstance(other, date)
             ):
                 kind = "float" if type(other) is Written else type(other).__name__

@@ -128,7 +128,7 @@ class pivot(StageClass):
             names, key = ", ".join(map(show, [*self.by, self.name])), self.group.keys[number]
             raise DataError(
                 f"{show(field)} of {listing(key)} is both {show(cells[number])} and {show(value)}\n"
-                f"put an aggregate by [{names}] first, such as {keyword(self.value, 'first(...)')}"
+                f"put an aggregate by [{names}] first, such as {keyword(self.value, 'sum(...)')}"
             )
         cells[number] = snapshot(value)
 

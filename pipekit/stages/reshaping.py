@@ -9,11 +9,20 @@ from pipekit.decorator import StageClass, stage
 from pipekit.definition import Chain
 from pipekit.errors import DataError, listing, show
 from pipekit.inverse import FromSettings
+from pipekit.labels import quote
 from pipekit.nodes import Node, field_node
 from pipekit.pipeline import Pipeline
 from pipekit.records.columns import Column
 from pipekit.records.copies import IMMUTABLE
-from pipekit.records.fields import find_key, is_pattern, key_for, keyword, loose, need_record
+from pipekit.records.fields import (
+    FieldError,
+    find_key,
+    is_pattern,
+    key_for,
+    keyword,
+    loose,
+    need_record,
+)
 from pipekit.records.inlining import Inliner
 from pipekit.records.primitives import Applied, Become, Change, Reshape
 from pipekit.records.table import RowsFailed, Table, repeated
@@ -71,6 +80,15 @@ def _check_renames(fields: Any = (), /, **named: Any) -> None:
         raise ValueError('give each field a new name of its own, as in rename(old="new")')
 
 
+def _old_name(header: Collection[Any], old: Any, new: Any) -> Any:
+    if key_for(header, old) not in header and new in header:
+        raise FieldError(
+            f"there is no field {show(old)}, and {show(new)} is one already\n"
+            f"the old name comes first, so write rename({keyword(new, quote(str(old)))})"
+        )
+    return find_key(header, old)
+
+
 @FromSettings
 def _rename_back(fields: Any = (), /, **named: str) -> Any:
     if isinstance(fields, Chain):
@@ -90,7 +108,8 @@ def rename(fields: Any = (), /, **named: str) -> list[Reshape]:
         if callable(fields):
             renamed = {old: fields(old) for old in header}
         else:
-            renamed = {find_key(header, old): new for old, new in together(fields, named).items()}
+            pairs = together(fields, named).items()
+            renamed = {_old_name(header, old, new): new for old, new in pairs}
         sources: dict[Any, Any] = {}
         for old in header:
             new = renamed.get(old, old)

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from pipekit.definition import leaves, rebuild
 from pipekit.errors import show
+from pipekit.masking import with_stars
 from pipekit.records.copies import snapshot
 
 MOST_ITEMS = 1_000
@@ -109,4 +110,4 @@ def same(first: Any, second: Any, *, strictly: bool = False) -> bool:
 
 
 def shown(items: list[Any]) -> str:
-    return ", ".join(show(item, 400) for item in items) or "nothing"
+    return ", ".join(show(with_stars(item), 400) for item in items) or "nothing"

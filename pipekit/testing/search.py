@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 from hypothesis.errors import Flaky, HypothesisException, NoSuchExample
 
 from pipekit.compose import Binder
-from pipekit.definition import Stage, leaves, variables_of, walk
+from pipekit.definition import Stage, leaves, walk
 from pipekit.errors import DataError, PipelineError
 from pipekit.records.copies import snapshot
 from pipekit.records.fields import loose
+from pipekit.resolving import variables_of
 from pipekit.runtime.execute import batches_of, execute
 from pipekit.runtime.options import Options
 from pipekit.runtime.pacing import SAMPLE

@@ -4,7 +4,8 @@ import ast
 import re
 from collections.abc import Callable, Iterable
 from datetime import date
-from itertools import pairwise
+from itertools import takewhile
+from types import NoneType
 from typing import Any
 
 from pipekit.definition import Env, Stage
@@ -12,6 +13,7 @@ from pipekit.errors import DataError, PipelineError, listing, suggestion
 from pipekit.expression import Expression
 from pipekit.nodes import AGGREGATES, FIELDS, Node
 from pipekit.records import times
+from pipekit.records.operands import as_code
 from pipekit.text.literals import NOT_CONSTANT, constant, dotted_name
 from pipekit.text.names import METHODS, Names, saved_name
 from pipekit.text.source import STRING, Source
@@ -32,6 +34,7 @@ _OPERATORS: dict[type, str] = {
     ast.USub: "-", ast.UAdd: "+", ast.And: "and", ast.Or: "or",
 }  # fmt: skip
 
+_SLIPS = {"or": [("==",), ("!=",)], "and": [("!=",)]}
 _LAYOUT = re.compile(rf"({STRING})|(?:\s|\\\n|#[^\n]*)+", re.DOTALL)
 
 ReadStages = Callable[[ast.Call], tuple[Stage, ...]]
@@ -50,6 +53,25 @@ def _is_text(node: Node) -> bool:
 def _as_record(node: Node) -> Node:
     """Note that `row` can only mean the record here, and no field."""
     return Node("row", source="row") if node.operation == "row" else node
+
+
+def _check_alternatives(connective: str, nodes: tuple[Node, ...]) -> None:
+    """Refuse `x == 1 or 2`, which Python reads as `(x == 1) or 2`."""
+
+    def is_value(node: Node) -> bool:
+        return node.operation == "constant" and type(node.value) not in (bool, NoneType)
+
+    for place, test in enumerate(nodes):
+        while test.operation == "logic":
+            test = test.operands[-1]
+        others = list(takewhile(is_value, nodes[place + 1 :]))
+        if others and test.operation == "compare" and test.value in _SLIPS[connective]:
+            field, *values = *test.operands, *others
+            word = "in" if test.value == ("==",) else "not in"
+            raise DataError(
+                f"{others[0].source} is compared with nothing\n"
+                f"write {as_code(field)} {word} [{', '.join(one.source for one in values)}]"
+            )
 
 
 class ExpressionReader:
@@ -101,16 +123,23 @@ class ExpressionReader:
     def _check_constants(
         self, tree: ast.expr, operation: str, value: Any, nodes: tuple[Node, ...]
     ) -> None:
-        """Refuse now a unit, a zone or a share that would fail for each record."""
+        """Refuse now a unit, a zone, a format or a share that would be wrong for each record."""
         last = nodes[-1].value if nodes and nodes[-1].operation == "constant" else ...
         try:
             if (operation, value) == ("aggregate", "quantile") and not isinstance(last, Env):
                 check_share(last)
+            elif operation == "logic":
+                _check_alternatives(value, nodes)
+            elif operation == "format" and len(nodes) > 1:
+                for part in nodes[1].operands or nodes[1:]:
+                    times.check_directives(part.value if part.operation == "constant" else "")
             elif last is not ... and not isinstance(last, Env):
                 if operation == "clock":
                     times.zone_named(last)
                 elif (operation, value) == ("function", "start_of"):
                     times.start_of(date.max, last)
+                elif (operation, value) == ("time method", "strftime"):
+                    times.check_directives(last, needs_one=True)
         except DataError as error:
             raise self.source.error(tree, str(error)) from None
 
@@ -143,7 +172,6 @@ class ExpressionReader:
             case ast.BinOp(left=left, op=operator, right=right) if type(operator) in _OPERATORS:
                 return "arithmetic", _OPERATORS[type(operator)], [left, right]
             case ast.BoolOp(op=connective, values=values):
-                self._check_alternatives(tree)
                 return "logic", _OPERATORS[type(connective)], values
             case ast.Compare(left=left, ops=operators, comparators=others):
                 self._check_identity(tree)
@@ -174,23 +202,6 @@ class ExpressionReader:
         for operator, other in zip(tree.ops, tree.comparators, strict=True):
             if isinstance(operator, ast.Is | ast.IsNot) and getattr(other, "value", 0) is not None:
                 raise self.source.error(other, "`is` compares only with None\nwrite == or !=")
-
-    def _check_alternatives(self, tree: ast.BoolOp) -> None:
-        """Refuse `x == 1 or 2`, which Python reads as `(x == 1) or 2`."""
-        for test, other in pairwise(tree.values):
-            match tree.op, test, other:
-                case _, _, ast.Constant(value=None | bool()):
-                    continue
-                case (ast.Or(), ast.Compare(ops=[ast.Eq()]), ast.Constant()) | (
-                    _, ast.Compare(ops=[ast.NotEq()]), ast.Constant()
-                ):  # fmt: skip
-                    assert isinstance(test, ast.Compare)
-                    left, first, second = map(
-                        self.source.segment, [test.left, *test.comparators, other]
-                    )
-                    word = "in" if isinstance(test.ops[0], ast.Eq) else "not in"
-                    hint = f"write {left} {word} [{first}, {second}]"
-                    raise self.source.error(other, f"{second} is compared with nothing\n{hint}")
 
     def _check_members(self, tree: ast.Compare) -> None:
         """Refuse `x in ("a")`, which Python reads as a search within that text."""
@@ -249,6 +260,8 @@ class ExpressionReader:
                 return "aggregate", name, tree.args
             if count in FUNCTIONS.get(name, ()):
                 return "function", name, tree.args
+        if name in ("date", "datetime") and count > 1 and not is_stage:
+            raise self.source.error(tree, f'{name} takes one text\nwrite {name}("2024-03-01")')
         if name and not (is_stage or name in FUNCTIONS or name in AGGREGATES):
             self._check_is_known(tree, name)
         if not count or (not is_stage and (name in FUNCTIONS or name in AGGREGATES)):

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from pipekit.credentials import blanked
+from pipekit.definition import ENV_STANDS_ALONE
 from pipekit.errors import listing, shorten, show, suggestion
+from pipekit.nodes import AGGREGATES
 
 
 def pointing_at(text: str, offset: int, message: str) -> str:
@@ -47,10 +49,10 @@ def unknown_name(name: str, known: Iterable[str], *, has_builtins: bool) -> str:
 def _meant_as_expression(source: Any, node: ast.expr) -> str | None:
     """Return how to write a condition or a field that is given to a stage that takes none."""
     text = source.segment(node)[:60]
+    if isinstance(node, ast.BinOp) and "env(" in text:
+        return ENV_STANDS_ALONE
     if isinstance(node, ast.Compare | ast.BoolOp):
         return f"it is a condition, so write where({text}) in place of this stage"
-    if isinstance(node, ast.Call):
-        return f'this stage takes no expression; put derive(key={text}) first, and write "key"'
     for call in ast.walk(source.tree()):
         for word in (
             call.keywords
@@ -58,10 +60,14 @@ def _meant_as_expression(source: Any, node: ast.expr) -> str | None:
             else ()
         ):
             if source.span(word.value) == source.span(node):
+                if getattr(getattr(node, "func", None), "id", "") in AGGREGATES:
+                    return f"{text} needs all records: aggregate them first, and look that up"
                 return (
                     f"to fill from a field, write derive({word.arg}=coalesce({word.arg}, {text})); "
                     f'for text, write "{text}"'
                 )
+    if isinstance(node, ast.Call):
+        return f'this stage takes no expression; put derive(key={text}) first, and write "key"'
     return None
 
 

@@ -3,7 +3,7 @@
 import ast
 from typing import Any
 
-from pipekit.definition import Env
+from pipekit.definition import ENV_STANDS_ALONE, Env
 from pipekit.errors import PipelineError
 from pipekit.params import Param, Template, param
 
@@ -37,6 +37,8 @@ def read_template(node: ast.JoinedStr, literal: Any, source: Any) -> Template | 
             ) if all(isinstance(one, ast.Constant) for one in getattr(spec, "values", ())):
                 form = "".join(one.value for one in getattr(spec, "values", ()))
                 parts.append((read_param(call, literal, source), form))
+            case ast.FormattedValue(value=ast.Call(func=ast.Name(id="env"))):
+                raise source.error(node, f"env cannot be a part of a text\n{ENV_STANDS_ALONE}")
             case _:
                 raise source.error(
                     node,

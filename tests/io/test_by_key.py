@@ -95,7 +95,9 @@ def test_readers_add_the_files_name(kind, text):
 
 
 def test_a_place_in_the_path_that_nothing_fills_is_refused():
-    with pytest.raises(PipelineError, match='add by="city"'):
+    with pytest.raises(PipelineError, match=r'write by=\["city"\]'):
         write_csv("out/{city}.csv").run([{"city": "Oslo"}])
+    with pytest.raises(PipelineError, match=r'write by=\["a", "b"\]'):
+        write_csv("out/{a}-{b}.csv", by="a").run([{"a": 1, "b": 2}])
     Path("{city}").mkdir()
     assert write_csv("{city}/a.csv").run([{"city": "Oslo"}]).written == 1

@@ -41,6 +41,9 @@ def _each_path(request):
         (",0,1\n0,5,6\n", "", ["column_1 0 1", "0 5 6"]),
         ("a,b\nAnn,(none)\nBo,3\n", "", ["a b", "Ann (none)", "Bo 3"]),
         ("a,b\nkg,m\ng,cm\n", "", ["a b", "kg m", "g cm"]),
+        ("a,b,c\nx,[c],(D)\ny,1,2\n", "", ["a b c", "x [c] (D)", "y 1 2"]),
+        ("a\nL\n40\n", "", ["a", "L", "40"]),
+        ("a,b\nWind,1\nHydro Total,2\n", "", ["a b", "Wind 1", "Hydro~Total 2"]),
         ("a,b\nkg,1\ng,2\n", "", ["a b", "kg 1", "g 2"]),
         ("a,b\nTotal SA,3\n", "", ["a b", "Total~SA 3"]),
         ("a,b\nTotal,3\nnote,\nx,1\n", "", ["a b", "Total 3", "note ", "x 1"]),
@@ -82,7 +85,8 @@ def test_names_that_are_made_up_are_noted(capsys):
         ("name,weight\n,kg\nAnn,60\n", 'units="drop"', 1),
         ("site,depth,speed\nunit,[m],m s-1\nA,1,2\nB,3,4\n", 'units="drop"', 2),
         ("time,heat\n-,°C\n2024-01-01,3\n", 'units="keep"', 2),
-        ("city,n,,shop,m\nOslo,1,,A,2\nRome,3,,,\n", "skip=0", 2),
+        ("city,n,,shop,m\nOslo,1,,A,2\nBern,1,,B,2\nRome,3,,,\n", "skip=0", 3),
+        ("city,amount\nOslo,10\nRome,20\nAll,30\n", 'totals="drop"', 2),
         ("city,n,,city,n\nOslo,1,,Bern,2\n", "skip=0", 1),
         ("city,amount\nOslo,10\nRome,20\nGesamtergebnis,30\n", 'totals="drop"', 2),
         ("city,amount\nOslo,10\nRome,20\nTotal général,30\n", 'totals="drop"', 2),
@@ -149,3 +153,22 @@ def test_a_file_with_units_can_be_appended_to():
     Path("a.csv").write_text("name,weight\n,kg\nAnn,60\n")
     write_csv("a.csv", mode="append").run([{"name": "Bo", "weight": 70}])
     assert Path("a.csv").read_text() == "name,weight\n,kg\nAnn,60\nBo,70\n"
+
+
+@pytest.mark.parametrize("options", [{}, {"commit_every": 1}])
+@pytest.mark.parametrize("settings", ["", 'columns=["day", "heat"],'])
+def test_a_row_that_is_said_to_hold_units_is_dropped_unless_it_has_a_figure(options, settings):
+    Path("a.csv").write_text("day,heat\nyyyy-mm-dd,Celsius\n2024-01-01,1\n")
+    Path("b.csv").write_text("day,heat\n2024-01-02,2\n")
+    text = f'read_csv("*.csv", {settings} units="drop") | write_sql("sqlite:///a.db", "t")'
+    assert Pipeline.parse(text, trusted=True).run(**options).written == 2
+
+
+@pytest.mark.parametrize("end", ["", "Grand Total,42\n"])
+@pytest.mark.parametrize("settings", ["", 'totals="drop"'])
+def test_subtotals_are_not_summed_with_their_records(end, settings):
+    text = "label,n\nNorth,10\nNorth,20\nNorth Total,30\nSouth,5\nSouth,7\nSouth Total,12\n" + end
+    with pytest.raises(StageError, match="'South Total' looks like a subtotal") as caught:
+        read(text, settings)
+    keep = Pipeline.parse(str(caught.value).partition("as in ")[2])
+    assert sum(int(one["n"]) for one in keep.stream(read(text, 'totals="keep"'))) == 42

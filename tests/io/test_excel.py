@@ -390,9 +390,9 @@ def test_a_row_of_units_is_an_error_whose_hint_works():
 
 
 def test_tables_side_by_side_are_not_read_as_one():
-    save([["city", "n", None, "shop", "m"], ["Oslo", 1, None, "A", 2], ["Rome", 3]])
+    save([["city", "n", None, "shop", "m"], *[["Oslo", 1, None, "A", 2]] * 2, ["Rome", 3]])
     with pytest.raises(StageError, match="(?s)another table seems to start at 'shop'.*skip=0"):
         read()
-    assert len(read("skip=0")) == 2
+    assert len(read("skip=0")) == 3
     save([["city", "n", None, "shop", "m"], ["Oslo", 1], ["Rome", 3, None, "A", 2]])
     assert len(read()) == 2

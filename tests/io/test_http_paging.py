@@ -1,6 +1,6 @@
 import pytest
 
-from pipekit import StageError
+from pipekit import PipelineError, StageError
 from pipekit.io import read_http, write_sql
 from pipekit.stages import take
 from tests.api_shapes import APIS, Api, records
@@ -209,3 +209,8 @@ def test_the_last_page_may_be_an_index_from_zero_or_a_count(serve, count, last):
     url = serve(answer).url
     assert read(url, paging={"page": "page", "start": 0}) == ALL[:count]
     assert read(url, paging=offered(refusal(url)) if count > 10 else "auto") == ALL[:count]
+
+
+def test_a_page_number_is_not_taken_for_an_offset():
+    with pytest.raises(PipelineError, match='write {"page": "page"}'):
+        read_http("http://127.0.0.1/items", paging={"offset": "page"})

@@ -11,7 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipekit import PipekitError, PipelineError, StageError, env, stage
-from pipekit.io import incremental, read_http, read_sql, write_csv, write_jsonl, write_sql
+from pipekit.io import (
+    incremental,
+    read_http,
+    read_jsonl,
+    read_sql,
+    write_csv,
+    write_jsonl,
+    write_sql,
+)
 from pipekit.stages import merge, sort, take, where
 from tests.processes import PIPEKIT, wait_until
 
@@ -267,3 +275,12 @@ def test_an_address_in_a_urls_query_is_not_taken_for_its_password(serve, login):
     url = server.url.replace("://", f"://{login}") + "/?user={}@example.com"
     assert ids(incremental(read_http(url.format("a")), by="id")) == [9]
     assert ids(incremental(read_http(url.format("b")), by="id")) == [1]
+
+
+def test_a_time_far_ahead_does_not_move_the_bookmark():
+    def run(*days):
+        write_jsonl("in.jsonl").run([{"at": day} for day in days])
+        return incremental(read_jsonl("in.jsonl"), by="at").run(state="state", rejects="bad")
+
+    assert run("2024-01-01", "2204-01-01").rejected == 1
+    assert run("2024-01-01", "2024-01-02").items == [{"at": "2024-01-02"}]

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from pipekit import Pipeline, PipelineError, Sink, StageError, env, jobs, stage
 from pipekit.io import incremental, read_http, read_sql, write_sql
 from pipekit.stages import convert, derive, pluck, retry
+from pipekit.testing import check
 from tests.servers import free_port
 
 MARK = "Zq7Xv9"
@@ -263,3 +264,18 @@ def test_a_trace_hides_a_secret_field_of_any_type_and_nothing_else():
         "list() ==> [{'id': 1, 'token': ***}, {'a': {'b': {'c': {'password': ***}}}}, "
     )
     assert "hunter2" not in str(Pipeline([list]).trace(items))
+
+
+def test_env_within_a_text_is_refused():
+    with pytest.raises(PipelineError, match="all of the text in the variable"):
+        f"Token {env('TOKEN')}"
+    for setting in ("f'Token {env(\"T\")}'", '"Token " + env("T")'):
+        with pytest.raises(PipelineError, match="all of the text in the variable"):
+            Pipeline.parse(f"replace('a', {setting})", trusted=True)
+
+
+def test_a_finding_hides_the_secret_fields_of_its_input():
+    with pytest.raises(AssertionError) as caught:
+        check(Pipeline.parse("derive(x=1 / id)"), [{"id": 1, "password": "hunter2"}])
+    assert "'password': ***" in str(caught.value)
+    assert "hunter2" not in str(caught.value)

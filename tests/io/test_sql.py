@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from pipekit import Pipeline, StageError, param
+from pipekit import Pipeline, StageError
 from pipekit.io import read_csv, read_sql, write_csv, write_sql
 from pipekit.io.sql import loading
 from pipekit.stages import branch, require, select, unique
@@ -248,13 +248,15 @@ def test_replace_does_not_turn_converted_numbers_back_into_text(db):
 
 @pytest.mark.parametrize(
     ("test", "value", "count"),
-    [("at <= :x", "2024-01-02", 2), ("at < :x", "2024-01-02 00:00:01", 2), ("n + 1 > :x", "2", 2),
-     ("code = :x", "07", 1), ("code = :x", "8", 1), ("code = :x", "nan", 0)],
-)  # fmt: skip
-def test_a_parameter_with_no_default_compares_as_its_column_does(db, test, value, count):
-    records = [
-        {"at": datetime(2024, 1, n), "n": n, "code": ("07", "7", "8")[n - 1]} for n in (1, 2, 3)
-    ]
-    write_sql(db.url, "t").run(records)
-    query = read_sql(db.url, f"select n from t where {test}", {"x": param("x")})
-    assert query.run(params={"x": value}).read == count
+    [("at <= :x", "2024-01-02", 2), ("n + 1 > :x", "2", 2), ("n * 1.0 > :x", "1.50", 2)],
+)
+def test_sqlite_asks_for_the_type_of_a_parameter_that_may_be_no_text(sqlite, test, value, count):
+    def read(setting, value):
+        text = f'read_sql("{sqlite.url}", "select n from t where {test}", {{"x": {setting}}})'
+        return Pipeline.parse(text, trusted=True).run(params={"x": value}).read
+
+    write_sql(sqlite.url, "t").run([{"at": datetime(2024, 1, n), "n": n} for n in (1, 2, 3)])
+    with pytest.raises(StageError, match="must know its type") as caught:
+        read('param("x")', value)
+    assert read(re.search("write (.*), or", str(caught.value))[1], value) == count
+    assert read('param("x")', "a word") in (0, 3)

@@ -195,6 +195,13 @@ def test_json_errors_give_the_real_cause(text, cause):
     [
         ("x == 95 or 96", "x in [95, 96]"),
         ('x == "a" or "b"', 'x in ["a", "b"]'),
+        ("x > 0 and x == -1 or -2 or 3", "x in [-1, -2, 3]"),
+        ('x.strftime("%Y-%M")', "%m"),
+        ('f"{x:%d %H:%m}"', "%M"),
+        ('x.strftime("yyyy-mm")', 'one such as "%Y'),
+        ('to_date(x, format="%d/%M/%Y")', "%m"),
+        ('to_datetime(x, format="%Y-%M-%d %H:%M")', "%m"),
+        ("x > date(2024, 3, 1)", 'date("2024-03-01")'),
         ("x != 1 and 2", "x not in [1, 2]"),
         ('x in ("Medium-Light")', '["Medium-Light"]'),
         ('(x not in ("ab"))', '["ab"]'),
@@ -223,4 +230,44 @@ def test_a_misspelt_require_empties_no_file(around):
         write("brnad", records)
     assert Path("out").read_text().count("\n") == 40
     assert write("brnad", [*records, {"brnad": 1}]) == 1
-    assert write("error", records) == write("line2", records) == 0
+    with pytest.raises(StageError, match="no field 'b_rand'"):
+        write("b_rand", records[::-1])
+    assert [write(name, records) for name in ("error", "line2", "brands", "ip")] == [0] * 4
+
+
+@pytest.mark.parametrize("stages", [*ORDERS, "where(x >= {early!r})"])
+@pytest.mark.parametrize(("early", "late"), [("9:30", "10:15"), ("11:00 AM", "01:00 PM")])
+def test_times_of_day_are_not_ordered_as_text(stages, early, late):
+    with pytest.raises(StageError, match="clock of 24 hours"):
+        run(stages.format(early=early), late, early)
+    assert run(stages.format(early="09:30"), "10:15", "09:30")
+
+
+@pytest.mark.parametrize(
+    ("test", "value", "hint"),
+    [
+        ('x == ["a", "b"]', "a", 'x in ["a", "b"]'),
+        ('x != "b"', ["a"], '"b" not in x'),
+        ('x <= "2024-03-31"', "2024-03-31 09:00", "x[:10]"),
+    ],
+)
+def test_a_comparison_that_would_quietly_miss_is_refused(test, value, hint):
+    with pytest.raises(StageError) as caught:
+        run(f"where({test})", value)
+    assert f"write {hint}" in str(caught.value)
+    assert run(f"where({hint})".replace("]", '] <= "2024-03-31"' if ":" in hint else "]"), value)
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ('sort("x", "desc")', "descending=True"),
+        ('drop("x.password")', "flatten_fields first"),
+        ('rename(y="x")', r'rename\(x="y"\)'),
+        ("where(x == max(x))", "use it in aggregate"),
+    ],
+)
+def test_a_likely_slip_gets_its_own_hint_and_not_that_of_fill(text, hint):
+    with pytest.raises(StageError, match=hint) as caught:
+        run(text, "a")
+    assert "fill" not in str(caught.value)

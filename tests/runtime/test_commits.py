@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipekit import Checkpoint, Part, Refused, Sink, StageError, stage
+from pipekit import Checkpoint, Part, Pipeline, Refused, Sink, StageError, stage
 from pipekit.io import write_sql
 from pipekit.stages import branch, parallel, take, where
 
@@ -109,3 +109,16 @@ def test_records_past_the_last_checkpoint_are_not_appended_by_a_run_that_stops_e
         (source | write_sql(sqlite.url, "t")).run(state=sqlite.url)
     assert sqlite.column("select n from t") == [1]
     assert (source | write_sql(sqlite.url, "u", "upsert", "n")).run(state=sqlite.url).written == 2
+
+
+def test_a_sink_that_yields_is_run_to_its_end():
+    sent = []
+
+    @stage(kind="sink")
+    def send(items):
+        for item in items:
+            sent.append(item)
+            yield item
+
+    assert Pipeline([send]).run([1, 2, 3]).written == 3
+    assert sent == [1, 2, 3]

@@ -220,3 +220,13 @@ def test_a_replay_gives_the_rejects_before_a_broken_line():
     with pytest.raises(StageError, match="bad:6"):
         found.extend(read_rejects("bad").stream())
     assert found == [{"n": "x"}] * 5
+
+
+def test_a_run_with_no_state_keeps_the_rejects_that_a_bookmark_has_passed():
+    Path("in.jsonl").write_text('{"id": 1, "n": "1"}\n{"id": 2, "n": "x"}\n')
+    load = Pipeline.parse(
+        'incremental(read_jsonl("in.jsonl"), by="id") | convert(n=int)', trusted=True
+    )
+    load.run(state="state.json", rejects="bad.jsonl")
+    Pipeline([str]).run([1], rejects="bad.jsonl")
+    assert read_rejects("bad.jsonl").run().items == [{"id": 2, "n": "x"}]

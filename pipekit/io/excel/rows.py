@@ -139,7 +139,10 @@ class Reading:
             )
         if given:
             self.places = {name: place for place, name in enumerate(given)}
-            return start_of_data(self, rows, given, is_sure=skip is not None) if rows else skip or 0
+            end = start_of_data(self, rows, given, is_sure=skip is not None) if rows else skip or 0
+            below = [row for row in rows if row.start >= end]
+            units = row_of_units(below, self.settings.units or "keep")
+            return units.end if units else end
         header, names = header_of(
             self, rows, "", is_sure=skip is not None, notes=self.notes, skips_empty=True
         )
@@ -150,10 +153,10 @@ class Reading:
         below = [row for row in rows if row.start > header.start]
         if skip is None:
             check_one_table(self, header, below)
-        units = row_of_units(below)
+        units = row_of_units(below, self.settings.units)
         if units and not (self.settings.units or skips):
             raise units_error(self, units)
-        end = units.end if units and self.settings.units == "drop" else header.end
+        end = units.end if units and self.settings.units else header.end
         tops = (cells[end : end + 9] for cells in batch)
         firsts = (next((one for one in cells if one is not None), "") for cells in tops)
         self.typed = [place for place, one in enumerate(firsts) if type(one) is not str]

@@ -149,7 +149,8 @@ def find_format(source: Input, lines: list[str], settings: Settings) -> Format:
     is_sure = settings.skip is not None
     if settings.columns:
         end = start_of_data(source, rows, settings.columns, is_sure=is_sure) if rows else start
-        return given(dialect, list(settings.columns), end)
+        units = row_of_units([row for row in rows if row.start >= end], settings.units or "keep")
+        return given(dialect, list(settings.columns), units.end if units else end)
     if not rows:
         is_all = len(lines) < SAMPLE_LINES and not start
         cause = "the file is empty" if is_all else "these lines are blank"
@@ -182,7 +183,7 @@ def find_format(source: Input, lines: list[str], settings: Settings) -> Format:
     below = [row for row in rows if row.start > header.start]
     if not (is_sure or settings.has_header):
         check_one_table(source, header, below)
-    if settings.units != "keep" and (units := row_of_units(below)):
+    if units := row_of_units(below, settings.units):
         form = replace(form, header_end=units.end) if settings.units else replace(form, units=units)
     if not settings.comment and title and title[0].startswith("#"):
         return replace(form, comment="# " if title[0].startswith("# ") else "#", is_guessed=True)

@@ -1,10 +1,12 @@
 """Noticing a last row that is a total of those above it, also where notes follow it."""
 
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
-from pipekit.errors import DataError
+from pipekit.errors import DataError, show
 from pipekit.protocols import Part
 from pipekit.records.fields import is_blank
 from pipekit.records.table import Table
@@ -12,11 +14,13 @@ from pipekit.records.table import Table
 MOST_FOOTERS = 20
 _FIGURE = re.compile(r"\d").search
 TOTAL_LABEL = (
-    r"(?i)(((grand|sub)[ -]?)?(totals?|sum|totale|totalt|totaal)( (g[eé]n[eé]rale?|geral))?|overall"
+    r"(?i)(((grand|sub)[ -]?)?(totals?|sum|totale|totalt|totaal)( (g[eé]n[eé]rale?|geral))?|all"
     r"|(gesamt|zwischen|end)?summe|(ins)?gesamt(ergebnis|betrag)?|eindtotaal|summa|i alt|yhteensä"
     r"|razem|celkem|összesen|(genel )?toplam|(общий )?итого?|всего|σύνολο|[合総总][計计]|합계)"
 )
 _TOTAL = re.compile(TOTAL_LABEL + r"\s*+(\(.*\)|((for|in) )?((q[1-4]|h[12]|fy) ?)?[\d/ -]*+)\s*+:?")
+
+_GROUP_TOTAL = re.compile(r"(?i)(.+?) (?:sub-?)?total|sub[ -]?total.*").fullmatch
 
 
 def _filled(table: Table, row: int) -> Iterator[str]:
@@ -56,6 +60,21 @@ def total_error() -> DataError:
     )
 
 
+def _check_no_subtotal(tables: Sequence[Table], *, has_total: bool) -> None:
+    """Refuse a last record such as "North Total", as then each group above ends in its like."""
+    table = tables[-1]
+    if not (found := _GROUP_TOTAL(next(cells := _filled(table, len(table) - 1), "")[:100])):
+        return
+    before = [(one, row) for one in tables for row in range(len(one))[-3:]][-2:-1]
+    follows_group = any(found[1] in _filled(*row) for row in before)
+    if (has_total or follows_group) and is_total(chain(["total"], cells)):
+        raise DataError(
+            f"the row {show(found[0])} looks like a subtotal, and each would be counted twice\n"
+            'add totals="keep", and leave such rows out by their label, '
+            'as in where("total" not in lowercase(label))'
+        )
+
+
 def _rows(part: Part, rows: slice) -> Part:
     given: Any = part
     return part._replace(items=given.items[rows], lines=given.lines[rows])
@@ -67,7 +86,7 @@ def without_total(parts: Iterator[Part], *, drop: bool) -> Iterator[Part]:
     The notes below a total that is dropped go with it, if they are lines of one cell.
     """
     held: list[Part] = []
-    room = 0
+    room, last = 0, deque[Table](maxlen=2)
     for part in parts:
         records: Any = part.items
         if held and 0 < len(records) <= room and (part.error or _are_notes(records, 0)):
@@ -79,7 +98,10 @@ def without_total(parts: Iterator[Part], *, drop: bool) -> Iterator[Part]:
             if not part.error and (place := _place_of_total(records)) is not None:
                 held = [_rows(part, slice(place, place + 1)), _rows(part, slice(place + 1, None))]
                 part, room = _rows(part, slice(place)), MOST_FOOTERS - len(records) + place + 1
+        last.extend([part.items] if type(part.items) is Table and part.items else ())
         yield part
+    if last:
+        _check_no_subtotal(last, has_total=bool(held))
     if held and not drop:
         [record] = held[0].items
         yield held[0]._replace(

@@ -10,7 +10,7 @@ from pipekit.errors import DataError, listing
 from pipekit.io.files.csv_header import Row, Source
 from pipekit.records.fields import MISSING
 from pipekit.runtime.context import Context
-from pipekit.runtime.inspecting import built_in_name
+from pipekit.runtime.inspecting import built_in_name, settings_of
 
 Units = Literal["keep", "drop"] | None
 
@@ -20,29 +20,36 @@ _SYMBOL = (
     r"|(?i:deg(?:rees?)?[ _]?[a-z]*|percent|count|(?:second|minute|hour|day|year|unit)s?))"
     r"(?:\^?-?[123²³])?"
 )
-_is_unit = re.compile(rf"[(\[][^()\[\]]{{1,20}}[)\]]|{_SYMBOL}(?:[/ .*·]{_SYMBOL})*").fullmatch
+_UNIT = rf"{_SYMBOL}(?:[/ .*·]{_SYMBOL})*"
+# One letter in brackets, such as [c] or (D), more often marks a figure that is withheld.
+_is_unit = re.compile(rf"{_UNIT}|[(\[](?:{_UNIT}|[^()\[\]]{{2,20}})[)\]]").fullmatch
 
 
-def row_of_units(below: list[Row]) -> Row | None:
-    """Return the first row, if it has units above columns of figures, and no figure of its own.
+def row_of_units(below: list[Row], setting: Units) -> Row | None:
+    """Return the first row, if it has no figure, and is said to hold units or plainly does."""
+    if not below or setting == "keep":
+        return None
+    first, *rest = below
+    if any(map(first.kind, range(min(first.reach, 200)))):
+        return None
+    return first if setting == "drop" or _has_units(first, rest) else None
+
+
+def _has_units(first: Row, rest: list[Row]) -> bool:
+    """Look for units above columns of figures.
 
     Beside other text it takes two different units, as one may be a remark on a missing figure.
     """
-    if len(below) < 2:
-        return None
-    first, *rest = below
-    units, has_text = set(), False
+    units, needed = set(), 1 if len(first.cells) > 1 else 2
     for place, cell in enumerate(first.cells[:200]):
         if not cell or MISSING.fullmatch(cell):
             continue
-        if first.kind(place):
-            return None
         filled = [row for row in rest if row.reach > place and row.cells[place]]
         if not _is_unit(cell[:40]):
-            has_text = True
+            needed = 2
         elif 2 * sum(bool(row.kind(place)) for row in filled) > len(filled):
             units |= {cell} - {row.cells[place] for row in filled}
-    return first if len(units) > has_text else None
+    return len(units) >= needed
 
 
 def units_error(source: Source, units: Row) -> DataError:
@@ -55,8 +62,8 @@ def units_error(source: Source, units: Row) -> DataError:
 
 def skipped_first_rows(context: Context) -> Iterator[bool]:
     """Yield for each file whether a `skip` right after the source leaves its first row out."""
-    pairs = pairwise(walk(context.stages))
-    skips = any(one is context.stage and built_in_name(after) == "skip" for one, after in pairs)
+    following = (after for one, after in pairwise(walk(context.stages)) if one is context.stage)
+    skips = any(built_in_name(one) == "skip" and settings_of(one)["n"] for one in following)
     return chain([skips], repeat(False))
 
 
@@ -73,7 +80,7 @@ def check_one_table(source: Source, header: Row, below: list[Row]) -> None:
     for left, right in pairwise(tables):
         heights = [_height(below, table) for table in (left, right)]
         names = set(filter(None, header.cells[left])) & set(header.cells[right])
-        if names or (all(heights) and heights[0] != heights[1]):
+        if names or (min(heights) > 1 and heights[0] != heights[1]):
             raise source.error(
                 header.start + 1,
                 f"another table seems to start at {listing(header.cells[right], 3)}\n"

@@ -178,6 +178,18 @@ def check_by(path: Any = "-", *settings: Any, by: Texts = None, **others: Any) -
             raise ValueError(f'the path has no {{{name}}}\nwrite one such as "out/{{{name}}}.csv"')
 
 
+def _check_is_filled(path: str, by: list[str]) -> None:
+    """Refuse a `{name}` that `by` does not fill, unless a file or a folder has that very name."""
+    places = list(re.finditer(r"\{([^\W\d][\w ]*)\}(?=([^/]*))", path))
+    names = [one[1] for one in places if not os.path.exists(path[: one.end(2)])]
+    if unfilled := [name for name in names if name not in by]:
+        wanted = ", ".join(map(quote, dict.fromkeys([*by, *unfilled])))
+        raise PipelineError(
+            f"nothing fills in the {{{unfilled[0]}}} of {path}\n"
+            f"write by=[{wanted}]; or if that is its name, create it first"
+        )
+
+
 def file_sink(
     context: Context,
     path: Any,
@@ -188,13 +200,7 @@ def file_sink(
     is_text: bool = True,
 ) -> Sink:
     """Make the sink for one file, or with `by`, for one file for each key."""
-    for found in re.finditer(r"\{([^\W\d][\w ]*)\}[^/]*", str(path)):
-        is_there = os.path.exists(os.path.expanduser(str(path)[: found.end()]))
-        if not (found[1] in listed(by) or is_there):
-            raise PipelineError(
-                f"nothing fills in the {{{found[1]}}} of {path}\n"
-                f"add by={quote(found[1])}; or if that is its name, create it first"
-            )
+    _check_is_filled(os.path.expanduser(path), listed(by))
     if not by:
         return make(context, path)
     from pipekit.io.files.by_key import ByKey

@@ -8,13 +8,14 @@ from itertools import chain
 from typing import Any
 
 from pipekit.credentials import secrets_of_variable
-from pipekit.definition import Stage, is_built_in, variables_of, walk
+from pipekit.definition import Stage, is_built_in, walk
 from pipekit.errors import DataError, PipelineError, to_stderr
 from pipekit.io.resuming.clock import check_no_filter_on_the_clock
 from pipekit.io.resuming.identity import Endpoints, as_text, described, slow_digest, without_total
 from pipekit.io.resuming.migration import FormerBookmark
 from pipekit.protocols import Checkpoint, Transaction
 from pipekit.records.digest import digest
+from pipekit.resolving import variables_of
 from pipekit.runtime.context import Context
 from pipekit.runtime.inspecting import settings_of
 from pipekit.runtime.repeats import appending_sinks, needs_for_resuming, upserts

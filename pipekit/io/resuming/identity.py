@@ -16,10 +16,11 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from pipekit.definition import Env, Stage, definition_of, is_built_in, rebuild, variables_of
+from pipekit.definition import Env, Stage, definition_of, is_built_in, rebuild
 from pipekit.expression import Expression
 from pipekit.nodes import Node
 from pipekit.records.fields import listed
+from pipekit.resolving import variables_of
 from pipekit.runtime.inspecting import settings_of
 from pipekit.values import as_decimal
 

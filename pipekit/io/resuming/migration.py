@@ -14,7 +14,7 @@ from itertools import combinations, islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from pipekit.definition import Stage, is_built_in, leaves, rebuild, variables_of, walk
+from pipekit.definition import Stage, is_built_in, leaves, rebuild, walk
 from pipekit.errors import shorten
 from pipekit.io.resuming.identity import (
     METHOD_SETTINGS,
@@ -25,6 +25,7 @@ from pipekit.io.resuming.identity import (
 )
 from pipekit.labels import Label, Writer, quote
 from pipekit.records.digest import digest
+from pipekit.resolving import variables_of
 
 _WORD = r"(?:password|passwd|pwd|secret|token|(?:api|access|private|secret|auth)[-_]?key)"
 _NAME = rf"(?i)(?:{_WORD}|authorization|cookie|credentials?|\bauth|-key)$"

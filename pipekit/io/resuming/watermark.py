@@ -20,6 +20,8 @@ from pipekit.records.order import (
 )
 from pipekit.values import as_decimal
 
+MOST_YEARS_AHEAD = 10
+
 
 class Watermark:
     """The newest value so far, and the records that were seen from `lookback` before it on.
@@ -31,6 +33,7 @@ class Watermark:
     def __init__(self, seen: Seen, lookback: Any, stored: Any, *, in_order: bool) -> None:
         self.seen, self.by, self.lookback, self.in_order = seen, seen.by, lookback, in_order
         self.newest = self.top = self.bottom = self.start = None
+        self.last_year = datetime.now().year + MOST_YEARS_AHEAD
         self.days: set[str] | None = set()
         """The values so far, while each of them could be a date with its year last."""
         if stored and stored["newest"] is not None:
@@ -57,6 +60,11 @@ class Watermark:
             check_same_form(self.top, rank)
         elif type(value) is type(self.newest) is str and type(rank) is type(self.top) is Decimal:
             check_not_versions(self.newest, value)
+        if isinstance(rank, datetime) and rank.year > self.last_year:
+            raise DataError(
+                f"{self.by} is {show(value)}, so far ahead that all later records would seem old\n"
+                "correct it, add rejects=, or leave it out with where within the source"
+            )
         if self.days is not None:
             if year_last(value):
                 self.days.add(value)

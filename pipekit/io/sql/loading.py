@@ -109,10 +109,11 @@ class TableSink(Sink):
         for name, kind in table.types.items():
             column = table.columns.get(key_for(table.columns, name))
             if kind in (int, float, Decimal) and column and column.type.lower() == "text":
+                drop = quote(f"drop table if exists {self.name}")
                 raise DataError(
                     f"{name} holds numbers, but its column in {self.name} is {column.type}, which "
                     "SQL compares as text\n"
-                    f"to make the table anew, add before={quote(f'drop table {self.name}')}; "
+                    f"to make the table anew, add before={drop}; "
                     f"to store text, put convert({keyword(name, 'str')}) last"
                 )
 
