@@ -19,6 +19,8 @@ from pipekit.records.spellings import Cell
 
 _NUMBERS = ("int", "decimal", "float", "real")
 _LEADING_ZERO = re.compile(r"[+-]?0\d")
+_THREE_PLACES = re.compile(r"\.\d{3}").search
+_GROUPED = re.compile(r"(?<![\d.])[1-9]\d{0,2}\.\d{3}(?![\d.eE])").search
 _HEX = re.compile(r"\\x(?:[0-9a-fA-F]{2})*+")
 _ISO_TIME = re.compile(r"\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:\d\d)?)?", re.ASCII)
 _ISO_DATETIME = re.compile(rf"\d{{4}}-\d\d-\d\d([T ]{_ISO_TIME.pattern})?", re.ASCII)
@@ -44,6 +46,23 @@ def read_texts(name: str, column: Column, values: Sequence[Any]) -> Sequence[Any
         return [None if value == "" else value for value in values]
     plain = {text: read_text(name, column, text) for text in dict.fromkeys([*texts, ""])}
     return [plain[value] if isinstance(value, str) else value for value in values]
+
+
+def check_one_reading(
+    name: str, column: Column, values: Sequence[Any], assumes_point: Callable[[], bool]
+) -> None:
+    """Refuse `1.299` for a column of numbers, where the point may group thousands."""
+    if column.kind not in _NUMBERS:
+        return
+    try:
+        text = "\n".join(values)
+    except TypeError:
+        text = "\n".join(value for value in values if isinstance(value, str))
+    if _THREE_PLACES(text) and not assumes_point() and (found := _GROUPED(text)):
+        raise Refused(
+            f"{name} is {show(found[0])}, which has two readings in this file\n"
+            f"put convert({keyword(name, 'Decimal')}) first, which goes by its column"
+        )
 
 
 def _are_plain(kind: str, texts: Sequence[Any]) -> bool:

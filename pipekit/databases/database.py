@@ -152,9 +152,10 @@ class Load(NamedTuple):
 
     def no_unique_key(self) -> NoUniqueKeyError:
         key = quoted_list(self.key)
+        index = "_".join(re.findall(r"\w+", f"by {self.table} {key}"))
         return NoUniqueKeyError(
             f"{self.table} has no unique index on {key}, which an upsert needs\n"
-            f"add one: CREATE UNIQUE INDEX by_key ON {self.table} ({key})"
+            f"add one: CREATE UNIQUE INDEX {index} ON {self.table} ({key})"
         )
 
 

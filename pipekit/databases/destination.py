@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import partial
@@ -10,6 +10,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+from pipekit.databases.column_text import check_one_reading
 from pipekit.databases.database import (
     NUMBER_KINDS,
     Column,
@@ -51,6 +52,7 @@ class Destination:
         """The types that the header gives, for a new column whose values are all None."""
         self.respelled: set[str] = set()
         """The columns in which text such as 007 has become a number, and so cannot become text."""
+        self.assumes_point: Callable[[], bool] = lambda: True
         self.may_grow = False
         """The user lets it get new columns, and wider types for values that would be refused."""
         self.is_new = self.expects_new_keys = not self.columns
@@ -129,8 +131,15 @@ class Destination:
             column = self.columns[names[field]]
             if column.type in ("json", "jsonb") and names[field] not in self.kinds:
                 _refuse_json_text(field, cells)
+            if "text" in kinds[field]:
+                check_one_reading(field, column, cells, self.assumes_point)
+            if upserts and names[field] in key and not self.evolves:
+                _refuse_float_for_text(field, column, cells, kinds[field])
             values[field] = self.database.encode(field, column, cells, kinds[field])
-        if any(None in values.get(field, [None]) for field in names if names[field] in key):
+        parts = [values.get(field, [None]) for field in names if names[field] in key]
+        if any(None in one for one in parts) or (
+            upserts and not self.follows_stream and _has_blank_key(parts)
+        ):
             raise Refused(
                 f"the record has no value for the key {listing(key)}"
                 "\nput require or fill first, or give another key="
@@ -229,6 +238,21 @@ class Destination:
         self.kinds = kinds
         if new or wider:
             self.columns = database.describe(self.name) or {}
+
+
+def _has_blank_key(parts: list[Sequence[Any]]) -> bool:
+    """Tell whether all of some record's key is empty text. An upsert would merge such records."""
+    return all("" in one for one in parts) and ("",) * len(parts) in zip(*parts, strict=True)
+
+
+def _refuse_float_for_text(field: str, column: Column, cells: Sequence[Any], kinds: Kinds) -> None:
+    """Refuse 1.0 for a key of text, as it would not update the row of 1."""
+    for cell in cells if "float" in kinds and column.type.lower() == "text" else ():
+        if isinstance(cell, float) and cell.is_integer():
+            raise Refused(
+                f"the key {field} is {cell!r}, which as text differs from {int(cell)}\n"
+                f"put convert({keyword(field, 'int')}) first, or str to keep its point"
+            )
 
 
 def _split_by_absent(

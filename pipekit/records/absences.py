@@ -56,7 +56,9 @@ class Absences:
 
 def _is_a_slip(name: Any, field: Any) -> bool:
     """Tell whether two names differ only in separators, in doubled letters, or in two swapped."""
-    ours, theirs = (re.sub(r"[\W_]|([^\W\d])(?=\1)", "", loose(str(one))) for one in (name, field))
+    ours, theirs = (
+        re.sub(r"(?<=.)[\W_]|([^\W\d])(?=\1)", "", loose(str(one))) for one in (name, field)
+    )
     swaps = (
         ours[:n] + ours[n + 1] + ours[n] + ours[n + 2 :]
         for n in range(len(ours) - 1)

@@ -12,6 +12,8 @@ from pipekit.records.fields import is_blank
 from pipekit.records.operands import OPERATORS, alike, as_code, check_kinds, text_error
 from pipekit.records.text_order import CLOCK, NUMBER, misordered
 
+_ON_24_HOURS = 'to_datetime("2000-01-01 " + {}).strftime("%H:%M:%S")'
+
 
 def is_none(symbol: str, node: Node, value: Any) -> bool:
     """Test `is None` or `is not None`."""
@@ -51,14 +53,17 @@ def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> An
 
 
 def _check_not_a_member(symbol: str, first: Node, second: Node, left: Any, right: Any) -> None:
-    """Refuse to compare a list with one text or number, unless one of them is empty."""
+    """Refuse to compare a list with one text or number, if one is a literal and none is empty."""
+    if "constant" not in (first.operation, second.operation):
+        return
     if isinstance(left, list | tuple):
         first, second, left, right = second, first, right, left
-    if isinstance(left, str | Number) and not is_blank(left) and right:
+    if isinstance(left, str | Number) and not (isinstance(left, bool) or is_blank(left)) and right:
         word = "in" if symbol == "==" else "not in"
         raise DataError(
             f"the list {show(right)} can never equal {show(left)}\n"
-            f"write {as_code(first)} {word} {as_code(second)}"
+            f"write {as_code(first)} {word} {as_code(second)}; "
+            "or if only some records have a list there, put str(...) around the field"
         )
 
 
@@ -104,7 +109,8 @@ def order_error(node: Node, way: str, own: str, other: str) -> DataError:
     if way == CLOCK:
         return DataError(
             f"{node.source} is the text {show(own)}, which as text comes {place}\n"
-            f"spell each time like 09:30, on a clock of 24 hours, as {as_code(node)}.zfill(5) does"
+            f"for a clock of 24 hours, write {_ON_24_HOURS.format(as_code(node))}; "
+            f'if it is a code, order by a field derived as "#" + {as_code(node)}'
         )
     error = text_error(node, own, f"ordered as text, which puts it {place}", kind)
     return DataError(f'{error}; if it is a code, order by a field derived as "#" + {as_code(node)}')

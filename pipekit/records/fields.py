@@ -63,15 +63,9 @@ def find_key(fields: Collection[Any], name: Any) -> Any:
 
 
 def hint_for_absent(fields: Collection[Any], name: Any) -> str | None:
-    """Return what was likely meant by a name that is no field, where `fill` would be no fix."""
-    text = str(name)
-    if "." in text and text.partition(".")[0] in fields:
-        return "for a nested field, put flatten_fields first"
-    if re.fullmatch(r"(?i)(.* )?(asc|desc)(ending)?", text) or (
-        text[:1] == "-" and text[1:] in fields
-    ):
-        return "name only the fields; to sort downward, add descending=True"
-    return None
+    """Return the hint for a name that is the path of a nested field, where `fill` is no fix."""
+    is_path = "." in str(name) and str(name).partition(".")[0] in fields
+    return "for a nested field, put flatten_fields first" if is_path else None
 
 
 def is_pattern(name: Any) -> bool:

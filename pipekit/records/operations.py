@@ -21,7 +21,7 @@ from pipekit.records.fields import FieldError, is_blank, key_for
 from pipekit.records.numerals import MAX_DIGITS, NUMERAL, grouped
 from pipekit.records.operands import OPERATORS, alike, check_kinds, not_a_number, text_error
 from pipekit.records.spellings import PLAIN, Spelling
-from pipekit.records.text_order import reads_as
+from pipekit.records.text_order import CLOCK, NUMBER, reads_as
 from pipekit.values import Written, as_decimal, float_holds
 from pipekit.waiting import refuse_coroutine
 
@@ -68,8 +68,8 @@ def calculate(node: Node, left: Any, right: Any) -> Any:
     for operand, value in zip(node.operands, (left, right), strict=True):
         if isinstance(value, str):
             other = right if value is left else left
-            is_time = isinstance(other, date | timedelta) or "number" not in (
-                reads_as(value[:100]) or ["number"]
+            is_time = isinstance(other, date | timedelta) or bool(
+                reads_as(value[:100]).keys() - {NUMBER, CLOCK}
             )
             kind = "datetime" if isinstance(other, datetime) or ":" in value else "date"
             error = text_error(operand, value, "used in arithmetic", kind if is_time else "float")

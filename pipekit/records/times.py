@@ -37,8 +37,8 @@ def zone_named(name: Any) -> tzinfo:
 def check_directives(format: Any, *, needs_one: bool = False) -> None:
     """Refuse a format that has the minute for the month or the reverse, or is a spreadsheet's."""
     found = "".join(re.findall(r"%[-_#]?(.)", str(format)))
-    has_date, has_clock = re.search("[Yyd]", found), re.search("[HIS]", found)
-    if "M" in found and has_date and (not has_clock or found.count("M") > 1):
+    clocks = len(re.findall("[HIkl]", found)) or "S" in found
+    if found.count("M") > clocks and re.search("[Yyd]", found):
         raise DataError(f"in {show(format)}, %M is the minute\nfor the month, write %m")
     if re.search("%[HI]:%m", str(format)):
         raise DataError(f"in {show(format)}, %m is the month\nfor the minute, write %M")

@@ -58,6 +58,10 @@ class Context:
         """Whether the run has a conversion, which needs evidence of how a column is spelled."""
         return self._run.converts
 
+    def assumes_point(self) -> bool:
+        """Tell whether `1.299` is a fraction, as no file of the run may use decimal commas."""
+        return self._run.binder.no_evidence.assumes_point
+
     def add_sample(self, sample: Any) -> None:
         """Tell the conversions that know no column of a file that is read."""
         self._run.binder.no_evidence.samples.append(sample.without_rows())

@@ -109,7 +109,7 @@ class RejectsFile(Transaction):
         if self.kept:
             yield (
                 f"{self.path} keeps {self.kept:,} of an earlier run's rejects, "
-                "as their source no longer has them; replay them, or delete the file"
+                "as their source may not give them again; replay them, or delete the file"
             )
 
 

@@ -84,7 +84,8 @@ def _old_name(header: Collection[Any], old: Any, new: Any) -> Any:
     if key_for(header, old) not in header and new in header:
         raise FieldError(
             f"there is no field {show(old)}, and {show(new)} is one already\n"
-            f"the old name comes first, so write rename({keyword(new, quote(str(old)))})"
+            f"the old name comes first, so write rename({keyword(new, quote(str(old)))}); "
+            "if only some records lack it, use coalesce in derive"
         )
     return find_key(header, old)
 

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import date, datetime
@@ -18,7 +19,7 @@ from pipekit.errors import DataError
 from pipekit.nodes import Node, field_node
 from pipekit.records.columns import Gather, Mask
 from pipekit.records.comparisons import compare, order_error
-from pipekit.records.fields import get_field, is_blank
+from pipekit.records.fields import FieldError, get_field, is_blank
 from pipekit.records.kernels import why_not_on_columns
 from pipekit.records.table import Offer, Table
 from pipekit.records.text_order import Suspects
@@ -30,6 +31,7 @@ from pipekit.stages.sorted_runs import Block, Order, joined
 MOST_BYTES = 40 * 2**20
 """So much is sorted in memory. Sorting takes about as much again."""
 BLOCK_BYTES = 2**18
+_DIRECTION = re.compile(r"(?i)-.+|(.* )?(asc|desc)(ending)?").fullmatch
 _END = Offer(Table({}, 0))
 
 
@@ -56,9 +58,14 @@ class Key:
         return comparable(value) if type(value) in (str, Decimal, datetime) else value
 
     def of_item(self, item: Any) -> Any:
-        return self.of_value(
-            item if self.node.operation == "row" else get_field(item, self.node.value)
-        )
+        try:
+            value = item if self.node.operation == "row" else get_field(item, self.node.value)
+        except FieldError as error:
+            if not _DIRECTION(self.node.value):
+                raise
+            cause = str(error).partition("\n")[0]
+            raise FieldError(f"{cause}\nto sort downward, add descending=True") from None
+        return self.of_value(value)
 
     def of_table(self, table: Table) -> Sequence[Any]:
         column = table.column(self.node.value)

@@ -55,17 +55,22 @@ def _as_record(node: Node) -> Node:
     return Node("row", source="row") if node.operation == "row" else node
 
 
-def _check_alternatives(connective: str, nodes: tuple[Node, ...]) -> None:
-    """Refuse `x == 1 or 2`, which Python reads as `(x == 1) or 2`."""
+def _is_literal(node: Node) -> bool:
+    return node.operation == "constant" and not isinstance(node.value, bool | NoneType | Env)
 
-    def is_value(node: Node) -> bool:
-        return node.operation == "constant" and type(node.value) not in (bool, NoneType)
 
-    for place, test in enumerate(nodes):
+def _check_alternatives(node: Node, *, is_choice: bool = False) -> None:
+    """Refuse `x == 1 or 2`, which Python reads as `(x == 1) or 2`.
+
+    `is_choice` marks the first part of `x != 1 and 2 or 3`, which means what it says.
+    """
+    slips = _SLIPS[node.value] if node.operation == "logic" and not is_choice else []
+    for place, test in enumerate(node.operands, 1):
+        others = list(takewhile(_is_literal, node.operands[place:])) if slips else []
+        _check_alternatives(test, is_choice=bool(others) and node.value == "or" != test.value)
         while test.operation == "logic":
             test = test.operands[-1]
-        others = list(takewhile(is_value, nodes[place + 1 :]))
-        if others and test.operation == "compare" and test.value in _SLIPS[connective]:
+        if others and test.operation == "compare" and test.value in slips:
             field, *values = *test.operands, *others
             word = "in" if test.value == ("==",) else "not in"
             raise DataError(
@@ -84,6 +89,10 @@ class ExpressionReader:
 
     def read(self, tree: ast.expr, *, bare: bool) -> Expression:
         root = self.node(tree)
+        try:
+            _check_alternatives(root)
+        except DataError as error:
+            raise self.source.error(tree, str(error)) from None
         start, end = self.source.span(tree)
         text = bytearray(self.source.bytes[start:end])
         for (first, last), name in sorted(self.renamed, reverse=True):
@@ -128,8 +137,6 @@ class ExpressionReader:
         try:
             if (operation, value) == ("aggregate", "quantile") and not isinstance(last, Env):
                 check_share(last)
-            elif operation == "logic":
-                _check_alternatives(value, nodes)
             elif operation == "format" and len(nodes) > 1:
                 for part in nodes[1].operands or nodes[1:]:
                     times.check_directives(part.value if part.operation == "constant" else "")

@@ -42,6 +42,12 @@ def _each_path(request):
         ("a,b\nAnn,(none)\nBo,3\n", "", ["a b", "Ann (none)", "Bo 3"]),
         ("a,b\nkg,m\ng,cm\n", "", ["a b", "kg m", "g cm"]),
         ("a,b,c\nx,[c],(D)\ny,1,2\n", "", ["a b c", "x [c] (D)", "y 1 2"]),
+        ("a,b\nAED,3\nALL,92\n", "", ["a b", "AED 3", "ALL 92"]),
+        (
+            "a,b\nCrest,1\nColgate Total,2\nTotal,3\n",
+            'totals="drop"',
+            ["a b", "Crest 1", "Colgate~Total 2"],
+        ),
         ("a\nL\n40\n", "", ["a", "L", "40"]),
         ("a,b\nWind,1\nHydro Total,2\n", "", ["a b", "Wind 1", "Hydro~Total 2"]),
         ("a,b\nkg,1\ng,2\n", "", ["a b", "kg 1", "g 2"]),
@@ -167,8 +173,17 @@ def test_a_row_that_is_said_to_hold_units_is_dropped_unless_it_has_a_figure(opti
 @pytest.mark.parametrize("end", ["", "Grand Total,42\n"])
 @pytest.mark.parametrize("settings", ["", 'totals="drop"'])
 def test_subtotals_are_not_summed_with_their_records(end, settings):
-    text = "label,n\nNorth,10\nNorth,20\nNorth Total,30\nSouth,5\nSouth,7\nSouth Total,12\n" + end
-    with pytest.raises(StageError, match="'South Total' looks like a subtotal") as caught:
+    text = "region,n\nNorth,10\nNorth,20\nNorth Total,30\nSouth,5\nSouth,7\nSouth Total,12\n" + end
+    with pytest.raises(StageError, match="'South Total', looks like a subtotal") as caught:
         read(text, settings)
     keep = Pipeline.parse(str(caught.value).partition("as in ")[2])
     assert sum(int(one["n"]) for one in keep.stream(read(text, 'totals="keep"'))) == 42
+
+
+def test_a_fraction_is_appended_with_the_decimal_mark_of_the_file():
+    Path("a.csv").write_text("id;price;tax\n1;4,70;0\n")
+    write_csv("a.csv", mode="append").run([{"id": "v1.2", "price": -2.125, "tax": 0.5}])
+    assert Path("a.csv").read_text() == "id;price;tax\n1;4,70;0\nv1.2;-2,125;0,5\n"
+    Path("a.csv").write_text("id;price\n1,2;4.70\n")
+    write_csv("a.csv", mode="append").run([{"id": 1, "price": 2.125}])
+    assert Path("a.csv").read_text().endswith("1;2.125\n")

@@ -396,3 +396,9 @@ def test_tables_side_by_side_are_not_read_as_one():
     assert len(read("skip=0")) == 3
     save([["city", "n", None, "shop", "m"], ["Oslo", 1], ["Rome", 3, None, "A", 2]])
     assert len(read()) == 2
+
+
+def test_a_midnight_among_dates_is_not_read_as_a_time_of_day():
+    save([["name", "born"], ["Ann", date(1950, 3, 4)], ["Bo", time()]])
+    with pytest.raises(StageError, match="(?s)B3.*a date before 1900"):
+        read()

@@ -226,3 +226,24 @@ def test_money_and_the_bounds_of_a_range_are_read_like_other_text(
         load(postgres, bad)
     load(postgres, good)
     assert postgres.column("select v::text from t") == [stored]
+
+
+@pytest.mark.parametrize("rows", ["1;1.299\n2;850\n", "1;1.299\n2;4,70\n"])
+def test_a_point_that_may_group_thousands_is_not_loaded_as_a_fraction(db, rows):
+    db("create table t (id integer, price numeric)")
+    Path("a.csv").write_text("id;price\n" + rows)
+    with pytest.raises(StageError, match=r"(?s)a.csv:2.*two readings.*convert\(price=Decimal\)"):
+        (read_csv("a.csv") | write_sql(db.url, "t")).run()
+    Path("a.csv").write_text("id;price\n1;1.299\n2;4.5\n")
+    (read_csv("a.csv") | write_sql(db.url, "t")).run()
+    assert float(db("select min(price) from t")[0][0]) == 1.299
+
+
+def test_an_upsert_neither_merges_blank_keys_nor_doubles_a_whole_float(db):
+    load = write_sql(db.url, "t", mode="upsert", key="id")
+    records = [{"id": key, "n": 1} for key in ("1", "2", "3", "", "")]
+    assert load.run(records, rejects="bad").rejected == 2
+    with pytest.raises(StageError, match=r"convert\(id=int\)"):
+        load.run([{"id": 1.0, "n": 2}])
+    assert db("select count(*) from t") == [(3,)]
+    assert write_sql(db.url, "u", "upsert", key=["id", "n"]).run(records).written == 5

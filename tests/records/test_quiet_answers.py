@@ -1,5 +1,6 @@
 """Everyday expressions and keys that would be wrong without a word, if they were Python's."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -213,7 +214,17 @@ def test_a_slip_that_python_would_take_is_refused(test, hint):
     assert f"write {hint}" in str(caught.value)
 
 
-@pytest.mark.parametrize("test", ['(x in "ab")', 'x in ("a",)', 'x == "a" or False'])
+@pytest.mark.parametrize(
+    "test",
+    [
+        '(x in "ab")',
+        'x in ("a",)',
+        'x == "a" or False',
+        'x == "a" or param("all", False)',
+        '(x != "a" and -1 or 1) == 1',
+        'x == "a" and to_date("2024-01-01").strftime("%d %l:%M") != ""',
+    ],
+)
 def test_what_only_looks_like_such_a_slip_is_read(test):
     assert run(f"where({test})", "a", "c") == [{"x": "a"}]
 
@@ -238,9 +249,10 @@ def test_a_misspelt_require_empties_no_file(around):
 @pytest.mark.parametrize("stages", [*ORDERS, "where(x >= {early!r})"])
 @pytest.mark.parametrize(("early", "late"), [("9:30", "10:15"), ("11:00 AM", "01:00 PM")])
 def test_times_of_day_are_not_ordered_as_text(stages, early, late):
-    with pytest.raises(StageError, match="clock of 24 hours"):
+    with pytest.raises(StageError, match="clock of 24 hours") as caught:
         run(stages.format(early=early), late, early)
-    assert run(stages.format(early="09:30"), "10:15", "09:30")
+    hint = re.search("write (.*); if", str(caught.value))[1]
+    assert value(hint, x=early) < value(hint, x=late)
 
 
 @pytest.mark.parametrize(

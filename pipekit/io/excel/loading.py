@@ -13,7 +13,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import time
+from datetime import date, datetime, time
 from functools import cache
 from itertools import chain, count, islice, product
 from typing import IO, Any
@@ -214,9 +214,13 @@ def _plain(cells: Any, error: Any, first: Place, sheet: tuple[str, str]) -> Any:
         cells = [
             int(c) if type(c) is float and c.is_integer() and -9e15 < c < 9e15 else c for c in cells
         ]
-    if time in types and (negatives := _negatives(*sheet)):
+    if time in types:
+        # In xls, a date before 1900 shows only as a midnight among dates.
+        negatives, has_dates = _negatives(*sheet), not types.isdisjoint({date, datetime})
         cells = [
-            b"#NEGATIVE TIME" if type(c) is time and (row, first[1]) in negatives else c
+            b"#NEGATIVE TIME"
+            if type(c) is time and ((row, first[1]) in negatives or (has_dates and c == time()))
+            else c
             for row, c in enumerate(cells, first[0])
         ]
     if error in types:

@@ -36,6 +36,10 @@ _NO_RESULT = (
     "the formula has no stored result\n"
     "open the workbook in a spreadsheet, recalculate all of it, and save it"
 )
+_NEGATIVE = (
+    "the cell holds a negative time or a date before 1900, which cannot be read from this format\n"
+    'save the sheet as ods or CSV; to read such cells as blanks, add missing=["#NEGATIVE TIME"]'
+)
 _TOTAL = Part([])
 """Stands where a total was dropped."""
 _SUBTOTAL = re.compile(r"(?i)\s*(sub|grand)[ -]?total").match
@@ -141,7 +145,7 @@ class Reading:
             self.places = {name: place for place, name in enumerate(given)}
             end = start_of_data(self, rows, given, is_sure=skip is not None) if rows else skip or 0
             below = [row for row in rows if row.start >= end]
-            units = row_of_units(below, self.settings.units or "keep")
+            units = row_of_units(below, self.settings.units or "keep", self.notes)
             return units.end if units else end
         header, names = header_of(
             self, rows, "", is_sure=skip is not None, notes=self.notes, skips_empty=True
@@ -153,7 +157,7 @@ class Reading:
         below = [row for row in rows if row.start > header.start]
         if skip is None:
             check_one_table(self, header, below)
-        units = row_of_units(below, self.settings.units)
+        units = row_of_units(below, self.settings.units, self.notes)
         if units and not (self.settings.units or skips):
             raise units_error(self, units)
         end = units.end if units and self.settings.units else header.end
@@ -238,6 +242,8 @@ class Reading:
         for place, cell in enumerate(cells):
             if type(cell) is bytes and cell.decode() in settings.missing:
                 cells[place] = None
+            elif cell == b"#NEGATIVE TIME":
+                return place, DataError(_NEGATIVE)
             elif type(cell) is bytes:
                 hint = f"correct it; or if it marks a blank, add missing=[{quote(cell.decode())}]"
                 return place, DataError(f"the cell holds the error {cell.decode()}\n{hint}")

@@ -146,18 +146,18 @@ def find_format(source: Input, lines: list[str], settings: Settings) -> Format:
     delimiter = delimiter or _delimiter(source, lines, start, settings)
     dialect = _dialect(lines[start:], delimiter, settings)
     rows = [row for row in _rows(lines, start, dialect) if row.reach]
-    is_sure = settings.skip is not None
+    is_sure, notes = settings.skip is not None, list[str]()
     if settings.columns:
         end = start_of_data(source, rows, settings.columns, is_sure=is_sure) if rows else start
-        units = row_of_units([row for row in rows if row.start >= end], settings.units or "keep")
-        return given(dialect, list(settings.columns), units.end if units else end)
+        below = [row for row in rows if row.start >= end]
+        units = row_of_units(below, settings.units or "keep", notes)
+        return given(dialect, list(settings.columns), units.end if units else end, notes)
     if not rows:
         is_all = len(lines) < SAMPLE_LINES and not start
         cause = "the file is empty" if is_all else "these lines are blank"
         raise source.error(
             start + 1, f"{cause}, so there is no header\ngive columns=[...], or skip="
         )
-    notes: list[str] = []
     header, names = header_of(
         source, rows, delimiter, is_sure=is_sure, notes=notes, may_be_data=not settings.has_header
     )
@@ -183,7 +183,7 @@ def find_format(source: Input, lines: list[str], settings: Settings) -> Format:
     below = [row for row in rows if row.start > header.start]
     if not (is_sure or settings.has_header):
         check_one_table(source, header, below)
-    if units := row_of_units(below, settings.units):
+    if units := row_of_units(below, settings.units, notes):
         form = replace(form, header_end=units.end) if settings.units else replace(form, units=units)
     if not settings.comment and title and title[0].startswith("#"):
         return replace(form, comment="# " if title[0].startswith("# ") else "#", is_guessed=True)

@@ -90,12 +90,13 @@ def _opened(
     return Rows(source, form, names), blocks
 
 
-def _again(settings: Settings, missing: Texts, source: Input) -> Iterator[Part]:
+def _again(settings: Settings, missing: Texts, totals: str | None, source: Input) -> Iterator[Part]:
     """Read a file for evidence, with no note and no thread."""
     form, blocks = open_csv(source, settings)
     rows = Rows(source, form, form.columns)
-    parts = chain(chain.from_iterable(map(rows.add, blocks)), rows.finish())
-    return without_total(without_marks(parts, listed(missing)), drop=True)
+    read = chain(chain.from_iterable(map(rows.add, blocks)), rows.finish())
+    parts = without_marks(read, listed(missing))
+    return parts if totals == "keep" else without_total(parts, drop=True)
 
 
 def _split(context: Context, path: str = "-", **named: Any) -> Any:
@@ -105,7 +106,7 @@ def _split(context: Context, path: str = "-", **named: Any) -> Any:
         return files or None
     source = Input(only, named.get("encoding", "utf-8"))
     settings = Settings(**{name: named[name] for name in named.keys() & vars(Settings()).keys()})
-    again = partial(_again, settings, named.get("missing"))
+    again = partial(_again, settings, named.get("missing"), named.get("totals"))
 
     def evidence(fields: tuple[str, ...]) -> Evidence | None:
         if not context.converts:
@@ -167,7 +168,7 @@ def read_csv(
         own = without_marks(path.parts(), listed(missing))
         own = checked(own) if path.is_last else own
         return (one for part in own for one in with_name(part, str(path), file_field))
-    again = partial(_again, settings, missing)
+    again = partial(_again, settings, missing, totals)
     return read_files(
         context,
         path,

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from pipekit.errors import DataError, show
+from pipekit.labels import quote
 from pipekit.protocols import Part
 from pipekit.records.fields import is_blank
 from pipekit.records.table import Table
@@ -14,7 +15,8 @@ from pipekit.records.table import Table
 MOST_FOOTERS = 20
 _FIGURE = re.compile(r"\d").search
 TOTAL_LABEL = (
-    r"(?i)(((grand|sub)[ -]?)?(totals?|sum|totale|totalt|totaal)( (g[eé]n[eé]rale?|geral))?|all"
+    r"(?i)(((grand|sub)[ -]?)?(totals?|sum|totale|totalt|totaal)( (g[eé]n[eé]rale?|geral))?"
+    r"|(?-i:All|Overall)"
     r"|(gesamt|zwischen|end)?summe|(ins)?gesamt(ergebnis|betrag)?|eindtotaal|summa|i alt|yhteensä"
     r"|razem|celkem|összesen|(genel )?toplam|(общий )?итого?|всего|σύνολο|[合総总][計计]|합계)"
 )
@@ -60,18 +62,20 @@ def total_error() -> DataError:
     )
 
 
-def _check_no_subtotal(tables: Sequence[Table], *, has_total: bool) -> None:
+def _check_no_subtotal(tables: Sequence[Table], total: str) -> None:
     """Refuse a last record such as "North Total", as then each group above ends in its like."""
     table = tables[-1]
     if not (found := _GROUP_TOTAL(next(cells := _filled(table, len(table) - 1), "")[:100])):
         return
     before = [(one, row) for one in tables for row in range(len(one))[-3:]][-2:-1]
     follows_group = any(found[1] in _filled(*row) for row in before)
-    if (has_total or follows_group) and is_total(chain(["total"], cells)):
+    is_likely = follows_group or total.lower().startswith("grand") or (total and not found[1])
+    if is_likely and is_total(chain(["total"], cells)):
+        field = next(name for name, cell in table[-1].items() if not is_blank(cell))
         raise DataError(
-            f"the row {show(found[0])} looks like a subtotal, and each would be counted twice\n"
+            f"the last record, {show(found[0])}, looks like a subtotal, which would count twice\n"
             'add totals="keep", and leave such rows out by their label, '
-            'as in where("total" not in lowercase(label))'
+            f'as in where("total" not in lowercase(row[{quote(str(field))}]))'
         )
 
 
@@ -101,7 +105,8 @@ def without_total(parts: Iterator[Part], *, drop: bool) -> Iterator[Part]:
         last.extend([part.items] if type(part.items) is Table and part.items else ())
         yield part
     if last:
-        _check_no_subtotal(last, has_total=bool(held))
+        total: Any = held and held[0].items
+        _check_no_subtotal(last, next(_filled(total, 0)) if held else "")
     if held and not drop:
         [record] = held[0].items
         yield held[0]._replace(

@@ -22,6 +22,7 @@ from pipekit.io.files.csv_layout import (
     allow_cells_of,
     open_csv,
 )
+from pipekit.io.files.decimal_commas import columns_with_commas, with_commas
 from pipekit.io.files.input import MAX_LINE, Encoding, Input
 from pipekit.io.files.output import Mode, TextSink, check_by, file_sink
 from pipekit.protocols import Sink
@@ -53,6 +54,8 @@ class _Csv(TextSink):
         self.columns: list[Any] = list(self.picked)
         self.header_width = 0
         self.space, self.line_end = "", "\n"
+        self.commas: set[int] = set()
+        """The places of the old file's columns that have decimal commas."""
         self.unseen = set(self.picked)
         self.present: dict[Any, None] = {}
         super().__init__(context, path, mode, encoding)
@@ -62,7 +65,8 @@ class _Csv(TextSink):
     def continue_file(self) -> None:
         """Adopt the columns and the dialect of the old file."""
         settings = Settings(self.delimiter, has_header=True)
-        form, _ = open_csv(Input(self.path, self.encoding), settings)
+        form, blocks = open_csv(Input(self.path, self.encoding), settings)
+        self.commas = columns_with_commas(form, next(blocks).text)
         self.columns, self.delimiter = form.columns, form.dialect["delimiter"]
         self.header_width, self.line_end = len(self.columns), form.line_end
         self.space = " " if form.dialect["skipinitialspace"] else ""
@@ -87,6 +91,8 @@ class _Csv(TextSink):
             if values is None:
                 need_records(items)
                 columns, values = self._aligned_columns(items)
+        for place in self.commas:
+            values[place] = with_commas(values[place])
         style = CellStyle(self.delimiter, self.space, self.guards, len(columns) == 1)
         header, count = ("", 0) if self.header_width else self._header(columns)
         if self.header_width and self._suits_arrow(items, style):

@@ -25,14 +25,17 @@ _UNIT = rf"{_SYMBOL}(?:[/ .*·]{_SYMBOL})*"
 _is_unit = re.compile(rf"{_UNIT}|[(\[](?:{_UNIT}|[^()\[\]]{{2,20}})[)\]]").fullmatch
 
 
-def row_of_units(below: list[Row], setting: Units) -> Row | None:
+def row_of_units(below: list[Row], setting: Units, notes: list[str]) -> Row | None:
     """Return the first row, if it has no figure, and is said to hold units or plainly does."""
     if not below or setting == "keep":
         return None
     first, *rest = below
     if any(map(first.kind, range(min(first.reach, 200)))):
         return None
-    return first if setting == "drop" or _has_units(first, rest) else None
+    is_plain = _has_units(first, rest)
+    if setting and not is_plain:
+        notes.append(f"left out as units: {listing(filter(None, first.cells), 4)}")
+    return first if setting or is_plain else None
 
 
 def _has_units(first: Row, rest: list[Row]) -> bool:

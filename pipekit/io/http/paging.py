@@ -35,7 +35,7 @@ def checked_paging(paging: Any) -> Any:
     allowed = {"total", *ways, *(key for way in ways for key in _KEYS[way])}
     if len(ways) > 1 or not paging or not paging.keys() <= allowed:
         raise ValueError(f"this is no way of paging\nwrite {FORMS}")
-    if re.fullmatch(r"(?i)\??page([_-]?(no|nr|num|number|index))?", str(paging.get("offset"))):
+    if re.fullmatch(r"(?i)page([_-]?(no|nr|num|number|index))?", str(paging.get("offset"))):
         name = encode(paging["offset"])
         raise ValueError(
             f'{name} counts pages, and an offset counts records\nwrite {{"page": {name}}}'

@@ -99,6 +99,7 @@ class TableSink(Sink):
     def write(self, items: list[Any]) -> None:
         table = self.table()
         table.types, table.may_grow = self.layout.types or {}, self.evolve
+        table.assumes_point = self.context.assumes_point
         if self.mode == "replace" and not table.evolves:
             self._check_stay_numbers(table)
         decimals = self._decimals(items) if self.layout.schema and table.evolves else {}
