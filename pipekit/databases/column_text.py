@@ -15,7 +15,7 @@ from pipekit.records.conversion_errors import ConversionError
 from pipekit.records.dates import to_date, to_datetime
 from pipekit.records.fields import keyword
 from pipekit.records.numbers import to_bool, to_decimal, to_int
-from pipekit.records.spellings import Cell
+from pipekit.records.spellings import Cell, InColumn, Spelling
 
 _NUMBERS = ("int", "decimal", "float", "real")
 _LEADING_ZERO = re.compile(r"[+-]?0\d")
@@ -49,7 +49,7 @@ def read_texts(name: str, column: Column, values: Sequence[Any]) -> Sequence[Any
 
 
 def check_one_reading(
-    name: str, column: Column, values: Sequence[Any], assumes_point: Callable[[], bool]
+    name: str, column: Column, values: Sequence[Any], spelling_of: Callable[[str], Spelling]
 ) -> None:
     """Refuse `1.299` for a column of numbers, where the point may group thousands."""
     if column.kind not in _NUMBERS:
@@ -58,10 +58,16 @@ def check_one_reading(
         text = "\n".join(values)
     except TypeError:
         text = "\n".join(value for value in values if isinstance(value, str))
-    if _THREE_PLACES(text) and not assumes_point() and (found := _GROUPED(text)):
+    if not (_THREE_PLACES(text) and (found := _GROUPED(text))):
+        return
+    try:
+        number = InColumn(to_decimal, spelling_of(name))(found[0])
+    except ConversionError as error:
+        raise Refused(str(ConversionError(*error.facts, field=name))) from None
+    if str(number) != found[0]:
         raise Refused(
-            f"{name} is {show(found[0])}, which has two readings in this file\n"
-            f"put convert({keyword(name, 'Decimal')}) first, which goes by its column"
+            f"{name} is {show(found[0])}, which is {number} in a column with decimal commas\n"
+            f"put convert({keyword(name, 'Decimal')}) first"
         )
 
 

@@ -30,6 +30,7 @@ from pipekit.records.cells import need_records
 from pipekit.records.digest import digest
 from pipekit.records.fields import is_blank, key_for, keyword
 from pipekit.records.numerals import NUMERAL
+from pipekit.records.spellings import PLAIN, Spelling
 from pipekit.records.table import Table
 
 
@@ -52,7 +53,7 @@ class Destination:
         """The types that the header gives, for a new column whose values are all None."""
         self.respelled: set[str] = set()
         """The columns in which text such as 007 has become a number, and so cannot become text."""
-        self.assumes_point: Callable[[], bool] = lambda: True
+        self.spelling_of: Callable[[str], Spelling] = lambda field: PLAIN
         self.may_grow = False
         """The user lets it get new columns, and wider types for values that would be refused."""
         self.is_new = self.expects_new_keys = not self.columns
@@ -132,8 +133,8 @@ class Destination:
             if column.type in ("json", "jsonb") and names[field] not in self.kinds:
                 _refuse_json_text(field, cells)
             if "text" in kinds[field]:
-                check_one_reading(field, column, cells, self.assumes_point)
-            if upserts and names[field] in key and not self.evolves:
+                check_one_reading(field, column, cells, self.spelling_of)
+            if upserts and names[field] in key and not self.follows_stream:
                 _refuse_float_for_text(field, column, cells, kinds[field])
             values[field] = self.database.encode(field, column, cells, kinds[field])
         parts = [values.get(field, [None]) for field in names if names[field] in key]
@@ -247,10 +248,11 @@ def _has_blank_key(parts: list[Sequence[Any]]) -> bool:
 
 def _refuse_float_for_text(field: str, column: Column, cells: Sequence[Any], kinds: Kinds) -> None:
     """Refuse 1.0 for a key of text, as it would not update the row of 1."""
-    for cell in cells if "float" in kinds and column.type.lower() == "text" else ():
-        if isinstance(cell, float) and cell.is_integer():
+    is_text = re.search("(?i)char|text", column.type)
+    for cell in cells if is_text and not kinds <= {"text"} else ():
+        if isinstance(cell, float | Decimal) and re.fullmatch(r"-?\d+\.0+", str(cell)):
             raise Refused(
-                f"the key {field} is {cell!r}, which as text differs from {int(cell)}\n"
+                f"the key {field} is {cell}, which as text differs from {int(cell)}\n"
                 f"put convert({keyword(field, 'int')}) first, or str to keep its point"
             )
 

@@ -54,7 +54,7 @@ def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> An
 
 def _check_not_a_member(symbol: str, first: Node, second: Node, left: Any, right: Any) -> None:
     """Refuse to compare a list with one text or number, if one is a literal and none is empty."""
-    if "constant" not in (first.operation, second.operation):
+    if {"constant", "list", "tuple"}.isdisjoint({first.operation, second.operation}):
         return
     if isinstance(left, list | tuple):
         first, second, left, right = second, first, right, left

@@ -7,6 +7,9 @@ from typing import Any, Self
 
 from pipekit.errors import shorten
 from pipekit.labels import label
+from pipekit.records.evidence import RESPELLED, UNKNOWN, Evidence
+from pipekit.records.numerals import read_numeral
+from pipekit.records.spellings import PLAIN, Question, Spelling
 from pipekit.runtime.messages import Emit, Failure, Note, Step
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.report import Report
@@ -58,9 +61,15 @@ class Context:
         """Whether the run has a conversion, which needs evidence of how a column is spelled."""
         return self._run.converts
 
-    def assumes_point(self) -> bool:
-        """Tell whether `1.299` is a fraction, as no file of the run may use decimal commas."""
-        return self._run.binder.no_evidence.assumes_point
+    def spelling_of(self, field: Any, evidence: Evidence | None) -> Spelling:
+        """Return how a field's numerals are spelled, as a conversion would find it."""
+        column = evidence.column(field) if evidence else UNKNOWN
+        if evidence and type(column) is not bool:
+            asked = column, Question("number", read_numeral, (None, False, ()))
+            [spelling] = evidence.sample.spellings([asked], lambda choice: None)
+            if asked not in evidence.sample.absent:
+                return spelling
+        return PLAIN if column is RESPELLED else self._run.binder.no_evidence
 
     def add_sample(self, sample: Any) -> None:
         """Tell the conversions that know no column of a file that is read."""

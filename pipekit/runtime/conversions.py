@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from pipekit.compose import Binder
-from pipekit.definition import Bound, Chain, Stage, contents, rebuild
+from pipekit.definition import Bound, Chain, Stage, contents, rebuild, walk
 from pipekit.errors import DataError
 from pipekit.records.evidence import (
     RESPELLED,
@@ -47,6 +47,11 @@ class RunBinder(Binder):
 
 def converts(stages: Sequence[Stage]) -> bool:
     return any(_is_conversion(one) for stage in stages for one in contents(stage))
+
+
+def needs_evidence(stages: Sequence[Stage]) -> bool:
+    """Tell whether text may be read as numbers: by a conversion, or by a load into a table."""
+    return converts(stages) or any(built_in_name(one) == "write_sql" for one in walk(stages))
 
 
 def _is_conversion(found: Any) -> bool:

@@ -11,7 +11,7 @@ from pipekit.definition import Stage
 from pipekit.errors import PipelineError, show, to_stderr
 from pipekit.labels import label
 from pipekit.records.arrow import is_frame
-from pipekit.runtime.conversions import converts
+from pipekit.runtime.conversions import needs_evidence
 from pipekit.runtime.loop import Loop
 from pipekit.runtime.messages import INPUT, Batch, Failure, Origin
 from pipekit.runtime.needs import Needs, check_needs
@@ -180,7 +180,7 @@ def batches_of(stages: tuple[Stage, ...], outer: Any = None) -> Generator[Batch,
     with Run(stages, _FOR_STREAMS) as run:
         if hasattr(outer, "no_evidence"):
             run.binder.no_evidence = outer.no_evidence
-            run.converts |= converts(outer.stages)
+            run.converts |= needs_evidence(outer.stages)
         loop = Loop(run)
         for message in Planner(run).plan(stages, Place(loop.handle))(iter(())):
             if type(message) is Batch:

@@ -7,13 +7,12 @@ from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
-from pipekit.definition import Stage, walk
+from pipekit.definition import Stage
 from pipekit.errors import PipekitError, PipelineError, StageError, explain, shorten
 from pipekit.labels import label
 from pipekit.protocols import Transaction, call_if_defined
 from pipekit.records.absences import Absences, held_back
-from pipekit.runtime.conversions import RunBinder, converts
-from pipekit.runtime.inspecting import built_in_name
+from pipekit.runtime.conversions import RunBinder, needs_evidence
 from pipekit.runtime.messages import Failure, Step
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.options import Options
@@ -92,9 +91,7 @@ class Run:
 
     @cached_property
     def converts(self) -> bool:
-        """Whether it reads text as numbers, as a conversion does, and a load into a table may."""
-        loads = (built_in_name(one) == "write_sql" for one in walk(self.stages))
-        return converts(self.stages) or any(loads)
+        return needs_evidence(self.stages)
 
     def limit_to_one_commit(self, step: Step, reason: str) -> None:
         """Declare that a step allows no commit before the end. The reason follows its label."""

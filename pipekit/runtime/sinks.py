@@ -98,8 +98,14 @@ class SinkWriter:
         self._call("finish")
         yield self._counts(0, 0)
 
+    def _is_new(self, layout: Layout) -> bool:
+        """Tell another layout. For a sink that reads numerals, each file has its own."""
+        if self.layout is None or layout != self.layout:
+            return True
+        return hasattr(self.sink, "reads_numerals") and layout.evidence != self.layout.evidence
+
     def _add(self, batch: Batch) -> Iterator[Message]:
-        if batch.layout is not self.layout and batch.layout != self.layout:
+        if batch.layout is not self.layout and self._is_new(batch.layout):
             yield from self._flush()
             if not self._member("many_streams"):
                 check_one_stream(self.run, self.step, self.streams, batch.layout, _ONE_STREAM)

@@ -32,6 +32,10 @@ MOST_BYTES = 40 * 2**20
 """So much is sorted in memory. Sorting takes about as much again."""
 BLOCK_BYTES = 2**18
 _DIRECTION = re.compile(r"(?i)-.+|(.* )?(asc|desc)(ending)?").fullmatch
+_NO_DIRECTION = (
+    "to sort downward, give the bare names and descending=True; "
+    "if it is a field that only some records have, put fill first"
+)
 _END = Offer(Table({}, 0))
 
 
@@ -64,7 +68,7 @@ class Key:
             if not _DIRECTION(self.node.value):
                 raise
             cause = str(error).partition("\n")[0]
-            raise FieldError(f"{cause}\nto sort downward, add descending=True") from None
+            raise FieldError(f"{cause}\n{_NO_DIRECTION}") from None
         return self.of_value(value)
 
     def of_table(self, table: Table) -> Sequence[Any]:

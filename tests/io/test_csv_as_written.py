@@ -187,3 +187,6 @@ def test_a_fraction_is_appended_with_the_decimal_mark_of_the_file():
     Path("a.csv").write_text("id;price\n1,2;4.70\n")
     write_csv("a.csv", mode="append").run([{"id": 1, "price": 2.125}])
     assert Path("a.csv").read_text().endswith("1;2.125\n")
+    Path("a.csv").write_text("sizes\tprice\n38,40\t5\n")
+    write_csv("a.csv", mode="append").run([{"sizes": "42", "price": 4.5}])
+    assert Path("a.csv").read_text().endswith("42\t4.5\n")

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from pipekit import Pipeline, PipelineError, StageError
 from pipekit.io import read_excel, write_excel
-from pipekit.io.excel import sheets, writing
+from pipekit.io.excel import loading, sheets, writing
 from pipekit.records.cells import cell_text
 from tests.processes import PIPEKIT
 
@@ -398,7 +398,9 @@ def test_tables_side_by_side_are_not_read_as_one():
     assert len(read()) == 2
 
 
-def test_a_midnight_among_dates_is_not_read_as_a_time_of_day():
-    save([["name", "born"], ["Ann", date(1950, 3, 4)], ["Bo", time()]])
-    with pytest.raises(StageError, match="(?s)B3.*a date before 1900"):
-        read()
+def test_a_midnight_among_dates_is_doubted_only_in_xls():
+    cells = [date(1950, 3, 4), time()]
+    save([["at"], *zip(cells)])
+    assert read(then='| pluck("at")') == cells
+    Path("book.xls").write_bytes(b"no zip archive")
+    assert loading._plain(cells, None, (0, 0), ("book.xls", "")) == (cells[0], b"#NEGATIVE TIME")

@@ -1,5 +1,6 @@
 """A value goes into a column whole and with one meaning, or is refused."""
 
+import re
 from base64 import b64decode
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -228,15 +229,40 @@ def test_money_and_the_bounds_of_a_range_are_read_like_other_text(
     assert postgres.column("select v::text from t") == [stored]
 
 
-@pytest.mark.parametrize("rows", ["1;1.299\n2;850\n", "1;1.299\n2;4,70\n"])
-def test_a_point_that_may_group_thousands_is_not_loaded_as_a_fraction(db, rows):
+@pytest.mark.parametrize(
+    "rows", ["1;1.299\n2;850\n", "1;1.299\n2;4,70\n", "1;8\n" * 1_200 + "2;1.299\n"], ids=len
+)
+@pytest.mark.parametrize(
+    "source",
+    ['read_csv("b.csv")', 'read_csv("?.csv")', 'parallel(read_csv("b.csv") | where(id != ""), 2)'],
+)
+def test_a_point_that_may_group_thousands_is_not_loaded_as_a_fraction(db, rows, source):
+    def load(steps):
+        Pipeline.parse(f'{steps} | write_sql("{db.url}", "t")', trusted=True).run()
+
     db("create table t (id integer, price numeric)")
-    Path("a.csv").write_text("id;price\n" + rows)
-    with pytest.raises(StageError, match=r"(?s)a.csv:2.*two readings.*convert\(price=Decimal\)"):
-        (read_csv("a.csv") | write_sql(db.url, "t")).run()
-    Path("a.csv").write_text("id;price\n1;1.299\n2;4.5\n")
+    Path("a.csv").write_text("id,price\n1,2.500\n")
+    Path("b.csv").write_text("id;price\n" + rows)
+    with pytest.raises(StageError, match=r"(?s)b.csv:.*'1.299'.*convert\(price=") as caught:
+        load(source)
+    hint = re.search(r"convert\(price=(Decimal|.*\))\)", str(caught.value))[0]
+    load(f'read_csv("b.csv") | {hint}')
+    assert db("select max(price) from t") == [(1_299,)]
+
+
+def test_a_column_that_shows_its_point_is_loaded_whatever_the_others_hold(db):
+    db("create table t (price numeric, tags text)")
+    Path("a.csv").write_text("price;tags\n1.299;1,2\n4.50;7\n")
     (read_csv("a.csv") | write_sql(db.url, "t")).run()
     assert float(db("select min(price) from t")[0][0]) == 1.299
+
+
+def test_a_point_that_a_lookup_adds_is_doubted_too(db):
+    db("create table t (id integer, price numeric)")
+    Path("b.csv").write_text("id;price\n1;1.299\n2;4,70\n")
+    text = f'lookup(read_csv("b.csv"), on="id") | write_sql("{db.url}", "t")'
+    with pytest.raises(StageError, match="two readings"):
+        Pipeline.parse(text, trusted=True).run([{"id": "1"}])
 
 
 def test_an_upsert_neither_merges_blank_keys_nor_doubles_a_whole_float(db):

@@ -282,4 +282,4 @@ def test_a_comparison_that_would_quietly_miss_is_refused(test, value, hint):
 def test_a_likely_slip_gets_its_own_hint_and_not_that_of_fill(text, hint):
     with pytest.raises(StageError, match=hint) as caught:
         run(text, "a")
-    assert "fill" not in str(caught.value)
+    assert "put fill(" not in str(caught.value)

@@ -216,7 +216,8 @@ def _plain(cells: Any, error: Any, first: Place, sheet: tuple[str, str]) -> Any:
         ]
     if time in types:
         # In xls, a date before 1900 shows only as a midnight among dates.
-        negatives, has_dates = _negatives(*sheet), not types.isdisjoint({date, datetime})
+        has_dates = not (types.isdisjoint({date, datetime}) or zipfile.is_zipfile(sheet[0]))
+        negatives = _negatives(*sheet)
         cells = [
             b"#NEGATIVE TIME"
             if type(c) is time and ((row, first[1]) in negatives or (has_dates and c == time()))

@@ -67,9 +67,10 @@ def _check_no_subtotal(tables: Sequence[Table], total: str) -> None:
     table = tables[-1]
     if not (found := _GROUP_TOTAL(next(cells := _filled(table, len(table) - 1), "")[:100])):
         return
-    before = [(one, row) for one in tables for row in range(len(one))[-3:]][-2:-1]
-    follows_group = any(found[1] in _filled(*row) for row in before)
-    is_likely = follows_group or total.lower().startswith("grand") or (total and not found[1])
+    rows = [list(_filled(one, row)) for one in tables for row in range(len(one))[-50:]][:-1]
+    follows_group = bool(rows) and found[1] in rows[-1]
+    has_others = any(row and _GROUP_TOTAL(row[0][:100]) for row in rows)
+    is_likely = follows_group or total.lower().startswith("grand") or (total and has_others)
     if is_likely and is_total(chain(["total"], cells)):
         field = next(name for name, cell in table[-1].items() if not is_blank(cell))
         raise DataError(

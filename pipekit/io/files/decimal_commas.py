@@ -18,16 +18,17 @@ from pipekit.records.spellings import COMMA, POINT, WAYS, Spelling
 def columns_with_commas(form: Format, text: str) -> set[int]:
     """Return the places of the columns with decimal commas, going by the first rows.
 
-    In a file that is not comma-separated, a column with no fraction so far follows the others.
+    With semicolons between the cells, a column that does not show its mark follows the others.
     """
-    spellings = [Spelling(WAYS["number"]) for _ in form.columns]
+    spellings, has_commas = [Spelling(WAYS["number"]) for _ in form.columns], False
     with suppress(csv.Error):  # the text may end within a cell
         for row in islice(rows_of(lines_of(text), form.dialect), ROWS):
             for spelling, cell in zip(spellings, row, strict=False):
                 if len(cell) < 40 and ("," in cell or "." in cell):
-                    spelling.vote(read_numeral(cell, None, True))
+                    spelling.vote(reading := read_numeral(cell, None, True))
+                    has_commas |= "," in cell and COMMA in reading.values
     ways = [spelling.ways for spelling in spellings]
-    others_follow = (COMMA,) in ways and (POINT,) not in ways and form.dialect["delimiter"] != ","
+    others_follow = has_commas and (POINT,) not in ways and form.dialect["delimiter"] == ";"
     return {place for place, own in enumerate(ways) if own == (COMMA,) or others_follow}
 
 

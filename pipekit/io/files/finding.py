@@ -16,6 +16,7 @@ from pipekit.protocols import Part
 from pipekit.records.columns import Column, Gather
 from pipekit.records.table import Table
 from pipekit.runtime.context import Context
+from pipekit.runtime.conversions import converts
 from pipekit.runtime.needs import Needs
 
 
@@ -106,6 +107,8 @@ def read_files(
     is_one = isinstance(pattern, _Located) or is_url(pattern)
     paths = [pattern] if is_one else _inputs(context, pattern)
 
+    holds_back = context.converts and converts(context.stages)  # a load alone delays no pipe
+
     def parts() -> Iterator[Part]:
         sizes = [os.path.getsize(path) if path != "-" and not is_url(path) else 0 for path in paths]
         done, total = 0, sum(sizes) or 1
@@ -114,7 +117,14 @@ def read_files(
             context.show_progress(partial(_progress, source, done, total))
             given = read(source)
             if context.converts:
-                given = with_evidence(source, given, again or read, context.add_sample, waits=waits)
+                given = with_evidence(
+                    source,
+                    given,
+                    again or read,
+                    context.add_sample,
+                    waits=waits,
+                    holds_back=holds_back,
+                )
             for part in given:
                 yield from with_name(part, source.name, file_field)
             done += size

@@ -22,7 +22,8 @@ _SYMBOL = (
 )
 _UNIT = rf"{_SYMBOL}(?:[/ .*·]{_SYMBOL})*"
 # One letter in brackets, such as [c] or (D), more often marks a figure that is withheld.
-_is_unit = re.compile(rf"{_UNIT}|[(\[](?:{_UNIT}|[^()\[\]]{{2,20}})[)\]]").fullmatch
+_CELL = rf"{_UNIT}|[(\[](?:{_UNIT}|[^()\[\]]{{2,20}})[)\]]"
+"""It is compiled at first use, as most first rows have a figure."""
 
 
 def row_of_units(below: list[Row], setting: Units, notes: list[str]) -> Row | None:
@@ -48,7 +49,7 @@ def _has_units(first: Row, rest: list[Row]) -> bool:
         if not cell or MISSING.fullmatch(cell):
             continue
         filled = [row for row in rest if row.reach > place and row.cells[place]]
-        if not _is_unit(cell[:40]):
+        if not re.fullmatch(_CELL, cell[:40]):
             needed = 2
         elif 2 * sum(bool(row.kind(place)) for row in filled) > len(filled):
             units |= {cell} - {row.cells[place] for row in filled}

@@ -38,11 +38,12 @@ def with_evidence(
     add_sample: Callable[[Sample], None],
     *,
     waits: bool,
+    holds_back: bool,
 ) -> Iterator[Part]:
     """Add evidence to the parts. Those of a pipe are held back until it has given enough rows.
 
-    Unless it `waits`, a pipe that falls idle has given all the evidence that there will be. So has
-    one that reaches a checkpoint, whose commit must not wait.
+    Unless it `waits`, a pipe that falls idle has given all the evidence that there will be.
+    Unless it `holds_back`, the first part with anything in it has.
     """
     held, count, failure = list[Part](), 0, None
     is_pipe = _is_pipe(source)
@@ -54,7 +55,7 @@ def with_evidence(
                 count >= ROWS
                 or len(held) > ROWS
                 or not is_pipe
-                or part.checkpoint
+                or (not holds_back and (count or part.checkpoint))
                 or (part.pause and count and not waits)
             ):
                 break

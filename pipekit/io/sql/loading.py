@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from decimal import Decimal
+from functools import partial
 from typing import Any, Literal
 
 from pipekit.databases.connecting import database_for
@@ -29,7 +30,7 @@ class TableSink(Sink):
 
     batch_bytes = 16 * 2**20
     confirms_every = BATCH * 16
-    takes_tables = True
+    takes_tables = reads_numerals = True
     evolve = False
 
     def __init__(
@@ -99,7 +100,7 @@ class TableSink(Sink):
     def write(self, items: list[Any]) -> None:
         table = self.table()
         table.types, table.may_grow = self.layout.types or {}, self.evolve
-        table.assumes_point = self.context.assumes_point
+        table.spelling_of = partial(self.context.spelling_of, evidence=self.layout.evidence)
         if self.mode == "replace" and not table.evolves:
             self._check_stay_numbers(table)
         decimals = self._decimals(items) if self.layout.schema and table.evolves else {}
