@@ -71,13 +71,13 @@ class Binder:
 
         return placeholders(found, self.variables, self.urls)
 
-    def hide(self, text: str) -> str:
-        """Take the secrets out of a message."""
-        if not self.secrets:
+    def hide(self, text: str, *items: Any) -> str:
+        """Take the secrets out of a message, with the secret fields of the items behind it."""
+        if not self.secrets and all(type(item) is str for item in items):
             return text
-        from pipekit.masking import masked
+        from pipekit.masking import masked, secrets_of_fields
 
-        return masked(text, self.secrets)
+        return masked(text, secrets_of_fields(items) | self.secrets)
 
     def scrub(self, error: BaseException | None) -> None:
         """Take the secrets out of an exception and its causes, which tracebacks show."""

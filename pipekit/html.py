@@ -42,7 +42,7 @@ def table(rows: Sequence[Sequence[str]], numeric: range, caption: str = "") -> s
     return f'<table style="border-collapse:collapse;color:inherit">{body}</table>{below}'
 
 
-def steps_table(steps: Iterable[tuple[Any, str]]) -> str:
-    """Draw each step of a trace with the text of its output."""
-    rows = [["  " * one.depth + one.name, text, f"{one.seconds * 1e3:.3f}"] for one, text in steps]
+def steps_table(steps: Iterable[Any]) -> str:
+    """Draw the line of each step of a trace, with its time."""
+    rows = [[*one.line.partition(" ==> ")[::2], f"{one.seconds * 1e3:.3f}"] for one in steps]
     return table([["stage", "output", "ms"], *rows], range(2, 3))

@@ -153,14 +153,21 @@ def _secret_fields(item: Any, depth: int = 0) -> Iterator[str]:
             yield from _secret_fields(value, depth + 1)
 
 
+def secrets_of_fields(items: Iterable[Any], shortest: int = 4) -> dict[str, str]:
+    """Give the values of the secret fields of some items, each with its placeholder."""
+    found: list[str] = []
+    for item in items:
+        with suppress(Exception):  # an object may fail to show its fields
+            found.extend(_secret_fields(item))
+    return starred(one for one in found if len(one) >= shortest)
+
+
 def without_secret_fields(text: str, item: Any, error: BaseException) -> str:
     """Hide the secret fields of an item in a message about it, and in an error of our own."""
-    found: list[str] = []
-    with suppress(Exception):  # an object that fails to show its fields must not hide its error
-        found.extend(_secret_fields(item))
-    if found and isinstance(error, PipekitError):
-        scrub(error, starred(found))
-    return masked(text, starred(found))
+    secrets = secrets_of_fields([item], shortest=1)
+    if secrets and isinstance(error, PipekitError):
+        scrub(error, secrets)
+    return masked(text, secrets)
 
 
 class _Shown(str):
@@ -180,9 +187,8 @@ def with_stars(value: Any, around: tuple[int, ...] = ()) -> Any:
         }
     if type(value) in (list, tuple):
         return type(value)(with_stars(one, inner) for one in value)
-    with suppress(Exception):  # an object may fail to show its fields
-        if not isinstance(value, str) and (found := list(_secret_fields(value))):
-            return _Shown(masked(show(value, 2_000), starred(found)))
+    if not isinstance(value, str) and (secrets := secrets_of_fields([value], shortest=1)):
+        return _Shown(masked(show(value, 2_000), secrets))
     return value
 
 

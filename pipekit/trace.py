@@ -66,7 +66,7 @@ class Trace(list[TraceStep]):
     def _repr_html_(self) -> str:
         from pipekit.html import steps_table
 
-        return steps_table((step, _shown(step.output, 300, Binder())) for step in self.flat())
+        return steps_table(self.flat())
 
 
 class Event(NamedTuple):
@@ -79,13 +79,13 @@ class Event(NamedTuple):
     after: Any
     seconds: float
 
-    def line(self, *, colour: bool = False) -> str:
-        name = painted(called(self.stage), "36", colour)
-        return f"{'  ' * self.depth}{name} ==> {describe(self.after, self.binder)}"
+    def line(self, given: Any = "", *, colour: bool = False) -> str:
+        result = self.binder.hide(describe(self.after, self.binder), given, self.before)
+        return f"{'  ' * self.depth}{painted(called(self.stage), '36', colour)} ==> {result}"
 
-    def step(self) -> TraceStep:
+    def step(self, given: Any) -> TraceStep:
         step = TraceStep(label(self.stage), _copied(self.after), self.seconds)
-        step.depth, step.line = self.depth, self.line()
+        step.depth, step.line = self.depth, self.line(given)
         return step
 
 
@@ -141,7 +141,7 @@ def _copied(value: Any) -> Any:
 def trace(stages: tuple[Stage, ...], value: Any) -> Trace:
     steps, function = Trace(), function_of(stages, "run", watched)
     try:
-        watching(lambda event: steps.add(event.step()), 0, function, value)
+        watching(lambda event: steps.add(event.step(value)), 0, function, value)
     except Exception as error:
         vars(error)["trace"] = steps
         raise
@@ -161,11 +161,11 @@ def verbosely(stages: tuple[Stage, ...], verb: Verb, verbose: Any) -> Callable[[
 
     def call(value: Any, /) -> Any:
         if (listener := listener_of(verbose)) is True:
-            colour = wants_colour()
-            return watching(lambda event: to_stderr(event.line(colour=colour)), 0, traced, value)
+            line = partial(Event.line, given=value, colour=wants_colour())
+            return watching(lambda event: to_stderr(line(event)), 0, traced, value)
         if listener is False:
             return quiet(value)
-        return watching(lambda event: listener(event.step()), 0, traced, value)
+        return watching(lambda event: listener(event.step(value)), 0, traced, value)
 
     return call
 

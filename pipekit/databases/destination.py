@@ -242,8 +242,10 @@ class Destination:
 
 
 def _has_blank_key(parts: list[Sequence[Any]]) -> bool:
-    """Tell whether all of some record's key is empty text. An upsert would merge such records."""
-    return all("" in one for one in parts) and ("",) * len(parts) in zip(*parts, strict=True)
+    """Tell whether all of some record's key is blank. An upsert would merge such records."""
+    if not all(any(map(is_blank, one)) for one in parts):
+        return False
+    return any(all(map(is_blank, key)) for key in zip(*parts, strict=True))
 
 
 def _refuse_float_for_text(field: str, column: Column, cells: Sequence[Any], kinds: Kinds) -> None:

@@ -23,6 +23,8 @@ from pipekit.records.times import check_directives, in_zone, zone_named
 
 EPOCHS = {"epoch": 1_000_000, "epoch_ms": 1_000}
 """The microseconds in the unit of each format that counts from 1970."""
+_COUNTS = (*EPOCHS, "excel")
+_HINTED_COUNTS = r"(?P<excel>\d{5}(\.\d+)?)|(?P<epoch>\d{9,10}(\.\d+)?)|(?P<epoch_ms>\d{12,13})"
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
     name[:length]: number for number, name in enumerate(_NAMES.split(), 1) for length in (3, 9)
@@ -143,11 +145,20 @@ def _by_format(text: str, format: str) -> datetime | None:
     return moment.replace(tzinfo=UTC) if re.search("(?i)utc|gmt", text) else None
 
 
-def _from_epoch(value: Any, name: str, format: Any, missing: Texts) -> datetime:
+def _from_serial(value: Any) -> datetime:
+    """Read a spreadsheet's count of days. Excel has a 29 February 1900, so earlier days differ."""
+    if not 61 <= (days := float(value)) < 2_958_465:
+        raise ConversionError(value, "is no spreadsheet's date from March 1900 on")
+    return datetime(1899, 12, 30) + timedelta(seconds=round(days * 86_400))
+
+
+def _from_count(value: Any, name: str, format: Any, missing: Texts) -> datetime:
     if isinstance(value, bool) or not (
         isinstance(value, int | float | Decimal | str) and NUMERAL.fullmatch(str(value))
     ):
         raise unreadable(value, "a number", name, missing, format=format)
+    if format == "excel":
+        return _from_serial(value)
     try:
         if abs(microseconds := Decimal(str(value)) * EPOCHS[format]) < 10**18:
             return datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=round(microseconds))
@@ -160,15 +171,12 @@ def _from_epoch(value: Any, name: str, format: Any, missing: Texts) -> datetime:
 def _read(value: Any, name: str, format: str | None, missing: Texts) -> datetime:
     if isinstance(value, date):
         return value if isinstance(value, datetime) else datetime.combine(value, time())
-    if format in EPOCHS:
-        return _from_epoch(value, name, format, missing)
-    if (
-        epoch := not format
-        and str(value)[4:5] != "-"
-        and re.fullmatch(r"\d{9,10}(\.\d+)?|(\d{12,13})", str(value).strip())
-    ):
-        how = spelled(name, format="epoch_ms" if epoch[2] else "epoch")
-        raise ConversionError(value, "is not a date", ("if it counts from 1970", how))
+    if format in _COUNTS:
+        return _from_count(value, name, format, missing)
+    may_count = not format and str(value)[4:5] != "-"
+    if may_count and (count := re.fullmatch(_HINTED_COUNTS, str(value).strip())):
+        case = "if it is a spreadsheet's date" if count["excel"] else "if it counts from 1970"
+        raise ConversionError(value, "is not a date", (case, spelled(name, format=count.lastgroup)))
     if not isinstance(value, str) or len(value) > 100:
         raise unreadable(value, "a date", name, missing)
     text = value.strip()
@@ -191,13 +199,13 @@ def check_format(*, format: Any = None, zone: Any = None, **others: Any) -> None
     try:
         if isinstance(zone, str):
             zone_named(zone)
-        if isinstance(format, str) and format not in ("", *EPOCHS):
+        if isinstance(format, str) and format not in ("", *_COUNTS):
             check_directives(format, needs_one=True)
     except DataError as error:
         raise ValueError(str(error)) from None
     if (
         isinstance(format, str)
-        and format not in ("", *EPOCHS)
+        and format not in ("", *_COUNTS)
         and not re.search("%[YyGcx]", format.replace("%%", ""))
     ):
         raise ValueError(
@@ -234,8 +242,8 @@ def to_datetime(
 ) -> datetime | None:
     """Read a date with its time, and with its offset if it has one.
 
-    `format` may be "epoch" or "epoch_ms". `zone` places a time that has no offset, and converts one
-    that has. A local time that does not exist, or exists twice, is a failure.
+    `format` may be "epoch", "epoch_ms" or "excel". `zone` places a time that has no offset, and
+    converts one that has. A local time that does not exist, or exists twice, is a failure.
 
     >>> to_datetime(zone="Europe/Oslo")("2024-01-31T09:30:00Z").isoformat()
     '2024-01-31T10:30:00+01:00'

@@ -47,6 +47,13 @@ class Origin(NamedTuple):
         except LookupError:
             return None
 
+    def record(self, index: int) -> Any:
+        """Give a record as it was read, or None if it is not kept."""
+        try:
+            return self.records[index] if index >= 0 else None
+        except LookupError:
+            return None
+
     def position(self, index: int) -> str:
         """Give a place such as `coffee.csv:18`, or nothing if the source has no name."""
         if self.name is None or (line := self.line(index)) is None:

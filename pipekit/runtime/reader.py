@@ -265,7 +265,8 @@ class Reader:
     def _report(self, event: Event) -> None:
         assert self.tracer
         stage, _, depth, before, after, seconds = event
-        self.say(stage, self.tracer.result(stage, before, after), after, seconds, depth)
+        result = self.run.binder.hide(self.tracer.result(stage, before, after), before)
+        self.say(stage, result, after, seconds, depth)
 
     def say(self, stage: Stage, result: str, *facts: Any) -> None:
         assert self.tracer

@@ -40,7 +40,7 @@ def numbered(
             items: Any = part.items
             lines = part.lines or ()
             lines = lines if isinstance(lines, range | Column) else list(islice(lines, len(items)))
-            records = items if run.options.rejects or run.state else ()
+            records = items if run.options.rejects or run.state or traces else ()
             origin = Origin(
                 part.origin, count + 1, lines, records, maker, {} if traces else None, sample
             )
@@ -48,7 +48,7 @@ def numbered(
             count += len(items)
         else:
             placed, size = chain(part.placed()), 1  # once spent, `chain` asks no more
-            keep = bool(run.options.rejects) and not maker
+            keep = bool(run.options.rejects or traces) and not maker
             while size:
                 origin = Origin(
                     part.origin, count + 1, [], [], maker, {} if traces else None, sample

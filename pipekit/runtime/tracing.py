@@ -60,6 +60,7 @@ class Tracer(NamedTuple):
     ) -> Note:
         """Make the line, or the step, that says what a stage made of an item."""
         name = "input" if stage is INPUT else called(stage)
+        result = self.binder.hide(result, origin.record(index))
         line = f"{'  ' * depth}{painted(name, '36', self.colour)} ==> {result}"
         if not self.gives_steps:
             return Note("  " * bool(origin.traced and origin.traced[index]) + line)

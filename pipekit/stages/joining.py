@@ -1,9 +1,9 @@
 """Adding fields from a second source."""
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
 from numbers import Number
 from types import NoneType
 from typing import Any, Literal
@@ -25,10 +25,11 @@ from pipekit.records.fields import (
     loose,
     need_record,
 )
+from pipekit.records.operands import as_code
 from pipekit.records.primitives import Applied, masked
 from pipekit.records.table import RowsFailed, Table, repeated
 from pipekit.runtime.execute import batches_of
-from pipekit.stages.keys import KeyTypes, key_of, keys_of
+from pipekit.stages.keys import KeyTypes, key_of, keys_of, unpadded
 from pipekit.stages.settings import Record, SourcePipeline
 from pipekit.waiting import WAITER
 
@@ -106,6 +107,35 @@ class _Index:
         columns = {name: Column.shared([one.get(name) for one in added]) for name in added[-1]}
         is_flat = all(column.types <= IMMUTABLE for column in columns.values())
         return Table(columns, len(added)) if is_flat else None
+
+    @cached_property
+    def padded(self) -> dict[Hashable, Hashable]:
+        """The keys that have outer spaces or zeros, by their bare form."""
+        return {bare: key for key in self.first if (bare := unpadded(key)) != key}
+
+    def near_match(self, key: Hashable) -> Any:
+        """Return the source's key that differs from an unmatched one only in its padding."""
+        return bare if (bare := unpadded(key)) in self.first else self.padded.get(bare)
+
+    def has_near_match(self, columns: list[Column], unmatched: Iterable[Hashable]) -> bool:
+        has_text = any(str in column.types for column in columns)
+        return has_text and any(map(self.near_match, set(unmatched)))
+
+    def check_no_near_match(self, key: Hashable) -> None:
+        if (other := self.near_match(key)) is None:
+            return
+        pairs = [(key, other)] if len(self.on) == 1 else zip(key, other, strict=True)  # type: ignore[call-overload]
+        name, (ours, theirs) = next(
+            (name, pair) for name, pair in zip(self.on, pairs, strict=True) if pair[0] != pair[1]
+        )
+        way = "strip" if str(ours).strip() == str(theirs).strip() else "int"
+        here, there = (f"convert({keyword(one, way)})" for one in (name, self.on[name]))
+        marked = f'f"<{{{as_code(field_node(name))}}}>"'
+        raise DataError(
+            f"{name} is {show(ours)}, which matches nothing, but the source has {show(theirs)}\n"
+            f"if they are the same, put {here} before this stage, and add {there} to the source\n"
+            f"if they differ, mark the key in both, as in derive({keyword(name, marked)})"
+        )
 
     def check_could_match(self, values: list[Any]) -> None:
         """Fail if a key that has no match could never have one, as with text against a number."""
@@ -187,8 +217,9 @@ class _Joining(StageClass):
         if self.only and type(key) in (str, int) and (place := index.first.get(key)) is not None:
             return index.all.get(place) or (place,)
         values = [get_field(record, name) for name in self.on]
-        if (place := index.first.get(key_of(values))) is not None:
+        if (place := index.first.get(key := key_of(values))) is not None:
             return index.all.get(place) or (place,)
+        index.check_no_near_match(key)
         if (types := (*map(type, values),)) not in index.plain_types:
             index.check_could_match(values)
             index.note_if_plain(types)
@@ -230,9 +261,11 @@ class _Joining(StageClass):
             raise RowsFailed([0])
         index, columns = self.index, [table.column(name) for name in self.on]
         nowhere = len(index.added) - 1
-        places = list(map(index.first.get, keys_of(columns), repeat(nowhere)))
+        places = list(map(index.first.get, keys := keys_of(columns), repeat(nowhere)))
         if (has_misses := nowhere in places) and (
-            self.unmatched == "fail" or not index.needs_no_check(columns)
+            self.unmatched == "fail"
+            or not index.needs_no_check(columns)
+            or index.has_near_match(columns, compress(keys, map(nowhere.__eq__, places)))
         ):
             raise RowsFailed([row for row, place in enumerate(places) if place == nowhere])
         if self.unmatched == "only":

@@ -8,7 +8,7 @@ from pipekit.definition import Chain, Env, Kind, leaves
 from pipekit.errors import show
 from pipekit.expression import Expression
 from pipekit.labels import label
-from pipekit.nodes import FIELDS
+from pipekit.nodes import FIELDS, Node
 from pipekit.text.expr import expr
 from pipekit.text.expressions import for_one_record
 
@@ -62,7 +62,20 @@ def _condition(condition: Any) -> Any:
         for node in nodes
     ):
         raise ValueError('it names no field\nfor a field such as 2020, write row["2020"]')
+    if nodes:
+        _check_is_a_test(condition.root)
     return for_one_record(condition)
+
+
+def _check_is_a_test(node: Node) -> None:
+    """Refuse `x.find("a")` as a condition, as it gives -1, which is true, for no match."""
+    for operand in node.operands if node.operation in ("logic", "not") else ():
+        _check_is_a_test(operand)
+    if (node.operation, node.value) == ("method", "find"):
+        raise ValueError(
+            f"{node.source} gives a position, which counts as true where the text is absent\n"
+            f"write {node.source} >= 0"
+        )
 
 
 Condition = Annotated[Any, _condition]

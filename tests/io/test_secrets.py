@@ -279,3 +279,20 @@ def test_a_finding_hides_the_secret_fields_of_its_input():
         check(Pipeline.parse("derive(x=1 / id)"), [{"id": 1, "password": "hunter2"}])
     assert "'password': ***" in str(caught.value)
     assert "hunter2" not in str(caught.value)
+
+
+MOVES = ['pluck("password") | strip', 'rename(password="p")', 'derive(u=f"ann:{password}@host")']
+
+
+@pytest.mark.parametrize("stages", MOVES)
+def test_a_trace_hides_a_secret_field_that_a_stage_has_moved(stages, capsys):
+    record, pipeline = {"user": "ann", "password": "hunter2"}, Pipeline.parse(stages, verbose=True)
+    Path("logins.csv").write_text("user,password\nann,hunter2\n")
+    assert "hunter2" in str(pipeline(record))
+    for items in ([record], iter([record])):
+        pipeline.run(items)
+    Pipeline.parse(f'read_csv("logins.csv") | {stages}', trusted=True, verbose=True).run()
+    trace = pipeline.trace(record)
+    for shown in (capsys.readouterr().err, repr(trace), trace._repr_html_()):
+        assert "***" in shown
+        assert "hunter2" not in shown

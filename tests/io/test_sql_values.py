@@ -267,7 +267,7 @@ def test_a_point_that_a_lookup_adds_is_doubted_too(db):
 
 def test_an_upsert_neither_merges_blank_keys_nor_doubles_a_whole_float(db):
     load = write_sql(db.url, "t", mode="upsert", key="id")
-    records = [{"id": key, "n": 1} for key in ("1", "2", "3", "", "")]
+    records = [{"id": key, "n": 1} for key in ("1", "2", "3", "", " ")]
     assert load.run(records, rejects="bad").rejected == 2
     with pytest.raises(StageError, match=r"convert\(id=int\)"):
         load.run([{"id": 1.0, "n": 2}])

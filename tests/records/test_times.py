@@ -151,3 +151,15 @@ def test_a_filter_on_the_clock_after_incremental_is_refused(stages):
 def test_a_unit_whose_start_the_clocks_skip_starts_where_they_land(zone, moment, unit, start):
     pipeline = Pipeline.parse(f'derive(x=start_of(to_datetime(at, zone="{zone}"), "{unit}"))')
     assert str(pipeline({"at": moment})["x"]) == start
+
+
+def test_a_spreadsheets_count_of_days_is_read_by_its_hint():
+    for serial in ("45292", 45292, 45292.75):
+        with pytest.raises(DataError, match=r'to_date\(format="excel"\)'):
+            to_date()(serial)
+        assert to_date(format="excel")(serial) == date(2024, 1, 1)
+    assert to_datetime(format="excel")("45292.39583") == datetime(2024, 1, 1, 9, 30)
+    assert to_date(format="excel")(61) == date(1900, 3, 1)
+    for serial in (60, 0, "1e999", "20240101", "soon"):
+        with pytest.raises(DataError):
+            to_date(format="excel")(serial)

@@ -14,7 +14,7 @@ from pipekit.io.excel.rows import Reading, Settings, without_last_notes
 from pipekit.io.excel.sheets import Columns as Cells
 from pipekit.io.excel.sheets import opened
 from pipekit.io.files.csv_layout import Columns
-from pipekit.io.files.csv_totals import without_total
+from pipekit.io.files.csv_totals import as_totals_say
 from pipekit.io.files.finding import by_file, read_files
 from pipekit.io.files.first_rows import (
     Units,
@@ -43,11 +43,7 @@ def _parts(
             notice(f"{source.name}: {note}")
         parts = reading.parts(chain([top] * bool(top), sheet.batches), end)
         parts = without_marks(without_last_notes(parts), settings.missing)
-        yield from (
-            parts
-            if settings.totals == "keep"
-            else without_total(parts, drop=settings.totals == "drop")
-        )
+        yield from as_totals_say(parts, settings.totals)
 
 
 @stage(kind="source", takes_run=True, split=by_file)

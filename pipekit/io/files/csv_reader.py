@@ -19,7 +19,7 @@ from pipekit.io.files.csv_layout import (
     open_csv,
 )
 from pipekit.io.files.csv_rows import Rows
-from pipekit.io.files.csv_totals import without_total
+from pipekit.io.files.csv_totals import as_totals_say, has_subtotal, without_total
 from pipekit.io.files.finding import by_file, read_files, with_name
 from pipekit.io.files.first_rows import Units, skipped_first_rows, units_error
 from pipekit.io.files.input import Block, Encoding, Input, is_compressed
@@ -104,9 +104,11 @@ def _split(context: Context, path: str = "-", **named: Any) -> Any:
     files = list(by_file(context, path, **named) or ())
     if len(files) != 1 or os.path.getsize(only := files[0][0][0]) < csv_pieces.LEAST_BYTES:
         return files or None
-    source = Input(only, named.get("encoding", "utf-8"))
+    source = Input(only, encoding := named.get("encoding", "utf-8"))
     settings = Settings(**{name: named[name] for name in named.keys() & vars(Settings()).keys()})
-    again = partial(_again, settings, named.get("missing"), named.get("totals"))
+    again = partial(_again, settings, named.get("missing"), totals := named.get("totals"))
+    if totals != "keep" and has_subtotal(again(Input(only, encoding)), drop=totals == "drop"):
+        return files
 
     def evidence(fields: tuple[str, ...]) -> Evidence | None:
         if not context.converts:
@@ -157,16 +159,14 @@ def read_csv(
     known: dict[str, None] = {}
     skips = skipped_first_rows(context)
 
-    def checked(parts: Iterator[Part]) -> Iterator[Part]:
-        return parts if totals == "keep" else without_total(parts, drop=totals == "drop")
-
     def parts(source: Input) -> Iterator[Part]:
         given = _parts(context, *_opened(context, source, settings, known, next(skips)))
-        return checked(without_marks(given, listed(missing)))
+        return as_totals_say(without_marks(given, listed(missing)), totals)
 
     if isinstance(path, csv_pieces.Piece):
         own = without_marks(path.parts(), listed(missing))
-        own = checked(own) if path.is_last else own
+        if path.is_last and totals != "keep":
+            own = without_total(own, drop=totals == "drop")
         return (one for part in own for one in with_name(part, str(path), file_field))
     again = partial(_again, settings, missing, totals)
     return read_files(

@@ -1,9 +1,9 @@
-"""Noticing a last row that is a total of those above it, also where notes follow it."""
+"""Noticing totals: a last row, also where notes follow it, and subtotals among the records."""
 
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import accumulate, chain, islice
 from typing import Any
 
 from pipekit.errors import DataError, show
@@ -13,6 +13,8 @@ from pipekit.records.fields import is_blank
 from pipekit.records.table import Table
 
 MOST_FOOTERS = 20
+MOST_ROWS_SEARCHED = 10_000
+"""The first subtotal is looked for in so many rows."""
 _FIGURE = re.compile(r"\d").search
 TOTAL_LABEL = (
     r"(?i)(((grand|sub)[ -]?)?(totals?|sum|totale|totalt|totaal)( (g[eé]n[eé]rale?|geral))?"
@@ -23,6 +25,8 @@ TOTAL_LABEL = (
 _TOTAL = re.compile(TOTAL_LABEL + r"\s*+(\(.*\)|((for|in) )?((q[1-4]|h[12]|fy) ?)?[\d/ -]*+)\s*+:?")
 
 _GROUP_TOTAL = re.compile(r"(?i)(.+?) (?:sub-?)?total|sub[ -]?total.*").fullmatch
+_SUBTOTAL = re.compile(r"(?i)(sub|sous)[ -]?tota|zwischensumme").match
+_MAY_BE_TOTAL = re.compile("tota|summe").search
 
 
 def _filled(table: Table, row: int) -> Iterator[str]:
@@ -72,12 +76,65 @@ def _check_no_subtotal(tables: Sequence[Table], total: str) -> None:
     has_others = any(row and _GROUP_TOTAL(row[0][:100]) for row in rows)
     is_likely = follows_group or total.lower().startswith("grand") or (total and has_others)
     if is_likely and is_total(chain(["total"], cells)):
-        field = next(name for name, cell in table[-1].items() if not is_blank(cell))
-        raise DataError(
-            f"the last record, {show(found[0])}, looks like a subtotal, which would count twice\n"
-            'add totals="keep", and leave such rows out by their label, '
-            f'as in where("total" not in lowercase(row[{quote(str(field))}]))'
-        )
+        raise _subtotal_error("the last record", table[-1])
+
+
+def _subtotal_error(place: str, record: dict[Any, Any]) -> DataError:
+    field, label = next((name, str(cell)) for name, cell in record.items() if not is_blank(cell))
+    word = "total" if "total" in label.lower() else label.strip().lower()
+    text = f'lowercase(coalesce(row[{quote(str(field))}], ""))'
+    return DataError(
+        f"{place}, {show(label)}, looks like a subtotal, which would count twice\n"
+        'add totals="keep", and leave such rows out by their label, '
+        f"as in where({quote(word)} not in {text})"
+    )
+
+
+def _is_subtotal(table: Table, row: int, above: Iterator[str], *, drop: bool) -> bool:
+    """Tell a row such as "Subtotal", or "North Total" below one of "North".
+
+    Where the last total is dropped, any other would be left to count twice.
+    """
+    label = next(cells := _filled(table, row), "")[:100]
+    group, words = re.subn(r"(?i) (sub-?)?total:?$|^(total|summe):? (for )?", "", label)
+    is_named = _SUBTOTAL(label) or (words and group in above) or (drop and _TOTAL.fullmatch(label))
+    return bool(is_named) and is_total(chain(["total"], cells))
+
+
+def _place_of_subtotal(table: Table, before: Table | None, *, drop: bool) -> int | None:
+    rows: set[int] = set()
+    for column in islice(table.columns.values(), 3):
+        texts = [cell.lower() if type(cell) is str else "" for cell in column]
+        if _MAY_BE_TOTAL("\n".join(texts)):
+            rows.update(row for row, text in enumerate(texts) if _MAY_BE_TOTAL(text))
+    for row in sorted(rows):
+        above = _filled(table, row - 1) if row else _filled(before, -1) if before else iter(())
+        if _is_subtotal(table, row, above, drop=drop):
+            return row
+    return None
+
+
+def refusing_subtotals(parts: Iterator[Part], *, drop: bool) -> Iterator[Part]:
+    """Fail at the first subtotal among the first rows. The rows above it go on."""
+    room, before = MOST_ROWS_SEARCHED, None
+    for part in parts:
+        if room > 0 and type(table := part.items) is Table and table and not part.error:
+            if (row := _place_of_subtotal(table[:room], before, drop=drop)) is not None:
+                yield _rows(part, slice(row))
+                lines: Any = part.lines
+                raise _subtotal_error(f"line {lines[row]}", table[row])
+            room, before = room - len(table), table
+        yield part
+
+
+def has_subtotal(parts: Iterator[Part], *, drop: bool) -> bool:
+    """Tell whether reading the first rows fails, as it does at a subtotal."""
+    sizes = (len(part.items) for part in refusing_subtotals(parts, drop=drop))  # type: ignore[arg-type]
+    try:
+        any(rows >= MOST_ROWS_SEARCHED for rows in accumulate(sizes))
+    except DataError:
+        return True
+    return False
 
 
 def _rows(part: Part, rows: slice) -> Part:
@@ -117,3 +174,10 @@ def without_total(parts: Iterator[Part], *, drop: bool) -> Iterator[Part]:
     yield from (
         part for part in held[1:] if not (drop and getattr(part.error, "is_one_cell", False))
     )
+
+
+def as_totals_say(parts: Iterator[Part], totals: str | None) -> Iterator[Part]:
+    """Apply the setting `totals` to all the rows of a file."""
+    if totals == "keep":
+        return parts
+    return refusing_subtotals(without_total(parts, drop=totals == "drop"), drop=totals == "drop")
