@@ -44,5 +44,9 @@ def table(rows: Sequence[Sequence[str]], numeric: range, caption: str = "") -> s
 
 def steps_table(steps: Iterable[Any]) -> str:
     """Draw the line of each step of a trace, with its time."""
-    rows = [[*one.line.partition(" ==> ")[::2], f"{one.seconds * 1e3:.3f}"] for one in steps]
+    rows = []
+    for step in steps:
+        name = "  " * step.depth + step.name
+        output = step.line[len(name) :].partition(" ==> ")[2]
+        rows.append([name, output, f"{step.seconds * 1e3:.3f}"])
     return table([["stage", "output", "ms"], *rows], range(2, 3))

@@ -129,14 +129,16 @@ class SQLite(Database):
         keys = self.execute("SELECT name, type FROM pragma_table_info(?) WHERE pk", [_bare(table)])
         if len(keys) == 1 and keys[0][1].upper() == "INTEGER":  # it numbers the rows by itself
             types = {name: kind for name, kind in types.items() if name != keys[0][0]}
+        # A column that has held only NULL works with no type, so it is worth no large rebuild.
+        is_small = not self.execute(f"SELECT 1 FROM {table} LIMIT 1 OFFSET 1024")
         for name, kind in types.items():
             if old[name].type:
                 spellings = f"{re.escape(quoted(name))}|[`[]?{re.escape(name)}[]`]?"
                 definition = rf"(?i)([(,]\s*(?:{spellings}))\s+{re.escape(old[name].type)}(?!\w)"
                 wider = re.sub(definition, rf"\1 {kind}".rstrip(), wider, count=1)
-            elif kind == "TEXT" and name not in empty:
+            elif kind and (is_small if name in empty else kind == "TEXT"):
                 definition = rf"(\(|, ){re.escape(quoted(name))}(?=[,)])"
-                wider = re.sub(definition, r"\g<0> TEXT", wider, count=1)
+                wider = re.sub(definition, rf"\g<0> {kind}", wider, count=1)
         if wider == statements[0] or self._referrers(table):
             return  # as it is, the column refuses what it would round
         self.execute(f"CREATE TEMP TABLE pipekit_copy AS SELECT * FROM {table} ORDER BY rowid")

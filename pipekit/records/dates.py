@@ -147,8 +147,8 @@ def _by_format(text: str, format: str) -> datetime | None:
 
 def _from_serial(value: Any) -> datetime:
     """Read a spreadsheet's count of days. Excel has a 29 February 1900, so earlier days differ."""
-    if not 61 <= (days := float(value)) < 2_958_465:
-        raise ConversionError(value, "is no spreadsheet's date from March 1900 on")
+    if not 61 <= (days := float(str(value))) < 2_958_465.99999:
+        raise ConversionError(value, "is outside a spreadsheet's dates, 61 to 2958465")
     return datetime(1899, 12, 30) + timedelta(seconds=round(days * 86_400))
 
 

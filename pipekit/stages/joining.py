@@ -1,178 +1,30 @@
 """Adding fields from a second source."""
 
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from datetime import date
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, compress, repeat
-from numbers import Number
-from types import NoneType
 from typing import Any, Literal
 
 from toolz import identity
 
 from pipekit.decorator import StageClass, stage
 from pipekit.errors import DataError, listing, show
-from pipekit.nodes import Node, field_node
-from pipekit.records.columns import Column, Gather
-from pipekit.records.comparisons import compare
-from pipekit.records.copies import IMMUTABLE, snapshot
+from pipekit.records.columns import Gather
+from pipekit.records.copies import snapshot
 from pipekit.records.fields import (
-    FieldError,
-    find_key,
     get_field,
-    is_blank,
     keyword,
     loose,
-    need_record,
 )
-from pipekit.records.operands import as_code
 from pipekit.records.primitives import Applied, masked
 from pipekit.records.table import RowsFailed, Table, repeated
-from pipekit.runtime.execute import batches_of
-from pipekit.stages.keys import KeyTypes, key_of, keys_of, unpadded
+from pipekit.stages.join_index import Index
+from pipekit.stages.keys import key_of, keys_of
 from pipekit.stages.settings import Record, SourcePipeline
-from pipekit.waiting import WAITER
 
 On = str | list[str] | dict[str, str]
 MOST_REMEMBERED = 200_000
 """So many cells of the matches of keys are kept ready."""
-
-
-def _records_of(source: Any) -> Iterator[Mapping[str, Any]]:
-    """Yield a source's records, or one of all None if it has fields but no records."""
-    fields, is_empty = None, True
-    for batch in batches_of(source.stages, source.binder):
-        WAITER.get().sleep(0)  # so that cancelling ends it
-        fields, is_empty = batch.layout.fields or fields, is_empty and not batch.items
-        yield from map(need_record, batch.items)
-    if fields and is_empty:
-        yield dict.fromkeys(fields)
-
-
-class _Index:
-    """A source's records without their keys, and the places of each key among them.
-
-    The last record is for no match. It has None in every field of the source.
-    """
-
-    def __init__(self, source: Any, on: dict[str, str], *, is_one_to_one: bool) -> None:
-        self.on, self.added = on, list[Record]()
-        self.first: dict[Hashable, int] = {}
-        self.all: dict[int, list[int]] = {}
-        """By its first place, all places of a key that repeats."""
-        self.plain_types: set[tuple[type, ...]] = set()
-        """The types of a key, if they are the only ones in the source, and so need no check."""
-        self.types = KeyTypes(list(map(field_node, on.values())), self.first)
-        for record in map(dict, _records_of(source)):
-            try:
-                names = [find_key(record, name) for name in on.values()]
-            except FieldError as error:
-                cause = str(error).partition("\n")[0]
-                hint = (
-                    'on={"ours": "theirs"} has the source\'s name second; or fill it in the source'
-                )
-                raise FieldError(f"in the source, {cause}\n{hint}") from None
-            values = [record[name] for name in names]
-            for name in names:
-                record.pop(name, None)
-            self.added.append(record)
-            if not any(map(is_blank, values)):
-                self._add(names, values, is_one_to_one)
-        self.added.append(dict.fromkeys(chain.from_iterable(self.added)))
-        self.samples = [dict(samples) for samples in self.types.samples]
-
-    def _add(self, names: list[Any], values: list[Any], is_one_to_one: bool) -> None:
-        try:
-            self.types.admit(values)
-        except DataError as error:
-            raise DataError(f"the source's {error}, in the source") from None
-        place = len(self.added) - 1
-        if (first := self.first.setdefault(key_of(values), place)) == place:
-            return
-        if not is_one_to_one:
-            self.all.setdefault(first, [first]).append(place)
-        elif self.added[first] != self.added[place]:
-            raise DataError(
-                f"the source has different records with the key {listing(values)}\n"
-                f"to use the first, add unique({', '.join(map(show, names))}) to the source; "
-                "for a record for each, use join"
-            )
-
-    @cached_property
-    def columns(self) -> Table | None:
-        """The fields to add, unless they are mostly absent, or each record needs its own copy."""
-        added = self.added
-        if len(added) * len(added[-1]) > 4 * sum(map(len, added)):
-            return None
-        columns = {name: Column.shared([one.get(name) for one in added]) for name in added[-1]}
-        is_flat = all(column.types <= IMMUTABLE for column in columns.values())
-        return Table(columns, len(added)) if is_flat else None
-
-    @cached_property
-    def padded(self) -> dict[Hashable, Hashable]:
-        """The keys that have outer spaces or zeros, by their bare form."""
-        return {bare: key for key in self.first if (bare := unpadded(key)) != key}
-
-    def near_match(self, key: Hashable) -> Any:
-        """Return the source's key that differs from an unmatched one only in its padding."""
-        return bare if (bare := unpadded(key)) in self.first else self.padded.get(bare)
-
-    def has_near_match(self, columns: list[Column], unmatched: Iterable[Hashable]) -> bool:
-        has_text = any(str in column.types for column in columns)
-        return has_text and any(map(self.near_match, set(unmatched)))
-
-    def check_no_near_match(self, key: Hashable) -> None:
-        if (other := self.near_match(key)) is None:
-            return
-        pairs = [(key, other)] if len(self.on) == 1 else zip(key, other, strict=True)  # type: ignore[call-overload]
-        name, (ours, theirs) = next(
-            (name, pair) for name, pair in zip(self.on, pairs, strict=True) if pair[0] != pair[1]
-        )
-        way = "strip" if str(ours).strip() == str(theirs).strip() else "int"
-        here, there = (f"convert({keyword(one, way)})" for one in (name, self.on[name]))
-        marked = f'f"<{{{as_code(field_node(name))}}}>"'
-        raise DataError(
-            f"{name} is {show(ours)}, which matches nothing, but the source has {show(theirs)}\n"
-            f"if they are the same, put {here} before this stage, and add {there} to the source\n"
-            f"if they differ, mark the key in both, as in derive({keyword(name, marked)})"
-        )
-
-    def check_could_match(self, values: list[Any]) -> None:
-        """Fail if a key that has no match could never have one, as with text against a number."""
-        for ours, samples, value in zip(self.on, self.samples, values, strict=True):
-            for other in (
-                samples.values() if type(value) not in samples and not is_blank(value) else ()
-            ):
-                _check_comparable(ours, value, self.on[ours], other)
-        if any(len(samples) > 1 for samples in self.samples) and not any(map(is_blank, values)):
-            self.types.admit(values)
-
-    def note_if_plain(self, types: tuple[type, ...]) -> None:
-        if all([kind] == [*samples] for kind, samples in zip(types, self.samples, strict=True)):
-            self.plain_types.add(types)
-
-    def needs_no_check(self, columns: list[Column]) -> bool:
-        return not self.first or all(
-            column.types - {NoneType} <= samples.keys()
-            and (len(samples) == 1 or str not in samples)
-            for column, samples in zip(columns, self.samples, strict=True)
-        )
-
-
-def _check_comparable(ours: str, value: Any, theirs: str, other: Any) -> None:
-    text, typed = (value, other) if isinstance(value, str) else (other, value)
-    if isinstance(text, str) and isinstance(typed, Number | date):
-        kind = "float" if isinstance(typed, float) else type(typed).__name__
-        hint = f"add convert({keyword(theirs, kind)}) to the source"
-        if text is value:
-            hint = f"put convert({keyword(ours, kind)}) before this stage"
-        raise DataError(
-            f"{ours} is {show(value)}, and the source's {theirs} is {show(other)}, "
-            f"so they can never match\n{hint}"
-        )
-    compare(
-        "==", field_node(ours), Node("field", theirs, (), f"the source's {theirs}"), value, other
-    )
 
 
 class _Joining(StageClass):
@@ -181,8 +33,8 @@ class _Joining(StageClass):
     is_stateless = True
     splits = False
 
-    def start(self, source: Any, on: On, unmatched: str, prefix: str | None) -> None:
-        self.source, self.unmatched, self.prefix = source, unmatched, prefix
+    def start(self, source: Any, on: On, unmatched: str, prefix: str | None, exact: bool) -> None:
+        self.source, self.unmatched, self.prefix, self.exact = source, unmatched, prefix, exact
         names = [on] if isinstance(on, str) else on
         self.on = dict(names) if isinstance(names, dict) else {name: name for name in names}
         self.only = next(iter(self.on)) if len(self.on) == 1 else None
@@ -193,8 +45,8 @@ class _Joining(StageClass):
         self.room = MOST_REMEMBERED
 
     @cached_property
-    def index(self) -> _Index:
-        return _Index(self.source, self.on, is_one_to_one=not self.splits)
+    def index(self) -> Index:
+        return Index(self.source, self.on, is_one_to_one=not self.splits)
 
     def _names_beside(self, fields: Collection[Any]) -> dict[Any, Any]:
         added, spell = self.index.added[-1], loose if self.prefix else identity
@@ -219,7 +71,8 @@ class _Joining(StageClass):
         values = [get_field(record, name) for name in self.on]
         if (place := index.first.get(key := key_of(values))) is not None:
             return index.all.get(place) or (place,)
-        index.check_no_near_match(key)
+        if not self.exact:
+            index.check_no_near_match(key)
         if (types := (*map(type, values),)) not in index.plain_types:
             index.check_could_match(values)
             index.note_if_plain(types)
@@ -262,10 +115,11 @@ class _Joining(StageClass):
         index, columns = self.index, [table.column(name) for name in self.on]
         nowhere = len(index.added) - 1
         places = list(map(index.first.get, keys := keys_of(columns), repeat(nowhere)))
+        unmatched = compress(keys, map(nowhere.__eq__, places))
         if (has_misses := nowhere in places) and (
             self.unmatched == "fail"
             or not index.needs_no_check(columns)
-            or index.has_near_match(columns, compress(keys, map(nowhere.__eq__, places)))
+            or (not self.exact and index.has_near_match(columns, unmatched))
         ):
             raise RowsFailed([row for row, place in enumerate(places) if place == nowhere])
         if self.unmatched == "only":
@@ -294,7 +148,7 @@ class lookup(_Joining):
 
     `on` is a field, a list of fields, or a dict from our fields to those of the source.
     A record with no match gets None in those fields; `unmatched` can "drop" it or "fail".
-    `prefix` is as for `join`. All of the source is held in memory.
+    `prefix` and `exact` are as for `join`. All of the source is held in memory.
 
     >>> countries = stage(lambda: [{"code": "PE", "country": "Peru"}], kind="source")
     >>> list(lookup(countries, on="code").stream([{"code": "PE"}, {"code": "XX"}]))
@@ -308,8 +162,9 @@ class lookup(_Joining):
         *,
         unmatched: Literal["keep", "drop", "fail"] = "keep",
         prefix: str | None = None,
+        exact: bool = False,
     ) -> None:
-        self.start(source, on, unmatched, prefix)
+        self.start(source, on, unmatched, prefix, exact)
 
 
 @stage(kind="stream", stepwise=True, pipelines=("source",))
@@ -318,7 +173,8 @@ class join(_Joining):
 
     `on` is as for `lookup`. With "left", a record with no match stays, with None in those fields.
     "anti" keeps only such records, as they are. `prefix` goes before each name of the source that
-    the records have too. All of the source is held in memory.
+    the records have too. A key that would match but for letter case, outer spaces, leading zeros or
+    a ".0" is an error, unless `exact` is set. All of the source is held in memory.
 
     >>> orders = stage(lambda: [{"id": 1, "n": 5}, {"id": 1, "n": 7}], kind="source")
     >>> list(join(orders, on="id").stream([{"id": 1}, {"id": 2}]))
@@ -334,5 +190,8 @@ class join(_Joining):
         how: Literal["inner", "left", "anti"] = "inner",
         *,
         prefix: str | None = None,
+        exact: bool = False,
     ) -> None:
-        self.start(source, on, {"inner": "drop", "left": "keep", "anti": "only"}[how], prefix)
+        self.start(
+            source, on, {"inner": "drop", "left": "keep", "anti": "only"}[how], prefix, exact
+        )

@@ -1,6 +1,5 @@
 """When two values count as the same key, in `unique`, `aggregate`, `lookup` and `sort`."""
 
-import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from datetime import date, datetime
 from decimal import Decimal
@@ -19,7 +18,6 @@ from pipekit.values import Written
 
 BLANK = ""
 """The key of None, and of text with nothing but spaces."""
-_WHOLE = re.compile(r"(\d++)(?:\.0++)?").fullmatch
 _SPELLED_AS_TEXT = frozenset({int, float, Written, Decimal, date, datetime})
 
 
@@ -55,13 +53,11 @@ def key_of(values: Sequence[Any]) -> Hashable:
     return identity(values[0]) if len(values) == 1 else tuple(map(identity, values))
 
 
-def unpadded(key: Any) -> Any:
-    """Return a key without what exports add or lose: outer spaces, leading zeros and a ".0"."""
-    if type(key) is not str:
-        return tuple(map(unpadded, key)) if type(key) is tuple else key
-    if ((key := key.strip())[:1] == "0" or "." in key) and (whole := _WHOLE(key)):
-        return whole[1].lstrip("0") or "0"
-    return key
+def loose_key(key: Any) -> Any:
+    """Return a key without what exports change: letter case, spaces, leading zeros and a ".0"."""
+    if type(key) is not str or not key:
+        return tuple(map(loose_key, key)) if type(key) is tuple else key
+    return key.strip().lower().lstrip("0").removesuffix(".00").removesuffix(".0") or "0"
 
 
 def are_composed(texts: Sequence[str]) -> bool:

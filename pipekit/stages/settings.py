@@ -74,7 +74,7 @@ def _check_is_a_test(node: Node) -> None:
     if (node.operation, node.value) == ("method", "find"):
         raise ValueError(
             f"{node.source} gives a position, which counts as true where the text is absent\n"
-            f"write {node.source} >= 0"
+            f"write {node.source} >= 0 for anywhere in the text, or == 0 for its start"
         )
 
 

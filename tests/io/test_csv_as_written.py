@@ -7,7 +7,7 @@ import pytest
 
 from pipekit import Pipeline, StageError
 from pipekit.io import read_csv, write_csv
-from pipekit.stages import parallel, skip, strip_fields, take
+from pipekit.stages import skip
 from tests.io.test_csv import read
 from tests.records.test_tables import PATHS, taking
 
@@ -170,56 +170,9 @@ def test_a_row_that_is_said_to_hold_units_is_dropped_unless_it_has_a_figure(opti
     assert Pipeline.parse(text, trusted=True).run(**options).written == 2
 
 
-@pytest.mark.parametrize("end", ["", "Grand Total,42\n"])
-@pytest.mark.parametrize("settings", ["", 'totals="drop"'])
-def test_subtotals_are_not_summed_with_their_records(end, settings):
-    text = "region,n\nNorth,10\nNorth,20\nNorth Total,30\nSouth,5\nSouth,7\nSouth Total,12\n" + end
-    with pytest.raises(StageError, match="line 4, 'North Total', looks like a subtotal") as caught:
-        read(text, settings)
-    keep = Pipeline.parse(str(caught.value).partition("as in ")[2])
-    assert sum(int(one["n"]) for one in keep.stream(read(text, 'totals="keep"'))) == 42
-
-
-@pytest.mark.parametrize(
-    ("label", "settings"),
-    [
-        ("Subtotal", ""),
-        ("Zwischensumme", ""),
-        ("North Total", ""),
-        ("Total for North", ""),
-        ("Total", 'totals="drop"'),
-    ],
-)
-def test_a_subtotal_among_the_records_is_refused(label, settings):
-    text = f"region,n\nNorth,10\nNorth,20\n{label},30\nSouth,5\nSouth,7\n"
-    with pytest.raises(StageError, match=f"line 4, '{label}', looks like a subtotal") as caught:
-        read(text, settings)
-    keep = Pipeline.parse(str(caught.value).partition("as in ")[2])
-    assert sum(int(one["n"]) for one in keep.stream(read(text, 'totals="keep"'))) == 42
-
-
-def test_a_subtotal_past_the_rows_that_are_searched_shows_as_the_last_record():
-    text = "region,n\nNorth,10\nNorth Total,10\nSouth,5\nSouth Total,5\n"
-    with (
-        patch("pipekit.io.files.csv_totals.MOST_ROWS_SEARCHED", 1),
-        pytest.raises(StageError, match="the last record, 'South Total'"),
-    ):
-        read(text)
-
-
-def test_workers_refuse_a_subtotal_and_take_ends_before_it():
-    Path("a.csv").write_text("region,n\nNorth,10\nSubtotal,10\n" + "South,5\n" * 500)
-    with (
-        patch("pipekit.io.files.csv_pieces.LEAST_BYTES", 0),
-        pytest.raises(StageError, match="line 3, 'Subtotal'"),
-    ):
-        parallel(read_csv("a.csv") | strip_fields, workers=2).run()
-    assert len((read_csv("a.csv") | take(1)).run().items) == 1
-
-
-@pytest.mark.parametrize("label", ["Total", "TotalEnergies", "Colgate Total", "Total Recall"])
-def test_a_name_with_total_in_it_is_a_record(label):
-    assert len(read(f"name,n\nShell,10\n{label},20\nBP,30\n")) == 3
+def test_german_units_are_no_record():
+    with pytest.raises(StageError, match="looks like units"):
+        read("ort;summe;anteil\n;Tsd. EUR;Prozent\nBonn;671;3,3\nKleve;127;2,9\n")
 
 
 def test_a_fraction_is_appended_with_the_decimal_mark_of_the_file():

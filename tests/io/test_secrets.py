@@ -296,3 +296,10 @@ def test_a_trace_hides_a_secret_field_that_a_stage_has_moved(stages, capsys):
     for shown in (capsys.readouterr().err, repr(trace), trace._repr_html_()):
         assert "***" in shown
         assert "hunter2" not in shown
+
+
+def test_the_error_for_a_ragged_row_shows_no_secret_cell():
+    Path("logins.csv").write_text("user,password,role\nann,x,admin\nbo,hunter2\n")
+    with pytest.raises(StageError, match="the row has 2 cells") as caught:
+        Pipeline.parse('read_csv("logins.csv")', trusted=True).run()
+    assert "hunter2" not in str(caught.value)

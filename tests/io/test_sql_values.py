@@ -273,3 +273,11 @@ def test_an_upsert_neither_merges_blank_keys_nor_doubles_a_whole_float(db):
         load.run([{"id": 1.0, "n": 2}])
     assert db("select count(*) from t") == [(3,)]
     assert write_sql(db.url, "u", "upsert", key=["id", "n"]).run(records).written == 5
+
+
+def test_a_column_that_only_a_later_file_fills_gets_its_type(db):
+    Path("a.jsonl").write_text('{"id": 1, "n": null}\n')
+    Path("b.jsonl").write_text('{"id": 2, "n": 3}\n')
+    (read_jsonl("*.jsonl") | write_sql(db.url, "t")).run()
+    write_sql(db.url, "t").run([{"id": 3, "n": "4"}])
+    assert db("select n from t order by id") == [(None,), (3,), (4,)]

@@ -160,6 +160,7 @@ def test_a_spreadsheets_count_of_days_is_read_by_its_hint():
         assert to_date(format="excel")(serial) == date(2024, 1, 1)
     assert to_datetime(format="excel")("45292.39583") == datetime(2024, 1, 1, 9, 30)
     assert to_date(format="excel")(61) == date(1900, 3, 1)
-    for serial in (60, 0, "1e999", "20240101", "soon"):
+    assert to_date(format="excel")(2958465) == date.max
+    for serial in (60, 0, 10**400, "1e999", "20240101", "soon"):
         with pytest.raises(DataError):
             to_date(format="excel")(serial)

@@ -14,7 +14,6 @@ from pipekit.io.excel.rows import Reading, Settings, without_last_notes
 from pipekit.io.excel.sheets import Columns as Cells
 from pipekit.io.excel.sheets import opened
 from pipekit.io.files.csv_layout import Columns
-from pipekit.io.files.csv_totals import as_totals_say
 from pipekit.io.files.finding import by_file, read_files
 from pipekit.io.files.first_rows import (
     Units,
@@ -22,6 +21,7 @@ from pipekit.io.files.first_rows import (
 )
 from pipekit.io.files.input import Input
 from pipekit.io.files.missing import without_marks
+from pipekit.io.files.subtotals import as_totals_say
 from pipekit.protocols import Part
 from pipekit.records.fields import Texts, listed
 from pipekit.runtime.context import Context

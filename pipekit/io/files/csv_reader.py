@@ -19,12 +19,13 @@ from pipekit.io.files.csv_layout import (
     open_csv,
 )
 from pipekit.io.files.csv_rows import Rows
-from pipekit.io.files.csv_totals import as_totals_say, has_subtotal, without_total
+from pipekit.io.files.csv_totals import without_total
 from pipekit.io.files.finding import by_file, read_files, with_name
 from pipekit.io.files.first_rows import Units, skipped_first_rows, units_error
 from pipekit.io.files.input import Block, Encoding, Input, is_compressed
 from pipekit.io.files.missing import without_marks
 from pipekit.io.files.sampling import sample_of
+from pipekit.io.files.subtotals import as_totals_say, has_totals_within
 from pipekit.io.files.threads import threads_of
 from pipekit.protocols import Part
 from pipekit.records.evidence import Evidence
@@ -107,7 +108,7 @@ def _split(context: Context, path: str = "-", **named: Any) -> Any:
     source = Input(only, encoding := named.get("encoding", "utf-8"))
     settings = Settings(**{name: named[name] for name in named.keys() & vars(Settings()).keys()})
     again = partial(_again, settings, named.get("missing"), totals := named.get("totals"))
-    if totals != "keep" and has_subtotal(again(Input(only, encoding)), drop=totals == "drop"):
+    if totals != "keep" and has_totals_within(again(Input(only, encoding))):
         return files
 
     def evidence(fields: tuple[str, ...]) -> Evidence | None:
@@ -146,8 +147,8 @@ def read_csv(
     """Read each row as a record of texts. The separator and the header's line are worked out.
 
     `skip` is the number of lines above the header. `columns` names the columns of a file with
-    no header. `totals` says what to do with a last row that reads "Total", and `units` with a first
-    row such as "kg, cm". A cell listed in `missing` is None, a line that starts with `comment` is
+    no header. `totals` says what to do with rows of totals, and `units` with a first row
+    such as "kg, cm". A cell listed in `missing` is None, a line that starts with `comment` is
     passed over, and `pad` fills short rows.
     `file_field` adds the name of its file to each record, as it does for every reader.
 
@@ -165,8 +166,7 @@ def read_csv(
 
     if isinstance(path, csv_pieces.Piece):
         own = without_marks(path.parts(), listed(missing))
-        if path.is_last and totals != "keep":
-            own = without_total(own, drop=totals == "drop")
+        own = as_totals_say(own, totals, is_whole=False) if path.is_last else own
         return (one for part in own for one in with_name(part, str(path), file_field))
     again = partial(_again, settings, missing, totals)
     return read_files(

@@ -7,6 +7,7 @@ from functools import partial
 from operator import length_hint
 from typing import Any
 
+from pipekit.definition import SECRET_NAME
 from pipekit.errors import DataError, show
 from pipekit.io.files.csv_layout import Format, allow_cells_of, lines_of, quote_error, rows_of
 from pipekit.io.files.csv_splitting import plain_cells
@@ -192,9 +193,10 @@ class Rows:
             hint += (
                 ", or add skip= if the header is further down, or delimiter= for another separator"
             )
+        has_secret = any(SECRET_NAME.search(str(name)) for name in self.names)
+        cells = "" if has_secret else f": {show(row, 100)}"
         error = WidthError(
-            f"the row has {len(row)} cells, and the header has {self.width}: {show(row, 100)}\n"
-            f"{hint}"
+            f"the row has {len(row)} cells, and the header has {self.width}{cells}\n{hint}"
         )
         error.is_one_cell = len(row) == 1
         return error

@@ -17,7 +17,8 @@ Units = Literal["keep", "drop"] | None
 _SYMBOL = (
     r"(?:[kcmµμnh]?(?:[mgls]|L|Pa|mol|bar)|[kMG]?(?:Wh?|Hz|[JVNB])|m?[AV]|[thK%‰$€£¥]|° ?[CF]?"
     r"|min|sec|ha|ft|in|mi|lbs?|oz|psi|mph|pp[mb]|rpm|dB|kcal|pcs|USD|EUR|GBP|CHF|JPY"
-    r"|(?i:deg(?:rees?)?[ _]?[a-z]*|percent|count|(?:second|minute|hour|day|year|unit)s?))"
+    r"|(?i:deg(?:rees?)?[ _]?[a-z]*|per ?cent|count|(?:second|minute|hour|day|year|unit)s?"
+    r"|prozent|anzahl|(?:tsd|mio|mrd)\.?))"
     r"(?:\^?-?[123²³])?"
 )
 _UNIT = rf"{_SYMBOL}(?:[/ .*·]{_SYMBOL})*"
