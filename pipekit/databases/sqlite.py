@@ -130,7 +130,8 @@ class SQLite(Database):
         if len(keys) == 1 and keys[0][1].upper() == "INTEGER":  # it numbers the rows by itself
             types = {name: kind for name, kind in types.items() if name != keys[0][0]}
         # A column that has held only NULL works with no type, so it is worth no large rebuild.
-        is_small = not self.execute(f"SELECT 1 FROM {table} LIMIT 1 OFFSET 1024")
+        is_new = table in self.tables and self.tables[table].is_new
+        is_small = is_new and not self.execute(f"SELECT 1 FROM {table} LIMIT 1 OFFSET 1024")
         for name, kind in types.items():
             if old[name].type:
                 spellings = f"{re.escape(quoted(name))}|[`[]?{re.escape(name)}[]`]?"
@@ -141,7 +142,8 @@ class SQLite(Database):
                 wider = re.sub(definition, rf"\g<0> {kind}", wider, count=1)
         if wider == statements[0] or self._referrers(table):
             return  # as it is, the column refuses what it would round
-        self.execute(f"CREATE TEMP TABLE pipekit_copy AS SELECT * FROM {table} ORDER BY rowid")
+        order = "" if re.search(r"(?i)without\s+rowid[^)]*$", wider) else " ORDER BY rowid"
+        self.execute(f"CREATE TEMP TABLE pipekit_copy AS SELECT * FROM {table}{order}")
         counted = "SELECT name, seq FROM sqlite_sequence WHERE name = ? COLLATE NOCASE"
         counts = (
             self.execute(counted, [_bare(table)])

@@ -126,7 +126,9 @@ class Index:
         if len(self.loose_keys) < len(self.first):
             return None
         if ours.strip().lower() == theirs.strip().lower():
-            return "strip" if ours.strip() == theirs.strip() else "lowercase"
+            if ours.strip() == theirs.strip():
+                return "strip"
+            return "lowercase" if ours.lower() == theirs.lower() else "strip | lowercase"
         keys = self.loose_keys if len(self.on) == 1 else (key[place] for key in self.loose_keys)
         return "int" if all(str(key).removeprefix("-").isdigit() for key in keys) else None
 

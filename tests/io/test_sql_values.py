@@ -281,3 +281,10 @@ def test_a_column_that_only_a_later_file_fills_gets_its_type(db):
     (read_jsonl("*.jsonl") | write_sql(db.url, "t")).run()
     write_sql(db.url, "t").run([{"id": 3, "n": "4"}])
     assert db("select n from t order by id") == [(None,), (3,), (4,)]
+
+
+def test_a_sqlite_table_without_rowid_evolves():
+    url, made = "sqlite:///a.db", "create table t(id integer primary key, n bigint) without rowid"
+    write_sql(url, "t", before=made).run([{"id": 1, "n": 1}])
+    write_sql(url, "t", evolve=True).run([{"id": 2, "n": "many"}])
+    assert [one["n"] for one in read_sql(url, "select n from t").stream()] == ["1", "many"]

@@ -23,6 +23,9 @@ REPORTS = [
     "N,a,10 / ,Total,10 / N,b,20 / ,Total,20 / N Total,,30 / S,a,0 / ,Total,0 / S,b,3",
     "North,a,30 / South,a,3 / Total,,33 / Average,,16",
     "North,a,30 / South,a,3 / Total sales,,33",
+    "N,2020,10 / N,2020,20 / N Total,2020,30 / S,2020,1 / S,2020,2",
+    "N,a,10 / N,b,20 / Subtotal,,31 / S,a,5 / S,b,-5 / Subtotal,,0 / W,a,3",
+    "N,a,10 / N,b,14 / Total,,24 / South,, / Average,,9",
 ]
 
 
@@ -32,8 +35,8 @@ def _each_path(request):
         yield
 
 
-def saved(rows):
-    Path("a.csv").write_text("region,item,n\n" + rows.replace(" / ", "\n") + "\n")
+def saved(rows, header="region,item,n"):
+    Path("a.csv").write_text(f"{header} / {rows} / ".replace(" / ", "\n"))
     return "a.csv"
 
 
@@ -71,6 +74,13 @@ def test_figures_may_have_marks_and_be_rounded():
         "Shell,,10 / TotalEnergies,,10 / BP,,30",
         "a,,6 / b,,3 / c,,2 / d,,1",
         'a,,1.299 / b,,1.299 / c,,"4,70" / d,,"5,10"',
+        "Crest,1,3 / Colgate Total,1,4 / Oral-B,2,5",
+        "Crest,1,3 / Elmex,1,5 / Colgate Total,2,4 / Oral-B,2,5",
+        "Population,2020,83 / Total fertility rate,2020,2 / GDP,2020,3800",
+        "a,,1000000 / b,,1 / Total Gym,,1000500 / c,,3",
+        "Ann,,500 / Bob,,200 / Cy,,200 / Di,,100",
+        "a,,125 / b,,-75 / c,,75 / d,,125",
+        "Tea,,1 / Colgate Total,,4 / Jam,,2 / Colgate Total,,5",
         "a,,500 / b,,0 / c,,0 / d,,500",
     ],
 )
@@ -81,23 +91,50 @@ def test_a_record_is_not_taken_for_a_total(rows):
 @pytest.mark.parametrize(
     "rows",
     [
-        "Total,,330 / a,,100 / b,,200 / c,,30",
-        "World,,330 / a,,100 / b,,200 / c,,30",
-        "a,,100 / b,,200 / c,,30 / BW,,330",
-        "a,,100 / b,,200 / c,,30 / ,,330",
-        "N,,100 / N,,200 / N Total,,150 / S,,30 / S Total,,30",
+        "Total,,331 / a,,100 / b,,200 / c,,31",
+        "World,,331 / a,,100 / b,,200 / c,,31",
+        "a,,100 / b,,200 / c,,31 / BW,,331",
+        "a,,100 / b,,200 / c,,31 / ,,331",
+        "N,,100 / N,,200 / N Total,,150 / S,,31 / S Total,,31",
     ],
 )
 def test_other_totals_are_refused_with_a_filter_that_works(rows):
     with pytest.raises(StageError, match="count twice") as caught:
         read_csv(saved(rows)).run()
     without = Pipeline.parse("where(" + str(caught.value).partition("where(")[2])
-    assert total(read_csv("a.csv", totals="keep") | without) == 330
+    assert total(read_csv("a.csv", totals="keep") | without) == 331
 
 
-def test_a_row_that_is_labelled_as_the_totals_but_is_no_sum_is_not_dropped():
-    with pytest.raises(StageError, match="'Colgate Total' is labelled as other totals are"):
-        read_csv(saved("N,,3 / N Total,,3 / S,,1 / Colgate Total,,7 / S,,2"), totals="drop").run()
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "N,,3 / N Total,,3 / S,,1 / Colgate Total,,7 / S,,2",
+        "N,,3 / N,,4 / N Total,,7 / Total Gym,,0 / S,,2",
+        "N,,3 / N,,4 / N Total,,7 / Total Gym,77, / S,,2",
+        "N,,3 / N,,4 / N,,5 / Subtotal,,4 / S,,2",
+    ],
+)
+def test_a_row_that_is_labelled_as_a_total_but_is_no_sum_is_not_dropped(rows):
+    with pytest.raises(StageError, match=r"(?s)a.csv:5.*is labelled as a total"):
+        read_csv(saved(rows), totals="drop").run()
+
+
+def test_a_note_names_the_subtotals_that_are_dropped(capsys):
+    read_csv(saved(REPORTS[0]), totals="drop").run()
+    assert "a.csv: left out as totals (2): 'North Total', 'South Total'" in capsys.readouterr().err
+
+
+def test_a_total_may_span_many_subtotals():
+    rows = "N,x,2 / ,x Total,2 / " * 210
+    report = f"{rows}N Total,,420 / {rows}S Total,,420 / W,x,1"
+    assert total(read_csv(saved(report), totals="drop")) == 841
+
+
+@pytest.mark.parametrize(("header", "label"), [("password,n", "hunter2"), ("region,n", "a")])
+def test_no_filter_is_offered_that_shows_a_secret_or_drops_records(header, label):
+    with pytest.raises(StageError, match="delete it from the file") as caught:
+        read_csv(saved(f"a,100 / b,200 / c,31 / {label},331", header)).run()
+    assert "hunter2" not in str(caught.value)
 
 
 def test_the_first_subtotal_must_be_near_the_start_or_else_the_last_shows():

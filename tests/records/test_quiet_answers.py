@@ -308,6 +308,7 @@ def test_a_position_is_no_condition(condition, kept):
         ("0", "00"),
         ("a ", "a"),
         ("OSLO", "Oslo"),
+        (" us", "US"),
         ("-7.0", "-7"),
     ],
 )

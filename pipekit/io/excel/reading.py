@@ -43,7 +43,9 @@ def _parts(
             notice(f"{source.name}: {note}")
         parts = reading.parts(chain([top] * bool(top), sheet.batches), end)
         parts = without_marks(without_last_notes(parts), settings.missing)
-        yield from as_totals_say(parts, settings.totals)
+        yield from as_totals_say(
+            parts, settings.totals, notice and (lambda text: notice(f"{source.name}: {text}"))
+        )
 
 
 @stage(kind="source", takes_run=True, split=by_file)

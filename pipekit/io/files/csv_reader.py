@@ -162,7 +162,8 @@ def read_csv(
 
     def parts(source: Input) -> Iterator[Part]:
         given = _parts(context, *_opened(context, source, settings, known, next(skips)))
-        return as_totals_say(without_marks(given, listed(missing)), totals)
+        given = without_marks(given, listed(missing))
+        return as_totals_say(given, totals, lambda text: context.notice(f"{source.name}: {text}"))
 
     if isinstance(path, csv_pieces.Piece):
         own = without_marks(path.parts(), listed(missing))

@@ -88,7 +88,7 @@ def refusing_last_subtotal(parts: Iterator[Part]) -> Iterator[Part]:
         list(_filled(one, row)) for one in tables for row in range(len(one))[-ROWS_COMPARED - 1 :]
     ]
     above = rows[-ROWS_COMPARED - 1 : -1]
-    has_others = any(row and _GROUP_TOTAL(row[0][:100]) for row in above)
+    has_others = any(row and row[0] != found[0] and _GROUP_TOTAL(row[0][:100]) for row in above)
     is_likely = has_others or _TOTAL.fullmatch(found[0]) or (above and found[1] in above[-1])
     if is_likely and is_total(chain(["total"], cells)):
         field = next(name for name, cell in tables[-1][-1].items() if not is_blank(cell))

@@ -1,18 +1,20 @@
 """Noticing totals among the records by their figures, which are sums of other rows."""
 
 import re
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
-from math import isclose, nan
+from math import inf, nan
 from typing import Any
 
-from pipekit.errors import DataError, show
+from pipekit.definition import SECRET_NAME
+from pipekit.errors import DataError, listing, show
 from pipekit.io.files.csv_totals import (
     TOTAL_LABEL,
     refusing_last_subtotal,
     rows_of,
+    total_error,
     total_failure,
     without_total,
 )
@@ -36,6 +38,16 @@ _WORD = (
     rf"|^(?:{'|'.join(_AVERAGES)})(?=:?$))(?!\w)"
 )
 
+Label = tuple[int, str]
+"""The column that has the word of a total, and that word."""
+Sums = dict[Any, tuple[float, ...]]
+"""The sum of each column, with a decimal point and with a decimal comma."""
+Notice = Callable[[str], None] | None
+
+
+class _NoSumError(DataError):
+    """A row may be a total or a record, so it is never dropped."""
+
 
 @lru_cache(maxsize=2**12, typed=True)
 def _values(cell: Any) -> tuple[float, ...]:
@@ -43,18 +55,18 @@ def _values(cell: Any) -> tuple[float, ...]:
     if type(cell) in (int, float):
         return (float(cell), float(cell)) if cell else ()
     numerals = read_numeral(cell).values if type(cell) is str and len(cell) < 40 else {}
-    if not any(map(float, numerals.values())):
-        return ()
-    return tuple(float(numerals.get(mark, nan)) for mark in (POINT, COMMA))
+    values = tuple(float(numerals.get(mark, nan)) for mark in (POINT, COMMA))
+    return values if numerals and all(values) else ()
 
 
 def _sums(cells: Sequence[Any]) -> tuple[float, ...]:
     return tuple(map(sum, zip((0.0, 0.0), *filter(None, map(_values, cells)), strict=True)))
 
 
-def _is_sum(cell: Any, sums: Sequence[float], tolerance: float) -> bool:
+def _is_sum(cell: Any, sums: Sequence[float], share: float, most: float = inf) -> bool:
+    """Tell whether a figure is off a sum by at most a share of it, and by at most an amount."""
     pairs = zip(_values(cell), sums, strict=False)
-    return any(isclose(value, total, rel_tol=tolerance) for value, total in pairs)
+    return any(abs(value - total) <= min(share * abs(value), most) for value, total in pairs)
 
 
 def _figures(cells: Sequence[tuple[Any, Any]]) -> dict[Any, Any]:
@@ -62,8 +74,8 @@ def _figures(cells: Sequence[tuple[Any, Any]]) -> dict[Any, Any]:
     return dict(islice(figures, FIGURE_COLUMNS))
 
 
-def _labelled_rows(table: Table) -> dict[int, tuple[int, str]]:
-    """Return the column and the word of each row that has a word such as "Total" near its start."""
+def _labelled_rows(table: Table) -> dict[int, Label]:
+    """Return the label of each row that has a word such as "Total" near its start."""
     found = {}
     for place, column in enumerate(islice(table.columns.values(), LABEL_COLUMNS)):
         try:
@@ -80,21 +92,22 @@ def _labelled_rows(table: Table) -> dict[int, tuple[int, str]]:
 class Subtotals:
     """The running sums of a file's records, from the first row that may be a total.
 
-    A row is a total if it has such a label, and half of its figures are sums of the records since
-    the start, or since an earlier total.
+    A row is a total if it has such a label, and its figures are sums of the records since the
+    start, or since an earlier total.
     """
 
-    def __init__(self, *, drop: bool) -> None:
-        self.drop, self.rows, self.bytes, self.misses = drop, 0, 0, 0
-        self.labels: set[tuple[int, str]] = set()
-        """The column and the word of each total so far."""
+    def __init__(self, *, drop: bool, notice: Notice = None) -> None:
+        self.drop, self.notice, self.is_searching = drop, notice, True
+        self.rows = self.bytes = self.misses = 0
         self.unsummed: list[Table] = []
-        self.sums: dict[Any, tuple[float, ...]] = {}
-        self.marks = deque[dict[Any, tuple[float, ...]]](maxlen=200)
-        """The sums as they were at each total."""
-        self.is_searching = True
-        self.is_at_mark = False
-        """Whether no figure has been added since the last total."""
+        self.previous: Table | None = None
+        """The latest records, unless a total has come since."""
+        self.sums: Sums = {}
+        self.marks = deque[Sums](maxlen=200)
+        """The sums as they were at the latest totals."""
+        self.labels: dict[Label, Sums] = {}
+        """The same, at the latest total of each label."""
+        self.dropped = Counter[str]()
 
     def parts(self, parts: Iterator[Part]) -> Iterator[Part]:
         """Drop each total, or make it a failure. Once one is found, all rows are looked at."""
@@ -104,24 +117,27 @@ class Subtotals:
                 yield part
             else:
                 yield from self._without_totals(part, table)
+        if self.dropped and self.notice:
+            self.notice(
+                f"left out as totals ({self.dropped.total():,}): {listing(self.dropped, 8)}"
+            )
         if self.is_searching and not self.labels:
-            _check_ends([one for one in self.unsummed if one])
+            _check_ends(self.unsummed)
 
     def _without_totals(self, part: Part, table: Table) -> Iterator[Part]:
-        start = summed = 0
+        start = taken = 0
         room = min(MOST_ROWS, MOST_CELLS // (len(table.columns) or 1)) - self.rows
-        while summed < (end := len(table) if self.labels else min(room, len(table))):
-            first = summed
+        while taken < (end := len(table) if self.labels else min(room, len(table))):
+            first = taken
             for row, label in _labelled_rows(table[first:end]).items():
                 if self.misses >= MOST_MISSES:
                     break
-                self.unsummed.append(table[summed : (summed := first + row)])
-                if self._is_total(table[summed], label):
-                    yield rows_of(part, slice(start, summed))._replace(pause=False)
-                    if not self.drop:
-                        yield total_failure(rows_of(part, slice(summed, summed + 1)))
-                    start = summed = summed + 1
-            self.unsummed.append(table[summed : (summed := end)])
+                self._take(table[taken : (taken := first + row)])
+                if error := self._judge(table[taken], label):
+                    yield rows_of(part, slice(start, taken))._replace(pause=False)
+                    yield from self._leave_out(rows_of(part, slice(taken, taken + 1)), label, error)
+                    start = taken = taken + 1
+            self._take(table[taken : (taken := end)])
         if self.labels:
             self._add_up()
         else:
@@ -130,47 +146,82 @@ class Subtotals:
             self.unsummed = self.unsummed if self.is_searching else []
         yield rows_of(part, slice(start, None)) if start else part
 
+    def _take(self, records: Table) -> None:
+        if records:
+            self.unsummed.append(records)
+            self.previous = records
+
+    def _leave_out(self, row: Part, label: Label, error: DataError) -> Iterator[Part]:
+        self.labels[label], self.previous = dict(self.sums), None
+        self.marks.append(self.labels[label])
+        if self.drop and type(error) is not _NoSumError:
+            [record] = row.items
+            self.dropped[[*record.values()][label[0]]] += 1
+        else:
+            yield total_failure(row)._replace(error=error)
+
     def _add_up(self) -> None:
         for table in self.unsummed:
             for name, (point, comma) in self.sums.items():
                 more = _sums(table.columns[name].values)
-                self.is_at_mark &= not any(more)
                 self.sums[name] = point + more[0], comma + more[1]
         self.unsummed = []
 
-    def _is_total(self, record: dict[Any, Any], label: tuple[int, str]) -> bool:
-        if label[1] in _AVERAGES:  # it belongs to a total right above it
-            return self.is_at_mark and not any(self.unsummed)
-        cells = list(record.items())
-        figures = _figures(cells[label[0] + 1 :])
+    def _judge(self, record: dict[Any, Any], label: Label) -> DataError | None:
+        """Return the error for a labelled row, or None if it is a record."""
+        place, word = label
+        if word in _AVERAGES:  # it belongs to a total right above it
+            return total_error() if self.labels and not self.previous else None
+        (field, text), *cells = islice(record.items(), place, None)
+        figures, group = _figures(cells), re.sub(_WORD, "", text[:100]).strip(" :-")
+        is_subtotal = not group and word.startswith(("sub", "zwischen", "小", "소"))
+        above, is_named = self.unsummed, False
         if not self.labels:
-            above, self.sums = self.unsummed, dict.fromkeys(figures, (0.0, 0.0))
+            self.sums = dict.fromkeys(figures, (0.0, 0.0))
+            is_named = bool(group) and any(group in one.columns[field].values for one in above)
         self._add_up()
-        figures = {name: cell for name, cell in figures.items() if name in self.sums}
-        marks: list[Any] = [*reversed(self.marks), dict.fromkeys(self.sums, (0.0, 0.0))]
-        is_zero = label in self.labels and not figures and self.is_at_mark
-        if is_zero or any(self._adds_up(figures, mark) for mark in marks):
-            self.labels.add(label)
-            self.marks.append(dict(self.sums))
-            self.is_at_mark = True
-            return True
-        if label in self.labels:
-            raise DataError(
-                f"{show(cells[label[0]][1])} is labelled as other totals are, but is no sum of the "
-                'rows above it\nadd totals="keep", and leave out the totals with a where'
+        starts: list[Sums] = [
+            *reversed(self.marks),
+            *self.labels.values(),
+            dict.fromkeys(self.sums, (0.0, 0.0)),
+        ]
+        is_known, is_plain = label in self.labels, is_subtotal or is_named
+        if figures:
+            is_sum = any(self._adds_up(figures, one, is_plain, is_known) for one in starts)
+        else:
+            rests = (self._since(starts[0], name) for name in self.sums)
+            is_zero = all(any(abs(one) < 1e-6 for one in rest) for rest in rests)
+            is_sum = is_known and bool(self.previous) and is_zero
+        if is_sum:
+            return total_error()
+        if is_known or (is_subtotal and figures):
+            return _NoSumError(
+                f"{show(text)} is labelled as a total, but is no sum of the records above it\n"
+                'add totals="keep"; if the file has totals, leave them out by their labels'
             )
         if not self.labels:
             self.unsummed, self.misses = above, self.misses + 1
-        return False
+        return None
 
-    def _adds_up(self, figures: dict[Any, Any], mark: dict[Any, tuple[float, ...]]) -> bool:
-        def since(name: Any) -> list[float]:
-            pairs = zip(self.sums[name], mark[name], strict=True)
-            return [now - then for now, then in pairs]
+    def _since(self, start: Sums, name: Any) -> list[float]:
+        return [now - then for now, then in zip(self.sums[name], start[name], strict=True)]
 
-        # A report often rounds its figures after it has added them.
-        count = sum(_is_sum(cell, since(name), 1e-3) for name, cell in figures.items())
-        return 2 * count >= len(figures) > 0
+    def _adds_up(
+        self, figures: dict[Any, Any], start: Sums, is_plain: bool, is_known: bool
+    ) -> bool:
+        """Let the columns vote. One that repeats the row above, as a year does, abstains.
+
+        A label that is plain, or known from another total, needs only one sum. Reports round their
+        figures after they have added them.
+        """
+        votes, tolerance = [], (0.05,) if is_plain else (1e-3, 2)
+        for name in filter(self.sums.__contains__, figures):
+            is_sum = _is_sum(figures[name], self._since(start, name), *tolerance)
+            repeats = self.previous and self.previous.columns[name][-1] == figures[name]
+            if is_sum and not repeats and (is_plain or is_known):
+                return True
+            votes += [is_sum] if is_sum or not repeats else []
+        return 3 * sum(votes) > 2 * len(votes)
 
 
 def _check_ends(tables: list[Table]) -> None:
@@ -185,33 +236,33 @@ def _check_ends(tables: list[Table]) -> None:
         (field, label), *cells = record.items()
         figures = _figures(cells)
         sums = [cell for name, cell in figures.items() if _is_sum_of_all(cell, name, others)]
-        # One small number may well be the sum of the others by chance.
-        is_named = is_blank(label) or re.search(_WORD, str(label)[:100])
-        is_sure = len(sums) > 1 or (
-            sums and (is_named or any(abs(one) >= 100 for one in _values(sums[0])))
-        )
-        if is_sure and 2 * len(sums) >= len(figures):
-            name = f"row[{quote(str(field))}]"
-            test = (
-                f"not is_blank({name})"
-                if is_blank(label)
-                else f"str({name}) != {quote(str(label))}"
-            )
+        # A small or round number may well be the sum of the others by chance.
+        digits = sum(len(re.sub(r"\D", "", str(cell)).strip("0")) for cell in sums)
+        is_sure = digits > 2 or is_blank(label) or re.search(_WORD, str(label)[:100])
+        if sums and is_sure and 2 * len(sums) >= len(figures):
+            fix = _how_to_leave_out(field, label, others)
             raise DataError(
                 f"the {place} record is the sum of all others, so it would count twice\n"
-                f'add totals="keep", and if it is a total, leave it out with where({test})'
+                f'add totals="keep", and if it is a total, {fix}'
             )
+
+
+def _how_to_leave_out(field: Any, label: Any, others: list[Table]) -> str:
+    if SECRET_NAME.search(str(field)) or any(label in one.columns[field].values for one in others):
+        return "delete it from the file"
+    name = f"row[{quote(str(field))}]"
+    test = f"not is_blank({name})" if is_blank(label) else f"str({name}) != {quote(str(label))}"
+    return f"leave it out with where({test})"
 
 
 def _is_sum_of_all(cell: Any, name: Any, tables: list[Table]) -> bool:
-    """Compare exactly, with three figures or more. Most columns pass the figure in a few rows."""
-    limits = [4 * abs(value) for value in _values(cell)]
-    sums, count = [0.0, 0.0], 0
-    for values in (_values(one) for table in tables for one in table.columns[name]):
-        if values:
-            sums, count = [sums[0] + values[0], sums[1] + values[1]], count + 1
-            if not any(abs(total) <= limit for total, limit in zip(sums, limits, strict=True)):
-                return False
+    """Compare exactly, with three figures or more of its sign. Most columns fail in a few rows."""
+    whole, sums, count = _values(cell), [0.0, 0.0], 0
+    for values in filter(None, (_values(one) for table in tables for one in table.columns[name])):
+        sums, count = [sums[0] + values[0], sums[1] + values[1]], count + 1
+        ways = zip(values, sums, whole, strict=True)
+        if not any(value / figure > 0 and total / figure < 1.01 for value, total, figure in ways):
+            return False
     return count > 2 and _is_sum(cell, sums, 1e-9)
 
 
@@ -226,12 +277,12 @@ def has_totals_within(parts: Iterator[Part]) -> bool:
 
 
 def as_totals_say(
-    parts: Iterator[Part], totals: str | None, *, is_whole: bool = True
+    parts: Iterator[Part], totals: str | None, notice: Notice = None, *, is_whole: bool = True
 ) -> Iterator[Part]:
     """Apply the setting `totals` to all the rows of a file, or else to its last ones."""
     if totals == "keep":
         return parts
     parts = without_total(parts, drop=totals == "drop")
-    return refusing_last_subtotal(
-        Subtotals(drop=totals == "drop").parts(parts) if is_whole else parts
-    )
+    if is_whole:
+        parts = Subtotals(drop=totals == "drop", notice=notice).parts(parts)
+    return refusing_last_subtotal(parts)
