@@ -141,6 +141,10 @@ class Column(Sequence[Any]):
             self._values = arrow.to_python(self.data) if self.is_arrow else self.data
         return self._values  # type: ignore[no-any-return]
 
+    def peek(self) -> Sequence[Any]:
+        """Return the cells, and give its source no sign that those of later rows are needed."""
+        return self.values
+
     @property
     def types(self) -> Types:
         """The types that its cells may have."""
@@ -232,6 +236,9 @@ class Taken(Column):
                 arrow.to_python(self.data) if is_quicker else self.selection.of(self.base.values)
             )
         return self._values  # type: ignore[no-any-return]
+
+    def peek(self) -> Sequence[Any]:
+        return self.selection.of(self.base.peek())
 
     def cell(self, place: int) -> Any:
         if self._values is None:

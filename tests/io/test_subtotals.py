@@ -8,8 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pipekit import Pipeline, StageError
-from pipekit.io import read_csv, read_excel, write_excel
-from pipekit.stages import parallel, strip_fields, take
+from pipekit.io import read_csv, read_excel, write_csv, write_excel
+from pipekit.io.files import csv_arrow
+from pipekit.stages import parallel, select, strip_fields, take
 from tests.records.test_tables import PATHS, taking
 
 REPORTS = [
@@ -161,3 +162,15 @@ def test_dropping_the_totals_of_any_groups_leaves_their_records(groups):
     ]
     found = read_csv(saved(" / ".join(rows)), totals="drop").run().items
     assert [int(one["n"]) for one in found] == [n for group in groups for n in group]
+
+
+def test_the_search_has_arrow_parse_no_more_columns_than_the_stages_need():
+    saved("North,a,10 / " * 300 + "South,b,20")
+    parsers, make = [], csv_arrow._Parser
+    with (
+        taking("arrow", 100),
+        patch.object(csv_arrow, "_Parser", lambda rows: parsers.append(make(rows)) or parsers[0]),
+        patch("pipekit.io.files.subtotals.MOST_ROWS", 100),
+    ):
+        (read_csv("a.csv") | select("n") | write_csv("b.csv")).run()
+    assert parsers[0].wanted == {0, 2}

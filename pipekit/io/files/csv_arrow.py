@@ -223,6 +223,9 @@ class _Cells(Column):
         self.block.parser.wanted.add(self.place)
         return self.block.array(self.place)
 
+    def peek(self) -> Sequence[Any]:
+        return arrow.to_python(self.block.array(self.place))
+
     def cell(self, place: int) -> Any:
         array = self.block.arrays.get(self.place)
         return self.block.cells(place)[self.place] if array is None else array[place].as_py()

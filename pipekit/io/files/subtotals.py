@@ -27,6 +27,8 @@ from pipekit.records.table import Table
 
 MOST_ROWS, MOST_CELLS, MOST_BYTES = 10_000, 200_000, 32 * 2**20
 """The first total is looked for in so much of a file."""
+_ARROW_BLOCK = 2**20
+"""About what a table of Arrow's keeps in memory. Weighing it would parse all its columns."""
 MOST_MISSES = 5
 """Labels are no longer looked at after so many rows that have one of a total, but no sum."""
 LABEL_COLUMNS, FIGURE_COLUMNS = 3, 12
@@ -78,11 +80,9 @@ def _labelled_rows(table: Table) -> dict[int, Label]:
     """Return the label of each row that has a word such as "Total" near its start."""
     found = {}
     for place, column in enumerate(islice(table.columns.values(), LABEL_COLUMNS)):
-        try:
-            text = column.joined().lower()
-        except TypeError:
-            text = "\0".join(cell for cell in column if type(cell) is str).lower()
-        for row, cell in enumerate(column if any(stem in text for stem in _STEMS) else ()):
+        cells = column.peek()
+        text = "\0".join([cell for cell in cells if type(cell) is str]).lower()
+        for row, cell in enumerate(cells if any(stem in text for stem in _STEMS) else ()):
             is_near = type(cell) is str and any(map(cell.lower().__contains__, _STEMS))
             if is_near and (word := re.search(_WORD, cell[:100])):
                 found[row] = place, word[0].lower()
@@ -141,7 +141,8 @@ class Subtotals:
         if self.labels:
             self._add_up()
         else:
-            self.rows, self.bytes = self.rows + len(table), self.bytes + table[:room].nbytes
+            self.rows += len(table)
+            self.bytes += _ARROW_BLOCK if table.has_arrow else table.nbytes
             self.is_searching = len(table) <= room and self.bytes < MOST_BYTES
             self.unsummed = self.unsummed if self.is_searching else []
         yield rows_of(part, slice(start, None)) if start else part
