@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from operator import length_hint
 from typing import Any
 
@@ -193,10 +193,13 @@ class Rows:
             hint += (
                 ", or add skip= if the header is further down, or delimiter= for another separator"
             )
-        has_secret = any(SECRET_NAME.search(str(name)) for name in self.names)
-        cells = "" if has_secret else f": {show(row, 100)}"
+        cells = "" if self._has_secret else f": {show(row, 100)}"
         error = WidthError(
             f"the row has {len(row)} cells, and the header has {self.width}{cells}\n{hint}"
         )
         error.is_one_cell = len(row) == 1
         return error
+
+    @cached_property
+    def _has_secret(self) -> bool:
+        return any(SECRET_NAME.search(str(name)) for name in self.names)

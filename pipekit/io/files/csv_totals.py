@@ -62,11 +62,11 @@ def total_error() -> DataError:
     )
 
 
-def total_failure(part: Part) -> Part:
+def total_failure(part: Part, error: DataError) -> Part:
     """Turn the part of one row into a failure."""
     [record] = part.items
     text = ",".join("" if cell is None else str(cell) for cell in record.values())
-    return part._replace(items=[text], error=total_error())
+    return part._replace(items=[text], error=error)
 
 
 def refusing_last_subtotal(parts: Iterator[Part]) -> Iterator[Part]:
@@ -99,7 +99,7 @@ def refusing_last_subtotal(parts: Iterator[Part]) -> Iterator[Part]:
         )
 
 
-def rows_of(part: Part, rows: slice) -> Part:
+def part_slice(part: Part, rows: slice) -> Part:
     """Return some rows of a part."""
     given: Any = part
     return part._replace(items=given.items[rows], lines=given.lines[rows])
@@ -122,13 +122,13 @@ def without_total(parts: Iterator[Part], *, drop: bool) -> Iterator[Part]:
             held = []
             if not part.error and (place := _place_of_total(records)) is not None:
                 held = [
-                    rows_of(part, slice(place, place + 1)),
-                    rows_of(part, slice(place + 1, None)),
+                    part_slice(part, slice(place, place + 1)),
+                    part_slice(part, slice(place + 1, None)),
                 ]
-                part, room = rows_of(part, slice(place)), MOST_FOOTERS - len(records) + place + 1
+                part, room = part_slice(part, slice(place)), MOST_FOOTERS - len(records) + place + 1
         yield part
     if held and not drop:
-        yield total_failure(held[0])
+        yield total_failure(held[0], total_error())
     yield from (
         part for part in held[1:] if not (drop and getattr(part.error, "is_one_cell", False))
     )

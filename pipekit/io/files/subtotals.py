@@ -12,8 +12,8 @@ from pipekit.definition import SECRET_NAME
 from pipekit.errors import DataError, listing, show
 from pipekit.io.files.csv_totals import (
     TOTAL_LABEL,
+    part_slice,
     refusing_last_subtotal,
-    rows_of,
     total_error,
     total_failure,
     without_total,
@@ -134,8 +134,10 @@ class Subtotals:
                     break
                 self._take(table[taken : (taken := first + row)])
                 if error := self._judge(table[taken], label):
-                    yield rows_of(part, slice(start, taken))._replace(pause=False)
-                    yield from self._leave_out(rows_of(part, slice(taken, taken + 1)), label, error)
+                    yield part_slice(part, slice(start, taken))._replace(pause=False)
+                    yield from self._leave_out(
+                        part_slice(part, slice(taken, taken + 1)), label, error
+                    )
                     start = taken = taken + 1
             self._take(table[taken : (taken := end)])
         if self.labels:
@@ -145,7 +147,7 @@ class Subtotals:
             self.bytes += _ARROW_BLOCK if table.has_arrow else table.nbytes
             self.is_searching = len(table) <= room and self.bytes < MOST_BYTES
             self.unsummed = self.unsummed if self.is_searching else []
-        yield rows_of(part, slice(start, None)) if start else part
+        yield part_slice(part, slice(start, None)) if start else part
 
     def _take(self, records: Table) -> None:
         if records:
@@ -159,7 +161,7 @@ class Subtotals:
             [record] = row.items
             self.dropped[[*record.values()][label[0]]] += 1
         else:
-            yield total_failure(row)._replace(error=error)
+            yield total_failure(row, error)
 
     def _add_up(self) -> None:
         for table in self.unsummed:
