@@ -28,6 +28,8 @@ class Needs(NamedTuple):
     replaces: bool = False
     exists: bool = True
     """Whether the output that it replaces holds something now."""
+    only_shows: bool = False
+    """This sink stores nothing: it prints."""
 
 
 def check_needs(declared: list[tuple[str, Needs]], options: Options) -> bool:
