@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 else:
     _, __getattr__, __dir__ = lazy_exports(__name__)
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "Checkpoint", "DataError", "Layout", "Part", "PipekitError", "Pipeline", "PipelineError",
     "Refused", "Report", "Sink", "StageClass", "StageError", "TraceStep", "available", "env",

@@ -34,6 +34,20 @@ RESUMING = {
     "named_tap": 'singer_tap("python tap.py", config="tap.json", name="tap")',
 }
 
+_FILES = 'read_jsonl("orders*.jsonl", file_field="file")'
+_TABLE = 'read_sql(env("SHOP"), "select * from orders where id > :least", params={"least": 0})'
+
+RESUMING_SINCE_0_2 = {
+    "glob": f'incremental({_FILES} | drop("file"), by="id")',
+    "csv": 'incremental(read_csv("all.csv", missing=["-"], totals="keep") | convert(id=int), "id")',
+    "workbook": 'incremental(read_excel("all.xlsx", sheet=0, units="keep"), by="id")',
+    "parquet": 'incremental(read_parquet("all.parquet"), by="at", key="id")',
+    "bound": f'incremental({_TABLE}, by="id")',
+    "parameter": f'incremental({_ORDERS}, by="id") | where(id > param("least", 0))',
+    "zone": f'incremental({_ORDERS} | convert(at=to_datetime(zone="Europe/Oslo")), "at", "id")',
+    "blanks": f'incremental({_ORDERS} | convert(price=to_float(missing=["NA"])), by="id")',
+}
+
 STATES = {"file": "state.json", "table": "sqlite:///shop.db"}
 
 TAP = """
@@ -59,6 +73,28 @@ parallel(retry(shout, errors=OSError), workers=2, executor="threads")
 branch(write_jsonl("all.jsonl"), aggregate(n=count(), top=max(price)) | write_csv("top.csv"))
 """
 
+SAVED_SINCE_0_2 = """
+read_csv(f"{param('name', 'sales')}.csv", missing=["-"], comment="#", totals="drop")
+rename(snake_case)
+convert(day=date, price=Decimal, tags=str.split | each(lowercase | where(len(row) > 2)))
+convert(tags=join_text("+"), qty=recover(to_int, DataError, 0))
+when(qty == 0, derive(note="none"), otherwise=derive(note=cast(qty, float)))
+expect(price > 0, "it has a price")
+derive(month=start_of(day, "month"), due=day + timedelta(days=30), old=day < today())
+do(len)
+per_group("month", sort("price", descending=True) | take(1))
+melt("shop", "month", "due", "old")
+where(name != "day")
+write_jsonl("out/{shop}.jsonl", by="shop")
+"""
+
+SALES = """\
+Shop;Day;Price;Qty;Tags
+north;14.03.2024;1.299;2;A Big TV Set
+north;15.03.2024;4,70;x;Red Pen
+south;01.04.2024;3,20;x;Blue Ink
+"""
+
 JOBS = """
 [jobs.good]
 pipeline = 'read_jsonl("orders.jsonl") | write_csv("orders.csv")'
@@ -75,6 +111,11 @@ def api(url, token):
 
 def shout(record):
     return record | {"label": record["label"].upper()}
+
+
+@stage
+def cast(value, kind):
+    return kind(value)
 
 
 @stage(kind="expand")
@@ -94,7 +135,7 @@ def resuming(name, kept_in):
         "file": f'write_jsonl("{name}.jsonl", mode="append")',
         "table": f'write_sql("sqlite:///shop.db", "{name}")',
     }
-    return parse(f"{RESUMING[name]} | {sinks[kept_in]}")
+    return parse(f"{(RESUMING | RESUMING_SINCE_0_2)[name]} | {sinks[kept_in]}")
 
 
 def arrive(orders):
@@ -103,3 +144,5 @@ def arrive(orders):
     Path("tap.json").write_text('{"account": 7}')
     parse('write_jsonl("orders.jsonl", mode="append")').run(orders)
     parse('write_sql("sqlite:///shop.db", "orders")').run(orders)
+    for sink in ('write_csv("all.csv")', 'write_excel("all.xlsx")', 'write_parquet("all.parquet")'):
+        parse(f"{_ORDERS} | {sink}").run()

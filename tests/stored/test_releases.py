@@ -16,8 +16,11 @@ from pipekit.io.resuming.migration import FormerBookmark
 from tests.processes import ENVIRONMENT
 from tests.stored import steps
 
+RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
+since_0_2 = pytest.mark.parametrize("release", RELEASES[1:], indirect=True, ids=lambda p: p.name)
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("[0-9]*")), ids=lambda path: path.name)
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
 def release(request, monkeypatch):
     for name, value in {**steps.VARIABLES, "PATH": ENVIRONMENT["PATH"]}.items():
         monkeypatch.setenv(name, value)
@@ -39,6 +42,41 @@ def test_a_saved_pipeline_loads_runs_and_saves_the_same(release):
     assert Path("again.pipe").read_text() == (release / "saved.pipe").read_text()
 
 
+@since_0_2
+def test_a_saved_pipeline_with_combinators_and_parameters_keeps_its_meaning(release):
+    p = Pipeline.load(release / "saved_since_0_2.pipe", use=steps, trusted=True)
+    Path("march.csv").write_text(steps.SALES)
+    p.run(params={"name": "march"})
+    north = list(map(json.loads, Path("out/north.jsonl").read_text().splitlines()))
+    values = {row["name"]: row["value"] for row in north}
+    assert repr(values) == repr({"price": 1299, "qty": 2, "tags": "big+set", "note": 2.0})
+    assert {(row["month"], row["due"], row["old"]) for row in north} == {
+        ("2024-03-01", "2024-04-13", True)
+    }
+    assert '"value":"none"' in Path("out/south.jsonl").read_text()
+    p.save("again.pipe")
+    assert Path("again.pipe").read_text() == (release / "saved_since_0_2.pipe").read_text()
+
+
+@since_0_2
+def test_a_replay_reads_a_reject_in_the_spellings_of_its_file(release):
+    rejects = release / "rejects_spellings.jsonl"
+    replay = read_rejects(rejects) | steps.parse("convert(Price=float, Day=date)")
+    found = [(row["Price"], row["Day"]) for row in replay.stream()]
+    assert found == [(4.7, date(2024, 3, 15)), (3.2, date(2024, 4, 1))]
+    # By itself, the last day could as well be in January.
+    with pytest.raises(StageError, match="01.04.2024"):
+        steps.parse("convert(Day=date)").run(read_rejects(rejects).run().items[1:])
+
+
+@since_0_2
+def test_a_reject_that_is_the_only_copy_outlasts_another_run(release):
+    shutil.copy(release / "rejects_only_copy.jsonl", "bad.jsonl")
+    steps.parse("convert(n=int)").run([{"n": "1"}], rejects="bad.jsonl")
+    tags = [row["Tags"] for row in read_rejects("bad.jsonl").stream()]
+    assert tags == ["Red Pen", "Blue Ink"]
+
+
 def test_rejects_of_each_kind_are_replayed(release):
     def replay(name, **settings):
         return read_rejects(release / f"rejects_{name}.jsonl", **settings).run().items
@@ -56,6 +94,17 @@ def test_rejects_of_each_kind_are_replayed(release):
 @pytest.mark.parametrize("kept_in", steps.STATES)
 @pytest.mark.parametrize("name", steps.RESUMING)
 def test_a_run_resumes_from_the_state(release, name, kept_in):
+    check_resumes(release, name, kept_in)
+
+
+@since_0_2
+@pytest.mark.parametrize("kept_in", steps.STATES)
+@pytest.mark.parametrize("name", steps.RESUMING_SINCE_0_2)
+def test_a_run_with_later_stages_resumes_from_the_state(release, name, kept_in):
+    check_resumes(release, name, kept_in)
+
+
+def check_resumes(release, name, kept_in):
     shutil.copy(release / "state.json", ".")
     restore(release / "state.sql", "shop.db")
     steps.arrive(steps.OLD + steps.NEW)

@@ -38,10 +38,21 @@ def write_rejects(folder):
         steps.parse(text).run(items, rejects=folder / f"rejects_{name}.jsonl", max_rejects=9)
 
 
+def write_rejects_that_know_their_source(folder):
+    """Write one reject with the spellings of its file, and one whose file is then overwritten."""
+    Path("sales.csv").write_text(steps.SALES)
+    runs = {
+        "spellings": 'read_csv("sales.csv") | convert(Price=float, Day=date, Qty=int)',
+        "only_copy": 'read_csv("sales.csv") | convert(Qty=int) | write_csv("sales.csv")',
+    }
+    for name, text in runs.items():
+        steps.parse(text).run(rejects=folder / f"rejects_{name}.jsonl", max_rejects=9)
+
+
 def write_states(folder):
     steps.arrive(steps.OLD)
     for kept_in, state in steps.STATES.items():
-        for name in steps.RESUMING:
+        for name in steps.RESUMING | steps.RESUMING_SINCE_0_2:
             steps.resuming(name, kept_in).run(state=state)
     shutil.copy("state.json", folder)
     (folder / "state.sql").write_text(dump("shop.db", "_pipekit_state"))
@@ -55,13 +66,15 @@ def write_history(folder):
 
 
 def main():
-    folder = Path(__file__).resolve().parent / pipekit.__version__
+    folder = Path(__file__).resolve().parent / pipekit.__version__.partition(".dev")[0]
     folder.mkdir()
     os.environ.update(steps.VARIABLES)
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         steps.parse(steps.SAVED).save(folder / "saved.pipe")
+        steps.parse(steps.SAVED_SINCE_0_2).save(folder / "saved_since_0_2.pipe")
         write_rejects(folder)
+        write_rejects_that_know_their_source(folder)
         write_states(folder)
         write_history(folder)
 
