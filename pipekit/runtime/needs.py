@@ -1,12 +1,31 @@
 """What connectors need of a run, and the check that those needs go together."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from pipekit.atomic import is_device
 from pipekit.errors import PipelineError
 from pipekit.runtime.options import Options
+
+
+class Grouping(NamedTuple):
+    """How a stage makes its output from whole groups of records, as a total does."""
+
+    keys: Mapping[str, str | None]
+    """The name of each key afterwards, and the field that it is, unless it is computed."""
+    keeps_latest_by: str | None = None
+    """It only keeps the record of each group that is greatest in this field."""
+
+
+class Output(NamedTuple):
+    """A table or a file that a sink adds to. A sink may declare one at any time before a commit."""
+
+    name: str
+    existed: bool
+    """Whether it was there before the run wrote to it."""
+    will_exist: Callable[[], bool] = lambda: True
+    """Whether it would be there if the run committed now."""
 
 
 class Needs(NamedTuple):
@@ -30,6 +49,15 @@ class Needs(NamedTuple):
     """Whether the output that it replaces holds something now."""
     only_shows: bool = False
     """This sink stores nothing: it prints."""
+    upserts: bool = False
+    """This sink overwrites the record that has the same key."""
+    output: Output | None = None
+    """What this sink adds to, other than the file that it `writes`."""
+    grouping: Grouping | None = None
+    resumes: bool = False
+    """This source keeps its place in the state, so it must finish if a sink stores records."""
+    check: Callable[[], None] | None = None
+    """It is called once all stages have declared their needs, and may refuse the run."""
 
 
 def check_needs(declared: list[tuple[str, Needs]], options: Options) -> bool:
