@@ -10,7 +10,7 @@ from typing import Any
 
 from greenlet import getcurrent, greenlet
 
-from pipekit.waiting import WAITER, Waiter
+from pipekit.waiting import WAITER, Waiter, need_asyncio
 
 
 class _Awaiting(Waiter):
@@ -22,6 +22,7 @@ class _Awaiting(Waiter):
     def sleep(self, seconds: float) -> None:
         if getcurrent() is not self.child:
             return super().sleep(seconds)
+        need_asyncio("a stage that waits, as retry and throttle do,")
         return self.wait(asyncio.sleep(seconds))  # type: ignore[no-any-return]
 
     def wait(self, awaitable: Awaitable[Any]) -> Any:

@@ -1,10 +1,11 @@
 """Giving stages their settings, and composing map stages into one function."""
 
+import dis
 import inspect
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from types import MethodDescriptorType
+from types import CoroutineType, MethodDescriptorType
 from typing import Any, Literal
 
 from pipekit.codegen import call_text, function_from
@@ -19,8 +20,11 @@ from pipekit.definition import (
 from pipekit.errors import PipelineError, show
 from pipekit.labels import label
 from pipekit.secrets import secrets_within
+from pipekit.waiting import blocking, refuse_coroutine
 
 Verb = Literal["call", "call_async", "run"]
+
+_CALL_OPCODES = frozenset(code for name, code in dis.opmap.items() if name.startswith("CALL"))
 
 
 def is_async(func: Any) -> bool:
@@ -31,6 +35,9 @@ def is_async(func: Any) -> bool:
 
 
 def may_give_coroutine(func: Any) -> bool:
+    """Tell whether a function's result must be looked at. It takes a call to make a coroutine."""
+    if is_plain_function(func) and _CALL_OPCODES.isdisjoint(func.__code__.co_code[::2]):
+        return False
     return not (is_built_in(func) or isinstance(func, type | MethodDescriptorType))
 
 
@@ -113,8 +120,6 @@ class Binder:
         """Make an async function a plain one. `call_async` awaits any coroutine that it gets."""
         if not (is_async(func) or (self.verb == "call_async" and may_give_coroutine(func))):
             return func
-        from pipekit.waiting import blocking
-
         return blocking(func, spares_loop=self.verb == "call")
 
     def bind_for_items(self, stage: Stage) -> Bound:
@@ -157,7 +162,11 @@ def compose(stages: Sequence[Stage], binder: Binder) -> Callable[[Any], Any]:
         from pipekit.records.compiler import compile_call
 
         return compile_call(bound, add_note)
-    constants: dict[str, Any] = {"add_note": add_note}
+    constants: dict[str, Any] = {
+        "add_note": add_note,
+        "CoroutineType": CoroutineType,
+        "refuse_coroutine": refuse_coroutine,
+    }
 
     def constant(value: Any, hint: str) -> str:
         constants[name := f"{hint}_{len(constants)}"] = value
@@ -165,7 +174,12 @@ def compose(stages: Sequence[Stage], binder: Binder) -> Callable[[Any], Any]:
 
     # The line on which an exception arises tells the stage, so a good call notes nothing.
     lines = ["def call(item):", "    try:"]
-    lines += [f"        item = {call_text(one, 'item', constant)}" for one in bound]
+    for one in bound:
+        result = call_text(one, "item", constant)
+        if may_give_coroutine(one.func):
+            is_coroutine = f"type(result := {result}) is CoroutineType"
+            result = f"refuse_coroutine(result) if {is_coroutine} else result"
+        lines.append(f"        item = {result}")
     lines += ["        return item", "    except Exception as error:"]
     lines += ["        add_note(error.__traceback__.tb_lineno - 3, error, item)", "        raise"]
     return function_from("\n".join(lines), constants)

@@ -157,7 +157,7 @@ class Stage:
 
     def _compared(self) -> Any:
         bare = replace(self.definition, func=id)
-        return bare, rebuild((self.definition.func, self.args, self.kwargs), _by_parts)
+        return bare, rebuild((self.definition.func, self.args, self.kwargs), _comparable)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Stage) and self._compared() == other._compared()
@@ -170,9 +170,36 @@ def _is_reference(value: Any) -> bool:
     return callable(value) or isinstance(value, (Env, Expression, Chain))
 
 
-def _by_parts(value: Any) -> Any:
-    """Make partials comparable, as Python knows them only by their identity."""
-    return rebuild(parts, _by_parts) if callable(value) and (parts := parts_of(value)) else value
+def _comparable(value: Any) -> Any:
+    """Give a setting in a form whose `==` says whether it is the same as another."""
+    if callable(value) and (parts := parts_of(value)):  # Python knows a partial by its identity
+        return rebuild(parts, _comparable)
+    if hasattr(type(value), "shape"):
+        return _WholeArray(value)
+    return value
+
+
+@dataclass(eq=False)
+class _WholeArray:
+    """An array or a frame, whose own `==` would compare it cell by cell."""
+
+    array: Any
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _WholeArray):
+            return False
+        ours, theirs = self.array, other.array
+        if ours is theirs:
+            return True
+        if type(ours) is not type(theirs) or ours.shape != theirs.shape:
+            return False
+        if hasattr(ours, "equals"):  # pandas, polars and Arrow
+            return bool(ours.equals(theirs))
+        both_nan = (ours != ours) & (theirs != theirs)
+        return bool(((ours == theirs) | both_nan).all())
+
+    def __hash__(self) -> int:
+        return hash(self.array)
 
 
 def composed_of(func: Any) -> tuple[Any, ...]:

@@ -24,7 +24,7 @@ from typing import (
 from pipekit.compose import Verb, function_of
 from pipekit.definition import Composable, Declaration, Definition, Path, Stage
 from pipekit.errors import PipelineError, show
-from pipekit.labels import WIDEST, label, name_of
+from pipekit.labels import WIDEST, Label, label, name_of
 from pipekit.settings import check_shape, configure, stages_of
 
 if TYPE_CHECKING:
@@ -62,6 +62,16 @@ def _checked_verbose(verbose: Any) -> Any:
     return bool(verbose)
 
 
+def _refuse_tuple(operand: object) -> None:
+    """Refuse `p | (f, g)`, which may mean one after the other, or both on the same value."""
+    if type(operand) is tuple:
+        raise PipelineError(
+            "a tuple cannot stand beside |\n"
+            "for one stage after another, write p | f | g; "
+            "for both results, write p | (lambda value: (f(value), g(value)))"
+        )
+
+
 class _Joinable(Composable, Generic[In, Out]):
     __slots__ = ()
 
@@ -70,9 +80,11 @@ class _Joinable(Composable, Generic[In, Out]):
     @overload
     def __or__(self, other: Callable[[Out], B]) -> Pipeline[In, B]: ...
     def __or__(self, other: Any) -> Any:
+        _refuse_tuple(other)
         return Pipeline([self, other])
 
     def __ror__(self, other: Callable[[A], In]) -> Pipeline[A, Out]:
+        _refuse_tuple(other)
         return Pipeline([other, self])
 
 
@@ -118,7 +130,10 @@ class Pipeline(_Joinable[In, Out]):
     def __init__(
         self: Pipeline[Any, Any], stages: object = (), *, verbose: Verbose = False
     ) -> None: ...
-    def __init__(self, stages: Any = (), *, verbose: Any = False) -> None:
+    def __init__(self, stages: Any = (), *others: Any, verbose: Any = False) -> None:
+        if others:
+            names = ", ".join(map(Label().value, [stages, *others]))
+            raise PipelineError(f"Pipeline takes its stages as one list\nwrite Pipeline([{names}])")
         is_whole = callable(stages) or isinstance(stages, (str, set, frozenset))
         parts = [stages] if is_whole else list(stages)
         flat = stages_of(parts)

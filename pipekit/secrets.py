@@ -1,5 +1,6 @@
 """Finding the secrets in a stage's settings."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, repeat
 from typing import Any
@@ -15,6 +16,18 @@ from pipekit.definition import (
 )
 
 _REQUEST_SETTINGS = ("params", "headers", "config", "json")
+_ANY_TOKEN = r"(?i).+_token"
+_LOGIN_TOKEN = r"(?i)(?:^|_)(?:api|access|auth|bearer|refresh|session|secret)_token$"
+_WORD_OR_MARKER = r"[A-Za-z]{1,10}|\W{1,4}|\[\w{1,20}\]|<[\w/|]{1,30}>"
+
+
+def is_secret_setting(name: str, text: str) -> bool:
+    """Tell a secret by its setting's name. A tokenizer's `pad_token="[PAD]"` is none."""
+    if not SECRET_NAME.search(name):
+        return False
+    if re.fullmatch(_ANY_TOKEN, name) and not re.search(_LOGIN_TOKEN, name):
+        return not re.fullmatch(_WORD_OR_MARKER, text)
+    return True
 
 
 def _texts(stage: Stage) -> Iterator[tuple[str, str, bool]]:
@@ -47,7 +60,7 @@ def secrets_of(stage: Stage, *, suspects: bool = False) -> Iterator[str]:
     # The keywords of a record stage are the names of fields, so they say nothing of secrecy.
     by_name = stage.definition.fields is None
     for text, name, is_sent in _texts(stage):
-        is_secret = bool(stage.definition.secrets is None and SECRET_NAME.search(name))
+        is_secret = stage.definition.secrets is None and is_secret_setting(name, text)
         if is_sent or "://" in text or "=" in text or "--" in text:
             from pipekit.credentials import is_credential, secrets_in, suspects_in
 

@@ -22,8 +22,21 @@ class Waiter:
         return run_sync(awaited(awaitable))
 
     def would_block_a_loop(self) -> bool:
-        asyncio = sys.modules.get("asyncio")
-        return bool(asyncio and asyncio._get_running_loop())
+        return _is_in_asyncio()
+
+
+def _is_in_asyncio() -> bool:
+    asyncio = sys.modules.get("asyncio")  # it is slow to import, and has no loop until it is
+    return bool(asyncio and asyncio._get_running_loop())
+
+
+def need_asyncio(user: str) -> None:
+    """Refuse what only asyncio can do, under another event loop such as trio's."""
+    if not _is_in_asyncio():
+        raise PipelineError(
+            f"{user} needs asyncio, but another event loop is running\n"
+            "call the pipeline on a thread, as in await trio.to_thread.run_sync(pipeline.run)"
+        )
 
 
 _DEFAULT = Waiter()
@@ -57,7 +70,8 @@ def refuse_coroutine(coroutine: Any) -> NoReturn:
     coroutine.close()
     raise PipelineError(
         "it returned a coroutine, which nothing would await\n"
-        "write the function with async def, and await within it"
+        "write the function with async def, and await within it; "
+        "for one value, you can also write await pipeline.call_async(value)"
     )
 
 

@@ -1,5 +1,6 @@
 import functools
 import inspect
+import math
 import operator
 import pickle
 import traceback
@@ -7,6 +8,8 @@ from collections import namedtuple
 from types import SimpleNamespace
 
 import click
+import numpy
+import pandas
 import polars
 import pytest
 import toolz
@@ -215,3 +218,31 @@ def test_our_own_errors_hide_a_secret_field(text):
     with pytest.raises(ValueError) as caught:
         Pipeline.parse(text)({"password": "hunter2"})
     assert "hunter2" not in "".join(traceback.format_exception_only(caught.value))
+
+
+def test_a_tuple_beside_the_bar_is_refused():
+    with pytest.raises(PipelineError, match=r"write p \| f \| g"):
+        strip | (str.upper, len)
+    with pytest.raises(PipelineError, match="a tuple cannot stand"):
+        (str.upper, str.lower) | strip
+    assert Pipeline((str.strip, len))(" ab ") == 2
+
+
+def test_stages_that_are_not_in_a_list_are_shown_in_one():
+    with pytest.raises(PipelineError, match=r"write Pipeline\(\[strip, len\]\)"):
+        Pipeline(strip, len)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [numpy.array, polars.Series, pandas.Series, lambda cells: pandas.DataFrame({"a": cells})],
+)
+def test_an_array_among_the_settings_is_compared_whole(make):
+    @stage
+    def scale(value, weights):
+        return value * weights
+
+    assert scale(make([1.0, math.nan])) == scale(make([1.0, math.nan]))
+    assert scale([make([1.0, 2.0])]) != scale([make([1.0, 3.0])])
+    assert scale(make([1.0, 1.0])) != scale(make([1.0]))
+    assert scale(make([1.0, 1.0])) != scale(1.0)

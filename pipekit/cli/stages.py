@@ -15,7 +15,8 @@ from typing import Any
 
 from pipekit.cli.arguments import add_use, modules
 from pipekit.cli.docments import descriptions
-from pipekit.definition import SECRET_NAME, definition_of
+from pipekit.definition import definition_of
+from pipekit.secrets import is_secret_setting
 from pipekit.text.available import description, groups_of, info_of
 from pipekit.text.names import Names
 
@@ -29,8 +30,9 @@ def heading(name: str, value: Any) -> str:
     kind, settings, _ = info_of(value)
     bare = [one.replace(annotation=one.empty) for one in settings.values()]
     for place, one in enumerate(bare):
-        is_secret = SECRET_NAME.search(one.name) and definition_of(value).secrets is None
-        if isinstance(one.default, str) and one.default and is_secret:
+        has_text = isinstance(one.default, str) and one.default
+        goes_by_name = definition_of(value).secrets is None
+        if has_text and goes_by_name and is_secret_setting(one.name, one.default):
             bare[place] = one.replace(default="***")
     signature = re.sub(
         r"""('[^']*"[^']*')|'([^']*)'""", _double_quoted, str(inspect.Signature(bare))

@@ -46,9 +46,6 @@ class Probes(NamedTuple):
 
 
 class _Fuser:
-    passes_coroutines = False
-    """The caller of `p(value)` can await a result. A run cannot."""
-
     def __init__(self, stages: Sequence[Bound], probes: Probes, first: int = 0) -> None:
         self.stages, self.probes = dict(enumerate(stages, first)), probes
         self.code = Inliner()
@@ -103,8 +100,6 @@ class _Fuser:
         elif bound.stage.kind == "filter":
             keep = code.result(bound, "item")
             code.replace()
-        elif self.passes_coroutines:
-            code.replace(code.call(bound, "item"))
         else:
             code.replace(code.result(bound, "item"))
         if bound.stage.kind == "filter":
@@ -188,7 +183,7 @@ class _Noting(NamedTuple):
 def compile_call(stages: Sequence[Bound], add_note: Callable[..., None]) -> Callable[[Any], Any]:
     """Make a function of one value from map stages."""
     fuser = _Fuser(stages, Probes())
-    fuser.code.constants["observer"], fuser.passes_coroutines = _Noting(add_note), True
+    fuser.code.constants["observer"] = _Noting(add_note)
     with fuser.code.block("def call(item):"):
         fuser.body(list(fuser.stages), "return item")
     return fuser.code.build()
@@ -206,7 +201,12 @@ def compile_lazily(
     copies = any(map(has_users_code, given))
     links: list[tuple[Callable[[Iterable[Any]], Iterable[Any]], bool]] = []
     for piece in pieces([bound.stage for bound in stages]):
-        if stages[piece.start].stage.is_fused or stages[piece.start].stage.kind == "map":
+        first = stages[piece.start].stage
+        if first.kind == "map" and first.definition.takes_run:
+            from pipekit.runtime.inner_run import through_own_run
+
+            links.append((partial(through_own_run, first, binder), True))
+        elif first.is_fused:
             loop = fuse(stages[piece.start : piece.stop], Probes(), piece.start).build()
             links.append((partial(loop, observer=_Noting(add_note)), False))
         elif shares_sources and hasattr(given[piece.start].definition.func, "is_stateless"):

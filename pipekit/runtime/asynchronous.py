@@ -3,15 +3,18 @@
 import asyncio
 import concurrent.futures
 import contextlib
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import copy_context
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from pipekit.definition import Stage
 from pipekit.runtime.execute import execute, new_run
 from pipekit.runtime.report import Report
 from pipekit.runtime.run import Cancelled, Run
-from pipekit.waiting import WAITER, Waiter, awaited
+from pipekit.waiting import WAITER, Waiter, awaited, need_asyncio
+
+T = TypeVar("T")
 
 
 class _OnTheLoop(Waiter):
@@ -43,14 +46,20 @@ class _OnTheLoop(Waiter):
 async def execute_async(
     stages: tuple[Stage, ...], items: Any, given: Mapping[str, Any], *, verbose: Any
 ) -> Report[Any]:
+    need_asyncio("run_async")
     run = new_run(stages, given, verbose=verbose)
+    return await off_the_loop(run, partial(execute, run, items))
+
+
+async def off_the_loop(run: Run, do_work: Callable[[], T]) -> T:
+    """Do a run's work on a thread, and await its async stages on this loop."""
     waiter, context = _OnTheLoop(run), copy_context()
     context.run(WAITER.set, waiter)
     # A thread of its own, as the run's async stages may need those of the loop's pool.
     with contextlib.ExitStack() as exits:
         pool = concurrent.futures.ThreadPoolExecutor(1)
         exits.callback(pool.shutdown, wait=False)
-        work = waiter.loop.run_in_executor(pool, context.run, execute, run, items)
+        work = waiter.loop.run_in_executor(pool, context.run, do_work)
         try:
             return await asyncio.shield(work)
         except asyncio.CancelledError:

@@ -152,7 +152,7 @@ def stream(
         )
         loop: Any = (ways(evidence, to_stderr) if evidence else ways.plain).links[0]
         return run.once_sure(loop(compress(iterate(items), ticks), _Numbering(run, ticks)))  # type: ignore[return-value]
-    return _stream(Run(stages, run.options), items)
+    return results_of(Run(stages, run.options), items)
 
 
 class _Numbering(NamedTuple):
@@ -166,7 +166,8 @@ class _Numbering(NamedTuple):
         raise self.run.error(Failure(index + 1, error, item, Origin(), place))
 
 
-def _stream(run: Run, items: Any) -> Iterator[Any]:
+def results_of(run: Run, items: Any) -> Iterator[Any]:
+    """Yield the results of a run with no sink, each as it is asked for."""
     with run:
         planner, place = Planner(run, items), Place(Loop(run).handle, flushes_each_item=True)
         operators, last = planner.operators(_with_input(run, items), place)

@@ -1,7 +1,6 @@
 """Stages that are made of pipelines, and work on one value: each, when, recover and do."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from types import CoroutineType
 from typing import Annotated, Any
 
 from pipekit.decorator import stage
@@ -15,12 +14,13 @@ from pipekit.records.copies import snapshot
 from pipekit.records.operations import holds
 from pipekit.stages.settings import (
     Condition,
+    Constant,
     exceptions,
     kind_within,
     made_of,
     same_fields,
 )
-from pipekit.waiting import iterate, refuse_coroutine
+from pipekit.waiting import iterate
 
 _ForOneItem = Annotated[
     Any, made_of(ITEM_KINDS, "it takes stages that handle one item; for a list, put them in each")
@@ -103,7 +103,7 @@ def recover(
     item: Any,
     pipeline: _ForOneItem,
     errors: Annotated[type[Exception] | Sequence[type[Exception]], exceptions],
-    default: Any = None,
+    default: Constant = None,
 ) -> Any:
     """Give `default` for an item on which the stages raise one of `errors`.
 
@@ -128,6 +128,5 @@ def do(item: Any, function: Annotated[Any, made_of(("map",), "it calls a functio
     abc
     3
     """
-    if type(result := function.function(item)) is CoroutineType:
-        refuse_coroutine(result)
+    function.function(item)
     return item

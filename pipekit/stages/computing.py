@@ -12,7 +12,7 @@ from pipekit.records.inlining import Inliner, node_of
 from pipekit.records.namesakes import Apart, set_apart
 from pipekit.records.primitives import Expect, Keep, Set
 from pipekit.stages.declaring import record_stage
-from pipekit.stages.settings import Condition, Named, some, together
+from pipekit.stages.settings import Condition, Constant, some, together
 from pipekit.text.expressions import for_one_record
 
 
@@ -74,7 +74,7 @@ def _of_optional(write: Any, name: str) -> Node:
 
 
 @record_stage(check=some)
-def fill(fields: Named = None, /, **named: Any) -> list[Set]:
+def fill(fields: Constant = None, /, **named: Constant) -> list[Set]:
     """Give a default to fields that are absent, None or blank.
 
     >>> fill(roast="unknown", stock=0)({"roast": ""})

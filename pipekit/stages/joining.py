@@ -142,7 +142,7 @@ class _Joining(StageClass):
         return rows, list(chain.from_iterable(matches))
 
 
-@stage(kind="stream", stepwise=True, pipelines=("source",))
+@stage(kind="stream", stepwise=True, pipelines=("source",), secrets=())
 class lookup(_Joining):
     """Add the fields of the one record of `source` that has the same key. A blank matches none.
 
@@ -167,7 +167,7 @@ class lookup(_Joining):
         self.start(source, on, unmatched, prefix, exact)
 
 
-@stage(kind="stream", stepwise=True, pipelines=("source",))
+@stage(kind="stream", stepwise=True, pipelines=("source",), secrets=())
 class join(_Joining):
     """Give a record for each record of `source` that has the same key, with its fields added.
 

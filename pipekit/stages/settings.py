@@ -7,7 +7,7 @@ from pipekit.annotations import between
 from pipekit.definition import Chain, Env, Kind, leaves
 from pipekit.errors import show
 from pipekit.expression import Expression
-from pipekit.labels import label
+from pipekit.labels import label, name_of
 from pipekit.nodes import FIELDS, Node
 from pipekit.text.expr import expr
 from pipekit.text.expressions import for_one_record
@@ -79,6 +79,19 @@ def _check_is_a_test(node: Node) -> None:
 
 
 Condition = Annotated[Any, _condition]
+
+
+def _not_a_function(value: Any) -> Any:
+    if callable(value):
+        raise ValueError(
+            f"{name_of(value)} is a function, which would be given as it is, and never called\n"
+            "give the value itself, such as 0 or []"
+        )
+    return value
+
+
+Constant = Annotated[Any, _not_a_function]
+"""A value that a stage hands on as it is."""
 
 
 def exceptions(errors: Any) -> Any:

@@ -303,3 +303,34 @@ def test_the_error_for_a_ragged_row_shows_no_secret_cell():
     with pytest.raises(StageError, match="the row has 2 cells") as caught:
         Pipeline.parse('read_csv("logins.csv")', trusted=True).run()
     assert "hunter2" not in str(caught.value)
+
+
+@stage
+def tokenize(text, pad_token="", token="", api_token="", hub_token=""):
+    return text
+
+
+@pytest.mark.parametrize("marker", ["[PAD]", "</s>", "<|endoftext|>", "pad", "##"])
+def test_a_tokenizers_marker_is_no_secret(marker):
+    p = tokenize(pad_token=marker)
+    assert marker in repr(p)
+    p.save("p.pipe")
+    assert Pipeline.load("p.pipe", use={"tokenize": tokenize}) == p
+
+
+@pytest.mark.parametrize(
+    "setting", [{"token": "[PAD]"}, {"api_token": "short"}, {"hub_token": f"hf_{MARK}"}]
+)
+def test_a_token_that_may_log_in_is_a_secret(setting):
+    p = tokenize(**setting)
+    assert '="***"' in repr(p)
+    with pytest.raises(PipelineError, match="holds a login or a token"):
+        p.save("p.pipe")
+
+
+@pytest.mark.parametrize("name", ["lookup", "join"])
+def test_the_name_of_a_field_is_no_secret(name):
+    text = f'{name}(read_csv("users.csv"), on={{"password": "user"}})'
+    p = Pipeline.parse(text, trusted=True)
+    assert repr(p) == f"Pipeline({text})"
+    p.save("p.pipe")

@@ -7,6 +7,7 @@ import os
 import threading
 
 import pytest
+import trio
 
 from pipekit import Pipeline, PipelineError, StageError, stage
 from pipekit.io import write_lines
@@ -173,3 +174,46 @@ def test_a_plain_call_does_not_block_a_running_loop():
 def test_a_run_refuses_a_coroutine_that_nothing_would_await(around):
     with pytest.raises(StageError, match="async def"):
         around(lambda item: double(1)).run([{}], rejects="bad.jsonl")
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda f: Pipeline([f, str]),
+        lambda f: Pipeline([f]),
+        lambda f: derive(a=1) | f | str,
+        lambda f: when(len, f) | str,
+        do,
+    ],
+)
+def test_a_call_refuses_a_coroutine_and_names_the_call_that_awaits_it(around):
+    p = around(lambda item: double(1))
+    with pytest.raises(PipelineError, match="call_async"):
+        p({"n": 1})
+    assert asyncio.run(p.call_async({"n": 1})) in (2, "2", {"n": 1})
+
+
+def test_trio_awaits_async_stages_and_is_told_what_needs_asyncio():
+    async def slowly(n):
+        await trio.sleep(0)
+        return 1 / n
+
+    assert trio.run(Pipeline([slowly, str]).call_async, 2) == "0.5"
+    with pytest.raises(PipelineError, match="retry .* needs asyncio"):
+        trio.run(retry(slowly).call_async, 0)
+    with pytest.raises(PipelineError, match="run_async needs asyncio"):
+        trio.run(Pipeline([abs]).run_async, [1])
+    assert trio.run(trio.to_thread.run_sync, Pipeline([abs]).run, [-1]).items == [1]
+
+
+def test_parallel_within_each_awaits_side_by_side_on_the_callers_loop():
+    async def main():
+        barrier = asyncio.Barrier(3)
+
+        async def meet(n):
+            await barrier.wait()
+            return -n
+
+        return await asyncio.wait_for(each(parallel(meet)).call_async([1, 2, 3]), 20)
+
+    assert asyncio.run(main()) == [-1, -2, -3]

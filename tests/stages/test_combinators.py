@@ -1,6 +1,7 @@
 """`each`, `when`, `recover` and `do`."""
 
 import itertools
+import threading
 from pathlib import Path
 
 import pytest
@@ -161,3 +162,30 @@ def test_each_hands_its_stages_the_members_themselves():
     records = {"a": {"n": 1}}
     each(do(dict.clear))(records.values())
     assert records == {"a": {}}
+
+
+def test_parallel_within_each_runs_the_members_side_by_side():
+    barrier = threading.Barrier(3, timeout=20)
+
+    def meet(n):
+        barrier.wait()
+        return 6 // n
+
+    p = each(abs | parallel(meet, executor="threads") | str)
+    assert p([1, -2, 3]) == ["6", "3", "2"]
+    assert p.run([[1, 2, 3], [6, 6, 6]]).items == [["6", "3", "2"], ["1", "1", "1"]]
+
+
+def test_parallel_within_each_raises_the_error_of_the_member():
+    p = each(parallel(lambda n: 6 // n, executor="threads"))
+    with pytest.raises(ZeroDivisionError) as raised:
+        p([1, 0, 3])
+    assert "in lambda, on member 2" in raised.value.__notes__
+    assert recover(p, ZeroDivisionError, "none")([1, 0]) == "none"
+    assert (p([]), p([2])) == ([], [3])
+
+
+@pytest.mark.parametrize("text", ["recover(int, ValueError, default=str.upper)", "fill(a=list)"])
+def test_a_function_is_refused_where_it_would_be_handed_on_as_a_value(text):
+    with pytest.raises(PipelineError, match="is a function, which would be given as it is"):
+        Pipeline.parse(text)
