@@ -17,7 +17,7 @@ from pipekit.records.cells import cell_text
 from pipekit.records.fields import is_blank
 from pipekit.records.table import Offer, Table
 from pipekit.runtime.context import Context
-from pipekit.runtime.needs import Needs
+from pipekit.runtime.needs import Needs, Output
 from pipekit.runtime.spool import Spool
 from pipekit.stages.group_keys import GroupKey
 from pipekit.stages.sorted_runs import Block, Order, joined
@@ -147,6 +147,8 @@ class ByKey(Sink):
                     "\nchange the path or the key"
                 )
             taken[place] = folded[place.casefold()] = f"the key {listing(key)}"
+            output = Output(os.path.normpath(path), os.path.exists(path))
+            self.context.declare(Needs(output=output))
             self._write_file(path, chain.from_iterable(map(self.spool.read, places)))
 
     def _ignores_case(self) -> bool:
