@@ -20,10 +20,11 @@ _ZIP = rb"PK(\x03\x04|\x05\x06)"
 _EXPORT = "export it as CSV or JSON Lines first"
 _WORKBOOK = "use read_excel", "use write_excel, with a name that ends in .xlsx"
 _UNPACK = "unpack it first", "leave that ending out; write_csv and the like compress to .gz"
+GZIP = FileType("gzip data", "gz", rb"\x1f\x8b", 'write compression="gzip"', "leave out the .gz")
 
 # Where several share a signature, the name decides, and else the first one stands.
 _TYPES = [
-    FileType("gzip data", "gz", rb"\x1f\x8b", "end the file's name in .gz", "leave out the .gz"),
+    GZIP,
     FileType("a zip archive", "zip", _ZIP, *_UNPACK),
     FileType("an Excel workbook", "xls[xmb]?", _ZIP + rb"|\xd0\xcf\x11\xe0", *_WORKBOOK),
     FileType("an OpenDocument spreadsheet", "ods", _ZIP, *_WORKBOOK),

@@ -5,16 +5,17 @@ import contextlib
 import gzip
 import os
 import select
+import stat
 import sys
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pipekit.errors import DataError
-from pipekit.runtime.file_types import binary_type
+from pipekit.runtime.file_types import GZIP, binary_type
 
 MAX_LINE = 64 * 2**20
 _BLOCK = 2**14  # small, so that the records of a block stay in the processor's cache
@@ -30,6 +31,8 @@ def _known(encoding: str) -> str:
 
 
 Encoding = Annotated[str, _known]
+Compression = Literal["gzip", "none"] | None
+"""How an input is compressed. With None, its name tells."""
 Piece = tuple[bytes, bool]
 """Some bytes, and whether the pipe that they came from is now idle."""
 
@@ -81,6 +84,7 @@ class Input:
     encoding: str = "utf-8"
     pipe: Any = None
     while_waiting: Callable[[], None] | None = None
+    compression: Compression = None
 
     def __post_init__(self) -> None:
         self.name: str = (
@@ -91,6 +95,8 @@ class Input:
         self.bytes_read = self.size = 0
         self.block_size, self.longest = _BLOCK, MAX_LINE
         self.failure: DataError | None = None
+        self.is_empty_pipe = False
+        """It is a pipe or the like, which has ended without a byte."""
         self.assumes_point = True
         """A cell such as `1.299` is a fraction unless another shows otherwise."""
         if self.path == "-":
@@ -98,27 +104,52 @@ class Input:
             # Unbuffered, as a thread that waits inside stdin's buffer would block Python's exit.
             self.pipe = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
 
+    @property
+    def is_gzip(self) -> bool:
+        """Whether the bytes are gzip data. A server's `Content-Encoding` holds in any case."""
+        name = self.path
+        if is_url(self.path) and self.pipe:
+            if self.pipe.is_gzip_encoded():
+                return True
+            name = self.pipe.path
+        if self.compression is None:
+            return is_compressed(name)
+        return self.compression == "gzip"
+
     def _chunks(self) -> Iterator[Piece]:
         """Yield bytes as they arrive."""
         with contextlib.ExitStack() as exits:
             raw = file = self.pipe or exits.enter_context(open(self.path, "rb", buffering=0))
             is_file, is_first = raw.seekable(), True
+            is_download = is_url(self.path)
+            is_pipe = not is_download and self.path != os.devnull
             with contextlib.suppress(OSError):  # a stream in memory has no size
-                self.size = os.fstat(raw.fileno()).st_size if is_file else 0
-            if is_download := hasattr(raw, "is_gzip"):
-                is_gzip, self.size = raw.is_gzip(), raw.size  # type: ignore[union-attr]
-            if is_gzip if is_download else is_compressed(self.path):
+                status = os.fstat(raw.fileno())
+                if stat.S_ISREG(status.st_mode):
+                    is_pipe = False
+                    self.size = status.st_size
+            if self.is_gzip:
                 file = exits.enter_context(gzip.open(raw))
+            if is_download:
+                self.size = self.pipe.size
             while True:
                 while self.while_waiting and file is raw and not is_file and _is_idle(raw):
                     self.while_waiting()
                 chunk = file.read(self.block_size) if file is raw else self._unzipped(file)
                 if not chunk:
+                    self.is_empty_pipe = is_pipe and is_first
                     return
-                if is_first and (kind := binary_type(self.path, chunk)):
-                    raise DataError(f"{self.name} is {kind.name}, not text\n{kind.read_hint}")
+                if is_first:
+                    self._check_is_text(chunk)
                 is_first, self.bytes_read = False, raw.tell() if is_file or is_download else 0
                 yield chunk, not is_file and _is_idle(raw)
+
+    def _check_is_text(self, start: bytes) -> None:
+        kind = binary_type(self.path, start)
+        if kind is GZIP and self.is_gzip:
+            raise DataError(f"{self.name} is compressed twice\nunpack it once first")
+        if kind:
+            raise DataError(f"{self.name} is {kind.name}, not text\n{kind.read_hint}")
 
     @contextlib.contextmanager
     def as_file(self) -> Iterator[str]:
@@ -135,7 +166,7 @@ class Input:
             )
             raw = self.pipe or exits.enter_context(open(self.path, "rb"))
             read = partial(raw.read, self.block_size)
-            if hasattr(raw, "is_gzip") and raw.is_gzip():
+            if is_url(self.path) and self.is_gzip:
                 read = partial(self._unzipped, exits.enter_context(gzip.open(raw)))
             with open(path := os.path.join(folder, "input"), "wb") as copy:
                 copy.writelines(iter(read, b""))
@@ -149,7 +180,7 @@ class Input:
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             hint = "get the file again"
             if file.mtime is None and isinstance(error, gzip.BadGzipFile):
-                hint = "if it is not gzip data, take the .gz off its name"
+                hint = 'if it is plain text, take the .gz off its name or add compression="none"'
             raise DataError(
                 f"{self.name}: the compressed file is damaged or cut short: {error}\n{hint}"
             ) from None
@@ -161,7 +192,7 @@ class Input:
 
         chunks = self._chunks()
         with tempfile.SpooledTemporaryFile(_BLOCK * 256) as copy:
-            if self.pipe or is_compressed(self.path) or not os.path.isfile(self.path):
+            if self.pipe or self.is_gzip or not os.path.isfile(self.path):
                 for chunk, _ in chunks:  # only reading tells the size
                     copy.write(chunk)
                     if copy.tell() > limit:

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from pipekit.io.files.input import Input
+from pipekit.io.files.input import Compression, Input
 from pipekit.protocols import Part
 from pipekit.records.evidence import Evidence
 from pipekit.records.samples import ROWS, Sample, fields_of
@@ -15,8 +15,11 @@ from pipekit.records.samples import ROWS, Sample, fields_of
 Read = Callable[[Input], Iterator[Part]]
 
 
-def _batches(read: Read, path: str, encoding: str) -> Iterator[Sequence[Any]]:
-    return (part.items for part in read(Input(path, encoding)) if not part.error)  # type: ignore[misc]
+def _batches(
+    read: Read, path: str, encoding: str, compression: Compression
+) -> Iterator[Sequence[Any]]:
+    source = Input(path, encoding, compression=compression)
+    return (part.items for part in read(source) if not part.error)  # type: ignore[misc]
 
 
 def _is_pipe(source: Input) -> bool:
@@ -25,7 +28,8 @@ def _is_pipe(source: Input) -> bool:
 
 def sample_of(source: Input, again: Read, first: Any = None) -> Sample:
     """Make the sample of a file. `again` reads it with no note, and can be pickled."""
-    reread = partial(_batches, again, os.path.abspath(source.path), source.encoding)
+    path = os.path.abspath(source.path)
+    reread = partial(_batches, again, path, source.encoding, source.compression)
     return Sample(
         source.name, first, None if _is_pipe(source) else reread, assumes_point=source.assumes_point
     )

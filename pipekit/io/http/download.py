@@ -33,17 +33,16 @@ class Download(io.RawIOBase):
         self.url, self.takes_html, self.name = url, takes_html, self.client.shown(url)
         self.digest, self.count, self.size = hashlib.sha256(), 0, 0
         self.unsure_end: int | None = None
-        self.has_gzip_name = urlsplit(url).path.lower().endswith(".gz")
+        self.path = urlsplit(url).path
         self.response: Any = None
         self.rest = memoryview(b"")
         self.chunks = self._chunks()
 
-    def is_gzip(self) -> bool:
-        self.rest = self.rest or memoryview(next(self.chunks, b""))
-        return self.has_gzip_name or self.response.headers.get("Content-Encoding") in (
-            "gzip",
-            "x-gzip",
-        )
+    def is_gzip_encoded(self) -> bool:
+        """Tell whether the server declares gzip data. The first call starts the reply."""
+        if self.response is None:
+            self.rest = memoryview(next(self.chunks, b""))
+        return self.response.headers.get("Content-Encoding") in ("gzip", "x-gzip")
 
     def _chunks(self) -> Iterator[bytes]:
         attempts = self.client.attempts()
