@@ -14,7 +14,7 @@ from pipekit.labels import quote
 from pipekit.protocols import Layout, Sink
 from pipekit.records.fields import Texts, key_for, keyword, listed
 from pipekit.runtime.context import Context
-from pipekit.runtime.needs import Needs
+from pipekit.runtime.needs import Needs, Output
 
 BATCH = 1_024
 
@@ -62,10 +62,15 @@ class TableSink(Sink):
 
     def set_table(self, name: list[str]) -> None:
         self.name = self.database.table_name(name)
+        exists = partial(self._exists, self.name)
+        self.context.declare(Needs(output=Output(f"the table {self.name}", exists(), exists)))
         if self.mode == "replace":
             self.to_replace += [self.name] if self.database.has_rows(self.name) else []
             self.database.to_empty.append(self.name)
             self.database.replaces_a_table = True
+
+    def _exists(self, table: str) -> bool:
+        return self.database.describe(table) is not None
 
     def _run_pending(self) -> None:
         """Before the first write, run every sink's `before`, and empty every table to replace."""
