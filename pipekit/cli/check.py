@@ -26,7 +26,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     repeatable = partial(add, action="append", default=[])
     repeatable("--value", metavar="TEXT", help="a text or JSON record to vary; may be repeated")
     repeatable("--allow", metavar="ERROR", help="an expected exception's name")
-    add("--examples", type=int, default=200, metavar="N", help="how many inputs to try")
+    add(
+        "--examples",
+        type=int,
+        default=200,
+        metavar="N",
+        help="how many inputs to make up; 0 tries only those given",
+    )
     add("--seed", type=int, default=0, help="another seed tries other inputs")
 
 
@@ -44,11 +50,10 @@ def execute(arguments: Namespace) -> int:
         )
     allow = [EXCEPTIONS[name] for name in arguments.allow]
     inputs = list(map(_example, arguments.value)) or None
-    examples = max(arguments.examples, 1)
     from pipekit.testing import check  # it needs an extra, and --help does not
 
     try:
-        check(pipeline, inputs, allow=allow, examples=examples, seed=arguments.seed)
+        check(pipeline, inputs, allow=allow, examples=arguments.examples, seed=arguments.seed)
     except AssertionError as finding:
         print(str(finding).replace("pass seed=", "pass --seed "))
         return 1

@@ -11,6 +11,7 @@ from pipekit.definition import leaves, rebuild
 from pipekit.errors import show
 from pipekit.masking import with_stars
 from pipekit.records.copies import snapshot
+from pipekit.testing import arrays
 
 MOST_ITEMS = 1_000
 
@@ -95,6 +96,8 @@ def same(first: Any, second: Any, *, strictly: bool = False) -> bool:
         return False
     if is_one_type and type(first) is Lazy:
         return alike(first.first(), second.first()) and type(first.error) is type(second.error)
+    if is_one_type and arrays.is_array(first):
+        return alike(arrays.contents(first), arrays.contents(second))
     if isinstance(first, Mapping) and isinstance(second, Mapping):
         return first.keys() == second.keys() and all(
             alike(first[key], second[key]) for key in first
@@ -105,7 +108,7 @@ def same(first: Any, second: Any, *, strictly: bool = False) -> bool:
         return callable(first) or same(_state_of(first), _state_of(second))
     try:
         return bool(first == second) or (first != first and second != second)
-    except (ValueError, ArithmeticError):  # an array, or a signalling NaN
+    except (ValueError, TypeError, ArithmeticError):  # `==` gave no bool, or met a signalling NaN
         return repr(first) == repr(second)
 
 

@@ -1,12 +1,13 @@
 """What should hold for a pipeline, on any input.
 
 Each law takes `inputs`: a strategy, some examples to vary, or None. It also takes `allow`, the
-exceptions that are expected; `examples`, how many inputs to try; and `seed`.
+exceptions that are expected; `examples`, how many inputs to make up, or 0 to try only those
+given; and `seed`.
 """
 
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial, reduce
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from pipekit.compose import Binder
 from pipekit.definition import Stage, definition_of, leaves, parts_of, walk
@@ -19,7 +20,7 @@ from pipekit.runtime.settling import with_clock
 from pipekit.stages import each, parallel, where
 from pipekit.testing.comparing import Lazy, kept, replayed, same, shown
 from pipekit.testing.search import Settings, search
-from pipekit.testing.walking import NOW, Fault, Route, Walker, paths, streams_in
+from pipekit.testing.walking import NOW, Fault, Route, Walker, cause_of, paths, raises, streams_in
 
 __tracebackhide__ = True  # pytest shows the user's frames, and not the laws'
 
@@ -112,14 +113,35 @@ def idempotent(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) 
     """
 
     def law(route: Route, items: list[Any], trace: list[str]) -> None:
-        once = route.walk(items, trace)[-1]
+        first = route.walk(items, trace)
         trace.append("and again:")
-        states = route.walk(once, trace)
-        if not same(states[-1], once):
-            at_fault = _stage_at_fault(route, [same(state, once) for state in states])
-            raise Fault(f"changes the pipeline's own output, {shown(once)}", at_fault)
+        second = route.walk(first[-1], trace)
+        if not same(second[-1], first[-1]):
+            raise _not_idempotent(route, first, second)
 
     _for_each_stream(pipeline, law, inputs, settings)
+
+
+def _not_idempotent(route: Route, first: list[list[Any]], second: list[list[Any]]) -> Fault:
+    """Blame a stage that changes its own output, given the states of two passes, or else all.
+
+    The search starts where the second pass last held the output of the first, as the stages before
+    that undo each other.
+    """
+    once, twice = first[-1], second[-1]
+    start = route.walkers.index(_stage_at_fault(route, [same(state, once) for state in second]))
+    for place in [*range(start, len(route.walkers)), *range(start)]:
+        walker = route.walkers[place]
+        for output in (first[place + 1], second[place + 1]):
+            try:
+                again = walker(snapshot(output), [])
+            except Fault:
+                continue  # it gives another type than it takes, as `str.split` does
+            if not same(again, output):
+                change = f"it changes its own output, {shown(output)}, to {shown(again)}"
+                return Fault(f"is not idempotent: {change}", walker)
+    change = f"together they change {shown(once)} to {shown(twice)}"
+    return Fault(f"clash: none changes its own output here, but {change}", subject="the stages")
 
 
 def _stage_at_fault(route: Route, is_good: list[bool]) -> Walker:
@@ -164,23 +186,46 @@ def equivalent(first: Any, second: Any, inputs: Any = None, **settings: Unpack[S
         search(routes[0], partial(law, routes), inputs, many=routes[1].needs_many, **settings)
 
 
-def _test_of(predicate: Any) -> Callable[[list[Any]], bool]:
+class _Verdict(NamedTuple):
+    """Whether a predicate is true of all items, and what it raised if it could not tell."""
+
+    holds: bool
+    error: BaseException | None = None
+
+
+def _test_of(predicate: Any) -> Callable[[list[Any]], _Verdict]:
     """Make the test of all items, from a function or an expression as `where` takes it."""
     keep = each(where(predicate))
 
-    def holds(items: list[Any]) -> bool:
+    def test(items: list[Any]) -> _Verdict:
         try:
-            return len(keep(replayed(snapshot(items)))) == len(items)
+            return _Verdict(len(keep(replayed(snapshot(items)))) == len(items))
         except PipelineError:
             raise
-        except Exception:
-            return False
+        except Exception as error:
+            return _Verdict(False, cause_of(error))
 
-    return holds
+    return test
 
 
 def _called(predicate: Any) -> str:
     return name_of(predicate) if callable(predicate) else getattr(predicate, "source", predicate)
+
+
+def _blamed(route: Route, verdicts: list[_Verdict]) -> Walker | None:
+    """Return the stage after which a predicate never holds again, or else the last stage."""
+    is_good = [verdict.holds for verdict in verdicts]
+    if any(is_good):
+        return _stage_at_fault(route, is_good)
+    return route.walkers[-1] if route.walkers else None
+
+
+def _raised_on_result(
+    predicate: Any, results: list[Any], error: BaseException, stage: Walker | None
+) -> Fault:
+    """Make the fault of a result that cannot be judged. `allow=` would hide a wrong result."""
+    problem = f"leads to {shown(results)}, for which {_called(predicate)} {raises(error)}"
+    return Fault(problem, stage, ("predicate", type(error)), is_allowable=False)
 
 
 def ensures(
@@ -193,15 +238,18 @@ def ensures(
 
     >>> ensures(strip | truncate(5), lambda text: len(text) <= 5)
     """
-    holds = _test_of(predicate)
+    test = _test_of(predicate)
 
     def law(route: Route, items: list[Any], trace: list[str]) -> bool:
         states = route.walk(items, trace)
-        is_good = [holds(state) for state in states]
-        if not is_good[-1]:
-            last = route.walkers[-1] if route.walkers else None
+        verdicts = [test(state) for state in states]
+        holds, error = verdicts[-1]
+        if error is not None:
+            stage = _blamed(route, verdicts)
+            raise _raised_on_result(predicate, states[-1], error, stage) from error
+        if not holds:
             problem = f"leads to {shown(states[-1])}, for which {_called(predicate)} is not true"
-            raise Fault(problem, _stage_at_fault(route, is_good) if any(is_good) else last)
+            raise Fault(problem, _blamed(route, verdicts))
         return bool(states[-1])
 
     _for_each_stream(pipeline, law, inputs, settings)
@@ -217,14 +265,27 @@ def preserves(
 
     >>> preserves(strip | uppercase, str.isascii)
     """
-    holds = _test_of(predicate)
+    test = _test_of(predicate)
+
+    def applies_to(items: list[Any]) -> bool:
+        holds, error = test(items)
+        if error is not None:
+            hint = f"to skip such inputs, pass allow={type(error).__name__}"
+            subject = f"the predicate, {_called(predicate)},"
+            raise Fault(f"{raises(error)}\n  {hint}", None, type(error), subject) from error
+        return holds
 
     def law(route: Route, items: list[Any], trace: list[str]) -> bool:
-        if not items or not holds(items):
+        if not items or not applies_to(items):
             return False
-        is_good = [holds(state) for state in route.walk(items, trace)]
-        if not is_good[-1]:
-            raise Fault(f"does not preserve {_called(predicate)}", _stage_at_fault(route, is_good))
+        states = route.walk(items, trace)
+        verdicts = [test(state) for state in states]
+        holds, error = verdicts[-1]
+        if error is not None:
+            stage = _blamed(route, verdicts)
+            raise _raised_on_result(predicate, states[-1], error, stage) from error
+        if not holds:
+            raise Fault(f"does not preserve {_called(predicate)}", _blamed(route, verdicts))
         return True
 
     _for_each_stream(pipeline, law, inputs, settings)

@@ -47,23 +47,35 @@ class Finding(AssertionError):
     seed: int
 
 
-def strategy_for(route: Route, inputs: Any) -> st.SearchStrategy[Any]:
-    if isinstance(inputs, st.SearchStrategy):
-        return inputs
+def _given(route: Route, inputs: Any) -> list[Any] | None:
+    """Return the inputs that the caller or the source gives, or None if all must be made up."""
     stages = route.whole.stages
     if inputs is None and stages and stages[0].kind == "source":
-        samples = _samples(stages[:1], route.stream)
-        if samples and all(
-            isinstance(row, dict) and {*map(type, row.values())} == {str} for row in samples
-        ):
-            return records_like(samples, gaps=False)  # a table has every cell
-        inputs = samples
-    if inputs is None:
-        return _from_annotation(route.pipeline.stages)
-    examples = [inputs] if isinstance(inputs, str | bytes) or is_record(inputs) else list(inputs)
-    if not examples:
+        given = _samples(stages[:1], route.stream)
+    elif inputs is None or isinstance(inputs, st.SearchStrategy):
+        return None
+    elif isinstance(inputs, str | bytes) or is_record(inputs):
+        given = [inputs]
+    else:
+        given = list(inputs)
+    if not given:
         raise PipelineError("there is no example to learn from\ngive at least one")
-    return inputs_like(examples)
+    return given
+
+
+def _strategy_for(route: Route, inputs: Any) -> st.SearchStrategy[Any]:
+    if isinstance(inputs, st.SearchStrategy):
+        return inputs
+    given = _given(route, inputs)
+    if given is None:
+        return _from_annotation(route.pipeline.stages)
+    if inputs is None and all(map(_is_row_of_text, given)):
+        return records_like(given, gaps=False)  # a table has every cell
+    return inputs_like(given)
+
+
+def _is_row_of_text(item: Any) -> bool:
+    return isinstance(item, dict) and set(map(type, item.values())) == {str}
 
 
 def _samples(source: tuple[Stage, ...], stream: str | None) -> list[Any]:
@@ -109,7 +121,8 @@ class _Search:
             self.passed += self.law(snapshot(items), trace) is not False
         except Fault as fault:
             key = fault.stage, fault.kind
-            if isinstance(fault.__cause__, self.allowed) or key in self.shrunk:
+            is_allowed = fault.is_allowable and isinstance(fault.__cause__, self.allowed)
+            if is_allowed or key in self.shrunk:
                 return None
             fault.items, fault.trace = items, trace
             if len(shown(items)) <= len(shown(self.smallest.get(key, fault).items)):
@@ -122,7 +135,19 @@ class _Search:
         self.shrinking = self.shrinking or key
         return key is not None and key == self.shrinking
 
-    def explore(self, strategy: st.SearchStrategy[list[Any]], examples: int, seed: int) -> None:
+    def try_given(self, given: list[Any], *, many: bool) -> None:
+        """Try each input alone and, for a law that takes many, all of them together."""
+        for item in given:
+            self.fault_of([item])
+        if many:
+            self.fault_of(given)
+
+    def explore(self, one: st.SearchStrategy[Any], examples: int, seed: int, *, many: bool) -> None:
+        """Try a strategy's edge cases, and then what it draws."""
+        for edge in getattr(one, "edges", []):
+            if (key := self.fault_of([edge])) and isinstance(edge, dict):
+                self.shrunk.add(key)  # one changed field is as small as a record's fault gets
+        strategy = st.lists(one, max_size=6) if many else one.map(lambda item: [item])
         quiet = hypothesis.Verbosity.quiet
         settings = hypothesis.settings(
             max_examples=examples, database=None, deadline=None, verbosity=quiet
@@ -149,13 +174,19 @@ def search(
 ) -> None:
     """Raise a `Finding` with each distinct fault, at its smallest input."""
     __tracebackhide__ = True
-    one, many = strategy_for(route, inputs), many or route.needs_many
-    state, edges = _Search(law, tuple(leaves(allow))), getattr(one, "edges", [])
-    for edge in edges:
-        if (key := state.fault_of([edge])) and isinstance(edge, dict):
-            state.shrunk.add(key)  # one changed field is as small as a record's fault gets
-    lists = st.lists(one, max_size=6) if many else one.map(lambda item: [item])
-    state.explore(lists, examples, seed)
+    if examples < 0:
+        raise PipelineError(f"examples is {examples}\ngive 0 or more")
+    many = many or route.needs_many
+    state = _Search(law, tuple(leaves(allow)))
+    if examples:
+        state.explore(_strategy_for(route, inputs), examples, seed, many=many)
+    elif given := _given(route, inputs):
+        state.try_given(given, many=many)
+    else:
+        raise PipelineError(
+            "with 0 examples only the given inputs are tried, and there are none\n"
+            "give a list of inputs, or ask for 1 example or more"
+        )
     if state.smallest:
         raise _finding(route, sorted(state.smallest.values(), key=_rank), many, seed)
     if not state.passed:
@@ -171,7 +202,7 @@ def _rank(fault: Fault) -> tuple[bool, ...]:
 def _finding(route: Route, faults: list[Fault], many: bool, seed: int) -> Finding:
     lines = []
     for fault in faults[:MOST_FINDINGS]:
-        lines.append(f"{fault.stage.title if fault.stage else 'the pipeline'} {fault.problem}")
+        lines.append(f"{fault.stage.title if fault.stage else fault.subject} {fault.problem}")
         lines += [f"  {line}" for line in (f"input: {shown(fault.items)}", *fault.trace)]
     secrets = Binder()
     for name in (name for stage in walk(route.pipeline.stages) for name in variables_of(stage)):

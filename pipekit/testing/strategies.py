@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from pipekit.errors import PipelineError
 from pipekit.records.copies import snapshot
+from pipekit.testing import arrays
 
 _ODD_LETTERS = (
     " \t\n\r\u00a0\u2003\u2028\u3000\u200b\ufeff"  # spaces, and what only looks like nothing
@@ -44,6 +45,8 @@ def with_edges(strategy: st.SearchStrategy[Any], edges: list[Any]) -> st.SearchS
 
 def _extremes(value: Any) -> list[Any]:
     """Return values of the same type and form at which code tends to break."""
+    if arrays.is_array(value):
+        return arrays.shorter(value)
     if isinstance(value, bool):
         return [False, True]
     if isinstance(value, int | float | Decimal):
@@ -54,6 +57,14 @@ def _extremes(value: Any) -> list[Any]:
         return [value.replace(year, 2, 29, 23, 59, 59) for year in (1904, 2400)]
     if isinstance(value, date):
         return [date(1900, 1, 1), date(2024, 2, 29), date(9999, 12, 31)]
+    if isinstance(value, time):
+        return [value.replace(0, 0, 0, 0), value.replace(23, 59, 59)]
+    if type(value) is timedelta:
+        return [timedelta(0), -value, timedelta(microseconds=1), timedelta(days=36_500)]
+    if type(value) is bytes:
+        return [b"", value[:1], value * 3, b"\0", b"\xff"]
+    if type(value) in (set, frozenset):
+        return [type(value)(), type(value)(sorted(value, key=repr)[:1])]
     if not isinstance(value, str):
         return [type(value)(), value[:1], value * 3] if type(value) in (list, tuple) else []
     if re.fullmatch(r"-?\d+(\.\d+)?", value.strip()):
@@ -66,7 +77,9 @@ def _extremes(value: Any) -> list[Any]:
 
 
 def _members(value: Any) -> Mapping[Any, Any]:
-    """Return the fields of a dict or an object, or the first members of a list, by their keys."""
+    """Return the fields of a dict or an object, or the first members of a list or an array."""
+    if arrays.is_array(value):
+        return arrays.first_cells(value, MOST_MEMBERS)
     if isinstance(value, Mapping):
         return value
     if hasattr(value, "_asdict"):
@@ -79,13 +92,15 @@ def _members(value: Any) -> Mapping[Any, Any]:
 
 
 def is_record(value: Any) -> bool:
-    return isinstance(value, Mapping) or (
-        bool(_members(value)) and type(value) not in (list, tuple)
-    )
+    if type(value) in (list, tuple) or arrays.is_array(value):
+        return False
+    return isinstance(value, Mapping) or bool(_members(value))
 
 
 def _with_member(value: Any, key: Any, new: Any) -> Any:
     """Return a changed copy. An object's own validation may refuse the change."""
+    if arrays.is_array(value):
+        return arrays.with_cell(value, key, new)
     if isinstance(value, Mapping):
         return toolz.dissoc(value, key) if new is _ABSENT else {**value, key: new}
     if hasattr(value, "_asdict"):
@@ -129,6 +144,10 @@ def records_like(
     return _varied(list(map(dict, records)), gaps=gaps)
 
 
+def _is_empty(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value)
+
+
 def _varied(samples: list[Any], *, gaps: bool) -> st.SearchStrategy[Any]:
     """Change up to three fields or members of a sample. Only those of a dict can have gaps."""
     seen: dict[Path, list[Any]] = {}
@@ -141,7 +160,7 @@ def _varied(samples: list[Any], *, gaps: bool) -> st.SearchStrategy[Any]:
         return with_edges(st.nothing(), samples)
     edges, changes = [odd for sample in samples[:20] for odd in _extremes(sample)], []
     for path, values in seen.items():
-        model = next((value for value in values if value not in (None, "")), values[0])
+        model = next((value for value in values if not _is_empty(value)), values[0])
         sample, is_in_dict = first_with[path]
         odd = [*_extremes(model), *([None, _ABSENT] if gaps and is_in_dict else [])]
         edges += [_changed(sample, [(path, value)]) for value in odd]

@@ -32,17 +32,35 @@ MOST_LINES = 8
 
 @dataclass
 class Fault(Exception):
-    """A broken law. `kind` distinguishes the faults of one stage. The search adds the rest."""
+    """A broken law. `kind` distinguishes the faults of one stage. The search adds the rest.
+
+    `subject` is what the problem is said of, where no one stage is at fault. `is_allowable` says
+    whether `allow=` may excuse the exception that caused it.
+    """
 
     problem: str
     stage: "Walker | None" = None
     kind: Any = None
+    subject: str = "the pipeline"
+    is_allowable: bool = True
     items: list[Any] = field(init=False, repr=False)
     trace: list[str] = field(init=False, repr=False)
 
     @staticmethod
     def of(error: BaseException, stage: "Walker") -> "Fault":
-        return Fault(repr(Raised(error)).replace("raised", "raises", 1), stage, type(error))
+        return Fault(raises(error), stage, type(error))
+
+
+def raises(error: BaseException) -> str:
+    """Word an exception as a finding does: "raises KeyError: 'a'"."""
+    return repr(Raised(error)).replace("raised", "raises", 1)
+
+
+def cause_of(error: Exception) -> BaseException:
+    """Return what the user's code raised, without the engine's wrapping."""
+    if isinstance(error, StageError) and error.cause:
+        return error.cause
+    return error
 
 
 class Walker:
@@ -68,7 +86,7 @@ class Walker:
         try:
             results = self._results(pipeline, list(map(replayed, items)))
         except Exception as error:
-            cause = error.cause if isinstance(error, StageError) and error.cause else error
+            cause = cause_of(error)
             failed = (one for one in self.events if getattr(one.after, "error", None) is cause)
             guilty = next((self.within(one.stage) for one in failed), self)
             raise Fault.of(cause, guilty) from cause

@@ -1,4 +1,5 @@
 import itertools
+import json
 import operator
 import os
 from pathlib import Path
@@ -63,9 +64,32 @@ def test_a_division_by_a_field_that_can_be_zero():
     assert """rename(qty="n") ==> {'n': 0""" in str(finding)
 
 
-def test_a_pipeline_that_is_not_idempotent():
+def add_x(text):
+    return text + "X"
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [
+        [add_x],
+        [lowercase, add_x],
+        [add_x, lowercase],
+        [json.dumps, json.loads, add_x],
+        [str.split, " ".join, add_x],
+    ],
+)
+def test_the_stage_that_is_not_idempotent_by_itself_is_blamed(stages):
+    finding = found(idempotent, stages, examples=20)
+    assert finding.stage == "add_x"
+    assert "add_x, is not idempotent: it changes its own output" in str(finding)
+    assert "clash" not in str(finding)
+
+
+def test_idempotent_stages_that_are_not_so_together_are_said_to_clash():
     finding = found(idempotent, strip | truncate(2))
-    assert (finding.stage, len(finding.input) < 5) == ("strip", True)
+    assert finding.stage is None
+    assert len(finding.input) < 5
+    assert str(finding).startswith("the stages clash: ")
 
 
 def test_lowercase_and_an_ascii_filter_do_not_commute():
