@@ -57,14 +57,14 @@ def _before_the_item(curried: Any) -> dict[str, inspect.Parameter]:
 
 def groups_of(names: Names) -> dict[str, dict[str, Any]]:
     """Return the functions under each heading, in the order in which a name is looked up."""
-    own = {name: values[0] for name, values in names.own.items()}
+    own = names.own.listed()
     if not names.has_builtins:
         return {"yours": own}
     return {
         "yours": own,
         "built in": {name: built_in(name) for name in BUILT_IN_NAMES},
         "Python's": {name: one for name, one in PYTHONS_OWN.items() if name not in EXCEPTIONS},
-        "plug-ins": names.plugins,
+        "plug-ins": names.plugins.listed(taken=[*names.own.bare, *BUILT_IN_NAMES, *PYTHONS_OWN]),
     }
 
 

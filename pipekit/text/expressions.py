@@ -240,10 +240,17 @@ class ExpressionReader:
             message = str(error).partition("\n")[0] + near if near else str(error)
             raise self.source.error(tree, message) from None
 
+    def _is_plugin(self, name: str) -> bool:
+        """Tell a plug-in's `module.name`. It never takes the place of a field's listed method."""
+        method = name.rpartition(".")[2]
+        if method == "get" or method in METHODS or method in times.METHODS:
+            return False
+        return name in self.names.plugins
+
     def _call(self, tree: ast.Call) -> tuple[str, Any, Iterable[ast.expr]]:
         name, count = dotted_name(tree.func) or "", len(tree.args)
         is_stage = self.names.is_own(name) or name.startswith("pipekit.")
-        if isinstance(tree.func, ast.Attribute) and not is_stage:
+        if isinstance(tree.func, ast.Attribute) and not is_stage and not self._is_plugin(name):
             if tree.func.attr == "get" and count in (1, 2) and not tree.keywords:
                 match tree.func.value, tree.args:
                     case ast.Name(id="row"), [ast.Constant(value=str(field))]:

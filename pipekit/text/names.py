@@ -12,6 +12,7 @@ from pipekit.catalogue import BUILT_IN_NAMES, built_in
 from pipekit.definition import Definition, definition_of, env
 from pipekit.errors import DataError, PipelineError
 from pipekit.labels import qualified_name
+from pipekit.text.providers import Namespace, offers_of, plugin_offers
 
 Use = ModuleType | Mapping[str, Any] | list[Any] | tuple[Any, ...] | None
 
@@ -42,21 +43,14 @@ class Names:
 
     def __init__(self, use: Use = None, *, trusted: bool = False, builtins: bool = True) -> None:
         self.trusted, self.has_builtins = trusted, builtins
-        self.own: dict[str, list[Any]] = {}
-        self.qualified: dict[str, Any] = {}
-        if use is not None:
-            from pipekit.text.providers import names_of_providers
-
-            self.own, self.qualified = names_of_providers(use)
+        self.own = Namespace(() if use is None else offers_of(use))
 
     @cached_property
-    def plugins(self) -> dict[str, Any]:
-        from pipekit.text.providers import load_plugins
-
-        return load_plugins() if self.has_builtins else {}
+    def plugins(self) -> Namespace:
+        return Namespace(plugin_offers() if self.has_builtins else ())
 
     def is_own(self, name: str) -> bool:
-        return name in self.own or ("." in name and name in self.qualified)
+        return name in self.own
 
     def alias(self, name: str) -> str:
         """Return the shortest spelling of a name that still means the same."""
@@ -64,21 +58,19 @@ class Names:
 
     def find(self, name: str) -> Any:
         """The function, stage, pipeline or type of that name."""
-        if len(self.own.get(name, ())) > 1:
-            choices = [full for full in self.qualified if full.endswith(f".{name}")]
-            raise PipelineError(f"{name} is defined twice\nwrite {' or '.join(choices)}")
-        own, bare, value = self.is_own(name), name.removeprefix("pipekit."), None
-        if own:
-            value = self.own[name][0] if name in self.own else self.qualified[name]
-        elif self.has_builtins:
+        own, bare = self.is_own(name), name.removeprefix("pipekit.")
+        value = self.own.get(name)
+        if value is None and self.has_builtins:
             value = built_in(bare) or PYTHONS_OWN.get(bare)
         if value is None:
-            value = self.qualified.get(name) or self.plugins.get(name)
+            value = self.own.defined_as.get(name)
+        if value is None:
+            value = self.plugins.get(name)
         if value is None:
             from pipekit.text.mistakes import unknown_name
 
-            others = [*BUILT_IN_NAMES, *PYTHONS_OWN, *self.plugins] * self.has_builtins
-            known = [*self.own, *others]
+            others = [*BUILT_IN_NAMES, *PYTHONS_OWN, *self.plugins.bare] * self.has_builtins
+            known = [*self.own.bare, *others]
             raise PipelineError(unknown_name(name, known, has_builtins=self.has_builtins))
         effects, kind = definition_of(value).effects, definition_of(value).kind
         if effects or value is env or (effects is None and kind in ("source", "sink") and not own):
