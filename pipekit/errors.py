@@ -75,13 +75,29 @@ def listing(values: Iterable[object], most: int = 30) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A line that offers the nearest known names, or nothing."""
+    """A line that offers the known names that `name` may be a slip for, or nothing."""
     from difflib import get_close_matches
 
-    near = get_close_matches(name[:100], sorted(known)) or get_close_matches(
-        name[:100].lower(), sorted(known)
-    )
-    return f"\ndid you mean {' or '.join(near)}?" if near else ""
+    names = sorted(set(known))
+    if name in names:
+        return ""  # its spelling is not what is wrong
+    for spelling in (name[:100], name[:100].lower()):
+        close = get_close_matches(spelling, names)
+        if near := [one for one in close if _is_slip(spelling, one)]:
+            return f"\ndid you mean {' or '.join(near)}?"
+    return ""
+
+
+def _is_slip(written: str, meant: str) -> bool:
+    """Tell a name that is misspelt, cut short or added to from one that only shares letters."""
+    from difflib import SequenceMatcher
+
+    short, long = sorted([written.lower(), meant.lower()], key=len)
+    if long.startswith(short) or f"_{short}" in long or sorted(short) == sorted(long):
+        return True
+    if len(short) == len(long) and sum(map(str.__ne__, short, long)) == 1:
+        return True
+    return SequenceMatcher(None, short, long).ratio() >= 0.75
 
 
 def too_new(what: str, version: object) -> str:

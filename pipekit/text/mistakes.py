@@ -8,6 +8,7 @@ from typing import Any
 from pipekit.credentials import blanked
 from pipekit.definition import ENV_STANDS_ALONE
 from pipekit.errors import listing, shorten, show, suggestion
+from pipekit.labels import quote
 from pipekit.nodes import AGGREGATES
 
 
@@ -29,7 +30,33 @@ def syntax_error(error: SyntaxError, piece: str, text: str, start: int) -> str:
     offset = sum(len(line) + 1 for line in lines) + max((error.offset or 1) - 1, 0)
     hint = "\na stage is name or name(settings); text and paths go in quotes"
     hint += ', and a field with an odd name is row["first name"]'
+    hint += "\nstages are separated by |"
     return pointing_at(text, min(start + offset, len(text)), error.msg + hint)
+
+
+def missing_bars(stages: list[str]) -> str:
+    """Word the mistake of stages with only spaces or commas between them."""
+    return f"there is no | between these stages\nwrite {' | '.join(_for_a_hint(stages))}"
+
+
+def not_a_list(stages: list[str]) -> str:
+    """Word the mistake of giving `from_names` all its names in one string."""
+    texts = [repr(stage) if '"' in stage else quote(stage) for stage in _for_a_hint(stages)]
+    call = f"Pipeline.from_names([{', '.join(texts)}])"
+    return f"these are {len(stages):,} stages in one string\nwrite {call}"
+
+
+def _for_a_hint(stages: list[str]) -> list[str]:
+    """Hide the secrets in the texts of stages, and leave out what is too long to show."""
+    shown = []
+    for stage in stages[:20]:
+        if len(stage) > 200:
+            shown.append(stage.partition("(")[0][:60] + "(…)")
+        else:
+            shown.append(shorten(blanked(stage), 200))
+    if len(stages) > len(shown):
+        shown.append("…")
+    return shown
 
 
 def unknown_name(name: str, known: Iterable[str], *, has_builtins: bool) -> str:

@@ -21,7 +21,7 @@ from pipekit.errors import PipelineError, too_new
 from pipekit.settings import configure, stages_of
 from pipekit.text.literals import NOT_CONSTANT, constant, dotted_name
 from pipekit.text.names import Names, Scope
-from pipekit.text.source import Source, checked, split_stages
+from pipekit.text.source import Source, checked, error_at, split_at_gaps, split_stages
 
 _VERSION = re.compile(r"\s*#\s*pipekit (\d{1,9})\s*$", re.MULTILINE)
 
@@ -29,12 +29,24 @@ _VERSION = re.compile(r"\s*#\s*pipekit (\d{1,9})\s*$", re.MULTILINE)
 def parse_all(entries: Any, scope: Scope) -> list[Stage]:
     names = Names(**scope)
     if isinstance(entries, str):
-        entries = [entries]
+        return list(_parse_in_place_of_list(entries, names))
     if type(entries) in (list, tuple) and all(isinstance(text, str) for text in entries):
         return [one for text in entries for one in parse(text, names)]
     from pipekit.text.config import ConfigReader
 
     return ConfigReader(names, parse, Reader).whole(entries)
+
+
+def _parse_in_place_of_list(text: str, names: Names) -> tuple[Stage, ...]:
+    try:
+        return parse(text, names)
+    except PipelineError:
+        text = checked(text)
+        if pieces := _run_together(Source(text, 0, len(text)), names):
+            from pipekit.text.mistakes import not_a_list
+
+            raise PipelineError(not_a_list([piece.text for piece in pieces])) from None
+        raise
 
 
 def parse_file(path: Path, scope: Scope) -> list[Stage]:
@@ -56,9 +68,32 @@ def parse(text: str, names: Names) -> tuple[Stage, ...]:
     if version and version[1] != "1":
         raise PipelineError(too_new("this pipeline", version[1]))
     sources = list(split_stages(text))
-    return tuple(
-        stage for source in sources for stage in Reader(source, names).stages(source.tree())
-    )
+    return tuple(stage for source in sources for stage in _stages_in(source, names))
+
+
+def _stages_in(source: Source, names: Names) -> tuple[Stage, ...]:
+    try:
+        return Reader(source, names).stages(source.tree())
+    except PipelineError:
+        if pieces := _run_together(source, names):
+            from pipekit.text.mistakes import missing_bars
+
+            message = missing_bars([piece.text for piece in pieces])
+            raise error_at(source.whole, pieces[1].start, message) from None
+        raise
+
+
+def _run_together(source: Source, names: Names) -> list[Source]:
+    """Return the pieces of a text that is several good stages with no `|` between, or else none."""
+    pieces = split_at_gaps(source)
+    if len(pieces) < 2:
+        return []
+    try:
+        for piece in pieces:
+            Reader(piece, names).stages(piece.tree())
+    except PipelineError:
+        return []
+    return pieces
 
 
 class Reader:
@@ -139,7 +174,8 @@ class Reader:
     def setting(self, definition: Definition, place: int | str, node: ast.expr) -> Any:
         parameter = definition.parameter_for(place)
         if parameter is None:
-            return None  # `configure` says what is wrong
+            # `configure` says what is wrong, and may show a constant in its right place.
+            return self.literal(node) if self.is_constant(node) else None
         read: Callable[[ast.expr], Any] = self.literal
         is_plain = getattr(node, "value", 0) is None or (
             parameter.default == () and isinstance(node, ast.Dict)

@@ -17,6 +17,7 @@ STRING = "|".join(
     for quote in "\"'"
 )
 _TOKEN = re.compile(rf"{STRING}|#[^\n]*|\\\n|[][(){{}}|\n\"']", re.DOTALL)
+_SEPARATOR = re.compile(rf"{STRING}|[][(){{}}]|(?P<gap>[\s,;]+)", re.DOTALL)
 _TOO_DEEP = f"this is nested more than {MAX_NESTING} deep\nsplit it into several stages"
 
 
@@ -83,6 +84,23 @@ def checked(text: str) -> str:
     if len(text) > MAX_TEXT:
         raise PipelineError(f"the text has {len(text):,} characters; the limit is {MAX_TEXT:,}")
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def split_at_gaps(source: Source) -> list[Source]:
+    """Cut at the spaces, commas and semicolons outside brackets and strings."""
+    pieces = []
+    start, end = source.start, source.start + len(source.text)
+    depth = 0
+    for token in _SEPARATOR.finditer(source.whole, start, end):
+        if token[0] in ("(", "[", "{"):
+            depth += 1
+        elif token[0] in (")", "]", "}"):
+            depth -= 1
+        elif token["gap"] and not depth:
+            pieces.append(Source(source.whole, start, token.start()))
+            start = token.end()
+    pieces.append(Source(source.whole, start, end))
+    return [piece for piece in pieces if piece.text]
 
 
 def split_stages(text: str) -> Iterator[Source]:
