@@ -81,7 +81,7 @@ def run_main(
         def format_help(self) -> str:
             from pipekit.cli.stages import with_settings
 
-            own = {name: values[0] for name, values in Names(use).own.items()}
+            own = Names(use).own.listed()
             others = "\n`pipekit stages` lists the built-in stages, which work here too.\n"
             lines = "".join(f"{line}\n" for line in with_settings(own))
             return f"{super().format_help()}\nstages:\n{lines}{others * builtins}"

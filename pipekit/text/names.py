@@ -58,7 +58,8 @@ class Names:
 
     def find(self, name: str) -> Any:
         """The function, stage, pipeline or type of that name."""
-        own, bare = self.is_own(name), name.removeprefix("pipekit.")
+        own = self.is_own(name)
+        bare = name.removeprefix("pipekit.")
         value = self.own.get(name)
         if value is None and self.has_builtins:
             value = built_in(bare) or PYTHONS_OWN.get(bare)

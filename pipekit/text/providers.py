@@ -111,7 +111,8 @@ class Namespace:
 
 def offers_of(use: Any) -> Iterator[Offer]:
     """Yield what the modules and mappings of `use=` offer."""
-    for provider in use if isinstance(use, list | tuple) else [use]:
+    providers = use if isinstance(use, list | tuple) else [use]
+    for provider in providers:
         module = provider.__name__ if isinstance(provider, ModuleType) else None
         for name, value in offered_by(provider):
             yield Offer(name, value, module)

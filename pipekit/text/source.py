@@ -89,7 +89,8 @@ def checked(text: str) -> str:
 def split_at_gaps(source: Source) -> list[Source]:
     """Cut at the spaces, commas and semicolons outside brackets and strings."""
     pieces = []
-    start, end = source.start, source.start + len(source.text)
+    start = source.start
+    end = start + len(source.text)
     depth = 0
     for token in _SEPARATOR.finditer(source.whole, start, end):
         if token[0] in ("(", "[", "{"):
