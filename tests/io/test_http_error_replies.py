@@ -38,8 +38,7 @@ def test_an_object_after_bare_lists_is_no_record(serve):
     "failure",
     [
         {"data": [], "errcode": 45009, "errmsg": "quota"},
-        {"data": [], "message": "Rate limit exceeded"},
-        {"data": [], "status": 429},
+        {"data": [], "status": 500},
         (202, {}, {}),
         (202, {}, {"data": []}),
     ],
@@ -48,3 +47,48 @@ def test_a_failure_that_looks_like_an_empty_page_is_an_error(serve, failure):
     later = serve(lambda r: failure if r.query else {"data": TEN, "next": "?p=2"})
     for server in (later, serve(lambda r: failure)):
         assert "it answered 20" in refusal(server.url)
+
+
+INCOMPLETE = [
+    {"request_status": {"type": "incomplete", "incomplete_reason": "query_result_limit_reached"}},
+    {"timed_out": False, "_shards": {"total": 5, "successful": 4, "failed": 1}},
+    {"timed_out": True, "_shards": {"total": 5, "successful": 5, "failed": 0}},
+]
+
+
+@pytest.mark.parametrize("sign", INCOMPLETE)
+@pytest.mark.parametrize("paging", ["auto", None, "offset", {"total": None}])
+@pytest.mark.parametrize("root", ["hits.hits", None])
+def test_an_incomplete_reply_is_an_error_whatever_the_paging(serve, sign, paging, root):
+    server = serve(lambda r: {"hits": {"hits": TEN}, **sign})
+    message = refusal(server.url, root, paging=paging)
+    assert "is incomplete" in message
+    assert "paging=" not in message
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("sign", [*INCOMPLETE, {"timed_out": True}, {"meta": {"timedOut": True}}])
+def test_a_later_page_or_an_inner_reply_may_be_the_incomplete_one(serve, sign):
+    later = serve(lambda r: {"data": [], **sign} if r.query else {"data": TEN, "next": "?p=2"})
+    assert "is incomplete" in refusal(later.url)
+    inner = serve(lambda r: {"id": "search", "response": {"data": TEN, **sign}})
+    assert "is incomplete" in refusal(inner.url, "response.data")
+
+
+def test_a_reply_that_says_it_is_complete_is_read(serve):
+    signs = {"request_status": {"type": "complete"}, "timed_out": False, "_shards": {"failed": 0}}
+    assert read(serve(lambda r: {"data": TEN, **signs}).url) == TEN
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"id": 1, "timed_out": True},
+        {"name": "build", "timed_out": True},
+        {"id": 1, "request_status": {"type": "incomplete"}},
+    ],
+)
+def test_a_record_may_be_about_something_incomplete(serve, job):
+    assert read(serve(lambda r: job).url, None) == [job]
+    assert read(serve(lambda r: {"data": job}).url) == [job]
+    assert read(serve(lambda r: {"data": [job]}).url) == [job]

@@ -1,5 +1,6 @@
 """Getting one JSON reply: retries, redirects, proxies, limits, and whom credentials go to."""
 
+import copy
 import re
 import ssl
 import string
@@ -7,13 +8,13 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, TypeVar
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import urllib3
 from urllib3 import BaseHTTPResponse
 
-from pipekit.credentials import url_parts
+from pipekit.credentials import secrets_in, url_parts
 from pipekit.errors import DataError, shorten
 from pipekit.io.http.rate_limits import is_rate_limit, requested_wait
 from pipekit.masking import masked, starred
@@ -26,10 +27,14 @@ MAX_WAIT = 3_700  # many limits are counted by the hour
 MAX_REDIRECTS = 10
 MOST_CONNECTIONS = 128
 _COMMON = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "pipekit"}
+_NO_CREDENTIAL = re.compile(r"(?i)accept(-.+)?|content-type|user-agent")
+_SIGNED = re.compile(r"(?i)[?&](?:[\w-]*signature|sig)=")
 _NOT_A_URL = (
     "the URL is not an http:// or https:// URL with a valid host and port\n"
     "in a password, write / as %2F, ? as %3F and # as %23"
 )
+
+T = TypeVar("T")
 
 
 class Request(NamedTuple):
@@ -53,6 +58,7 @@ class RequestError(DataError):
     status: int | None = None
     wait: float | None = None
     is_transient = True
+    is_rate_limit = False
 
 
 class Outage(DataError, ConnectionError):
@@ -117,16 +123,37 @@ class Client:
         self.headers.update(
             urllib3.make_headers(basic_auth=_login(url), basic_auth_encoding="utf-8")
         )
+        self._set_headers(headers)
+        self.pools: dict[str | None, urllib3.PoolManager] = {
+            None: urllib3.PoolManager(maxsize=MOST_CONNECTIONS)
+        }
+
+    def _set_headers(self, headers: Mapping[str, str]) -> None:
         for name, value in headers.items():
             if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name) or not str(value).isprintable():
                 raise DataError(
                     f"the header {name!r} has a line break or another control character"
                     "\nstrip it from the value"
                 )
+            if any(ord(character) > 255 for character in str(value)):
+                raise DataError(
+                    f"the header {name!r} has a character outside Latin-1\n"
+                    "encode the value as the API asks, or send it in params="
+                )
             self.headers[name] = str(value)
-        self.pools: dict[str | None, urllib3.PoolManager] = {
-            None: urllib3.PoolManager(maxsize=MOST_CONNECTIONS)
-        }
+
+    def with_headers(self, headers: Mapping[str, str]) -> Self:
+        """Return a client that sends these headers too, over the same connections."""
+        client = copy.copy(self)
+        client.headers = self.headers.copy()
+        client._set_headers(headers)
+        return client
+
+    def withholds_credentials(self, url: str) -> bool:
+        """Return whether a URL gets none of the user's credentials, and is not signed itself."""
+        if origin_of(url) == self.origin or _SIGNED.search(url):
+            return False
+        return not all(_NO_CREDENTIAL.fullmatch(name) for name in self.headers)
 
     def close(self) -> None:
         for pool in self.pools.values():
@@ -143,8 +170,8 @@ class Client:
         """Return the start of what a server said, masked first, as a cut could halve a key."""
         return shorten(masked(self.context.hide(text[:20_000]), self.parts), 220)
 
-    def get(self, request: Request) -> Reply:
-        """Get a reply, with retries."""
+    def get(self, request: Request, read: Callable[[Reply], T]) -> T:
+        """Get a reply and `read` it, with retries. `read` may raise a `RequestError` too."""
         headers = self.headers.copy()
         if request.cursor_header:
             name, cursor = request.cursor_header
@@ -158,7 +185,7 @@ class Client:
             try:
                 with self.opened(request.url, headers, request.body) as response:
                     reply = self._reply(response.url or "", response, self._read(response))
-                    return reply._replace(sent=request.body)
+                return read(reply._replace(sent=request.body))
             except urllib3.exceptions.HTTPError as error:
                 wait_after(self.unreachable(request.url, error))
             except RequestError as error:
@@ -186,7 +213,10 @@ class Client:
             if attempts > self.retries:
                 hint = "; retries= sets how many" * self.has_settings
                 raise Outage(f"{failure}\ngave up after {attempts} attempts{hint}") from None
-            wait = max(backoff(attempts, 0.25, 30), asked)
+            if failure.is_rate_limit and failure.wait is None:
+                wait = backoff(attempts, 2, 32)  # five of these outlast a limit by the minute
+            else:
+                wait = max(backoff(attempts, 0.25, 30), asked)
             if wait > 10:
                 self.context.notice(f"waiting {wait:.0f} s, as {str(failure).splitlines()[0]}")
             self.context.sleep(wait)
@@ -216,9 +246,26 @@ class Client:
                     response,
                     "an HTML page" if is_html(response, start) else start or "no more",
                 )
-            url, body = header_url(url, location), None if response.status == 303 else body
+            target = header_url(url, location)
+            if body is not None and response.status in (301, 302):
+                raise self._moved_post(url, response.status, target)
+            if response.status == 303:
+                body = None
+            url = target
         raise DataError(
             f"{self.shown(url)} redirects more than {MAX_REDIRECTS} times\ncheck the URL"
+        )
+
+    def _moved_post(self, url: str, status: int, target: str) -> DataError:
+        """Return the error for a redirect that does not say whether the POST is still to be sent.
+
+        Another POST could do its work twice, and a GET would lose the query in the body.
+        """
+        target = masked(_without_user(target), starred(secrets_in(target)))
+        return DataError(
+            f"{self.shown(url)} answered the POST with {status}, "
+            f"and points to {self.excerpt(target)}\n"
+            "if the API has moved, write that URL; if the results are there, leave out json= too"
         )
 
     def _pool(self, url: str) -> urllib3.PoolManager:
@@ -305,11 +352,17 @@ class Client:
         is_limited = is_rate_limit(status, headers, body)
         is_transient = is_limited or status == 408 or status >= 500
         if status in (401, 403) and not is_transient:
-            answer += "\ngive credentials " + (
-                "with token= or headers=" if self.has_settings else "in the URL"
-            )
+            answer += f"\n{self._credentials_hint(url)}"
         error = RequestError(answer)
         error.status, error.is_transient = status, is_transient
+        error.is_rate_limit = is_limited
         if is_limited or status == 403 or (is_transient and "Retry-After" in headers):
             error.wait = requested_wait(headers)
         return error
+
+    def _credentials_hint(self, url: str) -> str:
+        if self.withholds_credentials(url):
+            return "credentials go only to the origin of your URL, and this is another"
+        if self.has_settings:
+            return "give credentials with token= or headers="
+        return "give credentials in the URL"

@@ -1,13 +1,14 @@
 """The stage that makes a request for each record."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import SimpleNamespace
 from typing import Annotated, Any
 
 from pipekit.annotations import between
 from pipekit.compose import Binder
 from pipekit.decorator import stage
+from pipekit.definition import rebuild
 from pipekit.errors import DataError, shorten, show, to_stderr
 from pipekit.io.http.client import Client, Outage, RequestError, bearer, origin_of
 from pipekit.io.http.paging import Pager, checked_paging, with_params
@@ -19,6 +20,8 @@ from pipekit.stages.settings import Record
 from pipekit.waiting import WAITER
 
 _PLACE = re.compile(r"\{([^{}]+)\}")
+_IN_BRACES = re.compile(r"(\{+)([^{}]+)(\}+)")
+_PLAIN_NAME = re.compile(r"[^\W\d][\w.-]*")
 
 
 class _Template(str):
@@ -36,29 +39,76 @@ def _check(url_template: Any, *args: Any, paging: Any = None, **kwargs: Any) -> 
         origin_of(url_template)
 
 
-def _filled(template: str, record: Any) -> str:
+def _as_text(value: Any) -> str:
+    if isinstance(value, Mapping | list | tuple) or is_blank(value) or value != value:
+        raise ValueError("it must be one value, and not blank")
+    return cell_text(value)
+
+
+def _unfit(name: str, value: Any, place: str, cause: ValueError) -> DataError:
+    return DataError(
+        f"{name} is {show(value)}, which cannot go in {place}: {cause}\n"
+        "put require first, or add rejects="
+    )
+
+
+def _filled_url(template: str, record: Any) -> str:
     def escaped(found: re.Match[str]) -> str:
-        value, before = get_field(record, found[1]), template[: found.start()]
+        value = get_field(record, found[1])
         try:
-            if isinstance(value, Mapping | list | tuple) or is_blank(value) or value != value:
-                raise ValueError("it must be one value, and not blank")
-            return in_url(before, cell_text(value))
+            return in_url(template[: found.start()], _as_text(value))
         except ValueError as error:
-            raise DataError(
-                f"{found[1]} is {show(value)}, which cannot go in the URL: {error}\n"
-                "put require first, or add rejects="
-            ) from None
+            raise _unfit(found[1], value, "the URL", error) from None
 
     return _PLACE.sub(escaped, template)
 
 
-def _client(template: Any, headers: Mapping[str, str], timeout: float, retries: int) -> Client:
-    clients, key = (
-        getattr(template, "clients", {}),
-        (str(template), *headers.items(), timeout, retries),
-    )
+def _field_text(record: Any, name: str, place: str) -> str:
+    try:
+        value = get_field(record, name)
+    except DataError as error:
+        cause = str(error).partition("\n")[0]
+        escaped = "{{" + name + "}}"
+        raise DataError(
+            f"{cause}\ncheck the name; to send the braces in {place}, write {escaped}"
+        ) from None
+    try:
+        return _as_text(value)
+    except ValueError as error:
+        raise _unfit(name, value, place, error) from None
+
+
+def _filled_setting(
+    setting: Mapping[str, Any], place: str, record: Any, variables: Collection[str]
+) -> dict[str, Any]:
+    """Fill in each `{name}` in the values of a setting, except in those of `env` variables."""
+
+    def replacement(found: re.Match[str]) -> str:
+        opening, name, closing = found.groups()
+        if not (_PLAIN_NAME.fullmatch(name) or name in record):
+            return found[0]
+        # As in str.format, two pairs of braces stand for one, and a pair left over for the field.
+        pairs = min(len(opening), len(closing))
+        text = name
+        if pairs % 2:
+            text = _field_text(record, name, place)
+        dropped = pairs - pairs // 2
+        return opening[dropped:] + text + closing[dropped:]
+
+    def filled(value: Any) -> Any:
+        if not isinstance(value, str) or any(value is variable for variable in variables):
+            return value
+        return _IN_BRACES.sub(replacement, value)
+
+    return {name: rebuild(value, filled) for name, value in setting.items()}
+
+
+def _client(template: Any, binder: Binder, timeout: float, retries: int) -> Client:
+    clients = getattr(template, "clients", {})
+    key = (str(template), timeout, retries)
     if key not in clients:
-        hide, said = getattr(template, "binder", Binder()).hide, list[str]()
+        hide = binder.hide
+        said: list[str] = []
 
         def notice(text: str) -> None:
             if len(said) < 3:  # each record could bring the same
@@ -68,7 +118,7 @@ def _client(template: Any, headers: Mapping[str, str], timeout: float, retries: 
         context: Any = SimpleNamespace(
             hide=hide, notice=notice, sleep=lambda seconds: WAITER.get().sleep(seconds)
         )
-        clients.setdefault(key, Client(template, headers, timeout, retries, context))
+        clients.setdefault(key, Client(template, {}, timeout, retries, context))
     return clients[key]  # type: ignore[no-any-return]
 
 
@@ -89,14 +139,21 @@ def fetch(
     """Fill in a URL from the record's fields, and put the reply in the field `into`.
 
     That is one object, or a list of the records of all pages. A 404 is the record's failure, and
-    an outage stops the run. The other settings are those of `read_http`.
+    an outage stops the run. A `{name}` is filled in within `params` and `headers` too, where
+    `{{name}}` sends the braces. The other settings are those of `read_http`.
 
     >>> fetch("https://example.com/users/{id}/orders", into="orders", root="data").names
     ['fetch("https://example.com/users/{id}/orders", into="orders", root="data")']
     """
-    url = with_params(_filled(url_template, record), params or {})
-    client = _client(url_template, {**bearer(token), **(headers or {})}, float(timeout), retries)
-    reader = Reader(client, Pager(url, checked_paging(paging)), root, follows=paging is not None)
+    binder = getattr(url_template, "binder", None) or Binder()
+    variables = list(binder.variables.values())
+    params = _filled_setting(params or {}, "params=", record, variables)
+    headers = _filled_setting(headers or {}, "headers=", record, variables)
+    url = with_params(_filled_url(url_template, record), params)
+    client = _client(url_template, binder, float(timeout), retries)
+    client = client.with_headers(bearer(token) | headers)
+    pager = Pager(url, checked_paging(paging))
+    reader = Reader(client, pager, root, follows=paging is not None, probes=False)
     try:
         items = [item for part in reader.parts() for item in part.items]
     except RequestError as error:

@@ -215,8 +215,11 @@ class Pager:
         )
         if pointer is None or is_unsendable or self._has_run_out(page):
             return None
-        if self.way in (None, "next"):
-            return self.request()._replace(url=body_url(page.reply.url, str(pointer)))
+        if self.way is None:
+            return self.request()._replace(url=pointer)
+        if self.way == "next":
+            url = body_url(page.reply, self.paging["next"], str(pointer))
+            return self.request()._replace(url=url)
         if "header" in self.paging:
             return self.request()._replace(cursor_header=(self.paging["header"], str(pointer)))
         return self.request(self.paging.get("param", "cursor"), pointer)

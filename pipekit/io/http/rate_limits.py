@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 SAYS_LIMIT = re.compile(r"(?i)rate.?limit|too many requests")
+_LIMIT_CODE = re.compile(r"(?i)rate_?limit(ed|_exceeded)?|throttled")
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3_600}
 _NUMBER = r"\d{1,15}(?:\.\d+)?"
 
@@ -58,3 +60,17 @@ def is_rate_limit(status: int, headers: Mapping[str, str], body: str) -> bool:
     if status != 403:
         return status in (420, 429)
     return bool(SAYS_LIMIT.search(body)) or any(_used_up(headers))
+
+
+def has_limit_code(errors: Any) -> bool:
+    """Return whether one of GraphQL's `errors` has the code of a rate limit."""
+    if not isinstance(errors, list):
+        return False
+    return any(_LIMIT_CODE.fullmatch(_code_of(error)) for error in errors)
+
+
+def _code_of(error: Any) -> str:
+    match error:
+        case {"extensions": {"code": str(code)}} | {"type": str(code)}:
+            return code
+    return ""

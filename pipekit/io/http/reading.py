@@ -6,13 +6,14 @@ from difflib import get_close_matches
 from functools import partial
 from itertools import count
 from typing import Any
+from urllib.parse import urlsplit
 
 from pipekit.errors import DataError, listing, show
-from pipekit.io.http.client import Client, Reply, Request, RequestError
+from pipekit.io.http.client import Client, Reply, Request, RequestError, origin_of
 from pipekit.io.http.discovery import discover, paging_text
 from pipekit.io.http.names import Role
 from pipekit.io.http.paging import FORMS, Pager
-from pipekit.io.http.records import errors_in, holds_objects, list_inside, records_of
+from pipekit.io.http.records import errors_in, holds_objects, incomplete_by, list_inside, records_of
 from pipekit.io.http.signs import Certainty, Page, fingerprint
 from pipekit.protocols import Part
 from pipekit.records.json_paths import value_at
@@ -22,10 +23,19 @@ _ENDLESS = "so the pages would never end"
 
 
 class Reader:
-    """One pass over an API. With `follows` false, the first page is taken as the only one."""
+    """One pass over an API.
 
-    def __init__(self, client: Client, pager: Pager, root: str | None, *, follows: bool) -> None:
+    With `follows` false, the first page is taken as the only one. With `probes` false, a weak
+    sign of more pages starts no search for a second one.
+    """
+
+    def __init__(
+        self, client: Client, pager: Pager, root: str | None, *, follows: bool, probes: bool
+    ) -> None:
         self.client, self.pager, self.root, self.follows = client, pager, root, follows
+        self.probes = probes
+        self.origins = {client.origin}
+        """The origins that get the credentials, or have sent records without them."""
         self.place, self.notice = client.shown(pager.first), client.context.notice
         self.keys: set[str] = set()
         self.is_bare_list = self.is_one_value = False
@@ -66,15 +76,32 @@ class Reader:
         self._check_count()
 
     def _fetch(self, request: Request, root: str | None = None) -> Page:
-        reply, root = self.client.get(request), root or self.root
+        return self.client.get(request, partial(self._page, root=root or self.root))
+
+    def _probe(self, request: Request, root: str | None = None) -> Page:
+        """Fetch a page in the search for a way of paging."""
+        page = self._fetch(request, root)
+        if not page.items and self.client.withholds_credentials(page.reply.url):
+            raise DataError("an empty page that got no credentials proves no end")
+        return page
+
+    def _page(self, reply: Reply, root: str | None) -> Page:
         try:
             return Page(reply, root, records_of(reply, root, self.keys, self.client))
+        except RequestError:
+            raise
         except DataError as error:
             raise DataError(f"{self.place}: {error}") from None
 
     def _read(self, request: Request) -> Page:
         page = self._fetch(request)
         reply = page.reply
+        if cause := incomplete_by(page):
+            raise DataError(
+                f"the reply of {self.place} is incomplete ({cause})\n"
+                "ask for less with a narrower query, or run again later"
+            )
+        self._check_origin(page)
         if self.is_bare_list and isinstance(reply.body, dict) and reply.body:
             raise DataError(
                 f"{self.place} answered with no list after page {self.pager.pages}; "
@@ -92,6 +119,27 @@ class Reader:
                     value_at(reply.body, self.root) if self.root else reply.body, list
                 )
         return page
+
+    def _check_origin(self, page: Page) -> None:
+        """Refuse a page that may be empty only because the credentials were not sent for it."""
+        url = page.reply.url
+        if not self.client.withholds_credentials(url):
+            return
+        if page.items:
+            self.origins.add(origin_of(url))
+        if origin_of(url) in self.origins or self.pager.has_all:
+            return
+        parts = urlsplit(url)
+        address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        cause = (
+            f"{self.place} leads to {address}, which got no credentials, "
+            "as it is another origin, and sent no records"
+        )
+        if parts.scheme in ("https", self.client.origin[0]):  # never advise giving up TLS
+            cause += f"\nif it may have the credentials, start your URL with {address}"
+        if self.pager.pages:
+            raise self._failure(cause)
+        raise DataError(cause)
 
     def _check_root(self, page: Page) -> None:
         """Refuse to read a page of records as if it were one record."""
@@ -115,7 +163,9 @@ class Reader:
         sign = page.sign(page.exact_total if holds_objects(page.items) else None)
         if sign is None or sign.certainty is not Certainty.POSSIBLE:
             return sign is not None
-        fetch = partial(self._fetch, root=page.root)
+        if not self.probes:
+            return False
+        fetch = partial(self._probe, root=page.root)
         return discover(fetch, self.pager, page, sign.certainty).paging is not None
 
     def _check_whole_record(self, reply: Reply, place: str) -> None:
@@ -202,8 +252,15 @@ class Reader:
     def _check_only_page(self, first: Page) -> None:
         """Check that the first page is the only one, as no record came after it."""
         pager, missing = self.pager, self.pager.missing_path
-        if sign := first.sign(pager.expected):
-            finding = discover(self._fetch, pager, self._unchanged(first), sign.certainty)
+        sign = first.sign(pager.expected)
+        if sign and sign.certainty is Certainty.POSSIBLE and not self.probes:
+            if not pager.way:
+                self.notice(
+                    f"one page was read, though there may be more ({sign.text}); "
+                    "give paging=, or paging=None if one page is all"
+                )
+        elif sign:
+            finding = discover(self._probe, pager, self._unchanged(first), sign.certainty)
             is_open = pager.pages == 1 and sign.certainty is not Certainty.POSSIBLE
             if finding.paging or (is_open and not finding.is_at_end):
                 cause = f"the reply has more pages ({sign.text})"
@@ -260,7 +317,7 @@ class Reader:
     def _failure(self, cause: str) -> DataError:
         """Return an error about the way of paging, with a better way if one can be found."""
         first = self._fetch(self.pager.request())
-        paging = discover(self._fetch, self.pager, first, Certainty.SURE).paging
+        paging = discover(self._probe, self.pager, first, Certainty.SURE).paging
         if paging and paging.items() <= self.pager.paging.items():
             paging = None
         return DataError(f"{cause}\n{self._hint(paging)}")

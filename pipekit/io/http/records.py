@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from pipekit.errors import DataError
-from pipekit.io.http.client import Client, Reply
+from pipekit.io.http.client import Client, Reply, RequestError
 from pipekit.io.http.entries import MAX_TABLE, relation_of
 from pipekit.io.http.names import words_of
-from pipekit.io.http.rate_limits import SAYS_LIMIT
+from pipekit.io.http.rate_limits import SAYS_LIMIT, has_limit_code, requested_wait
 from pipekit.io.http.signs import COUNTS, Page
 from pipekit.records.json_paths import items_at, value_at
 from pipekit.records.json_text import encode
@@ -76,11 +76,48 @@ def _refuse_failure(reply: Reply, root: str | None, client: Client, *, has_recor
     if not isinstance(body, dict) or (root is None and "id" in body):
         return
     errors, says_no = errors_in(reply, root), any(map(_says_no, body, body.values()))
-    if (errors and says_no) or ((errors or says_no) and not has_records):
-        raise DataError(
-            f"it answered {reply.status} with an error: {client.excerpt(errors or encode(body))}"
-            "\ncheck the URL, params= and the credentials"
-        )
+    has_failed = (errors and says_no) or ((errors or says_no) and not has_records)
+    # GraphQL may send the part of the data that it had when it met the limit.
+    is_limited = errors and has_limit_code(body.get("errors"))
+    if not (has_failed or is_limited):
+        return
+    report = errors or encode(body)
+    cause = f"answered {reply.status} with an error: {client.excerpt(report)}"
+    if is_limited or _reports_limit(body, errors):
+        limit = RequestError(f"{client.shown(reply.url)} {cause}")
+        limit.is_rate_limit = True
+        limit.wait = requested_wait(reply.headers)
+        raise limit
+    raise DataError(f"it {cause}\ncheck the URL, params= and the credentials")
+
+
+def _reports_limit(body: dict[str, Any], errors: str | None) -> bool:
+    """Return whether the failure that a reply reports is a rate limit."""
+    reasons = [str(value) for key, value in body.items() if _says_no(key, value)]
+    if errors:
+        reasons.append(errors)
+    return any(reason == "429" or SAYS_LIMIT.search(reason) for reason in reasons)
+
+
+def incomplete_by(page: Page) -> str | None:
+    """Return how a reply says that it lacks records which no further page will bring."""
+    entries = page.entries
+    body = page.reply.body
+    if not page.root and isinstance(body, dict) and "id" not in body:
+        entries = Page(page.reply, "records", []).entries
+    records = {entry.parent for entry in entries if entry.name == "id"}
+    # A lone object may tell of a job that timed out. With shards, it is the reply to a search.
+    is_search = bool(page.root) or any(entry.parent == "_shards" for entry in entries)
+    for entry in entries:
+        match entry.path.split(".")[-2:], entry.value:
+            case ["request_status", "type"], "incomplete":
+                return f"{entry.path} is incomplete"
+            case ["_shards", "failed"], int(failed) if failed > 0:
+                return f"{entry.path} is {failed}"
+            case _, True if entry.words == {"timed", "out"}:
+                if is_search and entry.is_near and entry.parent not in records:
+                    return f"{entry.path} is true"
+    return None
 
 
 def _leaves_out_its_list(reply: Reply, root: str | None, earlier_keys: set[str]) -> bool:

@@ -16,6 +16,7 @@ from pipekit.io.http import entries, names
 from pipekit.io.http.client import Reply, header_url
 from pipekit.io.http.entries import Entry
 from pipekit.io.http.names import MONEY, Role, words_of
+from pipekit.records.json_paths import value_at
 
 NO_CURSOR = (None, "", 0, "0", -1, "null")
 POSITIONS = (Role.OFFSET, Role.PAGE)
@@ -39,12 +40,33 @@ class Sign(NamedTuple):
     certainty: Certainty
 
 
-def body_url(url: str, link: str) -> str:
-    """Resolve a link in a reply's body."""
+def body_url(reply: Reply, path: str, link: str) -> str:
+    """Resolve the link at a path of a reply's body."""
     try:
-        return urljoin(url, link)
+        return urljoin(reply.url, _missing_prefix(reply, path, link) + link)
     except ValueError:
         raise DataError("the reply's next link is not a valid URL\ncheck paging=") from None
+
+
+def _missing_prefix(reply: Reply, path: str, link: str) -> str:
+    """Return the path of the `base` beside a link, if the reply's URL has it and the link not.
+
+    The host of `base` is left aside, as it may not be the one by which the user reaches the API.
+    """
+    if not link.startswith("/") or link.startswith("//"):
+        return ""
+    try:
+        base = value_at(reply.body, ".".join([*path.split(".")[:-1], "base"]))
+    except DataError:
+        return ""
+    prefix = urlsplit(str(base)).path.rstrip("/")
+    if _is_under(reply.url, prefix) and not _is_under(link, prefix):
+        return prefix
+    return ""
+
+
+def _is_under(url: str, prefix: str) -> bool:
+    return f"{urlsplit(url).path}/".startswith(f"{prefix}/")
 
 
 def paging_parameters(url: str) -> list[Entry]:
@@ -102,9 +124,11 @@ class Page:
 
     def _link_in_entries(self) -> str | None:
         links = (e for e in self.near(*POINTERS) if names.is_plain_link(e.name, self.list_name))
-        urls = [entry.value for entry in links if entry.is_url]
-        url = min(urls, key=lambda url: not url.startswith("http"), default=None)
-        return body_url(self.reply.url, url) if url else None
+        urls = [entry for entry in links if entry.is_url]
+        if not urls:
+            return None
+        link = min(urls, key=lambda entry: not entry.value.startswith("http"))
+        return body_url(self.reply, link.path, link.value)
 
     def _ignore_fields_of_records(self) -> None:
         """Ignore an order's `total` or a task's `done`, which are not about the list inside it."""

@@ -44,4 +44,5 @@ def read_http(
     client = Client(url, {**bearer(token), **(headers or {})}, float(timeout), retries, context)
     pager = Pager(with_params(url, params or {}), checked_paging(paging), json)
     context.on_exit(client.close)
-    return Reader(client, pager, root, follows=paging is not None).parts()
+    reader = Reader(client, pager, root, follows=paging is not None, probes=json is None)
+    return reader.parts()
