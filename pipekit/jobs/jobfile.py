@@ -14,6 +14,7 @@ from zoneinfo import ZoneInfo
 from pipekit.definition import Path
 from pipekit.errors import PipelineError, listing, show, suggestion
 from pipekit.jobs.ticks import next_tick
+from pipekit.locations import check_local
 from pipekit.params import with_params
 from pipekit.pipeline import Pipeline
 from pipekit.records.fields import listed
@@ -139,6 +140,8 @@ class JobFile:
     @classmethod
     def load(cls, path: Path | None = None, *, check: bool = True) -> Self:
         """Read a job file. With `check`, also load the user's modules and build every pipeline."""
+        if path:
+            check_local(path)
         found = pathlib.Path(path).absolute() if path else _find()
         use, tables = _sections(found)
         self = cls(found, use, {})

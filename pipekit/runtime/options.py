@@ -9,6 +9,7 @@ from typing import Any, Self, TypedDict
 from pipekit.compose import Binder
 from pipekit.definition import Env, Path
 from pipekit.errors import PipelineError, suggestion
+from pipekit.locations import check_local
 from pipekit.trace import TraceStep, listener_of
 
 
@@ -66,6 +67,8 @@ class Options:
             given[name] = (
                 Binder().environment(value.name) if isinstance(value, Env) else os.fspath(value)
             )
+        if "rejects" in given:
+            check_local(given["rejects"])
         if not isinstance(given.get("params", {}), Mapping):
             raise PipelineError('params is a dict, such as {"month": "2024-03"}')
         if "now" in given:

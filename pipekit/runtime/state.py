@@ -6,6 +6,7 @@ from typing import Any
 
 from pipekit.atomic import AtomicFile, lock_beside
 from pipekit.errors import DataError, PipekitError, too_new
+from pipekit.locations import check_local
 from pipekit.protocols import Transaction
 from pipekit.runtime.stored import json_line, pack, unpack
 
@@ -84,6 +85,7 @@ class FileState(MemoryState):
     """A JSON file, held by one run at a time through a lock file beside it."""
 
     def __init__(self, path: str, *, only_reads: bool) -> None:
+        check_local(path)
         self.path, place = path, f"the state {path}"
         self.draft: AtomicFile | None = None
         self.lock = None if only_reads else lock_beside(path)
