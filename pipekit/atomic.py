@@ -16,6 +16,13 @@ if sys.platform != "win32":
 
 def try_lock(descriptor: int) -> bool:
     """Take a lock that ends with this process, however it ends."""
+    from filelock import lock_descriptor  # it is slow to import, and few runs need it
+
+    return lock_descriptor(descriptor, blocking=False)
+
+
+def _try_to_hold(descriptor: int) -> bool:
+    """Mark a draft as in use. Windows needs no lock for that, as it deletes no open file."""
     if sys.platform != "win32":
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -96,7 +103,7 @@ class AtomicFile:
         self.draft = os.path.join(folder, prefix + os.urandom(6).hex())
         mode = 0o600 if private or self.base else 0o666
         self.file = open(self.draft, "xb+", opener=lambda p, flags: os.open(p, flags, mode))  # noqa: SIM115
-        try_lock(self.file.fileno())
+        _try_to_hold(self.file.fileno())
         if self.base and not private:
             old = os.stat(self.path)
             with contextlib.suppress(PermissionError, AttributeError):
@@ -176,7 +183,7 @@ class Folders:
         for path in self.drafts[folder].pop(prefix, ()):
             with contextlib.suppress(OSError):
                 with open(path, "rb") as draft:
-                    is_abandoned = try_lock(draft.fileno())
+                    is_abandoned = _try_to_hold(draft.fileno())
                 if is_abandoned:
                     os.unlink(path)
 

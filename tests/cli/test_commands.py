@@ -154,7 +154,7 @@ def test_stages_lists_and_shows():
 
 def test_a_job_on_files_needs_no_call_that_only_unix_has():
     code = """if True:
-        import os, signal, sys, msgspec, sqlite3, tempfile, uuid
+        import os, signal, sys, filelock, msgspec, sqlite3, tempfile, uuid
         sys.platform, sys.modules["fcntl"] = "win32", None
         del os.chown, os.fork, os.killpg, signal.SIGHUP, signal.SIGKILL
         from pipekit.cli import main
