@@ -4,7 +4,6 @@ import math
 import os
 import re
 import shutil
-import tempfile
 import zipfile
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -23,6 +22,7 @@ from pipekit.records.cells import cell_text, has_nanoseconds, is_nat, is_quotien
 from pipekit.records.fields import Texts
 from pipekit.runtime.context import Context
 from pipekit.runtime.spool import Spool
+from pipekit.scratch import scratch_folder
 
 MOST_ROWS, MOST_COLUMNS, MOST_LETTERS = 1_048_575, 16_384, 32_767
 WIDEST = 60
@@ -147,7 +147,7 @@ class _Workbook(BinarySink):
         self.rows.extend(rows)
 
     def finish(self) -> None:
-        with tempfile.TemporaryDirectory(prefix="pipekit-") as folder:
+        with scratch_folder() as folder:
             path = os.path.join(folder, "book.xlsx")
             book = self.library.Workbook(
                 path, {"constant_memory": True, "tmpdir": folder, "use_zip64": True}

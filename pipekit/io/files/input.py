@@ -18,6 +18,7 @@ from pipekit.errors import DataError
 from pipekit.runtime.file_types import GZIP, binary_type
 
 MAX_LINE = 64 * 2**20
+MAX_COLUMNS = 100_000
 _BLOCK = 2**14  # small, so that the records of a block stay in the processor's cache
 codecs.register_error("pipekit", lambda error: ("\udcff", error.end))
 
@@ -154,16 +155,14 @@ class Input:
     @contextlib.contextmanager
     def as_file(self) -> Iterator[str]:
         """Give the path of a file with its bytes, for a format that cannot be read in one pass."""
-        import tempfile
+        from pipekit.scratch import scratch_folder
 
         if not self.pipe and os.path.isfile(self.path):
             self.size = os.path.getsize(self.path)
             yield str(self.path)
             return
         with contextlib.ExitStack() as exits:
-            folder = exits.enter_context(
-                tempfile.TemporaryDirectory(prefix="pipekit-", ignore_cleanup_errors=True)
-            )
+            folder = exits.enter_context(scratch_folder())
             raw = self.pipe or exits.enter_context(open(self.path, "rb"))
             read = partial(raw.read, self.block_size)
             if is_url(self.path) and self.is_gzip:
