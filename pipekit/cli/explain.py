@@ -8,13 +8,14 @@ examples:
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from functools import partial
-from importlib.util import find_spec
 from itertools import count
 from typing import Any
 
 from pipekit.cli.arguments import add_params, add_pipeline, with_given_params
 from pipekit.compose import Binder
 from pipekit.definition import Env, Stage
+from pipekit.errors import PipelineError
+from pipekit.extras import OLDEST_VERSIONS, optional
 from pipekit.labels import label
 from pipekit.params import params_in
 from pipekit.records.compiler import Probes, fuse, pieces
@@ -80,8 +81,16 @@ def _with_paths(stages: tuple[Stage, ...]) -> Iterator[str]:
     elif stages and stages[0].kind == "source":
         yield from (paths := list(paths_of(stages, _NoEnvironment())))
         if paths[0].startswith("on columns: read_csv"):
-            is_there = find_spec("pyarrow")
-            yield "a large file is parsed by Arrow" + ", once pyarrow is installed" * (not is_there)
+            yield _how_csv_is_parsed()
+
+
+def _how_csv_is_parsed() -> str:
+    try:
+        optional("pyarrow.csv", "arrow")
+    except PipelineError:
+        oldest = OLDEST_VERSIONS["pyarrow"]
+        return f"a large file is parsed by Arrow, once pyarrow is installed ({oldest} or later)"
+    return "a large file is parsed by Arrow"
 
 
 def execute(arguments: Namespace) -> None:

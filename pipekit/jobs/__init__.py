@@ -25,6 +25,7 @@ def queue_url(queue: str | None) -> str | None:
 def open_queue(queue: str | None) -> Any:
     if (url := queue_url(queue)) is None:
         raise PipelineError("there is no queue\ngive --queue redis://..., or set PIPEKIT_QUEUE")
+    optional("redis", "jobs")
     optional("rq", "jobs")
     return import_module("pipekit.jobs.queueing").JobQueue(url)
 
