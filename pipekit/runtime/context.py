@@ -43,6 +43,11 @@ class Context:
             "files", lambda: {os.path.realpath(path): user for path, user in found.items() if path}
         )
 
+    def replaced_files(self) -> list[str]:
+        """Return the files that hold something, and that a sink of this run replaces."""
+        declared = [needs for _, needs in self._run.needs]
+        return [one.writes for one in declared if one.writes and one.replaces and one.exists]
+
     @property
     def run(self) -> Self:
         """The context itself, so that a source can write `step.run.state`."""

@@ -9,6 +9,7 @@ from typing import Any
 from pipekit.decorator import stage
 from pipekit.definition import Path
 from pipekit.errors import DataError
+from pipekit.io.files.empty_pipes import refusing_empty_pipe
 from pipekit.io.files.finding import by_file, read_files
 from pipekit.io.files.input import Block, Encoding, Input
 from pipekit.io.files.output import Mode, TextSink, check_by, file_sink
@@ -138,14 +139,18 @@ def read_jsonl(
     *,
     encoding: Encoding = "utf-8",
     file_field: str | None = None,
+    allow_empty: bool = False,
 ) -> Iterator[Part]:
     """Read JSON Lines: one value a line. Blank lines are passed over.
+
+    `allow_empty` lets a pipe with no bytes empty a file that the run replaces.
 
     >>> _ = write_lines("events.jsonl").run(['{"id": 1, "price": 4.70}'])
     >>> list(read_jsonl("events.jsonl").stream())
     [{'id': 1, 'price': 4.70}]
     """
-    return read_files(context, path, encoding, _records, file_field=file_field)
+    read = _records if allow_empty else partial(refusing_empty_pipe, context, _records)
+    return read_files(context, path, encoding, read, _records, file_field=file_field)
 
 
 class _JsonLines(TextSink):

@@ -1,10 +1,12 @@
 """Files of plain lines."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from pipekit.decorator import stage
 from pipekit.definition import Path
+from pipekit.io.files.empty_pipes import refusing_empty_pipe
 from pipekit.io.files.finding import by_file, read_files
 from pipekit.io.files.input import Encoding, Input
 from pipekit.io.files.output import Mode, TextSink, check_by, file_sink
@@ -26,14 +28,18 @@ def read_lines(
     *,
     encoding: Encoding = "utf-8",
     file_field: str | None = None,
+    allow_empty: bool = False,
 ) -> Iterator[Part]:
     """Read each line as text, without its line end. With `file_field`, it is the field `line`.
+
+    `allow_empty` lets a pipe with no bytes empty a file that the run replaces.
 
     >>> _ = write_lines("notes.txt").run(["one", "two"])
     >>> list(read_lines("notes.txt").stream())
     ['one', 'two']
     """
-    return read_files(context, path, encoding, _lines, file_field=file_field)
+    read = _lines if allow_empty else partial(refusing_empty_pipe, context, _lines)
+    return read_files(context, path, encoding, read, _lines, file_field=file_field)
 
 
 class _Lines(TextSink):
