@@ -13,8 +13,13 @@ from pipekit.errors import DataError, Refused, shorten, show
 from pipekit.values import Written, read_fraction
 
 MAX_NESTING = 200
+MAX_VALUES = 50_000_000
 
 _TOO_DEEP = f"the JSON is nested deeper than the limit of {MAX_NESTING}"
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
+_STRETCH = re.compile(rf'(?:[^"]{{1,1024}}+|{_STRING.pattern}){{1,1024}}+', re.DOTALL)
+"""Some JSON text that does not end within a string."""
+_WITHOUT_SPACE = str.maketrans("", "", " \t\r\n")
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 
 
@@ -44,6 +49,11 @@ class JsonError(DataError):
 
 
 def decode(text: str) -> Any:
+    if len(text) > 2 * MAX_VALUES and _has_too_many_values(text):  # a value takes two letters
+        raise JsonError(
+            f"the JSON has more values than the limit of {MAX_VALUES:,}\n"
+            "split it, or use JSON Lines"
+        )
     try:
         value = decode_quickly(text)
     except RecursionError:
@@ -53,6 +63,23 @@ def decode(text: str) -> Any:
     if text.count("[") + text.count("{") > MAX_NESTING and _depth(value) > MAX_NESTING:
         raise JsonError(_TOO_DEEP)
     return value
+
+
+def _has_too_many_values(text: str) -> bool:
+    """Count the values without making them, as each takes far more memory than its text."""
+    if _commas_and_brackets(text) < MAX_VALUES:
+        return False
+    count, place = 1, 0
+    while count <= MAX_VALUES and (stretch := _STRETCH.match(text, place)):
+        bare = _STRING.sub("0", stretch[0]).translate(_WITHOUT_SPACE)
+        count += _commas_and_brackets(bare) - bare.count("[]") - bare.count("{}")
+        place = stretch.end()
+    return count > MAX_VALUES
+
+
+def _commas_and_brackets(text: str) -> int:
+    """Count the marks that a value can follow."""
+    return text.count(",") + text.count("[") + text.count("{")
 
 
 def _depth(value: Any) -> int:

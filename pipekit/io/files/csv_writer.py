@@ -24,13 +24,19 @@ from pipekit.io.files.csv_layout import (
 )
 from pipekit.io.files.decimal_commas import columns_with_commas, with_commas
 from pipekit.io.files.input import MAX_LINE, Encoding, Input
-from pipekit.io.files.output import Mode, TextSink, check_by, file_sink
+from pipekit.io.files.output import Mode, TextSink, check_by, check_width, file_sink
 from pipekit.protocols import Sink
 from pipekit.records.cells import need_records
 from pipekit.records.columns import Column
 from pipekit.records.fields import Texts, key_for
 from pipekit.records.table import Table
 from pipekit.runtime.context import Context
+
+Places = dict[Any, Any]
+"""For each column, the field of a record that fills it."""
+
+SPARSE = 32
+"""With this many times more cells than values, it is quicker to write a row at a time."""
 
 
 class _Csv(TextSink):
@@ -90,7 +96,11 @@ class _Csv(TextSink):
             columns, values = self.columns, self._known_columns(items := list(items))
             if values is None:
                 need_records(items)
-                columns, values = self._aligned_columns(items)
+                columns, fillings = self._aligned(items)
+                if self._is_sparse(columns, fillings):
+                    self._write_sparse(items, columns, fillings)
+                    return
+                values = _by_column(items, columns, fillings)
         for place in self.commas:
             values[place] = with_commas(values[place])
         style = CellStyle(self.delimiter, self.space, self.guards, len(columns) == 1)
@@ -150,25 +160,46 @@ class _Csv(TextSink):
             return [list(map(dict.get, records, repeat(name))) for name in self.columns]
         return None
 
-    def _aligned_columns(self, records: list[Any]) -> tuple[list[Any], list[Sequence[Any]]]:
+    def _aligned(self, records: list[Any]) -> tuple[list[Any], list[Places]]:
+        """Return the columns with any new ones, and how each record fills them."""
         columns = dict.fromkeys(self.columns)
         shapes = list(map(tuple, records))
-        keys: dict[tuple[Any, ...], dict[Any, Any]] = {}
+        keys: dict[tuple[Any, ...], Places] = {}
         for index, shape in enumerate(shapes):
             if shape not in keys:
                 keys[shape] = self._places(shape, columns, index)
-        rows = [(record, keys[shape]) for record, shape in zip(records, shapes, strict=True)]
-        values: list[Sequence[Any]] = [
-            [record[places[name]] if name in places else None for record, places in rows]
-            for name in columns
-        ]
         if not columns:
             raise Refused("the record has no fields", 0)
-        return list(columns), values
+        return list(columns), [keys[shape] for shape in shapes]
 
-    def _places(
-        self, shape: tuple[Any, ...], columns: dict[Any, None], index: int
-    ) -> dict[Any, Any]:
+    def _is_sparse(self, columns: list[Any], fillings: list[Places]) -> bool:
+        if not self.header_width or self.commas or len(columns) < SPARSE:
+            return False
+        return len(columns) * len(fillings) > SPARSE * sum(map(len, fillings))
+
+    def _write_sparse(self, records: list[Any], columns: list[Any], fillings: list[Places]) -> None:
+        """Write rows that are mostly empty, spelling only the cells that they have."""
+        style = CellStyle(self.delimiter, self.space, self.guards)
+        numbers = {name: number for number, name in enumerate(columns)}
+        separator = self.delimiter + self.space
+        rows: list[str] = []
+        guarded = 0
+        for index, (record, places) in enumerate(zip(records, fillings, strict=True)):
+            try:
+                cells, count = style.cells([record[field] for field in places.values()])
+            except Refused as error:
+                raise Refused(str(error), index) from None
+            row = [""] * len(columns)
+            for name, cell in zip(places, cells, strict=True):
+                row[numbers[name]] = cell
+            rows.append(separator.join(row))
+            guarded += count
+        self.put(self._lines(rows, len(columns)))
+        self.columns = columns
+        with self.counting:
+            self.guarded += guarded
+
+    def _places(self, shape: tuple[Any, ...], columns: dict[Any, None], index: int) -> Places:
         """Map each column to its field in records of this shape. New fields become columns."""
         if self.picked:
             found = {name: key for name in self.picked if (key := key_for(shape, name)) in shape}
@@ -186,11 +217,15 @@ class _Csv(TextSink):
                 index,
             )
         columns.update(dict.fromkeys(new))
+        check_width(columns)
         return places
 
     def _rows(self, columns: Sequence[Sequence[str]]) -> str:
         rows = list(map((self.delimiter + self.space).join, zip(*columns, strict=True)))
-        bare, quoted = self._blank_row(len(columns))
+        return self._lines(rows, len(columns))
+
+    def _lines(self, rows: list[str], width: int) -> str:
+        bare, quoted = self._blank_row(width)
         rows = [quoted if row == bare else row for row in rows] if bare in rows else rows
         return self.line_end.join(rows) + self.line_end
 
@@ -230,6 +265,16 @@ class _Csv(TextSink):
         style = CellStyle(self.delimiter, self.space, guards=False)
         while block := [row + [""] * (width - len(row)) for row in islice(rows, self.batch_size)]:
             self.put(self._rows([style.cells(column)[0] for column in zip(*block, strict=True)]))
+
+
+def _by_column(
+    records: list[Any], columns: list[Any], fillings: list[Places]
+) -> list[Sequence[Any]]:
+    rows = list(zip(records, fillings, strict=True))
+    return [
+        [record[places[name]] if name in places else None for record, places in rows]
+        for name in columns
+    ]
 
 
 @stage(kind="sink", takes_run=True, check=check_by)

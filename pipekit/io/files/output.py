@@ -8,15 +8,16 @@ import re
 import sys
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any, Literal
 
 from pipekit.atomic import AtomicFile, is_device
-from pipekit.errors import PipelineError, Refused, show
+from pipekit.errors import DataError, PipelineError, Refused, show
 from pipekit.io.files import threads
-from pipekit.io.files.input import Input, is_compressed, is_url
+from pipekit.io.files.input import MAX_COLUMNS, Input, is_compressed, is_url
 from pipekit.io.files.stdout import stdout_sinks, write_stdout
 from pipekit.labels import quote
+from pipekit.locations import check_local
 from pipekit.protocols import Layout, Sink
 from pipekit.records.fields import Texts, listed
 from pipekit.runtime.context import Context
@@ -46,6 +47,8 @@ class TextSink(Sink):
         self.atomic: AtomicFile | None = None
         self.is_terminal = path == "-" and sys.stdout.isatty()
         self._restart()
+        if not self.rewritable:
+            context.declare(Needs(only_shows=True))
         if path == "-":
             stdout_sinks(context).append(self)
         else:
@@ -170,9 +173,20 @@ class BinarySink(Sink):
         self.layout = layout if layout.fields or layout.types else self.layout
 
 
+def check_width(columns: Sized) -> None:
+    """Refuse a header past the limit, as when each record brings fields of its own."""
+    if len(columns) > MAX_COLUMNS:
+        raise DataError(
+            f"the records have more different fields than the limit of {MAX_COLUMNS:,} columns\n"
+            "pick some with select, or write JSON Lines"
+        )
+
+
 def check_by(path: Any = "-", *settings: Any, by: Texts = None, **others: Any) -> None:
-    if isinstance(path, str) and is_url(path):
-        raise ValueError("a URL can only be read\ngive the path of a file")
+    if isinstance(path, str):
+        if is_url(path):
+            raise PipelineError("a URL can only be read\ngive the path of a file")
+        check_local(path)
     for name in listed(by) if isinstance(path, str) and isinstance(by, str | list) else ():
         if f"{{{name}}}" not in path:
             raise ValueError(f'the path has no {{{name}}}\nwrite one such as "out/{{{name}}}.csv"')

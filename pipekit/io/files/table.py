@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain
 from numbers import Number
 from typing import Any
 
@@ -15,12 +14,13 @@ from toolz import partition_all
 from pipekit.decorator import stage
 from pipekit.definition import Path
 from pipekit.errors import shorten
-from pipekit.io.files.output import Mode, TextSink, check_by, file_sink
+from pipekit.io.files.output import Mode, TextSink, check_by, check_width, file_sink
 from pipekit.protocols import Sink
 from pipekit.records.cells import cell_text
 from pipekit.records.fields import Texts
 from pipekit.records.numerals import NUMERAL
 from pipekit.runtime.context import Context
+from pipekit.runtime.needs import Needs
 from pipekit.runtime.spool import Spool
 
 LEAST_WIDTH = 10
@@ -77,6 +77,15 @@ class _Column:
             self.fraction = max(self.fraction, _fraction(cell))
 
 
+def _places_by_name(rows: list[dict[Any, str]]) -> dict[Any, list[int]]:
+    """Return for each field the places of the rows that have it."""
+    places: defaultdict[Any, list[int]] = defaultdict(list)
+    for place, row in enumerate(rows):
+        for name in row:
+            places[name].append(place)
+    return places
+
+
 class _Table(TextSink):
     """At a terminal, it also aligns numerals that are text, on the point, and fits the width."""
 
@@ -89,9 +98,11 @@ class _Table(TextSink):
     def write(self, items: list[Any]) -> None:
         records = [item if isinstance(item, Mapping) else {"value": item} for item in items]
         rows = [{name: _printable(cell_text(value)) for name, value in r.items()} for r in records]
-        for name in dict.fromkeys(chain.from_iterable(rows)):
-            values, cells = [one.get(name) for one in records], [one.get(name, "") for one in rows]
+        for name, places in _places_by_name(rows).items():
+            values = [records[place][name] for place in places]
+            cells = [rows[place][name] for place in places]
             self.columns[name].add(values, cells, is_terminal=self.is_terminal)
+        check_width(self.columns)
         self.rows.extend(rows)
 
     def _line(self, row: Mapping[Any, str], *, is_header: bool = False) -> str:
@@ -163,4 +174,5 @@ def write_table(
     Ann     30
     Bodil    7
     """
+    context.declare(Needs(only_shows=True))
     return file_sink(context, path, mode, by, lambda context, path: _Table(context, path, mode))
