@@ -8,6 +8,7 @@ from pipekit.nested_trace import Raised
 from pipekit.protocols import Checkpoint, Transaction, call_if_defined
 from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Note, Unreached
 from pipekit.runtime.run import Run
+from pipekit.runtime.signals import signals_after_commit
 from pipekit.runtime.tracing import tracer_for
 
 
@@ -24,6 +25,8 @@ class Loop:
     def consume(self, messages: Iterable[Message]) -> None:
         """Run to the end, with a commit at each checkpoint if all stages allow that."""
         run, self.commits_often = self.run, not self.run.commits_once
+        if run.rejects and run.rejects.is_replayed and not self._has_storing_sink():
+            run.rejects.leave_unchanged()
         for message in messages:
             self.handle(message)
         run.check_rejects()
@@ -53,6 +56,12 @@ class Loop:
                 if self.run.totals.read >= 100:  # a share says little about the first few records
                     self.run.check_rejects()
                 self._commit()
+
+    def _has_storing_sink(self) -> bool:
+        """Tell whether some sink stores. One that holds pipelines leaves that to their sinks."""
+        showing = {step.id for step, needs in self.run.needs if needs.only_shows}
+        sinks = [step for step in self.run.steps if step.stage.kind == "sink"]
+        return any(not step.stage.definition.pipelines and step.id not in showing for step in sinks)
 
     def _show(self, note: Note) -> None:
         text, step, origin, index = note
@@ -100,10 +109,13 @@ class Loop:
             if run.state and key is not None:
                 run.state.put(key, checkpoint.value)
         self._call_all("prepare")
-        self._call_all("commit")
-        for checkpoint in reached.values():
-            if checkpoint.committed:
-                checkpoint.committed()
+        if not (run.transactions or reached):
+            return  # setting the signals' handlers would be a large part of a short run
+        with signals_after_commit():
+            self._call_all("commit")
+            for checkpoint in reached.values():
+                if checkpoint.committed:
+                    checkpoint.committed()
 
     def _call_all(self, method: str, *arguments: Any) -> None:
         run = self.run

@@ -31,11 +31,25 @@ class RejectsFile(Transaction):
         self.replaces_old = holds_old and not append
         self.keeps_all = self.is_only_copy = append  # a bookmark moves past the rejected records
         self.kept = self.dropped = 0
+        self.is_replayed = False
+        """The run reads its records from this very file."""
+        self.stays_unchanged = False
         self.draft: AtomicFile | None = AtomicFile(path, append=append, private=True)
 
     def outlast_source(self) -> None:
         """Learn that the source cannot be read again, as it is a pipe or is overwritten."""
         self.keeps_all = self.is_only_copy = True
+
+    def replay(self) -> None:
+        """Learn that the run reads this file, so that it keeps only what is rejected again."""
+        self.is_replayed = True
+        self.replaces_old = False
+
+    def leave_unchanged(self) -> None:
+        """Write nothing, as the run stores the replayed records nowhere else."""
+        self.rollback()
+        self.draft = None
+        self.stays_unchanged = True
 
     def add(
         self, step: Step, failure: Failure, error: StageError, reason: str, *, assumes_point: bool
@@ -82,6 +96,8 @@ class RejectsFile(Transaction):
         self.draft.append = bool(self.kept)  # so that it notices another run's changes
 
     def write(self, line: bytes) -> None:
+        if self.stays_unchanged:
+            return
         self._carry_over()
         if self.draft is None:
             self.draft = AtomicFile(self.path, append=True, private=True)
@@ -104,6 +120,8 @@ class RejectsFile(Transaction):
 
     def notices(self) -> Iterator[str]:
         """Say what became of an earlier run's rejects."""
+        if self.stays_unchanged:
+            yield f"{self.path} stays as it is, as no sink of this run stores its records"
         if self.dropped:
             yield f"{self.path} held the rejects of an earlier run, which are replaced"
         if self.kept:

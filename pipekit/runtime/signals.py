@@ -4,9 +4,10 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from pipekit.errors import to_stderr
 from pipekit.runtime.run import Cancelled, Run
 
 _USUAL: dict[str, Any] = {
@@ -14,6 +15,7 @@ _USUAL: dict[str, Any] = {
     "SIGTERM": signal.SIG_DFL,
     "SIGHUP": signal.SIG_DFL,
 }
+_NUMBERS = [getattr(signal, name) for name in _USUAL if hasattr(signal, name)]
 
 
 @contextmanager
@@ -48,4 +50,29 @@ def ending_on_signals(run: Run, names: Iterable[str] = tuple(_USUAL)) -> Iterato
             signal.signal(number, handler)
         sys.unraisablehook = report if received else sys.unraisablehook
         for number in set(received) - {signal.SIGINT}:
+            signal.raise_signal(number)
+
+
+@contextmanager
+def signals_after_commit() -> Iterator[None]:
+    """Make Ctrl-C, SIGTERM and SIGHUP wait until the block has ended, whatever handles them.
+
+    Only the main thread can set handlers. Another is not interrupted by them either.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    try:
+        with ExitStack() as handlers:
+            for number in _NUMBERS:
+                handler = signal.getsignal(number)
+                if handler not in (None, signal.SIG_IGN):  # None was set outside of Python
+                    handlers.callback(signal.signal, number, handler)
+                    signal.signal(number, lambda number, frame: received.append(number))
+            yield
+        if received:
+            to_stderr("note: a signal came during the commit, which was completed first")
+    finally:
+        for number in dict.fromkeys(received):
             signal.raise_signal(number)

@@ -83,7 +83,8 @@ def test_a_piece_of_a_split_record_is_replayed_only_from_its_stage():
     with pytest.raises(StageError, match="add stage=2"):
         read_rejects("bad.jsonl").run()
     assert read_rejects("bad.jsonl", stage=0).run().items == [{"n": 5}]
-    assert read_rejects("bad.jsonl", stage=2).run(rejects="bad.jsonl").items == [{"n": "x"}]
+    (read_rejects("bad.jsonl", stage=2) | write_jsonl("out.jsonl")).run(rejects="bad.jsonl")
+    assert entries("out.jsonl") == [{"n": "x"}]
     assert [entry["item"] for entry in entries()] == [{"n": 5}]
 
 

@@ -147,8 +147,9 @@ def read_rejects(context: Context, path: Path, *, stage: int | None = None) -> I
             "the run stopped early, so rewriting the file would lose the rejects not yet read\n"
             "give rejects= another file"
         )
-        context.declare(Needs(must_finish=reason))
-        rejects.replaces_old = False
+        one_commit = f"a commit would drop from {rejects.path} the rejects not yet replayed"
+        context.declare(Needs(must_finish=reason, one_commit=one_commit))
+        rejects.replay()
 
     def parts(source: Input) -> Iterator[Part]:
         rewritten = rejects if os.path.realpath(source.path) == target else None

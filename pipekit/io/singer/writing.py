@@ -15,6 +15,7 @@ from pipekit.protocols import Layout, Sink
 from pipekit.records.cells import need_records
 from pipekit.records.json_text import decode, encode, encode_lines
 from pipekit.runtime.context import Context
+from pipekit.runtime.needs import Needs
 from pipekit.runtime.spool import Spool
 
 
@@ -157,4 +158,5 @@ def write_singer(
     sink = _Printer(stream, key, schema)
     sink.may_wait = not (context.state or context.options.commit_every)
     stdout_sinks(context).append(sink)
+    context.declare(Needs(only_shows=True))
     return sink
