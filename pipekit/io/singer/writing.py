@@ -158,5 +158,6 @@ def write_singer(
     sink = _Printer(stream, key, schema)
     sink.may_wait = not (context.state or context.options.commit_every)
     stdout_sinks(context).append(sink)
-    context.declare(Needs(only_shows=True))
+    uses_stream_keys = stream is None and key is None
+    context.declare(Needs(only_shows=True, upserts=bool(key) or uses_stream_keys))
     return sink
