@@ -12,7 +12,7 @@ from pipekit import PipekitError, Pipeline
 
 FILES = {
     "a.csv": "id,qty,price,day,note,flag,tags,row\n"
-    '1,9,"1,500",9/30/2024,,yes,"a,b",A\n2,10,n/a,10/1/2024,x,no,"[1]",B\n',
+    '1,9,"1,500",9/30/2024,,yes,"a,b",A\n2,10,none,10/1/2024,x,no,"[1]",B\n',
     "a.jsonl": '{"id": 1, "c": {"city": "Oslo"}, "k": 1, "j": "{}", "l": [1]}\n'
     '{"id": 2, "c": {}, "k": "1", "j": "{}", "l": [2], "more": 1}\n',
     "twice.csv": "id,name\n1,Ann\n1,Bo\n",

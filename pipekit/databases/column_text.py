@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -130,7 +131,7 @@ def partly_lost(name: str, column: Column, value: Any, hint: str) -> Refused:
 
 def _read_date(text: str) -> Any:
     """Fail as `convert(day=date)` does, but keep the time of day, to be checked."""
-    to_date(text)
+    to_date(text, missing=[])
     return to_datetime(text)
 
 
@@ -149,12 +150,13 @@ def _read_bytes(text: str) -> str:
     raise ConversionError(text, "does not say how it spells its bytes", (when, "b64decode"))
 
 
+# Only `convert` makes None of a mark such as NA, as it can say so in a note.
 _READERS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(_NUMBERS, to_decimal),
-    **dict.fromkeys(("datetime", "zoned datetime"), to_datetime),
+    **dict.fromkeys(_NUMBERS, partial(to_decimal, missing=[])),
+    **dict.fromkeys(("datetime", "zoned datetime"), partial(to_datetime, missing=[])),
     **dict.fromkeys(("time", "zoned time"), _read_time),
-    "int": to_int,
-    "bool": to_bool,
+    "int": partial(to_int, missing=[]),
+    "bool": partial(to_bool, missing=[]),
     "date": _read_date,
     "bytes": _read_bytes,
     "other": str.strip,

@@ -8,9 +8,10 @@ from typing import Any
 
 from pipekit.errors import DataError, show
 from pipekit.nodes import Node
+from pipekit.records.conversion_errors import is_missing_mark
 from pipekit.records.fields import is_blank
 from pipekit.records.operands import OPERATORS, alike, as_code, check_kinds, text_error
-from pipekit.records.text_order import CLOCK, NUMBER, misordered
+from pipekit.records.text_order import CLOCK, NUMBER, misordered, reads_as
 
 _ON_24_HOURS = 'to_datetime("2000-01-01 " + {}).strftime("%H:%M:%S")'
 
@@ -49,7 +50,17 @@ def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> An
         _check_not_within_day(first, left, right)
     elif symbol == ">=" and first.operation == "constant":
         _check_not_within_day(second, right, left)
-    return OPERATORS[symbol](*alike(left, right))
+    holds = OPERATORS[symbol](*alike(left, right))
+    if isinstance(left, str) and holds:
+        _check_not_a_mark(first, left, right)
+        _check_not_a_mark(second, right, left)
+    return holds
+
+
+def _check_not_a_mark(node: Node, text: str, other: str) -> None:
+    """Refuse to let a mark of a missing value, such as NA, win against a numeral or a date."""
+    if len(text) < 8 and is_missing_mark(text) and (ways := reads_as(other[:200])):
+        raise order_error(node, next(iter(ways)), text, other)
 
 
 def _check_not_a_member(symbol: str, first: Node, second: Node, left: Any, right: Any) -> None:
@@ -122,6 +133,10 @@ def extreme(node: Node, values: Iterable[Any]) -> Any:
     present = [value for value in values if not is_blank(value)]
 
     def better(best: Any, value: Any) -> Any:
-        return value if compare(symbol, where, where, value, best) else best
+        if compare(symbol, where, where, value, best):
+            return value
+        if isinstance(best, str):
+            _check_not_a_mark(where, best, value)
+        return best
 
     return reduce(better, present) if present else None

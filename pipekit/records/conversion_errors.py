@@ -1,4 +1,4 @@
-"""The errors of conversions, and the test for a missing value."""
+"""The errors of conversions, and the marks of a missing value."""
 
 import json
 import re
@@ -7,6 +7,10 @@ from typing import Any
 
 from pipekit.errors import DataError, show
 from pipekit.records.fields import Texts, keyword, listed
+
+MISSING_MARKS = ("NA", "N/A", "NaN", "null", "#N/A")
+"""What other programs write for a missing value. Letter case does not count."""
+_LOWER_MARKS = frozenset(mark.lower() for mark in MISSING_MARKS)
 
 
 class ConversionError(DataError):
@@ -40,13 +44,17 @@ def spelled(name: str, **settings: Any) -> str:
     return f"{name}({', '.join(given)})" if given else name
 
 
-def is_missing(value: Any, missing: Texts) -> bool:
-    if not isinstance(value, str):
-        return value is None
-    return not value.strip() or value.strip() in listed(missing)
+def is_missing_mark(text: str) -> bool:
+    """Tell whether a text is one of the usual marks of a missing value, such as NA."""
+    return text.strip().lower() in _LOWER_MARKS
 
 
 def unreadable(value: Any, wanted: str, name: str, missing: Texts, **settings: Any) -> DataError:
+    """Make the error for a value. If it is a short word, the hint adds it to `missing`."""
     is_word = isinstance(value, str) and len(value) < 16 and not re.search(r"\d", value)
-    how = spelled(name, **settings, missing=[*listed(missing), value.strip()]) if is_word else ""
+    if not is_word:
+        return ConversionError(value, f"is not {wanted}")
+    if missing is None:
+        missing = list(MISSING_MARKS)  # a list takes the place of the usual marks
+    how = spelled(name, **settings, missing=[*listed(missing), value.strip()])
     return ConversionError(value, f"is not {wanted}", ("if that marks a blank", how))

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from pipekit.errors import DataError
-from pipekit.records.conversion_errors import ConversionError, is_missing, spelled, unreadable
+from pipekit.records.conversion_errors import ConversionError, spelled, unreadable
 from pipekit.records.fields import Texts, listed
 from pipekit.records.numerals import NUMERAL
 from pipekit.records.spellings import (
@@ -17,6 +17,7 @@ from pipekit.records.spellings import (
     QUESTIONS,
     Question,
     Reading,
+    is_missing,
     spelling_of,
 )
 from pipekit.records.times import check_directives, in_zone, zone_named

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pipekit.definition import Bound, is_built_in
 from pipekit.nodes import FIELDS, Node
 from pipekit.records.fields import loose
-from pipekit.records.spellings import QUESTIONS, InColumn, Question, Spelling
+from pipekit.records.spellings import QUESTIONS, InColumn, Question, Spelling, with_spelling
 
 if TYPE_CHECKING:
     from pipekit.records.samples import Sample
@@ -83,7 +83,7 @@ def in_column(stages: tuple[Bound, ...], name: Any, ask: Ask) -> tuple[Bound, ..
     for place, bound in enumerate(stages):
         func = conversion_in(bound.func)
         if func and (question := QUESTIONS[func](**bound.kwargs)):
-            knowing = bound._replace(func=InColumn(func, ask(name, question)))
+            knowing = bound._replace(func=with_spelling(bound.func, ask(name, question)))
             return *stages[:place], knowing, *stages[place + 1 :]
         if respells([*bound.args, *bound.kwargs.values()]):
             name = RESPELLED

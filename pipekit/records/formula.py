@@ -12,14 +12,42 @@ from pipekit.expression import Expression
 from pipekit.nodes import Node
 from pipekit.records.compiler import compile_expression
 from pipekit.records.evidence import RESPELLED, source_of
+from pipekit.records.spellings import of_field
 
 _PURE = ("arithmetic", "function", "attribute", "time method")
+_SPANS = ("span", "interval")
+
+
+def _as_interval(node: Node) -> Node | None:
+    """If a node is made of `timedelta(...)`, return one that keeps its days apart."""
+    if node.operation == "span":
+        return replace(node, operation="interval")
+    if node.operation not in ("sign", "arithmetic", "choice"):
+        return None
+    parts = list(map(_as_interval, node.operands))
+    if node.operation == "choice":
+        is_interval = all(parts[1:])
+    elif node.value == "*":
+        is_interval = any(parts)
+    else:
+        is_interval = node.value in ("+", "-") and all(parts)
+    if not is_interval:
+        return None
+    operands = (part or one for part, one in zip(parts, node.operands, strict=True))
+    return replace(node, operands=tuple(operands))
+
+
+def _by_the_calendar(node: Node) -> Node:
+    """Have a `timedelta(days=...)` that is added to something follow the calendar."""
+    if node.operation == "arithmetic" and node.value in ("+", "-") and not _as_interval(node):
+        return replace(node, operands=tuple(_as_interval(one) or one for one in node.operands))
+    return node
 
 
 def _folded(node: Node) -> Node:
     """Work out once a time or a span that is the same for every record."""
     values = [one.value for one in node.operands if one.operation == "constant"]
-    is_time = node.operation == "span" or (node.operation == "clock" and node.value.instant)
+    is_time = node.operation in _SPANS or (node.operation == "clock" and node.value.instant)
     is_time = is_time or (
         node.operation in _PURE and any(isinstance(one, date | timedelta) for one in values)
     )
@@ -34,11 +62,14 @@ class Formula:
 
     def __init__(self, expression: Expression, binder: Any) -> None:
         def resolved(node: Node) -> Node:
+            node = _by_the_calendar(node)
             value = node.value
             if isinstance(value, Env):
                 value = binder.environment(value.name)
             elif node.operation in ("stage", "own stage"):
                 value = tuple(map(binder.bind_for_items, value))
+                name = node.operands[0].source
+                value = tuple(bound._replace(func=of_field(bound.func, name)) for bound in value)
             elif (
                 (node.operation, value) == ("function", "float")
                 and hasattr(binder, "no_evidence")

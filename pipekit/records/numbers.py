@@ -2,21 +2,35 @@
 
 import math
 import re
+from collections.abc import Callable
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from pipekit.errors import DataError
-from pipekit.records.conversion_errors import ConversionError, is_missing, spelled, unreadable
+from pipekit.records.conversion_errors import ConversionError, spelled, unreadable
 from pipekit.records.fields import Texts, listed
 from pipekit.records.numerals import (
     MAX_DIGITS,
     THOUSANDS,
     in_pythons_spelling,
+    odd_minus,
     read_numeral,
+    read_whole_numeral,
     with_minus_first,
     without_currency,
 )
-from pipekit.records.spellings import COMMA, PLAIN, POINT, QUESTIONS, Question, spelling_of
+from pipekit.records.spellings import (
+    COMMA,
+    PLAIN,
+    POINT,
+    QUESTIONS,
+    Question,
+    Reading,
+    is_missing,
+    note_reading,
+    spelling_of,
+)
 from pipekit.values import as_decimal, float_holds
 
 Point = Literal[".", ","] | None
@@ -24,6 +38,7 @@ Point = Literal[".", ","] | None
 _SIGN = r"([A-Z]{0,2}[$¢-¥\u20a0-\u20bf]|[A-Z]{3}|kr\.?|zł|Kč|Ft)?"
 _MONEY = re.compile(rf"[+-]?\s*{_SIGN}\s*[+-]?[\d.,'\u2019\s]*\d\s*{_SIGN}")
 _DIGITS = re.compile(r"-?[0-9]{1,15}").fullmatch
+_INTEGER = re.compile(r"\s*[+-]?[0-9]+\s*").fullmatch
 _FRACTION = re.compile(r"-?[0-9]{1,10}\.(?![0-9]{3}$)[0-9]{1,5}").fullmatch
 _TRUTHS = dict.fromkeys(["true", "yes", "on", "t", "y", "1"], True)
 _TRUTHS |= dict.fromkeys(["false", "no", "off", "f", "n", "0"], False)
@@ -45,20 +60,20 @@ class _Given(NamedTuple):
         text = text.removesuffix("%").rstrip() if self.percent else text
         return in_pythons_spelling(text, point, self.thousands)
 
-    def question(self, missing: Texts) -> Question | None:
-        settings = self.currency, self.percent, tuple(listed(missing))
-        return (
-            None if self.decimal or self.thousands else Question("number", read_numeral, settings)
-        )
 
-
-def _question(*, missing: Texts = None, **settings: Any) -> Question | None:
-    return _Given._make(map(settings.get, _Given._fields)).question(missing)
+def _question(
+    read: Callable[..., Reading], *, missing: Texts = None, **settings: Any
+) -> Question | None:
+    if settings.get("decimal") or settings.get("thousands"):
+        return None
+    percent = bool(settings.get("percent"))
+    return Question("number", read, (settings.get("currency"), percent, tuple(listed(missing))))
 
 
 def _in_its_spelling(value: str, name: str, given: _Given, missing: Texts) -> str | None:
     """Read a text as its column is spelled. A plain one holds unless that says otherwise."""
-    reading = read_numeral(value, given.currency, given.percent)
+    read = read_whole_numeral if name == "to_int" else read_numeral
+    reading = read(value, given.currency, given.percent)
     spelling = spelling_of(value, "number", reading)
     if (numeral := spelling.choose(reading)) or not reading.values:
         return numeral  # type: ignore[no-any-return]
@@ -92,6 +107,8 @@ def _numeral(value: Any, name: str, missing: Texts, given: _Given) -> str:
     numeral = given.read(value) if has_marks else _in_its_spelling(value, name, given, missing)
     if numeral is None:
         raise _not_a_number(value, name, missing, given)
+    if numeral.startswith("-") and (way := odd_minus(value)):
+        note_reading(value, way)
     if not given.percent:
         return numeral
     if "%" not in value and Decimal(numeral):
@@ -136,6 +153,13 @@ def _is_simple(value: Any) -> bool:
     )
 
 
+def float_would_lose(numeral: str) -> bool:
+    """Tell whether a numeral is too large for a float, or is an id that a float would change."""
+    if _INTEGER(numeral):
+        return not float_holds(numeral)
+    return math.isinf(float(numeral)) and Decimal(numeral).is_finite()
+
+
 def check_separators(*, decimal: Any = None, thousands: Any = None, **others: Any) -> None:
     if thousands is not None and (thousands == decimal or len(str(thousands)) != 1):
         raise ValueError("thousands is one character, and not the same as decimal")
@@ -150,7 +174,9 @@ def to_int(
     percent: bool = False,
     missing: Texts = None,
 ) -> int | None:
-    """Read a whole number. A blank, or a text listed in `missing`, gives None.
+    """Read a whole number.
+
+    A blank gives None. So do NA, N/A, NaN, null and #N/A, unless `missing` lists other texts.
 
     >>> to_int()(" 3.0 "), to_int(thousands=",")("1,500")
     (3, 1500)
@@ -180,7 +206,7 @@ def to_float(
     percent: bool = False,
     missing: Texts = None,
 ) -> float | None:
-    """Read a number as a float, unless that would make it another number.
+    """Read a number as the nearest float. An integer that would change is refused: it may be an id.
 
     >>> to_float()("1.204,5 €"), to_float(thousands=",")("1,500"), to_float(percent=True)("12%")
     (1204.5, 1500.0, 0.12)
@@ -193,7 +219,7 @@ def to_float(
         return float(value)
     given = _Given(decimal, thousands, currency, percent)
     numeral = _numeral(value, "to_float", missing, given)
-    if not (float_holds(numeral) or math.isnan(float(numeral))):
+    if float_would_lose(numeral):
         how = spelled("to_decimal", **given._asdict(), missing=missing)
         how = "Decimal" if how == "to_decimal" else how
         problem = f"would become {float(numeral)!r} as a float"
@@ -241,4 +267,5 @@ def to_bool(value: Any, *, missing: Texts = None) -> bool | None:
     return truth
 
 
-QUESTIONS.update(dict.fromkeys([to_int, to_float, to_decimal], _question))
+QUESTIONS[to_int] = partial(_question, read_whole_numeral)
+QUESTIONS[to_float] = QUESTIONS[to_decimal] = partial(_question, read_numeral)

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from typing import Any
 
 from pipekit.records.spellings import COMMA, POINT, Reading
 
@@ -42,6 +43,15 @@ def with_minus_first(text: str) -> str:
     return text
 
 
+def odd_minus(text: str) -> str | None:
+    """Name the way in which a numeral shows that it is negative, unless that is the usual one."""
+    if "(" in text:
+        return "brackets for a minus sign"
+    if "-" in text[1:] and _NEGATIVE.fullmatch(_WHOLE.sub("", text.strip())):
+        return "the minus sign last"
+    return None
+
+
 def without_currency(text: str, currency: str | None) -> str:
     if not currency:
         return text
@@ -76,3 +86,11 @@ def read_numeral(
         for point in (POINT, COMMA)
     }
     return Reading({point: one for point, one in numerals.items() if one}, sign, is_plain)
+
+
+def read_whole_numeral(cell: str, *settings: Any) -> Reading:
+    """Read a cell that should be whole, which `6,718` is only with a comma for thousands."""
+    reading = read_numeral(cell, *settings)
+    if "," in cell and len(reading.values) == 2 and not reading.values[COMMA].endswith(".000"):
+        return reading._replace(needs_thousands=True)
+    return reading

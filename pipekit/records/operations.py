@@ -18,11 +18,12 @@ from pipekit.nodes import Node
 from pipekit.records import times
 from pipekit.records.comparisons import extreme
 from pipekit.records.fields import FieldError, is_blank, key_for
+from pipekit.records.numbers import float_would_lose
 from pipekit.records.numerals import MAX_DIGITS, NUMERAL, grouped
 from pipekit.records.operands import OPERATORS, alike, check_kinds, not_a_number, text_error
 from pipekit.records.spellings import PLAIN, Spelling
 from pipekit.records.text_order import CLOCK, NUMBER, reads_as
-from pipekit.values import Written, as_decimal, float_holds
+from pipekit.values import Written, as_decimal
 from pipekit.waiting import refuse_coroutine
 
 NUMBERS = frozenset({int, float, Written})
@@ -155,6 +156,14 @@ def span(node: Node, *amounts: Any) -> timedelta | None:
     return timedelta(**dict(zip(node.value, numbers, strict=True)))
 
 
+def interval(node: Node, *amounts: Any) -> times.Interval | None:
+    """Make a span whose days and weeks follow the calendar."""
+    if (whole := span(node, *amounts)) is None:
+        return None
+    given = dict(zip(node.value, amounts, strict=True))
+    return times.Interval.of(whole, float(given.get("days", 0)) + 7 * float(given.get("weeks", 0)))
+
+
 def clock(node: Node, *zone: Any) -> Any:
     return node.value.read(*zone)
 
@@ -222,7 +231,7 @@ def _from_text(node: Node, text: str, spelling: Spelling = PLAIN) -> Any:
             f"write to_float({node.operands[0].source}), which goes by its column"
         )
     with suppress(ValueError):
-        if NUMERAL.fullmatch(text) and (node.value == "int" or float_holds(text)):
+        if NUMERAL.fullmatch(text) and (node.value == "int" or not float_would_lose(text)):
             return _FUNCTIONS[node.value](text)
     raise DataError(
         f"{node.operands[0].source} is {show(text)}, which {node.value} cannot read exactly\n"

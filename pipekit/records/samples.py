@@ -18,7 +18,7 @@ from pipekit.records.spellings import COMMA, PLAIN, WAYS, Question, Spelling
 from pipekit.records.table import Table
 
 ROWS = 1_000
-_TELLS_NOTHING = re.compile(r"-?[1-9]\d{0,2}(?:[.,]\d{3})?").fullmatch
+_TELLS_NOTHING = re.compile(r"-?[1-9]\d{0,2}(?:\.\d{3}|,000)?").fullmatch
 _HAS_MARKS = re.compile(r"\d[.,]\d").search
 
 Asked = tuple[Any, Question]
@@ -76,6 +76,8 @@ def vote_on(batches: Batches, spellings: Mapping[Asked, Spelling]) -> tuple[set[
                 found.add((name, question))
             for text in _texts(cells) if spelling.ways else ():
                 spelling.vote(question.read(text, *question.settings))
+    for spelling in spellings.values():
+        spelling.take_likelier_way()
     return found, count
 
 
@@ -99,6 +101,7 @@ class _Scan:
         name, question = asked
         for text in filterfalse(_TELLS_NOTHING, _texts(_cells(items or (), name))):
             spelling.vote(question.read(text, *question.settings), is_late=True)
+            spelling.take_likelier_way()
             if len(spelling.ways) < 2:
                 break
         if items is None or len(spelling.ways) < 2:

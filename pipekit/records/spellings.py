@@ -1,10 +1,11 @@
 """The one way in which a column spells its numbers or dates, as its cells show it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from pipekit.records.conversion_errors import ConversionError
+from pipekit.records.conversion_errors import MISSING_MARKS, ConversionError, is_missing_mark
+from pipekit.records.fields import Texts, listed
 
 POINT, COMMA, DAY_FIRST, MONTH_FIRST = ".", ",", "day first", "month first"
 MIXED = "several currency signs"
@@ -13,14 +14,19 @@ _NAMES = {
     POINT: "a decimal point", COMMA: "a decimal comma",
     DAY_FIRST: "the day first", MONTH_FIRST: "the month first",
 }  # fmt: skip
+_MARKS_AS_NONE = f"None for {', '.join(MISSING_MARKS)}; missing=[] refuses those"
 
 
 class Reading(NamedTuple):
-    """What a cell means in each way that it fits. `is_plain` says that it needs no spelling."""
+    """What a cell means in each way that it fits. `is_plain` says that it needs no spelling.
+
+    `needs_thousands` says that it is of the wanted type only if its comma groups thousands.
+    """
 
     values: dict[str, Any]
     currency: str = ""
     is_plain: bool = False
+    needs_thousands: bool = False
 
 
 class Question(NamedTuple):
@@ -47,6 +53,8 @@ class Spelling:
     """A cell has meant two things."""
     is_plain: bool = True
     """No cell has needed the spelling."""
+    needs_thousands: bool = False
+    """A cell, such as `6,718` as an int, has made sense only with a comma for thousands."""
 
     def vote(self, reading: Reading, *, is_late: bool = False) -> None:
         """Learn from a cell. One that comes late and has another currency just fails later."""
@@ -56,8 +64,14 @@ class Spelling:
         self.currency = MIXED if is_foreign else self.currency or reading.currency
         self.is_ambiguous |= len(set(reading.values.values())) > 1
         self.is_plain &= reading.is_plain
+        self.needs_thousands |= reading.needs_thousands
         self.ways = tuple(way for way in self.ways if way in reading.values)
         self.assumes_point |= not self.ways
+
+    def take_likelier_way(self) -> None:
+        """Take a comma for thousands, if a cell needs that and none has shown a decimal comma."""
+        if self.needs_thousands and self.assumes_point and POINT in self.ways:
+            self.ways = (POINT,)
 
     def choose(self, reading: Reading) -> Any:
         """Return what a cell means in all ways that are left, or else None."""
@@ -84,7 +98,11 @@ class Spelling:
         return self if self.read_more else (self.ways, self.currency, self.assumes_point)
 
     def __str__(self) -> str:
-        parts = [_NAMES[self.ways[0]]] if len(self.ways) == 1 else []
+        parts = []
+        if self.needs_thousands and self.ways == (POINT,):
+            parts.append("a comma for thousands")
+        elif len(self.ways) == 1:
+            parts.append(_NAMES[self.ways[0]])
         if self.currency:
             parts.append(MIXED if self.currency == MIXED else f"the sign {self.currency}")
         return " and ".join(parts)
@@ -128,6 +146,27 @@ class Cell(str):
     """A text that knows the spelling of its column."""
 
     spelling = PLAIN
+    read_with = ""
+    """What its conversion has assumed, for a note."""
+
+
+def note_reading(text: str, read_with: str) -> None:
+    """Have the run say that a text's column "is read with" something."""
+    if isinstance(text, Cell):
+        text.read_with = read_with
+
+
+def is_missing(value: Any, missing: Texts) -> bool:
+    """Tell whether a value converts to None. Without `missing`, the usual marks do."""
+    if not isinstance(value, str):
+        return value is None
+    text = value.strip()
+    if not is_missing_mark(text):
+        return not text or text in listed(missing)
+    if missing is None:
+        note_reading(value, _MARKS_AS_NONE)
+        return True
+    return text.lower() in map(str.lower, listed(missing))
 
 
 def spelling_of(text: str, kind: str, reading: Reading) -> Spelling:
@@ -136,20 +175,46 @@ def spelling_of(text: str, kind: str, reading: Reading) -> Spelling:
         return text.spelling
     spelling = Spelling(WAYS[kind])
     spelling.vote(reading)
+    spelling.take_likelier_way()
     return spelling
 
 
-class InColumn:
-    """A conversion of the cells of one column."""
+Notes = dict[tuple[Any, str], None]
+"""Each field that a run has yet to note, with what it is read with."""
 
-    def __init__(self, func: Any, spelling: Spelling) -> None:
-        self.func, self.spelling = getattr(func, "func", func), spelling
+
+@dataclass(eq=False)
+class InColumn:
+    """A conversion of the cells of one column. It adds what it assumes to `notes`."""
+
+    func: Any
+    spelling: Spelling
+    notes: Notes = field(default_factory=dict)
+    name: Any = None
 
     def __call__(self, value: Any, **settings: Any) -> Any:
-        if isinstance(value, str):
-            value = Cell(value)
-            value.spelling = self.spelling
-        return self.func(value, **settings)
+        if not isinstance(value, str):
+            return self.func(value, **settings)
+        cell = Cell(value)
+        cell.spelling = self.spelling
+        result = self.func(cell, **settings)
+        if cell.read_with:
+            self.notes[self.name, cell.read_with] = None
+        return result
+
+
+def of_field(func: Any, name: Any) -> Any:
+    """Give a run's conversion the name of its field. Any other function stays as it is."""
+    if type(func) is InColumn:
+        return replace(func, name=name)
+    return func
+
+
+def with_spelling(func: Any, spelling: Spelling) -> InColumn:
+    """Give a conversion the spelling of its column."""
+    if type(func) is InColumn:
+        return replace(func, spelling=spelling)
+    return InColumn(func, spelling)
 
 
 QUESTIONS: dict[Any, Callable[..., Question | None]] = {}

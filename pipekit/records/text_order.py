@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
+from pipekit.records.conversion_errors import MISSING_MARKS
 from pipekit.records.dates import read_date
 from pipekit.records.numerals import read_numeral
 from pipekit.records.spellings import WAYS
@@ -16,11 +18,14 @@ NUMBER, CLOCK = "number", "time of day"
 _DATE_WAYS = frozenset(WAYS["date"])
 _NAME = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)"
 _MAY_BE_EITHER = (
-    r"[$£¥\u20a0-\u20bf( \t]*+(?:[-+.,\d][-+.,'\deE \xa0\u202f]*+[$£¥\u20a0-\u20bf%) \t]*+[\n\r]"
+    r"[$£¥\u20a0-\u20bf( \t]*+"
+    r"(?:[-+.,\d][-+.,'\deE \xa0\u202f]*+[$£¥\u20a0-\u20bf%) \t]*+(?=[\n\r])"
     r"|\d:\d\d|\d\d:[\d:]++ ?[AaPp][Mm]"
     rf"|\d{{1,4}}+(?:st|nd|rd|th)?[-/., ]++(?:\d|{_NAME})|{_NAME}[a-zA-Z]*+[-/., ]++\d)"
 )
 _SUSPECT = re.compile(rf"\n{_MAY_BE_EITHER}")
+_MARK = "|".join(map(re.escape, MISSING_MARKS))
+_MARK_OR_NUMERAL = re.compile(rf"\n(?: *+(?i:({_MARK})) *+(?=\n)|{_MAY_BE_EITHER}|\d\d:\d\d)")
 _ISO = re.compile(r"\n(\d{4}-\d\d(?:-\d\d(?:[T ][\d:.]+)?)?)(Z|(?<=:\d\d|\d{3})[+-][\d:]+)?\n")
 _CLOCK = re.compile(r"(\d\d?)(:[0-5]\d(?::[0-5]\d)?)(?: ?([AaPp])[Mm])?").fullmatch
 _SHORT_FORMS = [
@@ -79,6 +84,51 @@ def misordered(left: str, right: str) -> list[str]:
     if not (first := reads_as(low) if len(low) < 200 and len(high) < 200 else {}):
         return []
     return [way for way, value in reads_as(high).items() if first.get(way, value) > value]
+
+
+@dataclass
+class Tally:
+    """Counts the texts of a column, and those that look like numerals, dates or times of day."""
+
+    numerals: int = 0
+    words: int = 0
+    marks: frozenset[str] = frozenset()
+    """The marks of a missing value that it has met. They count as neither."""
+    example: str = ""
+    """The first of the numerals."""
+
+    def add(self, texts: Sequence[str]) -> None:
+        found = _MARK_OR_NUMERAL.findall("\n".join(["", *texts, ""]))
+        self.words += len(texts) - len(found)
+        if not found:
+            return
+        numerals = found.count("")
+        self.numerals += numerals
+        if numerals < len(found):
+            self.marks = self.marks.union(filter(None, found))
+        if numerals and not self.example:
+            self.example = next(filter(_has_a_numeral, texts), "")
+
+    def merge(self, later: "Tally") -> None:
+        self.numerals += later.numerals
+        self.words += later.words
+        self.marks |= later.marks
+        self.example = self.example or later.example
+
+    @property
+    def is_mostly_numerals(self) -> bool:
+        return self.numerals > self.words
+
+    @property
+    def way(self) -> str | None:
+        """A way to read the column, if it is mostly numerals, dates or times of day."""
+        if not self.is_mostly_numerals:
+            return None
+        return next(iter(reads_as(self.example[:200])), None)
+
+
+def _has_a_numeral(text: str) -> bool:
+    return "" in _MARK_OR_NUMERAL.findall(f"\n{text}\n")
 
 
 class Suspects:

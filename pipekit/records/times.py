@@ -72,17 +72,64 @@ def in_zone(moment: datetime, name: str) -> datetime:
     return moment.replace(tzinfo=zone)
 
 
+class Interval(timedelta):
+    """A span of which `calendar_days` follow the calendar, and the rest the clock.
+
+    It exists only while an expression adds it to something, and is never a result.
+    """
+
+    calendar_days: float = 0
+
+    @classmethod
+    def of(cls, span: timedelta, calendar_days: float) -> "Interval":
+        interval = cls(span.days, span.seconds, span.microseconds)
+        interval.calendar_days = calendar_days
+        return interval
+
+    def __neg__(self) -> "Interval":
+        return Interval.of(super().__neg__(), -self.calendar_days)
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, Interval):
+            return super().__add__(other)
+        return Interval.of(super().__add__(other), self.calendar_days + other.calendar_days)
+
+    def __sub__(self, other: Any) -> Any:
+        if not isinstance(other, Interval):
+            return super().__sub__(other)
+        return self + -other
+
+    def __mul__(self, factor: Any) -> Any:
+        if not isinstance(factor, int | float):
+            return NotImplemented
+        return Interval.of(super().__mul__(factor), self.calendar_days * factor)
+
+    __rmul__ = __mul__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Interval.of, (timedelta() + self, self.calendar_days)
+
+    def __deepcopy__(self, memo: Any) -> "Interval":
+        return self
+
+
 def shifted(moment: date, span: timedelta) -> date:
-    if isinstance(moment, datetime):
-        is_fixed = moment.tzinfo is None or type(moment.tzinfo) is timezone
-        return (
-            moment + span if is_fixed else (moment.astimezone(UTC) + span).astimezone(moment.tzinfo)
-        )
-    if span.seconds or span.microseconds:
-        raise DataError(
-            f"{moment} is a date, which would lose a part of {span}\nconvert it to a datetime first"
-        )
-    return moment + span
+    """Add a span to a date or a time: first its calendar days, and then the rest."""
+    if not isinstance(moment, datetime):
+        if span.seconds or span.microseconds:
+            raise DataError(
+                f"{moment} is a date, which would lose a part of {span}\n"
+                "convert it to a datetime first"
+            )
+        return moment + span
+    if moment.tzinfo is None or type(moment.tzinfo) is timezone:
+        return moment + span
+    if isinstance(span, Interval) and (days := timedelta(int(span.calendar_days))):
+        moment += days
+        span -= days
+        if not _is_skipped(moment):
+            moment = moment.replace(fold=1)  # if it exists twice, the later, as in PostgreSQL
+    return (moment.astimezone(UTC) + span).astimezone(moment.tzinfo)
 
 
 def start_of(moment: date, unit: str) -> date:

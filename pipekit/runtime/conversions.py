@@ -18,7 +18,7 @@ from pipekit.records.evidence import (
     is_strip,
 )
 from pipekit.records.samples import Asked
-from pipekit.records.spellings import PLAIN, InColumn, NoEvidence, Question, Spelling
+from pipekit.records.spellings import PLAIN, InColumn, NoEvidence, Notes, Question, Spelling
 from pipekit.runtime.inspecting import built_in_name
 
 T = TypeVar("T")
@@ -39,10 +39,15 @@ class RunBinder(Binder):
     def no_evidence(self) -> NoEvidence:
         return NoEvidence()
 
+    @cached_property
+    def notes(self) -> Notes:
+        return {}
+
     def bind(self, stage: Stage) -> Bound:
         bound = super().bind(stage)
-        is_bare = conversion_in(bound.func) is bound.func
-        return bound._replace(func=InColumn(bound.func, self.no_evidence)) if is_bare else bound
+        if conversion_in(bound.func) is not bound.func:
+            return bound
+        return bound._replace(func=InColumn(bound.func, self.no_evidence, self.notes))
 
 
 def converts(stages: Sequence[Stage]) -> bool:
@@ -153,6 +158,13 @@ class BySpelling(Generic[T]):
         return chosen | dict.fromkeys(
             evidence.sample.absent & chosen.keys(), getattr(self.binder, "no_evidence", PLAIN)
         )
+
+    def take_notes(self) -> Iterator[str]:
+        """Yield what the conversions have assumed since the last call."""
+        notes = getattr(self.binder, "notes", {})
+        for name, read_with in list(notes):
+            notes.pop((name, read_with), None)
+            yield f"{name or 'a value'} is read with {read_with}"
 
     def __call__(self, evidence: Evidence | None, notice: Callable[[str], None]) -> T:
         if not (evidence and self.converts):

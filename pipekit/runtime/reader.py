@@ -107,13 +107,24 @@ class Reader:
             if message.layout is not given:
                 given, layout = message.layout, group.layout_after(message.layout)
             self.ways = self._ways_for(message.layout.evidence)
+            goes_on = True
             if (table := self._table_of(message.items, keeps_tables, wants_tables)) is not None:
                 whole = message._replace(items=table, layout=layout)
                 yield from self._in_pieces(whole, keeps_tables, keeps_views=wants_tables)
             elif keeps_list and (done := self._at_once(message, layout, keeps_list)):
                 yield done
-            elif not (yield from self._by_item(message, layout, self.ways.links, messages)):
+            else:
+                goes_on = yield from self._by_item(message, layout, self.ways.links, messages)
+            yield from self._notes()
+            if not goes_on:
                 return
+
+    def _notes(self) -> Iterator[Note]:
+        """Yield what the conversions have assumed, unless the run has said it before."""
+        for text in self.group.ways.take_notes():
+            note = Note(f"note: {shorten(self.run.binder.hide(text), 500)}")
+            if not is_repeat(self.run, note):
+                yield note
 
     def _table_of(self, items: Any, is_kept: bool, is_wanted: bool) -> Table | None:
         """A view reads ahead, so no code of the user's may get at the dicts in the meantime."""
@@ -322,6 +333,16 @@ def check_one_stream(
             cause = f"it would mix the streams {others.pop()!r} and {layout.stream!r}"
             raise run.error(Failure(step.id, DataError(f"{cause}\n{hint}")))
         seen.add(layout.stream)
+
+
+def is_repeat(run: Run, message: Message) -> bool:
+    """Tell whether a message is a note that the run has had. Each worker may make the same one."""
+    if type(message) is not Note or not message.text.startswith("note: "):
+        return False
+    said: set[str] = run.shared("notes", set)
+    was_said = message.text in said
+    said.add(message.text)
+    return was_said
 
 
 def note_once(run: Run, emit: Callable[[Note], None], text: str) -> None:

@@ -25,7 +25,7 @@ from pipekit.records.inlining import Inliner
 from pipekit.records.numerals import THOUSANDS
 from pipekit.records.operations import as_text
 from pipekit.records.primitives import ByHeader, Operation, Set
-from pipekit.records.spellings import MIXED, PLAIN, NoEvidence, Spelling
+from pipekit.records.spellings import MIXED, PLAIN, NoEvidence, Spelling, of_field
 from pipekit.settings import stages_of
 from pipekit.stages.declaring import record_stage
 from pipekit.stages.settings import made_of, some, together
@@ -89,7 +89,8 @@ class _Conversion:
 
     def __init__(self, name: str, how: Any) -> None:
         self.name = name
-        self.stages = tuple(map(getattr(how, "binder", Binder()).bind, _conversions(how)))
+        stages = map(getattr(how, "binder", Binder()).bind, _conversions(how))
+        self.stages = tuple(bound._replace(func=of_field(bound.func, name)) for bound in stages)
         last = self.stages[-1].stage.definition.func
         self.type = next((kind for func, kind in _RESULTS if func is last), None)
         self.reads_empty_as_none = len(self.stages) == 1 and self.type is not None
@@ -140,7 +141,7 @@ def convert(fields: _How = None, /, **named: _How) -> list[Operation]:
     """Convert fields, each by a type or by map stages. A name may be a pattern, as "19*".
 
     The types are int, float, Decimal, bool, date, datetime, str, and list and dict for JSON text.
-    None stays None, and they turn a blank into it.
+    None stays None, and they turn a blank into it. Numbers, bools and dates also read NA as None.
     A file's column is read in the one spelling that its cells allow.
 
     >>> convert(qty=int, name=[strip, lowercase])({"qty": "3", "name": " Ann "})

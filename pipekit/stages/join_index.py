@@ -16,13 +16,12 @@ from pipekit.records.copies import IMMUTABLE
 from pipekit.records.fields import (
     FieldError,
     find_key,
-    is_blank,
     keyword,
     need_record,
 )
 from pipekit.records.table import Table
 from pipekit.runtime.execute import batches_of
-from pipekit.stages.keys import KeyTypes, key_of, loose_key
+from pipekit.stages.keys import KeyTypes, key_of, loose_key, matches_nothing
 from pipekit.stages.settings import Record
 from pipekit.waiting import WAITER
 
@@ -65,7 +64,7 @@ class Index:
             for name in names:
                 record.pop(name, None)
             self.added.append(record)
-            if not any(map(is_blank, values)):
+            if not any(map(matches_nothing, values)):
                 self._add(names, values, is_one_to_one)
         self.added.append(dict.fromkeys(chain.from_iterable(self.added)))
         self.samples = [dict(samples) for samples in self.types.samples]
@@ -135,11 +134,12 @@ class Index:
     def check_could_match(self, values: list[Any]) -> None:
         """Fail if a key that has no match could never have one, as with text against a number."""
         for ours, samples, value in zip(self.on, self.samples, values, strict=True):
-            for other in (
-                samples.values() if type(value) not in samples and not is_blank(value) else ()
-            ):
+            if type(value) in samples or matches_nothing(value):
+                continue
+            for other in samples.values():
                 _check_comparable(ours, value, self.on[ours], other)
-        if any(len(samples) > 1 for samples in self.samples) and not any(map(is_blank, values)):
+        is_mixed = any(len(samples) > 1 for samples in self.samples)
+        if is_mixed and not any(map(matches_nothing, values)):
             self.types.admit(values)
 
     def note_if_plain(self, types: tuple[type, ...]) -> None:

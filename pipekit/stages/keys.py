@@ -1,7 +1,7 @@
 """When two values count as the same key, in `unique`, `aggregate`, `lookup` and `sort`."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from datetime import date, datetime
+from datetime import date, datetime, time
 from decimal import Decimal
 from types import NoneType
 from typing import Any
@@ -11,7 +11,7 @@ from pipekit.errors import DataError, show
 from pipekit.nodes import Node
 from pipekit.records import arrow
 from pipekit.records.columns import TEXT, Column
-from pipekit.records.fields import keyword
+from pipekit.records.fields import is_blank, keyword
 from pipekit.records.text_order import CLOCK, NUMBER, reads_as
 from pipekit.records.times import by_instant
 from pipekit.values import Written
@@ -48,6 +48,11 @@ def identity(value: Any) -> Hashable:
     return comparable(value)  # type: ignore[no-any-return]
 
 
+def matches_nothing(value: Any) -> bool:
+    """Tell whether a value is a blank or NaN, neither of which has a match in a join."""
+    return is_blank(value) or (isinstance(value, float | Decimal) and value != value)
+
+
 def key_of(values: Sequence[Any]) -> Hashable:
     """Return the key of one field's value, or of several."""
     return identity(values[0]) if len(values) == 1 else tuple(map(identity, values))
@@ -80,8 +85,9 @@ def keys_of(columns: Sequence[Column]) -> Sequence[Hashable]:
 
 
 class KeyTypes:
-    """Refuses a key that is a number or a date in one record, and text that spells one in another.
+    """Refuses keys that mean the same but would stay apart.
 
+    Those are a number or a date beside text that spells one, and one day's start with two offsets.
     `known` has the keys so far. They are looked through only once text and such a type have met.
     """
 
@@ -90,9 +96,14 @@ class KeyTypes:
         self.samples: list[dict[type, Any]] = [{} for _ in nodes]
         self.plain: set[tuple[type, ...]] = set()
         """The types of keys that need no check."""
+        self.days: dict[Hashable, Sequence[Any]] = {}
+        """The keys that hold a midnight with an offset, by what they are without that offset."""
 
     def admit(self, values: Sequence[Any]) -> None:
-        if (types := tuple(map(type, values))) in self.plain:
+        types = tuple(map(type, values))
+        if datetime in types:
+            self._check_days(values)
+        if types in self.plain:
             return
         for place, (samples, value) in enumerate(zip(self.samples, values, strict=True)):
             is_new, texts = type(value) not in samples, [value]
@@ -103,6 +114,15 @@ class KeyTypes:
                 self._check(self.nodes[place], texts, other)
         is_mixed = any(_is_mixed(samples.keys()) for samples in self.samples)
         self.plain = set() if is_mixed else {*self.plain, types}
+
+    def _check_days(self, values: Sequence[Any]) -> None:
+        if not any(map(_is_zoned_midnight, values)):
+            return
+        local = [one.replace(tzinfo=None) if _is_zoned_midnight(one) else one for one in values]
+        earlier = self.days.setdefault(key_of(local), values)
+        for node, first, second in zip(self.nodes, earlier, values, strict=True):
+            if identity(first) != identity(second):
+                raise _split_day(node, first, second)
 
     def _check(self, node: Node, texts: list[Any], other: Any) -> None:
         for text in texts:
@@ -130,10 +150,34 @@ class KeyTypes:
         pairs = list(zip(self.samples, columns, strict=True))
         if any(_is_mixed(samples.keys() | column.types) for samples, column in pairs):
             return False
+        if any(datetime in column.types for column in columns):
+            try:
+                for values in dict.fromkeys(zip(*columns, strict=True)):
+                    self._check_days(values)
+            except (DataError, TypeError):  # a list cannot be hashed
+                return False
         for samples, column in pairs:
             for kind in column.types - samples.keys() - {NoneType}:
                 samples.update((kind, one) for one in [v for v in column if type(v) is kind][:1])
         return True
+
+
+def _is_zoned_midnight(value: Any) -> bool:
+    return type(value) is datetime and value.tzinfo is not None and value.time() == time.min
+
+
+def _split_day(node: Node, first: datetime, second: datetime) -> DataError:
+    """Make the error for a day, a week or a month that starts with two offsets."""
+    fields = [one.value for one in node.walk() if one.operation == "field"]
+    how = 'to_datetime(zone="Europe/Oslo")'
+    if len(fields) == 1 and node.operation != "field":
+        hint = f"put convert({keyword(fields[0], how)}) first, with the zone of these times"
+    else:
+        hint = f"before start_of, convert the times with {how}, or with their own zone"
+    return DataError(
+        f"{node.source} is {first} in one item and {second} in another, "
+        f"so one day would be two keys\n{hint}"
+    )
 
 
 def _is_mixed(types: Any) -> bool:

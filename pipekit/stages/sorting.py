@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from copy import copy
 from datetime import date, datetime
 from decimal import Decimal
 from itertools import chain, groupby, islice
@@ -22,7 +23,7 @@ from pipekit.records.comparisons import compare, order_error
 from pipekit.records.fields import FieldError, get_field, is_blank
 from pipekit.records.kernels import why_not_on_columns
 from pipekit.records.table import Offer, Table
-from pipekit.records.text_order import Suspects
+from pipekit.records.text_order import Suspects, Tally
 from pipekit.runtime.spool import Spool
 from pipekit.stages.keys import are_composed, comparable
 from pipekit.stages.settings import same_fields
@@ -46,6 +47,7 @@ class Key:
         self.node = node
         self.samples: dict[type, Any] = {}
         self.suspects = Suspects()
+        self.tally = Tally()
 
     def of_value(self, value: Any) -> Any:
         if is_blank(value) or value != value:
@@ -58,8 +60,20 @@ class Key:
                 compare("<", self.node, self.node, value, other)
             self.samples[type(value)] = value
         if type(value) is str:
-            self.suspects.watch([value])
+            self._watch([value])
         return comparable(value) if type(value) in (str, Decimal, datetime) else value
+
+    def _watch(self, texts: Sequence[str]) -> None:
+        self.tally.add(texts)
+        if self.tally.numerals:
+            self.suspects.watch(texts)
+
+    def check_marks(self, *, descending: bool) -> None:
+        """Refuse a mark such as NA that would come before the numerals, as a blank comes last."""
+        example = self.tally.example
+        first = [mark for mark in sorted(self.tally.marks) if (mark > example) == descending]
+        if first and (way := self.tally.way):
+            raise order_error(self.node, way, example, first[0])
 
     def of_item(self, item: Any) -> Any:
         try:
@@ -76,23 +90,26 @@ class Key:
         values, types = column.values, column.types
         if types == {str} and all(map(str.strip, values)):
             is_plain = are_composed(values)
-            self.suspects.watch(values)
         elif types == {float}:
             is_plain = (total := sum(values)) == total
         else:
             is_plain = types <= {int, date, NoneType}
         if not (is_plain and types - {NoneType} <= self.samples.keys()):
             return list(map(self.of_value, values))
+        if types == {str}:
+            self._watch(values)
         return values
 
 
+def _is_suspect(key: Any) -> bool:
+    return isinstance(key, Key) and key.suspects.found and key.tally.is_mostly_numerals
+
+
 def _check_texts(keys: list[Any], blocks: Iterable[Block]) -> None:
-    """Refuse sorted keys whose texts would be in another order as numbers or dates."""
+    """Refuse sorted keys that are mostly numerals or dates, and as such in another order."""
     last: dict[tuple[int, str], tuple[Any, str, Any]] = {}
     errors: dict[tuple[int, str], DataError] = {}
-    suspects = [
-        (place, key) for place, key in enumerate(keys) if key.suspects and key.suspects.found
-    ]
+    suspects = [(place, key) for place, key in enumerate(keys) if _is_suspect(key)]
     for row in chain.from_iterable(zip(*block.keys, strict=True) for block in blocks):
         for place, key in suspects:
             text, group = row[place], row[:place]
@@ -212,8 +229,11 @@ class Sorter:
         def blocks() -> Iterable[Block]:
             return in_memory or self.order.merged(map(self.spool.read, self.runs), size)
 
-        if any(key.suspects and key.suspects.found for key in self.keys):
-            # It comes before the first row leaves, as `take` may stop there.
+        # The checks come before the first row leaves, as `take` may stop there.
+        for key, descending in zip(self.keys, self.order.descending, strict=True):
+            if isinstance(key, Key):
+                key.check_marks(descending=descending)
+        if any(map(_is_suspect, self.keys)):
             _check_texts(self.keys, blocks())
         yield from blocks()
 
@@ -236,12 +256,13 @@ def blocks_of(keys: Sequence[Any], items: Iterable[Any], most_rows: float) -> It
 
 
 def _table_block(keys: Sequence[Any], offer: Offer) -> list[Block]:
-    samples = [(key, dict(key.samples)) for key in keys if isinstance(key, Key)]
+    before = [(key, dict(key.samples), copy(key.tally)) for key in keys if isinstance(key, Key)]
     try:
         values = [key.of_table(offer.table) for key in keys]
     except Exception:
-        for key, before in samples:
-            key.samples = before
+        for key, samples, tally in before:
+            key.samples = samples
+            key.tally = tally
         return []
     offer.is_taken = True
     return [Block(values, offer.table.records or offer.table)]

@@ -17,7 +17,7 @@ from pipekit.nodes import Node
 from pipekit.records.columns import Column, Types
 from pipekit.records.comparisons import extreme, order_error
 from pipekit.records.operands import not_a_number, text_error
-from pipekit.records.text_order import Suspects
+from pipekit.records.text_order import Suspects, Tally
 from pipekit.records.times import by_instant
 from pipekit.values import as_decimal
 
@@ -194,19 +194,25 @@ class Sum(Count):
 
 
 class Extreme(Total):
-    """A minimum or maximum. It refuses text whose extreme is another as numbers or dates."""
+    """A minimum or maximum. It refuses numerals or dates whose extreme is another as text."""
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.pick = min if node.value == "min" else max
         self.best: dict[int, Any] = {}
         self.suspects = Suspects()
+        self.tally = Tally()
         self.rivals: dict[int, dict[str, tuple[Any, Any]]] = {}
         """For each way to read a group's texts, the best by meaning and the best as text."""
         self.samples: dict[Any, Any] = {}
         """A value of each type that has come. Times with an offset count as a type apart."""
 
     def add(self, group: int, value: Any) -> None:
+        self._keep_better(group, value)
+        if type(value) is str:
+            self.tally.add([value])
+
+    def _keep_better(self, group: int, value: Any) -> None:
         if value != value:
             return
         best: Any = self.best.get(group)
@@ -240,10 +246,12 @@ class Extreme(Total):
         pairs, best = zip(groups, values, strict=True), self.best
         self.samples.update((_kind(value), value) for value in values[:1])
         was_found = self.suspects.found
-        if str in types and self.suspects.watch(values):
+        if str in types:
+            self.tally.add(values)
+        if str in types and self.tally.numerals and self.suspects.watch(values):
             self.suspects.found = was_found  # it is found again in its turn, as among records
             for group, value in dict.fromkeys(pairs):
-                self.add(group, value)
+                self._keep_better(group, value)
             return
         is_better = operator.lt if self.pick is min else operator.gt
         for group, value in pairs:
@@ -254,11 +262,16 @@ class Extreme(Total):
         for group, best in other.best.items():
             rivals = other.rivals.get(group, {}).values()
             for value in (best, *(text for (_, one), (two, _) in rivals for text in (one, two))):
-                self.add(groups[group], value)
+                self._keep_better(groups[group], value)
         self.suspects.shown |= other.suspects.shown
+        self.tally.merge(other.tally)
 
     def result(self, group: int) -> Any:
         best: Any = self.best.get(group)
+        if type(best) is not str or not self.tally.is_mostly_numerals:
+            return best
+        if not any(map(str.isdigit, best)) and (way := self.tally.way):
+            raise order_error(self.node.operands[0], way, self.tally.example, best)
         for way, ((meaning, text), (other, first)) in self.rivals.get(group, {}).items():
             if meaning != first and self.suspects.counts(way):
                 raise order_error(self.node.operands[0], way, *sorted((text, other)))

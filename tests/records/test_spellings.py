@@ -1,6 +1,7 @@
 """A column is read in the one spelling that its cells allow, on every path."""
 
 import json
+import re
 from datetime import date
 from pathlib import Path
 
@@ -224,6 +225,77 @@ def test_where_the_column_is_lost_a_point_that_may_group_digits_is_refused(path,
 def test_a_file_with_decimal_points_is_not_doubted():
     save(["1.299", "2.5"])
     assert run('read_csv("a.csv") | same | convert(x=float) | pluck("x")') == [1.299, 2.5]
+
+
+WAYS_TO_RUN = [
+    "read_csv('a.csv') | {}",
+    "read_csv('a.csv') | {} | take(9999)",
+    "read_csv('a.csv') | parallel({}, 2, 'threads')",
+]
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("way", WAYS_TO_RUN)
+@pytest.mark.parametrize("before", [1, 1_500])
+@pytest.mark.parametrize(
+    ("cells", "expected", "note"),
+    [
+        (["NA", "null"], [None, None], "x is read with None for NA, N/A"),
+        (["(1148)"], [-1148], "x is read with brackets for a minus sign"),
+        (["1148-"], [-1148], "x is read with the minus sign last"),
+        (["6,000", "6,718"], [6000, 6718], "x is read with a comma for thousands"),
+    ],
+)
+def test_the_likelier_reading_is_taken_with_one_note(
+    path, way, before, cells, expected, note, capfd
+):
+    save(["12"] * before + cells * 200, separator=",")
+    with taking(path):
+        records = run(way.format("convert(x=int)"))
+    assert [one["x"] for one in records[before:]] == expected * 200
+    [line] = capfd.readouterr().err.splitlines()
+    assert note in line
+
+
+@pytest.mark.parametrize(
+    "stages",
+    [
+        "same | convert(x=float) | aggregate(n=sum(x))",
+        "aggregate(n=sum(to_float(x)))",
+        "parallel(convert(x=float) | aggregate(n=sum(x)), 2)",
+    ],
+)
+def test_a_missing_mark_is_noted_wherever_it_is_converted(stages, capfd):
+    save(["5", "NA", "7"])
+    assert run(f"read_csv('a.csv') | {stages}") == [{"n": 12}]
+    assert capfd.readouterr().err.count("note: x is read with None for NA") == 1
+
+
+def test_a_listed_mark_and_a_usual_minus_get_no_note(capsys):
+    assert column(["NA", "-5", "-1e-3"], 'to_float(missing=["NA"])') == [None, -5, -0.001]
+    assert capsys.readouterr().err == ""
+
+
+def test_the_hint_for_another_mark_keeps_the_usual_ones():
+    cells = ["1", "n/a", "-", "NA"]
+    with pytest.raises(StageError) as caught:
+        column(cells)
+    hint = re.search(r"write convert\(x=(.*)\)", str(caught.value))[1]
+    assert column(cells, hint) == [1, None, None, None]
+
+
+def test_an_empty_list_of_marks_is_saved():
+    Pipeline.parse("convert(x=to_float(missing=[]))").save("strict.pipe")
+    with pytest.raises(StageError, match="'NA', which is not a number"):
+        Pipeline.load("strict.pipe").run([{"x": "NA"}])
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator"), [(["6,718"], ";"), (["6,000"], ","), (["6,718", "4,70"], ",")]
+)
+def test_a_comma_that_may_be_decimal_is_not_taken_for_thousands(cells, separator):
+    with pytest.raises(StageError, match="record 1 "):
+        column(cells, "int", separator)
 
 
 def test_a_second_currency_does_not_undo_the_decimal_comma():

@@ -153,6 +153,43 @@ def test_a_unit_whose_start_the_clocks_skip_starts_where_they_land(zone, moment,
     assert str(pipeline({"at": moment})["x"]) == start
 
 
+@pytest.mark.parametrize(
+    ("start", "text", "end"),
+    [
+        ("2024-10-27 00:30", "at + timedelta(days=1)", "2024-10-28 00:30:00+01:00"),
+        ("2024-10-27 00:30", "timedelta(weeks=n) + at", "2024-11-10 00:30:00+01:00"),
+        ("2024-10-27 00:30", "at + timedelta(hours=24)", "2024-10-27 23:30:00+01:00"),
+        ("2024-10-27 00:30", "at + timedelta(days=1.5)", "2024-10-28 12:30:00+01:00"),
+        ("2024-10-27 00:30", "at + n * timedelta(days=1)", "2024-10-29 00:30:00+01:00"),
+        ("2024-10-26 00:30", "at + timedelta(days=1, hours=4)", "2024-10-27 03:30:00+01:00"),
+        ("2024-10-28 00:30", "at - timedelta(days=1)", "2024-10-27 00:30:00+02:00"),
+        ("2024-10-28 00:30", "at + -timedelta(days=1)", "2024-10-27 00:30:00+02:00"),
+        (
+            "2024-10-27 00:30",
+            "at + (timedelta(days=2) - timedelta(hours=24))",
+            "2024-10-28 00:30:00+01:00",
+        ),
+        ("2024-10-26 02:30", "at + timedelta(days=1)", "2024-10-27 02:30:00+01:00"),
+        ("2024-03-30 02:30", "at + timedelta(days=1)", "2024-03-31 03:30:00+02:00"),
+        ("2024-10-27 00:30", "at + (later - at)", "2024-10-29 00:30:00+01:00"),
+    ],
+)
+def test_days_follow_the_calendar_and_hours_the_clock(start, text, end):
+    at = datetime.fromisoformat(start).replace(tzinfo=OSLO)
+    record = {"at": at, "n": 2, "later": datetime(2024, 10, 29, 0, 30, tzinfo=OSLO)}
+    pipeline = Pipeline.parse(f"derive(end={text})")
+    assert str(pipeline(record)["end"]) == end
+    assert {str(one["end"]) for one in pipeline.run([record] * 100).items} == {end}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["timedelta(days=1) * 2", "timedelta(days=1) + timedelta(1)", "at - at + timedelta(days=2)"],
+)
+def test_a_span_that_is_a_result_is_a_plain_timedelta(text):
+    assert repr(value(text)) == "datetime.timedelta(days=2)"
+
+
 def test_a_spreadsheets_count_of_days_is_read_by_its_hint():
     for serial in ("45292", 45292, 45292.75):
         with pytest.raises(DataError, match=r'to_date\(format="excel"\)'):

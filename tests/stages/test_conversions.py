@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipekit import DataError, Pipeline
+from pipekit.records.spellings import is_missing
 from pipekit.stages import convert
 
 DAY = date(2024, 1, 31)
@@ -19,7 +20,11 @@ DAY = date(2024, 1, 31)
         (int, 3, [" 3 ", "3.0", "+3", "0.3e1", "003", 3.0, Decimal("3.00")]),
         (int, 12345678901234567891, ["12345678901234567891.0"]),
         (float, -4.7, ["-4.70", "−4.7", "-47E-1", Decimal("-4.7")]),
-        (float, 0.1, ["0.10000000000000001", ".1"]),
+        (float, 0.1, ["0.10000000000000001", ".1", "1.000000000000000056e-01"]),
+        (float, 0.12345678901234566, ["0.12345678901234567", Decimal("0.12345678901234567")]),
+        (float, 1.2345678901234567e19, ["1.2345678901234567891e19"]),
+        (int, 6718, ["6,718", "$6,718"]),
+        (str, "NA", ["NA"]),
         (Decimal, Decimal("4.7"), ["4.70", 4.7]),
         (float, 1250.5, ["1250,50", "1.250,50", "1 250,50", "1,250.50", "1'250.5", "1\u00a0250,5"]),
         (float, -12.0, ["(12.00)", "12.00-", "-$12", "$-12", "($12.00)", "$(12)", "12,00- €"]),
@@ -36,6 +41,10 @@ DAY = date(2024, 1, 31)
         (datetime, datetime(2024, 1, 31, 21, 5), ["2024-01-31T21:05", "Jan 31, 2024 9:05 PM"]),
         (datetime, datetime(2024, 1, 31, 9, tzinfo=UTC), ["31 Jan 2024 09:00:00 GMT"]),
         *[
+            (kind, None, ["NA", "N/A", "NaN", "null", "#N/A", " n/a ", "NULL"])
+            for kind in (int, float, Decimal, bool, date, datetime)
+        ],
+        *[
             (kind, None, ["", " ", None])
             for kind in (int, float, Decimal, bool, date, datetime, str)
         ],
@@ -50,13 +59,12 @@ def test_what_has_one_meaning_converts(kind, expected, texts):
 @pytest.mark.parametrize(
     ("kind", "text", "expected"),
     [
-        (int, "1,500", 1500),
+        (int, "1,000", 1),
         (int, "1.000", 1000),
         (float, "($1,500)", -1.5),
         (float, "12,5 %", 0.125),
         (int, "3.7", 3.7),
-        (float, "n/a", None),
-        (float, "NaN", None),
+        (float, "unknown", None),
         (float, "12345678901234567891", Decimal("12345678901234567891")),
         (float, "1e999", Decimal("1e999")),
         (date, "03/04/2024", date(2024, 4, 3)),
@@ -78,6 +86,8 @@ def test_the_rest_is_refused_with_a_hint_that_works(kind, text, expected):
     [
         ('to_float(decimal=",")', "1.5"),
         ('to_float(thousands=",")', "4,70"),
+        ("to_float(missing=[])", "NA"),
+        ('to_date(missing=["-"])', "null"),
         ("int", "1_000"),
         ("int", "SKU123"),
         ("float", "$12 €"),
@@ -109,7 +119,7 @@ def test_any_text_converts_or_gets_our_own_error(text, kind):
     except DataError as error:
         assert str(error).startswith("x is")
     else:
-        assert isinstance(result, kind) or not text.strip()
+        assert isinstance(result, kind) or is_missing(text, None)
 
 
 @pytest.mark.parametrize("name", ["to_int", "to_float", "to_decimal"])

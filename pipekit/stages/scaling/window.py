@@ -13,7 +13,7 @@ from pipekit.errors import DataError, PipelineError, explain
 from pipekit.records.columns import as_column
 from pipekit.runtime.conversions import BySpelling
 from pipekit.runtime.messages import Batch, Emit, Failure, Message, Note
-from pipekit.runtime.reader import note_once
+from pipekit.runtime.reader import is_repeat, note_once
 from pipekit.runtime.run import Run, title
 from pipekit.stages.scaling.chunks import Chunk, chunks_of
 from pipekit.stages.scaling.pools import Pool
@@ -199,7 +199,9 @@ class Window:
                 continue
             answer = answers.popleft() if answers else deque()
             while answer:
-                yield _located(answer.popleft(), given, first if chunk.source else None)
+                message = answer.popleft()
+                if not is_repeat(self.run, message):
+                    yield _located(message, given, first if chunk.source else None)
             if result.fatal and not answers:
                 fatal = _located(result.fatal, given, first if chunk.source else None)
                 raise self.run.error(fatal._replace(step=max(fatal.step, self.steps[0].id)))
