@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -24,6 +25,12 @@ _UNORDERED = re.compile(
 )
 _DIGITS = re.compile(r"\d+")
 _YEAR_LAST = re.compile(r"(?:[0-3]\d[01]\d|[01]\d[0-3]\d)(?:19|20)\d\d")
+_FILE_NAME = re.compile(r"[^\W_]\.[a-z][a-z0-9]{0,6}$", re.IGNORECASE)
+_ISO_DATE = re.compile(
+    r"(?<!\d)(?:19|20)\d\d"
+    r"(?:([-_/.]?)(?:0[1-9]|1[0-2])\1(?:0[1-9]|[12]\d|3[01])|-(?:0[1-9]|1[0-2])(?!\d))"
+)
+_OTHER_DATE = re.compile(r"(?<!\d)\d\d\D?\d\d\D?(?:19|20)\d\d(?!\d)")
 TIMED_ID = re.compile(
     r"(?i)(?<![^\W_])(?:0[0-9a-z]{25}|[0-9a-f]{24}|[0-9a-f]{8}-[0-9a-f]{4}-[67][0-9a-f-]{21})$"
 )
@@ -48,9 +55,9 @@ def meaning(value: Any) -> Any:
 
 
 def rank_of(value: Any) -> Any:
-    """Return the sort key of a value. Text may be a number, an ISO time or an id."""
+    """Return a value's sort key. Text may be a number, an ISO time, an id or a dated file."""
     rank = meaning(value)
-    if isinstance(rank, str | UUID) and _UNORDERED.search(str(rank)):
+    if isinstance(rank, str | UUID) and _UNORDERED.search(str(rank)) and not _is_dated_file(rank):
         raise DataError(
             f"{show(value)} has no sure order as text\n"
             f"convert it within the source of incremental, or follow a field that grows; {AGAIN}"
@@ -58,11 +65,39 @@ def rank_of(value: Any) -> Any:
     return rank
 
 
+@lru_cache(maxsize=16)  # every record of a file asks about its name
+def _is_dated_file(value: str | UUID) -> bool:
+    return bool(_FILE_NAME.search(str(value)) and _ISO_DATE.search(str(value)))
+
+
+@lru_cache(maxsize=16)
+def _differ_by_date(first: str, second: str) -> bool:
+    """Tell whether two names first differ in an ISO date, or else only in digits after one."""
+    end = 0
+    for ours, theirs in zip(_ISO_DATE.finditer(first), _ISO_DATE.finditer(second), strict=False):
+        if first[: ours.start()] != second[: theirs.start()]:
+            return False
+        if ours[0] != theirs[0]:
+            return _form_of(ours[0]) == _form_of(theirs[0])
+        end = ours.end()
+    if not end or _OTHER_DATE.search(first, end):
+        return first == second
+    return _form_of(first) == _form_of(second)
+
+
+def _form_of(text: str) -> str:
+    return re.sub(r"\d", "0", text)
+
+
 def check_same_form(first: str, second: str) -> None:
     """Refuse two ids that look random, or whose numbers differ in width: text puts 10 before 9."""
+    if "." in first or "." in second:  # of all that `rank_of` accepts, only files have one
+        if not _differ_by_date(first, second):
+            raise unordered(first, second, "differ by more than an ISO date")
+        return
     is_same = len(first) == len(second)
     if is_same and _DIGITS.split(first) == _DIGITS.split(second):
-        is_same = first.isalnum() or re.sub(r"\d", "0", first) == re.sub(r"\d", "0", second)
+        is_same = first.isalnum() or _form_of(first) == _form_of(second)
     elif is_same and _look_random(first, second):
         raise unordered(first, second, "look random")
     if not is_same:

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from pipekit import StageError, expr, stage
-from pipekit.io import incremental, read_sql, write_sql
+from pipekit.io import incremental, read_csv, read_sql, write_sql
 from pipekit.stages import convert, derive, rename, to_date
 from tests.io.incremental_runs import STATE, ids, source, synced
 
@@ -90,6 +90,12 @@ def test_sqlite_does_not_compare_a_time_with_text_of_another_kind(sqlite, text):
         ["12-2023", "01-2024"],
         ["Q4-2023", "Q1-2024"],
         ["1.9", "1.10"],
+        ["in/31-01-2025.csv", "in/01-02-2025.csv"],
+        ["in/west-2025-01-01.csv", "in/east-2025-01-02.csv"],
+        ["in/2025-01-02-9.csv", "in/2025-01-02-10.csv"],
+        ["in/2025-01-02.csv", "in/20250103.csv"],
+        ["2024-01-01/31-01-2025.csv", "2024-01-01/01-02-2025.csv"],
+        ["2025-01-02 12:30 AM", "2025-01-02 01:00 AM"],
         ["31012024", "01022024"],
         ["cus_Qx8fK2mZ", "cus_B7aa01Lp"],
         ["9e107d9d372bb682", "1f3870be274f6c49"],
@@ -109,6 +115,11 @@ def test_text_whose_order_is_not_plain_is_refused(values):
         ["2024-09", "2024-10"],
         ["market-09", "market-1a"],
         ["INV-23-999", "INV-24-001"],
+        ["in/2024-12-31.csv", "in/2025-01-02.csv"],
+        ["in/2024-12.csv.gz", "in/2025-01.csv.gz"],
+        ["My Files/2024/12/31.jsonl", "My Files/2025/01/02.jsonl"],
+        ["orders_20250102_0930.csv", "orders_20250102_1000.csv"],
+        ["day=2025-01-02/f3a9.parquet", "day=2025-01-03/07bc1.parquet"],
         ["1.25", "1.5"],
         ["9.50", "10.00"],
         ["01ARZ3NDEKTSV4RRFFQ69G5FAV", "01BX5ZZKBKACTAV9WEVGEMMVRZ"],
@@ -119,6 +130,14 @@ def test_text_whose_order_is_not_plain_is_refused(values):
 def test_ids_of_one_width_are_followed(values):
     runs = [ids(incremental(source(*({"id": at} for at in values[:n])), "id")) for n in (1, 2)]
     assert runs == [values[:1], values[1:]]
+
+
+def test_files_that_are_named_by_their_day_come_once_each():
+    p = incremental(read_csv("in/*.csv", file_field="file"), by="file")
+    Path("in").mkdir()
+    for day in "12":
+        Path(f"in/2025-01-0{day}.csv").write_text(f"id,k\na{day},x\nb{day},x\n")
+        assert ids(p) + ids(p) == [f"a{day}", f"b{day}"]
 
 
 def test_the_hour_that_comes_twice_is_ordered_by_the_instant():
