@@ -1,4 +1,4 @@
-"""What connectors need of a run, and the check that those needs go together."""
+"""What stages need of a run, and the check that those needs go together."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -56,7 +56,7 @@ class Needs(NamedTuple):
     grouping: Grouping | None = None
     resumes: bool = False
     """This source keeps its place in the state, so it must finish if a sink stores records."""
-    check: Callable[[], None] | None = None
+    check: Callable[[], object] | None = None
     """It is called once all stages have declared their needs, and may refuse the run."""
 
 
@@ -91,4 +91,7 @@ def check_needs(declared: list[tuple[str, Needs]], options: Options) -> bool:
                     f"the run would read {path}, which {other} writes\nwrite elsewhere"
                 )
             uses_up_input |= bool(other) or path == "-" or is_device(path)
+    for _, needs in declared:
+        if needs.check:
+            needs.check()
     return uses_up_input

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from pipekit.definition import Stage, is_built_in, walk
 from pipekit.errors import PipelineError, StageError
+from pipekit.labels import label
 from pipekit.protocols import Layout, Part
 from pipekit.records.arrow import is_frame
 from pipekit.records.compiler import Probes, fuse, pieces
@@ -18,9 +19,9 @@ from pipekit.runtime.inspecting import built_in_name, settings_of
 from pipekit.runtime.layouts import layout_after
 from pipekit.runtime.lists import ListPlan, are_pure
 from pipekit.runtime.messages import INPUT, Emit, Failure, Operator, Step
+from pipekit.runtime.needs import Needs
 from pipekit.runtime.outbox import MOST_ITEMS
 from pipekit.runtime.reader import Group, Link, Ways
-from pipekit.runtime.repeats import needs_for_resuming
 from pipekit.runtime.run import Run
 from pipekit.runtime.segment import Joint, Segment
 from pipekit.runtime.sinks import Discard, SinkWriter
@@ -195,7 +196,10 @@ class Planner:
                 context = Context(self.run, step, place.emit, InnerPlanner(self, place))
                 return func(context, *args, **kwargs)
             if stage.definition.is_class:
-                return func(*args, **kwargs)
+                made = func(*args, **kwargs)
+                if isinstance(needs := getattr(made, "needs", None), Needs):
+                    self.run.needs.append((step, needs))
+                return made
         except Exception as error:
             if isinstance(error, PipelineError | StageError):
                 raise
@@ -214,6 +218,8 @@ class Planner:
         if kind == "sink" and run.options.dry_run and not definition.pipelines:
             return SinkWriter(run, step, Discard()), False
         made = self.instance(step, place)
+        if any(needs.resumes for needs in self.needs_of(step.stage)):
+            self._require_to_finish(step)
         if kind == "sink" and hasattr(made, "write"):
             run.join(made, step)
             run.has_small_batches |= getattr(made, "batch_size", MOST_ITEMS) < MOST_ITEMS
@@ -224,7 +230,7 @@ class Planner:
             return made if is_built_in(definition.func) else counted(run, step, made), False
 
         if definition.takes_run and run.state and not is_built_in(definition.func):
-            run.needs.append((step, needs_for_resuming(run.stages)))
+            self._require_to_finish(step)
 
         def plain_parts() -> Iterator[Part]:
             items = iterate(made if definition.is_class else made())
@@ -232,6 +238,30 @@ class Planner:
             yield Part(items)
 
         return self._source(step, iter(made) if definition.takes_run else plain_parts())
+
+    def needs_of(self, stage: Stage) -> list[Needs]:
+        return [needs for step, needs in self.run.needs if step.stage is stage]
+
+    def _require_to_finish(self, source: Step) -> None:
+        """Have the run fail if it stops before a source's end, unless its sinks only print."""
+
+        def check() -> None:
+            sink = next(filter(self._stores, walk(self.run.stages, of_the_run=True)), None)
+            if sink is None:
+                return
+            reason = (
+                "a stage such as take stopped before the last record, so the bookmark cannot "
+                f"move, and the next run would give {label(sink)} the same records again\n"
+                "leave that stage out; to try a run, use dry_run"
+            )
+            self.run.needs.append((source, Needs(must_finish=reason)))
+
+        self.run.needs.append((source, Needs(check=check)))
+
+    def _stores(self, stage: Stage) -> bool:
+        if stage.kind != "sink" or stage.chains:
+            return False
+        return not any(needs.only_shows for needs in self.needs_of(stage))
 
     def _source(self, step: Step, parts: Iterator[Part]) -> tuple[Operator, bool]:
         return lambda nothing: read_source(self.run, step, parts, copies=self.copies_records), True
@@ -245,6 +275,14 @@ class InnerPlanner(NamedTuple):
 
     def __call__(self, stages: Sequence[Stage], **changes: Any) -> Operator:
         return self.planner.plan(stages, self.place._replace(**changes))
+
+    def needs_of(self, stage: Stage) -> list[Needs]:
+        """Return what any stage of the run has declared so far."""
+        return self.planner.needs_of(stage)
+
+    def layout_after(self, stages: Sequence[Stage], layout: Layout) -> Layout:
+        """Follow a layout through some of the run's stages."""
+        return layout_after(stages, self.planner.run.binder, layout)
 
 
 def _has_own_operator(stage: Stage, is_dry_run: bool) -> bool:

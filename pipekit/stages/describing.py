@@ -19,6 +19,7 @@ from pipekit.records.dates import read_date
 from pipekit.records.numerals import read_numeral
 from pipekit.records.spellings import POINT, WAYS, Reading, Spelling
 from pipekit.records.table import Offer
+from pipekit.stages.group_keys import needs_whole_groups
 from pipekit.stages.settings import Record
 from pipekit.values import float_holds
 
@@ -214,6 +215,7 @@ class describe(StageClass):
     why_not_on_tables = None
 
     def __init__(self) -> None:
+        self.needs = needs_whole_groups(by=None)
         self.fields: dict[Any, _Field] = {}
         self.total = 0
 

@@ -7,11 +7,12 @@ from typing import Any
 from pipekit.compose import Binder
 from pipekit.errors import show
 from pipekit.labels import name_of
-from pipekit.nodes import Node, field_node
+from pipekit.nodes import FIELDS, Node, field_node
 from pipekit.records.compiler import compile_expression
 from pipekit.records.copies import IMMUTABLE, snapshot
 from pipekit.records.kernels import Kernel
 from pipekit.records.table import RowsFailed, Table
+from pipekit.runtime.needs import Grouping, Needs
 from pipekit.settings import stages_of
 from pipekit.stages.keys import KeyTypes, Numbers, key_of
 from pipekit.text.expressions import for_one_record
@@ -38,6 +39,19 @@ def keys_named(by: Any) -> dict[str, Node]:
     if root.operation in ("list", "tuple"):
         return keys_named(root.operands)
     return keys_named(root.value) if root.operation == "constant" else {root.source: root}
+
+
+def needs_whole_groups(by: Any, *, keeps_latest_by: str | None = None) -> Needs:
+    """Return the needs of a stage whose results are wrong for only a part of a group."""
+    keys = {name: field_of(node) for name, node in keys_named(by).items()}
+    return Needs(grouping=Grouping(keys, keeps_latest_by))
+
+
+def field_of(node: Node) -> str | None:
+    """Return the field's name, if the expression is just a field."""
+    if node.operation in FIELDS and isinstance(node.value, str):
+        return node.value
+    return None
 
 
 def check_by(by: Any) -> Any:

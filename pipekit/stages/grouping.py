@@ -22,7 +22,7 @@ from pipekit.records.copies import IMMUTABLE, snapshot
 from pipekit.records.inlining import Inliner
 from pipekit.records.kernels import Kernel, why_not_on_columns
 from pipekit.records.table import Offer
-from pipekit.stages.group_keys import check_by, keys_named, tuple_of
+from pipekit.stages.group_keys import check_by, field_of, keys_named, needs_whole_groups, tuple_of
 from pipekit.stages.keys import KeyTypes, Numbers, key_of
 from pipekit.stages.settings import Named, Record, together
 from pipekit.stages.statistics import TOTALS
@@ -124,6 +124,13 @@ def _check(fields: Named = None, /, *, by: Any = None, **named: Any) -> None:
         raise ValueError(f"{name} is both a key and a total\ngive the total another name")
 
 
+def _only_maximum(results: list[Node], totals: list[Node]) -> str | None:
+    """Return the field, if its `max` is all that is computed."""
+    if len(results) == 1 and results[0].operation == "field" and totals[0].value == "max":
+        return field_of(totals[0].operands[0])
+    return None
+
+
 def _fields(_: Fields | None, fields: Named = None, /, *, by: Any = None, **named: Any) -> Fields:
     return dict.fromkeys([*keys_named(by), *together(fields, named)])
 
@@ -154,6 +161,8 @@ class aggregate(StageClass):
         self.totals: list[Node] = []
         outer = [_split(total.expression.root, self.totals) for total in totals.values()]
         self.results = tuple_of(outer)
+        if totals:
+            self.needs = needs_whole_groups(by, keeps_latest_by=_only_maximum(outer, self.totals))
         for total in self.totals:
             if total.value == "quantile" and not isinstance(total.operands[1].value, Env):
                 check_share(total.operands[1].value)
@@ -266,6 +275,7 @@ class fold(StageClass):
     ) -> None:
         self.function, self.start, self.join = function, start, combine
         self.keys = keys_named(by)
+        self.needs = needs_whole_groups(by)
         self.key = tuple_of(self.keys.values())
         if "value" in self.keys:
             raise PipelineError(

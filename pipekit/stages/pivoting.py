@@ -14,7 +14,7 @@ from pipekit.records.evidence import Evidence
 from pipekit.records.fields import get_field, is_blank, keyword, listed, matching, need_record
 from pipekit.records.primitives import Applied
 from pipekit.records.table import Offer, RowsFailed, Table, joined_columns, repeated
-from pipekit.stages.group_keys import GroupKey
+from pipekit.stages.group_keys import GroupKey, needs_whole_groups
 from pipekit.stages.keys import comparable
 from pipekit.stages.settings import Record
 
@@ -110,6 +110,7 @@ class pivot(StageClass):
     def __init__(self, by: str | list[str], name: str = "name", value: str = "value") -> None:
         self.by, self.name, self.value = [*dict.fromkeys(listed(by))], name, value
         self.group = GroupKey(self.by)
+        self.needs = needs_whole_groups(self.by)
         self.cells: dict[str, dict[int, Any]] = {}
 
     def _field(self, name: Any) -> str:

@@ -16,7 +16,7 @@ from pipekit.records.table import Table
 from pipekit.runtime.inspecting import built_in_name
 from pipekit.runtime.layouts import layout_after
 from pipekit.stages.combinators import ForItems
-from pipekit.stages.group_keys import GroupKey, check_by
+from pipekit.stages.group_keys import GroupKey, check_by, field_of, needs_whole_groups
 from pipekit.stages.sorted_runs import Block, Order
 from pipekit.stages.sorting import Key, Sorter, blocks_of
 
@@ -67,9 +67,21 @@ class per_group(StageClass):
         bound = list(map(pipeline.binder.bind, pipeline.stages))
         names = list(map(built_in_name, pipeline.stages))
         sorts = names[:1] == ["sort"] and "in_memory" not in bound[0].kwargs
-        if set(names[sorts:]) <= {"take", "skip", "number_rows"} and not pipeline.binder.watch:
+        if set(names[sorts:]) <= {"take", "skip", "number_rows"}:
             made = [one.func(*one.args, **one.kwargs) for one in bound]
             self.sort, self.by_rank = made[0] if sorts else None, made[sorts:]
+        only_sorts = self.by_rank == []
+        if not only_sorts and any(one.kind == "stream" for one in pipeline.stages):
+            self.needs = needs_whole_groups(by, keeps_latest_by=self._keeps_latest_by())
+        if pipeline.binder.watch:  # a trace shows each stage at work
+            self.sort = self.by_rank = None
+
+    def _keeps_latest_by(self) -> str | None:
+        """Return the field, if the stages only keep the record that is greatest in it."""
+        kept = [getattr(one, "left", None) for one in self.by_rank or ()]
+        if self.sort and self.sort.order.descending[0] and kept == [1]:
+            return field_of(self.sort.nodes[0])
+        return None
 
     @property
     def why_not_on_tables(self) -> str | None:

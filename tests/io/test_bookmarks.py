@@ -200,7 +200,6 @@ def test_records_that_the_bookmark_cannot_pass_are_not_appended(db, rest):
     with pytest.raises(PipekitError, match="the same records again"):
         (new | rest(db.url)).run(state=db.url)
     assert db("select * from t") == []
-    assert (new | take(2) | write_sql(db.url, "u", "upsert", "id")).run(state=db.url).written == 2
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from itertools import chain
 from typing import Any
@@ -13,12 +14,14 @@ from pipekit.errors import DataError, PipelineError, to_stderr
 from pipekit.io.resuming.clock import check_no_filter_on_the_clock
 from pipekit.io.resuming.identity import Endpoints, as_text, described, slow_digest, without_total
 from pipekit.io.resuming.migration import FormerBookmark
+from pipekit.io.resuming.outputs import Outputs
+from pipekit.io.resuming.sinks import appending_sinks, upserts
 from pipekit.protocols import Checkpoint, Transaction
 from pipekit.records.digest import digest
 from pipekit.resolving import variables_of
 from pipekit.runtime.context import Context
 from pipekit.runtime.inspecting import settings_of
-from pipekit.runtime.repeats import appending_sinks, needs_for_resuming, upserts
+from pipekit.runtime.needs import Needs
 from pipekit.runtime.state import damaged
 from pipekit.secrets import secrets_of
 
@@ -32,6 +35,12 @@ def _readers(stages: Sequence[Stage]) -> list[Stage]:
     return [one for one in walk(tuple(stages)) if one.kind == "source" and not one.chains]
 
 
+def _is_entry(stored: Any) -> bool:
+    if not isinstance(stored, dict) or not stored.keys() >= {"scope", "place"}:
+        return False
+    return isinstance(stored.get("reload", 0), int) and isinstance(stored.get("outputs", {}), dict)
+
+
 class Bookmark(Transaction):
     """Where a source has got to. Unless it has a name, it belongs to the source and the sinks.
 
@@ -41,9 +50,19 @@ class Bookmark(Transaction):
     """
 
     def __init__(
-        self, context: Context, sources: Sequence[Stage], name: str | None, about: str = ""
+        self,
+        context: Context,
+        sources: Sequence[Stage],
+        name: str | None,
+        about: str = "",
+        *,
+        reload: int,
+        allow_missing_output: bool,
     ) -> None:
         self.context = context
+        self.reload, self.allow_missing_output = reload, allow_missing_output
+        self.stored_outputs: dict[str, list[str]] = {}
+        self.outputs: Outputs | None = None
         check_no_filter_on_the_clock(context.stages, context.stage, about)
         self.name, self.about, self.readers = name, about, _readers(sources)
         stages = list(walk(context.stages))
@@ -66,7 +85,7 @@ class Bookmark(Transaction):
         self.index_keys: list[str] = []
         if context.state:
             context.join(self)
-            context.declare(needs_for_resuming(context.stages))
+            context.declare(Needs(resumes=True, check=self._find_outputs))
 
     def _numbered(self, key: str, name: str | None = None) -> str:
         """Return the key, with a number added if an equal source of this run has it."""
@@ -89,9 +108,7 @@ class Bookmark(Transaction):
         stored = self.context.state.get(key)
         if isinstance(stored, dict) and isinstance(stored.get("see"), str):
             key, stored = stored["see"], self.context.state.get(stored["see"])
-        if stored is not None and not (
-            isinstance(stored, dict) and stored.keys() >= {"scope", "place"}
-        ):
+        if stored is not None and not _is_entry(stored):
             raise damaged(f"the bookmark {key}")
         return key, stored
 
@@ -100,7 +117,7 @@ class Bookmark(Transaction):
             self.context.state.put(key, value)
 
     def load(self) -> Any:
-        """Find the bookmark, and return its place. None if this is the first run."""
+        """Find the bookmark, and return its place. None if all records are to be read."""
         if self.context.state is None:
             return None
         self.key, self.stored = self._unnamed() if self.name is None else self._named()
@@ -109,7 +126,37 @@ class Bookmark(Transaction):
         if len(loaded) == len(self.resuming):
             for bookmark in loaded:
                 bookmark._enter_in_index(loaded)
-        return self.stored and self.stored["place"]
+        if self.stored is None:
+            return None
+        last_reload = self.stored.get("reload", 0)
+        if self.reload > last_reload:
+            return None
+        self.reload = last_reload
+        self.stored_outputs = self.stored.get("outputs", {})
+        return self.stored["place"]
+
+    def _find_outputs(self) -> None:
+        self.outputs = Outputs(self.context, self.sinks, self.stored_outputs)
+        self._check_outputs(self.outputs)
+
+    def _check_outputs(self, outputs: Outputs) -> None:
+        if self.allow_missing_output:
+            return
+        if name := outputs.gone():
+            raise PipelineError(
+                f"{self.context.hide(name)} is gone, with the records that earlier runs wrote, "
+                "and would be made again from only the new ones\n"
+                f"to load all records again, give the source reload={self.reload + 1}; "
+                "to go on with only the new ones, give it allow_missing_output=True"
+            )
+
+    def confirm_checkpoints(self, reached: dict[str | None, Checkpoint]) -> None:
+        """Check the outputs, some of which sinks find as they write, and add them to the entry."""
+        assert self.outputs
+        self._check_outputs(self.outputs)
+        if checkpoint := reached.get(self.key):
+            entry = checkpoint.value | {"outputs": self.outputs.stored(), "reload": self.reload}
+            reached[self.key] = replace(checkpoint, value=entry)
 
     def _unnamed(self) -> tuple[str, Any]:
         key, stored, fits = self._search()
@@ -141,7 +188,7 @@ class Bookmark(Transaction):
             return key, None
         self.key = old_key
         self._put(key, {"see": old_key})
-        self._put(old_key, self.at(old["place"]).value)
+        self._put(old_key, old | self.at(old["place"]).value)
         return old_key, old
 
     def _is_name_secret(self) -> bool:

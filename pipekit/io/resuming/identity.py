@@ -27,9 +27,9 @@ from pipekit.values import as_decimal
 Environment = Callable[[str], str]
 
 METHOD_SETTINGS = frozenset(
-    """after allow_empty before columns comment delimiter encoding escape evolve file_field
-    formulas key merged missing mode name pad paging quote retries skip timeout totals
-    validate""".split()
+    """after allow_empty allow_missing_output allow_partial_totals before columns comment
+    compression delimiter encoding escape evolve file_field formulas key merged missing mode name
+    pad paging quote reload retries skip timeout totals validate""".split()
 )
 """The settings of built-in connectors that say how they read or write, and not where."""
 
@@ -116,6 +116,8 @@ class Endpoints:
                 self.config_files.append(config)
             if is_built_in(stage.definition.func):
                 description["settings"] = self._where(description["settings"])
+                if stage.kind == "sink":  # its parameters belong to its before= and after=
+                    description["settings"].pop("params", None)
             place = _public(description, self.account)
             self.places.append(place)
             self.sites.append(_site(place) if is_built_in(stage.definition.func) else place)

@@ -4,14 +4,17 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Annotated, Any
 
+from pipekit.annotations import Count
 from pipekit.decorator import stage
 from pipekit.definition import Definition, Stage
-from pipekit.errors import DataError, PipelineError
+from pipekit.errors import DataError, PipelineError, show
 from pipekit.io.resuming.bookmark import Bookmark
 from pipekit.io.resuming.identity import as_text, described
 from pipekit.io.resuming.reading import Reading, is_sql
 from pipekit.io.resuming.seen import Seen
+from pipekit.io.resuming.totals import ALLOW, Cursor, check_totals
 from pipekit.io.resuming.watermark import Watermark
+from pipekit.labels import label
 from pipekit.protocols import Checkpoint
 from pipekit.records.digest import digest
 from pipekit.records.fields import Texts, listed
@@ -39,11 +42,16 @@ def incremental(
     lookback: Annotated[Any, _span] = None,
     *,
     name: str | None = None,
+    reload: Count = 0,
+    allow_missing_output: bool = False,
+    allow_partial_totals: bool = False,
 ) -> Operator:
     """Let through the records of `source` that are new since the last run, by the field `by`.
 
     `key` tells apart records that tie; without it, all fields do. `param` passes the bookmark
     to the source. `lookback`, in seconds for times, reads again a window for late records.
+    Raise `reload` by one to read all records again, once. `allow_missing_output` goes on after a
+    table or a file has gone. `allow_partial_totals` lets totals of the new records be upserted.
 
     >>> _ = write_jsonl("log.jsonl").run([{"at": 1}])
     >>> new = incremental(read_jsonl("log.jsonl"), by="at")
@@ -58,7 +66,9 @@ def incremental(
     reason = 'an incremental source has only the new records\nuse mode="append", or upsert'
     one_commit = None if endless else "the bookmark is known only at the end"
     context.declare(Needs(appends_only=reason, one_commit=one_commit))
-    bookmark = Bookmark(context, source[:1], name, by)
+    bookmark = Bookmark(
+        context, source[:1], name, by, reload=reload, allow_missing_output=allow_missing_output
+    )
     stored = bookmark.load() or {}
     stages = digest(as_text(described(source[1:], context.environment)))
     try:
@@ -78,8 +88,27 @@ def incremental(
         one.stage.kind == "source" and not one.stage.chains for one in context.steps_within()
     )
 
+    groups_by_cursor: Stage | None = None
+
+    def check_later_stages() -> None:
+        nonlocal groups_by_cursor
+        cursor = Cursor(by, watches_ties=True, limits_reading=bool(param))
+        groups_by_cursor = check_totals(context, cursor)
+
+    if not allow_partial_totals:
+        context.declare(Needs(check=check_later_stages))
+
+    def check_groups_are_whole() -> None:
+        if groups_by_cursor and watermark.late_tie is not None:
+            raise DataError(
+                f"an earlier run also had records whose {by} is {show(watermark.late_tie)}, "
+                f"so {label(groups_by_cursor)} would overwrite their results\n"
+                f"to total all records again, give the source reload={bookmark.reload + 1}; {ALLOW}"
+            )
+
     def reached() -> list[Checkpoint]:
         try:
+            check_groups_are_whole()
             with bookmark.hinting_at_name():
                 known = reading.stored()
             has_moved = watermark.newest is not None or reading.read_to is not None

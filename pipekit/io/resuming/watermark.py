@@ -34,6 +34,8 @@ class Watermark:
         self.seen, self.by, self.lookback, self.in_order = seen, seen.by, lookback, in_order
         self.newest = self.top = self.bottom = self.start = None
         self.last_year = datetime.now().year + MOST_YEARS_AHEAD
+        self.late_tie: Any = None
+        """A value that a new record shares with one that an earlier run passed on."""
         self.days: set[str] | None = set()
         """The values so far, while each of them could be a date with its year last."""
         if stored and stored["newest"] is not None:
@@ -73,7 +75,11 @@ class Watermark:
         try:
             if self.bottom is not None and rank < self.bottom:
                 return False
-            is_old = rank in self.seen.expected and self.seen.claim(rank, record)
+            is_old = False
+            if rank in self.seen.expected:
+                is_old = self.seen.claim(rank, record)
+                if not is_old:
+                    self.late_tie = value
             if self.top is None or rank > self.top:
                 self._advance(value, rank)
         except TypeError:

@@ -6,10 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from pipekit.annotations import Count
 from pipekit.decorator import stage
 from pipekit.errors import DataError, PipelineError
 from pipekit.io.files.input import Input
 from pipekit.io.resuming.bookmark import Bookmark
+from pipekit.io.resuming.totals import Cursor, check_totals
 from pipekit.io.singer.catalog import select
 from pipekit.io.singer.programs import Command, Document, Program
 from pipekit.io.singer.reading import Reader, check_streams_seen, forward_state, is_among
@@ -47,24 +49,33 @@ def singer_tap(
     replication_key: str | None = None,
     name: str | None = None,
     validate: bool = True,
+    reload: Count = 0,
+    allow_missing_output: bool = False,
+    allow_partial_totals: bool = False,
 ) -> Iterator[Part]:
     """Run a Singer tap, and read its records. With `state=`, it goes on from its last STATE.
 
     `config` and `catalog` are paths or dicts. `stream` selects from the catalog that the tap
     discovers, and `replication_key` makes those streams incremental. `validate=False` lets records
-    through that break their schema.
+    through that break their schema. `reload`, `allow_missing_output` and `allow_partial_totals`
+    are as for `incremental`.
 
     >>> singer_tap("tap-postgres", config="db.json", stream="public-orders").names
     ['singer_tap("tap-postgres", config="db.json", stream="public-orders")']
     """
     wanted = listed(stream)
-    bookmark = Bookmark(context, [context.stage], name)
+    bookmark = Bookmark(
+        context, [context.stage], name, reload=reload, allow_missing_output=allow_missing_output
+    )
     state = bookmark.load()
     if replication_key and not wanted:
         raise PipelineError("replication_key= is for the streams that stream= selects\nname them")
     if context.state:
         reason = 'a tap with state may send only new records\nuse mode="append", or no state='
         context.declare(Needs(appends_only=reason, own_checkpoints=True))
+    if context.state and not allow_partial_totals:
+        cursor = Cursor(replication_key) if replication_key else None
+        context.declare(Needs(check=partial(check_totals, context, cursor)))
 
     bookmark_key = bookmark.key if context.state else None
     config = config or {}

@@ -16,6 +16,7 @@ from pipekit.io.singer.writing import MessageSink, state_line
 from pipekit.protocols import Checkpoint, Sink
 from pipekit.records.json_text import JsonError, decode
 from pipekit.runtime.context import Context
+from pipekit.runtime.needs import Needs
 
 
 class _Target(MessageSink):
@@ -78,4 +79,6 @@ def singer_target(
     >>> singer_target("target-jsonl", config={"destination_path": "out"}, stream="users").names
     ['singer_target("target-jsonl", config={"destination_path": "out"}, stream="users")']
     """
+    uses_stream_keys = stream is None and key is None
+    context.declare(Needs(upserts=bool(key) or uses_stream_keys))
     return _Target(context, command, config, stream, key, schema)

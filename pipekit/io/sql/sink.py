@@ -9,6 +9,7 @@ from pipekit.io.sql.loading import Mode, TableSink
 from pipekit.protocols import Sink
 from pipekit.records.fields import Texts, listed
 from pipekit.runtime.context import Context
+from pipekit.runtime.needs import Needs
 
 
 def _check(
@@ -50,6 +51,8 @@ def write_sql(
     >>> list(read_sql("sqlite:///shop.db", "select * from stock").stream())
     [{'id': 1, 'n': 7}]
     """
+    uses_stream_keys = table is None and key != []
+    context.declare(Needs(upserts=mode == "upsert" or uses_stream_keys))
     settings = context, url, mode, key, before, after, allow_empty
     if table is None:
         from pipekit.io.sql.streams import StreamSink  # the Singer modules load only if needed
