@@ -103,12 +103,14 @@ def test_a_branch_that_stops_holds_back_the_state_but_not_the_other_branches():
     assert all_of_it == [[1], [2, 3], [4], []]
 
 
-def test_records_past_the_last_checkpoint_are_not_appended_by_a_run_that_stops_early(sqlite):
+def test_records_past_the_last_checkpoint_are_not_stored_by_a_run_that_stops_early(sqlite):
     source = pages([[{"n": 1}], [{"n": 2}, {"n": 3}]], len) | take(2)
     with pytest.raises(StageError, match="the same records again"):
         (source | write_sql(sqlite.url, "t")).run(state=sqlite.url)
     assert sqlite.column("select n from t") == [1]
-    assert (source | write_sql(sqlite.url, "u", "upsert", "n")).run(state=sqlite.url).written == 2
+    with pytest.raises(StageError, match="the same records again"):
+        (source | write_sql(sqlite.url, "u", "upsert", "n")).run(state=sqlite.url)
+    assert sqlite.column("select n from u") == [1]
 
 
 def test_a_sink_that_yields_is_run_to_its_end():
