@@ -4,9 +4,24 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import Annotated, Any
 
 from pipekit.definition import Env
+
+
+class Marker(Enum):
+    """What a setting is to the rest of the run. It is written in the setting's `Annotated`."""
+
+    NESTING_SEPARATOR = auto()
+    """The text with which the stage joins the names of nested fields."""
+    SQL_PARAMS = auto()
+    """The values that are bound to placeholders in SQL."""
+
+    def marks(self, parameter: inspect.Parameter | None) -> bool:
+        if parameter is None or typing.get_origin(parameter.annotation) is not Annotated:
+            return False
+        return any(extra is self for extra in typing.get_args(parameter.annotation))
 
 
 def checked_setting(name: str, value: Any, annotation: Any) -> Any:

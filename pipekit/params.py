@@ -9,8 +9,9 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
+from pipekit.annotations import Marker
 from pipekit.coercion import coerced
-from pipekit.definition import Env, Stage, contents, is_built_in, leaves, rebuild
+from pipekit.definition import Env, Stage, contents, leaves, rebuild
 from pipekit.errors import DataError, PipelineError, listing, show, suggestion
 from pipekit.expression import Expression
 from pipekit.labels import Label, label, quote
@@ -171,12 +172,6 @@ def _filled(template: Template, values: Mapping[str, Any], stage: Stage, place: 
     return text
 
 
-def _is_bound_in_sql(stage: Stage, place: Any) -> bool:
-    func, parameter = stage.definition.func, stage.definition.parameter_for(place)
-    is_query = is_built_in(func) and getattr(func, "__name__", "") == "read_sql"
-    return is_query and parameter is not None and parameter.name == "params"
-
-
 def _in_stage(values: Mapping[str, Any], stage: Stage) -> Stage:
     def setting(place: Any, given: Any) -> Any:
         if not any(isinstance(one, Param) for one in leaves(given)):
@@ -192,7 +187,8 @@ def _in_stage(values: Mapping[str, Any], stage: Stage) -> Stage:
         if not isinstance(one, Param):
             return one
         value = _value(one, values)
-        if one.default is ... and type(value) is str and _is_bound_in_sql(stage, place):
+        is_bound_in_sql = Marker.SQL_PARAMS.marks(stage.definition.parameter_for(place))
+        if one.default is ... and type(value) is str and is_bound_in_sql:
             value = Untyped(value)
             value.name = one.name
         return value

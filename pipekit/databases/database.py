@@ -116,6 +116,15 @@ class Column(NamedTuple):
     """pipekit makes columns of this type, so perhaps no one has chosen it."""
     is_identity: bool = False
     """It is GENERATED ALWAYS, so an update cannot set it."""
+    sequence: str | None = None
+    """The sequence that gives its default."""
+
+
+class Script(NamedTuple):
+    """The user's statements, and the value of each `:name` in them."""
+
+    text: str
+    params: Mapping[str, Any]
 
 
 class Load(NamedTuple):
@@ -168,11 +177,13 @@ class Database(Transaction):
 
     def __init__(self) -> None:
         self.tables: dict[str, Any] = {}
-        self.first: list[str] = []
+        self.first: list[Script] = []
         """The user's SQL to run, and then `to_empty` the tables to empty, before any write."""
         self.to_empty: list[str] = []
         self.replaces_a_table = False
         self.runs_scripts = False
+        self.notes: list[str] = []
+        """What the user has yet to be told."""
 
     def add_peer(self, other: "Database") -> None:
         """Learn of another connection of the run, which commits separately."""
@@ -181,7 +192,7 @@ class Database(Transaction):
         """Run a statement within the transaction."""
         raise NotImplementedError
 
-    def run_script(self, script: str) -> None:
+    def run_script(self, script: Script) -> None:
         """Run the user's statements, which must not end the transaction."""
         raise NotImplementedError
 
@@ -210,6 +221,9 @@ class Database(Transaction):
         parts += [f"PRIMARY KEY ({quoted_list(key)})"] * bool(key)
         self.execute(f"CREATE TABLE {table} ({', '.join(parts)})")
 
+    def add_column(self, table: str, name: str, type_name: str) -> None:
+        self.execute(f"ALTER TABLE {table} ADD COLUMN {quoted(name)} {type_name}")
+
     def wider_type(self, column: Column, values: Sequence[Any]) -> str | None:
         """Return a type of the same family, if the column is too narrow for the values."""
         return None
@@ -233,6 +247,9 @@ class Database(Transaction):
         here or at the next statement."""
         raise NotImplementedError
 
+    def advance_sequences(self) -> None:
+        """Move the sequence of each column that was given ids past those ids."""
+
     def cascades_from(self, table: str) -> list[str]:
         """Return the tables whose rows would change if those of this one were deleted."""
         raise NotImplementedError
@@ -254,6 +271,10 @@ class Database(Transaction):
 
     def has_rows(self, table: str) -> bool:
         return bool(self.describe(table) and self.execute(f"SELECT 1 FROM {table} LIMIT 1"))
+
+    def set_savepoint(self) -> None:
+        """Start a load, which `undo` can take back."""
+        self.execute("SAVEPOINT pipekit")
 
     def undo(self) -> None:
         """Go back to the savepoint, and drop it."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from functools import partial
@@ -23,7 +23,8 @@ from pipekit.databases.database import (
     quoted,
     quoted_list,
 )
-from pipekit.databases.evolving import has_other_text
+from pipekit.databases.evolving import refused_texts
+from pipekit.databases.nesting import with_old_forms_cleared
 from pipekit.databases.trial import find_refusals
 from pipekit.errors import Refused, listing, show
 from pipekit.records.cells import need_records
@@ -32,6 +33,8 @@ from pipekit.records.fields import is_blank, key_for, keyword
 from pipekit.records.numerals import NUMERAL
 from pipekit.records.spellings import PLAIN, Spelling
 from pipekit.records.table import Table
+
+_TEXT = frozenset({"text"})
 
 
 class Destination:
@@ -51,6 +54,14 @@ class Destination:
         self.follows_stream = evolves
         self.types: Mapping[str, type] = {}
         """The types that the header gives, for a new column whose values are all None."""
+        self.text_fields: Collection[str] = ()
+        """The fields that are declared as text. `may_grow` makes text for no other."""
+        self.separators: Collection[str] = ()
+        """What the names of nested fields are joined with, if records have been flattened."""
+        self.loaded_kinds: dict[str, Kinds] = {}
+        """The kinds of value that this run has had for each field."""
+        self.is_filled: dict[str, bool] = {}
+        """For the columns that were looked at, whether they hold more than NULL."""
         self.respelled: set[str] = set()
         """The columns in which text such as 007 has become a number, and so cannot become text."""
         self.spelling_of: Callable[[str], Spelling] = lambda field: PLAIN
@@ -73,7 +84,7 @@ class Destination:
         """Load records, subject to `confirm`. `declared` has the kinds that a schema promises."""
         if self.savepoint is None:
             self.savepoint = self.columns, self.kinds
-            self.database.execute("SAVEPOINT pipekit")
+            self.database.set_savepoint()
         plan = partial(self._plan, key=key, declared=declared, upserts=upserts)
         try:
             with self._undoing():
@@ -97,6 +108,9 @@ class Destination:
         self, records: Any, key: tuple[str, ...], declared: Mapping[str, Kinds], upserts: bool
     ) -> list[Load]:
         """Fit the table to the records, and encode them for it."""
+        if upserts:
+            for separator in self.separators:
+                records = with_old_forms_cleared(records, separator, self.columns, self._has_values)
         is_table = isinstance(records, Table)
         even = (
             {name: one.values for name, one in records.columns.items()}
@@ -119,13 +133,7 @@ class Destination:
         wanted = {names[f]: _joined(declared.get(f), kinds.get(f)) for f in [*declared, *values]}
         self._fit(wanted, key)
         if self.may_grow:
-            self._grow(
-                {
-                    names[field]: cells
-                    for field, cells in values.items()
-                    if names[field] not in self.kinds
-                }
-            )
+            self._grow(values, names)
         if not records:
             return []
         for field, cells in values.items():
@@ -137,6 +145,7 @@ class Destination:
             if upserts and names[field] in key and not self.follows_stream:
                 _refuse_float_for_text(field, column, cells, kinds[field])
             values[field] = self.database.encode(field, column, cells, kinds[field])
+            self.loaded_kinds[field] = kinds[field].union(self.loaded_kinds.get(field, ()))
         parts = [values.get(field, [None]) for field in names if names[field] in key]
         if any(None in one for one in parts) or (
             upserts and not self.follows_stream and _has_blank_key(parts)
@@ -150,12 +159,31 @@ class Destination:
         load = Load(self.name, columns, [*values.values()], key if upserts else (), is_likely_new)
         return [load] if even else list(_split_by_absent(load, list(values), records, upserts))
 
-    def _grow(self, values: dict[str, Sequence[Any]]) -> None:
+    def _has_values(self, name: str) -> bool:
+        """Tell whether a column holds more than NULL, or this run has loaded more into it."""
+        if self.loaded_kinds.get(key_for(self.loaded_kinds, name)):
+            return True
+        if name not in self.is_filled:
+            query = f"SELECT 1 FROM {self.name} WHERE {quoted(name)} IS NOT NULL LIMIT 1"
+            self.is_filled[name] = bool(self.database.execute(query))
+        return self.is_filled[name]
+
+    def _needs_text(self, column: Column, cells: Sequence[Any]) -> bool:
+        """Tell whether some text fits neither the column nor a wider type of its family."""
+        texts = refused_texts(column, cells)
+        return any(self.database.wider_type(column, [text]) is None for text in texts)
+
+    def _grow(self, values: dict[str, Sequence[Any]], names: dict[str, str]) -> None:
+        """Widen the columns that were there, where they would refuse a value."""
         database, wider = self.database, {}
-        for name, cells in values.items():
+        for field, cells in values.items():
+            name = names[field]
+            if name in self.kinds:
+                continue
             column = self.columns[name]
-            if name not in self.respelled and has_other_text(column, cells):
-                wider[name] = database.type_for(frozenset({"text"}))
+            may_become_text = field in self.text_fields and name not in self.respelled
+            if may_become_text and self._needs_text(column, cells):
+                wider[name] = database.type_for(_TEXT)
             elif kind := database.wider_type(column, cells):
                 wider[name] = kind
             if name not in wider and any(
@@ -233,7 +261,7 @@ class Destination:
             self.primary_key = key
         else:
             for name, type_name in added.items():
-                database.execute(f"ALTER TABLE {self.name} ADD COLUMN {quoted(name)} {type_name}")
+                database.add_column(self.name, name, type_name)
         if wider:
             database.widen(self.name, wider, {name for name in wider if not self.kinds[name]})
         self.kinds = kinds

@@ -1,7 +1,7 @@
 """Choosing a wider type for a column that is there, when values do not fit it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, time
 from decimal import MAX_PREC, Context, Decimal
 from typing import Any
@@ -10,34 +10,22 @@ from pipekit.databases.column_text import read_text
 from pipekit.databases.database import Column
 from pipekit.errors import Refused
 from pipekit.records.cells import cell_text
-from pipekit.records.fields import MISSING
-from pipekit.records.numerals import NUMERAL, read_numeral
-from pipekit.records.text_order import reads_as
+from pipekit.records.numerals import NUMERAL
 from pipekit.values import as_decimal, float_holds
 
 _WHOLLY = Context(prec=MAX_PREC)
 _BITS = {"smallint": 15, "integer": 31, "bigint": 63}
 
 
-def has_other_text(column: Column, values: Sequence[Any]) -> bool:
-    """Tell whether some text is of another kind than the column.
-
-    A number, a date or a missing value in another spelling is not: that is refused.
-    """
+def refused_texts(column: Column, values: Sequence[Any]) -> Iterator[str]:
+    """Yield the texts that cannot be read as what the column holds."""
     if column.kind in ("", "bytes", "other") or column.type.endswith(("[]", "range")):
-        return False
-    for text in {value.strip() for value in values if isinstance(value, str)}:
-        if not (
-            NUMERAL.fullmatch(text)
-            or MISSING.fullmatch(text)
-            or reads_as(text[:100])
-            or read_numeral(text).values
-        ):
-            try:
-                read_text("", column, text)
-            except Refused:
-                return True
-    return False
+        return
+    for text in {value for value in values if isinstance(value, str)}:
+        try:
+            read_text("", column, text)
+        except Refused:
+            yield text
 
 
 def _numbers(values: Sequence[Any]) -> list[Decimal]:

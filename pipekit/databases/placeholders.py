@@ -1,14 +1,14 @@
 """From the placeholders of a user's query to PostgreSQL's numbered ones."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pipekit.databases.database import Params
+from pipekit.databases.database import Params, Script
 from pipekit.errors import DataError
 
 _PIECE = re.compile(
-    r"""\bE'(?:[^'\\]|\\.)*'|'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$\w*\$).*?\1|::|%%"""
+    r"""\bE'(?:[^'\\]|\\.)*'|'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$\w*\$).*?\1|::|%%|;"""
     r"|(?P<param>:(?P<name>[^\W\d]\w*)|%\((?P<named>\w+)\)s|%s|\?)"
     r"(?P<test>\s+is\s+(?:not\s+)?null)?",
     re.DOTALL | re.IGNORECASE,
@@ -46,3 +46,31 @@ def numbered(text: str, params: Params) -> tuple[str, list[Any]]:
             "write a ? for each"
         )
     return text, values
+
+
+def split_at_params(script: Script) -> Iterator[tuple[str, list[Any]]]:
+    """Yield the SQL of a script in order, each piece with the values to bind to it.
+
+    The server binds values only to a lone statement. The statements between those stay together.
+    """
+    plain = ""
+    for statement in _statements(script.text):
+        text, values = numbered(statement, script.params)
+        if not values:
+            plain += statement
+            continue
+        if plain.strip():
+            yield plain, []
+        plain = ""
+        yield text, values
+    if plain.strip():
+        yield plain, []
+
+
+def _statements(text: str) -> Iterator[str]:
+    start = 0
+    for piece in _PIECE.finditer(text):
+        if piece[0] == ";":
+            yield text[start : piece.end()]
+            start = piece.end()
+    yield text[start:]

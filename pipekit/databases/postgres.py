@@ -4,17 +4,29 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from itertools import groupby
 from typing import Any
 
 import psycopg
 
 from pipekit.databases import postgres_catalog as catalog
-from pipekit.databases.database import NUMBER_KINDS, Column, Database, Kinds, Load, Params, quoted
+from pipekit.databases import postgres_money as money
+from pipekit.databases.database import (
+    NUMBER_KINDS,
+    Column,
+    Database,
+    Kinds,
+    Load,
+    Params,
+    Script,
+    quoted,
+)
 from pipekit.databases.evolving import wider_in_postgres
-from pipekit.databases.placeholders import numbered
+from pipekit.databases.placeholders import numbered, split_at_params
 from pipekit.databases.postgres_deadlocks import DeadlockWatch
 from pipekit.databases.postgres_loading import Loader
 from pipekit.databases.postgres_results import fetch, set_loaders
+from pipekit.databases.postgres_sequences import Sequences
 from pipekit.databases.postgres_text import texts
 from pipekit.databases.postgres_trial import try_rows
 from pipekit.errors import DataError, Refused, show
@@ -42,8 +54,15 @@ _OWN_SPELLINGS = {
     "time": re.compile(r"24:00(:00)?"),
     "zoned time": re.compile(r"24:00(:00)?([+-][\d:]+)?"),
 }
+# These are set for each transaction, as behind a pooler the session is not ours.
 # A server can be set to print times in a way that psycopg cannot read, and floats rounded.
-_EXACT_OUTPUT = "SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3"
+_EXACT_OUTPUT = (
+    "SET LOCAL DateStyle = ISO; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex"
+)
+# Every server reads an interval that is printed in this style as the same interval.
+_PORTABLE_INTERVALS = "SET LOCAL IntervalStyle = postgres"
+# Without it, NULL in an array is read as a word.
+_NULL_IN_ARRAYS = "SET LOCAL array_nulls = on"
 
 
 def _connect(url: str) -> psycopg.Connection[Any]:
@@ -65,26 +84,31 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
     """Yield the names of the columns, and then lists of rows."""
     with closing(_connect(url)) as link:
         link.read_only = True
-        link.execute(_EXACT_OUTPUT)
+        link.execute(f"{_EXACT_OUTPUT}; {_NULL_IN_ARRAYS}")
         set_loaders(link)
         with psycopg.RawServerCursor(link, "pipekit") as cursor:
             cursor.execute(*numbered(text.strip().rstrip(";"), params))
+            link.execute(_PORTABLE_INTERVALS)  # only now, as it would change the query's literals
             yield [column.name for column in cursor.description or ()]
             yield from iter(lambda: fetch(cursor), [])
         link.rollback()  # a pooler would drop a server connection that is left in a transaction
 
 
-def _column(type_name: str, has_default: bool, is_identity: bool) -> Column:
+def _column(type_name: str, has_default: bool, is_identity: bool, sequence: str | None) -> Column:
     """Describe a column. An array has the kind of its members, and a range that of its bounds."""
+    type_name = type_name.replace('"', "")  # quote_all_identifiers makes it "date"
     bare = re.sub(r"\(.*\)|\[\]|multi(?=range)", "", type_name)
     kind, is_ours = _TEXT_KINDS.get(bare, ""), type_name in _TYPES.values()
     spellings = _OWN_SPELLINGS.get("money" if bare == "money" else kind)
-    return Column(type_name, has_default, kind, spellings, is_ours, is_identity)
+    return Column(type_name, has_default, kind, spellings, is_ours, is_identity, sequence)
+
+
+def _serials_in(load: Load) -> list[str]:
+    return [name for name, column in load.columns.items() if column.sequence]
 
 
 class Postgres(Database):
     placeholder = staticmethod("${}".format)
-    encode = staticmethod(texts)
 
     def __init__(self, url: str) -> None:
         super().__init__()
@@ -94,6 +118,8 @@ class Postgres(Database):
         # What is read after a lock is taken must include all that its last holder committed.
         self.link.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
         self.loader = Loader(self.link, self.execute)
+        self.sequences = Sequences(self.execute, self.notes)
+        self.money_sample: str | None = None
         self.locks: set[str] = set()
         self.peers: list[Postgres] = []
         self.pid: int | None = None
@@ -136,7 +162,15 @@ class Postgres(Database):
             cursor = self.link.execute(statement, params or None)
         return cursor.fetchall() if cursor.description else []
 
-    def run_script(self, script: str) -> None:
+    def run_script(self, script: Script) -> None:
+        self.money_sample = None  # the script may set lc_monetary
+        for text, values in split_at_params(script):
+            if values:
+                self.execute(text, values)
+            else:
+                self._run_statements(text)
+
+    def _run_statements(self, script: str) -> None:
         # Within DO, the server itself refuses COMMIT and ROLLBACK.
         body = f"BEGIN EXECUTE {psycopg.sql.quote(script, self.link)}; END"
         try:
@@ -197,20 +231,42 @@ class Postgres(Database):
             f"ALTER {quoted(name)} TYPE {kind} USING {using(name, kind)}"
             for name, kind in types.items()
         ]
-        self.execute(f"{_EXACT_OUTPUT}; ALTER TABLE {table} {', '.join(changes)}")
+        self.execute(f"{_EXACT_OUTPUT}; {_PORTABLE_INTERVALS}")
+        self.execute(f"ALTER TABLE {table} {', '.join(changes)}")
+        self.execute("SET LOCAL IntervalStyle TO DEFAULT")  # the user's own SQL may rely on it
+
+    def encode(
+        self, name: str, column: Column, values: Sequence[Any], kinds: Kinds
+    ) -> Sequence[Any]:
+        cells = texts(name, column, values, kinds)
+        if column.type not in ("money", "money[]"):
+            return cells
+        if self.money_sample is None:
+            [(self.money_sample,)] = self.execute(money.SAMPLE_QUERY)
+        return money.in_locale(cells, self.money_sample)
+
+    def set_savepoint(self) -> None:
+        self.execute(f"{_NULL_IN_ARRAYS}; SAVEPOINT pipekit")
 
     def load(self, loads: list[Load]) -> None:
         try:
             with self._watched():
-                self.loader.load(loads)
+                for _, group in groupby(loads, _serials_in):
+                    alike = list(group)
+                    self.sequences.before_load(alike[0])
+                    self.loader.load(alike)
         except psycopg.errors.InvalidColumnReference:
             raise loads[0].no_unique_key() from None
 
     def try_rows(self, load: Load) -> Iterator[tuple[int, Refused]]:
+        self.sequences.before_load(load)
         try:
             yield from try_rows(self, load)
         except psycopg.errors.InvalidColumnReference:
             raise load.no_unique_key() from None
+
+    def advance_sequences(self) -> None:
+        self.sequences.advance_all()
 
     def undo(self) -> None:
         self.loader.drop_copy()
@@ -267,6 +323,7 @@ class Postgres(Database):
 
     def prepare(self) -> None:
         self.execute("SET CONSTRAINTS ALL IMMEDIATE")
+        self.advance_sequences()
 
     def commit(self) -> None:
         """Commit, and retake the locks in the same message, so they are free only an instant."""

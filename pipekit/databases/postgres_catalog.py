@@ -1,7 +1,7 @@
 """What is asked of PostgreSQL's catalog. Unless it says otherwise, $1 is a table."""
 
 # A column of a domain is described by the type beneath it. One of a view may have the default of
-# its table.
+# its table. A sequence is that of an identity, or of a default that is just its next number.
 COLUMNS = """
 WITH RECURSIVE found AS (
     SELECT attnum, attname, atttypid, atttypmod,
@@ -14,7 +14,20 @@ WITH RECURSIVE found AS (
         is_identity
     FROM found JOIN pg_type ON oid = atttypid AND typtype = 'd'
 )
-SELECT attname, format_type(atttypid, atttypmod), has_default, is_identity
+SELECT attname, format_type(atttypid, atttypmod), has_default, is_identity, (
+    SELECT seqrelid::regclass::text FROM pg_sequence
+    WHERE atttypid = ANY ('{int2, int4, int8, numeric}'::regtype[]) AND seqrelid IN (
+        SELECT objid FROM pg_depend
+        WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_class'::regclass
+            AND refobjid = to_regclass($1) AND refobjsubid = attnum AND deptype = 'i'
+        UNION ALL
+        SELECT refobjid FROM pg_attrdef d
+        JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid
+        WHERE adrelid = to_regclass($1) AND adnum = attnum AND refclassid = 'pg_class'::regclass
+            AND pg_get_expr(adbin, adrelid) ~ '^"?nextval"?[(].*::"?regclass"?[)]$'
+    )
+    LIMIT 1
+)
 FROM found JOIN pg_type ON oid = atttypid AND typtype != 'd' ORDER BY attnum
 """
 

@@ -35,7 +35,12 @@ def set_loaders(link: psycopg.Connection[Any]) -> None:
     for name in _READ_AS_TEXT:
         link.adapters.register_loader(name, TextLoader)
     link.adapters.register_loader("timestamptz", _FixedOffsetLoader)
-    set_json_loads(lambda data: decode(data if isinstance(data, str) else data.decode()), link)
+    encoding = link.info.encoding
+
+    def load_json(data: str | bytes) -> Any:
+        return decode(data if isinstance(data, str) else data.decode(encoding))
+
+    set_json_loads(load_json, link)
 
 
 def fetch(cursor: psycopg.RawServerCursor[Any]) -> list[Any]:

@@ -34,6 +34,13 @@ def _array(values: Any, element_type: str) -> str:
     return "{" + ",".join(map(member, values)) + "}"
 
 
+def _interval(value: timedelta) -> str:
+    """Spell an interval with a sign on each part, so that every `IntervalStyle` reads it alike."""
+    sign = "-" if value < timedelta() else ""
+    size = abs(value)
+    return f"{sign}{size.days} days {sign}{size.seconds}.{size.microseconds:06} seconds"
+
+
 def _text(value: Any, column_type: str) -> str:
     if column_type in ("json", "jsonb"):
         return encode(value)
@@ -42,7 +49,7 @@ def _text(value: Any, column_type: str) -> str:
     if isinstance(value, bytes):
         return f"\\x{value.hex()}"
     if isinstance(value, timedelta):
-        return f"{value.days} days {value.seconds}.{value.microseconds:06} seconds"
+        return _interval(value)
     if isinstance(value, float | Decimal) and column_type in ("bigint", "integer", "smallint"):
         is_whole = abs(float(value)) < 2**63 and value % 1 == 0
         return str(int(as_decimal(value)) if is_whole else value)

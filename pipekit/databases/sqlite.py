@@ -8,10 +8,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pipekit.atomic import lock_beside
-from pipekit.databases.database import NUMBER_KINDS, Column, Database, Kinds, Load, quoted
+from pipekit.databases.database import NUMBER_KINDS, Column, Database, Kinds, Load, Script, quoted
 from pipekit.databases.sqlite_locking import shut_out_readers
 from pipekit.databases.sqlite_numerals import MixGuard
-from pipekit.databases.sqlite_reading import WAIT, path_of
+from pipekit.databases.sqlite_reading import (
+    WAIT,
+    add_collation,
+    bound_values,
+    path_of,
+    with_collations,
+)
 from pipekit.databases.sqlite_reading import query as query
 from pipekit.databases.sqlite_values import for_column, kind_of_type
 from pipekit.errors import DataError, Refused, show
@@ -26,6 +32,9 @@ _TYPES = {
     "bytes": "BLOB",
 }
 _OURS = {*_TYPES.values(), "NUMERIC"}
+# A STRICT table has fewer types. INT, as an INTEGER key would be the row id.
+_STRICT_TYPES = {"BIGINT": "INT", "BOOLEAN": "INT", "NUMERIC": "ANY", "": "ANY"}
+_STRICT_OPTION = re.compile(r"(?i)\)\s*(without\s+rowid\s*,\s*)?strict\b[^)]*$")
 
 
 class SQLite(Database):
@@ -44,6 +53,7 @@ class SQLite(Database):
         )
         self.link.execute("PRAGMA foreign_keys = ON")
         self.link.create_function("pipekit_text", 2, _as_text)
+        self.comparison_errors = add_collation(self.link)
         self.mix_guard = MixGuard(self.link)
         self.is_alone = True
 
@@ -60,25 +70,28 @@ class SQLite(Database):
             self._begin()
         return self.link.execute(statement, params).fetchall()
 
-    def run_script(self, script: str) -> None:
+    def run_script(self, script: Script) -> None:
+        values = bound_values(script.params)
         statements = [""]
-        for piece in script.split(";"):
+        for piece in script.text.split(";"):
             statements[-1] += piece + ";"
             statements += [""] * sqlite3.complete_statement(statements[-1])
         self._begin()
-        if "defer_foreign_keys" in script.lower() and not self.defers_all:
+        if "defer_foreign_keys" in script.text.lower() and not self.defers_all:
             self.defers_all = True
             self.old_violations = self._violations()
         self.mix_guard.absent.clear()
         self.link.set_authorizer(lambda action, *_: int(action == sqlite3.SQLITE_TRANSACTION))
         try:
             for statement in statements:
-                self.link.execute(statement).fetchall()
+                self.link.execute(with_collations(statement, script.params), values).fetchall()
         except sqlite3.DatabaseError as error:
             hint = "\nit runs within the run's transaction, so leave out BEGIN and COMMIT"
             raise DataError(f"{error}{hint * ('authorized' in str(error))}") from None
         finally:
             self.link.set_authorizer(None)
+        if self.comparison_errors:
+            raise self.comparison_errors.pop()
 
     def table_name(self, parts: Sequence[str]) -> str:
         name = ".".join(parts[1:] if len(parts) > 1 and parts[0] == "main" else parts)
@@ -90,10 +103,30 @@ class SQLite(Database):
         rows = self.execute(
             "SELECT name, type, dflt_value FROM pragma_table_info(?)", [_bare(table)]
         )
-        return {
-            name: Column(kind, bool(default), kind_of_type(kind), may_be_inferred=kind in _OURS)
-            for name, kind, default in rows
-        } or None
+        is_strict = self._is_strict(table)
+        columns = {}
+        for name, kind, default in rows:
+            if is_strict and kind == "ANY":
+                kind = ""  # it keeps each value as it is, as a column with no type does elsewhere
+            is_ours = kind in _OURS or (is_strict and kind == "INT")
+            columns[name] = Column(kind, bool(default), kind_of_type(kind), may_be_inferred=is_ours)
+        return columns or None
+
+    def _is_strict(self, table: str) -> bool:
+        definitions = self.execute(
+            "SELECT sql FROM sqlite_master WHERE type = 'table' AND name = ? COLLATE NOCASE",
+            [_bare(table)],
+        )
+        return any(_STRICT_OPTION.search(sql) for (sql,) in definitions)
+
+    def _type_in(self, table: str, type_name: str) -> str:
+        """Return the name that a type has in this table."""
+        if self._is_strict(table):
+            return _STRICT_TYPES.get(type_name, type_name)
+        return type_name
+
+    def add_column(self, table: str, name: str, type_name: str) -> None:
+        super().add_column(table, name, self._type_in(table, type_name))
 
     def check_name(self, name: Any, others: Iterable[str] = ()) -> None:
         super().check_name(name)
@@ -120,6 +153,7 @@ class SQLite(Database):
     def widen(self, table: str, types: dict[str, str], empty: set[str]) -> None:
         """Rebuild the table, with its indexes and triggers, as SQLite cannot change a type."""
         old = self.describe(table) or {}
+        types = {name: self._type_in(table, kind) for name, kind in types.items()}
         found = (
             "SELECT sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE "
             "AND sql NOT NULL ORDER BY type != 'table'"

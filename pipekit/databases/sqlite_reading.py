@@ -58,13 +58,8 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
     ) as link:
         link.execute("PRAGMA query_only = ON")
         link.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
-        errors: deque[DataError] = deque(maxlen=1)
-        link.create_collation("pipekit", partial(_compare, errors))
-        _check_types(params)
-        if isinstance(params, Mapping):
-            values: Any = {name: storable(value) for name, value in params.items()}
-        else:
-            values = list(map(storable, params or ()))
+        errors = add_collation(link)
+        values = bound_values(params)
         _check_names(link, text, values)
         cursor = link.execute(with_collations(text, params), values)
         yield [re.sub(f"{_COLLATE}|{_BOUND}", "", column[0]) for column in cursor.description or ()]
@@ -72,6 +67,21 @@ def query(url: str, text: str, params: Params) -> Iterator[Any]:
             yield rows
         if errors:
             raise errors.pop()
+
+
+def add_collation(link: sqlite3.Connection) -> deque[DataError]:
+    """Add the collation that `with_collations` names, and return where it leaves its error."""
+    errors: deque[DataError] = deque(maxlen=1)
+    link.create_collation("pipekit", partial(_compare, errors))
+    return errors
+
+
+def bound_values(params: Params) -> Any:
+    """Return the parameters as SQLite takes them."""
+    _check_types(params)
+    if isinstance(params, Mapping):
+        return {name: storable(value) for name, value in params.items()}
+    return list(map(storable, params or ()))
 
 
 def _check_types(params: Params) -> None:

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterator, Mapping
 from itertools import chain, count, islice, repeat
 from types import NoneType
-from typing import Any
+from typing import Annotated, Any
 
+from pipekit.annotations import Marker
 from pipekit.decorator import StageClass, stage
 from pipekit.definition import Chain
 from pipekit.errors import DataError, listing, show
@@ -206,7 +207,9 @@ def _flatten(record: Mapping[str, Any], prefix: str, separator: str, flat: Recor
 
 
 @stage
-def flatten_fields(record: Mapping[str, Any], *, separator: str = ".") -> Record:
+def flatten_fields(
+    record: Mapping[str, Any], *, separator: Annotated[str, Marker.NESTING_SEPARATOR] = "."
+) -> Record:
     """Turn nested records into fields with joined names. Lists stay as they are.
 
     >>> flatten_fields()({"id": 1, "size": {"width": 2, "height": 3}})

@@ -286,5 +286,5 @@ def test_a_column_that_only_a_later_file_fills_gets_its_type(db):
 def test_a_sqlite_table_without_rowid_evolves():
     url, made = "sqlite:///a.db", "create table t(id integer primary key, n bigint) without rowid"
     write_sql(url, "t", before=made).run([{"id": 1, "n": 1}])
-    write_sql(url, "t", evolve=True).run([{"id": 2, "n": "many"}])
+    (convert(n=str) | write_sql(url, "t", evolve=True)).run([{"id": 2, "n": "many"}])
     assert [one["n"] for one in read_sql(url, "select n from t").stream()] == ["1", "many"]

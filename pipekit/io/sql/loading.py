@@ -1,19 +1,24 @@
 """Loading one table, within the transaction of its database."""
 
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from decimal import Decimal
 from functools import partial
+from itertools import chain
 from typing import Any, Literal
 
+from pipekit.annotations import Marker
 from pipekit.databases.connecting import database_for
-from pipekit.databases.database import Database, Kinds
+from pipekit.databases.database import NUMBER_KINDS, Database, Kinds, Script
 from pipekit.databases.destination import Destination
+from pipekit.definition import Stage, walk
 from pipekit.errors import DataError, Refused
 from pipekit.io.layouts import Keys, key_of
 from pipekit.labels import quote
 from pipekit.protocols import Layout, Sink
 from pipekit.records.fields import Texts, key_for, keyword, listed
+from pipekit.records.table import Table
 from pipekit.runtime.context import Context
+from pipekit.runtime.inspecting import settings_of
 from pipekit.runtime.needs import Needs, Output
 
 BATCH = 1_024
@@ -23,6 +28,16 @@ Mode = Literal["append", "replace", "upsert"]
 
 def open_databases(context: Context) -> dict[Any, Database]:
     return context.shared(Database, dict)
+
+
+def _nesting_separators(stages: tuple[Stage, ...]) -> Iterator[str]:
+    """Yield the texts with which the stages join the names of nested fields."""
+    for stage in walk(stages):
+        for name, parameter in stage.definition.settings.parameters.items():
+            if Marker.NESTING_SEPARATOR.marks(parameter):
+                separator = settings_of(stage).get(name, parameter.default)
+                if isinstance(separator, str) and separator:
+                    yield separator
 
 
 class TableSink(Sink):
@@ -42,13 +57,15 @@ class TableSink(Sink):
         before: Texts,
         after: Texts,
         allow_empty: bool,
+        params: Mapping[str, Any] | None = None,
     ) -> None:
-        self.context, self.mode, self.after = context, mode, listed(after)
+        self.context, self.mode = context, mode
+        self.after = [Script(text, params or {}) for text in listed(after)]
         self.key, self.allow_empty = key, allow_empty
         self.commits_often = mode != "replace" and not after and not before
         self.database = database_for(url, open_databases(context), context.join)
         context.declare(Needs(replaces=mode == "replace"))
-        self.database.first += listed(before)
+        self.database.first += [Script(text, params or {}) for text in listed(before)]
         self.database.runs_scripts |= bool(before or after)
         self.to_replace: list[str] = []
         self.name, self.layout = "", Layout()
@@ -84,7 +101,9 @@ class TableSink(Sink):
         self._run_pending()
         database = self.database
         if self.name not in database.tables:
-            database.tables[self.name] = Destination(database, self.name, evolves=evolves)
+            table = Destination(database, self.name, evolves=evolves)
+            table.separators = sorted(set(_nesting_separators(self.context.stages)))
+            database.tables[self.name] = table
         return database.tables[self.name]  # type: ignore[no-any-return]
 
     def _empty(self, table: str) -> None:
@@ -106,16 +125,41 @@ class TableSink(Sink):
         table = self.table()
         table.types, table.may_grow = self.layout.types or {}, self.evolve
         table.spelling_of = partial(self.context.spelling_of, evidence=self.layout.evidence)
-        if self.mode == "replace" and not table.evolves:
-            self._check_stay_numbers(table)
-        decimals = self._decimals(items) if self.layout.schema and table.evolves else {}
-        table.write(items, key_of(Layout(), self.key), decimals, upserts=self.mode == "upsert")
+        promised = self._promised(items) if self.layout.schema else {}
+        table.text_fields = self._text_fields(promised)
+        # Singer sends decimals as text, and a new table stores them as numbers.
+        decimals = {name: kinds for name, kinds in promised.items() if kinds == {"decimal"}}
+        declared = decimals if table.evolves else {}
+        table.write(items, key_of(Layout(), self.key), declared, upserts=self.mode == "upsert")
 
-    def _check_stay_numbers(self, table: Destination) -> None:
-        """Refuse converted numbers for a text column, as is left by a load with no `convert`."""
-        for name, kind in table.types.items():
+    def _promised(self, items: list[Any]) -> dict[str, Kinds]:
+        """Return the kinds that a Singer schema promises for the fields of these items."""
+        from pipekit.io.sql.promises import promised_kinds  # Singer's modules load only if needed
+
+        if isinstance(items, Table):
+            fields = dict.fromkeys(items.columns)
+        else:
+            records = (item for item in items if isinstance(item, dict))
+            fields = dict.fromkeys(chain.from_iterable(records))
+        return promised_kinds(self.layout, fields, self.context.stages)
+
+    def _text_fields(self, promised: Mapping[str, Kinds]) -> set[str]:
+        """Return the fields that the schema or a conversion declares as text."""
+        by_schema = {name for name, kinds in promised.items() if "text" in kinds}
+        by_stages = {name for name, kind in (self.layout.types or {}).items() if kind is str}
+        return by_schema | by_stages
+
+    def _check_numbers_stay_numbers(self) -> None:
+        """Refuse a field of numbers for a text column, as is left by a load with no `convert`.
+
+        It waits for the last record, as a field of both numbers and words belongs in text.
+        """
+        table = self.database.tables.get(self.name)
+        if table is None or table.evolves:
+            return
+        for name, kinds in table.loaded_kinds.items():
             column = table.columns.get(key_for(table.columns, name))
-            if kind in (int, float, Decimal) and column and column.type.lower() == "text":
+            if kinds and kinds <= NUMBER_KINDS and column and column.type.lower() == "text":
                 drop = quote(f"drop table if exists {self.name}")
                 raise DataError(
                     f"{name} holds numbers, but its column in {self.name} is {column.type}, which "
@@ -123,14 +167,6 @@ class TableSink(Sink):
                     f"to make the table anew, add before={drop}; "
                     f"to store text, put convert({keyword(name, 'str')}) last"
                 )
-
-    def _decimals(self, items: list[Any]) -> dict[str, Kinds]:
-        """Return the fields that Singer sends as text, and that a new table stores as numbers."""
-        from pipekit.io.sql.promises import promised_kinds  # Singer's modules load only if needed
-
-        fields = dict.fromkeys(name for item in items if isinstance(item, dict) for name in item)
-        kinds = promised_kinds(self.layout, fields, self.context.stages)
-        return {name: found for name, found in kinds.items() if found == {"decimal"}}
 
     def find_refused(self, items: list[Any]) -> dict[int, Refused]:
         """Find the bad rows of a short batch. A long one is bisected first, as COPY is faster."""
@@ -163,5 +199,10 @@ class TableSink(Sink):
                 f"{cause}, so {', '.join(self.to_replace)} is left as it was\n"
                 "if it should be emptied, add allow_empty=True"
             )
+        if self.mode == "replace":
+            self._check_numbers_stay_numbers()
+        self.database.advance_sequences()
+        while self.database.notes:
+            self.context.notice(self.database.notes.pop(0))
         for script in self.after:
             self.database.run_script(script)

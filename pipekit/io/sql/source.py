@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
+from typing import Annotated
 
+from pipekit.annotations import Marker
 from pipekit.databases.connecting import check_url, dialect
 from pipekit.databases.database import Params
 from pipekit.decorator import stage
@@ -16,7 +18,9 @@ from pipekit.runtime.spool import Spool
 
 
 @stage(kind="source", takes_run=True, check=check_url)
-def read_sql(context: Context, url: str, query: str, params: Params = None) -> Iterator[Part]:
+def read_sql(
+    context: Context, url: str, query: str, params: Annotated[Params, Marker.SQL_PARAMS] = None
+) -> Iterator[Part]:
     """Stream the rows of a query, on a read-only connection of its own.
 
     `params` is a dict for `:name`, or a list for `?`.
