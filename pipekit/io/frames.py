@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pipekit.decorator import stage
 from pipekit.protocols import Part
 from pipekit.records.arrow import is_frame
-from pipekit.records.frames import parts_of_frame
+from pipekit.records.frames import Nanoseconds, parts_of_frame
 from pipekit.runtime.context import Context
 
 
@@ -20,13 +20,16 @@ def _frame(frame: Any) -> Any:
 
 
 @stage(kind="source", takes_run=True)
-def read_frame(context: Context, frame: Annotated[Any, _frame]) -> Iterator[Part]:
+def read_frame(
+    context: Context, frame: Annotated[Any, _frame], *, nanoseconds: Nanoseconds = "keep"
+) -> Iterator[Part]:
     """Read the rows of anything with an Arrow stream: pandas, polars, DuckDB or pyarrow.
 
-    A frame that is given to `run` or `stream` is read in the same way.
+    A frame that is given to `run` or `stream` is read in the same way. `nanoseconds="drop"` cuts
+    times to microseconds, which is all that Python holds.
 
     >>> frame = derive(n=1).run([{"name": "Ann"}]).to_arrow()
     >>> list(read_frame(frame).stream())
     [{'name': 'Ann', 'n': 1}]
     """
-    return parts_of_frame(frame)
+    return parts_of_frame(frame, nanoseconds)

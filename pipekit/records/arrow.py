@@ -6,7 +6,9 @@ Arrays are made from buffers. Handing pyarrow a Python list or scalar would impo
 import array
 import os
 import re
-from collections.abc import Callable, Sequence
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from functools import cache, lru_cache
@@ -98,46 +100,164 @@ def types_of(cells: Any) -> frozenset[type] | None:
     return None
 
 
-def _changed(kind: Any, change: Callable[[Any], Any]) -> Any:
-    """Change each type within a nested one."""
+def is_list(kind: Any) -> bool:
+    kinds = library().types
+    return bool(kinds.is_list(kind) or kinds.is_large_list(kind) or kinds.is_fixed_size_list(kind))
+
+
+def with_leaf_types(kind: Any, change: Callable[[Any], Any]) -> Any:
+    """Change each type within a nested one, or a plain type itself."""
     kinds = library().types
     if kinds.is_struct(kind):
-        return library().struct([one.with_type(_changed(one.type, change)) for one in kind])
+        return library().struct([one.with_type(with_leaf_types(one.type, change)) for one in kind])
     if kinds.is_map(kind):
-        return library().map_(_changed(kind.key_type, change), _changed(kind.item_type, change))
-    if kinds.is_list(kind) or kinds.is_large_list(kind):
-        return library().list_(kind.value_field.with_type(_changed(kind.value_type, change)))
+        keys = with_leaf_types(kind.key_type, change)
+        return library().map_(keys, with_leaf_types(kind.item_type, change))
+    if is_list(kind):
+        element = kind.value_field.with_type(with_leaf_types(kind.value_type, change))
+        return library().list_(element, getattr(kind, "list_size", -1))
     return change(kind)
+
+
+@lru_cache(maxsize=256)
+def leaf_types(kind: Any) -> tuple[Any, ...]:
+    """Return the types within a nested one, or a plain type itself."""
+    if not kind.num_fields:
+        return (kind,)
+    inner = (kind.field(place).type for place in range(kind.num_fields))
+    return tuple(leaf for one in inner for leaf in leaf_types(one))
+
+
+def leaves_of(cells: Any) -> Iterator[Any]:
+    """Yield the arrays within a nested one, or a plain array itself."""
+    kinds = library().types
+    if kinds.is_struct(cells.type):
+        for member in cells.flatten():
+            yield from leaves_of(member)
+    elif kinds.is_map(cells.type):
+        offsets = cells.offsets
+        yield from leaves_of(cells.values[offsets[0].as_py() : offsets[-1].as_py()])
+    elif is_list(cells.type):
+        yield from leaves_of(cells.flatten())
+    else:
+        yield cells
+
+
+def with_leaves(cells: Any, applies: Callable[[Any], bool], change: Callable[[Any], Any]) -> Any:
+    """Change each array within a nested one, or a plain array itself, if its type `applies`."""
+    kinds, kind = library().types, cells.type
+    if not any(map(applies, leaf_types(kind))):
+        return cells
+    if not (kinds.is_struct(kind) or kinds.is_map(kind) or is_list(kind)):
+        return change(cells) if applies(kind) else cells
+    cells = joined([cells])  # the children of a slice hold other rows too
+    if kinds.is_struct(kind):
+        children = [with_leaves(cells.field(n), applies, change) for n in range(kind.num_fields)]
+        members = zip(kind, children, strict=True)
+        changed = library().struct([one.with_type(child.type) for one, child in members])
+    else:
+        children = [with_leaves(cells.values, applies, change)]
+        changed = _holding(kind, children[0].type)
+    buffers = cells.buffers()[: kind.num_buffers]
+    return library().Array.from_buffers(changed, len(cells), buffers, children=children)
+
+
+def _holding(kind: Any, element: Any) -> Any:
+    """Return the type of a list or a map, with another type of element."""
+    if library().types.is_map(kind):
+        return library().map_(element.field(0), element.field(1))
+    if library().types.is_large_list(kind):
+        return library().large_list(element)
+    return library().list_(element, getattr(kind, "list_size", -1))
 
 
 @lru_cache(maxsize=256)
 def without_views(kind: Any) -> Any:
     plain = {"string": library().string(), "binary": library().binary()}
-    return _changed(kind, lambda one: plain.get(re.sub("^large_|_view$", "", str(one)), one))
+    return with_leaf_types(kind, lambda one: plain.get(re.sub("^large_|_view$", "", str(one)), one))
+
+
+def _is_in_nanoseconds(kind: Any) -> bool:
+    return getattr(kind, "unit", "") == "ns"
+
+
+def _in_microseconds(kind: Any) -> Any:
+    kinds = library().types
+    if kinds.is_timestamp(kind):
+        return library().timestamp("us", kind.tz)
+    return library().time64("us") if kinds.is_time(kind) else library().duration("us")
+
+
+def without_nanoseconds(cells: Any) -> Any:
+    """Cut all times and durations to microseconds."""
+
+    def cut(times: Any) -> Any:
+        kind = _in_microseconds(times.type)
+        if library().types.is_timestamp(kind):  # a cast would move those before 1970 forward
+            times = times.cast(library().timestamp("ns"))
+            times = compute().floor_temporal(times, unit="microsecond")
+        return times.cast(kind, safe=False)
+
+    return with_leaves(cells, _is_in_nanoseconds, cut)
+
+
+def _checked_microseconds(times: Any) -> Any:
+    try:
+        return times.cast(_in_microseconds(times.type))
+    except library().ArrowInvalid:
+        raise DataError(
+            f"a column of {times.type} has nanoseconds, which Python cannot hold\n"
+            'to cut them to microseconds, give read_parquet or read_frame nanoseconds="drop"'
+        ) from None
+
+
+def is_narrow_float(kind: Any) -> bool:
+    return bool(library().types.is_floating(kind) and kind.bit_width < 64)
+
+
+def _printed_half(number: float | None) -> float | None:
+    """Return the shortest number that is stored as this float16."""
+    if number is None:
+        return None
+    stored = struct.pack("e", number)
+    shorter = (float(f"{number:.{digits}g}") for digits in range(1, 6))
+    for one in shorter:
+        with suppress(OverflowError):
+            if struct.pack("e", one) == stored:
+                return one
+    return number
+
+
+def as_printed(cells: Any) -> Any:
+    """Widen narrow floats to the numbers that they print as: 132.04, and not 132.0399932861328."""
+
+    def widen(floats: Any) -> Any:
+        if floats.type.bit_width == 16:
+            return library().array(map(_printed_half, floats.to_pylist()), library().float64())
+        return floats.cast(library().string()).cast(library().float64())
+
+    return with_leaves(cells, is_narrow_float, widen)
 
 
 @lru_cache(maxsize=256)
-def _in_microseconds(kind: Any) -> Any:
-    def change(one: Any) -> Any:
-        if getattr(one, "unit", "") != "ns":
-            return one
-        zone = [one.tz] if library().types.is_timestamp(one) else []
-        return getattr(library(), str(one).partition("[")[0])("us", *zone)
-
-    return _changed(kind, change)
+def _is_plain(kind: Any) -> bool:
+    """Tell a type whose cells become Python's just as they are, and never fail to."""
+    if kind.num_fields:
+        return False
+    return not is_narrow_float(kind) and python_type(kind) in (str, int, float, bool, Decimal)
 
 
 def to_python(cells: Any) -> list[Any]:
-    if cells.type.num_fields or hasattr(cells.type, "unit") or python_type(cells.type) is date:
-        try:
-            cells = cells.cast(_in_microseconds(cells.type)) if "[ns" in str(cells.type) else cells
-            return cells.to_pylist(maps_as_pydicts="strict" if "map<" in str(cells.type) else None)  # type: ignore[no-any-return]
-        except (library().ArrowException, OverflowError, LookupError, ValueError) as error:
-            raise DataError(
-                f"a column of {cells.type} has a value that Python cannot hold: {error}\n"
-                "drop that column, or cast it where the data is made"
-            ) from None
-    return cells.to_pylist()  # type: ignore[no-any-return]
+    if _is_plain(cells.type):
+        return cells.to_pylist()  # type: ignore[no-any-return]
+    cells = with_leaves(as_printed(cells), _is_in_nanoseconds, _checked_microseconds)
+    try:
+        return cells.to_pylist(maps_as_pydicts="strict" if "map<" in str(cells.type) else None)  # type: ignore[no-any-return]
+    except (library().ArrowException, OverflowError, LookupError, ValueError) as error:
+        raise DataError(
+            f"a column of {cells.type} has a value that Python cannot hold: {error}\n"
+            "drop that column, or cast it where the data is made"
+        ) from None
 
 
 def is_frame(items: Any) -> bool:

@@ -1,19 +1,22 @@
 """Choosing the Arrow type that holds some values exactly, and making their array."""
 
 import array
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from decimal import Decimal
+from decimal import Context, Decimal, DefaultContext
 from functools import lru_cache, reduce
 from itertools import chain
 from types import NoneType
 from typing import Any
 from uuid import UUID
 
+from pipekit.definition import leaves
 from pipekit.errors import DataError, Refused, show
 from pipekit.records import arrow
-from pipekit.records.cells import has_nanoseconds, is_nat, need_records
+from pipekit.records.cells import has_nanoseconds, is_nat, is_quotient, need_records
 from pipekit.records.columns import Column, Taken
 from pipekit.records.fields import keyword
 from pipekit.records.table import Table
@@ -24,7 +27,13 @@ _SIMPLE: dict[type, str] = {
     bytes: "binary", date: "date32", UUID: "uuid",
 }  # fmt: skip
 _MOST_DIGITS = 76
+_PORTABLE_DIGITS = 38
+"""polars refuses a decimal of more digits, and DuckDB reads it as a float."""
+_QUOTIENT_DIGITS = 6
+"""A quotient that is rounded to fit keeps at least so many significant digits."""
+_ALL_DIGITS = Context(prec=_MOST_DIGITS)
 _MOST_MEMBERS = 1_000
+_WIDER_FAMILIES = {("int", "float"), ("int", "decimal"), ("date", "timestamp")}
 
 
 class _NoType(Exception):
@@ -139,7 +148,7 @@ def common(first: Any, second: Any) -> Any:
         if None not in zones or len(zones) == 1:
             unit = "ns" if any(getattr(one, "unit", "") == "ns" for one in both) else "us"
             return library.timestamp(unit, zones.pop() if len(zones) == 1 else "UTC")
-    if all(kinds.is_list(one) or kinds.is_large_list(one) for one in both):
+    if all(map(arrow.is_list, both)):
         return library.list_(common(first.value_type, second.value_type))
     if all(map(kinds.is_struct, both)):
         members = {one.name: one.type for one in first}
@@ -176,13 +185,17 @@ def _fitted(value: Any, kind: Any) -> Any:
         return None
     if kinds.is_struct(kind):
         return {one.name: _fitted(value.get(one.name), one.type) for one in kind}
+    if kinds.is_map(kind):
+        return [(key, _fitted(one, kind.item_type)) for key, one in value.items()]
     if isinstance(value, list | tuple):
         return [_fitted(one, kind.value_type) for one in value]
     if kinds.is_timestamp(kind) and not isinstance(value, datetime):
         return datetime.combine(value, time())
     if isinstance(value, UUID):
         return value.bytes
-    return Decimal(value) if kinds.is_decimal(kind) else value
+    if kinds.is_decimal(kind):
+        return Decimal(value).quantize(Decimal(1).scaleb(-kind.scale), context=_ALL_DIGITS)
+    return value
 
 
 def _made(values: Sequence[Any], kind: Any, types: Collection[type] = ()) -> Any:
@@ -241,8 +254,8 @@ def _refused(name: Any, error: Exception) -> Refused:
     return Refused(f"{name} {cause}\ngive it one type, as with convert({keyword(name, kind)})")
 
 
-def arrow_table(items: Sequence[Any]) -> Any:
-    """Make an Arrow table of records, with a column for each field that any has."""
+def _columns_of(items: Sequence[Any]) -> dict[Any, Column]:
+    """Return a column for each field that any record has."""
     if type(items) is Table:
         columns = items.columns
     else:
@@ -251,42 +264,217 @@ def arrow_table(items: Sequence[Any]) -> Any:
         columns = {name: Column([record.get(name) for record in records]) for name in names}
     if (items and not columns) or len(set(map(str, columns))) < len(columns):
         raise Refused("the record has no fields, or two whose names are the same as text")
-    arrays = []
+    return columns
+
+
+def _arrays_of(columns: dict[Any, Column]) -> dict[str, Any]:
+    arrays = {}
     for name, column in columns.items():
         try:
-            arrays.append(_array_of(column))
+            arrays[str(name)] = _array_of(column)
         except _refusals() as error:
             raise _refused(name, error) from None
-    return arrow.library().Table.from_arrays(arrays, list(map(str, columns)))
+    return arrays
 
 
-def common_schema(first: Any, second: Any) -> Any:
-    types = dict(zip(first.names, first.types, strict=True))
-    for name, kind in zip(second.names, second.types, strict=True):
-        try:
-            types[name] = common(types.get(name, kind), kind)
-        except _NoType as error:
-            raise _refused(name, error) from None
-    return arrow.library().schema(types.items())
+def exact_table(items: Sequence[Any]) -> Any:
+    """Make an Arrow table of records, in types that hold just their values."""
+    return arrow.library().Table.from_pydict(_arrays_of(_columns_of(items)))
+
+
+def arrow_table(items: Sequence[Any]) -> Any:
+    """Make an Arrow table of records, in types that DuckDB, polars and pandas all read."""
+    schema = GrowingSchema()
+    table = schema.add(items)
+    return in_schema(table, schema.final())
+
+
+def _cast(cells: Any, kind: Any) -> Any:
+    """Cast a plain array, or raise if a value is out of the type's range or is too fine for it."""
+    library = arrow.library()
+    if library.types.is_integer(cells.type) and library.types.is_decimal(kind):
+        cells = cells.cast(library.decimal128(20, 0))  # or Arrow would judge by the type alone
+    return arrow.as_printed(cells).cast(kind)
+
+
+def _in_type(cells: Any, kind: Any) -> Any:
+    library = arrow.library()
+    if cells.type == kind:
+        return cells
+    if cells.null_count == len(cells):
+        return library.nulls(len(cells), kind)
+    cells = cells.combine_chunks()
+    is_nested = cells.type.num_fields or library.types.is_struct(cells.type)
+    has_fewer_places = getattr(cells.type, "scale", 0) > getattr(kind, "scale", _MOST_DIGITS)
+    if is_nested or has_fewer_places:
+        return _made(arrow.to_python(cells), kind)
+    return _cast(cells, kind)
 
 
 def in_schema(table: Any, schema: Any) -> Any:
-    """Return a table with the columns and types of a wider schema. No value changes."""
+    """Return a table in the columns and types of a `GrowingSchema` that has had its values."""
     if table.schema.equals(schema):
         return table
-    library, columns = arrow.library(), []
+    library, present, columns = arrow.library(), set(table.schema.names), []
     for name, kind in zip(schema.names, schema.types, strict=True):
-        cells = table[name] if name in table.schema.names else library.nulls(len(table))
+        if name not in present:
+            columns.append(library.nulls(len(table), kind))
+            continue
         try:
-            if cells.type != kind and (
-                cells.type.num_fields or library.types.is_struct(cells.type)
-            ):
-                cells = _made(arrow.to_python(cells), kind)
-            columns.append(
-                library.nulls(len(table), kind)
-                if cells.null_count == len(cells)
-                else cells.cast(kind)
-            )
+            columns.append(_in_type(table[name], kind))
         except _refusals() as error:
             raise _refused(name, error) from None
     return library.Table.from_arrays(columns, schema=schema)
+
+
+def _family(kind: Any) -> str:
+    """Name a plain type without its width or unit. Times with a zone are a family of their own."""
+    if getattr(kind, "tz", None):
+        return "instant"
+    if arrow.library().types.is_floating(kind):
+        return "float"
+    return re.sub(r"^u(?=int)|^fixed_size_|[\d(\[].*", "", str(kind))
+
+
+def _fits(cells: Any, kind: Any) -> bool:
+    """Tell whether each value of a plain array would be read back from a column of this type."""
+    given, wanted = _family(cells.type), _family(kind)
+    if given != wanted and (given, wanted) not in _WIDER_FAMILIES:
+        return False
+    try:
+        stored = _cast(cells, kind)
+    except arrow.library().ArrowException:
+        return False
+    if given != "float":
+        return True
+    compute = arrow.compute()
+    is_same = compute.equal(arrow.as_printed(stored), arrow.as_printed(cells))
+    return not compute.or_(is_same, compute.is_nan(cells)).false_count
+
+
+def _kept_type(cells: Any, old: Any) -> Any:
+    """Return an array's type, with each part of an old type in which its values fit."""
+    library, kind = arrow.library(), cells.type
+    if kind == old or library.types.is_null(kind):
+        return old
+    if library.types.is_struct(kind) and library.types.is_struct(old):
+        members = {one.name: one.type for one in old}
+        for one, member in zip(kind, cells.flatten(), strict=True):
+            members[one.name] = _kept_type(member, members.get(one.name, one.type))
+        return library.struct(members.items())
+    if arrow.is_list(kind) and arrow.is_list(old):
+        size = getattr(old, "list_size", -1)
+        if set(cells.value_lengths().to_pylist()) - {size, None}:
+            size = -1
+        return library.list_(_kept_type(cells.flatten(), old.value_type), size)
+    return old if not kind.num_fields and _fits(cells, old) else kind
+
+
+@dataclass(frozen=True)
+class _Digits:
+    """The digits that the numbers of a column need, before the point and after it."""
+
+    whole: int = 1
+    places: int = 0
+
+    def __or__(self, other: "_Digits") -> "_Digits":
+        return _Digits(max(self.whole, other.whole), max(self.places, other.places))
+
+
+def _needed_places(number: Decimal, *, is_stored: bool) -> int:
+    """Count the places that a number must keep.
+
+    Arrow has padded a stored quotient with zeros, and may have been given it rounded.
+    """
+    _, digits, exponent = number.normalize(_ALL_DIGITS).as_tuple()
+    if is_quotient(number) or (is_stored and 20 <= len(digits) <= DefaultContext.prec):
+        return min(-int(exponent), _QUOTIENT_DIGITS - 1 - number.adjusted())
+    return -int(exponent)
+
+
+def _digits_of(column: Column, cells: Any) -> _Digits:
+    kinds, digits = arrow.library().types, _Digits()
+    for leaf in arrow.leaves_of(cells):
+        if kinds.is_integer(leaf.type) or kinds.is_decimal(leaf.type):
+            bounds = arrow.compute().min_max(leaf).as_py().values()
+            whole = max(Decimal(bound or 1).adjusted() + 1 for bound in bounds)
+            digits |= _Digits(whole, getattr(leaf.type, "scale", 0))
+    if digits.places <= 18:  # that leaves room for any int64, so the values need no look
+        return digits
+    numbers = (one for one in leaves(list(column.values)) if isinstance(one, Decimal))
+    places = (_needed_places(one, is_stored=column.is_arrow) for one in numbers)
+    return _Digits(digits.whole, max(places, default=0))
+
+
+@lru_cache(maxsize=256)
+def _in_known_zones(kind: Any) -> Any:
+    """Put UTC for each fixed offset that has no zone in the tz database, as polars needs one."""
+
+    def change(leaf: Any) -> Any:
+        offset = re.fullmatch(r"([-+]\d\d):?(\d\d)", getattr(leaf, "tz", None) or "")
+        if offset and not (offset[2] == "00" and -12 <= int(offset[1]) <= 14):
+            return arrow.library().timestamp(leaf.unit, "UTC")
+        return leaf
+
+    return arrow.with_leaf_types(kind, change)
+
+
+def _in_38_digits(kind: Any, digits: _Digits) -> Any:
+    """Narrow each decimal256 within a type, which leaves fewer places to its quotients."""
+    library = arrow.library()
+
+    def change(leaf: Any) -> Any:
+        if not library.types.is_decimal256(leaf):
+            return leaf
+        if digits.whole + digits.places > _PORTABLE_DIGITS:
+            cause = f"needs more than {_PORTABLE_DIGITS} digits, which other programs cannot read"
+            raise _NoType(cause, "str")
+        scale = min(leaf.scale, _PORTABLE_DIGITS - digits.whole)
+        return library.decimal128(_PORTABLE_DIGITS, scale)
+
+    return arrow.with_leaf_types(kind, change)
+
+
+class GrowingSchema:
+    """The schema that holds all records so far.
+
+    `current` holds each value exactly, so a quotient is rounded only once, by `final`.
+    """
+
+    def __init__(self) -> None:
+        self.current = arrow.library().schema([])
+        self.old_types: dict[str, Any] = {}
+        self.digits: dict[str, _Digits] = {}
+
+    def add(self, items: Sequence[Any], *, are_old: bool = False) -> Any:
+        """Return records as a table in the `current` schema, or raise `Refused` and stay as it is.
+
+        Records that `are_old` are those of a file, whose types stay where later values fit.
+        """
+        library, columns = arrow.library(), _columns_of(items)
+        arrays = _arrays_of(columns)
+        types = dict(zip(self.current.names, self.current.types, strict=True))
+        digits = dict(self.digits)
+        for column, (name, cells) in zip(columns.values(), arrays.items(), strict=True):
+            kind = cells.type
+            if name in self.old_types and not are_old:
+                kind = _kept_type(cells, self.old_types[name])
+            kind = _in_known_zones(kind)
+            digits[name] = digits.get(name, _Digits()) | _digits_of(column, cells)
+            try:
+                types[name] = common(types.get(name, kind), kind)
+                _in_38_digits(types[name], digits[name])
+            except _NoType as error:
+                raise _refused(name, error) from None
+        schema = library.schema(types.items())
+        table = in_schema(library.Table.from_pydict(arrays), schema)
+        self.current, self.digits = schema, digits
+        if are_old:
+            self.old_types = types
+        return table
+
+    def final(self) -> Any:
+        """Return the schema in types that DuckDB, polars and pandas all read."""
+        return arrow.library().schema(
+            (one.name, _in_38_digits(one.type, self.digits[one.name])) for one in self.current
+        )

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 from pipekit.definition import leaves, rebuild
 from pipekit.errors import DataError, listing
@@ -16,8 +17,11 @@ from pipekit.records.evidence import Evidence
 from pipekit.records.samples import ROWS, Sample
 from pipekit.records.table import Table
 
+Nanoseconds = Literal["keep", "drop"]
+
 MOST_ROWS = 2**15
 MOST_CELLS = 2**19
+MOST_BYTES = 16 * 2**20
 _EXTENSION = b"ARROW:extension:name"
 
 
@@ -46,36 +50,131 @@ def columns_of(schema: Any) -> dict[str, Any]:
     return dict(columns)
 
 
-def layout_of(columns: Mapping[str, Any], more: Iterable[str] = ()) -> Layout:
+def layout_of(columns: Mapping[str, Any]) -> Layout:
     types = {name: kind for name, one in columns.items() if (kind := arrow.python_type(one.type))}
-    return Layout({name: name for name in (*columns, *more)}, types=types or None)
+    return Layout({name: name for name in columns}, types=types or None)
 
 
-def plain(cells: Any) -> Any:
-    """Return one array, in the type that the rest of pipekit works on."""
+def durations(name: str, intervals: Iterable[tuple[int, int, int] | None]) -> Any:
+    """Make an array of durations from intervals, each in months, days and nanoseconds."""
+    lengths: list[int | None] = []
+    for interval in intervals:
+        if interval is None:
+            lengths.append(None)
+            continue
+        months, days, nanoseconds = interval
+        if months:
+            raise DataError(
+                f"{name} has an interval of months, which have no fixed length\n"
+                "drop that column, or cast it to text where the data is made"
+            )
+        lengths.append(days * 86_400 * 10**9 + nanoseconds)
+    library = arrow.library()
+    if any(length and length % 1_000 for length in lengths):
+        return library.array(lengths, library.duration("ns"))
+    microseconds = [length and length // 1_000 for length in lengths]
+    return library.array(microseconds, library.duration("us"))
+
+
+def _decoded(cells: Any) -> Any:
+    """Return one array with no dictionary encoding, views or 64-bit offsets."""
     library = arrow.library()
     if isinstance(cells, library.ChunkedArray):
         cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     if library.types.is_dictionary(cells.type):
-        return plain(cells.dictionary).take(cells.indices)
+        cells = _with_offsets(cells.dictionary).take(cells.indices)
     kind = arrow.without_views(cells.type)
-    return cells if kind == cells.type else cells.cast(kind)
+    if kind == cells.type:
+        return cells
+    return arrow.joined([cells]).cast(kind)  # a slice's own offsets may lie past 2 GiB
 
 
-def slices(size: int, width: int) -> Iterator[slice]:
-    step = max(64, min(MOST_ROWS, MOST_CELLS // max(width, 1)))
-    return (slice(start, min(start + step, size)) for start in range(0, size, step))
+def _with_offsets(cells: Any) -> Any:
+    """Return views of text or bytes as an array that all of Arrow's functions take."""
+    library = arrow.library()
+    if library.types.is_string_view(cells.type):
+        return cells.cast(library.large_string())
+    if library.types.is_binary_view(cells.type):
+        return cells.cast(library.large_binary())
+    return cells
 
 
-def _tables(reader: Any, columns: dict[str, Any], exact: dict[str, list[Any]]) -> Iterator[Table]:
-    done = 0
+class ArrowCells(Column):
+    """A column of a frame or a file, in a type that the rest of pipekit works on.
+
+    It is read when it is first asked for, so one that no stage uses cannot fail.
+    """
+
+    is_arrow = True
+
+    def __init__(
+        self, name: str, read: Callable[[], Any], size: int, nanoseconds: Nanoseconds
+    ) -> None:
+        self.name, self.read, self.size, self.nanoseconds = name, read, size, nanoseconds
+
+    def _make(self) -> Any:
+        cells = _decoded(self.read())
+        cells = arrow.with_leaves(cells, arrow.library().types.is_interval, self._durations)
+        return arrow.without_nanoseconds(cells) if self.nanoseconds == "drop" else cells
+
+    def _durations(self, intervals: Any) -> Any:
+        return durations(self.name, intervals.to_pylist())
+
+
+def rows_per_table(width: int) -> int:
+    return max(64, min(MOST_ROWS, MOST_CELLS // max(width, 1)))
+
+
+def lengths_of(dictionary: Any) -> Any:
+    """Return the bytes of each entry of a dictionary of text or bytes, or None for another."""
+    if not re.search("string|binary", str(dictionary.type)) or dictionary.type.num_fields:
+        return None
+    return arrow.compute().binary_length(_with_offsets(dictionary))
+
+
+def _decoded_bytes(leaf: Any) -> int:
+    """Count the bytes of an array once each cell has its own copy of its text."""
+    kinds = arrow.library().types
+    if kinds.is_dictionary(leaf.type):
+        lengths = lengths_of(leaf.dictionary)
+        if lengths is not None:
+            return arrow.compute().sum(lengths.take(leaf.indices)).as_py() or 0
+    if len(leaf) and (kinds.is_string_view(leaf.type) or kinds.is_binary_view(leaf.type)):
+        views = memoryview(leaf.buffers()[1]).cast("i")  # each is four ints, its length first
+        return sum(views[4 * leaf.offset : 4 * (leaf.offset + len(leaf)) : 4])
+    return int(leaf.nbytes)
+
+
+def _halved(batch: Any) -> Iterator[Any]:
+    """Cut a batch in halves, until each is within `MOST_BYTES` or is one row."""
+    leaves = chain.from_iterable(map(arrow.leaves_of, batch.columns))
+    if len(batch) == 1 or sum(map(_decoded_bytes, leaves)) <= MOST_BYTES:
+        yield batch
+        return
+    middle = len(batch) // 2
+    yield from _halved(batch[:middle])
+    yield from _halved(batch[middle:])
+
+
+def _batches(reader: Any, step: int) -> Iterator[Any]:
     for batch in reader:
-        for rows in slices(len(batch), len(columns)):
-            some = batch[rows]
-            own = {name: Column(plain(some[one.name])) for name, one in columns.items()}
-            own |= {name: Column(cells[done : done + len(some)]) for name, cells in exact.items()}
-            done += len(some)
-            yield Table(own, len(some))
+        for start in range(0, len(batch), step):
+            yield from _halved(batch[start : start + step])
+
+
+def _tables(
+    reader: Any, columns: dict[str, Any], exact: dict[str, list[Any]], nanoseconds: Nanoseconds
+) -> Iterator[Table]:
+    done = 0
+    for batch in _batches(reader, rows_per_table(len(columns))):
+        size = len(batch)
+        own: dict[str, Column] = {
+            name: ArrowCells(name, partial(batch.column, one.name), size, nanoseconds)
+            for name, one in columns.items()
+        }
+        own |= {name: Column(cells[done : done + size]) for name, cells in exact.items()}
+        done += size
+        yield Table(own, size)
 
 
 def _with_index(frame: Any) -> Any:
@@ -113,7 +212,7 @@ def _as_they_are(frame: Any, schema: Any) -> dict[str, list[Any]]:
     return exact
 
 
-def parts_of_frame(frame: Any) -> Iterator[Part]:
+def parts_of_frame(frame: Any, nanoseconds: Nanoseconds = "keep") -> Iterator[Part]:
     library, is_pandas = optional("pyarrow", "arrow"), hasattr(type(frame), "reset_index")
     if is_pandas:
         frame = _with_index(frame)
@@ -127,7 +226,7 @@ def parts_of_frame(frame: Any) -> Iterator[Part]:
         ) from None
     columns, first = columns_of(reader.schema), list[Table]()
     exact = _as_they_are(frame, reader.schema) if is_pandas else {}
-    layout, tables = layout_of(columns), _tables(reader, columns, exact)
+    layout, tables = layout_of(columns), _tables(reader, columns, exact, nanoseconds)
     while sum(map(len, first)) < ROWS and (table := next(tables, None)):
         first.append(table)
     evidence = Evidence(Sample(first=first), fields=tuple(layout.fields or ()))

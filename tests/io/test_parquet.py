@@ -27,8 +27,9 @@ def run(text, items=None, **options):
 ZONES = st.sampled_from([UTC, ZoneInfo("Europe/Oslo")])
 MOMENTS = st.datetimes(datetime(1950, 1, 1), datetime(2030, 1, 1))
 KINDS = [
-    st.booleans(), st.integers(), st.floats(allow_nan=False), st.text(), st.binary(), st.dates(),
-    st.decimals(-(10**20), 10**20, places=3), st.times(), st.uuids(), MOMENTS,
+    st.booleans(), st.integers(-(10**34), 10**34), st.floats(allow_nan=False), st.text(),
+    st.binary(), st.dates(), st.decimals(-(10**20), 10**20, places=3), st.times(),
+    st.uuids(), MOMENTS,
     st.builds(lambda at, zone: at.replace(tzinfo=UTC).astimezone(zone), MOMENTS, ZONES),
     st.timedeltas(timedelta(-9_999), timedelta(9_999)), st.lists(st.integers(0, 9) | st.none()),
     st.fixed_dictionaries({"a": st.text(), "b": st.lists(st.dates())}),
@@ -126,7 +127,7 @@ def test_only_the_columns_that_are_used_are_read(monkeypatch):
         parquet_reader._File, "read", lambda *one: asked.append(one[2]) or read(*one)
     )
     assert run('read_parquet("*.parquet") | aggregate(n=sum(row["a.b"]))').items == [{"n": 44_850}]
-    assert asked == [["a.b"]] * 3
+    assert asked == ["a.b"] * 3
     with pytest.raises(StageError, match=r"record 251 \(a.parquet:251\)"):
         run('read_parquet("a.parquet") | expect(row["a.b"] < 250)')
 

@@ -22,7 +22,7 @@ def numerals(column: Column, blank: str) -> Any:
     types, library = column.types, arrow.library()
     if not types <= {int, float, NoneType}:
         return None
-    if column.is_arrow and float not in types:
+    if column.is_arrow and types - {NoneType} == {int}:
         cells = column.data.cast(library.string())
         return arrow.compute().coalesce(cells, arrow.scalar(blank)) if cells.null_count else cells
     data = msgspec.json.encode(column.values)[1:-1]

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from itertools import chain, filterfalse, groupby
 from typing import Any
@@ -30,52 +30,45 @@ _UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|%\ud800-\udfff]|^[. ]|[. ]\Z
 Make = Callable[[Context, str], Sink]
 
 
+def escaped(found: re.Match[str]) -> str:
+    return "".join(f"%{byte:02X}" for byte in found[0].encode(errors="surrogatepass"))
+
+
 def _name_of(value: Any, *, is_last: bool) -> str:
     """Spell a value as a part of a file's name, which no other text has."""
-
-    def escaped(found: re.Match[str]) -> str:
-        return "".join(f"%{byte:02X}" for byte in found[0].encode(errors="surrogatepass"))
-
+    if is_blank(value):
+        return BLANK
     text = _UNSAFE.sub(escaped, cell_text(value))
-    text = (
-        re.sub(r"(?i)\.|(?<=g)z\Z", escaped, text) if is_last else text
-    )  # an ending would choose the format
-    return BLANK if is_blank(value) else unicodedata.normalize("NFC", text)
+    if is_last:  # an ending would choose the format
+        text = re.sub(r"(?i)\.|(?<=g)z\Z", escaped, text)
+    return unicodedata.normalize("NFC", text)
 
 
-class ByKey(Sink):
-    takes_tables = True
-    batch_size = 1_024
+class KeyFiles:
+    """Makes the sink of each key's file. A format whose files must agree overrides the rest."""
 
-    def __init__(self, context: Context, path: str, by: list[str], mode: str, make: Make) -> None:
-        self.context, self.template, self.by, self.make = (
-            context,
-            os.path.expanduser(path),
-            by,
-            make,
-        )
-        self.group, self.layout = GroupKey(by), Layout()
-        self.spool, self.blocks, self.nbytes = Spool(), list[Block](), 0
-        self.places: defaultdict[int, list[slice]] = defaultdict(list)
-        """Where the spool has the rows of each key."""
-        self.paths: dict[int, str] = {}
-        self.files: list[AtomicFile] = []
-        self.folders, self.guarded = Folders(), 0
-        context.declare(Needs(replaces=mode == "replace"))
+    def __init__(self, make: Make) -> None:
+        self.make = make
 
-    def _apart(self, files: list[AtomicFile]) -> Context:
-        """Return a context for one file, which is committed from here and not by the run."""
-        context = copy(self.context)
-        context.declare = lambda needs: None  # type: ignore[method-assign]
-        context.join = lambda file: files.append(file) or file  # type: ignore[assignment,func-returns-value]
-        context.folders = self.folders
-        return context
+    def __call__(self, context: Context, path: str) -> Sink:
+        return self.make(context, path)
 
-    def _try(self, items: Any) -> None:
+    def grouping(self, by: list[str]) -> list[Any]:
+        """Return the keys that tell files apart. It starts with the fields of `by`."""
+        return by
+
+    def name_of(self, value: Any, place: re.Match[str]) -> str:
+        """Spell a key's value for its `{place}` in the path."""
+        return _name_of(value, is_last=place.end() == len(place.string))
+
+    def check(self, context: Context, items: Any) -> None:
         """Write items to nowhere, so that any that would be refused later is refused now."""
+        if type(items) is Table:
+            is_text = all(one.types <= {str, int, type(None)} for one in items.columns.values())
+            if is_text or not context.rejects:
+                return
         files: list[AtomicFile] = []
-        context = self._apart(files)
-        sink = self.make(context, os.devnull)
+        sink = self.make(_apart(context, files, Folders()), os.devnull)
         try:
             if items:
                 sink.write(list(items))
@@ -84,12 +77,50 @@ class ByKey(Sink):
             for file in files:
                 file.close()
 
+    def add(self, items: Any) -> None:
+        """Learn of items whose keys are good, or raise `Refused`."""
+
+    def plan(self, paths: list[str], batches: Iterator[Any]) -> None:
+        """Learn of all files, before the first is written. `batches` gives all items again."""
+
+    def open(self, context: Context, path: str, key: dict[str, Any]) -> Sink:
+        return self.make(context, path)
+
+
+def _apart(context: Context, files: list[AtomicFile], folders: Folders) -> Context:
+    """Return a context for one file, which is added to `files` and not committed by the run."""
+    context = copy(context)
+    context.declare = lambda needs: None  # type: ignore[method-assign]
+    context.join = lambda file: files.append(file) or file  # type: ignore[assignment,func-returns-value]
+    context.folders = folders
+    return context
+
+
+class ByKey(Sink):
+    takes_tables = True
+    batch_size = 1_024
+
+    def __init__(self, context: Context, path: str, by: list[str], mode: str, make: Make) -> None:
+        self.context, self.template, self.by = context, os.path.expanduser(path), by
+        self.format = make if isinstance(make, KeyFiles) else KeyFiles(make)
+        self.group, self.layout = GroupKey(self.format.grouping(by)), Layout()
+        self.spool, self.blocks, self.nbytes = Spool(), list[Block](), 0
+        self.places: defaultdict[int, list[slice]] = defaultdict(list)
+        """Where the spool has the rows of each key."""
+        self.paths: dict[int, str] = {}
+        self.files: list[AtomicFile] = []
+        self.folders, self.guarded = Folders(), 0
+        context.declare(Needs(replaces=mode == "replace"))
+
+    def _key(self, group: int) -> Sequence[Any]:
+        return self.group.keys[group][: len(self.by)]
+
     def _path(self, key: Sequence[Any]) -> str:
         values = dict(zip(self.by, key, strict=True))
         places = "|".join(re.escape(f"{{{name}}}") for name in values)
 
         def name(found: re.Match[str]) -> str:
-            return _name_of(values[found[0][1:-1]], is_last=found.end() == len(self.template))
+            return self.format.name_of(values[found[0][1:-1]], found)
 
         path = os.path.join(os.curdir, re.sub(places, name, self.template))
         if max(len(os.fsencode(part)) for part in path.split(os.sep)) > 255:
@@ -100,11 +131,7 @@ class ByKey(Sink):
         self.layout = layout
 
     def write(self, items: Any) -> None:
-        is_text = type(items) is Table and all(
-            one.types <= {str, int, type(None)} for one in items.columns.values()
-        )
-        if not (is_text or (type(items) is Table and not self.context.rejects)):
-            self._try(items)
+        self.format.check(self.context, items)
         offer = Offer(items) if type(items) is Table else None
         try:
             blocks = list(blocks_of([self.group], [offer], math.inf)) if offer else []
@@ -112,13 +139,14 @@ class ByKey(Sink):
             for group in filterfalse(
                 self.paths.__contains__, set().union(*(block.keys[0] for block in blocks))
             ):
-                self.paths[group] = self._path(self.group.keys[group])
+                self.paths[group] = self._path(self._key(group))
         except DataError as error:
             raise Refused(str(error)) from None
         if len(self.group.keys) > MOST_FILES:
             raise DataError(
                 f"there are more keys than the limit of {MOST_FILES:,} files\ngive a coarser by="
             )
+        self.format.add(items)
         for block in blocks:
             self.blocks.append(joined([block]) if type(block.rows) is Table else block)
             self.nbytes += self.blocks[-1].nbytes
@@ -136,9 +164,11 @@ class ByKey(Sink):
     def finish(self) -> None:
         taken, folded = self.context.files_in_use(), dict[str, str]()
         self._spill()
+        paths = [self.paths[group] for group in self.places]
+        self.format.plan(paths, self._batches(chain.from_iterable(self.places.values())))
         for group, places in self.places.items():
             self.context.check_cancelled()
-            path, key = self.paths[group], self.group.keys[group]
+            path, key = self.paths[group], self._key(group)
             place = os.path.realpath(path)
             twin = folded.get(place.casefold())
             if other := taken.get(place) or (twin and self._ignores_case() and twin):
@@ -149,15 +179,19 @@ class ByKey(Sink):
             taken[place] = folded[place.casefold()] = f"the key {listing(key)}"
             output = Output(os.path.normpath(path), os.path.exists(path))
             self.context.declare(Needs(output=output))
-            self._write_file(path, chain.from_iterable(map(self.spool.read, places)))
+            self._write_file(path, key, self._batches(places))
+
+    def _batches(self, places: Iterable[slice]) -> Iterator[Any]:
+        return chain.from_iterable(map(self.spool.read, places))
 
     def _ignores_case(self) -> bool:
         """Tell whether the disk takes two names that differ in letter case for one."""
         draft = self.files[-1].draft if self.files else None
         return bool(draft and os.path.exists(draft.replace(".pipekit-", ".PIPEKIT-")))
 
-    def _write_file(self, path: str, batches: Iterator[Any]) -> None:
-        sink = self.make(self._apart(self.files), path)
+    def _write_file(self, path: str, key: Sequence[Any], batches: Iterator[Any]) -> None:
+        context = _apart(self.context, self.files, self.folders)
+        sink = self.format.open(context, path, dict(zip(self.by, key, strict=True)))
         try:
             sink.begin(self.layout)
             for rows in batches:

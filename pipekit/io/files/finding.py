@@ -3,7 +3,7 @@
 import glob
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, cast
@@ -18,6 +18,9 @@ from pipekit.records.table import Table
 from pipekit.runtime.context import Context
 from pipekit.runtime.conversions import converts
 from pipekit.runtime.needs import Needs
+
+Find = Callable[[str], list[str]]
+"""Gives the files that a path or a glob names."""
 
 
 def find_files(pattern: str) -> list[str]:
@@ -64,8 +67,8 @@ def _is_folder(path: str) -> bool:
     return os.path.lexists(path) and stat.S_ISDIR(os.stat(path).st_mode)
 
 
-def _inputs(context: Context, pattern: str) -> list[str]:
-    paths = find_files(pattern)
+def _inputs(context: Context, pattern: str, find: Find) -> list[str]:
+    paths = find(pattern)
     context.declare(Needs(reads=paths, is_glob=paths != [os.path.expanduser(pattern)]))
     return paths
 
@@ -82,12 +85,12 @@ class _Located(str):
 
 
 def by_file(
-    context: Context, path: str = "-", *settings: Any, **keywords: Any
+    context: Context, path: str = "-", *settings: Any, find: Find = find_files, **keywords: Any
 ) -> Iterator[Any] | None:
     """Return the settings of a file source, once for each of its files."""
     if path == "-" or is_url(path) or is_device(path):
         return None
-    return (((_Located(name), *settings), keywords) for name in _inputs(context, path))
+    return (((_Located(name), *settings), keywords) for name in _inputs(context, path, find))
 
 
 def read_files(
@@ -99,13 +102,14 @@ def read_files(
     *,
     waits: bool = False,
     file_field: str | None = None,
+    find: Find = find_files,
 ) -> Iterator[Part]:
     """Find the files that a path names now, and read their parts lazily.
 
     `again` stands in for `read` to look for evidence, and `waits` is as for `with_evidence`.
     """
     is_one = isinstance(pattern, _Located) or is_url(pattern)
-    paths = [pattern] if is_one else _inputs(context, pattern)
+    paths = [pattern] if is_one else _inputs(context, pattern, find)
 
     holds_back = context.converts and converts(context.stages)  # a load alone delays no pipe
 

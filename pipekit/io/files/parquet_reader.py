@@ -1,12 +1,14 @@
-"""Reading Parquet files, a row group at a time, and of that only the columns that are used."""
+"""Reading Parquet files, a batch of rows at a time, and of that only the columns that are used."""
 
-import os
+import struct
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain, pairwise
 from typing import Any
-from urllib.parse import unquote
+from weakref import WeakValueDictionary
 
 from pipekit.decorator import stage
 from pipekit.definition import Path
@@ -14,42 +16,49 @@ from pipekit.errors import DataError
 from pipekit.extras import optional
 from pipekit.io.files.finding import by_file, read_files
 from pipekit.io.files.input import Input
+from pipekit.io.files.parquet_metadata import UNNAMED_INDEX, index_ranges, stored_keys
+from pipekit.io.files.parquet_paths import find_parquet_files, folder_fields
 from pipekit.io.files.threads import threads_of
 from pipekit.protocols import Part
-from pipekit.records import arrow
+from pipekit.records import arrow, frames
 from pipekit.records.columns import Column, Gather
-from pipekit.records.frames import columns_of, layout_of, plain, slices
+from pipekit.records.frames import ArrowCells, Nanoseconds, columns_of, layout_of
 from pipekit.records.table import Table
 from pipekit.runtime.context import Context
 
+BUFFER_BYTES = 2**20
+
 
 class _File:
-    """`wanted` has the columns that some stage has asked for."""
+    """An open file. `wanted` has the columns that some stage has asked for."""
 
     def __init__(self, source: Input, path: str) -> None:
-        self.name, self.wanted, self.lock = source.name, dict[str, None](), threading.Lock()
-        parquet = optional("pyarrow.parquet", "arrow")
+        self.name, self.path = source.name, path
+        self.wanted, self.lock = dict[str, None](), threading.Lock()
         with self._checked():
-            # Spark's INT96 times would wrap around in nanoseconds, as in the year 9999.
-            self.file = parquet.ParquetFile(
-                path, coerce_int96_timestamp_unit="us", page_checksum_verification=True
-            )
-            schema, metadata = self.file.schema_arrow, self.file.metadata
-            self.sizes = [metadata.row_group(n).num_rows for n in range(metadata.num_row_groups)]
-            if sum(self.sizes) != metadata.num_rows:
+            self.file = self._open()
+            self.schema, self.metadata = self.file.schema_arrow, self.file.metadata
+            groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+            self.sizes = [group.num_rows for group in groups]
+            if sum(self.sizes) != self.metadata.num_rows:
                 raise ValueError("its row groups do not add up to its rows")
-        self.columns, self.leaves = columns_of(schema), {name: list[int]() for name in schema.names}
+        self.intervals: set[str] = set()
+        self.leaves = {name: list[int]() for name in self.schema.names}
+        """The places of each column's leaves, as pyarrow takes a dot in a name for a path."""
         for place, path_of_leaf in enumerate(self.file.reader.column_paths):
             self.leaves[path_of_leaf[0]].append(place)
-        self.ranges = {
-            str(one["name"]): range(one["start"], one["stop"], one["step"])
-            for one in (schema.pandas_metadata or {}).get("index_columns", ())
-            if isinstance(one, dict) and one["name"] is not None
-            if str(one["name"]) not in self.columns
-        }
-        """pandas stores a named index of evenly spaced ints only as metadata."""
-        if any(len(one) != self.file.metadata.num_rows for one in self.ranges.values()):
-            self.ranges = {}  # it is left from another table, and pandas ignores it too
+            if self.file.schema.column(place).converted_type == "INTERVAL":
+                self.intervals.add(path_of_leaf[0])
+
+    def _open(self, **options: Any) -> Any:
+        return optional("pyarrow.parquet", "arrow").ParquetFile(
+            self.path,
+            buffer_size=BUFFER_BYTES,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",  # in nanoseconds, the year 9999 would wrap around
+            page_checksum_verification=True,
+            **options,
+        )
 
     @contextmanager
     def _checked(self) -> Iterator[None]:
@@ -63,87 +72,248 @@ class _File:
                 f"{self.name} is no whole Parquet file: {str(error).strip()}\nget the file again"
             ) from None
 
-    def read(self, group: int, names: list[str]) -> dict[str, Any]:
-        """Read columns by their places, as pyarrow takes a dot in a name for a path."""
-        places = [place for name in names for place in self.leaves[self.columns[name].name]]
-        with self._checked():
-            with self.lock:
-                table = self.file.reader.read_row_group(group, places, use_threads=False)
-            table.validate(full=True)  # text may be no UTF-8
-            if len(table) != self.sizes[group]:
-                raise ValueError(f"a column has {len(table)} of {self.sizes[group]} rows")
-        return {name: table[self.columns[name].name] for name in names}
+    def read(self, group: int, name: str, step: int) -> Iterator[Any]:
+        """Yield a column of a row group, `step` rows at a time."""
+        reader, size = self.file.reader, self.sizes[group]
+        batches = reader.iter_batches(step, [group], self.leaves[name], use_threads=False)
+        for start in range(0, size, step):
+            chunks, missing = [], min(step, size - start)
+            with self._checked():
+                reader.set_batch_size(step)  # all row groups share this setting
+                while missing > 0 and (batch := next(batches, None)):
+                    batch.validate(full=True)  # text may be no UTF-8
+                    chunks.append(batch.column(0))
+                    missing -= len(batch)
+                if missing:
+                    raise ValueError(f"a column does not have the {size} rows of its row group")
+            yield arrow.library().chunked_array(chunks)
+
+    def rows_per_batch(self, group: int) -> int:
+        """Return how many rows of a row group come to about `MOST_BYTES`, once decoded."""
+        metadata, rows = self.metadata.row_group(group), self.sizes[group]
+        most_rows = frames.rows_per_table(len(self.leaves))
+        row_bytes = 1
+        for places in self.leaves.values():
+            chunks = list(map(metadata.column, places))
+            stored = sum(chunk.total_uncompressed_size for chunk in chunks)
+            row_bytes += stored // rows
+            may_swell = stored * min(rows, most_rows) > frames.MOST_BYTES
+            if may_swell and any(map(_has_text_dictionary, chunks)):
+                with suppress(arrow.library().ArrowException, OSError):  # `read` reports damage
+                    row_bytes += self._repeated_bytes(group, places)
+        return max(1, min(most_rows, frames.MOST_BYTES // row_bytes))
+
+    @cached_property
+    def _encoded(self) -> Any:
+        """A reader that leaves text in its dictionaries."""
+        places = range(self.metadata.num_columns)
+        return self._open(metadata=self.metadata, read_dictionary=places).reader
+
+    def _repeated_bytes(self, group: int, places: list[int]) -> int:
+        """Estimate a row's bytes of text from dictionaries, where a text is stored just once.
+
+        The longest text counts for a sixteenth, so one alone does not make all batches tiny.
+        """
+        total = 0
+        first = next(self._encoded.iter_batches(1, [group], places, use_threads=False), None)
+        if first is None:
+            return 0
+        for leaf in arrow.leaves_of(first.column(0)):
+            is_encoded = arrow.library().types.is_dictionary(leaf.type)
+            lengths = frames.lengths_of(leaf.dictionary) if is_encoded else None
+            if lengths:
+                mean = arrow.compute().mean(lengths).as_py()
+                longest = arrow.compute().max(lengths).as_py()
+                total += int(max(mean, longest / 16)) * max(len(leaf), 1)
+        return total
 
 
-class _Group:
-    """A row group. A thread reads ahead the columns that were used in the groups before."""
+def _has_text_dictionary(chunk: Any) -> bool:
+    is_encoded = any(encoding.endswith("_DICTIONARY") for encoding in chunk.encodings)
+    return is_encoded and chunk.physical_type == "BYTE_ARRAY"
 
-    def __init__(self, file: _File, number: int, pool: Any) -> None:
-        self.file, self.number, self.arrays = file, number, dict[str, Any]()
-        names = list(file.wanted)
-        self.ahead = pool.submit(file.read, number, names) if pool and names else None
+
+class _RowGroup:
+    """Reads each column once, from its start, and only as far as it is asked for."""
+
+    def __init__(self, file: _File, number: int) -> None:
+        self.file, self.number, self.step = file, number, file.rows_per_batch(number)
+        self.batches = WeakValueDictionary[int, "_Batch"]()
+        self.readers: dict[str, Iterator[tuple[int, Any]]] = {}
+        self.errors: dict[str, Exception] = {}
+
+    def __iter__(self) -> Iterator["_Batch"]:
+        size = self.file.sizes[self.number]
+        for place, start in enumerate(range(0, size, self.step)):
+            batch = _Batch(self, min(self.step, size - start))
+            self.batches[place] = batch
+            yield batch
+
+    def advance(self, name: str) -> None:
+        """Read the next rows of a column, and give them to their batch if that is still in use."""
+        if name in self.errors:
+            raise self.errors[name]
+        if name not in self.readers:
+            self.readers[name] = enumerate(self.file.read(self.number, name, self.step))
+        try:
+            place, cells = next(self.readers[name])
+        except Exception as error:
+            self.errors[name] = error
+            raise
+        if batch := self.batches.get(place):
+            batch.arrays[name] = cells
+        if (place + 1) * self.step >= self.file.sizes[self.number]:
+            del self.readers[name]  # it holds buffers
+
+
+class _Batch:
+    """Some rows of a row group."""
+
+    def __init__(self, group: _RowGroup, size: int) -> None:
+        self.group, self.size, self.arrays = group, size, dict[str, Any]()
+
+    def load(self, names: list[str]) -> None:
+        for name in names:
+            while name not in self.arrays:
+                with self.group.file.lock:
+                    if name not in self.arrays:
+                        self.group.advance(name)
 
     def array(self, name: str) -> Any:
-        if self.ahead:
-            self.arrays = self.ahead.result() | self.arrays
-        if name not in self.arrays:
-            self.file.wanted[name] = None
-            self.arrays |= self.file.read(self.number, [name])
-        return self.arrays[name]
+        self.group.file.wanted[name] = None
+        self.load([name])
+        cells = self.arrays[name]
+        if name in self.group.file.intervals:
+            change = partial(_durations, name)
+            return arrow.with_leaves(cells.combine_chunks(), _may_be_interval, change)
+        return cells
 
 
-class _Cells(Column):
-    is_arrow = True
-
-    def __init__(self, group: _Group, name: str, span: slice) -> None:
-        self.group, self.name, self.span, self.size = group, name, span, span.stop - span.start
-
-    def _make(self) -> Any:
-        return plain(self.group.array(self.name)[self.span])
+def _may_be_interval(kind: Any) -> bool:
+    return bool(kind == arrow.library().binary(12))
 
 
-def _partitions(source: Input) -> dict[str, str | None]:
-    """Return the fields that folders such as `year=2024` stand for."""
-    folders = os.path.dirname(source.path).split(os.sep) if not source.pipe else []
-    return {
-        unquote(name): None if value in ("__HIVE_DEFAULT_PARTITION__", "NULL") else unquote(value)
-        for name, sign, value in (folder.partition("=") for folder in folders)
-        if name and sign
-    }
+def _interval(stored: bytes) -> tuple[int, int, int]:
+    months, days, milliseconds = struct.unpack("<iiI", stored)
+    return months, days, milliseconds * 10**6
 
 
-def parts_of(source: Input, pool: Any = None, *, with_folders: bool = True) -> Iterator[Part]:
+def _durations(name: str, cells: Any) -> Any:
+    """Decode Parquet's intervals, which pyarrow gives as bytes."""
+    return frames.durations(name, (one and _interval(one) for one in cells.to_pylist()))
+
+
+def _batches(file: _File, pool: Any) -> Iterator[_Batch]:
+    """Yield each batch, while a thread reads the next one's columns of those used so far."""
+    groups = (_RowGroup(file, number) for number, size in enumerate(file.sizes) if size)
+    for batch, following in pairwise(chain(chain.from_iterable(groups), [None])):
+        assert batch
+        if pool and following and file.wanted:
+            pool.submit(following.load, list(file.wanted))
+        yield batch
+
+
+def _tables(
+    file: _File,
+    columns: dict[str, Any],
+    ranges: dict[str, range],
+    shared: dict[str, Column],
+    order: list[str],
+    pool: Any = None,
+    nanoseconds: Nanoseconds = "keep",
+) -> Iterator[Table]:
+    """Yield the rows, with fields from `columns`, from `ranges`, and from `shared` cells."""
+    done = 0
+    for batch in _batches(file, pool):
+        size = batch.size
+        own: dict[str, Column] = {
+            name: ArrowCells(name, partial(batch.array, one.name), size, nanoseconds)
+            for name, one in columns.items()
+        }
+        for name, numbers in ranges.items():
+            own[name] = Column(list(numbers[done : done + size]))
+        for name, cell in shared.items():
+            own[name] = cell.take(Gather([0] * size))
+        done += size
+        yield Table({name: own[name] for name in order}, size)
+
+
+def _with_keys(names: list[str], keys: dict[str, tuple[int, Any]]) -> list[str]:
+    """Return the names of fields, with each key back in the place that it was written from."""
+    names = list(names)
+    for name, (place, _) in keys.items():
+        names.insert(place, name)
+    return names
+
+
+def parts_of(
+    source: Input, pool: Any = None, *, nanoseconds: Nanoseconds = "keep"
+) -> Iterator[Part]:
     with source.as_file() as path:
-        file, done = _File(source, path), 0
-        names, metadata = list(file.columns), file.file.metadata
-        folders = _partitions(source) if with_folders else {}
-        shared = {key: Column.shared([one]) for key, one in folders.items() if key not in names}
-        layout = layout_of(file.columns, [*file.ranges, *shared])
+        file = _File(source, path)
+        rows, columns = file.metadata.num_rows, columns_of(file.schema)
+        ranges = index_ranges(file.schema, rows)
+        ranges.pop(UNNAMED_INDEX, None)
+        folders = {} if source.pipe else folder_fields(source.path)
+        keys = stored_keys(file.schema, folders)
+        order = _with_keys([*columns, *ranges], keys)
+        values = {name: one for name, one in folders.items() if name not in order}
+        order += values
+        for name, (_, cell) in keys.items():
+            [values[name]] = ArrowCells(name, cell.slice, 1, nanoseconds)
+        shared = {name: Column.shared([one]) for name, one in values.items()}
+        layout = replace(layout_of(columns), fields={name: name for name in order})
         yield Part([], layout)
-        following = None
-        for number, size in enumerate(file.sizes):
-            group, following = following or _Group(file, number, pool), None
-            for rows in slices(size, len(names)):
-                start, stop = done + rows.start, done + rows.stop
-                columns: dict[str, Column] = {name: _Cells(group, name, rows) for name in names}
-                columns |= {key: Column(list(one[start:stop])) for key, one in file.ranges.items()}
-                for key, one in shared.items():
-                    columns[key] = one.take(Gather([0] * (stop - start)))
-                yield Part(Table(columns, stop - start), layout, lines=range(start + 1, stop + 1))
-                if not following and number + 1 < len(file.sizes):
-                    following = _Group(file, number + 1, pool)
-            done += size
-            source.bytes_read = source.size * done // max(metadata.num_rows, 1)
+        done = 0
+        for table in _tables(file, columns, ranges, shared, order, pool, nanoseconds):
+            yield Part(table, layout, lines=range(done + 1, done + len(table) + 1))
+            done += len(table)
+            source.bytes_read = source.size * done // rows
 
 
-@stage(kind="source", takes_run=True, split=by_file)
-def read_parquet(context: Context, path: Path, *, file_field: str | None = None) -> Iterator[Part]:
+def stored_schema(source: Input) -> Any:
+    return _File(source, source.path).schema
+
+
+def stored_tables(source: Input) -> Iterator[Table]:
+    """Yield all that a file holds, with its keys and any index. A file of no rows gives a table."""
+    file = _File(source, source.path)
+    columns = columns_of(file.schema)
+    fields = {one.name for one in columns.values()}
+    columns |= {one.name: one for one in file.schema if one.name not in fields}
+    ranges = index_ranges(file.schema, file.metadata.num_rows)
+    keys = stored_keys(file.schema, folder_fields(source.path))
+    shared = {name: Column(cell) for name, (_, cell) in keys.items()}
+    order = _with_keys([*columns, *ranges], keys)
+    yield from _tables(file, columns, ranges, shared, order)
+    if not file.metadata.num_rows:
+        empty = file.schema.empty_table()
+        cells: dict[str, Column] = {
+            name: ArrowCells(name, partial(empty.column, one.name), 0, "keep")
+            for name, one in columns.items()
+        }
+        yield Table(cells, 0)
+
+
+@stage(kind="source", takes_run=True, split=partial(by_file, find=find_parquet_files))
+def read_parquet(
+    context: Context,
+    path: Path,
+    *,
+    file_field: str | None = None,
+    nanoseconds: Nanoseconds = "keep",
+) -> Iterator[Part]:
     """Read each row of a Parquet file as a record, with its types. Unused columns are not read.
+
+    `nanoseconds="drop"` cuts times to microseconds, which is all that Python holds.
 
     >>> _ = write_parquet("stock.parquet").run([{"id": 1, "tags": ["new"]}])
     >>> list(read_parquet("stock.parquet").stream())
     [{'id': 1, 'tags': ['new']}]
     """
     optional("pyarrow", "arrow")
-    read = partial(parts_of, pool=threads_of(context))
-    return read_files(context, path, "utf-8", read, parts_of, file_field=file_field)
+    again = partial(parts_of, nanoseconds=nanoseconds)
+    read = partial(again, pool=threads_of(context))
+    return read_files(
+        context, path, "utf-8", read, again, file_field=file_field, find=find_parquet_files
+    )

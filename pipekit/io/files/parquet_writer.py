@@ -1,7 +1,10 @@
 """Writing Parquet files. One whose schema has to grow is written again at the end."""
 
+import os
+import re
 import shutil
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -11,19 +14,34 @@ from pipekit.decorator import stage
 from pipekit.definition import Path
 from pipekit.errors import DataError, Refused
 from pipekit.extras import optional
+from pipekit.io.files.by_key import KeyFiles, escaped
 from pipekit.io.files.input import Input
 from pipekit.io.files.output import BinarySink, Mode, check_by, file_sink
-from pipekit.io.files.parquet_reader import parts_of
+from pipekit.io.files.parquet_metadata import keys_metadata, with_old_metadata
+from pipekit.io.files.parquet_paths import NULL_FOLDER, folder_fields, folder_keys
+from pipekit.io.files.parquet_reader import stored_schema, stored_tables
 from pipekit.io.files.threads import threads_of
+from pipekit.nodes import Node, field_node
 from pipekit.protocols import Sink
 from pipekit.records import arrow
-from pipekit.records.arrow_types import arrow_table, common_schema, declared, in_schema
-from pipekit.records.fields import Texts
+from pipekit.records.arrow_types import GrowingSchema, declared, exact_table, in_schema
+from pipekit.records.cells import need_records
+from pipekit.records.fields import Texts, is_blank
+from pipekit.records.frames import columns_of
+from pipekit.records.table import Table
 from pipekit.runtime.context import Context
 
 GROUP_ROWS = 2**17
 GROUP_BYTES = 24 * 2**20
-_RESTATING = b"ARROW:", b"_PL", b"pandas", b"org.apache.spark.", b"parquet.avro.", b"avro."
+
+
+def _old_tables(context: Context, path: str) -> Iterator[Table]:
+    return stored_tables(Input(path, "utf-8", None, context.check_cancelled))
+
+
+def _cannot_append(path: str, error: Refused) -> DataError:
+    cause = str(error).partition("\n")[0]
+    return DataError(f"in {os.path.normpath(path)}, {cause}\nwrite to another path")
 
 
 class _Parquet(BinarySink):
@@ -35,42 +53,71 @@ class _Parquet(BinarySink):
     def __init__(self, context: Context, path: str, mode: Mode) -> None:
         self.parquet = optional("pyarrow.parquet", "arrow")
         super().__init__(context, path, mode, "parquet")
-        self.schema, self.tables, self.exits = arrow.library().schema([]), list[Any](), ExitStack()
+        self.growing = GrowingSchema()
+        self.schema = self.old_schema = self.growing.current
+        self.tables, self.exits = list[Any](), ExitStack()
         self.rows = self.nbytes = 0
         self.pieces: list[Any] = []
         self.writer: Any = None
         self.writing: Future[None] | None = None
-        self.old_names: list[str] = []
-        self.old_schema = self.schema
+        self.next_numbers: dict[str, int] = {}
+        """For each unnamed index of ints, which no record has a field for, the next row's."""
         if self.appends:
-            self._empty_draft()
-            old = Input(self.path, "utf-8", None, context.check_cancelled)
-            for part in parts_of(old, with_folders=False):
-                self.old_names = list(part.layout.fields or ())
-                if part.items:
-                    self.write(part.items)
-            self.old_schema = self.parquet.read_schema(self.path)
-            if b"geo" in (self.old_schema.metadata or {}):
-                raise DataError(
-                    f"{path} is GeoParquet, whose metadata would not hold for more rows\n"
-                    "write to another file"
-                )
+            self._copy_old_rows()
+
+    def _copy_old_rows(self) -> None:
+        self.old_schema = stored_schema(Input(self.path, "utf-8"))
+        if b"geo" in (self.old_schema.metadata or {}):
+            raise DataError(
+                f"{self.path} is GeoParquet, whose metadata would not hold for more rows\n"
+                "write to another file"
+            )
+        self._empty_draft()
+        for table in _old_tables(self.context, self.path):
+            try:
+                self._buffer(self._typed(table, are_old=True))
+            except Refused as error:
+                raise _cannot_append(self.path, error) from None
 
     def _empty_draft(self) -> None:
         self.atomic.file.seek(0)
         self.atomic.file.truncate()
 
+    def _typed(self, items: Any, *, are_old: bool = False) -> Any:
+        """Return items as an Arrow table in `schema`, which grows to hold them."""
+        table = self.growing.add(items, are_old=are_old)
+        self.schema = self.growing.current
+        return table
+
     def write(self, items: Any) -> None:
-        table = arrow_table(items)
-        schema = common_schema(self.schema, table.schema)
-        self.tables.append(in_schema(table, schema))
-        self.schema, self.rows, self.nbytes = (
-            schema,
-            self.rows + len(table),
-            self.nbytes + table.nbytes,
-        )
+        self._buffer(self._typed(items))
+
+    def _numbered(self, table: Any) -> Any:
+        """Number new rows in an unnamed index of ints, on from the highest of the old rows."""
+        fields = {one.name for one in columns_of(table.schema).values()}
+        for place, one in enumerate(table.schema):
+            if one.name in fields or not table:
+                continue
+            start = self.next_numbers.get(one.name, 0)
+            highest = arrow.compute().max(table[place]).as_py()
+            if highest is None:
+                highest = start + len(table) - 1
+                numbers = arrow.integers_of(range(start, highest + 1))
+                table = table.set_column(place, one, numbers.cast(one.type))
+            self.next_numbers[one.name] = max(start, highest + 1)
+        return table
+
+    def _buffer(self, table: Any) -> None:
+        if self.appends:
+            table = self._numbered(table)
+        self.tables.append(table)
+        self.rows += len(table)
+        self.nbytes += table.nbytes
         if self.rows >= GROUP_ROWS or self.nbytes >= GROUP_BYTES:
             self._write_group()
+
+    def _described(self) -> Any:
+        return with_old_metadata(self.schema, self.old_schema)
 
     def _widened(self, table: Any) -> Any:
         try:
@@ -98,7 +145,7 @@ class _Parquet(BinarySink):
         try:
             self.writer = self.parquet.ParquetWriter(
                 file,
-                _described(self.schema, self.old_schema),
+                self._described(),
                 use_dictionary=_repeating(sample),
                 write_page_checksum=True,
             )
@@ -116,11 +163,15 @@ class _Parquet(BinarySink):
         if writer:
             writer.close()
 
+    def _final_schema(self) -> Any:
+        return self.growing.final()
+
     def finish(self) -> None:
         library, types = arrow.library(), self.layout.types or {}
-        known = dict(zip(self.schema.names, self.schema.types, strict=True))
-        names = self.old_names if known else [*self.old_names, *map(str, self.layout.fields or ())]
-        known = dict.fromkeys(names, library.null()) | known
+        schema = self._final_schema()
+        known = dict(zip(schema.names, schema.types, strict=True))
+        if not known:
+            known = dict.fromkeys(map(str, self.layout.fields or ()), library.null())
         self.schema = library.schema(
             (name, declared(types.get(name)) if kind == library.null() else kind)
             for name, kind in known.items()
@@ -154,16 +205,108 @@ class _Parquet(BinarySink):
             self.exits.close()
 
 
-def _described(schema: Any, old: Any) -> Any:
-    """Give a schema the metadata of an old one, but for what restates its columns and types."""
+class _KeyFile(_Parquet):
+    """One key's file, in the schema of all files. The `keys` that folders name are no columns.
 
-    def kept(metadata: dict[bytes, bytes] | None) -> dict[bytes, bytes] | None:
-        pairs = (metadata or {}).items()
-        return {key: value for key, value in pairs if not key.startswith(_RESTATING)} or None
+    pandas refuses a field that is in both, so the metadata keeps their values and types.
+    """
 
-    own = {one.name: kept(one.metadata) for one in old}
-    fields = (one.with_metadata(own[one.name]) if own.get(one.name) else one for one in schema)
-    return arrow.library().schema(fields, kept(old.metadata))
+    def __init__(
+        self, context: Context, path: str, mode: Mode, schema: Any, keys: dict[str, Any]
+    ) -> None:
+        library = arrow.library()
+        self.shared = library.schema(one for one in schema if one.name not in keys)
+        self.metadata: dict[bytes, bytes] = {}
+        if keys:
+            key_schema = library.schema(one for one in schema if one.name in keys)
+            cells = in_schema(exact_table([keys]), key_schema)
+            self.metadata = keys_metadata(cells, schema.names, folder_fields(path))
+        super().__init__(context, path, mode)
+
+    def _typed(self, items: Any, *, are_old: bool = False) -> Any:
+        self.schema = self.shared
+        return in_schema(exact_table(items), self.shared)
+
+    def _final_schema(self) -> Any:
+        return self.shared
+
+    def _described(self) -> Any:
+        schema = super()._described()
+        return schema.with_metadata((schema.metadata or {}) | self.metadata)
+
+
+class _ParquetFiles(KeyFiles):
+    """The files of `by=`. They share one schema, as readers take it from the first file."""
+
+    def __init__(self, context: Context, template: str, mode: Mode) -> None:
+        optional("pyarrow.parquet", "arrow")
+        super().__init__(partial(_Parquet, mode=mode))
+        self.context, self.mode, self.in_folders = context, mode, folder_keys(template)
+        self.growing = GrowingSchema()
+        self.schema = self.growing.current
+
+    def grouping(self, by: list[str]) -> list[Any]:
+        """Keep None apart from empty text where only a folder holds the key."""
+        none = Node("constant", None)
+        tests = [
+            Node("compare", ("is",), (field_node(name), none), f"{name} is None")
+            for name in by
+            if name in self.in_folders
+        ]
+        return [*by, *tests]
+
+    def name_of(self, value: Any, place: re.Match[str]) -> str:
+        """Escape what readers take for a null, for a folder's field or for a name to leave out."""
+        before, after = place.string[: place.start()], place.string[place.end() :]
+        is_folder = os.sep in after
+        if is_folder and before.endswith("=") and after.startswith(os.sep):
+            if value is None:
+                return NULL_FOLDER
+            if is_blank(value):
+                return ""
+            return re.sub(r"(?i)=|^n(?=ull$)|^_(?=_HIVE)", escaped, super().name_of(value, place))
+        name = super().name_of(value, place)
+        if not os.path.basename(before):
+            name = re.sub("^_", escaped, name)
+        return re.sub("=", escaped, name) if is_folder else name
+
+    def check(self, context: Context, items: Any) -> None:
+        if type(items) is not Table:
+            need_records(items)
+
+    def add(self, items: Any) -> None:
+        self.growing.add(items)
+
+    def plan(self, paths: list[str], batches: Iterator[Any]) -> None:
+        old = [path for path in paths if os.path.isfile(path) and os.path.getsize(path)]
+        if old and self.mode == "append":
+            self._start_from(old, batches)
+        self.schema = self.growing.final()
+        if paths and set(self.schema.names) <= set(self.in_folders):
+            raise DataError(
+                "the folders name every field, which leaves the files no column\n"
+                f'write {{{self.in_folders[0]}}} in the path without "{self.in_folders[0]}="'
+            )
+
+    def _start_from(self, old: list[str], batches: Iterator[Any]) -> None:
+        """Find the schema again, from the files that are appended to and then the new records."""
+        self.growing = GrowingSchema()
+        for path in old:
+            try:
+                for table in _old_tables(self.context, path):
+                    self.growing.add(table, are_old=True)
+            except Refused as error:
+                raise _cannot_append(path, error) from None
+        try:
+            for items in batches:
+                self.growing.add(items)
+        except Refused as error:
+            raise DataError(str(error)) from None
+
+    def open(self, context: Context, path: str, key: dict[str, Any]) -> Sink:
+        names = set(self.in_folders).intersection(key, self.schema.names)
+        keys = {name: key[name] for name in names}
+        return _KeyFile(context, path, self.mode, self.schema, keys)
 
 
 def _repeating(table: Any) -> Any:
@@ -188,4 +331,5 @@ def write_parquet(
     >>> list(read_parquet("stock.parquet").stream())
     [{'n': 1.0, 'late': None}, {'n': 2.5, 'late': 'yes'}]
     """
-    return file_sink(context, path, mode, by, partial(_Parquet, mode=mode), is_text=False)
+    files = _ParquetFiles(context, path, mode)
+    return file_sink(context, path, mode, by, files, is_text=False)

@@ -1,0 +1,138 @@
+"""Folders of Parquet files: those that `by=` writes, and those of other programs."""
+
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+import duckdb
+import pandas
+import polars
+import pyarrow
+import pyarrow.dataset
+import pyarrow.parquet as parquet
+import pytest
+
+from pipekit import Pipeline, StageError
+from pipekit.io import read_parquet, write_parquet
+
+IN_FOLDERS = "out/k={k}/p.parquet"
+
+
+def run(text, items=None, **options):
+    return Pipeline.parse(text, trusted=True).run(items, **options)
+
+
+def read(pattern):
+    return run(f'read_parquet("{pattern}") | sort("n")').items
+
+
+def put(path, n):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    parquet.write_table(pyarrow.table({"n": [n]}), path)
+
+
+def schemas():
+    return {parquet.read_schema(path) for path in Path("out").glob("*.parquet")}
+
+
+def test_the_files_of_all_keys_have_one_schema():
+    records = [{"k": "a", "n": Decimal("1.5")}, {"k": "b", "n": Decimal("1.24"), "late": 1}]
+    write_parquet("out/{k}.parquet", by="k").run(records)
+    assert len(schemas()) == 1
+    found = duckdb.sql("select n from 'out/*.parquet' order by k").fetchall()
+    assert found == [(Decimal("1.5"),), (Decimal("1.24"),)]
+
+
+def test_a_value_that_does_not_suit_another_keys_file_is_a_reject():
+    records = [{"k": "a", "n": 1}, {"k": "b", "n": "x"}, {"k": "c", "n": 2}, 5]
+    report = write_parquet("out/{k}.parquet", by="k").run(records, rejects="bad.jsonl")
+    assert (report.written, report.rejected) == (2, 2)
+    assert read("out/*") == [records[0], records[2]]
+
+
+def test_a_new_keys_file_gets_the_types_of_the_files_that_are_appended_to():
+    Path("out").mkdir()
+    old = pyarrow.table({"k": ["b"], "n": pyarrow.array([1], "int8")})
+    parquet.write_table(old, "out/b.parquet")
+    append = write_parquet("out/{k}.parquet", by="k", mode="append")
+    append.run([{"k": "a", "n": 2}, {"k": "b", "n": 3}])
+    assert schemas() == {old.schema}
+    with pytest.raises(StageError, match="give it one type"):
+        append.run([{"k": "a", "n": "x"}])
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ["007", "7", "a b", "a=b", "NULL", "__HIVE_DEFAULT_PARTITION__", "%41", "e\u0301"],
+        ["a", "", None],
+        [1, None, 2**40],
+        [0.5, 1.0],
+        [True, False],
+        [Decimal("1.50"), Decimal("2.25")],
+        [date(2024, 1, 31)],
+    ],
+)
+def test_keys_that_folders_name_are_read_back_unchanged(keys):
+    records = [{"n": n, "k": key, "last": 0} for n, key in enumerate(keys * 2)]
+    write_parquet(IN_FOLDERS, by="k").run(records[: len(keys)])
+    write_parquet(IN_FOLDERS, by="k", mode="append").run(records[len(keys) :])
+    assert repr(read("out/*/*")) == repr(records)
+
+
+def test_a_null_key_is_null_to_other_programs():
+    write_parquet(IN_FOLDERS, by="k").run([{"k": "a", "n": 1}, {"k": None, "n": 2}])
+    assert duckdb.sql("select k from 'out/*/*.parquet' order by n").fetchall() == [("a",), (None,)]
+    assert polars.read_parquet("out").sort("n")["k"].to_list() == ["a", None]
+    frame = pandas.read_parquet("out", partitioning=pyarrow.dataset.partitioning(flavor="hive"))
+    assert frame.sort_values("n")["k"].isna().tolist() == [False, True]
+
+
+def test_a_renamed_folder_gives_its_new_name():
+    write_parquet(IN_FOLDERS, by="k").run([{"k": 1, "n": 1}])
+    Path("out/k=1").rename("out/k=2")
+    assert read("out/*/*") == [{"n": 1, "k": "2"}]
+
+
+def test_one_keys_file_can_be_appended_to_by_its_name():
+    write_parquet(IN_FOLDERS, by="k").run([{"k": 1, "n": 1}])
+    write_parquet("out/k=1/p.parquet", mode="append").run([{"k": 1, "n": 2}])
+    assert read("out/*/*") == [{"k": 1, "n": 1}, {"k": 1, "n": 2}]
+
+
+def test_records_of_only_a_key_need_a_plain_folder():
+    with pytest.raises(StageError, match='without "k="'):
+        write_parquet(IN_FOLDERS, by="k").run([{"k": 1}])
+    write_parquet("out/{k}/p.parquet", by="k").run([{"k": 1}])
+    assert read_parquet("out/*/*").run().items == [{"k": 1}]
+
+
+@pytest.mark.parametrize("pattern", ["_in/**/*.parquet", "_in/**/*"])
+def test_a_wildcard_leaves_out_a_writers_own_files(pattern):
+    for n, path in enumerate(["part-0.parquet", "_kept.parquet", "_k=1/part-0.parquet"]):
+        put(f"_in/{path}", n)
+    put("_in/_temporary/0/part-1.parquet", 8)
+    put("_in/.staging/part-2.parquet", 9)
+    for name in ("_SUCCESS", "_committed_1", ".part-0.parquet.crc"):
+        Path("_in", name).touch()
+    assert [record["n"] for record in read(pattern)] == [0, 1, 2]
+    job = f'parallel(read_parquet("{pattern}"), executor="threads") | aggregate(n=sum(n))'
+    assert run(job).items == [{"n": 3}]
+
+
+def test_a_folder_that_a_wildcard_leaves_out_is_read_by_its_name():
+    put("out/_old/a.parquet", 1)
+    with pytest.raises(StageError, match="write the _"):
+        read("out/*/*.parquet")
+    assert read("out/_*/*.parquet") == read("out/_old/*.parquet") == [{"n": 1}]
+
+
+@pytest.mark.parametrize("pattern", ["t", "t/**/*.parquet", "t/data/*.parquet", "*/data/*"])
+@pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/a", "metadata/v1.metadata.json"])
+def test_the_folder_of_a_table_format_is_an_error(log, pattern):
+    put("t/data/a.parquet", 1)
+    Path("t", log).parent.mkdir()
+    Path("t", log).touch()
+    with pytest.raises(StageError, match="rows that were removed"):
+        read(pattern)
+    assert read("t/data/a.parquet") == [{"n": 1}]
