@@ -10,8 +10,9 @@ from typing import Any, Self, cast
 
 from pipekit.atomic import is_device
 from pipekit.errors import DataError, show, suggestion
-from pipekit.io.files.input import Input, is_url
+from pipekit.io.files.input import Compression, Input, is_url
 from pipekit.io.files.sampling import Read, with_evidence
+from pipekit.locations import check_local
 from pipekit.protocols import Part
 from pipekit.records.columns import Column, Gather
 from pipekit.records.table import Table
@@ -25,6 +26,7 @@ Find = Callable[[str], list[str]]
 
 def find_files(pattern: str) -> list[str]:
     """Return the file of that name, or else those that match it as a glob, in name order."""
+    check_local(pattern)
     path = os.path.expanduser(pattern)
     if path == "-" or os.path.exists(path):
         if os.path.isdir(path):
@@ -101,6 +103,7 @@ def read_files(
     again: Read | None = None,
     *,
     waits: bool = False,
+    compression: Compression = None,
     file_field: str | None = None,
     find: Find = find_files,
 ) -> Iterator[Part]:
@@ -117,7 +120,8 @@ def read_files(
         sizes = [os.path.getsize(path) if path != "-" and not is_url(path) else 0 for path in paths]
         done, total = 0, sum(sizes) or 1
         for path, size in zip(paths, sizes, strict=True):
-            source = Input(path, encoding, _download(context, path), context.check_cancelled)
+            download = _download(context, path)
+            source = Input(path, encoding, download, context.check_cancelled, compression)
             context.show_progress(partial(_progress, source, done, total))
             given = read(source)
             if context.converts:
