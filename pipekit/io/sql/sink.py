@@ -1,7 +1,9 @@
 """The sink that loads tables."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Annotated, Any
 
+from pipekit.annotations import Marker
 from pipekit.databases.connecting import check_url
 from pipekit.decorator import stage
 from pipekit.io.layouts import Keys
@@ -22,6 +24,10 @@ def _check(
         raise ValueError(
             'mode="upsert" needs key=, the fields that identify a row\nsuch as key="id"'
         )
+    if others.get("params") and not (others.get("before") or others.get("after")):
+        raise ValueError(
+            "params= gives values to the SQL of before= and after=\nadd one, or leave params= out"
+        )
     if isinstance(table, list | tuple) and not 0 < len(table) < 3:
         raise ValueError('a table is "name", "schema.name" or ["schema", "name"]')
 
@@ -37,14 +43,16 @@ def write_sql(
     schema: str | None = None,
     before: Texts = None,
     after: Texts = None,
+    params: Annotated[Mapping[str, Any] | None, Marker.SQL_PARAMS] = None,
     allow_empty: bool = False,
     evolve: bool = False,
 ) -> Sink:
     """Load records into a table, which is created from the values if it is missing.
 
     `key` is the primary key of a new table, and what an upsert matches on. `before` and `after`
-    are SQL to run within the transaction. With no `table`, each Singer stream gets its own,
-    in `schema` if that is given. `evolve` adds columns and widens types in a table that is there.
+    are SQL to run within the transaction, and `params` has the value of each `:name` in them.
+    With no `table`, each Singer stream gets its own, in `schema` if that is given.
+    `evolve` adds columns and widens types in a table that is there.
 
     >>> load = write_sql("sqlite:///shop.db", "stock", mode="upsert", key="id")
     >>> _ = load.run([{"id": 1, "n": 5}, {"id": 1, "n": 7}])
@@ -53,7 +61,7 @@ def write_sql(
     """
     uses_stream_keys = table is None and key != []
     context.declare(Needs(upserts=mode == "upsert" or uses_stream_keys))
-    settings = context, url, mode, key, before, after, allow_empty
+    settings = context, url, mode, key, before, after, allow_empty, params
     if table is None:
         from pipekit.io.sql.streams import StreamSink  # the Singer modules load only if needed
 
