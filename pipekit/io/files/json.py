@@ -11,7 +11,7 @@ from pipekit.definition import Path
 from pipekit.errors import DataError
 from pipekit.io.files.empty_pipes import refusing_empty_pipe
 from pipekit.io.files.finding import by_file, read_files
-from pipekit.io.files.input import Block, Encoding, Input
+from pipekit.io.files.input import Block, Compression, Encoding, Input
 from pipekit.io.files.output import Mode, TextSink, check_by, file_sink
 from pipekit.protocols import Part, Sink
 from pipekit.records.columns import Later
@@ -54,6 +54,7 @@ def read_json(
     root: str | None = None,
     *,
     encoding: Encoding = "utf-8",
+    compression: Compression = None,
     file_field: str | None = None,
 ) -> Iterator[Part]:
     """Read the items of a JSON list: the whole file, or the list under `root`, such as "data.rows".
@@ -65,8 +66,9 @@ def read_json(
     [{'id': 1}, {'id': 2}]
     """
     again = partial(_items, root)
+    read = partial(again, notice=context.notice)
     return read_files(
-        context, path, encoding, partial(again, notice=context.notice), again, file_field=file_field
+        context, path, encoding, read, again, compression=compression, file_field=file_field
     )
 
 
@@ -138,6 +140,7 @@ def read_jsonl(
     path: Path = "-",
     *,
     encoding: Encoding = "utf-8",
+    compression: Compression = None,
     file_field: str | None = None,
     allow_empty: bool = False,
 ) -> Iterator[Part]:
@@ -150,7 +153,9 @@ def read_jsonl(
     [{'id': 1, 'price': 4.70}]
     """
     read = _records if allow_empty else partial(refusing_empty_pipe, context, _records)
-    return read_files(context, path, encoding, read, _records, file_field=file_field)
+    return read_files(
+        context, path, encoding, read, _records, compression=compression, file_field=file_field
+    )
 
 
 class _JsonLines(TextSink):

@@ -8,7 +8,7 @@ from pipekit.decorator import stage
 from pipekit.definition import Path
 from pipekit.io.files.empty_pipes import refusing_empty_pipe
 from pipekit.io.files.finding import by_file, read_files
-from pipekit.io.files.input import Encoding, Input
+from pipekit.io.files.input import Compression, Encoding, Input
 from pipekit.io.files.output import Mode, TextSink, check_by, file_sink
 from pipekit.protocols import Part, Sink
 from pipekit.records.fields import Texts
@@ -27,6 +27,7 @@ def read_lines(
     path: Path = "-",
     *,
     encoding: Encoding = "utf-8",
+    compression: Compression = None,
     file_field: str | None = None,
     allow_empty: bool = False,
 ) -> Iterator[Part]:
@@ -39,7 +40,9 @@ def read_lines(
     ['one', 'two']
     """
     read = _lines if allow_empty else partial(refusing_empty_pipe, context, _lines)
-    return read_files(context, path, encoding, read, _lines, file_field=file_field)
+    return read_files(
+        context, path, encoding, read, _lines, compression=compression, file_field=file_field
+    )
 
 
 class _Lines(TextSink):

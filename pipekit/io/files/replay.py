@@ -13,7 +13,7 @@ from pipekit.decorator import stage
 from pipekit.definition import Path
 from pipekit.errors import DataError, PipelineError, too_new
 from pipekit.io.files.finding import find_files
-from pipekit.io.files.input import Input
+from pipekit.io.files.input import Compression, Input
 from pipekit.protocols import Layout, Part
 from pipekit.records.evidence import Evidence
 from pipekit.records.samples import Sample, fields_of
@@ -123,7 +123,9 @@ def _layout(spellings: str, fields: tuple[Any, ...]) -> Layout:
 
 
 @stage(kind="source", takes_run=True)
-def read_rejects(context: Context, path: Path, *, stage: int | None = None) -> Iterator[Part]:
+def read_rejects(
+    context: Context, path: Path, *, stage: int | None = None, compression: Compression = None
+) -> Iterator[Part]:
     """Read the records of a rejects file, as their source gave them.
 
     A record that was split, joined or branched before it failed is kept as the failing stage's
@@ -167,4 +169,5 @@ def read_rejects(context: Context, path: Path, *, stage: int | None = None) -> I
             elif rewritten:
                 rewritten.write(line.encode() + b"\n")
 
-    return _joined(chain.from_iterable(map(parts, map(Input, names))))
+    sources = (Input(name, compression=compression) for name in names)
+    return _joined(chain.from_iterable(map(parts, sources)))

@@ -11,7 +11,7 @@ from pipekit.decorator import stage
 from pipekit.definition import Path
 from pipekit.errors import DataError, listing, show
 from pipekit.io.files.finding import read_files
-from pipekit.io.files.input import Input
+from pipekit.io.files.input import Compression, Input
 from pipekit.io.files.json import json_lines
 from pipekit.io.files.stdout import stdout_sinks, write_stdout
 from pipekit.io.singer.streams import Stream, names_in
@@ -224,7 +224,12 @@ def forward_state(context: Context, value: Any, *, or_print: bool) -> None:
 
 @stage(kind="source", takes_run=True)
 def read_singer(
-    context: Context, path: Path = "-", stream: Texts = None, *, validate: bool = True
+    context: Context,
+    path: Path = "-",
+    stream: Texts = None,
+    *,
+    validate: bool = True,
+    compression: Compression = None,
 ) -> Iterator[Part]:
     """Read the records of Singer messages, of all streams or of `stream`.
 
@@ -256,7 +261,7 @@ def read_singer(
         reader = Reader(context, partial(is_among, wanted), at, validate)
         return reader.parts(source, lambda: check_streams_seen(wanted, reader.streams))
 
-    return read_files(context, path, "utf-8", parts)
+    return read_files(context, path, "utf-8", parts, compression=compression)
 
 
 def is_among(wanted: Collection[str], stream: str) -> bool:
