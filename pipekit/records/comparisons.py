@@ -1,6 +1,7 @@
 """What comparisons mean in an expression. Text is never compared as a number or a date."""
 
 import operator
+import re
 from collections.abc import Iterable
 from functools import reduce
 from numbers import Number
@@ -114,8 +115,18 @@ def _contains(first: Node, second: Node, item: Any, whole: Any) -> bool:
     return any(_equal(first, second, item, other) for other in alike or others)
 
 
+def _conversion_for(node: Node, way: str, texts: str) -> str:
+    """Name the conversion that would read some texts, for a hint."""
+    if way != NUMBER:
+        return "datetime" if ":" in texts else "date"
+    if "%" in texts and node.operation == "field":
+        return "to_float(percent=True)"
+    if re.search(r",\d{3}", texts) and "." not in texts:
+        return "int"
+    return "float"
+
+
 def order_error(node: Node, way: str, own: str, other: str) -> DataError:
-    kind = "float" if way == NUMBER else "datetime" if ":" in own + other else "date"
     place = f"{'before' if own < other else 'after'} {show(other)}"
     if way == CLOCK:
         return DataError(
@@ -123,6 +134,7 @@ def order_error(node: Node, way: str, own: str, other: str) -> DataError:
             f"for a clock of 24 hours, write {_ON_24_HOURS.format(as_code(node))}; "
             f'if it is a code, order by a field derived as "#" + {as_code(node)}'
         )
+    kind = _conversion_for(node, way, own + other)
     error = text_error(node, own, f"ordered as text, which puts it {place}", kind)
     return DataError(f'{error}; if it is a code, order by a field derived as "#" + {as_code(node)}')
 

@@ -18,6 +18,7 @@ from pipekit.records.spellings import (
     Question,
     Reading,
     is_missing,
+    note_reading,
     spelling_of,
 )
 from pipekit.records.times import check_directives, in_zone, zone_named
@@ -45,6 +46,7 @@ _FORMS = [
     )
 ]
 _NUMBERS_ONLY = r"(?ai)(?:[a-z]{3,9},? +)?(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4})(?!\d)(.*)"
+_RECENT_SHORT_YEAR = re.compile(r"^(\d\d?/\d\d?/)([0-2]\d)(?= |$)", re.ASCII)
 _SHORT_CLOCK = r"[Tt ]\d\d?(?::?\d\d)?[.,]"
 """Python would read the 30 of 09.30 as a fraction of a second."""
 _YEAR_LAST = re.compile(
@@ -134,6 +136,26 @@ def read_date(cell: str, missing: tuple[str, ...] = ()) -> Reading:
     return Reading({way: moment for way, moment in moments.items() if moment})
 
 
+def _read_in_column(cell: str, missing: tuple[str, ...] = ()) -> Reading:
+    """Read a cell as `read_date` does, but take a year from 00 to 29 to be of this century."""
+    text = cell.strip()
+    if text in missing:
+        return Reading({})
+    return read_date(_RECENT_SHORT_YEAR.sub(r"\g<1>20\2", text))
+
+
+def _with_short_year(value: str) -> datetime | None:
+    """Read `3/27/18` if its column has the month first. `27/3/18` may also start with its year."""
+    reading = _read_in_column(value)
+    spelling = spelling_of(value, "date", reading)
+    if spelling.read_more:
+        spelling.read_more(spelling)
+    if spelling.ways != (MONTH_FIRST,):
+        return None
+    note_reading(value, "2000 to 2029 for the years 00 to 29")
+    return reading.values.get(MONTH_FIRST)
+
+
 @lru_cache(maxsize=2**13)
 def _by_format(text: str, format: str) -> datetime | None:
     """Python reads the name of a zone, and leaves it off. Only UTC's has one meaning."""
@@ -187,6 +209,8 @@ def _read(value: Any, name: str, format: str | None, missing: Texts) -> datetime
         raise unreadable(value, "a date", name, missing, format=format)
     if format:
         raise ConversionError(value, f"is not a date of the form {format}")
+    if _RECENT_SHORT_YEAR.match(text) and (moment := _with_short_year(value)):
+        return moment
     reading = read_date(text)
     spelling = spelling_of(value, "date", reading)
     if moment := reading.values.get("plain") or spelling.choose(reading):
@@ -216,7 +240,7 @@ def check_format(*, format: Any = None, zone: Any = None, **others: Any) -> None
 
 
 def _question(*, format: Any = None, missing: Texts = None, **others: Any) -> Question | None:
-    return None if format else Question("date", read_date, (tuple(listed(missing)),))
+    return None if format else Question("date", _read_in_column, (tuple(listed(missing)),))
 
 
 def to_date(

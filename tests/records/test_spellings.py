@@ -48,6 +48,8 @@ def column(cells, how="float", separator=";", **options):
         (["4,125", "4,70"], '[replace(",", "."), float]', [4.125, 4.7]),
         (["03/04/2024", "14/04/2024"], "date", [date(2024, 4, 3), date(2024, 4, 14)]),
         (["03/04/2024", "04/14/2024"], "[strip, date]", [date(2024, 3, 4), date(2024, 4, 14)]),
+        (["3/1/22", "5/17/22"], "date", [date(2022, 3, 1), date(2022, 5, 17)]),
+        (["1/1/22"] * 1000 + ["1/13/22"], "date", [date(2022, 1, 1)] * 1000 + [date(2022, 1, 13)]),
         (["04.04.2024"], "date", [date(2024, 4, 4)]),
     ],
 )
@@ -61,6 +63,9 @@ def test_the_cells_decide(cells, how, expected):
         (["1.299", "2.450", "3"], "float", "'1.299', which has two readings"),
         (["1,500"], "float", 'thousands=","'),
         (["03/04/2024"], "date", "format="),
+        (["1/1/22", "3/4/22"], "date", "record 1 (?s:.*)format="),
+        (["24/01/13"], "date", "format="),
+        (["9/24/06", "2/23/37"], "date", 'record 2 (?s:.*)format="%m/%d/%y"'),
         (["3.20", "4,70"], "float", "record 2 .*\n.*'4,70'"),
         (["$3", "€4"], "float", "record 1 "),
         (["14/04/2024", "04/14/2024"], "date", "record 1 "),
@@ -269,6 +274,11 @@ def test_a_missing_mark_is_noted_wherever_it_is_converted(stages, capfd):
     save(["5", "NA", "7"])
     assert run(f"read_csv('a.csv') | {stages}") == [{"n": 12}]
     assert capfd.readouterr().err.count("note: x is read with None for NA") == 1
+
+
+def test_the_century_of_a_short_year_is_noted(capsys):
+    assert column(["3/27/18"], "date") == [date(2018, 3, 27)]
+    assert "x is read with 2000 to 2029 for the years 00 to 29" in capsys.readouterr().err
 
 
 def test_a_listed_mark_and_a_usual_minus_get_no_note(capsys):

@@ -61,6 +61,7 @@ def test_a_few_words_among_numerals_are_refused(run, stages):
     ("cells", "greatest"),
     [
         (["5", "NA", "7"], "7.0"),
+        (["9%", "NA", "12%"], "0.12"),
         (["NA"] * 500 + ["5", "7"], "7.0"),
         (["2024-01-31", "null", "2023-05-01"], "2024-01-31"),
     ],
@@ -70,6 +71,13 @@ def test_a_missing_mark_is_not_the_greatest(run, stages, cells, greatest):
         run(stages, cells)
     hint = re.search(r"put (convert\(.*?\)) first", str(caught.value))[1]
     assert list(map(str, run(f"{hint} | {stages}", cells))) == [greatest]
+
+
+def test_the_hint_for_grouped_digits_reads_them():
+    cells = ['"1,057"', "999"]
+    with pytest.raises(StageError, match=r"put convert\(x=int\) first"):
+        in_a_file('sort("x")', cells)
+    assert in_a_file('convert(x=int) | sort("x")', cells) == [999, 1057]
 
 
 def test_no_other_word_is_the_extreme_of_numerals(run):
