@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from keyword import iskeyword
 from typing import Any
 
 from pipekit.errors import DataError, listing, show
@@ -94,9 +95,14 @@ def get_field(record: Any, name: Any) -> Any:
     return record[find_key(need_record(record), name)]
 
 
+def is_bare_name(name: Any) -> bool:
+    """Tell whether a field's name can be written with no quotes, as `class` cannot."""
+    return isinstance(name, str) and name.isidentifier() and not iskeyword(name)
+
+
 def keyword(name: Any, value: str) -> str:
     """Spell a field and its value as a stage's setting, for a message."""
-    if isinstance(name, str) and name.isidentifier():
+    if is_bare_name(name):
         return f"{name}={value}"
     return f"{{{show(name)}: {value}}}"
 

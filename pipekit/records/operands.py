@@ -11,7 +11,7 @@ from typing import Any
 from pipekit.errors import DataError, show
 from pipekit.nodes import Node
 from pipekit.records import times
-from pipekit.records.fields import keyword
+from pipekit.records.fields import is_bare_name, keyword
 from pipekit.values import as_decimal
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
@@ -88,5 +88,5 @@ def check_kinds(first: Node, second: Node, left: Any, right: Any) -> None:
 
 def as_code(node: Node) -> str:
     """Spell a node for a hint. The source of a field is its bare name."""
-    is_odd = node.operation == "field" and not node.source.isidentifier()
+    is_odd = node.operation == "field" and not is_bare_name(node.source)
     return f"row[{show(node.source)}]" if is_odd else node.source

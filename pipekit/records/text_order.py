@@ -25,7 +25,10 @@ _MAY_BE_EITHER = (
 )
 _SUSPECT = re.compile(rf"\n{_MAY_BE_EITHER}")
 _MARK = "|".join(map(re.escape, MISSING_MARKS))
-_MARK_OR_NUMERAL = re.compile(rf"\n(?: *+(?i:({_MARK})) *+(?=\n)|{_MAY_BE_EITHER}|\d\d:\d\d)")
+_MARK_OR_NUMERAL = re.compile(
+    r"\n(?:\d{4}-\d"  # ISO dates are common, and this finds them soonest
+    rf"| *+(?i:({_MARK})) *+(?=\n)|{_MAY_BE_EITHER}|\d\d:\d\d)"
+)
 _ISO = re.compile(r"\n(\d{4}-\d\d(?:-\d\d(?:[T ][\d:.]+)?)?)(Z|(?<=:\d\d|\d{3})[+-][\d:]+)?\n")
 _CLOCK = re.compile(r"(\d\d?)(:[0-5]\d(?::[0-5]\d)?)(?: ?([AaPp])[Mm])?").fullmatch
 _SHORT_FORMS = [

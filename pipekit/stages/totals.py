@@ -208,15 +208,15 @@ class Extreme(Total):
         """A value of each type that has come. Times with an offset count as a type apart."""
 
     def add(self, group: int, value: Any) -> None:
-        self._keep_better(group, value)
         if type(value) is str:
             self.tally.add([value])
+        self._keep_better(group, value)
 
     def _keep_better(self, group: int, value: Any) -> None:
         if value != value:
             return
         best: Any = self.best.get(group)
-        if type(value) is str and self.suspects.watch([value]):
+        if type(value) is str and self.tally.numerals and self.suspects.watch([value]):
             self._add_rivals(
                 group, [value] if group in self.rivals or type(best) is not str else [best, value]
             )
@@ -259,12 +259,12 @@ class Extreme(Total):
                 best[group] = value
 
     def merge(self, other: Self, groups: Groups) -> None:
+        self.tally.merge(other.tally)
         for group, best in other.best.items():
             rivals = other.rivals.get(group, {}).values()
             for value in (best, *(text for (_, one), (two, _) in rivals for text in (one, two))):
                 self._keep_better(groups[group], value)
         self.suspects.shown |= other.suspects.shown
-        self.tally.merge(other.tally)
 
     def result(self, group: int) -> Any:
         best: Any = self.best.get(group)

@@ -80,6 +80,14 @@ def test_the_hint_for_grouped_digits_reads_them():
     assert in_a_file('convert(x=int) | sort("x")', cells) == [999, 1057]
 
 
+def test_the_hint_quotes_a_field_that_is_named_by_a_reserved_word():
+    records = [{"class": "9"}, {"class": "10"}]
+    with pytest.raises(StageError, match=r"row\['class'\]") as caught:
+        Pipeline.parse('sort("class")').run(records)
+    hint = re.search(r"put (.*) first", str(caught.value))[1]
+    assert Pipeline.parse(f'{hint} | sort("class") | pluck("class")').run(records).items == [9, 10]
+
+
 def test_no_other_word_is_the_extreme_of_numerals(run):
     for stages, word in [("aggregate(x=max(x))", "unknown"), ("aggregate(x=min(x))", "-")]:
         with pytest.raises(StageError, match=r"convert\(x=float\)"):
