@@ -145,7 +145,8 @@ def leaves_of(cells: Any) -> Iterator[Any]:
 
 def with_leaves(cells: Any, applies: Callable[[Any], bool], change: Callable[[Any], Any]) -> Any:
     """Change each array within a nested one, or a plain array itself, if its type `applies`."""
-    kinds, kind = library().types, cells.type
+    kinds = library().types
+    kind = cells.type
     if not any(map(applies, leaf_types(kind))):
         return cells
     if not (kinds.is_struct(kind) or kinds.is_map(kind) or is_list(kind)):

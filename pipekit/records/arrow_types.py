@@ -315,7 +315,9 @@ def in_schema(table: Any, schema: Any) -> Any:
     """Return a table in the columns and types of a `GrowingSchema` that has had its values."""
     if table.schema.equals(schema):
         return table
-    library, present, columns = arrow.library(), set(table.schema.names), []
+    library = arrow.library()
+    present = set(table.schema.names)
+    columns = []
     for name, kind in zip(schema.names, schema.types, strict=True):
         if name not in present:
             columns.append(library.nulls(len(table), kind))
@@ -338,7 +340,8 @@ def _family(kind: Any) -> str:
 
 def _fits(cells: Any, kind: Any) -> bool:
     """Tell whether each value of a plain array would be read back from a column of this type."""
-    given, wanted = _family(cells.type), _family(kind)
+    given = _family(cells.type)
+    wanted = _family(kind)
     if given != wanted and (given, wanted) not in _WIDER_FAMILIES:
         return False
     try:
@@ -354,7 +357,8 @@ def _fits(cells: Any, kind: Any) -> bool:
 
 def _kept_type(cells: Any, old: Any) -> Any:
     """Return an array's type, with each part of an old type in which its values fit."""
-    library, kind = arrow.library(), cells.type
+    library = arrow.library()
+    kind = cells.type
     if kind == old or library.types.is_null(kind):
         return old
     if library.types.is_struct(kind) and library.types.is_struct(old):
@@ -393,7 +397,8 @@ def _needed_places(number: Decimal, *, is_stored: bool) -> int:
 
 
 def _digits_of(column: Column, cells: Any) -> _Digits:
-    kinds, digits = arrow.library().types, _Digits()
+    kinds = arrow.library().types
+    digits = _Digits()
     for leaf in arrow.leaves_of(cells):
         if kinds.is_integer(leaf.type) or kinds.is_decimal(leaf.type):
             bounds = arrow.compute().min_max(leaf).as_py().values()
@@ -451,7 +456,8 @@ class GrowingSchema:
 
         Records that `are_old` are those of a file, whose types stay where later values fit.
         """
-        library, columns = arrow.library(), _columns_of(items)
+        library = arrow.library()
+        columns = _columns_of(items)
         arrays = _arrays_of(columns)
         types = dict(zip(self.current.names, self.current.types, strict=True))
         digits = dict(self.digits)
@@ -468,7 +474,8 @@ class GrowingSchema:
                 raise _refused(name, error) from None
         schema = library.schema(types.items())
         table = in_schema(library.Table.from_pydict(arrays), schema)
-        self.current, self.digits = schema, digits
+        self.current = schema
+        self.digits = digits
         if are_old:
             self.old_types = types
         return table

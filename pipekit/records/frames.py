@@ -110,7 +110,10 @@ class ArrowCells(Column):
     def __init__(
         self, name: str, read: Callable[[], Any], size: int, nanoseconds: Nanoseconds
     ) -> None:
-        self.name, self.read, self.size, self.nanoseconds = name, read, size, nanoseconds
+        self.name = name
+        self.read = read
+        self.size = size
+        self.nanoseconds = nanoseconds
 
     def _make(self) -> Any:
         cells = _decoded(self.read())
@@ -125,20 +128,12 @@ def rows_per_table(width: int) -> int:
     return max(64, min(MOST_ROWS, MOST_CELLS // max(width, 1)))
 
 
-def lengths_of(dictionary: Any) -> Any:
-    """Return the bytes of each entry of a dictionary of text or bytes, or None for another."""
-    if not re.search("string|binary", str(dictionary.type)) or dictionary.type.num_fields:
-        return None
-    return arrow.compute().binary_length(_with_offsets(dictionary))
-
-
 def _decoded_bytes(leaf: Any) -> int:
     """Count the bytes of an array once each cell has its own copy of its text."""
     kinds = arrow.library().types
-    if kinds.is_dictionary(leaf.type):
-        lengths = lengths_of(leaf.dictionary)
-        if lengths is not None:
-            return arrow.compute().sum(lengths.take(leaf.indices)).as_py() or 0
+    if kinds.is_dictionary(leaf.type) and arrow.python_type(leaf.type.value_type) is str:
+        lengths = arrow.compute().binary_length(_with_offsets(leaf.dictionary))
+        return arrow.compute().sum(lengths.take(leaf.indices)).as_py() or 0
     if len(leaf) and (kinds.is_string_view(leaf.type) or kinds.is_binary_view(leaf.type)):
         views = memoryview(leaf.buffers()[1]).cast("i")  # each is four ints, its length first
         return sum(views[4 * leaf.offset : 4 * (leaf.offset + len(leaf)) : 4])
@@ -226,7 +221,8 @@ def parts_of_frame(frame: Any, nanoseconds: Nanoseconds = "keep") -> Iterator[Pa
         ) from None
     columns, first = columns_of(reader.schema), list[Table]()
     exact = _as_they_are(frame, reader.schema) if is_pandas else {}
-    layout, tables = layout_of(columns), _tables(reader, columns, exact, nanoseconds)
+    layout = layout_of(columns)
+    tables = _tables(reader, columns, exact, nanoseconds)
     while sum(map(len, first)) < ROWS and (table := next(tables, None)):
         first.append(table)
     evidence = Evidence(Sample(first=first), fields=tuple(layout.fields or ()))

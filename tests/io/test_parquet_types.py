@@ -271,3 +271,10 @@ def test_the_batches_of_a_file_can_be_looked_at_in_any_order(monkeypatch):
     tables = [part.items for part in parquet_reader.parts_of(Input("a.parquet", "utf-8"))]
     found = [[record["x"] for record in table] for table in reversed(tables)]
     assert [cell for some in reversed(found) for cell in some] == cells
+
+
+@pytest.mark.parametrize("by", [None, "k"])
+def test_records_that_each_bring_new_fields_are_refused_at_the_limit(by):
+    records = [{"k": 1} | {f"{n}.{m}": 1 for m in range(200)} for n in range(600)]
+    with pytest.raises(StageError, match="100,000 columns"):
+        write_parquet("{k}.parquet" if by else "a.parquet", by=by).run(records)

@@ -101,9 +101,12 @@ class ByKey(Sink):
     batch_size = 1_024
 
     def __init__(self, context: Context, path: str, by: list[str], mode: str, make: Make) -> None:
-        self.context, self.template, self.by = context, os.path.expanduser(path), by
+        self.context = context
+        self.template = os.path.expanduser(path)
+        self.by = by
         self.format = make if isinstance(make, KeyFiles) else KeyFiles(make)
-        self.group, self.layout = GroupKey(self.format.grouping(by)), Layout()
+        self.group = GroupKey(self.format.grouping(by))
+        self.layout = Layout()
         self.spool, self.blocks, self.nbytes = Spool(), list[Block](), 0
         self.places: defaultdict[int, list[slice]] = defaultdict(list)
         """Where the spool has the rows of each key."""
@@ -168,7 +171,8 @@ class ByKey(Sink):
         self.format.plan(paths, self._batches(chain.from_iterable(self.places.values())))
         for group, places in self.places.items():
             self.context.check_cancelled()
-            path, key = self.paths[group], self._key(group)
+            path = self.paths[group]
+            key = self._key(group)
             place = os.path.realpath(path)
             twin = folded.get(place.casefold())
             if other := taken.get(place) or (twin and self._ignores_case() and twin):

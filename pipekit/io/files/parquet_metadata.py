@@ -25,7 +25,8 @@ def index_ranges(schema: Any, rows: int) -> dict[str, range]:
     for index in (schema.pandas_metadata or {}).get("index_columns", ()):
         if not isinstance(index, dict):
             continue
-        name, numbers = _range_name(index), range(index["start"], index["stop"], index["step"])
+        name = _range_name(index)
+        numbers = range(index["start"], index["stop"], index["step"])
         is_stale = len(numbers) != rows  # it is left from another table, and pandas ignores it too
         only_counts = name == UNNAMED_INDEX and numbers == range(rows)
         if not (is_stale or only_counts or name in columns_of(schema)):
@@ -47,9 +48,11 @@ def _pandas_metadata(schema: Any, old: Any) -> bytes:
     levels = []
     for index in metadata["index_columns"]:
         if isinstance(index, dict):
-            name, label = _range_name(index), index["name"]
+            name = _range_name(index)
+            label = index["name"]
         else:
-            name, label = fields.get(index, index), entries[index]["name"]
+            name = fields.get(index, index)
+            label = entries[index]["name"]
         is_column = isinstance(index, dict) and name in old.names
         if name in types and not is_column:
             levels.append(name)

@@ -33,11 +33,14 @@ class _File:
     """An open file. `wanted` has the columns that some stage has asked for."""
 
     def __init__(self, source: Input, path: str) -> None:
-        self.name, self.path = source.name, path
-        self.wanted, self.lock = dict[str, None](), threading.Lock()
+        self.name = source.name
+        self.path = path
+        self.wanted = dict[str, None]()
+        self.lock = threading.Lock()
         with self._checked():
             self.file = self._open()
-            self.schema, self.metadata = self.file.schema_arrow, self.file.metadata
+            self.schema = self.file.schema_arrow
+            self.metadata = self.file.metadata
             groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
             self.sizes = [group.num_rows for group in groups]
             if sum(self.sizes) != self.metadata.num_rows:
@@ -74,10 +77,12 @@ class _File:
 
     def read(self, group: int, name: str, step: int) -> Iterator[Any]:
         """Yield a column of a row group, `step` rows at a time."""
-        reader, size = self.file.reader, self.sizes[group]
+        reader = self.file.reader
+        size = self.sizes[group]
         batches = reader.iter_batches(step, [group], self.leaves[name], use_threads=False)
         for start in range(0, size, step):
-            chunks, missing = [], min(step, size - start)
+            chunks = []
+            missing = min(step, size - start)
             with self._checked():
                 reader.set_batch_size(step)  # all row groups share this setting
                 while missing > 0 and (batch := next(batches, None)):
@@ -90,7 +95,8 @@ class _File:
 
     def rows_per_batch(self, group: int) -> int:
         """Return how many rows of a row group come to about `MOST_BYTES`, once decoded."""
-        metadata, rows = self.metadata.row_group(group), self.sizes[group]
+        metadata = self.metadata.row_group(group)
+        rows = self.sizes[group]
         most_rows = frames.rows_per_table(len(self.leaves))
         row_bytes = 1
         for places in self.leaves.values():
@@ -98,8 +104,9 @@ class _File:
             stored = sum(chunk.total_uncompressed_size for chunk in chunks)
             row_bytes += stored // rows
             may_swell = stored * min(rows, most_rows) > frames.MOST_BYTES
-            if may_swell and any(map(_has_text_dictionary, chunks)):
-                with suppress(arrow.library().ArrowException, OSError):  # `read` reports damage
+            if may_swell and any(map(_may_repeat_long_text, chunks)):
+                # Damage is reported by `read`, if the column is used.
+                with suppress(arrow.library().ArrowException, OSError, ValueError):
                     row_bytes += self._repeated_bytes(group, places)
         return max(1, min(most_rows, frames.MOST_BYTES // row_bytes))
 
@@ -119,25 +126,39 @@ class _File:
         if first is None:
             return 0
         for leaf in arrow.leaves_of(first.column(0)):
-            is_encoded = arrow.library().types.is_dictionary(leaf.type)
-            lengths = frames.lengths_of(leaf.dictionary) if is_encoded else None
+            if not arrow.library().types.is_dictionary(leaf.type):
+                continue
+            texts = leaf.dictionary.to_pylist()
+            lengths = [len(text) for text in texts if isinstance(text, str | bytes)]
             if lengths:
-                mean = arrow.compute().mean(lengths).as_py()
-                longest = arrow.compute().max(lengths).as_py()
-                total += int(max(mean, longest / 16)) * max(len(leaf), 1)
+                typical = max(sum(lengths) // len(lengths), max(lengths) // 16)
+                total += typical * max(len(leaf), 1)
         return total
 
 
-def _has_text_dictionary(chunk: Any) -> bool:
+def _may_repeat_long_text(chunk: Any) -> bool:
+    """Tell a column whose dictionary is worth a look.
+
+    A large one is slow to load, so that is spared if its first and last texts are short.
+    """
     is_encoded = any(encoding.endswith("_DICTIONARY") for encoding in chunk.encodings)
-    return is_encoded and chunk.physical_type == "BYTE_ARRAY"
+    if not is_encoded or chunk.physical_type != "BYTE_ARRAY":
+        return False
+    start = chunk.dictionary_page_offset or chunk.data_page_offset
+    is_large = chunk.data_page_offset - start > 2**14
+    bounds = chunk.statistics
+    if is_large and bounds is not None and bounds.has_min_max:
+        return max(len(bounds.min_raw), len(bounds.max_raw)) >= 64
+    return True
 
 
 class _RowGroup:
     """Reads each column once, from its start, and only as far as it is asked for."""
 
     def __init__(self, file: _File, number: int) -> None:
-        self.file, self.number, self.step = file, number, file.rows_per_batch(number)
+        self.file = file
+        self.number = number
+        self.step = file.rows_per_batch(number)
         self.batches = WeakValueDictionary[int, "_Batch"]()
         self.readers: dict[str, Iterator[tuple[int, Any]]] = {}
         self.errors: dict[str, Exception] = {}
@@ -170,7 +191,9 @@ class _Batch:
     """Some rows of a row group."""
 
     def __init__(self, group: _RowGroup, size: int) -> None:
-        self.group, self.size, self.arrays = group, size, dict[str, Any]()
+        self.group = group
+        self.size = size
+        self.arrays = dict[str, Any]()
 
     def load(self, names: list[str]) -> None:
         for name in names:
@@ -251,7 +274,8 @@ def parts_of(
 ) -> Iterator[Part]:
     with source.as_file() as path:
         file = _File(source, path)
-        rows, columns = file.metadata.num_rows, columns_of(file.schema)
+        rows = file.metadata.num_rows
+        columns = columns_of(file.schema)
         ranges = index_ranges(file.schema, rows)
         ranges.pop(UNNAMED_INDEX, None)
         folders = {} if source.pipe else folder_fields(source.path)

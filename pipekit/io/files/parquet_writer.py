@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from pipekit.decorator import stage
@@ -16,7 +17,7 @@ from pipekit.errors import DataError, Refused
 from pipekit.extras import optional
 from pipekit.io.files.by_key import KeyFiles, escaped
 from pipekit.io.files.input import Input
-from pipekit.io.files.output import BinarySink, Mode, check_by, file_sink
+from pipekit.io.files.output import BinarySink, Mode, check_by, check_width, file_sink
 from pipekit.io.files.parquet_metadata import keys_metadata, with_old_metadata
 from pipekit.io.files.parquet_paths import NULL_FOLDER, folder_fields, folder_keys
 from pipekit.io.files.parquet_reader import stored_schema, stored_tables
@@ -44,6 +45,15 @@ def _cannot_append(path: str, error: Refused) -> DataError:
     return DataError(f"in {os.path.normpath(path)}, {cause}\nwrite to another path")
 
 
+def _check_fields(items: Any, schema: Any) -> None:
+    """Refuse what is no record, and too many fields before a column is made for each."""
+    if type(items) is Table:
+        check_width({*schema.names, *items.columns})
+    else:
+        need_records(items)
+        check_width({*schema.names, *chain.from_iterable(items)})
+
+
 class _Parquet(BinarySink):
     """`pieces` are whole files, one for each schema so far. The first is the draft."""
 
@@ -55,7 +65,8 @@ class _Parquet(BinarySink):
         super().__init__(context, path, mode, "parquet")
         self.growing = GrowingSchema()
         self.schema = self.old_schema = self.growing.current
-        self.tables, self.exits = list[Any](), ExitStack()
+        self.tables = list[Any]()
+        self.exits = ExitStack()
         self.rows = self.nbytes = 0
         self.pieces: list[Any] = []
         self.writer: Any = None
@@ -90,6 +101,7 @@ class _Parquet(BinarySink):
         return table
 
     def write(self, items: Any) -> None:
+        _check_fields(items, self.schema)
         self._buffer(self._typed(items))
 
     def _numbered(self, table: Any) -> Any:
@@ -241,7 +253,9 @@ class _ParquetFiles(KeyFiles):
     def __init__(self, context: Context, template: str, mode: Mode) -> None:
         optional("pyarrow.parquet", "arrow")
         super().__init__(partial(_Parquet, mode=mode))
-        self.context, self.mode, self.in_folders = context, mode, folder_keys(template)
+        self.context = context
+        self.mode = mode
+        self.in_folders = folder_keys(template)
         self.growing = GrowingSchema()
         self.schema = self.growing.current
 
@@ -249,7 +263,7 @@ class _ParquetFiles(KeyFiles):
         """Keep None apart from empty text where only a folder holds the key."""
         none = Node("constant", None)
         tests = [
-            Node("compare", ("is",), (field_node(name), none), f"{name} is None")
+            Node("compare", ("==",), (field_node(name), none), f"{name} == None")
             for name in by
             if name in self.in_folders
         ]
@@ -257,7 +271,8 @@ class _ParquetFiles(KeyFiles):
 
     def name_of(self, value: Any, place: re.Match[str]) -> str:
         """Escape what readers take for a null, for a folder's field or for a name to leave out."""
-        before, after = place.string[: place.start()], place.string[place.end() :]
+        before = place.string[: place.start()]
+        after = place.string[place.end() :]
         is_folder = os.sep in after
         if is_folder and before.endswith("=") and after.startswith(os.sep):
             if value is None:
@@ -271,8 +286,7 @@ class _ParquetFiles(KeyFiles):
         return re.sub("=", escaped, name) if is_folder else name
 
     def check(self, context: Context, items: Any) -> None:
-        if type(items) is not Table:
-            need_records(items)
+        _check_fields(items, self.growing.current)
 
     def add(self, items: Any) -> None:
         self.growing.add(items)
@@ -331,5 +345,5 @@ def write_parquet(
     >>> list(read_parquet("stock.parquet").stream())
     [{'n': 1.0, 'late': None}, {'n': 2.5, 'late': 'yes'}]
     """
-    files = _ParquetFiles(context, path, mode)
+    files = _ParquetFiles(context, os.fspath(path), mode)
     return file_sink(context, path, mode, by, files, is_text=False)
