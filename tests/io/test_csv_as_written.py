@@ -52,7 +52,7 @@ def _each_path(request):
         ("a,b\nWind,1\nHydro Total,2\n", "", ["a b", "Wind 1", "Hydro~Total 2"]),
         ("a,b\nkg,1\ng,2\n", "", ["a b", "kg 1", "g 2"]),
         ("a,b\nTotal SA,3\n", "", ["a b", "Total~SA 3"]),
-        ("a,b\nTotal,3\nnote,\nx,1\n", "", ["a b", "Total 3", "note ", "x 1"]),
+        ("a,b\ny,2\nTotal,3\nnote,\nx,1\n", "", ["a b", "y 2", "Total 3", "note ", "x 1"]),
         ('#c\na,b\n# it"s, "\n1,"x\n#y"\n', 'comment="#"', ["a b", "1 x\n#y"]),
         ('a,b\n"\\"x\\"",C:\\new\\,2\n', r'escape="\\"', ["a b", '"x" C:\\new,2']),
         ("a,b\nx\ny,2\n", "pad=True", ["a b", "x ", "y 2"]),

@@ -48,6 +48,15 @@ VALUES = (
 )  # fmt: skip
 
 
+def widened(value):
+    """Return a date or a time as it is read in a column of datetimes or durations."""
+    if type(value) is date:
+        return datetime.combine(value, time())
+    if type(value) is time:
+        return datetime.combine(date.min, value) - datetime.min
+    return value
+
+
 @settings(max_examples=25)
 @given(st.lists(VALUES, min_size=20, max_size=60))
 def test_every_value_survives_as_itself_or_as_its_text(values):
@@ -60,11 +69,7 @@ def test_every_value_survives_as_itself_or_as_its_text(values):
             is_quotient = len(value.as_tuple().digits) >= 28
             assert Decimal(str(cell)) == value or (is_quotient and cell == float(value))
         else:
-            assert value == (
-                datetime.combine(cell, time())
-                if type(cell) is date and type(value) is datetime
-                else cell
-            )
+            assert widened(value) == widened(cell)
             assert (type(cell) is bool) == (type(value) is bool)
 
 

@@ -13,22 +13,28 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from functools import cache
 from itertools import chain, count, islice, product
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 from xml.etree import ElementTree
 
 _CELL = rb'<(?:\w+:)?c\b(?=[^>]*?\br="([A-Z]+)(\d+)")([^>]*)>\s*'
 _CODE = rb"<(?:\w+:)?f\b[^>]*?(?:/>|>([^<]*)<[^>]*>)\s*"
 _FORMULA = re.compile(_CELL + _CODE + rb"(<(?:\w+:)?(?:v>0<|v>[^<]|is>))?")
 _NEGATIVE = re.compile(rb"%b(?:%b)?<(?:\w+:)?v>-" % (_CELL, _CODE))
+_LONG_INTEGER = rb"-?\d{16,400}(?=(?:\.0*)?(?:<|$))"
+_TIME_FORMATS = {"18", "19", "20", "21", "45", "47"}
+"""The built-in formats that show a time of day and no date."""
+_LONGEST_DURATION = 3_650
+"""In days. A larger number is a datetime of which only the time is shown."""
 _SUMMARY = re.compile(
     r"(?:SUM|AVERAGE|MEDIAN|MIN|MAX|COUNTA?|SUBTOTAL)\((?:\d+[,;])?([A-Z]+)\d+(?:[:,;]\1\d+)+\)"
     r"|([A-Z]+)\d+(?:\+\2\d+)+"
 )
 _BLANK_RECORD = re.compile(rb'<row r="(\d+)"><c r="A\1" t="inlineStr"><is><t></t></is></c></')
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_OFFICE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}"
 Place = tuple[int, int]
 
 
@@ -129,8 +135,63 @@ def _negatives(path: str, sheet: str) -> set[Place]:
     return set()
 
 
-def _in_ods(file: IO[bytes], sheet: str) -> tuple[list[tuple[Place, Place]], dict[int, float]]:
-    """Find the merged ranges, which calamine does not give here, and the rows of sums."""
+def _stored_numbers(path: str, sheet: str, number: bytes) -> Iterator[tuple[Place, bytes, bytes]]:
+    """Yield the place, attributes and digits of each cell in an xlsx file that fits a pattern."""
+    cell = re.compile(rb"%b(?:%b)?<(?:\w+:)?v>(%b)" % (_CELL, _CODE, number))
+    with suppress(KeyError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        for data in _whole_rows(archive.open(_part_of(archive, sheet))):
+            for letters, row, attributes, _, digits in cell.findall(data):
+                yield (int(row) - 1, _column(letters)), attributes, digits
+
+
+@cache
+def _long_integers(path: str, sheet: str) -> dict[Place, int]:
+    """Find the integers that calamine rounds, as it gives every number as a float."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if "content.xml" in archive.namelist():
+                return _in_ods(archive.open("content.xml"), sheet).long_integers
+    return {place: int(digits) for place, _, digits in _stored_numbers(path, sheet, _LONG_INTEGER)}
+
+
+def _time_styles(path: str) -> set[int]:
+    """Return the styles of an xlsx file whose format, such as h:mm, shows no date."""
+    with suppress(KeyError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        styles = ElementTree.fromstring(archive.read("xl/styles.xml"))
+        formats = set(_TIME_FORMATS)
+        for custom in styles.iterfind("{*}numFmts/{*}numFmt"):
+            code = re.sub(r'"[^"]*"|\[[^]]*]|\\.', "", custom.get("formatCode", "")).lower()
+            if re.search("[hs]", code) and not re.search("[dy]", code):
+                formats.add(custom.get("numFmtId", ""))
+        cell_styles = enumerate(styles.iterfind("{*}cellXfs/{*}xf"))
+        return {place for place, style in cell_styles if style.get("numFmtId") in formats}
+    return set()
+
+
+@cache
+def _long_times(path: str, sheet: str) -> dict[Place, timedelta]:
+    """Find the times of a day or more in an xlsx file. calamine gives 30:00 as a day in 1900."""
+    styles = _time_styles(path)
+    if not styles:
+        return {}
+    durations = {}
+    for place, attributes, digits in _stored_numbers(path, sheet, rb"[1-9][\d.]*(?=<)"):
+        style = re.search(rb'\bs="(\d+)"', attributes)
+        if style and int(style[1]) in styles and float(digits) < _LONGEST_DURATION:
+            durations[place] = timedelta(milliseconds=round(float(digits) * 86_400_000))
+    return durations
+
+
+class _OdsFacts(NamedTuple):
+    merged: list[tuple[Place, Place]]
+    sums: dict[int, float]
+    long_integers: dict[Place, int]
+
+
+def _in_ods(file: IO[bytes], sheet: str) -> _OdsFacts:
+    """Find what calamine does not give here: merged ranges, rows of sums and long integers."""
+    long_integers: dict[Place, int] = {}
+    in_row: dict[int, int] = {}
     is_ours, row, column, merged, sums = False, 0, 0, [], dict[int, float]()
     for event, element in ElementTree.iterparse(file, ("start", "end")):
         tag = element.tag.removeprefix(_TABLE)
@@ -144,11 +205,18 @@ def _in_ods(file: IO[bytes], sheet: str) -> tuple[list[tuple[Place, Place]], dic
                 merged.append(((row, column), (row + rows - 1, column + columns - 1)))
             if is_ours and (code := element.get(f"{_TABLE}formula")):
                 _note_summary(sums, code, row, column)
-            column += int(element.get(f"{_TABLE}number-columns-repeated", 1))
+            end = column + int(element.get(f"{_TABLE}number-columns-repeated", 1))
+            value = element.get(f"{_OFFICE}value", "")
+            if is_ours and len(value) > 15 and (digits := re.match(_LONG_INTEGER, value.encode())):
+                in_row |= dict.fromkeys(range(column, end), int(digits[0]))
+            column = end
         elif event == "end" and tag == "table-row":
-            row, column = row + int(element.get(f"{_TABLE}number-rows-repeated", 1)), 0
+            end = row + int(element.get(f"{_TABLE}number-rows-repeated", 1))
+            for column, number in in_row.items():
+                long_integers |= dict.fromkeys(product(range(row, end), [column]), number)
+            row, column, in_row = end, 0, {}
             element.clear()
-    return merged, sums
+    return _OdsFacts(merged, sums, long_integers)
 
 
 def _facts(path: str, sheet: Any, is_ods: bool) -> dict[str, Any]:
@@ -161,7 +229,8 @@ def _facts(path: str, sheet: Any, is_ods: bool) -> dict[str, Any]:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             if is_ods:
-                facts["merged"], facts["sums"] = _in_ods(archive.open("content.xml"), sheet.name)
+                found = _in_ods(archive.open("content.xml"), sheet.name)
+                facts |= {"merged": found.merged, "sums": found.sums}
             elif "xl/workbook.xml" in archive.namelist():
                 facts |= _in_xlsx(
                     archive.open(_part_of(archive, sheet.name)), archive.read("xl/workbook.xml")
@@ -169,8 +238,8 @@ def _facts(path: str, sheet: Any, is_ods: bool) -> dict[str, Any]:
     return facts | {"name": sheet.name, "start": sheet.start or (0, 0)}
 
 
-def _messages(path: str, wanted: str | int | None, is_ods: bool) -> Iterator[Any]:
-    """Yield the facts of the sheet, or else the names to choose from; and then its rows."""
+def _messages(path: str, wanted: str | int | None, is_ods: bool) -> Iterator[bytes]:
+    """Yield as pickles the facts of the sheet and its rows, or else the names to choose from."""
     import python_calamine as calamine
 
     with open(path, "rb") as file:
@@ -193,18 +262,36 @@ def _messages(path: str, wanted: str | int | None, is_ods: bool) -> Iterator[Any
         filled += [name] * bool(one.height)
         sheet = one if sheet is None or filled == [name] else sheet
     if sheet is None or len(filled) > 1:
-        yield {"names": filled or names, "are_several": bool(filled)}
+        yield pickle.dumps({"names": filled or names, "are_several": bool(filled)})
         return
-    yield _facts(path, sheet, is_ods)
+    facts = _facts(path, sheet, is_ods) | {"last_datetimes": {}, "last_durations": {}}
+    pickles = []  # a column's type shows only at its end, and its cells are smallest as pickles
     rows = sheet.iter_rows(preserve_errors=True, empty_as_none=True) if sheet.height else iter(())
     for top in count(0, 1_200):
         if not (batch := list(islice(rows, 1_200))):
             break
-        yield [
+        columns = [
             _plain(cells, calamine.CellError, (top, column), (path, sheet.name))
             for column, cells in enumerate(zip(*batch, strict=True), (sheet.start or (0, 0))[1])
         ]
-    yield None
+        for column, cells in enumerate(columns):
+            types = list(map(type, reversed(cells)))
+            for kind, name in (datetime, "last_datetimes"), (timedelta, "last_durations"):
+                if kind in types:
+                    facts[name][column] = top + len(cells) - 1 - types.index(kind)
+        pickles.append(pickle.dumps(columns))
+    yield pickle.dumps(facts)
+    yield from pickles
+    yield pickle.dumps(None)
+
+
+def _replaced(cells: Any, first: Place, types: set[type], stored: dict[Place, Any]) -> list[Any]:
+    """Put the stored value in the place of each cell of some types that has one."""
+    top, column = first
+    return [
+        stored.get((row, column), cell) if type(cell) in types else cell
+        for row, cell in enumerate(cells, top)
+    ]
 
 
 def _plain(cells: Any, error: Any, first: Place, sheet: tuple[str, str]) -> Any:
@@ -214,6 +301,11 @@ def _plain(cells: Any, error: Any, first: Place, sheet: tuple[str, str]) -> Any:
         cells = [
             int(c) if type(c) is float and c.is_integer() and -9e15 < c < 9e15 else c for c in cells
         ]
+        if any(type(cell) is float and cell.is_integer() for cell in cells):
+            cells = _replaced(cells, first, {float}, _long_integers(*sheet))
+    days = types & {date, datetime}
+    if days and any(type(cell) in days and cell.year < 1915 for cell in cells):
+        cells = _replaced(cells, first, days, _long_times(*sheet))
     if time in types:
         # In xls, a date before 1900 shows only as a midnight among dates.
         has_dates = not (types.isdisjoint({date, datetime}) or zipfile.is_zipfile(sheet[0]))
@@ -233,8 +325,7 @@ if __name__ == "__main__":
     most_bytes, *settings = pickle.load(sys.stdin.buffer)
     _cap_memory(most_bytes)
     try:
-        for message in _messages(*settings):
-            sys.stdout.buffer.write(pickle.dumps(message))
+        sys.stdout.buffer.writelines(_messages(*settings))
     except MemoryError:
         sys.exit(1)
     except BaseException as problem:  # a panic in Rust is no Exception

@@ -10,9 +10,9 @@ from pipekit.annotations import between
 from pipekit.decorator import stage
 from pipekit.definition import Path
 from pipekit.extras import optional
-from pipekit.io.excel.rows import Reading, Settings, without_last_notes
+from pipekit.io.excel.rows import Reading, Settings
 from pipekit.io.excel.sheets import Columns as Cells
-from pipekit.io.excel.sheets import opened
+from pipekit.io.excel.sheets import opened, with_one_type_of_time
 from pipekit.io.files.csv_layout import Columns
 from pipekit.io.files.finding import by_file, read_files
 from pipekit.io.files.first_rows import (
@@ -21,7 +21,7 @@ from pipekit.io.files.first_rows import (
 )
 from pipekit.io.files.input import Input
 from pipekit.io.files.missing import without_marks
-from pipekit.io.files.subtotals import as_totals_say
+from pipekit.io.files.totals import as_totals_say
 from pipekit.protocols import Part
 from pipekit.records.fields import Texts, listed
 from pipekit.runtime.context import Context
@@ -41,8 +41,8 @@ def _parts(
         end = reading.header(top, skips)
         for note in reading.notes if notice else ():
             notice(f"{source.name}: {note}")
-        parts = reading.parts(chain([top] * bool(top), sheet.batches), end)
-        parts = without_marks(without_last_notes(parts), settings.missing)
+        batches = with_one_type_of_time(sheet, chain([top] * bool(top), sheet.batches), end)
+        parts = without_marks(reading.parts(batches, end), settings.missing)
         yield from as_totals_say(
             parts, settings.totals, notice and (lambda text: notice(f"{source.name}: {text}"))
         )

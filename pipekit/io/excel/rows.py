@@ -13,7 +13,6 @@ from pipekit.io.excel.sheets import Sheet
 from pipekit.io.files.csv_header import Row, header_of, start_of_data
 from pipekit.io.files.csv_layout import SAMPLE_LINES
 from pipekit.io.files.csv_rows import WidthError
-from pipekit.io.files.csv_totals import is_total, total_error
 from pipekit.io.files.first_rows import (
     Units,
     check_one_table,
@@ -21,6 +20,8 @@ from pipekit.io.files.first_rows import (
     units_error,
 )
 from pipekit.io.files.input import Input
+from pipekit.io.files.total_labels import Kind, kind_of
+from pipekit.io.files.totals import total_error
 from pipekit.labels import quote
 from pipekit.protocols import Layout, Part
 from pipekit.records.cells import cell_text
@@ -40,9 +41,6 @@ _NEGATIVE = (
     "the cell holds a negative time or a date before 1900, which cannot be read from this format\n"
     'save the sheet as ods or CSV; to read such cells as blanks, add missing=["#NEGATIVE TIME"]'
 )
-_TOTAL = Part([])
-"""Stands where a total was dropped."""
-_SUBTOTAL = re.compile(r"(?i)\s*(sub|grand)[ -]?total").match
 
 
 class Settings(NamedTuple):
@@ -65,6 +63,10 @@ def _text(cell: Any) -> str:
 
 def _is_amount(cell: Any) -> bool:
     return type(cell) in (int, float, timedelta) or (type(cell) is str and bool(_AMOUNT(cell)))
+
+
+def _starts_as_a_total(texts: list[str]) -> bool:
+    return len(texts) > 1 and kind_of(texts[0]) in (Kind.TOTAL, Kind.BARE, Kind.LAST_ROW)
 
 
 class Reading:
@@ -193,10 +195,8 @@ class Reading:
         )
 
     def _is_summary(self, number: int, cells: list[Any]) -> bool:
-        """Tell a row of totals from a record that has a formula, by its label and its figures."""
+        """Tell a summary row of formulas from a record that has one."""
         filled = [cell for cell in cells if not is_blank(cell)]
-        if filled and _SUBTOTAL(str(filled[0])) and is_total(map(_text, filled)):
-            return True
         labels, formulas = [one for one in filled if type(one) is str], self.sheet.sums.get(number)
         return formulas == math.inf or (
             formulas == len(filled) - len(labels) and all(map(_SUMMARY, labels))
@@ -225,7 +225,7 @@ class Reading:
                 )
         start = min(used, default=0)
         for row, cell in enumerate(batch[start] if start < len(batch) else ()):
-            if type(cell) is str and (_SUBTOTAL(cell) or cell in self.names):
+            if type(cell) is str and cell in self.names:
                 odd.add(row)
         ends = [*blank, *odd, *[-1] * self.is_after_gap]
         odd.update(row for end in ends for row in range(max(end, 0), min(end + 4, size)))
@@ -235,8 +235,9 @@ class Reading:
         self, number: int, cells: list[Any], is_summary: bool
     ) -> tuple[int, DataError] | None:
         doubt, settings = self._filled(number, cells), self.settings
-        if is_summary and settings.totals is None:
-            return 0, total_error()
+        if is_summary and settings.totals != "keep":
+            labels = (cell.strip() for cell in cells if type(cell) is str and cell.strip())
+            return 0, total_error(next(labels, f"row {number + 1}"))
         for place in self.sheet.unsaved.get(number, ()):
             return place - self.left, DataError(_NO_RESULT)
         for place, cell in enumerate(cells):
@@ -253,7 +254,7 @@ class Reading:
                     "name its column in the sheet, or with columns="
                 )
         texts = [_text(cell).strip() for cell in cells if not is_blank(cell)]
-        if doubt and not is_total(iter(texts)):
+        if doubt and not _starts_as_a_total(texts):
             error = WidthError(
                 f'{doubt[1]}\nadd merged="fill" for each, or merged="first" for once'
             )
@@ -278,12 +279,9 @@ class Reading:
         follows_gap = self.is_after_gap and self.last_odd == number - 1
         self.is_after_gap, self.last_odd = not texts or (follows_gap and len(texts) == 1), number
         is_summary = self._is_summary(number, cells)
-        if is_summary and self.settings.totals == "drop":
-            self._filled(number, cells)
-            yield _TOTAL
-        elif self.typed and list(map(_text, cells)) == self.names:
+        if self.typed and list(map(_text, cells)) == self.names:
             self._filled(number, cells)  # a header that is repeated for each page is no record
-        elif follows_gap and not is_total(iter(texts)) and self._starts_table(cells):
+        elif follows_gap and not _starts_as_a_total(texts) and self._starts_table(cells):
             raise self.error(
                 number + 1,
                 f"another table seems to start here\nadd skip={number} to read it, or take for the "
@@ -318,24 +316,3 @@ class Reading:
                     yield from self._row(first + row, [cells[row] for cells in batch])
             first += size
         yield Part([], self.layout)
-
-
-def without_last_notes(parts: Iterator[Part]) -> Iterator[Part]:
-    """Leave out lines such as "Source: ..." between a dropped total and the end of the sheet."""
-    held: list[Part] | None = None
-    for part in parts:
-        records: Any = part.items
-        if part is _TOTAL:
-            held = held or []
-        elif held is not None and not part.error and len(records) == 1 and _is_note(records[0]):
-            held.append(part)
-        else:
-            if records:
-                yield from held or ()
-                held = None
-            yield part
-
-
-def _is_note(record: dict[str, Any]) -> bool:
-    texts = [_text(cell) for cell in record.values() if not is_blank(cell)]
-    return len(texts) == 1 and bool(re.match(r"(?i)\W*(sources?|notes?)\s*:", texts[0]))

@@ -7,6 +7,7 @@ import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import date, datetime, time
 from typing import Any, NamedTuple
 
 from pipekit.errors import DataError, listing, shorten, show, suggestion
@@ -25,7 +26,8 @@ class Sheet(NamedTuple):
 
     `unsaved` has by row the formulas with no result. `sums` has by row how many formulas
     sum up their own column, or infinity if the row is surely a total. `blank_records` has the rows
-    that `write_excel` has written for records with no value.
+    that `write_excel` has written for records with no value. `last_datetimes` and
+    `last_durations` have by column, from that of `start`, the last row with a cell of that type.
     """
 
     name: str
@@ -34,7 +36,34 @@ class Sheet(NamedTuple):
     unsaved: dict[int, list[int]]
     sums: dict[int, float]
     blank_records: set[int]
+    last_datetimes: dict[int, int]
+    last_durations: dict[int, int]
     batches: Iterator[Columns]
+
+
+def _as_datetime(cell: Any) -> Any:
+    return datetime.combine(cell, time()) if type(cell) is date else cell
+
+
+def _as_duration(cell: Any) -> Any:
+    return datetime.combine(date.min, cell) - datetime.min if type(cell) is time else cell
+
+
+def with_one_type_of_time(
+    sheet: Sheet, batches: Iterator[Columns], first_row: int
+) -> Iterator[Columns]:
+    """Make a date among datetimes a datetime, and a time among durations a duration.
+
+    Cells above `first_row`, as in a title, have no say.
+    """
+    datetimes = [column for column, row in sheet.last_datetimes.items() if row >= first_row]
+    durations = [column for column, row in sheet.last_durations.items() if row >= first_row]
+    for batch in batches:
+        for column in datetimes:
+            batch[column] = tuple(map(_as_datetime, batch[column]))
+        for column in durations:
+            batch[column] = tuple(map(_as_duration, batch[column]))
+        yield batch
 
 
 def _unpacked(name: str, path: str) -> tuple[int, bool]:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 from typing import Protocol
 
 from pipekit.errors import DataError, listing, show
@@ -20,6 +21,8 @@ _HEADER_WORD = re.compile(
     re.IGNORECASE,
 )
 _LONGEST_TITLE = 30
+_INTEGER = re.compile(r"[-+]?\d+")
+_ANY_YEAR = re.compile(r"1[5-9]\d\d|2[01]\d\d")
 
 
 class Source(Protocol):
@@ -42,12 +45,40 @@ class Row:
 
     def could_be_names(self) -> bool:
         kinds = {self.kind(place) for place, cell in enumerate(self.cells) if cell}
-        return None in kinds and kinds <= {None, "year"}
+        return None in kinds and (kinds <= {None, "year"} or bool(self._run_of_years()))
+
+    def _figures(self) -> list[int]:
+        return [place for place in range(min(self.reach, 200)) if self.kind(place)]
+
+    def _run_of_years(self) -> list[int]:
+        """Return the places of its figures, if they are years that count up in even steps."""
+        places = self._figures()
+        if not all(_ANY_YEAR.fullmatch(self.cells[place]) for place in places):
+            return []
+        steps = {int(self.cells[right]) - int(self.cells[left]) for left, right in pairwise(places)}
+        longest_step = 50 if len(places) > 2 else 1
+        return places if len(steps) == 1 and 0 < min(steps) <= longest_step else []
+
+    def has_years_as_names(self, below: list["Row"]) -> bool:
+        """Tell whether it has a run of years, above figures that are mostly no years."""
+        cells = [cell for place in self._run_of_years() for cell in _column(below, place)]
+        return 2 * sum(bool(_ANY_YEAR.fullmatch(cell)) for cell in cells) < len(cells)
+
+    def numbers_its_columns(self, below: list["Row"]) -> bool:
+        """Tell whether its figures are 0, 1, 2 and so on, above two columns with no integer."""
+        places = self._figures()
+        if any(self.cells[place] != str(number) for number, place in enumerate(places)):
+            return False
+        columns = [_column(below, place) for place in places]
+        unlike = [cells for cells in columns if cells and not any(map(_INTEGER.fullmatch, cells))]
+        return len(unlike) > 1
 
     def stands_out(self, below: list["Row"]) -> bool | None:
         """Check whether it differs from the numbers and dates below. None if there are none."""
         if len(self.cells) > 1 and self.cells == ["", *map(str, range(len(self.cells) - 1))]:
             return True  # as pandas names columns
+        if self.has_years_as_names(below) or self.numbers_its_columns(below):
+            return True
         years, others = set(), set()
         for place, cell in enumerate(self.cells[:200]):
             filled = [row for row in below if row.reach > place and row.cells[place]]
@@ -64,6 +95,11 @@ class Row:
                         and (own, "year" in kinds) != ("number", True)
                     )
         return all(others) if others else any(years) if years else None
+
+
+def _column(rows: list[Row], place: int) -> list[str]:
+    """Return the filled cells of a column."""
+    return [row.cells[place] for row in rows if row.reach > place and row.cells[place]]
 
 
 def header_of(
@@ -85,6 +121,8 @@ def header_of(
     below = [row for row in rows if row.start > header.start]
     if may_be_data and not is_sure:
         check_not_data(source, header, below)
+        if header.cells[0] and header.numbers_its_columns(below):
+            notes.append(f"read as the header: {listing(header.cells, 4)}")
     if not skips_empty:
         return header, column_names(source, header, below, is_sure=is_sure, notes=notes)
     used = [

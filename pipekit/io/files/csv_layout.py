@@ -13,8 +13,9 @@ from typing import Annotated, Any
 
 from pipekit.errors import DataError, listing, shorten
 from pipekit.io.files.csv_header import Row, header_of, start_of_data
+from pipekit.io.files.csv_width import start_of_wide_row, too_wide
 from pipekit.io.files.first_rows import Units, check_one_table, row_of_units
-from pipekit.io.files.input import Block, Input
+from pipekit.io.files.input import Block, Input, count_lines
 from pipekit.labels import quote
 
 DELIMITERS = ",;\t|"
@@ -132,6 +133,12 @@ def _check_is_csv(source: Input, first_line: str) -> None:
         raise source.error(1, "this is JSON, not CSV\nuse read_jsonl or read_json")
 
 
+def _check_widths(source: Input, text: str, start: int, delimiters: str, quote: str | None) -> None:
+    for delimiter in delimiters:
+        if (place := start_of_wide_row(text, delimiter, quote)) is not None:
+            raise source.error(start + count_lines(text[:place]) + 1, too_wide())
+
+
 def find_format(source: Input, lines: list[str], settings: Settings) -> Format:
     """Detect the layout of a file from its first lines."""
     first_line = lines[0] if lines else ""
@@ -143,6 +150,7 @@ def find_format(source: Input, lines: list[str], settings: Settings) -> Format:
     declared = re.fullmatch(r'"?sep=([^"\r\n])"?[,;\t|]*\s*', first_line, re.IGNORECASE)
     start = max(settings.skip or 0, bool(declared))
     delimiter = settings.delimiter or (declared and declared[1])
+    _check_widths(source, "".join(lines[start:]), start, delimiter or DELIMITERS, settings.quote)
     delimiter = delimiter or _delimiter(source, lines, start, settings)
     dialect = _dialect(lines[start:], delimiter, settings)
     rows = [row for row in _rows(lines, start, dialect) if row.reach]

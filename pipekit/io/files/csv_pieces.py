@@ -13,8 +13,8 @@ from typing import Any
 from pipekit.errors import DataError
 from pipekit.io.files.csv_layout import Format, allow_cells_of, lines_of
 from pipekit.io.files.csv_rows import Rows
-from pipekit.io.files.csv_totals import TOTAL_LABEL
 from pipekit.io.files.input import MAX_LINE, Block, Input
+from pipekit.io.files.total_labels import LAST_ROW_WORD, TOTAL_WORD, LabelColumns
 from pipekit.protocols import Part
 
 LEAST_BYTES = 4 * 2**20
@@ -30,6 +30,7 @@ class Piece(str):
     names: list[str]
     is_last: bool
     evidence: Any
+    label_columns: LabelColumns
 
     def parts(self) -> Iterator[Part]:
         rows = Rows(Input(str(self)), self.form, self.names)
@@ -70,7 +71,8 @@ def _ends_within_a_cell(text: str, form: Format) -> bool:
 
 def _may_end_a_total(before: str, text: str) -> bool:
     """Tell whether a text may be the notes below a total, which the last piece must have."""
-    return len(text) < 4_096 and bool(re.search(TOTAL_LABEL, before[-4_096:]))
+    label = f"(?i){TOTAL_WORD}|{LAST_ROW_WORD}"
+    return len(text) < 4_096 and bool(re.search(label, before[-4_096:]))
 
 
 class Pieces:
@@ -83,8 +85,10 @@ class Pieces:
         start: Callable[[], tuple[Rows, Iterator[Block]]],
         evidence: Callable[[Any], Any],
         settings: Any,
+        label_columns: LabelColumns,
     ) -> None:
         self.start, self.find_evidence, self.settings, self.size = start, evidence, settings, 1
+        self.label_columns = label_columns
 
     def took(self, piece: Piece, share: float) -> None:
         """Learn that a piece has taken some share of the time that one should."""
@@ -132,4 +136,5 @@ class Pieces:
         piece = Piece(rows.source.name)
         piece.block, piece.form, piece.names, piece.is_last = block, rows.form, rows.names, is_last
         piece.evidence = self.evidence
+        piece.label_columns = self.label_columns if is_last else {}
         return (piece,), self.settings

@@ -19,14 +19,14 @@ from pipekit.io.files.csv_layout import (
     open_csv,
 )
 from pipekit.io.files.csv_rows import Rows
-from pipekit.io.files.csv_totals import without_total
 from pipekit.io.files.finding import by_file, read_files, with_name
 from pipekit.io.files.first_rows import Units, skipped_first_rows, units_error
 from pipekit.io.files.input import Block, Encoding, Input, is_compressed
 from pipekit.io.files.missing import without_marks
 from pipekit.io.files.sampling import sample_of
-from pipekit.io.files.subtotals import as_totals_say, has_totals_within
 from pipekit.io.files.threads import threads_of
+from pipekit.io.files.total_labels import LabelColumns
+from pipekit.io.files.totals import as_totals_say, label_columns, with_last_total
 from pipekit.protocols import Part
 from pipekit.records.evidence import Evidence
 from pipekit.records.fields import Texts, key_for, listed
@@ -91,13 +91,17 @@ def _opened(
     return Rows(source, form, names), blocks
 
 
-def _again(settings: Settings, missing: Texts, totals: str | None, source: Input) -> Iterator[Part]:
-    """Read a file for evidence, with no note and no thread."""
+def _all_rows(settings: Settings, missing: Texts, source: Input) -> Iterator[Part]:
+    """Read a file with its totals, with no note and no thread."""
     form, blocks = open_csv(source, settings)
     rows = Rows(source, form, form.columns)
     read = chain(chain.from_iterable(map(rows.add, blocks)), rows.finish())
-    parts = without_marks(read, listed(missing))
-    return parts if totals == "keep" else without_total(parts, drop=True)
+    return without_marks(read, listed(missing))
+
+
+def _again(settings: Settings, missing: Texts, totals: str | None, source: Input) -> Iterator[Part]:
+    """Read a file for evidence."""
+    return as_totals_say(_all_rows(settings, missing, source), totals, checks_sums=False)
 
 
 def _split(context: Context, path: str = "-", **named: Any) -> Any:
@@ -107,9 +111,13 @@ def _split(context: Context, path: str = "-", **named: Any) -> Any:
         return files or None
     source = Input(only, encoding := named.get("encoding", "utf-8"))
     settings = Settings(**{name: named[name] for name in named.keys() & vars(Settings()).keys()})
-    again = partial(_again, settings, named.get("missing"), totals := named.get("totals"))
-    if totals != "keep" and has_totals_within(again(Input(only, encoding))):
-        return files
+    missing, totals = named.get("missing"), named.get("totals")
+    again = partial(_again, settings, missing, totals)
+    columns: LabelColumns | None = {}
+    if totals is None:
+        columns = label_columns(_all_rows(settings, missing, Input(only, encoding)))
+    if totals == "drop" or columns is None:
+        return files  # a label is judged by its whole column, which no piece has
 
     def evidence(fields: tuple[str, ...]) -> Evidence | None:
         if not context.converts:
@@ -117,7 +125,8 @@ def _split(context: Context, path: str = "-", **named: Any) -> Any:
         context.add_sample(sample := sample_of(source, again))
         return Evidence(sample, fields=fields)
 
-    return csv_pieces.Pieces(partial(_opened, context, source, settings, {}), evidence, named)
+    start = partial(_opened, context, source, settings, {})
+    return csv_pieces.Pieces(start, evidence, named, columns)
 
 
 def _some_text(mark: Any) -> Any:
@@ -167,7 +176,8 @@ def read_csv(
 
     if isinstance(path, csv_pieces.Piece):
         own = without_marks(path.parts(), listed(missing))
-        own = as_totals_say(own, totals, is_whole=False) if path.is_last else own
+        if path.is_last and totals is None:
+            own = with_last_total(own, path.label_columns)
         return (one for part in own for one in with_name(part, str(path), file_field))
     again = partial(_again, settings, missing, totals)
     return read_files(

@@ -11,6 +11,7 @@ from pipekit.definition import SECRET_NAME
 from pipekit.errors import DataError, show
 from pipekit.io.files.csv_layout import Format, allow_cells_of, lines_of, quote_error, rows_of
 from pipekit.io.files.csv_splitting import plain_cells
+from pipekit.io.files.csv_width import start_of_wide_row, too_wide
 from pipekit.io.files.input import MAX_LINE, Block, Input
 from pipekit.protocols import Layout, Part
 from pipekit.records.columns import TEXT, Column, Later
@@ -88,6 +89,12 @@ class Rows:
 
     def _parse(self, block: Block, *, last: bool) -> Iterator[Part]:
         text, first_line = block.text, block.line
+        dialect = self.form.dialect
+        wide = start_of_wide_row(text, dialect["delimiter"], dialect.get("quotechar"))
+        if wide is not None:
+            above = Block(text[:wide], first_line)
+            yield from self._parse(above, last=False)
+            raise self.source.error(above.next_line(), too_wide())
         allow_cells_of(len(text))
         self.unfinished = Block("", 0)
         if self.has_comment(text) or not (table := self._even_table(text)) or _has_blank_row(table):

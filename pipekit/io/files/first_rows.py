@@ -25,6 +25,7 @@ _UNIT = rf"{_SYMBOL}(?:[/ .*·]{_SYMBOL})*"
 # One letter in brackets, such as [c] or (D), more often marks a figure that is withheld.
 _CELL = rf"{_UNIT}|[(\[](?:{_UNIT}|[^()\[\]]{{2,20}})[)\]]"
 """It is compiled at first use, as most first rows have a figure."""
+_WORD = re.compile(r"[^\W\d]{2}")
 
 
 def row_of_units(below: list[Row], setting: Units, notes: list[str]) -> Row | None:
@@ -34,7 +35,7 @@ def row_of_units(below: list[Row], setting: Units, notes: list[str]) -> Row | No
     first, *rest = below
     if any(map(first.kind, range(min(first.reach, 200)))):
         return None
-    is_plain = _has_units(first, rest)
+    is_plain = _has_units(first, rest) or _has_names(first, rest)
     if setting and not is_plain:
         notes.append(f"left out as units: {listing(filter(None, first.cells), 4)}")
     return first if setting or is_plain else None
@@ -57,10 +58,23 @@ def _has_units(first: Row, rest: list[Row]) -> bool:
     return len(units) >= needed
 
 
+def _has_names(first: Row, rest: list[Row]) -> bool:
+    """Look for different words above two columns that hold nothing but numbers."""
+    names = set()
+    for place, cell in enumerate(first.cells[:200]):
+        if not _WORD.match(cell) or MISSING.fullmatch(cell):
+            continue
+        kinds = {row.kind(place) for row in rest if row.reach > place and row.cells[place]}
+        if kinds and kinds <= {"number", "year"}:
+            names.add(cell)
+    return len(names) > 1
+
+
 def units_error(source: Source, units: Row) -> DataError:
+    cells = listing(filter(None, units.cells), 4)
     return source.error(
         units.start + 1,
-        f"this row looks like units, not a record: {listing(filter(None, units.cells), 4)}\n"
+        f"this row looks like units, not a record: {cells}\n"
         'add units="drop" to leave it out, or units="keep" if it is a record',
     )
 
