@@ -7,13 +7,15 @@ from pathlib import Path
 import pytest
 
 from pipekit import StageError
-from pipekit.io import read_json, read_jsonl, read_lines, read_rejects, read_singer
+from pipekit.io import read_csv, read_json, read_jsonl, read_lines, read_rejects, read_singer
+from pipekit.stages import convert, parallel
 from tests.processes import PIPEKIT
 
 SINGER = b"""{"type": "SCHEMA", "stream": "s", "schema": {"properties": {}}}
 {"type": "RECORD", "stream": "s", "record": {"a": "x"}}
 """
 SAMPLES = [
+    (read_csv, b"a\nx\n", {"a": "x"}),
     (read_json, b'[{"a": "x"}]', {"a": "x"}),
     (read_jsonl, b'{"a": "x"}\n', {"a": "x"}),
     (read_lines, b"x\n", "x"),
@@ -59,3 +61,16 @@ def test_gzip_within_gzip_is_called_so():
     Path("a.gz").write_bytes(gzip.compress(gzip.compress(b"x\n")))
     with pytest.raises(StageError, match="compressed twice"):
         read_lines("a.gz").run()
+
+
+def test_the_file_is_unpacked_too_when_it_is_read_again_for_its_spelling():
+    Path("data").write_bytes(gzip.compress(b"a;n\n" + b"x;1,500\n" * 5_000 + b"x;4,70\n"))
+    records = (read_csv("data", compression="gzip") | convert(n=float)).run().items
+    assert records[0]["n"] == 1.5
+
+
+def test_a_file_is_unpacked_when_it_is_cut_into_pieces(monkeypatch):
+    monkeypatch.setattr("pipekit.io.files.csv_pieces.LEAST_BYTES", 1)
+    Path("data").write_bytes(gzip.compress(b"a,n\n" + b"x,1\n" * 5_000))
+    job = read_csv("data", compression="gzip") | convert(n=int)
+    assert parallel(job, workers=2, executor="threads").run().items == [{"a": "x", "n": 1}] * 5_000

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import partial
-from importlib.util import find_spec
 from itertools import chain
 from typing import Annotated, Any, Literal
 
@@ -71,8 +70,7 @@ def read_excel(
     >>> list(read_excel("stock.xlsx").stream())
     [{'zip': '0150', 'n': 5}]
     """
-    if not find_spec("python_calamine"):
-        optional("python_calamine", "excel")
+    optional("python_calamine", "excel")
     again = partial(_parts, Settings(sheet, skip, columns, totals, units, merged, listed(missing)))
     skips = skipped_first_rows(context)
 

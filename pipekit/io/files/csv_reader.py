@@ -10,6 +10,8 @@ from typing import Annotated, Any, Literal
 from pipekit.annotations import between
 from pipekit.decorator import stage
 from pipekit.definition import Path
+from pipekit.errors import PipelineError
+from pipekit.extras import optional
 from pipekit.io.files import csv_pieces
 from pipekit.io.files.csv_layout import (
     SAMPLE_LINES,
@@ -21,7 +23,7 @@ from pipekit.io.files.csv_layout import (
 from pipekit.io.files.csv_rows import Rows
 from pipekit.io.files.finding import by_file, read_files, with_name
 from pipekit.io.files.first_rows import Units, skipped_first_rows, units_error
-from pipekit.io.files.input import Block, Encoding, Input, is_compressed
+from pipekit.io.files.input import Block, Compression, Encoding, Input
 from pipekit.io.files.missing import without_marks
 from pipekit.io.files.sampling import sample_of
 from pipekit.io.files.threads import threads_of
@@ -41,7 +43,7 @@ ARROW_COLUMNS = 200
 def why_not_arrow(rows: Rows) -> str | None:
     dialect, size = (
         rows.form.dialect,
-        rows.source.size * (4 if is_compressed(rows.source.path) else 1),
+        rows.source.size * (4 if rows.source.is_gzip else 1),
     )
     if not rows.source.size:
         return "it is a pipe"
@@ -57,6 +59,16 @@ def why_not_arrow(rows: Rows) -> str | None:
     return None if find_spec("pyarrow") else "install pyarrow"
 
 
+def _why_arrow_fails() -> str | None:
+    """Import pyarrow, and say so if it is too old or broken."""
+    try:
+        optional("pyarrow.csv", "arrow")
+        optional("pyarrow.compute", "arrow")
+    except PipelineError as error:
+        return str(error).replace("\n", ": ")
+    return None
+
+
 def _parts(context: Context, rows: Rows, blocks: Iterator[Block]) -> Iterator[Part]:
     """Parse a file. The rest of a large one goes to Arrow, once a run has got past its start."""
     source, why_not = rows.source, why_not_arrow(rows)
@@ -67,7 +79,13 @@ def _parts(context: Context, rows: Rows, blocks: Iterator[Block]) -> Iterator[Pa
     yield Part([], rows.layout)
     for block in blocks:
         yield from rows.add(block)
-        if not why_not and source.bytes_read > ARROW_START:
+        if why_not or source.bytes_read <= ARROW_START:
+            continue
+        why_not = _why_arrow_fails()
+        if why_not:
+            context.note_path(f"the rest of {source.name} is parsed without Arrow ({why_not})")
+            context.notice(f"{source.name} is parsed more slowly, without Arrow ({why_not})")
+        else:
             from pipekit.io.files.csv_arrow import arrow_parts
 
             yield from arrow_parts(rows, block.next_line(), threads_of(context))
@@ -109,13 +127,16 @@ def _split(context: Context, path: str = "-", **named: Any) -> Any:
     files = list(by_file(context, path, **named) or ())
     if len(files) != 1 or os.path.getsize(only := files[0][0][0]) < csv_pieces.LEAST_BYTES:
         return files or None
-    source = Input(only, encoding := named.get("encoding", "utf-8"))
+    opened = partial(
+        Input, only, named.get("encoding", "utf-8"), compression=named.get("compression")
+    )
+    source = opened()
     settings = Settings(**{name: named[name] for name in named.keys() & vars(Settings()).keys()})
     missing, totals = named.get("missing"), named.get("totals")
     again = partial(_again, settings, missing, totals)
     columns: LabelColumns | None = {}
     if totals is None:
-        columns = label_columns(_all_rows(settings, missing, Input(only, encoding)))
+        columns = label_columns(_all_rows(settings, missing, opened()))
     if totals == "drop" or columns is None:
         return files  # a label is judged by its whole column, which no piece has
 
@@ -144,6 +165,7 @@ def read_csv(
     skip: Annotated[int | None, between(0, 1_000_000)] = None,
     columns: Columns = None,
     encoding: Encoding = "utf-8",
+    compression: Compression = None,
     quote: Letter = '"',
     totals: Literal["keep", "drop"] | None = None,
     units: Units = None,
@@ -187,5 +209,6 @@ def read_csv(
         parts,
         again,
         waits=not context.options.commit_every,
+        compression=compression,
         file_field=file_field,
     )
