@@ -55,6 +55,13 @@ def test_a_second_row_of_names_is_refused_as_units_are():
     assert read(text, 'units="drop"') == [{"name": "Ann", "height": "170", "weight": "60"}]
 
 
+def test_the_second_header_of_a_survey_is_no_answer():
+    text = "id,Tea?,Milk?\n,Response,Response\n7,Yes,No\n"
+    with pytest.raises(StageError, match='units="drop"'):
+        read(text)
+    assert read(text, 'units="drop"') == [{"id": "7", "Tea?": "Yes", "Milk?": "No"}]
+
+
 @pytest.mark.parametrize("first", ["absent,absent", "absent,3", "NA,none", "sick,late\nBo,sick,2"])
 def test_remarks_in_the_place_of_figures_are_a_record(first):
     assert read(f"name,maths,music\nAnn,{first}\nCy,1,2\n")[0]["name"] == "Ann"

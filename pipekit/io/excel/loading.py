@@ -192,7 +192,10 @@ def _in_ods(file: IO[bytes], sheet: str) -> _OdsFacts:
     """Find what calamine does not give here: merged ranges, rows of sums and long integers."""
     long_integers: dict[Place, int] = {}
     in_row: dict[int, int] = {}
-    is_ours, row, column, merged, sums = False, 0, 0, [], dict[int, float]()
+    merged: list[tuple[Place, Place]] = []
+    sums: dict[int, float] = {}
+    is_ours = False
+    row = column = 0
     for event, element in ElementTree.iterparse(file, ("start", "end")):
         tag = element.tag.removeprefix(_TABLE)
         if event == "start" and tag == "table":
@@ -214,7 +217,9 @@ def _in_ods(file: IO[bytes], sheet: str) -> _OdsFacts:
             end = row + int(element.get(f"{_TABLE}number-rows-repeated", 1))
             for column, number in in_row.items():
                 long_integers |= dict.fromkeys(product(range(row, end), [column]), number)
-            row, column, in_row = end, 0, {}
+            row = end
+            column = 0
+            in_row.clear()
             element.clear()
     return _OdsFacts(merged, sums, long_integers)
 
@@ -264,7 +269,8 @@ def _messages(path: str, wanted: str | int | None, is_ods: bool) -> Iterator[byt
     if sheet is None or len(filled) > 1:
         yield pickle.dumps({"names": filled or names, "are_several": bool(filled)})
         return
-    facts = _facts(path, sheet, is_ods) | {"last_datetimes": {}, "last_durations": {}}
+    facts = _facts(path, sheet, is_ods)
+    facts.update(last_datetimes={}, last_durations={})
     pickles = []  # a column's type shows only at its end, and its cells are smallest as pickles
     rows = sheet.iter_rows(preserve_errors=True, empty_as_none=True) if sheet.height else iter(())
     for top in count(0, 1_200):

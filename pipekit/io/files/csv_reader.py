@@ -132,7 +132,8 @@ def _split(context: Context, path: str = "-", **named: Any) -> Any:
     )
     source = opened()
     settings = Settings(**{name: named[name] for name in named.keys() & vars(Settings()).keys()})
-    missing, totals = named.get("missing"), named.get("totals")
+    missing = named.get("missing")
+    totals = named.get("totals")
     again = partial(_again, settings, missing, totals)
     columns: LabelColumns | None = {}
     if totals is None:

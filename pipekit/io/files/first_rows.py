@@ -35,7 +35,7 @@ def row_of_units(below: list[Row], setting: Units, notes: list[str]) -> Row | No
     first, *rest = below
     if any(map(first.kind, range(min(first.reach, 200)))):
         return None
-    is_plain = _has_units(first, rest) or _has_names(first, rest)
+    is_plain = _has_units(first, rest) or _has_names(first, rest) or _is_survey(first, rest)
     if setting and not is_plain:
         notes.append(f"left out as units: {listing(filter(None, first.cells), 4)}")
     return first if setting or is_plain else None
@@ -68,6 +68,11 @@ def _has_names(first: Row, rest: list[Row]) -> bool:
         if kinds and kinds <= {"number", "year"}:
             names.add(cell)
     return len(names) > 1
+
+
+def _is_survey(first: Row, rest: list[Row]) -> bool:
+    """Look for the "Response" that SurveyMonkey writes below each question."""
+    return first.cells.count("Response") > 1 and not any("Response" in row.cells for row in rest)
 
 
 def units_error(source: Source, units: Row) -> DataError:
