@@ -3,18 +3,15 @@
 import math
 import os
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from copy import copy
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, filterfalse, groupby
 from typing import Any
 
 from pipekit.atomic import AtomicFile, Folders
 from pipekit.errors import DataError, Refused, listing
+from pipekit.io.files.key_files import KeyFiles, Make, context_for_file
 from pipekit.protocols import Layout, Sink
-from pipekit.records.cells import cell_text
-from pipekit.records.fields import is_blank
 from pipekit.records.table import Offer, Table
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs, Output
@@ -24,76 +21,6 @@ from pipekit.stages.sorted_runs import Block, Order, joined
 from pipekit.stages.sorting import MOST_BYTES, blocks_of
 
 MOST_FILES = 100_000
-BLANK = "%blank"
-_UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|%\ud800-\udfff]|^[. ]|[. ]\Z')
-
-Make = Callable[[Context, str], Sink]
-
-
-def escaped(found: re.Match[str]) -> str:
-    return "".join(f"%{byte:02X}" for byte in found[0].encode(errors="surrogatepass"))
-
-
-def _name_of(value: Any, *, is_last: bool) -> str:
-    """Spell a value as a part of a file's name, which no other text has."""
-    if is_blank(value):
-        return BLANK
-    text = _UNSAFE.sub(escaped, cell_text(value))
-    if is_last:  # an ending would choose the format
-        text = re.sub(r"(?i)\.|(?<=g)z\Z", escaped, text)
-    return unicodedata.normalize("NFC", text)
-
-
-class KeyFiles:
-    """Makes the sink of each key's file. A format whose files must agree overrides the rest."""
-
-    def __init__(self, make: Make) -> None:
-        self.make = make
-
-    def __call__(self, context: Context, path: str) -> Sink:
-        return self.make(context, path)
-
-    def grouping(self, by: list[str]) -> list[Any]:
-        """Return the keys that tell files apart. It starts with the fields of `by`."""
-        return by
-
-    def name_of(self, value: Any, place: re.Match[str]) -> str:
-        """Spell a key's value for its `{place}` in the path."""
-        return _name_of(value, is_last=place.end() == len(place.string))
-
-    def check(self, context: Context, items: Any) -> None:
-        """Write items to nowhere, so that any that would be refused later is refused now."""
-        if type(items) is Table:
-            is_text = all(one.types <= {str, int, type(None)} for one in items.columns.values())
-            if is_text or not context.rejects:
-                return
-        files: list[AtomicFile] = []
-        sink = self.make(_apart(context, files, Folders()), os.devnull)
-        try:
-            if items:
-                sink.write(list(items))
-        finally:
-            sink.close()
-            for file in files:
-                file.close()
-
-    def add(self, items: Any) -> None:
-        """Learn of items whose keys are good, or raise `Refused`."""
-
-    def plan(self, paths: list[str], batches: Iterator[Any]) -> None:
-        """Learn of all files, before the first is written. `batches` gives all items again."""
-
-    def open(self, context: Context, path: str, key: dict[str, Any]) -> Sink:
-        return self.make(context, path)
-
-
-def _apart(context: Context, files: list[AtomicFile], folders: Folders) -> Context:
-    """Return a context for one file, which is added to `files` and not committed by the run."""
-    context = copy(context)
-    context.declare = lambda needs: None  # type: ignore[method-assign]
-    context.join = lambda file: files.append(file) or file  # type: ignore[assignment,func-returns-value]
-    context.folders = folders
-    return context
 
 
 class ByKey(Sink):
@@ -194,7 +121,7 @@ class ByKey(Sink):
         return bool(draft and os.path.exists(draft.replace(".pipekit-", ".PIPEKIT-")))
 
     def _write_file(self, path: str, key: Sequence[Any], batches: Iterator[Any]) -> None:
-        context = _apart(self.context, self.files, self.folders)
+        context = context_for_file(self.context, self.files, self.folders)
         sink = self.format.open(context, path, dict(zip(self.by, key, strict=True)))
         try:
             sink.begin(self.layout)

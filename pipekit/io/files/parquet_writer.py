@@ -15,8 +15,8 @@ from pipekit.decorator import stage
 from pipekit.definition import Path
 from pipekit.errors import DataError, Refused
 from pipekit.extras import optional
-from pipekit.io.files.by_key import KeyFiles, escaped
 from pipekit.io.files.input import Input
+from pipekit.io.files.key_files import KeyFiles, escaped
 from pipekit.io.files.output import BinarySink, Mode, check_by, check_width, file_sink
 from pipekit.io.files.parquet_metadata import keys_metadata, with_old_metadata
 from pipekit.io.files.parquet_paths import NULL_FOLDER, folder_fields, folder_keys
