@@ -87,8 +87,7 @@ def configure(
         check_is_ready(func, kwargs)
     try:
         if unknown := [key for key in kwargs if definition.parameter_for(key) is None]:
-            near = suggestion(unknown[0], signature.parameters)
-            raise TypeError(f"there is no setting {show(unknown[0])}{near}")
+            raise TypeError(_no_such_keyword(definition, name, args, kwargs, unknown[0]))
         # Python lets a field share the name of a positional-only parameter, and `bind` does not.
         named = {
             key: None
@@ -111,6 +110,28 @@ def configure(
     except (TypeError, ValueError) as error:
         hint = "" if "\n" in str(error) else f"\nit is written {usage(definition, name)}"
         raise PipelineError(f"{name}: {error}{hint}") from None
+
+
+def _no_such_keyword(
+    definition: Definition, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any], key: str
+) -> str:
+    """Word the mistake of a keyword that names no setting, or one that goes by position."""
+    parameters = definition.settings.parameters
+    if key not in parameters:
+        by_name = [one for one in parameters if definition.parameter_for(one) is not None]
+        return f"there is no setting {show(key)}{suggestion(key, by_name)}"
+    cause = f"{key} is given by position, without its name"
+    parameter, value = parameters[key], kwargs[key]
+    is_next = definition.parameter_for(len(args)) is parameter
+    others = {other: setting for other, setting in kwargs.items() if other != key}
+    is_only_mistake = all(definition.parameter_for(other) is not None for other in others)
+    if not is_next or not is_only_mistake or value is None or key in definition.pipelines:
+        return cause  # the caller adds the signature
+    values = [value]
+    if parameter.kind is parameter.VAR_POSITIONAL and isinstance(value, list | tuple):
+        values = list(value)
+    corrected = Stage(definition, (*args, *values), tuple(others.items()), name)
+    return f"{cause}\nwrite {label(corrected)}"
 
 
 def usage(definition: Definition, name: str) -> str:

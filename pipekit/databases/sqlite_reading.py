@@ -15,6 +15,7 @@ from urllib.parse import quote
 from pipekit.databases.database import Params
 from pipekit.databases.sqlite_values import storable
 from pipekit.errors import DataError, show
+from pipekit.locations import check_local
 from pipekit.records.order import meaning
 from pipekit.values import Untyped
 
@@ -41,6 +42,7 @@ def path_of(url: str) -> str:
     path = url.removeprefix("sqlite:///")
     if path in (url, "", ":memory:") or "?" in path:
         raise DataError("write an SQLite URL as sqlite:///file.db, or sqlite:////absolute/file.db")
+    check_local(path)
     return os.path.realpath(os.path.expanduser(path))
 
 

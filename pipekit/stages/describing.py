@@ -15,6 +15,7 @@ from pipekit.errors import shorten
 from pipekit.records import bulk
 from pipekit.records.cells import cell_text
 from pipekit.records.columns import TEXT, Column, size_of
+from pipekit.records.conversion_errors import is_missing_mark
 from pipekit.records.dates import read_date
 from pipekit.records.numerals import read_numeral
 from pipekit.records.spellings import POINT, WAYS, Reading, Spelling
@@ -60,6 +61,8 @@ class _Range:
         self.types: dict[str, set[str]] = {way: set() for way in WAYS[kind]}
 
     def add(self, texts: list[str]) -> None:
+        if not texts:
+            return
         if self.read is _number and POINT in self.spelling.ways and self._add_plain(texts):
             return
         for text in texts:
@@ -140,8 +143,9 @@ class _Field:
         self.counts.update(cells)
         if new:
             self.texts = [min(new + self.texts), max(new + self.texts)]
+            present = list(filterfalse(is_missing_mark, new))
             for one in self.ranges:
-                one.add(new)
+                one.add(present)
         if self.hashes is not None or len(self.counts) > room:
             self._sketch(new if self.hashes else list(self.counts), min(room, SKETCH))
         if len(self.counts) > room:
@@ -167,7 +171,8 @@ class _Field:
                 own = {kind.__name__ for kind in self.types}
                 kind = next(name for name in _AS_TYPE if name in one.types[way] | own)
                 bounds = list(map(_AS_TYPE[kind], one.bounds[way]))
-                numbers = [one.read(text).values[way] for text in self.sample]
+                present = filterfalse(is_missing_mark, self.sample)
+                numbers = [one.read(text).values[way] for text in present]
                 values = _histogram(numbers, *one.bounds[way]) if distinct > 8 else values
         has_figures = kind == "str" and any(re.fullmatch(r"[-\d.,\s]+", one) for one in self.texts)
         is_misleading = has_figures and len(set(map(len, self.counts))) > 1  # "979" > "1,491"
@@ -195,7 +200,7 @@ def _histogram(values: Sequence[Any], low: Any, high: Any) -> str:
     bins = Counter(
         min(int((value - low) / (high - low) * 10), 9) if high > low else 0 for value in values
     )
-    most = max(bins.values())
+    most = max(bins.values(), default=1)
     return "".join(_BARS[(len(_BARS) * bins[n] - 1) // most] if bins[n] else " " for n in range(10))
 
 

@@ -18,6 +18,7 @@ from pipekit.definition import (
     is_curried,
 )
 from pipekit.errors import PipelineError, too_new
+from pipekit.locations import check_local
 from pipekit.settings import configure, stages_of
 from pipekit.text.literals import NOT_CONSTANT, constant, dotted_name
 from pipekit.text.names import Names, Scope
@@ -50,6 +51,7 @@ def _parse_in_place_of_list(text: str, names: Names) -> tuple[Stage, ...]:
 
 
 def parse_file(path: Path, scope: Scope) -> list[Stage]:
+    check_local(path)
     try:
         with open(path, encoding="utf-8-sig") as file:
             return parse_all([file.read(2_000_000)], scope)

@@ -19,6 +19,7 @@ from pipekit.definition import (
 )
 from pipekit.errors import PipelineError
 from pipekit.labels import Writer, label, name_of, qualified_name
+from pipekit.locations import check_local
 from pipekit.secrets import secrets_within
 from pipekit.text.names import PYTHONS_OWN, saved_name
 
@@ -38,6 +39,7 @@ def names_of(stages: tuple[Stage, ...]) -> list[str]:
 
 
 def save(stages: tuple[Stage, ...], path: Path) -> None:
+    check_local(path)
     for stage in stages:
         if any(secrets_within([stage], suspects=False)):
             raise PipelineError(

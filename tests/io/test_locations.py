@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import pipekit.io
-from pipekit import PipelineError, env, jobs, param
-from pipekit.io import read_jsonl, write_csv, write_jsonl
+from pipekit import PipekitError, Pipeline, PipelineError, env, jobs, param
+from pipekit.io import read_jsonl, write_csv, write_jsonl, write_sql
 
 SINKS = ["csv", "json", "jsonl", "lines", "table", "excel", "parquet"]
 URLS = ["s3://b/o", "GS://b/o", "file:///o", "simplecache::s3://b/o", Path("s3://b/o")]
@@ -46,6 +46,15 @@ def test_the_rejects_the_state_and_the_job_file_refuse_a_scheme(url):
         write_jsonl("o.jsonl").run([1], state=url)
     with pytest.raises(PipelineError, match="give a local path"):
         jobs.run("job", file=url)
+
+
+def test_a_saved_pipeline_and_an_sqlite_file_refuse_a_scheme():
+    with pytest.raises(PipelineError, match=REFUSAL):
+        write_jsonl().save("s3://b/o.pipe")
+    with pytest.raises(PipelineError, match=REFUSAL):
+        Pipeline.load("s3://b/o.pipe")
+    with pytest.raises(PipekitError, match=REFUSAL):
+        write_sql("sqlite:///s3://b/o.db", "t").run([{"a": 1}])
 
 
 def test_the_refusal_shows_no_login():
