@@ -1,7 +1,6 @@
 """A run of its own for a stage such as `parallel`, where it gets the members of one list."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -41,6 +40,6 @@ def _without_blocking(run: Run, items: list[Any]) -> list[Any]:
     from pipekit.runtime.asynchronous import off_the_loop  # asyncio is slow to import
 
     need_asyncio("parallel")
-    collect = partial(list, results_of(run, items))
-    results: list[Any] = WAITER.get().wait(off_the_loop(run, collect))
+    work = off_the_loop(run, lambda: list(results_of(run, items)))
+    results: list[Any] = WAITER.get().wait(work)
     return results

@@ -271,3 +271,10 @@ def test_a_bad_byte_is_placed_whatever_the_line_ends(end):
     Path("in.csv").write_bytes(end.join([b"name", *[b"Ann"] * 9_000, b"Jos\xe9", b"Bo"]))
     with pytest.raises(StageError, match=r"in\.csv:9002: this is not UTF-8"):
         read_csv("in.csv").run()
+
+
+def test_bytes_that_are_no_cp1252_either_get_another_hint():
+    text = "name\nAgnès\n".encode("mac-roman")
+    with pytest.raises(StageError, match='encoding="mac-roman"'):
+        read(text, 'encoding="cp1252"')
+    assert read(text, 'encoding="mac-roman"') == [{"name": "Agnès"}]

@@ -268,11 +268,10 @@ class Input:
         return DataError(f"{self.name}:{line}: {message}")
 
     def not_text(self, line: int) -> DataError:
-        return self.error(
-            line,
-            f"this is not {self.encoding.upper()} text\n"
-            'name its encoding, such as encoding="cp1252" (Excel\'s CSV) or encoding="utf-16"',
-        )
+        hint = 'name its encoding, such as encoding="cp1252" (Excel\'s CSV) or encoding="utf-16"'
+        if codecs.lookup(self.encoding).name == "cp1252":
+            hint = 'try encoding="mac-roman" (old Macs), or encoding="latin-1" to read any bytes'
+        return self.error(line, f"this is not {self.encoding.upper()} text\n{hint}")
 
 
 def _is_idle(pipe: Any) -> bool:
