@@ -17,7 +17,7 @@ from benchmarks.peers.connectors import SINKS, SOURCES, write_jsonl
 from benchmarks.shapes import SHAPES, items
 from benchmarks.timing import PIPEKIT, process, script
 from pipekit import Pipeline
-from pipekit.catalogue import BUILT_IN_NAMES
+from pipekit.core.catalogue import BUILT_IN_NAMES
 from pipekit.io import read_frame
 
 SIZES = 10, int(os.environ.get("EVERY_ITEMS", 300_000))

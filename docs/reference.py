@@ -2,9 +2,9 @@
 
 from itertools import groupby
 
-from pipekit.catalogue import BUILT_IN_NAMES, built_in
 from pipekit.cli.stages import heading
-from pipekit.text.available import description, info_of
+from pipekit.core.catalogue import BUILT_IN_NAMES, built_in
+from pipekit.core.text.available import description, info_of
 
 TOPICS = {
     "Text": "strip",

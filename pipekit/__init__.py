@@ -2,19 +2,19 @@
 
 from typing import TYPE_CHECKING
 
-from pipekit.catalogue import lazy_exports
-from pipekit.decorator import StageClass, stage
-from pipekit.definition import env
-from pipekit.errors import DataError, PipekitError, PipelineError, Refused, StageError
-from pipekit.pipeline import Pipeline
+from pipekit.core.catalogue import lazy_exports
+from pipekit.core.decorator import StageClass, stage
+from pipekit.core.definition import env
+from pipekit.core.errors import DataError, PipekitError, PipelineError, Refused, StageError
+from pipekit.core.pipeline import Pipeline
 
 if TYPE_CHECKING:
-    from pipekit.params import param
-    from pipekit.protocols import Checkpoint, Layout, Part, Sink
+    from pipekit.core.params import param
+    from pipekit.core.text.available import available
+    from pipekit.core.text.expr import expr
+    from pipekit.core.trace import TraceStep
+    from pipekit.runtime.protocols import Checkpoint, Layout, Part, Sink
     from pipekit.runtime.report import Report
-    from pipekit.text.available import available
-    from pipekit.text.expr import expr
-    from pipekit.trace import TraceStep
 else:
     _, __getattr__, __dir__ = lazy_exports(__name__)
 

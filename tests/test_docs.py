@@ -66,6 +66,6 @@ def test_what_is_generated_is_current(maker, page):
 
 def test_every_built_in_has_a_benchmark():
     from benchmarks import every
-    from pipekit.catalogue import BUILT_IN_NAMES
+    from pipekit.core.catalogue import BUILT_IN_NAMES
 
     assert {*every.STAGES, *every.SOURCES, *every.SINKS, *every.UNTIMED} == {*BUILT_IN_NAMES}

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from pipekit import PipekitError, PipelineError
-from pipekit.extras import OLDEST_VERSIONS, optional
+from pipekit.core.extras import OLDEST_VERSIONS, optional
 from pipekit.io import read_excel, read_parquet, read_sql, write_excel, write_parquet
-from pipekit.io.files.csv_reader import ARROW_BYTES
+from pipekit.io.csv.reader import ARROW_BYTES
 from tests.processes import ROOT, pipekit
 
 

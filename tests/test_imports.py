@@ -8,7 +8,7 @@ from importlib import import_module
 import pytest
 
 from pipekit import PipelineError
-from pipekit.extras import optional
+from pipekit.core.extras import optional
 from tests.processes import ROOT
 
 SCRIPT = """

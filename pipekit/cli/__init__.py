@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 import pipekit
-from pipekit.console import guarded
-from pipekit.text.names import Names, Use
+from pipekit.core.text.names import Names, Use
+from pipekit.runtime.console import guarded
 
 __all__ = ["main", "run_main"]
 

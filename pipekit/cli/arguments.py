@@ -4,10 +4,10 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from itertools import takewhile
 from typing import Any
 
-from pipekit.errors import PipelineError
-from pipekit.pipeline import Pipeline
-from pipekit.text.modules import load_module
-from pipekit.text.names import Scope
+from pipekit.core.errors import PipelineError
+from pipekit.core.pipeline import Pipeline
+from pipekit.core.text.modules import load_module
+from pipekit.core.text.names import Scope
 
 
 def add_use(parser: ArgumentParser) -> None:
@@ -67,7 +67,7 @@ def add_params(parser: ArgumentParser) -> None:
 
 def with_given_params(arguments: Namespace) -> Pipeline[Any, Any]:
     """Return the pipeline, with its parameters written out if `--set` gives any."""
-    from pipekit.params import with_params
+    from pipekit.core.params import with_params
 
     pipeline = pipeline_from(arguments)
     return (

@@ -14,9 +14,9 @@ from functools import partial
 from typing import Any
 
 from pipekit.cli.arguments import add_params, add_pipeline, with_given_params
-from pipekit.errors import DataError, PipelineError, suggestion, to_stderr
-from pipekit.records.json_text import decode
-from pipekit.text.names import EXCEPTIONS
+from pipekit.core.errors import DataError, PipelineError, suggestion, to_stderr
+from pipekit.core.text.names import EXCEPTIONS
+from pipekit.values.json_text import decode
 
 
 def add_arguments(parser: ArgumentParser) -> None:

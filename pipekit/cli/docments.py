@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from pipekit.definition import definition_of, is_built_in
+from pipekit.core.definition import definition_of, is_built_in
 
 
 def _code_of(value: Any) -> CodeType | None:

@@ -12,13 +12,13 @@ from itertools import count
 from typing import Any
 
 from pipekit.cli.arguments import add_params, add_pipeline, with_given_params
-from pipekit.compose import Binder
-from pipekit.definition import Env, Stage
-from pipekit.errors import PipelineError
-from pipekit.extras import OLDEST_VERSIONS, optional
-from pipekit.labels import label
-from pipekit.params import params_in
-from pipekit.records.compiler import Probes, fuse, pieces
+from pipekit.core.binder import Binder
+from pipekit.core.definition import Env, Stage
+from pipekit.core.errors import PipelineError
+from pipekit.core.extras import OLDEST_VERSIONS, optional
+from pipekit.core.labels import label
+from pipekit.core.loops import Probes, fuse, pieces
+from pipekit.core.params import params_in
 from pipekit.runtime.paths import paths_of
 
 

@@ -17,7 +17,7 @@ from datetime import datetime
 from typing import Any
 
 from pipekit import jobs
-from pipekit.errors import PipelineError, shorten
+from pipekit.core.errors import PipelineError, shorten
 from pipekit.io import write_table
 from pipekit.jobs.jobfile import JobFile
 from pipekit.jobs.scheduling import keep_schedule, on_this_machine

@@ -14,10 +14,10 @@ from dataclasses import replace
 from typing import Any
 
 from pipekit.cli.arguments import add_params, add_pipeline, pipeline_from
-from pipekit.errors import PipelineError, StageError, to_stderr
+from pipekit.core.copier import has_users_code
+from pipekit.core.errors import PipelineError, StageError, to_stderr
 from pipekit.io import read_lines, write_lines
-from pipekit.io.files.stdout import StdoutClosed
-from pipekit.records.copier import has_users_code
+from pipekit.plugin.stdout import StdoutClosed
 from pipekit.runtime.execute import execute as execute_run
 from pipekit.runtime.garbage import collect_less_often
 from pipekit.runtime.options import Options

@@ -7,9 +7,9 @@ example:
 import os
 from argparse import ArgumentParser, Namespace
 
-from pipekit.catalogue import BUILT_IN_NAMES
 from pipekit.cli.arguments import add_pipeline, pipeline_from
-from pipekit.errors import PipelineError
+from pipekit.core.catalogue import BUILT_IN_NAMES
+from pipekit.core.errors import PipelineError
 
 
 def add_arguments(parser: ArgumentParser) -> None:

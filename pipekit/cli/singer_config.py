@@ -3,11 +3,11 @@
 import argparse
 from typing import Any
 
-from pipekit.errors import PipelineError
-from pipekit.pipeline import Pipeline
-from pipekit.records.fields import listed
-from pipekit.records.json_text import decode
-from pipekit.text.modules import load_module
+from pipekit.core.errors import PipelineError
+from pipekit.core.pipeline import Pipeline
+from pipekit.core.text.modules import load_module
+from pipekit.values.fields import listed
+from pipekit.values.json_text import decode
 
 
 def config_parser(name: str, summary: str) -> argparse.ArgumentParser:

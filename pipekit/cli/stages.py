@@ -15,10 +15,10 @@ from typing import Any
 
 from pipekit.cli.arguments import add_use, modules
 from pipekit.cli.docments import descriptions
-from pipekit.definition import definition_of
-from pipekit.secrets import is_secret_setting
-from pipekit.text.available import description, groups_of, info_of
-from pipekit.text.names import Names
+from pipekit.core.definition import definition_of
+from pipekit.core.secrets import is_secret_setting
+from pipekit.core.text.available import description, groups_of, info_of
+from pipekit.core.text.names import Names
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -5,22 +5,22 @@ from functools import partial
 from typing import Any
 
 from pipekit.cli.singer_config import config_parser, object_in, pipeline_in
-from pipekit.console import guarded
-from pipekit.errors import PipelineError
+from pipekit.core.errors import PipelineError
 from pipekit.io import write_singer
-from pipekit.io.files.stdout import write_stdout
 from pipekit.io.singer.catalog import is_selected, metadata
-from pipekit.io.singer.describing import Description
-from pipekit.io.singer.deselecting import deselect, deselected, schema_without
-from pipekit.io.singer.writing import state_line
-from pipekit.protocols import Layout
-from pipekit.records.fields import listed
-from pipekit.records.json_text import encode_lines
+from pipekit.io.singer.deselection import deselect, deselected, schema_without
+from pipekit.io.singer.output_schema import Description
+from pipekit.io.singer.writer import state_line
+from pipekit.plugin.stdout import write_stdout
+from pipekit.runtime.console import guarded
 from pipekit.runtime.execute import execute
 from pipekit.runtime.options import Options
+from pipekit.runtime.protocols import Layout
 from pipekit.runtime.run import Run
 from pipekit.runtime.state import MemoryState
 from pipekit.stages import take
+from pipekit.values.fields import listed
+from pipekit.values.json_text import encode_lines
 
 _SAMPLE = 1_000
 

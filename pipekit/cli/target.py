@@ -6,9 +6,9 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from pipekit.cli.singer_config import config_parser, object_in, pipeline_in
-from pipekit.console import guarded
-from pipekit.errors import PipelineError, suggestion, to_stderr
+from pipekit.core.errors import PipelineError, suggestion, to_stderr
 from pipekit.io import read_singer, write_sql
+from pipekit.runtime.console import guarded
 
 
 def _url(config: dict[str, Any]) -> Any:

@@ -8,9 +8,9 @@ import os
 from importlib import import_module
 from typing import Any
 
-from pipekit.definition import Path
-from pipekit.errors import PipelineError
-from pipekit.extras import optional
+from pipekit.core.definition import Path
+from pipekit.core.errors import PipelineError
+from pipekit.core.extras import optional
 from pipekit.jobs.history import Attempt, History
 from pipekit.jobs.jobfile import JobFile
 from pipekit.jobs.running import Runner

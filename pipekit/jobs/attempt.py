@@ -7,14 +7,14 @@ import sys
 from functools import partial
 from typing import Any
 
-from pipekit.console import guarded
-from pipekit.definition import env
-from pipekit.errors import explain
+from pipekit.core.definition import env
+from pipekit.core.errors import explain
 from pipekit.io import write_lines
 from pipekit.jobs.jobfile import JobFile
 from pipekit.jobs.running import CLAIM_VARIABLE
-from pipekit.processes import end_with_parent
+from pipekit.runtime.console import guarded
 from pipekit.runtime.execute import execute, new_run
+from pipekit.transport.processes import end_with_parent
 
 
 def attempt(path: str, name: str, descriptor: str, parent: str) -> int:

@@ -8,12 +8,12 @@ from typing import Any
 import redis
 import rq
 
-from pipekit.errors import PipekitError, PipelineError
+from pipekit.core.errors import PipekitError, PipelineError
 from pipekit.jobs.claims import SILENCE_SECONDS, claim_text
 from pipekit.jobs.history import Attempt, from_json, now, to_json
 from pipekit.jobs.jobfile import Job, JobFile
 from pipekit.jobs.running import CLAIM_VARIABLE, JobCancelled, Runner
-from pipekit.processes import end_with_parent
+from pipekit.transport.processes import end_with_parent
 
 CALL = "pipekit.job"
 

@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from pipekit.atomic import lock_beside
-from pipekit.errors import DataError, too_new
+from pipekit.core.errors import DataError, too_new
+from pipekit.transport.atomic import lock_beside
 
 FORMAT = 1
 KEPT = 1_000

@@ -11,14 +11,14 @@ from datetime import tzinfo
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
-from pipekit.definition import Path
-from pipekit.errors import PipelineError, listing, show, suggestion
+from pipekit.core.definition import Path
+from pipekit.core.errors import PipelineError, listing, show, suggestion
+from pipekit.core.locations import check_local
+from pipekit.core.params import with_params
+from pipekit.core.pipeline import Pipeline
+from pipekit.core.text.modules import load_module
 from pipekit.jobs.ticks import next_tick
-from pipekit.locations import check_local
-from pipekit.params import with_params
-from pipekit.pipeline import Pipeline
-from pipekit.records.fields import listed
-from pipekit.text.modules import load_module
+from pipekit.values.fields import listed
 
 _KEYS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(

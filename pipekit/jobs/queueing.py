@@ -12,7 +12,7 @@ from rq.exceptions import DuplicateJobError
 from rq.registry import CanceledJobRegistry, FailedJobRegistry, FinishedJobRegistry
 from rq.serializers import JSONSerializer
 
-from pipekit.errors import PipekitError, PipelineError, show, to_stderr
+from pipekit.core.errors import PipekitError, PipelineError, show, to_stderr
 from pipekit.jobs.claims import SILENCE_SECONDS, connect, retry_through_restarts
 from pipekit.jobs.entries import CALL, KEPT_SECONDS, Entry, cancel_key
 from pipekit.jobs.history import Attempt

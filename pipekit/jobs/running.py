@@ -11,11 +11,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from pipekit.errors import PipekitError, to_stderr
+from pipekit.core.errors import PipekitError, to_stderr
 from pipekit.jobs.history import Attempt, History, now
 from pipekit.jobs.jobfile import Job, JobFile
-from pipekit.processes import end_group
-from pipekit.stages.backoff import backoff
+from pipekit.transport.backoff import backoff
+from pipekit.transport.processes import end_group
 
 FIRST_WAIT = 1.0
 LONGEST_WAIT = 600.0

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
-from pipekit.errors import PipekitError, PipelineError, to_stderr
+from pipekit.core.errors import PipekitError, PipelineError, to_stderr
 from pipekit.jobs.history import History
 from pipekit.jobs.jobfile import Job, JobFile
 from pipekit.jobs.running import AlreadyRunningError, JobCancelled, Runner

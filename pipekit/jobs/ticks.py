@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta, tzinfo
 
-from pipekit.extras import optional
+from pipekit.core.extras import optional
 
 _LONGEST_SHIFT = 3 * 3_600
 _WEEKDAY = 4

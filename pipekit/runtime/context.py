@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
-from pipekit.errors import shorten
-from pipekit.labels import label
-from pipekit.records.evidence import RESPELLED, UNKNOWN, Evidence
-from pipekit.records.numerals import read_numeral
-from pipekit.records.spellings import PLAIN, Question, Spelling
+from pipekit.core.errors import shorten
+from pipekit.core.labels import label
+from pipekit.expressions.conversions import RESPELLED, UNKNOWN, Evidence
 from pipekit.runtime.messages import Emit, Failure, Note, Step
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.report import Report
 from pipekit.runtime.run import Run
+from pipekit.values.numerals import read_numeral
+from pipekit.values.spellings import PLAIN, Question, Spelling
 
 
 class Context:

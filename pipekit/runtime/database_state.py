@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
-from pipekit.databases.connecting import database_for
-from pipekit.databases.database import Database
-from pipekit.errors import PipekitError, explain
+from pipekit.core.errors import PipekitError, explain
 from pipekit.runtime.run import Run
 from pipekit.runtime.state import State, damaged, from_entry, in_use, to_entry
 from pipekit.runtime.stored import json_line
+from pipekit.transport.databases.database import Database
+from pipekit.transport.databases.urls import database_for
 
 TABLE = '"_pipekit_state"'
 _PLACE = "the state in the table _pipekit_state"

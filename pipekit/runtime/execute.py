@@ -7,11 +7,10 @@ from itertools import compress, repeat
 from operator import length_hint
 from typing import Any, NamedTuple
 
-from pipekit.definition import Stage
-from pipekit.errors import PipelineError, show, to_stderr
-from pipekit.labels import label
-from pipekit.records.arrow import is_frame
-from pipekit.runtime.conversions import needs_evidence
+from pipekit.core.definition import Stage
+from pipekit.core.errors import PipelineError, show, to_stderr
+from pipekit.core.labels import label
+from pipekit.core.waiting import iterate
 from pipekit.runtime.loop import Loop
 from pipekit.runtime.messages import INPUT, Batch, Failure, Origin
 from pipekit.runtime.needs import Needs, check_needs
@@ -24,8 +23,9 @@ from pipekit.runtime.run import Run
 from pipekit.runtime.segment import Segment
 from pipekit.runtime.signals import ending_on_signals
 from pipekit.runtime.sources import part_of, read_source
+from pipekit.runtime.spellings import needs_evidence
 from pipekit.runtime.state import FileState
-from pipekit.waiting import iterate
+from pipekit.tables.arrow import is_frame
 
 Cache = dict[Any, Any]
 """A pipeline's place for what was generated for it, and can serve again."""

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from pipekit.compose import Binder
-from pipekit.definition import Stage
-from pipekit.errors import StageError
-from pipekit.runtime.conversions import RunBinder
+from pipekit.core.binder import Binder
+from pipekit.core.definition import Stage
+from pipekit.core.errors import StageError
+from pipekit.core.waiting import WAITER, need_asyncio
 from pipekit.runtime.execute import results_of
 from pipekit.runtime.options import Options
 from pipekit.runtime.run import Run
-from pipekit.waiting import WAITER, need_asyncio
+from pipekit.runtime.spellings import RunBinder
 
 
 def through_own_run(stage: Stage, binder: Binder, items: Iterable[Any]) -> Iterator[Any]:
@@ -37,7 +37,7 @@ def through_own_run(stage: Stage, binder: Binder, items: Iterable[Any]) -> Itera
 
 
 def _without_blocking(run: Run, items: list[Any]) -> list[Any]:
-    from pipekit.runtime.asynchronous import off_the_loop  # asyncio is slow to import
+    from pipekit.runtime.event_loop import off_the_loop  # asyncio is slow to import
 
     need_asyncio("parallel")
     work = off_the_loop(run, lambda: list(results_of(run, items)))

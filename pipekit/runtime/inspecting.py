@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pipekit.definition import Stage, is_built_in
+from pipekit.core.definition import Stage, is_built_in
 
 
 def built_in_name(stage: Stage) -> str:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pipekit.compose import Binder
-from pipekit.definition import Stage, is_built_in
-from pipekit.errors import DataError
-from pipekit.protocols import Layout
-from pipekit.records.primitives import Header
-from pipekit.runtime.conversions import evidence_after
+from pipekit.core.binder import Binder
+from pipekit.core.definition import Stage, is_built_in
+from pipekit.core.errors import DataError
+from pipekit.runtime.protocols import Layout
+from pipekit.runtime.spellings import evidence_after
+from pipekit.tables.operations import Header
 
 
 def _header_after(stage: Stage, binder: Binder, header: Header) -> Header:

@@ -6,10 +6,10 @@ from functools import cached_property
 from inspect import ismethod
 from typing import Any
 
-from pipekit.compose import Binder
-from pipekit.definition import Stage
-from pipekit.records.compiler import compile_batch
-from pipekit.records.copier import has_users_code
+from pipekit.core.binder import Binder
+from pipekit.core.copier import has_users_code
+from pipekit.core.definition import Stage
+from pipekit.core.loops import compile_batch
 from pipekit.runtime.inspecting import built_in_name
 
 TIMED_APART = 16

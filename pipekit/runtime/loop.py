@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pipekit.errors import DataError, PipekitError, explain, shorten, to_stderr
-from pipekit.nested_trace import Raised
-from pipekit.protocols import Checkpoint, Transaction, call_if_defined
+from pipekit.core.errors import DataError, PipekitError, explain, shorten, to_stderr
+from pipekit.core.nested_trace import Raised
 from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Note, Unreached
+from pipekit.runtime.protocols import Checkpoint, Transaction, call_if_defined
 from pipekit.runtime.run import Run
 from pipekit.runtime.signals import signals_after_commit
-from pipekit.runtime.tracing import tracer_for
+from pipekit.runtime.tracer import tracer_for
 
 
 class Loop:

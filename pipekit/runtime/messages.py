@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pipekit.definition import Definition, Stage
-from pipekit.protocols import Checkpoint, Layout
-from pipekit.records.table import Table
+from pipekit.core.definition import Definition, Stage
+from pipekit.runtime.protocols import Checkpoint, Layout
+from pipekit.tables.table import Table
 
 INPUT = Stage(Definition(iter, "source"), alias="the input")
 """Stands for the items that a caller passes to `run` or `stream`."""

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from pipekit.atomic import is_device
-from pipekit.errors import PipelineError
+from pipekit.core.errors import PipelineError
 from pipekit.runtime.options import Options
+from pipekit.transport.atomic import is_device
 
 
 class Grouping(NamedTuple):

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Any, Self, TypedDict
 
-from pipekit.compose import Binder
-from pipekit.definition import Env, Path
-from pipekit.errors import PipelineError, suggestion
-from pipekit.locations import check_local
-from pipekit.trace import TraceStep, listener_of
+from pipekit.core.binder import Binder
+from pipekit.core.definition import Env, Path
+from pipekit.core.errors import PipelineError, suggestion
+from pipekit.core.locations import check_local
+from pipekit.core.trace import TraceStep, listener_of
 
 
 class StreamOptions(TypedDict, total=False):

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pipekit.records.columns import size_of
-from pipekit.records.copies import IMMUTABLE
-from pipekit.records.table import Table
+from pipekit.core.copies import IMMUTABLE
 from pipekit.runtime.messages import Batch, Counts, Emit, Failure, Message
+from pipekit.tables.columns import size_of
+from pipekit.tables.table import Table
 
 MOST_ITEMS = 256
 is_flat = IMMUTABLE.issuperset

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, takewhile
 
-from pipekit.compose import Binder
-from pipekit.definition import Stage
-from pipekit.labels import label
+from pipekit.core.binder import Binder
+from pipekit.core.definition import Stage
+from pipekit.core.labels import label
 from pipekit.runtime.inspecting import built_in_name
 from pipekit.runtime.plan import Place
 from pipekit.runtime.tables import why_not_on_tables

@@ -6,29 +6,29 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
-from pipekit.definition import Stage, is_built_in, walk
-from pipekit.errors import PipelineError, StageError
-from pipekit.labels import label
-from pipekit.protocols import Layout, Part
-from pipekit.records.arrow import is_frame
-from pipekit.records.compiler import Probes, fuse, pieces
-from pipekit.records.copier import has_users_code
+from pipekit.core.copier import has_users_code
+from pipekit.core.definition import Stage, is_built_in, walk
+from pipekit.core.errors import PipelineError, StageError
+from pipekit.core.labels import label
+from pipekit.core.loops import Probes, fuse, pieces
+from pipekit.core.waiting import iterate
 from pipekit.runtime.context import Context
-from pipekit.runtime.conversions import BySpelling
 from pipekit.runtime.inspecting import built_in_name, settings_of
 from pipekit.runtime.layouts import layout_after
 from pipekit.runtime.lists import ListPlan, are_pure
 from pipekit.runtime.messages import INPUT, Emit, Failure, Operator, Step
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.outbox import MOST_ITEMS
+from pipekit.runtime.protocols import Layout, Part
 from pipekit.runtime.reader import Group, Link, Ways
 from pipekit.runtime.run import Run
 from pipekit.runtime.segment import Joint, Segment
 from pipekit.runtime.sinks import Discard, SinkWriter
 from pipekit.runtime.sources import close_now, part_of, read_source
-from pipekit.runtime.streams import counted, stepwise, through_whole_stream
+from pipekit.runtime.spellings import BySpelling
+from pipekit.runtime.stream_stages import counted, stepwise, through_whole_stream
 from pipekit.runtime.tables import TablePlan
-from pipekit.waiting import iterate
+from pipekit.tables.arrow import is_frame
 
 _NO_LAYOUT = Part([]).layout
 
@@ -210,7 +210,7 @@ class Planner:
         """Give a stage's operator, and whether that yields a source's own batches."""
         run, definition, kind = self.run, step.stage.definition, step.stage.kind
         if step.stage is INPUT and self.frame is not None:
-            from pipekit.records.frames import parts_of_frame
+            from pipekit.tables.frames import parts_of_frame
 
             return self._source(step, parts_of_frame(self.frame))
         if step.stage is INPUT:

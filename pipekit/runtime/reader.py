@@ -5,20 +5,20 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from pipekit.definition import Stage
-from pipekit.errors import DataError, shorten
-from pipekit.protocols import Checkpoint, Layout
-from pipekit.records.columns import Column
-from pipekit.records.copies import snapshot
-from pipekit.records.table import Table
-from pipekit.runtime.conversions import BySpelling
+from pipekit.core.copies import snapshot
+from pipekit.core.definition import Stage
+from pipekit.core.errors import DataError, shorten
+from pipekit.core.trace import WATCHER, Event
 from pipekit.runtime.lists import ListPlan
 from pipekit.runtime.messages import Batch, Failure, Message, Note, Pause, Step
 from pipekit.runtime.outbox import Outbox
+from pipekit.runtime.protocols import Checkpoint, Layout
 from pipekit.runtime.run import Cancelled, Run
+from pipekit.runtime.spellings import BySpelling
 from pipekit.runtime.tables import Passing, TablePlan
-from pipekit.runtime.tracing import Tracer
-from pipekit.trace import WATCHER, Event
+from pipekit.runtime.tracer import Tracer
+from pipekit.tables.columns import Column
+from pipekit.tables.table import Table
 
 Link = Callable[[Iterable[Any], "Reader"], Iterator[Any]]
 """A generated loop, or a stream stage, as a function from items to items."""

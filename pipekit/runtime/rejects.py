@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Iterator
 
-from pipekit.atomic import AtomicFile, is_device
-from pipekit.errors import PipelineError, StageError
-from pipekit.protocols import Transaction
-from pipekit.runtime.file_types import check_text_name
+from pipekit.core.errors import PipelineError, StageError
 from pipekit.runtime.messages import Failure, Step
+from pipekit.runtime.protocols import Transaction
 from pipekit.runtime.stored import json_line, pack
+from pipekit.transport.atomic import AtomicFile, is_device
+from pipekit.transport.file_types import check_text_name
 
 FORMAT = 1
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from pipekit.errors import PipelineError
-from pipekit.extras import optional
-from pipekit.labels import label
+from pipekit.core.errors import PipelineError
+from pipekit.core.extras import optional
+from pipekit.core.labels import label
 from pipekit.runtime.messages import Step
 
 Item = TypeVar("Item", covariant=True)
@@ -54,7 +54,7 @@ class Report(Generic[Item]):
         if any(stage.kind == "sink" for stage in self.stages):
             raise PipelineError("the run has a sink, so it kept no results\nleave the sink out")
         optional("pyarrow", "arrow")
-        from pipekit.records.arrow_types import arrow_table
+        from pipekit.tables.arrow_types import arrow_table
 
         return arrow_table(
             [one if isinstance(one, Mapping) else {"value": one} for one in self.items]
@@ -72,7 +72,7 @@ class Report(Generic[Item]):
         return rows
 
     def _repr_html_(self) -> str:
-        from pipekit.html import table
+        from pipekit.core.html import table
 
         return table(self.rows(), range(1, 5), self.summary())
 

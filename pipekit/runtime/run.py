@@ -7,20 +7,20 @@ from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
-from pipekit.definition import Stage
-from pipekit.errors import PipekitError, PipelineError, StageError, explain, shorten
-from pipekit.labels import label
-from pipekit.protocols import Transaction, call_if_defined
-from pipekit.records.absences import Absences, held_back
-from pipekit.runtime.conversions import RunBinder, needs_evidence
+from pipekit.core.definition import Stage
+from pipekit.core.errors import PipekitError, PipelineError, StageError, explain, shorten
+from pipekit.core.labels import label
+from pipekit.core.trace import watched
 from pipekit.runtime.messages import Failure, Step
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.options import Options
+from pipekit.runtime.preparation import settled
+from pipekit.runtime.protocols import Transaction, call_if_defined
 from pipekit.runtime.rejects import RejectsFile
 from pipekit.runtime.report import Totals
-from pipekit.runtime.settling import settled
+from pipekit.runtime.spellings import RunBinder, needs_evidence
 from pipekit.runtime.state import State
-from pipekit.trace import watched
+from pipekit.tables.absences import Absences, held_back
 
 T = TypeVar("T")
 _DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EIO
@@ -129,7 +129,7 @@ class Run:
         """Hold items back until each `drop` has found its fields, so that a typo leaks none."""
         if not self.absences:
             return items
-        from pipekit.runtime.spool import Spool  # it is slow to import, and few runs need it
+        from pipekit.tables.spool import Spool  # it is slow to import, and few runs need it
 
         return held_back(items, self.lacks_a_field, self.check_absences, Spool())
 
@@ -155,7 +155,7 @@ class Run:
 
     def reason(self, failure: Failure) -> str:
         """Say what went wrong, with no secret of the settings or of the item."""
-        from pipekit.masking import without_secret_fields
+        from pipekit.core.masking import without_secret_fields
 
         text = self.binder.hide(explain(failure.error))
         return without_secret_fields(text, failure.item, failure.error)

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pipekit.records.copier import Copier
-from pipekit.records.table import Table
+from pipekit.core.copier import Copier
 from pipekit.runtime.messages import Batch, Counts, Emit, Message
 from pipekit.runtime.outbox import MOST_ITEMS, Outbox, is_flat
 from pipekit.runtime.reader import Group, Reader
 from pipekit.runtime.run import Run
-from pipekit.runtime.tracing import tracer_for
+from pipekit.runtime.tracer import tracer_for
+from pipekit.tables.table import Table
 
 _MOST_ROWS = 1_024
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from pipekit.errors import to_stderr
+from pipekit.core.errors import to_stderr
 from pipekit.runtime.run import Cancelled, Run
 
 _USUAL: dict[str, Any] = {

@@ -7,13 +7,13 @@ from contextlib import closing
 from itertools import chain
 from typing import Any
 
-from pipekit.errors import PipelineError, Refused
-from pipekit.protocols import Checkpoint, Layout, Sink
-from pipekit.records.columns import size_of
-from pipekit.records.table import Table
+from pipekit.core.errors import PipelineError, Refused
 from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Pause, Step
+from pipekit.runtime.protocols import Checkpoint, Layout, Sink
 from pipekit.runtime.reader import check_one_stream
 from pipekit.runtime.run import Run
+from pipekit.tables.columns import size_of
+from pipekit.tables.table import Table
 
 _MOST_BEHIND = 1_000
 _ONE_STREAM = (
@@ -54,7 +54,7 @@ class SinkWriter:
 
     def _once_sure(self, messages: Iterator[Message]) -> Iterator[Message]:
         """Hold batches back for as long as a `drop` has not found its field."""
-        from pipekit.runtime.spool import Spool  # it is slow to import, and few runs need it
+        from pipekit.tables.spool import Spool  # it is slow to import, and few runs need it
 
         with closing(Spool()) as spool:
             for message in messages:

@@ -5,16 +5,16 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-from pipekit.protocols import Layout, Part
-from pipekit.records.columns import Column, size_of
-from pipekit.records.copies import IMMUTABLE, snapshot
-from pipekit.records.evidence import Evidence
-from pipekit.records.samples import Sample, fields_of
-from pipekit.records.table import Table
+from pipekit.core.copies import IMMUTABLE, snapshot
+from pipekit.core.waiting import iterate
+from pipekit.expressions.conversions import Evidence
 from pipekit.runtime.messages import INPUT, Batch, Failure, Message, Origin, Pause, Step, end_of
 from pipekit.runtime.outbox import MOST_BYTES
+from pipekit.runtime.protocols import Layout, Part
 from pipekit.runtime.run import Run
-from pipekit.waiting import iterate
+from pipekit.tables.columns import Column, size_of
+from pipekit.tables.samples import Sample, fields_of
+from pipekit.tables.table import Table
 
 _LAZY_BATCH = 1_024
 MOST_LISTED = 2_048
@@ -100,7 +100,7 @@ def read_source(run: Run, step: Step, parts: Iterator[Part], *, copies: bool) ->
     options = run.options
     run.exits.callback(close_now, parts)
     if options.dry_run or options.commit_every:
-        from pipekit.runtime.pacing import paced
+        from pipekit.runtime.pace import paced
 
         has_own = any(needs.own_checkpoints for one, needs in run.needs if one is step)
         parts = paced(parts, options, has_own_checkpoints=has_own)

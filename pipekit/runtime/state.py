@@ -4,11 +4,11 @@ import json
 import os
 from typing import Any
 
-from pipekit.atomic import AtomicFile, lock_beside
-from pipekit.errors import DataError, PipekitError, too_new
-from pipekit.locations import check_local
-from pipekit.protocols import Transaction
+from pipekit.core.errors import DataError, PipekitError, too_new
+from pipekit.core.locations import check_local
+from pipekit.runtime.protocols import Transaction
 from pipekit.runtime.stored import json_line, pack, unpack
+from pipekit.transport.atomic import AtomicFile, lock_beside
 
 FORMAT = 1
 

@@ -7,9 +7,9 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from pipekit.errors import DataError, show
-from pipekit.records.copies import snapshot
-from pipekit.values import Written
+from pipekit.core.copies import snapshot
+from pipekit.core.errors import DataError, show
+from pipekit.core.scalars import Written
 
 Types = list[tuple[list[Any], str]]
 

@@ -5,13 +5,13 @@ from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from pipekit.compose import Binder
-from pipekit.definition import Stage, is_built_in
-from pipekit.records.columns import Gather, as_column
-from pipekit.records.copier import has_users_code
-from pipekit.records.primitives import Applied
-from pipekit.records.table import RowsFailed, Table
+from pipekit.core.binder import Binder
+from pipekit.core.copier import has_users_code
+from pipekit.core.definition import Stage, is_built_in
 from pipekit.runtime.messages import Batch
+from pipekit.tables.columns import Gather, as_column
+from pipekit.tables.operations import Applied
+from pipekit.tables.table import RowsFailed, Table
 
 LEAST_ROWS = 8
 """Fewer rows are quicker as records, but Python cannot hold every cell that Arrow does."""

@@ -1,5 +1,5 @@
 """The built-in stages that are pure: text, records, conversions, streams and flow."""
 
-from pipekit.catalogue import lazy_exports
+from pipekit.core.catalogue import lazy_exports
 
 __all__, __getattr__, __dir__ = lazy_exports(__name__)

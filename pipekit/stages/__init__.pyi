@@ -1,9 +1,8 @@
 """What editors and type checkers see of the names that `__init__.py` loads lazily."""
 
-from pipekit.stages.branching import branch
+from pipekit.stages.branches import branch
 from pipekit.stages.combinators import do, each, recover, when
-from pipekit.stages.computing import derive, expect, fill, require, where
-from pipekit.stages.converting import (
+from pipekit.stages.conversions import (
     convert,
     to_bool,
     to_date,
@@ -12,15 +11,8 @@ from pipekit.stages.converting import (
     to_float,
     to_int,
 )
-from pipekit.stages.describing import describe
-from pipekit.stages.extracting import extract
-from pipekit.stages.grouping import aggregate, fold
-from pipekit.stages.joining import join, lookup
-from pipekit.stages.letters import remove_accents, remove_special_chars, snake_case
-from pipekit.stages.merging import merge
-from pipekit.stages.patterns import sub
-from pipekit.stages.pivoting import melt, pivot
-from pipekit.stages.reshaping import (
+from pipekit.stages.extraction import extract
+from pipekit.stages.fields import (
     drop,
     explode,
     flatten_fields,
@@ -30,11 +22,18 @@ from pipekit.stages.reshaping import (
     select,
     strip_fields,
 )
-from pipekit.stages.retrying import retry, throttle
-from pipekit.stages.scaling.parallel import parallel
-from pipekit.stages.sorting import sort
+from pipekit.stages.filters import derive, expect, fill, require, where
+from pipekit.stages.groups.aggregate import aggregate, fold
+from pipekit.stages.groups.describe import describe
+from pipekit.stages.groups.per_group import per_group
+from pipekit.stages.groups.pivot import melt, pivot
+from pipekit.stages.joins.join import join, lookup
+from pipekit.stages.letters import remove_accents, remove_special_chars, snake_case
+from pipekit.stages.merges import merge
+from pipekit.stages.order import sort
+from pipekit.stages.patterns import sub
+from pipekit.stages.retries import retry, throttle
 from pipekit.stages.streams import batch, skip, take, unbatch, unique
-from pipekit.stages.subgroups import per_group
 from pipekit.stages.text import (
     collapse_spaces,
     join_text,
@@ -46,6 +45,7 @@ from pipekit.stages.text import (
     uppercase,
     words,
 )
+from pipekit.stages.workers.parallel import parallel
 
 __all__ = [
     "aggregate", "batch", "branch", "collapse_spaces", "convert", "derive", "describe", "do",

@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any
 
-from pipekit.decorator import stage
-from pipekit.definition import ITEM_KINDS, Chain, leaves
-from pipekit.errors import DataError, PipelineError, show
-from pipekit.inverse import FromSettings
-from pipekit.labels import label
-from pipekit.pipeline import Pipeline
-from pipekit.records.arrow import is_frame
-from pipekit.records.copies import snapshot
-from pipekit.records.operations import holds
+from pipekit.core.copies import snapshot
+from pipekit.core.decorator import stage
+from pipekit.core.definition import ITEM_KINDS, Chain, leaves
+from pipekit.core.errors import DataError, PipelineError, show
+from pipekit.core.inverse import FromSettings
+from pipekit.core.labels import label
+from pipekit.core.pipeline import Pipeline
+from pipekit.core.waiting import iterate
+from pipekit.expressions.meaning import holds
 from pipekit.stages.settings import (
     Condition,
     Constant,
@@ -20,7 +20,7 @@ from pipekit.stages.settings import (
     made_of,
     same_fields,
 )
-from pipekit.waiting import iterate
+from pipekit.tables.arrow import is_frame
 
 _ForOneItem = Annotated[
     Any, made_of(ITEM_KINDS, "it takes stages that handle one item; for a list, put them in each")

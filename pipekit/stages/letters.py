@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from pipekit.decorator import stage
+from pipekit.core.decorator import stage
 from pipekit.stages.text import not_text
 
 _ASCII_SIGNS = bytes(code for code in range(128) if not chr(code).isalnum())

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Annotated
 
-from pipekit.decorator import stage
+from pipekit.core.decorator import stage
 from pipekit.stages.text import not_text
 
 compiled_pattern: Callable[[str], re.Pattern[str]] = lru_cache(maxsize=256)(re.compile)

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
-from pipekit.annotations import between
-from pipekit.definition import Chain, Env, Kind, leaves
-from pipekit.errors import show
-from pipekit.expression import Expression
-from pipekit.labels import label, name_of
-from pipekit.nodes import FIELDS, Node
-from pipekit.text.expr import expr
-from pipekit.text.expressions import for_one_record
+from pipekit.core.annotations import between
+from pipekit.core.definition import Chain, Env, Kind, leaves
+from pipekit.core.errors import show
+from pipekit.core.expression import Expression
+from pipekit.core.labels import label, name_of
+from pipekit.core.nodes import FIELDS, Node
+from pipekit.core.text.expr import expr
+from pipekit.expressions.grammar import for_one_record
 
 
 def made_of(kinds: tuple[Kind, ...], reason: str) -> Callable[[Chain], Chain]:

@@ -10,17 +10,17 @@ from typing import Any
 
 import toolz
 
-from pipekit.annotations import Count
-from pipekit.decorator import StageClass, stage
-from pipekit.errors import DataError, show
-from pipekit.nodes import Node, field_node
-from pipekit.records.columns import Column, Mask
-from pipekit.records.fields import get_field
-from pipekit.records.primitives import Applied, masked
-from pipekit.records.table import RowsFailed, Table
-from pipekit.stages.keys import KeyTypes, identities, identity, key_of, keys_of
+from pipekit.core.annotations import Count
+from pipekit.core.decorator import StageClass, stage
+from pipekit.core.errors import DataError, show
+from pipekit.core.nodes import Node, field_node
 from pipekit.stages.settings import Size, same_fields
-from pipekit.stages.sorted_runs import Block
+from pipekit.tables.columns import Column, Mask
+from pipekit.tables.keys import KeyTypes, identities, identity, key_of, keys_of
+from pipekit.tables.operations import Applied, masked
+from pipekit.tables.sorted_runs import Block
+from pipekit.tables.table import RowsFailed, Table
+from pipekit.values.fields import get_field
 
 
 @stage(kind="stream", stepwise=True, fields=same_fields)

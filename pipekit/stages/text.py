@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
-from pipekit.annotations import Count
-from pipekit.decorator import stage
-from pipekit.errors import DataError, show
+from pipekit.core.annotations import Count
+from pipekit.core.decorator import stage
+from pipekit.core.errors import DataError, show
 
 
 def not_text(value: Any) -> NoReturn:

@@ -1,6 +1,6 @@
 """Property tests for pipelines, on Hypothesis. A failure names the smallest input and the stage."""
 
-from pipekit.extras import optional
+from pipekit.core.extras import optional
 
 optional("hypothesis", "testing")
 

@@ -7,10 +7,10 @@ from functools import partial
 from itertools import count, islice
 from typing import Any, Self
 
-from pipekit.definition import leaves, rebuild
-from pipekit.errors import show
-from pipekit.masking import with_stars
-from pipekit.records.copies import snapshot
+from pipekit.core.copies import snapshot
+from pipekit.core.definition import leaves, rebuild
+from pipekit.core.errors import show
+from pipekit.core.masking import with_stars
 from pipekit.testing import arrays
 
 MOST_ITEMS = 1_000

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial, reduce
 from typing import Any, NamedTuple, Unpack
 
-from pipekit.compose import Binder
-from pipekit.definition import Stage, definition_of, leaves, parts_of, walk
-from pipekit.errors import PipelineError, explain
-from pipekit.expression import Expression
-from pipekit.labels import name_of
-from pipekit.pipeline import Declared, Pipeline
-from pipekit.records.copies import snapshot
-from pipekit.runtime.settling import with_clock
+from pipekit.core.binder import Binder
+from pipekit.core.copies import snapshot
+from pipekit.core.definition import Stage, definition_of, leaves, parts_of, walk
+from pipekit.core.errors import PipelineError, explain
+from pipekit.core.expression import Expression
+from pipekit.core.labels import name_of
+from pipekit.core.pipeline import Declared, Pipeline
+from pipekit.runtime.preparation import with_clock
 from pipekit.stages import each, parallel, where
 from pipekit.testing.comparing import Lazy, kept, replayed, same, shown
 from pipekit.testing.search import Settings, search

@@ -12,20 +12,20 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.errors import Flaky, HypothesisException, NoSuchExample
 
-from pipekit.compose import Binder
-from pipekit.definition import Stage, leaves, walk
-from pipekit.errors import DataError, PipelineError
-from pipekit.records.copies import snapshot
-from pipekit.records.fields import loose
-from pipekit.resolving import variables_of
+from pipekit.core.binder import Binder
+from pipekit.core.copies import snapshot
+from pipekit.core.definition import Stage, leaves, walk
+from pipekit.core.errors import DataError, PipelineError
+from pipekit.core.resolving import variables_of
 from pipekit.runtime.execute import batches_of, execute
 from pipekit.runtime.options import Options
-from pipekit.runtime.pacing import SAMPLE
+from pipekit.runtime.pace import SAMPLE
 from pipekit.runtime.run import Run
 from pipekit.stages import do, each, recover, retry, when
 from pipekit.testing.comparing import kept, shown
 from pipekit.testing.strategies import inputs_like, is_record, messy_text, records_like
 from pipekit.testing.walking import Fault, Route, pipelines_of
+from pipekit.values.fields import loose
 
 Law = Callable[[list[Any], list[str]], object]
 """Takes items, and a trace to add to. Raises a `Fault`, or returns False if it does not apply."""

@@ -11,8 +11,8 @@ from typing import Any
 import toolz
 from hypothesis import strategies as st
 
-from pipekit.errors import PipelineError
-from pipekit.records.copies import snapshot
+from pipekit.core.copies import snapshot
+from pipekit.core.errors import PipelineError
 from pipekit.testing import arrays
 
 _ODD_LETTERS = (

@@ -7,22 +7,22 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any
 
-from pipekit.compose import Binder
-from pipekit.definition import Chain, Stage, definition_of, walk
-from pipekit.errors import StageError
+from pipekit.core.binder import Binder
+from pipekit.core.copies import snapshot
+from pipekit.core.definition import Chain, Stage, definition_of, walk
+from pipekit.core.errors import StageError
+from pipekit.core.labels import label
+from pipekit.core.nested_trace import Raised
+from pipekit.core.pipeline import Pipeline
+from pipekit.core.resolving import Nested
+from pipekit.core.trace import Event, called, watched, watching
 from pipekit.io import on_stream
-from pipekit.labels import label
-from pipekit.nested_trace import Raised
-from pipekit.pipeline import Pipeline
-from pipekit.records.copies import snapshot
-from pipekit.records.fields import loose
-from pipekit.resolving import Nested
 from pipekit.runtime.inspecting import settings_of
-from pipekit.runtime.settling import with_clock
+from pipekit.runtime.preparation import with_clock
 from pipekit.stages import parallel, throttle
-from pipekit.stages.scaling.sending import dumps, loads, own_modules
+from pipekit.stages.workers.pickles import dumps, loads, own_modules
 from pipekit.testing.comparing import kept, replayed, shown
-from pipekit.trace import Event, called, watched, watching
+from pipekit.values.fields import loose
 
 NOW = datetime(2024, 3, 15, 12, 30, tzinfo=UTC)
 """The time that `now()` and `today()` give, so that a finding can be found again."""

@@ -12,14 +12,14 @@ from pathlib import Path
 import pytest
 
 from pipekit import PipekitError, Pipeline, PipelineError, StageError, env, expr, stage
-from pipekit.databases.sqlite_reading import with_collations
-from pipekit.definition import walk
+from pipekit.core.definition import walk
+from pipekit.core.settings import stages_of
 from pipekit.io import incremental, read_http, read_jsonl, read_sql, write_jsonl, write_sql
-from pipekit.io.resuming.migration import FormerBookmark
-from pipekit.records.order import meaning
+from pipekit.plugin.bookmarks.migration import FormerBookmark
 from pipekit.runtime.state import to_entry
-from pipekit.settings import stages_of
 from pipekit.stages import branch, derive, merge, take, where
+from pipekit.transport.databases.sqlite_query import with_collations
+from pipekit.values.order import meaning
 from tests.io.incremental_runs import STATE, ids, source
 from tests.processes import ROOT
 from tests.stored import steps

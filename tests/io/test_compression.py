@@ -70,7 +70,7 @@ def test_the_file_is_unpacked_too_when_it_is_read_again_for_its_spelling():
 
 
 def test_a_file_is_unpacked_when_it_is_cut_into_pieces(monkeypatch):
-    monkeypatch.setattr("pipekit.io.files.csv_pieces.LEAST_BYTES", 1)
+    monkeypatch.setattr("pipekit.io.csv.pieces.LEAST_BYTES", 1)
     Path("data").write_bytes(gzip.compress(b"a,n\n" + b"x,1\n" * 5_000))
     job = read_csv("data", compression="gzip") | convert(n=int)
     assert parallel(job, workers=2, executor="threads").run().items == [{"a": "x", "n": 1}] * 5_000

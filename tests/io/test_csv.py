@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from pipekit import Pipeline, StageError, expr
 from pipekit.io import read_csv, write_csv
-from pipekit.io.files import input as file_input
 from pipekit.stages import convert, derive, drop, rename, where
+from pipekit.transport import input as file_input
 
 CLEAN = 'id,name,price\n007,Ann,4.70\n2,"Bo, Jr",NA\n3,Cy,1\n'
 RECORDS = [
@@ -24,8 +24,8 @@ RECORDS = [
 
 @pytest.fixture(autouse=True)
 def _even_small_files_go_to_arrow(monkeypatch):
-    monkeypatch.setattr("pipekit.io.files.csv_reader.ARROW_BYTES", 0)
-    monkeypatch.setattr("pipekit.io.files.csv_reader.ARROW_START", 0)
+    monkeypatch.setattr("pipekit.io.csv.reader.ARROW_BYTES", 0)
+    monkeypatch.setattr("pipekit.io.csv.reader.ARROW_START", 0)
 
 
 def separated(mark):

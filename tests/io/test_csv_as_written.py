@@ -14,7 +14,7 @@ from tests.records.test_tables import PATHS, taking
 
 @pytest.fixture(autouse=True, params=PATHS)
 def _each_path(request):
-    with taking(request.param), patch("pipekit.io.files.csv_reader.SAMPLE_LINES", 100):
+    with taking(request.param), patch("pipekit.io.csv.reader.SAMPLE_LINES", 100):
         yield
 
 

@@ -14,8 +14,10 @@ from hypothesis import strategies as st
 
 from pipekit import Pipeline, PipelineError, StageError
 from pipekit.io import read_excel, write_excel
-from pipekit.io.excel import loading, sheets, writing
-from pipekit.records.cells import cell_text
+from pipekit.io.excel import loader as loading
+from pipekit.io.excel import sheets
+from pipekit.io.excel import writer as writing
+from pipekit.values.cells import cell_text
 from tests.processes import PIPEKIT
 
 

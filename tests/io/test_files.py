@@ -151,7 +151,7 @@ def memory_to_refuse(source, message):
 
 @pytest.mark.parametrize(("name", "pack"), [("a.json", bytes), ("a.json.gz", gzip.compress)])
 def test_json_past_the_limit_is_refused_without_being_held(monkeypatch, name, pack):
-    monkeypatch.setattr("pipekit.io.files.json.MAX_DOCUMENT", limit := 2**24)
+    monkeypatch.setattr("pipekit.io.json.files.MAX_DOCUMENT", limit := 2**24)
     Path(name).write_bytes(pack(b" " * (limit + 1)))
     assert memory_to_refuse(read_json(name), "limit of") < limit / 2
 
@@ -163,7 +163,7 @@ def test_json_past_the_limit_is_refused_without_being_held(monkeypatch, name, pa
 def test_an_unclosed_quote_is_refused_in_little_more_memory_than_its_text(
     monkeypatch, rows, last, message
 ):
-    monkeypatch.setattr("pipekit.io.files.csv_rows.MAX_LINE", limit := 2**21)
+    monkeypatch.setattr("pipekit.io.csv.rows.MAX_LINE", limit := 2**21)
     Path("a.csv").write_text("a,b\n" + "x,1\n" * 200 + '"x,1\n' + 'text,""\n' * rows + last)
     assert memory_to_refuse(read_csv("a.csv"), f"a.csv:202: .*{message}") < 2 * limit
 

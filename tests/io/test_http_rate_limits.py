@@ -4,9 +4,9 @@ from email.utils import formatdate
 import pytest
 
 from pipekit import StageError
+from pipekit.core.waiting import Waiter
 from pipekit.io import fetch, read_http
 from pipekit.runtime.run import Run
-from pipekit.waiting import Waiter
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ CSV = b"n,text\n" + b"".join(b"%d,row\n" % n for n in range(20_000))
 
 @pytest.fixture(autouse=True)
 def _no_waiting(monkeypatch):
-    monkeypatch.setattr("pipekit.io.http.client.backoff", lambda *arguments: 0)
+    monkeypatch.setattr("pipekit.transport.http.client.backoff", lambda *arguments: 0)
 
 
 @pytest.mark.parametrize("kind", ["csv", "json", "jsonl", "lines", "parquet", "excel"])

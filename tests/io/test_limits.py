@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from pipekit import StageError
 from pipekit.io import read_csv, read_json, write_csv, write_table
-from pipekit.records.json_text import JsonError, decode
+from pipekit.values.json_text import JsonError, decode
 
 JSON = st.recursive(
     st.none() | st.integers() | st.text('a,[{"\\ '),
@@ -63,16 +63,16 @@ def test_a_sparse_row_that_is_refused_is_the_one_rejected():
 def test_json_is_refused_just_when_it_has_too_many_values(value, indent):
     text, count = json.dumps([value], indent=indent), count_values([value])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pipekit.records.json_text.MAX_VALUES", count)
+        patch.setattr("pipekit.values.json_text.MAX_VALUES", count)
         assert decode(text) == [value]
-        patch.setattr("pipekit.records.json_text.MAX_VALUES", count - 1)
+        patch.setattr("pipekit.values.json_text.MAX_VALUES", count - 1)
         with pytest.raises(JsonError, match="more values than the limit"):
             decode(text)
 
 
 def test_a_document_of_too_many_values_is_refused_before_it_is_parsed(monkeypatch):
-    monkeypatch.setattr("pipekit.records.json_text.MAX_VALUES", 1_000_000)
-    monkeypatch.setattr("pipekit.records.json_text.decode_quickly", None)
+    monkeypatch.setattr("pipekit.values.json_text.MAX_VALUES", 1_000_000)
+    monkeypatch.setattr("pipekit.values.json_text.decode_quickly", None)
     Path("a.json").write_text("[" + "{}," * 1_100_000 + "{}]")
     with pytest.raises(StageError, match="a.json:1: .*limit of 1,000,000"):
         read_json("a.json").run()

@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 
 from pipekit import DataError, Pipeline, PipelineError, StageError
 from pipekit.io import read_frame, read_parquet, write_parquet
-from pipekit.io.files import parquet_reader, parquet_writer
+from pipekit.io.parquet import reader as parquet_reader
+from pipekit.io.parquet import writer as parquet_writer
 from pipekit.stages import each, where
 
 

@@ -13,9 +13,10 @@ import pytest
 
 from pipekit import Pipeline, StageError
 from pipekit.io import read_frame, read_parquet, write_parquet
-from pipekit.io.files import parquet_reader, parquet_writer
-from pipekit.io.files.input import Input
-from pipekit.records import frames
+from pipekit.io.parquet import reader as parquet_reader
+from pipekit.io.parquet import writer as parquet_writer
+from pipekit.tables import frames
+from pipekit.transport.input import Input
 
 THIRD = Decimal(1) / 3
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from pipekit.io import write_excel
-from pipekit.scratch import scratch_folder
+from pipekit.transport.scratch import scratch_folder
 
 KILLED_WHILE_WRITING = """
 import os, signal, xlsxwriter

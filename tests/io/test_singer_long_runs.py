@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pipekit.io import write_singer, write_sql
-from pipekit.io.singer.reading import Reader
+from pipekit.io.singer.reader import Reader
 from pipekit.stages import fill
 from tests.io.singer_messages import activate, record, schema, state, tap
 

@@ -11,13 +11,13 @@ import pytest
 
 from pipekit import Pipeline, StageError
 from pipekit.io import read_csv, read_sql, write_csv, write_sql
-from pipekit.io.sql import loading
+from pipekit.io.sql import table_sink
 from pipekit.stages import branch, require, select, unique
 
 
 @pytest.fixture(params=[1, 25, 1024], ids="batches of {}".format)
 def any_batch(request, monkeypatch):
-    monkeypatch.setattr(loading, "BATCH", request.param)
+    monkeypatch.setattr(table_sink, "BATCH", request.param)
 
 
 @pytest.mark.parametrize(

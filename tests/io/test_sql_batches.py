@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from pipekit.databases.destination import Destination
 from pipekit.io import write_sql
-from pipekit.io.sql import loading
+from pipekit.io.sql import table_sink
+from pipekit.transport.databases.destination import Destination
 
 NAMES = [f"c{n}" for n in range(500)]
 SHAPES = {
@@ -22,7 +22,7 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_load_holds_a_bounded_number_of_bytes(sqlite, monkeypatch, shape):
-    monkeypatch.setattr(loading.TableSink, "batch_bytes", 2**20, raising=False)
+    monkeypatch.setattr(table_sink.TableSink, "batch_bytes", 2**20, raising=False)
     load = write_sql(sqlite.url, "t")
     load.run([SHAPES[shape](0)])
     tracemalloc.start()

@@ -8,10 +8,10 @@ import psycopg
 import pytest
 
 from pipekit import PipekitError, StageError, stage
-from pipekit.databases import sqlite as sqlite_module
-from pipekit.databases.postgres import Postgres
 from pipekit.io import incremental, read_sql, write_sql
 from pipekit.stages import branch
+from pipekit.transport.databases import sqlite as sqlite_module
+from pipekit.transport.databases.postgres import Postgres
 from tests.processes import wait_until
 
 WAITING = "select 1 from pg_stat_activity where wait_event_type = 'Lock'"

@@ -7,7 +7,7 @@ import pytest
 
 from pipekit import StageError, stage
 from pipekit.io import write_sql
-from pipekit.protocols import Checkpoint, Part
+from pipekit.runtime.protocols import Checkpoint, Part
 
 NUMBERED = [
     "serial",

@@ -6,9 +6,9 @@ from decimal import Decimal
 import pytest
 
 from pipekit import StageError, stage
-from pipekit.databases.postgres_money import in_locale
 from pipekit.io import read_sql, write_sql
-from pipekit.protocols import Checkpoint, Part
+from pipekit.runtime.protocols import Checkpoint, Part
+from pipekit.transport.databases.postgres_money import in_locale
 
 SETTINGS = [
     "IntervalStyle = sql_standard",

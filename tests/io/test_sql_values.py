@@ -10,7 +10,7 @@ import pytest
 
 from pipekit import Pipeline, StageError
 from pipekit.io import read_csv, read_jsonl, read_sql, write_csv, write_jsonl, write_sql
-from pipekit.io.sql import loading
+from pipekit.io.sql import table_sink
 from pipekit.stages import convert, sort, unique
 
 
@@ -151,7 +151,7 @@ def test_a_quotient_is_a_number_in_sqlite(sqlite):
 @pytest.mark.parametrize("batch", [1, 1024])
 @pytest.mark.parametrize("long", [10**30, Decimal("0.12345678901234567890")])
 def test_sqlite_does_not_mix_numbers_with_longer_ones_as_text(sqlite, monkeypatch, batch, long):
-    monkeypatch.setattr(loading, "BATCH", batch)
+    monkeypatch.setattr(table_sink, "BATCH", batch)
     follow(sqlite, "convert(v=str)", 5, long)
     assert sqlite.column("select v from t") == ["5", str(long)]
 
@@ -165,7 +165,7 @@ def test_a_later_run_does_not_mix_numerals_into_a_column_with_no_type(sqlite):
 
 @pytest.mark.parametrize("batch", [1, 1024])
 def test_a_new_column_of_text_and_other_values_is_all_text(db, monkeypatch, batch):
-    monkeypatch.setattr(loading, "BATCH", batch)
+    monkeypatch.setattr(table_sink, "BATCH", batch)
     write_sql(db.url, "t").run([{"a": 0.1 + 0.2, "b": True}, {"a": "007", "b": "x"}])
     assert db("select * from t") == [("0.30000000000000004", "true"), ("007", "x")]
 

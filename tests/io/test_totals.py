@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 
 from pipekit import Pipeline, StageError
 from pipekit.io import read_csv, read_excel, write_csv, write_excel
-from pipekit.io.files import csv_arrow
-from pipekit.io.files.csv_layout import Format
-from pipekit.io.files.csv_rows import Rows
-from pipekit.io.files.input import Block, Input
-from pipekit.io.files.totals import as_totals_say
+from pipekit.io.csv import arrow_parser as csv_arrow
+from pipekit.io.csv.dialect import Format
+from pipekit.io.csv.rows import Rows
+from pipekit.plugin.headers.totals import as_totals_say
 from pipekit.stages import parallel, select, strip_fields, take
+from pipekit.transport.input import Block, Input
 from tests.records.test_tables import PATHS, taking
 
-FIRST_ROWS = "pipekit.io.files.totals.FIRST_ROWS"
+FIRST_ROWS = "pipekit.plugin.headers.totals.FIRST_ROWS"
 REPORTS = [
     "North,a,10 / ,b,20 / North Total,,30 / South,a,1 / ,b,2 / South Total,,3 / Grand Total,,33",
     "North,a,10 / North,b,20 / North Total,,30 / South,a,1 / South,b,2 / South Total,,3",
@@ -39,7 +39,7 @@ REPORTS = [
 
 @pytest.fixture(autouse=True, params=[(PATHS[0], 10), (PATHS[0], 1_000), ("arrow", 10)])
 def _each_path(request):
-    with taking(*request.param), patch("pipekit.io.files.csv_reader.SAMPLE_LINES", 100):
+    with taking(*request.param), patch("pipekit.io.csv.reader.SAMPLE_LINES", 100):
         yield
 
 
@@ -171,7 +171,7 @@ def test_an_idle_pipe_gives_its_records_at_once():
 @pytest.mark.parametrize("start", ["", "N,,0 / Subtotal,,0 / "])
 def test_workers_find_the_same_totals(start):
     saved(start + "S,,5 / " * 500 + "Total,,2500")
-    with patch("pipekit.io.files.csv_pieces.LEAST_BYTES", 0), patch(FIRST_ROWS, 9):
+    with patch("pipekit.io.csv.pieces.LEAST_BYTES", 0), patch(FIRST_ROWS, 9):
         assert total(parallel(read_csv("a.csv", totals="drop") | strip_fields, workers=2)) == 2500
         with pytest.raises(StageError, match="like a total"):
             parallel(read_csv("a.csv") | strip_fields, workers=2).run()
@@ -197,7 +197,7 @@ def test_the_search_has_arrow_parse_no_more_columns_than_the_stages_need():
         taking("arrow", 100),
         patch.object(csv_arrow, "_Parser", lambda rows: parsers.append(make(rows)) or parsers[0]),
         patch(FIRST_ROWS, 100),
-        patch("pipekit.io.files.sum_rows.MOST_ROWS", 100),
+        patch("pipekit.plugin.headers.sum_rows.MOST_ROWS", 100),
     ):
         (read_csv("a.csv") | select("n") | write_csv("b.csv")).run()
     assert parsers[0].wanted == {0, 2}

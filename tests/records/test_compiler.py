@@ -8,8 +8,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from pipekit import Pipeline, StageError, expr
-from pipekit.compose import Binder
-from pipekit.records.compiler import Probes, fuse
+from pipekit.core.binder import Binder
+from pipekit.core.loops import Probes, fuse
 from pipekit.stages import (
     convert,
     derive,
@@ -29,7 +29,7 @@ from pipekit.stages import (
 @pytest.fixture(autouse=True)
 def _drop_is_as_in_a_call(monkeypatch):
     """In a run it minds only a name that no record has, which is tested with that stage."""
-    monkeypatch.setattr("pipekit.runtime.settling._watched", lambda _, stage, is_strict: stage)
+    monkeypatch.setattr("pipekit.runtime.preparation._watched", lambda _, stage, is_strict: stage)
 
 
 def naive(pipeline, item, whole=None):

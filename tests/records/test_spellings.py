@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipekit import Pipeline, StageError
-from pipekit.io.files import csv_pieces
+from pipekit.io.csv import pieces as csv_pieces
 from pipekit.stages import convert, to_float
 from tests.processes import pipekit
 from tests.records.test_tables import PATHS, taking

@@ -12,10 +12,11 @@ import pytest
 
 from pipekit import Pipeline, StageError, stage
 from pipekit.io import read_csv, write_csv, write_sql
-from pipekit.records.columns import Column
-from pipekit.records.table import Table
-from pipekit.runtime.spool import Spool
-from pipekit.stages import convert, lookup, sort, sorting, where
+from pipekit.stages import convert, lookup, sort, where
+from pipekit.stages import order as sorting
+from pipekit.tables.columns import Column
+from pipekit.tables.spool import Spool
+from pipekit.tables.table import Table
 from tests.processes import pipekit
 from tests.records.test_tables import PATHS, taking
 
@@ -63,9 +64,9 @@ def test_a_users_function_gets_each_dict_once_on_the_callers_thread(path):
 
 def test_sort_before_take_keeps_only_what_is_taken(monkeypatch):
     monkeypatch.setattr(sorting, "MOST_BYTES", 50_000)
-    monkeypatch.setattr("pipekit.io.files.csv_rows.BLOCK_BYTES", 1_000)
-    monkeypatch.setattr("pipekit.io.files.input._BLOCK", 1_000)
-    monkeypatch.setattr("pipekit.io.files.csv_rows.BYTES_A_COLUMN", 0)
+    monkeypatch.setattr("pipekit.io.csv.rows.BLOCK_BYTES", 1_000)
+    monkeypatch.setattr("pipekit.transport.input._BLOCK", 1_000)
+    monkeypatch.setattr("pipekit.io.csv.rows.BYTES_A_COLUMN", 0)
     monkeypatch.setattr(Spool, "extend", None)
     top = run('convert(id=int) | sort("id", descending=True) | take(2)').items
     assert [record["id"] for record in top] == [4_999, 4_998]

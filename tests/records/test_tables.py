@@ -14,13 +14,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipekit import PipekitError, Pipeline
-from pipekit.io.files import csv_arrow, csv_reader, csv_rows, input, threads
-from pipekit.records import bulk, kernels
-from pipekit.records.columns import TEXT, Column
-from pipekit.records.numbers import to_decimal, to_float, to_int
-from pipekit.records.table import RowsFailed
+from pipekit.io.csv import arrow_parser as csv_arrow
+from pipekit.io.csv import reader as csv_reader
+from pipekit.io.csv import rows as csv_rows
+from pipekit.plugin import threads
 from pipekit.runtime import sources, tables
-from pipekit.stages import sorting
+from pipekit.stages import order as sorting
+from pipekit.tables import bulk, kernels
+from pipekit.tables.columns import TEXT, Column
+from pipekit.tables.table import RowsFailed
+from pipekit.transport import input
+from pipekit.values.numbers import to_decimal, to_float, to_int
 
 PATHS = ["lists", "arrow"] if find_spec("pyarrow") else ["lists"]
 

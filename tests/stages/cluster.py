@@ -1,7 +1,7 @@
 import contextlib
 import subprocess
 
-from pipekit.stages.scaling import pools
+from pipekit.stages.workers import pools
 from tests.processes import ENVIRONMENT
 from tests.servers import free_port
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipekit import DataError, Pipeline
-from pipekit.records.spellings import is_missing
 from pipekit.stages import convert
+from pipekit.values.spellings import is_missing
 
 DAY = date(2024, 1, 31)
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from pipekit import DataError, Pipeline, PipelineError, StageError, stage
-from pipekit.stages import describing, drop
+from pipekit.stages import drop
+from pipekit.stages.groups import describe as describing
 from tests.records.test_tables import PATHS, taking
 
 

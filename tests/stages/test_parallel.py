@@ -97,9 +97,9 @@ def with_square(record):
 @pytest.mark.parametrize("last", ["", 'x,"never closed\n', "Total,3\n\n", "\udcff\n"])
 @pytest.mark.parametrize("tail", ["", "aggregate(n=count(), total=sum(square))"])
 def test_workers_read_one_large_file_in_pieces(monkeypatch, tail, last):
-    monkeypatch.setattr("pipekit.io.files.csv_pieces.LEAST_BYTES", 0)
-    monkeypatch.setattr("pipekit.io.files.csv_pieces.MOST_LETTERS", 100)
-    monkeypatch.setattr("pipekit.io.files.input._BLOCK", 64)
+    monkeypatch.setattr("pipekit.io.csv.pieces.LEAST_BYTES", 0)
+    monkeypatch.setattr("pipekit.io.csv.pieces.MOST_LETTERS", 100)
+    monkeypatch.setattr("pipekit.transport.input._BLOCK", 64)
     odd = {150: "x,bad\n", 170: "ragged\n", 190: "\n", 210: '7,"a"b\n', 230: "7,5'1\"\n"}
     rows = (odd.get(n, f'{n},"two\nlines"\n' if n % 7 else f"{n},a\n") for n in range(300))
     text = "A title\n\nn,note\n" + "".join(rows) + last
@@ -118,5 +118,5 @@ def test_workers_read_one_large_file_in_pieces(monkeypatch, tail, last):
 
     for options in ({}, {"rejects": "bad.jsonl"}):
         assert outcome(parallel(inner, 2), **options) == outcome(inner, **options)
-    monkeypatch.setattr("pipekit.io.files.csv_rows.Rows.add", None)  # only a worker has it
+    monkeypatch.setattr("pipekit.io.csv.rows.Rows.add", None)  # only a worker has it
     assert outcome(parallel(inner, 2)) != outcome(inner)

@@ -32,7 +32,7 @@ from pipekit.stages import (
     take,
     where,
 )
-from pipekit.stages.scaling import pools
+from pipekit.stages.workers import pools
 from tests.stages.cluster import cluster
 
 

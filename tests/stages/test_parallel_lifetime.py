@@ -13,7 +13,7 @@ from pipekit.io import write_lines
 from pipekit.stages import (
     parallel,
 )
-from pipekit.stages.scaling import pools
+from pipekit.stages.workers import pools
 from tests.processes import ENVIRONMENT, PIPEKIT, wait_until
 from tests.stages.cluster import cluster
 

@@ -23,7 +23,7 @@ from tests.processes import pipekit
 
 def test_only_results_travel(monkeypatch):
     Path("a.csv").write_text("n\n1\n2\n")
-    monkeypatch.setattr("pipekit.io.files.csv_reader.open_csv", None)  # here, and not in a worker
+    monkeypatch.setattr("pipekit.io.csv.reader.open_csv", None)  # here, and not in a worker
     p = read_csv("*.csv") | pluck("n") | to_int | fold(operator.add, 0, combine=operator.add)
     assert parallel(p, 1).run().items == [3]
 

@@ -12,7 +12,7 @@ import pytest
 
 from pipekit import Pipeline, StageError, jobs, stage
 from pipekit.io import read_rejects
-from pipekit.io.resuming.migration import FormerBookmark
+from pipekit.plugin.bookmarks.migration import FormerBookmark
 from tests.processes import ENVIRONMENT
 from tests.stored import steps
 

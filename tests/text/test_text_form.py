@@ -37,7 +37,8 @@ MINE = module(
     """
 from os.path import basename
 from pipekit import stage
-from pipekit.stages import strip, uppercase
+from pipekit.stages import strip
+from pipekit.stages import uppercase
 def lowercase(text): return "mine"
 def is_big(record): return record["n"] > 1
 def shout(text, mark="!"): return text + mark

@@ -7,28 +7,28 @@ from datetime import timedelta
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
-from pipekit.errors import DataError, show
+from pipekit.core.errors import DataError, show
+from pipekit.core.labels import quote
+from pipekit.io.csv.dialect import SAMPLE_LINES
+from pipekit.io.csv.rows import WidthError
 from pipekit.io.excel.sheets import Columns as Cells
 from pipekit.io.excel.sheets import Sheet
-from pipekit.io.files.csv_header import Row, header_of, start_of_data
-from pipekit.io.files.csv_layout import SAMPLE_LINES
-from pipekit.io.files.csv_rows import WidthError
-from pipekit.io.files.first_rows import (
+from pipekit.plugin.headers.first_rows import (
     Units,
     check_one_table,
     row_of_units,
     units_error,
 )
-from pipekit.io.files.input import Input
-from pipekit.io.files.total_labels import Kind, kind_of
-from pipekit.io.files.totals import total_error
-from pipekit.labels import quote
-from pipekit.protocols import Layout, Part
-from pipekit.records.cells import cell_text
-from pipekit.records.columns import Column, Later
-from pipekit.records.fields import is_blank
-from pipekit.records.json_text import encode
-from pipekit.records.table import Table
+from pipekit.plugin.headers.header import Row, header_of, start_of_data
+from pipekit.plugin.headers.total_labels import Kind, kind_of
+from pipekit.plugin.headers.totals import total_error
+from pipekit.runtime.protocols import Layout, Part
+from pipekit.tables.columns import Column, Later
+from pipekit.tables.table import Table
+from pipekit.transport.input import Input
+from pipekit.values.cells import cell_text
+from pipekit.values.fields import is_blank
+from pipekit.values.json_text import encode
 
 _AMOUNT = re.compile(r"\W*+(?:[A-Z]{3} )?\d[\d.,'\s]*+(?:[A-Z]{3})?\W*").fullmatch
 _SUMMARY = re.compile(r"(?i).*\b((sub)?totals?|sum|average|avg|mean|median|min|max|count)").match

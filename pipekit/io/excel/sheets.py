@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from datetime import date, datetime, time
 from typing import Any, NamedTuple
 
-from pipekit.errors import DataError, listing, shorten, show, suggestion
-from pipekit.labels import quote
+from pipekit.core.errors import DataError, listing, shorten, show, suggestion
+from pipekit.core.labels import quote
 
 MOST_BYTES = 2**30
 """The most that a workbook may unpack to."""
@@ -107,7 +107,7 @@ def _received(name: str, process: Any) -> Iterator[Any]:
 @contextmanager
 def opened(name: str, path: str, wanted: str | int | None) -> Iterator[Sheet]:
     size, is_ods = _unpacked(name, path)
-    script = os.path.join(os.path.dirname(__file__), "loading.py")
+    script = os.path.join(os.path.dirname(__file__), "loader.py")
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     with subprocess.Popen(
         [sys.executable, "-P", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE,

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from toolz import unique
 
-from pipekit.errors import DataError
-from pipekit.io.http.client import Request
+from pipekit.core.errors import DataError
 from pipekit.io.http.entries import Entry
 from pipekit.io.http.names import Role, words_of
 from pipekit.io.http.paging import Pager
 from pipekit.io.http.signs import Certainty, Page
+from pipekit.transport.http.client import Request
 
 MAX_TRIALS = 16
 MAX_TRIALS_IN_DOUBT = 4

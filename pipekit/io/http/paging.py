@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, unquote_plus, urlencode, urlsplit
 
-from pipekit.errors import DataError, show
-from pipekit.io.http.client import Request
+from pipekit.core.errors import DataError, show
 from pipekit.io.http.names import Role
 from pipekit.io.http.signs import NO_CURSOR, POSITIONS, Page, body_url, paging_parameters
-from pipekit.records.cells import cell_text
-from pipekit.records.json_paths import value_at
-from pipekit.records.json_text import encode
+from pipekit.transport.http.client import Request
+from pipekit.values.cells import cell_text
+from pipekit.values.json_paths import value_at
+from pipekit.values.json_text import encode
 
 FORMS = (
     'paging={"offset": "skip"}, {"page": "page"}, {"cursor": "meta.next", "param": "cursor"}, '

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pipekit.errors import DataError
-from pipekit.io.http.client import Client, Reply, RequestError
+from pipekit.core.errors import DataError
 from pipekit.io.http.entries import MAX_TABLE, relation_of
 from pipekit.io.http.names import words_of
-from pipekit.io.http.rate_limits import SAYS_LIMIT, has_limit_code, requested_wait
 from pipekit.io.http.signs import COUNTS, Page
-from pipekit.records.json_paths import items_at, value_at
-from pipekit.records.json_text import encode
+from pipekit.transport.http.client import Client, Reply, RequestError
+from pipekit.transport.http.rate_limits import SAYS_LIMIT, has_limit_code, requested_wait
+from pipekit.values.json_paths import items_at, value_at
+from pipekit.values.json_text import encode
 
 _ERROR = {"error", "errors"}
 _ABOUT_AN_ERROR = _ERROR | words_of("message messages msg code no description detail reason")

@@ -10,13 +10,13 @@ from urllib.parse import parse_qsl, urljoin, urlsplit
 
 import msgspec
 
-from pipekit.definition import leaves
-from pipekit.errors import DataError
+from pipekit.core.definition import leaves
+from pipekit.core.errors import DataError
 from pipekit.io.http import entries, names
-from pipekit.io.http.client import Reply, header_url
 from pipekit.io.http.entries import Entry
 from pipekit.io.http.names import MONEY, Role, words_of
-from pipekit.records.json_paths import value_at
+from pipekit.transport.http.client import Reply, header_url
+from pipekit.values.json_paths import value_at
 
 NO_CURSOR = (None, "", 0, "0", -1, "null")
 POSITIONS = (Role.OFFSET, Role.PAGE)

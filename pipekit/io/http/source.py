@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
-from pipekit.annotations import between
-from pipekit.decorator import stage
-from pipekit.io.http.client import Client, bearer, origin_of
+from pipekit.core.annotations import between
+from pipekit.core.decorator import stage
 from pipekit.io.http.paging import Pager, checked_paging, with_params
-from pipekit.io.http.reading import Reader
-from pipekit.protocols import Part
+from pipekit.io.http.reader import Reader
 from pipekit.runtime.context import Context
+from pipekit.runtime.protocols import Part
+from pipekit.transport.http.client import Client, bearer, origin_of
 
 
 def _check(url: Any, *args: Any, paging: Any = None, **kwargs: Any) -> None:

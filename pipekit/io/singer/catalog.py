@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from pipekit.errors import DataError, listing
-from pipekit.records.fields import loose
+from pipekit.core.errors import DataError, listing
+from pipekit.values.fields import loose
 
 Entry = dict[str, Any]
 

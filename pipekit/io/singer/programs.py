@@ -14,12 +14,12 @@ from itertools import pairwise
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import Any
 
-from pipekit.definition import Definition, Stage
-from pipekit.errors import DataError, listing, shorten
-from pipekit.processes import end_group
-from pipekit.records.json_text import decode, encode, encode_lines
+from pipekit.core.definition import Definition, Stage
+from pipekit.core.errors import DataError, listing, shorten
+from pipekit.core.secrets import secrets_of
 from pipekit.runtime.context import Context
-from pipekit.secrets import secrets_of
+from pipekit.transport.processes import end_group
+from pipekit.values.json_text import decode, encode, encode_lines
 
 Command = str | list[str]
 Document = Mapping[str, Any] | str | os.PathLike[str] | None

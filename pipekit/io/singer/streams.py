@@ -5,11 +5,11 @@ from dataclasses import replace
 from itertools import product, repeat
 from typing import Any
 
-from pipekit.definition import Stage, contents, leaves, walk
-from pipekit.errors import DataError, listing
-from pipekit.io.singer.checking import Check, Checker
-from pipekit.protocols import Layout
-from pipekit.records.fields import loose
+from pipekit.core.definition import Stage, contents, leaves, walk
+from pipekit.core.errors import DataError, listing
+from pipekit.plugin.json_schema import Check, Checker
+from pipekit.runtime.protocols import Layout
+from pipekit.values.fields import loose
 
 
 def names_in(stages: tuple[Stage, ...]) -> set[str]:

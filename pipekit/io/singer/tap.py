@@ -6,20 +6,20 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pipekit.annotations import Count
-from pipekit.decorator import stage
-from pipekit.errors import DataError, PipelineError
-from pipekit.io.files.input import Input
-from pipekit.io.resuming.bookmark import Bookmark
-from pipekit.io.resuming.totals import Cursor, check_totals
+from pipekit.core.annotations import Count
+from pipekit.core.decorator import stage
+from pipekit.core.errors import DataError, PipelineError
 from pipekit.io.singer.catalog import select
 from pipekit.io.singer.programs import Command, Document, Program
-from pipekit.io.singer.reading import Reader, check_streams_seen, forward_state, is_among
-from pipekit.protocols import Checkpoint, Part
-from pipekit.records.fields import Texts, listed
-from pipekit.records.json_text import decode
+from pipekit.io.singer.reader import Reader, check_streams_seen, forward_state, is_among
+from pipekit.plugin.bookmarks.bookmark import Bookmark
+from pipekit.plugin.bookmarks.partial_totals import Cursor, check_totals
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
+from pipekit.runtime.protocols import Checkpoint, Part
+from pipekit.transport.input import Input
+from pipekit.values.fields import Texts, listed
+from pipekit.values.json_text import decode
 
 
 def _catalog(

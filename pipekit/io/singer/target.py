@@ -8,15 +8,15 @@ from io import BufferedWriter
 from subprocess import PIPE
 from typing import Any
 
-from pipekit.decorator import stage
-from pipekit.errors import DataError
-from pipekit.io.layouts import Keys
+from pipekit.core.decorator import stage
+from pipekit.core.errors import DataError
 from pipekit.io.singer.programs import Command, Document, Program
-from pipekit.io.singer.writing import MessageSink, state_line
-from pipekit.protocols import Checkpoint, Sink
-from pipekit.records.json_text import JsonError, decode
+from pipekit.io.singer.writer import MessageSink, state_line
+from pipekit.plugin.stream_keys import Keys
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
+from pipekit.runtime.protocols import Checkpoint, Sink
+from pipekit.values.json_text import JsonError, decode
 
 
 class _Target(MessageSink):

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pipekit.databases.database import Kinds
-from pipekit.definition import Stage, walk
-from pipekit.errors import DataError
-from pipekit.io.layouts import declared
-from pipekit.io.singer.checking import DECIMAL_FORMATS, Schema, resolved, type_names
-from pipekit.protocols import Layout
-from pipekit.records.fields import loose
-from pipekit.stages.converting import convert
+from pipekit.core.definition import Stage, walk
+from pipekit.core.errors import DataError
+from pipekit.plugin.json_schema import DECIMAL_FORMATS, Schema, resolved, type_names
+from pipekit.plugin.stream_keys import declared
+from pipekit.runtime.protocols import Layout
+from pipekit.stages.conversions import convert
 from pipekit.stages.settings import together
+from pipekit.transport.databases.database import Kinds
+from pipekit.values.fields import loose
 
 _KINDS = {
     "boolean": {"bool"}, "integer": {"int"}, "number": {"int", "float"}, "string": {"text"},

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pipekit.annotations import Marker
-from pipekit.databases.connecting import check_url
-from pipekit.decorator import stage
-from pipekit.io.layouts import Keys
-from pipekit.io.sql.loading import Mode, TableSink
-from pipekit.protocols import Sink
-from pipekit.records.fields import Texts, listed
+from pipekit.core.annotations import Marker
+from pipekit.core.decorator import stage
+from pipekit.io.sql.table_sink import Mode, TableSink
+from pipekit.plugin.stream_keys import Keys
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
+from pipekit.runtime.protocols import Sink
+from pipekit.transport.databases.urls import check_url
+from pipekit.values.fields import Texts, listed
 
 
 def _check(

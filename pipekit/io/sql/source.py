@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Annotated
 
-from pipekit.annotations import Marker
-from pipekit.databases.connecting import check_url, dialect
-from pipekit.databases.database import Params
-from pipekit.decorator import stage
-from pipekit.errors import DataError, listing
-from pipekit.io.sql.loading import open_databases
-from pipekit.protocols import Layout, Part
-from pipekit.records.table import Table
+from pipekit.core.annotations import Marker
+from pipekit.core.decorator import stage
+from pipekit.core.errors import DataError, listing
+from pipekit.io.sql.table_sink import open_databases
 from pipekit.runtime.context import Context
-from pipekit.runtime.spool import Spool
+from pipekit.runtime.protocols import Layout, Part
+from pipekit.tables.spool import Spool
+from pipekit.tables.table import Table
+from pipekit.transport.databases.database import Params
+from pipekit.transport.databases.urls import check_url, dialect
 
 
 @stage(kind="source", takes_run=True, check=check_url)

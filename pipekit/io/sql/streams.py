@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from pipekit.databases.database import Kinds, quoted
-from pipekit.errors import DataError
-from pipekit.io.layouts import key_of
-from pipekit.io.singer.checking import read_decimal
-from pipekit.io.sql.loading import TableSink
+from pipekit.core.errors import DataError
+from pipekit.core.scalars import Written, as_decimal
 from pipekit.io.sql.promises import promised_kinds
-from pipekit.protocols import Layout
-from pipekit.records.fields import key_for
-from pipekit.values import Written, as_decimal
+from pipekit.io.sql.table_sink import TableSink
+from pipekit.plugin.json_schema import read_decimal
+from pipekit.plugin.stream_keys import key_of
+from pipekit.runtime.protocols import Layout
+from pipekit.transport.databases.database import Kinds, quoted
+from pipekit.values.fields import key_for
 
 VERSION = "_sdc_table_version"
 DELETED = "_sdc_deleted_at"

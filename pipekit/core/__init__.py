@@ -1,0 +1,1 @@
+"""The microlibrary: pipelines, stages, calls, streams, traces and the text form."""

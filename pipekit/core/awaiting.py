@@ -1,0 +1,52 @@
+"""Calling plain code from a coroutine, so that its waits become awaits on the caller's loop.
+
+The code runs on a greenlet, which is a stack of its own on the same thread. So one composed
+function serves both `p(value)` and `call_async`, however deep its async stages are nested.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from greenlet import getcurrent, greenlet
+
+from pipekit.core.waiting import WAITER, Waiter, need_asyncio
+
+
+class _Awaiting(Waiter):
+    """Hands each awaitable to the coroutine. A thread or a task that a stage starts cannot."""
+
+    def __init__(self, child: greenlet) -> None:
+        self.child: Any = child
+
+    def sleep(self, seconds: float) -> None:
+        if getcurrent() is not self.child:
+            return super().sleep(seconds)
+        need_asyncio("a stage that waits, as retry and throttle do,")
+        return self.wait(asyncio.sleep(seconds))  # type: ignore[no-any-return]
+
+    def wait(self, awaitable: Awaitable[Any]) -> Any:
+        is_own = getcurrent() is self.child
+        return self.child.parent.switch(awaitable) if is_own else super().wait(awaitable)
+
+    def would_block_a_loop(self) -> bool:
+        return getcurrent() is not self.child and super().would_block_a_loop()
+
+
+async def call_async(function: Callable[[Any], Any], value: Any) -> Any:
+    child = greenlet(function)
+    child.gr_context = getcurrent().gr_context
+    before = WAITER.get()
+    WAITER.set(_Awaiting(child))
+    try:
+        result = child.switch(value)
+        while not child.dead:
+            try:
+                value = await result
+            except BaseException as error:
+                result = child.throw(type(error), error, error.__traceback__)
+            else:
+                result = child.switch(value)
+        return result
+    finally:
+        WAITER.set(before)

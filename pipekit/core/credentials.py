@@ -1,0 +1,88 @@
+"""Finding the credentials in a request, a URL or a command line."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+from urllib.parse import unquote
+
+from pipekit.core.definition import SECRET_NAME
+
+# In a request or a config, each key is a credential unless its name says that it is not.
+_CREDENTIAL = r"(?i)(?:key|auth|(?:\b|_)(?:app_?id|sig|signature|pass|jwt|session_?id))$"
+_FIELD_KEY = r"(?i)(?:sort|order|group|primary|foreign|replication|partition|project|issue).?key$"
+
+# The user information ends at the last @ of the host's part. Where a password holds a / or a ?,
+# that part is no valid host, and it ends at the last @ of all.
+_LOGIN = (
+    r"\b(\w*+)://((?!\[)[^/?#:\s]*+:(?![^/?#\s]*@|\d*+(?:[/?#,\s]|$)).*\n?"
+    r"|(?<!http://)(?<!https://)[^/?\s][^?\s]*|[^/?#\s]*)@"
+)
+_LIBPQ_LOGIN = r"\b(postgres(?:ql)?)://([^@/]*)@"
+_PARAMETER = r"(?:[?&]|--|;(?=\w+=))([\w.-]{1,60})(?=[= ]([^&\s]+))"
+
+
+def is_credential(name: str) -> bool:
+    is_named_so = re.search(_CREDENTIAL, name) and not re.search(_FIELD_KEY, name)
+    return bool(is_named_so or SECRET_NAME.search(name))
+
+
+def suspects_in(text: str, *, is_sent: bool) -> Iterator[str]:
+    """Give the parts of a URL, or of another text that is sent, which may be keys."""
+    is_url = text.startswith(("http://", "https://"))
+    return filter(_may_be_a_key, url_parts(text) if is_url else [text] * is_sent)
+
+
+def _may_be_a_key(text: str) -> bool:
+    """Tell a random text from words, numbers and dates."""
+    harmless = r"(?:[A-Z]?[a-z]{2,14}+|[A-Z]{2,14}+|At|Id|On|By)++\d{0,4}|\d{8,10}|\d{8}T\d{6}Z?"
+    words = re.findall(r"[A-Za-z0-9]{8,}", text[:10_000])
+    return not all(re.fullmatch(harmless, word) and len(word) < 20 for word in words)
+
+
+def secrets_in(text: str) -> Iterator[str]:
+    """Give the user information and the tokens of a URL or a command line."""
+    text = text[:10_000]
+    logins = re.findall(_LOGIN, text) + re.findall(_LIBPQ_LOGIN, text) if "://" in text else ()
+    for scheme, login in logins:
+        user, _, password = login.partition(":")
+        names = [user] if scheme.startswith("http") else [f'user "{user}', f'role "{user}']
+        found = [f"//{login}@", password, *(name for name in names if len(user) > 3)]
+        found += [login] if password or scheme.startswith("http") else []
+        yield from filter(None, {*found, *map(unquote, found)})
+    for name, value in re.findall(_PARAMETER, text) if "=" in text or "--" in text else ():
+        if is_credential(name):
+            bare = re.split("[#;]", value)[0].strip("\"'") or value
+            yield from {value, unquote(value), bare, unquote(bare)}
+
+
+def url_parts(url: str) -> Iterator[str]:
+    """Give the folders and the values of a URL, without its host."""
+    rest = re.sub(r"^\s*\w+://[^/?#]*", "", url[:10_000])
+    for part in re.split(r"[?&][^=&#]*=|[/?&#]", rest.strip()):
+        yield from filter(None, {part, unquote(part)})
+
+
+def secrets_of_variable(value: str) -> Iterator[str]:
+    """Give the pieces of an environment variable that must not be shown by themselves.
+
+    A short word of a URL may be shown, as it may be the name of a table or a field too.
+    """
+    yield from secrets_in(value)
+    if re.match(r"\s*\w+://[^/]", value):
+        # A login with a / in it looks like a host and a path.
+        login = re.split("[:/@]", value.partition("?")[0].partition("://")[2].rpartition("@")[0])
+        pieces = [*url_parts(value), *login]
+        yield from (one for one in pieces if not re.fullmatch(r"[a-z_]{,11}|.{,3}|\d{,5}", one))
+
+
+def blanked(text: str) -> str:
+    """Put stars in the place of what looks secret, in text that may not parse."""
+    named = (
+        match[3]
+        for match in re.finditer(r"""([\w-]{1,40})(["']?)\s*[=:]\s*["']([^"'\n]+)""", text)
+        if (is_credential if match[2] else SECRET_NAME.search)(match[1])
+    )
+    pieces = re.split("[\"']", text) + re.findall(r"""(?<=")[^"]*|(?<=')[^']*""", text)
+    for secret in sorted({*chain(*map(secrets_in, pieces)), *named}, key=len, reverse=True):
+        text = text.replace(secret, "*" * len(secret))
+    return text

@@ -1,0 +1,350 @@
+"""`Pipeline`, the one value type, and the declared functions that it is made of.
+
+Each method imports the part that it needs, so that composing functions loads little.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    ParamSpec,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    Unpack,
+    overload,
+)
+
+from pipekit.core.binder import Verb, function_of
+from pipekit.core.definition import Composable, Declaration, Definition, Path, Stage
+from pipekit.core.errors import PipelineError, show
+from pipekit.core.labels import WIDEST, Label, label, name_of
+from pipekit.core.settings import check_shape, configure, stages_of
+
+if TYPE_CHECKING:
+    from logging import Logger, LoggerAdapter
+
+    from pipekit.core.text.names import Scope
+    from pipekit.core.trace import Trace, TraceStep
+    from pipekit.runtime.options import RunOptions, StreamOptions
+    from pipekit.runtime.report import Report
+
+    Verbose: TypeAlias = bool | Logger | LoggerAdapter[Any] | Callable[[TraceStep], object]
+
+In = TypeVar("In", contravariant=True)
+Out = TypeVar("Out", covariant=True)
+A = TypeVar("A")
+B = TypeVar("B")
+Settings = ParamSpec("Settings")
+
+_ONE_VALUE = inspect.Signature([inspect.Parameter("value", inspect.Parameter.POSITIONAL_ONLY)])
+
+
+def _home() -> str | None:
+    """The module whose top level is running."""
+    frame: Any = sys._getframe(1)
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return frame.f_globals.get("__name__") if frame else None
+
+
+def _checked_verbose(verbose: Any) -> Any:
+    if callable(verbose) or hasattr(verbose, "isEnabledFor"):
+        return verbose
+    if verbose is not None and not isinstance(verbose, int):
+        raise PipelineError(f"verbose is True, a logger or a function, not {show(verbose)}")
+    return bool(verbose)
+
+
+def _refuse_tuple(operand: object) -> None:
+    """Refuse `p | (f, g)`, which may mean one after the other, or both on the same value."""
+    if type(operand) is tuple:
+        raise PipelineError(
+            "a tuple cannot stand beside |\n"
+            "for one stage after another, write p | f | g; "
+            "for both results, write p | (lambda value: (f(value), g(value)))"
+        )
+
+
+class _Joinable(Composable, Generic[In, Out]):
+    __slots__ = ()
+
+    @overload
+    def __or__(self, other: _Joinable[Out, B]) -> Pipeline[In, B]: ...
+    @overload
+    def __or__(self, other: Callable[[Out], B]) -> Pipeline[In, B]: ...
+    def __or__(self, other: Any) -> Any:
+        _refuse_tuple(other)
+        return Pipeline([self, other])
+
+    def __ror__(self, other: Callable[[A], In]) -> Pipeline[A, Out]:
+        _refuse_tuple(other)
+        return Pipeline([other, self])
+
+
+class Pipeline(_Joinable[In, Out]):
+    """Stages in a row: call it on a value, stream items through it, or run it.
+
+    >>> from pipekit.stages import lowercase, remove_spaces
+    >>> clean = Pipeline([remove_spaces, lowercase])
+    >>> clean("Hello World")
+    'helloworld'
+    >>> clean.names
+    ['remove_spaces', 'lowercase']
+    """
+
+    verbose: Verbose
+    _cache: dict[Any, Any]
+
+    if TYPE_CHECKING:
+
+        def __call__(self, value: In, /) -> Out: ...
+
+    else:
+        # With `__call__` as a slot, a call goes straight to the generated function.
+        __slots__ = ("__call__", "__weakref__", "_cache", "home", "stages", "verbose")
+
+        def __getattr__(self, name):
+            """Look like a function of one value, to the libraries that ask."""
+            known = {"__name__": "Pipeline", "__signature__": _ONE_VALUE}
+            return known[name] if name in known else object.__getattribute__(self, name)
+
+    @overload
+    def __init__(
+        self: Pipeline[A, B],
+        stages: tuple[Callable[[A], Any], *tuple[Any, ...], Callable[[Any], B]],
+        *,
+        verbose: Verbose = False,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Pipeline[A, B], stages: Callable[[A], B], *, verbose: Verbose = False
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Pipeline[Any, Any], stages: object = (), *, verbose: Verbose = False
+    ) -> None: ...
+    def __init__(self, stages: Any = (), *others: Any, verbose: Any = False) -> None:
+        if others:
+            names = ", ".join(map(Label().value, [stages, *others]))
+            raise PipelineError(f"Pipeline takes its stages as one list\nwrite Pipeline([{names}])")
+        is_whole = callable(stages) or isinstance(stages, (str, set, frozenset))
+        parts = [stages] if is_whole else list(stages)
+        flat = stages_of(parts)
+        check_shape(flat)
+        if verbose is not False:
+            verbose = _checked_verbose(verbose)
+        for part in parts:
+            verbose = part.verbose if verbose is False and isinstance(part, Pipeline) else verbose
+        state = {"stages": flat, "verbose": verbose, "home": _home(), "_cache": {}}
+        for name, value in (*state.items(), ("__call__", self._first_call)):
+            object.__setattr__(self, name, value)
+
+    def _function(self, verb: Verb) -> Callable[[Any], Any]:
+        if self.verbose is False:
+            return function_of(self.stages, verb)
+        from pipekit.core.trace import verbosely
+
+        return verbosely(self.stages, verb, self.verbose)
+
+    def _first_call(self, value: Any, /) -> Any:
+        object.__setattr__(self, "__call__", call := self._function("call"))
+        return call(value)
+
+    async def call_async(self, value: In, /) -> Out:
+        """Call the pipeline, and await its async stages on the caller's loop."""
+        from pipekit.core.awaiting import call_async
+
+        if "call_async" not in self._cache:
+            self._cache["call_async"] = self._function("call_async")
+        return await call_async(self._cache["call_async"], value)  # type: ignore[no-any-return]
+
+    def stream(
+        self,
+        items: Iterable[In] | AsyncIterable[In] | None = None,
+        **options: Unpack[StreamOptions],
+    ) -> Iterator[Out]:
+        """The results, one by one as they are asked for. `params` and `now` are as for `run`."""
+        from pipekit.runtime.execute import stream
+
+        return stream(self.stages, items, self._cache, options, verbose=self.verbose)
+
+    def run(
+        self, items: Iterable[In] | AsyncIterable[In] | None = None, **options: Unpack[RunOptions]
+    ) -> Report[Out]:
+        """Run to the end, and commit. A run that fails leaves its outputs as they were.
+
+        - `params`: the value of each `param`.
+        - `now`: the time that `now()` and `today()` give.
+        - `rejects`: a file for the records that fail, so that the run goes on without them.
+        - `max_rejects`: a count, or a share such as 0.05, past which the run fails anyway.
+        - `state`: a JSON file or a database URL, where sources keep their bookmarks.
+        - `commit_every`: seconds between commits, for a source that never ends.
+        - `follow`: the number of the one record to trace.
+        - `stats`: measure each stage's time.
+        - `progress`: show a bar on long runs at a terminal. It is on unless turned off.
+        - `dry_run`: trace a sample, and write nothing.
+        """
+        from pipekit.runtime.execute import execute, new_run
+
+        return execute(new_run(self.stages, options, verbose=self.verbose), items, self._cache)
+
+    async def run_async(
+        self, items: Iterable[In] | AsyncIterable[In] | None = None, **options: Unpack[RunOptions]
+    ) -> Report[Out]:
+        """Like `run`, without blocking the event loop. Cancelling it rolls back."""
+        from pipekit.runtime.event_loop import execute_async
+
+        return await execute_async(self.stages, items, options, verbose=self.verbose)
+
+    def trace(self, value: In) -> Trace:
+        """Call the pipeline, and return each stage's `name`, `output` and `seconds`.
+
+        If a stage raises, the steps before it are the exception's `trace`.
+        """
+        from pipekit.core.trace import trace
+
+        return trace(self.stages, value)
+
+    def inverse(self) -> Pipeline[Any, Any]:
+        """The pipeline that undoes this one."""
+        from pipekit.core.inverse import inverses
+
+        return Pipeline(inverses(self.stages, Declared), verbose=self.verbose)
+
+    @property
+    def names(self) -> list[str]:
+        """The text of each stage, with its settings."""
+        from pipekit.core.text.writer import names_of
+
+        return names_of(self.stages)
+
+    @staticmethod
+    def from_names(
+        names: Iterable[str | Mapping[str, Any]],
+        *,
+        verbose: Verbose = False,
+        **scope: Unpack[Scope],
+    ) -> Pipeline[Any, Any]:
+        """Build a pipeline from texts, and from dicts such as `{"truncate": {"n": 3}}`.
+
+        Names come from `use`, and then, unless `builtins=False`, from the built-ins and plug-ins.
+        Only `trusted` text may reach files, the network, processes or the environment.
+        """
+        from pipekit.core.text.parser import parse_all
+
+        return Pipeline(parse_all(names, scope), verbose=verbose)
+
+    @staticmethod
+    def parse(text: str, *, verbose: Verbose = False, **scope: Unpack[Scope]) -> Pipeline[Any, Any]:
+        """Build a pipeline from its text, as `from_names` does."""
+        return Pipeline.from_names([text], verbose=verbose, **scope)
+
+    @staticmethod
+    def load(path: Path, *, verbose: Verbose = False, **scope: Unpack[Scope]) -> Pipeline[Any, Any]:
+        """Read a saved pipeline, with names as in `from_names`."""
+        from pipekit.core.text.parser import parse_file
+
+        return Pipeline(parse_file(path, scope), verbose=verbose)
+
+    def save(self, path: Path) -> None:
+        """Write the pipeline to a file, one stage a line."""
+        from pipekit.core.text.writer import save
+
+        save(self.stages, path)
+
+    def __len__(self) -> int:
+        return len(self.stages)
+
+    def __getitem__(self, index: int | slice) -> Pipeline[Any, Any]:
+        stages = self.stages[index] if isinstance(index, slice) else [self.stages[index]]
+        return Pipeline(stages, verbose=self.verbose)
+
+    def __contains__(self, part: object) -> bool:
+        wanted = stages_of(part) if callable(part) else ()
+        starts = range(len(self) if wanted else 0)
+        return any(self.stages[start : start + len(wanted)] == wanted for start in starts)
+
+    def __eq__(self, other: object) -> bool:
+        return self.stages == other.stages if isinstance(other, Pipeline) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.stages)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(
+            "a pipeline is immutable; make a new one, as Pipeline(p, verbose=True)"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(Pipeline, verbose=self.verbose), (self.stages,)
+
+    def __str__(self) -> str:
+        try:
+            return " | ".join(self.names)
+        except PipelineError:
+            return repr(self)
+
+    def _repr_html_(self) -> str:
+        from pipekit.core.html import boxes
+
+        return boxes((one.kind, label(one)) for one in self.stages)
+
+    def __repr__(self) -> str:
+        labels = " | ".join(label(one, WIDEST) for one in self.stages)
+        verbose = "" if self.verbose is False else f", verbose={show(self.verbose)}"
+        return f"Pipeline({labels}{verbose})"
+
+
+class _WithoutSettings(Protocol[In, Out]):
+    """To a type checker, a declared stage that has no settings, not even with defaults."""
+
+    def _typed(self, settings: Callable[[], object], item: In, /) -> Out: ...
+
+
+class Declared(_Joinable[In, Out], Declaration, Generic[In, Out, Settings]):
+    """A function that `@stage` has declared. `func` is the plain function.
+
+    With settings, calling it gives a one-stage pipeline. Without, it calls the function.
+    """
+
+    def __init__(self, definition: Definition) -> None:
+        functools.update_wrapper(self, definition.func, updated=())
+        self.definition, self.func, self.home = definition, definition.func, _home()
+        self._is_factory = bool(definition.settings.parameters) or definition.is_class
+        self._is_factory |= definition.takes_run
+
+    @functools.cached_property
+    def stages(self) -> tuple[Stage, ...]:  # type: ignore[override]
+        return (configure(self.definition, (), {}),)
+
+    if TYPE_CHECKING:
+
+        def _typed(self, settings: Callable[Settings, object], item: In, /) -> Out: ...
+
+    @overload
+    def __call__(self: _WithoutSettings[A, B], item: A, /) -> B: ...
+    @overload
+    def __call__(self, /, *args: Settings.args, **kwargs: Settings.kwargs) -> Pipeline[In, Out]: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_factory or not (args or kwargs or self.definition.kind == "source"):
+            return Pipeline([configure(self.definition, args, kwargs)])
+        return self.func(*args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Declared) and self.definition == other.definition
+
+    def __hash__(self) -> int:
+        return hash(getattr(self, "__name__", None))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Declared, (self.definition,)
+
+    def __repr__(self) -> str:
+        return f"<stage {name_of(self.func)}>"

@@ -1,0 +1,135 @@
+"""The names that modules, mappings and plug-ins offer as stages."""
+
+import inspect
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from pipekit.core.definition import Composable, definition_of
+from pipekit.core.errors import PipelineError, explain, show, to_stderr
+from pipekit.core.labels import module_name, qualified_name
+
+
+def offered_by(provider: Any) -> Iterator[tuple[str, Any]]:
+    """The names of a mapping, or those that a module lists or defines."""
+    if isinstance(provider, Mapping):
+        yield from provider.items()
+    elif not isinstance(provider, ModuleType):
+        raise PipelineError(f"use= takes modules or mappings of names, not {show(provider)}")
+    elif hasattr(provider, "__all__"):
+        yield from ((name, getattr(provider, name)) for name in provider.__all__)
+    else:
+        public = ((name, value) for name, value in vars(provider).items() if name[0] != "_")
+        yield from ((name, value) for name, value in public if _is_defined_in(provider, value))
+
+
+def _is_defined_in(module: ModuleType, value: Any) -> bool:
+    """Tell a module's own functions, and a package's, from those that it imports for its use."""
+    if isinstance(value, Composable):
+        home = value.home
+    elif callable(value) and inspect.isroutine(inspect.unwrap(value)):
+        home, name = getattr(value, "__module__", None), getattr(value, "__name__", "")
+        namesake = getattr(sys.modules.get(home or ""), name, None)
+        if module.__name__.endswith("toolz.curried") or (
+            namesake is not value and namesake is getattr(value, "__wrapped__", value)
+        ):
+            return name != "partial"  # the text form has its own
+    else:
+        return False
+    return f"{home}.".startswith(f"{module.__name__}.")
+
+
+class Offer(NamedTuple):
+    """A function under a name. `module` is the module that offers it, if one does."""
+
+    name: str
+    value: Any
+    module: str | None = None
+
+
+class Namespace:
+    """The names that some providers offer together.
+
+    `bare` has the functions that share each name, and `qualified` the one for each `module.name`.
+    `defined_as` has each function under the name in its `def`.
+    """
+
+    def __init__(self, offers: Iterable[Offer] = ()) -> None:
+        self.bare: dict[str, list[Any]] = {}
+        self.qualified: dict[str, Any] = {}
+        self.defined_as: dict[str, Any] = {}
+        functions = [offer for offer in offers if callable(offer.value)]
+        for name, value, module in functions:
+            namesakes = self.bare.setdefault(name, [])
+            if not any(value is other for other in namesakes):
+                namesakes.append(value)
+            if module:
+                self.qualified[f"{module_name(module)}.{name}"] = value
+        # A saved pipeline names the module that defines a function, which may be another one.
+        for name, value, _ in functions:
+            self.qualified.setdefault(qualified_name(definition_of(value).func, name), value)
+        for _, value, _ in functions:
+            func = definition_of(value).func
+            if hasattr(func, "__name__"):
+                self.qualified.setdefault(qualified_name(func, func.__name__), value)
+                self.defined_as.setdefault(func.__name__, value)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.bare or name in self.qualified
+
+    def get(self, name: str) -> Any:
+        """Return the function of that name, or None. A name that several have is an error."""
+        if name not in self.bare:
+            return self.qualified.get(name)
+        if len(self.bare[name]) > 1:
+            choices = " or ".join(self._qualified_names(name))
+            raise PipelineError(f"{name} is defined twice\nwrite {choices}")
+        return self.bare[name][0]
+
+    def listed(self, taken: Iterable[str] = ()) -> dict[str, Any]:
+        """Return each function under a name that finds it, where others have `taken` some names."""
+        taken = set(taken)
+        found: dict[str, Any] = {}
+        for name, values in self.bare.items():
+            if len(values) == 1 and name not in taken:
+                found[name] = values[0]
+            else:
+                found |= self._qualified_names(name)
+        return found
+
+    def _qualified_names(self, name: str) -> dict[str, Any]:
+        """Return the functions that share a bare name, each under its first qualified name."""
+        found = {}
+        for value in self.bare[name]:
+            names = [full for full, other in self.qualified.items() if other is value]
+            names.sort(key=lambda full: not full.endswith(f".{name}"))
+            if names:
+                found[names[0]] = value
+        return found
+
+
+def offers_of(use: Any) -> Iterator[Offer]:
+    """Yield what the modules and mappings of `use=` offer."""
+    providers = use if isinstance(use, list | tuple) else [use]
+    for provider in providers:
+        module = provider.__name__ if isinstance(provider, ModuleType) else None
+        for name, value in offered_by(provider):
+            yield Offer(name, value, module)
+
+
+def plugin_offers() -> list[Offer]:
+    """Load the installed plug-ins. One that is broken is left out, with a note."""
+    from importlib.metadata import entry_points  # it is slow to import
+
+    offers: list[Offer] = []
+    for entry in entry_points(group="pipekit.stages"):
+        try:
+            value = entry.load()
+            if isinstance(value, ModuleType):
+                offers += list(offers_of(value))
+            else:
+                offers.append(Offer(entry.name, value, entry.module))
+        except Exception as error:
+            to_stderr(f"note: plug-in {entry.name} is broken: {explain(error)}")
+    return offers

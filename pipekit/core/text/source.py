@@ -1,0 +1,130 @@
+"""Cutting text into stages, and pointing at places in it."""
+
+import ast
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterator
+from itertools import accumulate
+
+from pipekit.core.errors import PipelineError
+
+MAX_TEXT = 1_000_000
+MAX_NESTING = 60
+
+STRING = "|".join(
+    rf"{quote * 3}(?:[^\\]|\\.)*?{quote * 3}|{quote}(?:[^{quote}\\\n]|\\.)*+{quote}"
+    for quote in "\"'"
+)
+_TOKEN = re.compile(rf"{STRING}|#[^\n]*|\\\n|[][(){{}}|\n\"']", re.DOTALL)
+_SEPARATOR = re.compile(rf"{STRING}|[][(){{}}]|(?P<gap>[\s,;]+)", re.DOTALL)
+_TOO_DEEP = f"this is nested more than {MAX_NESTING} deep\nsplit it into several stages"
+
+
+class Source:
+    """The text of one stage or expression, within the text that it came in."""
+
+    def __init__(self, whole: str, start: int, end: int) -> None:
+        piece = whole[start:end]
+        self.whole = whole
+        self.start = end - len(piece.lstrip())
+        self.text = piece.strip()
+        self.bytes = self.text.encode(errors="replace")
+        self.line_starts = [0, *accumulate(len(line) + 1 for line in self.bytes.split(b"\n"))]
+
+    def tree(self) -> ast.expr:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # as in Python, "\d" keeps its backslash
+                return ast.parse(self.text, mode="eval").body
+        except SyntaxError as error:
+            from pipekit.core.text.mistakes import syntax_error
+
+            raise PipelineError(syntax_error(error, self.text, self.whole, self.start)) from None
+        except (RecursionError, MemoryError):
+            raise error_at(self.whole, self.start, _TOO_DEEP) from None
+        except ValueError:
+            raise error_at(self.whole, self.start, "the text is not valid Unicode") from None
+
+    def span(self, node: ast.expr | ast.keyword) -> tuple[int, int]:
+        last = len(self.line_starts) - 1
+        return (
+            self.line_starts[min(node.lineno - 1, last)] + node.col_offset,
+            self.line_starts[min((node.end_lineno or 1) - 1, last)] + (node.end_col_offset or 0),
+        )
+
+    def segment(self, node: ast.expr | ast.keyword) -> str:
+        return self.bytes[slice(*self.span(node))].decode(errors="ignore")
+
+    def spelling(self, node: ast.Name | ast.keyword) -> str:
+        """A name as it was written. Python's parser turns `µg` into `μg`."""
+        name = node.id if isinstance(node, ast.Name) else node.arg or ""
+        written = self.segment(node).partition("=")[0].strip()
+        return written if unicodedata.normalize("NFKC", written) == name else name
+
+    def error(self, node: ast.expr | ast.keyword, message: str) -> PipelineError:
+        before = self.bytes[: self.span(node)[0]].decode(errors="ignore")
+        return error_at(self.whole, self.start + len(before), message)
+
+    def check_depth(self, node: ast.expr, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise self.error(node, _TOO_DEEP)
+
+
+def error_at(text: str, offset: int, message: str) -> PipelineError:
+    from pipekit.core.text.mistakes import pointing_at
+
+    return PipelineError(pointing_at(text, min(offset, len(text)), message))
+
+
+def checked(text: str) -> str:
+    if not isinstance(text, str):
+        raise PipelineError(f"a pipeline's text is a string, not {type(text).__name__}")
+    if "\0param " in text:
+        raise PipelineError('Python has filled in a parameter\nwrite param("name") within the text')
+    if len(text) > MAX_TEXT:
+        raise PipelineError(f"the text has {len(text):,} characters; the limit is {MAX_TEXT:,}")
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def split_at_gaps(source: Source) -> list[Source]:
+    """Cut at the spaces, commas and semicolons outside brackets and strings."""
+    pieces = []
+    start = source.start
+    end = start + len(source.text)
+    depth = 0
+    for token in _SEPARATOR.finditer(source.whole, start, end):
+        if token[0] in ("(", "[", "{"):
+            depth += 1
+        elif token[0] in (")", "]", "}"):
+            depth -= 1
+        elif token["gap"] and not depth:
+            pieces.append(Source(source.whole, start, token.start()))
+            start = token.end()
+    pieces.append(Source(source.whole, start, end))
+    return [piece for piece in pieces if piece.text]
+
+
+def split_stages(text: str) -> Iterator[Source]:
+    """Cut at each `|` and line end outside brackets, strings and comments."""
+    start, after_bar = 0, False
+    opened: list[int] = []
+    for token in _TOKEN.finditer(text + "\n"):
+        mark = token[0]
+        if mark in "([{":
+            opened.append(token.start())
+            if len(opened) > MAX_NESTING:
+                raise error_at(text, token.start(), _TOO_DEEP)
+        elif mark in ")]}":
+            if not opened:
+                raise error_at(text, token.start(), f"this {mark} closes nothing")
+            opened.pop()
+        elif mark in ('"', "'"):
+            raise error_at(text, token.start(), f"this {mark} is never closed")
+        elif not opened and mark[0] in "|\n#\\":
+            if text[start : token.start()].strip():
+                yield Source(text, start, token.start())
+            elif after_bar and mark == "|":
+                raise error_at(text, token.start(), "there is no stage before this |")
+            start, after_bar = token.end(), mark == "|"
+    if opened:
+        raise error_at(text, opened[-1], f"this {text[opened[-1]]} is never closed")

@@ -1,0 +1,1 @@
+"""Expressions over a record: their grammar, their meaning, and the code generated for them."""

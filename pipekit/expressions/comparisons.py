@@ -1,0 +1,154 @@
+"""What comparisons mean in an expression. Text is never compared as a number or a date."""
+
+import operator
+import re
+from collections.abc import Iterable
+from functools import reduce
+from numbers import Number
+from typing import Any
+
+from pipekit.core.errors import DataError, show
+from pipekit.core.nodes import Node
+from pipekit.expressions.operands import OPERATORS, alike, as_code, check_kinds, text_error
+from pipekit.values.conversion_errors import is_missing_mark
+from pipekit.values.fields import is_blank
+from pipekit.values.text_order import CLOCK, NUMBER, misordered, reads_as
+
+_ON_24_HOURS = 'to_datetime("2000-01-01 " + {}).strftime("%H:%M:%S")'
+
+
+def is_none(symbol: str, node: Node, value: Any) -> bool:
+    """Test `is None` or `is not None`."""
+    if isinstance(value, str) and not value.strip():
+        negation, sign = ("", "==") if symbol == "is" else ("not ", "!=")
+        raise DataError(
+            f"{node.source} is blank text, which is not None\n"
+            f"write {negation}is_blank({as_code(node)}) for either, "
+            f"or {as_code(node)} {sign} None for just None"
+        )
+    return (value is None) == (symbol == "is")
+
+
+def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> Any:
+    if symbol in ("in", "not in"):
+        return _contains(first, second, left, right) == (symbol == "in")
+    if symbol in ("==", "!="):
+        if isinstance(left, list | tuple) != isinstance(right, list | tuple):
+            _check_not_a_member(symbol, first, second, left, right)
+        return _equal(first, second, left, right) == (symbol == "==")
+    if left is None or right is None:
+        return False
+    if (is_blank(left) or is_blank(right)) and not (
+        _is_empty_text(first) or _is_empty_text(second)
+    ):
+        return False  # an empty cell comes before no date and no name
+    check_kinds(first, second, left, right)
+    if isinstance(left, str) and isinstance(right, str) and (ways := misordered(left, right)):
+        if first.operation == "constant":
+            raise order_error(second, ways[0], right, left)
+        raise order_error(first, ways[0], left, right)
+    if symbol == "<=" and second.operation == "constant":
+        _check_not_within_day(first, left, right)
+    elif symbol == ">=" and first.operation == "constant":
+        _check_not_within_day(second, right, left)
+    holds = OPERATORS[symbol](*alike(left, right))
+    if isinstance(left, str) and holds:
+        _check_not_a_mark(first, left, right)
+        _check_not_a_mark(second, right, left)
+    return holds
+
+
+def _check_not_a_mark(node: Node, text: str, other: str) -> None:
+    """Refuse to let a mark of a missing value, such as NA, win against a numeral or a date."""
+    if len(text) < 8 and is_missing_mark(text) and (ways := reads_as(other[:200])):
+        raise order_error(node, next(iter(ways)), text, other)
+
+
+def _check_not_a_member(symbol: str, first: Node, second: Node, left: Any, right: Any) -> None:
+    """Refuse to compare a list with one text or number, if one is a literal and none is empty."""
+    if {"constant", "list", "tuple"}.isdisjoint({first.operation, second.operation}):
+        return
+    if isinstance(left, list | tuple):
+        first, second, left, right = second, first, right, left
+    if isinstance(left, str | Number) and not (isinstance(left, bool) or is_blank(left)) and right:
+        word = "in" if symbol == "==" else "not in"
+        raise DataError(
+            f"the list {show(right)} can never equal {show(left)}\n"
+            f"write {as_code(first)} {word} {as_code(second)}; "
+            "or if only some records have a list there, put str(...) around the field"
+        )
+
+
+def _check_not_within_day(node: Node, value: Any, last_day: Any) -> None:
+    """Refuse a time that is on the last day, and that as text would come after it."""
+    is_day = type(value) is type(last_day) is str and last_day[4::3] == "--" and len(last_day) == 10
+    if is_day and value.startswith((f"{last_day} ", f"{last_day}T")) and value[13:14] == ":":
+        raise DataError(
+            f"{node.source} is {show(value)}, which as text comes after {show(last_day)}\n"
+            f"to compare its day, write {as_code(node)}[:10]"
+        )
+
+
+def _is_empty_text(node: Node) -> bool:
+    """Whoever writes `name > ""` means it as text."""
+    return node.operation == "constant" and is_blank(node.value)
+
+
+def _equal(first: Node, second: Node, left: Any, right: Any) -> bool:
+    if isinstance(left, list | tuple) and type(left) is type(right) and len(left) == len(right):
+        return all(_equal(first, second, *pair) for pair in zip(left, right, strict=True))
+    check_kinds(first, second, left, right)
+    return bool(operator.eq(*alike(left, right)))
+
+
+def _contains(first: Node, second: Node, item: Any, whole: Any) -> bool:
+    if whole is None or (item is None and isinstance(whole, str)):
+        return False
+    if isinstance(whole, str):
+        check_kinds(first, second, item, whole)
+        return item in whole
+    others = [other for other in whole if other is not None]
+    # Where the collection mixes text with numbers, its author meant to allow both.
+    alike = [other for other in others if isinstance(other, str) == isinstance(item, str)]
+    if item is None:
+        return len(others) < len(whole)
+    return any(_equal(first, second, item, other) for other in alike or others)
+
+
+def _conversion_for(node: Node, way: str, texts: str) -> str:
+    """Name the conversion that would read some texts, for a hint."""
+    if way != NUMBER:
+        return "datetime" if ":" in texts else "date"
+    if "%" in texts and node.operation == "field":
+        return "to_float(percent=True)"
+    if re.search(r",\d{3}", texts) and "." not in texts:
+        return "int"
+    return "float"
+
+
+def order_error(node: Node, way: str, own: str, other: str) -> DataError:
+    place = f"{'before' if own < other else 'after'} {show(other)}"
+    if way == CLOCK:
+        return DataError(
+            f"{node.source} is the text {show(own)}, which as text comes {place}\n"
+            f"for a clock of 24 hours, write {_ON_24_HOURS.format(as_code(node))}; "
+            f'if it is a code, order by a field derived as "#" + {as_code(node)}'
+        )
+    kind = _conversion_for(node, way, own + other)
+    error = text_error(node, own, f"ordered as text, which puts it {place}", kind)
+    return DataError(f'{error}; if it is a code, order by a field derived as "#" + {as_code(node)}')
+
+
+def extreme(node: Node, values: Iterable[Any]) -> Any:
+    """Return the `min` or `max` of some values, without the blanks."""
+    symbol, where = "<" if node.value == "min" else ">", node.operands[0]
+    present = [value for value in values if not is_blank(value)]
+
+    def better(best: Any, value: Any) -> Any:
+        if compare(symbol, where, where, value, best):
+            return value
+        if isinstance(best, str):
+            _check_not_a_mark(where, best, value)
+        return best
+
+    return reduce(better, present) if present else None

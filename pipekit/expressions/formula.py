@@ -1,0 +1,90 @@
+"""An expression as the setting that a stage's function is given."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date, timedelta
+from functools import cached_property
+from typing import Any
+
+from pipekit.core.definition import Env
+from pipekit.core.expression import Expression
+from pipekit.core.loops import compile_expression
+from pipekit.core.nodes import Node
+from pipekit.expressions.conversions import RESPELLED, source_of
+from pipekit.values.spellings import of_field
+
+_PURE = ("arithmetic", "function", "attribute", "time method")
+_SPANS = ("span", "interval")
+
+
+def _as_interval(node: Node) -> Node | None:
+    """If a node is made of `timedelta(...)`, return one that keeps its days apart."""
+    if node.operation == "span":
+        return replace(node, operation="interval")
+    if node.operation not in ("sign", "arithmetic", "choice"):
+        return None
+    parts = list(map(_as_interval, node.operands))
+    if node.operation == "choice":
+        is_interval = all(parts[1:])
+    elif node.value == "*":
+        is_interval = any(parts)
+    else:
+        is_interval = node.value in ("+", "-") and all(parts)
+    if not is_interval:
+        return None
+    operands = (part or one for part, one in zip(parts, node.operands, strict=True))
+    return replace(node, operands=tuple(operands))
+
+
+def _by_the_calendar(node: Node) -> Node:
+    """Have a `timedelta(days=...)` that is added to something follow the calendar."""
+    if node.operation == "arithmetic" and node.value in ("+", "-") and not _as_interval(node):
+        return replace(node, operands=tuple(_as_interval(one) or one for one in node.operands))
+    return node
+
+
+def _folded(node: Node) -> Node:
+    """Work out once a time or a span that is the same for every record."""
+    values = [one.value for one in node.operands if one.operation == "constant"]
+    is_time = node.operation in _SPANS or (node.operation == "clock" and node.value.instant)
+    is_time = is_time or (
+        node.operation in _PURE and any(isinstance(one, date | timedelta) for one in values)
+    )
+    if is_time and len(values) == len(node.operands):
+        with suppress(Exception):  # it fails again, for the first record
+            return Node("constant", compile_expression(node)(None), (), node.source)
+    return node
+
+
+class Formula:
+    """A function of the record, with the variables and stages of its expression resolved."""
+
+    def __init__(self, expression: Expression, binder: Any) -> None:
+        def resolved(node: Node) -> Node:
+            node = _by_the_calendar(node)
+            value = node.value
+            if isinstance(value, Env):
+                value = binder.environment(value.name)
+            elif node.operation in ("stage", "own stage"):
+                value = tuple(map(binder.bind_for_items, value))
+                name = node.operands[0].source
+                value = tuple(bound._replace(func=of_field(bound.func, name)) for bound in value)
+            elif (
+                (node.operation, value) == ("function", "float")
+                and hasattr(binder, "no_evidence")
+                and source_of(node.operands[0]) is not RESPELLED
+            ):
+                node = replace(
+                    node, operands=(*node.operands, Node("constant", binder.no_evidence))
+                )
+            return _folded(replace(node, value=value, operands=tuple(map(resolved, node.operands))))
+
+        self.expression = replace(expression, root=resolved(expression.root))
+
+    @cached_property
+    def function(self) -> Callable[[Any], Any]:
+        return compile_expression(self.expression.root)
+
+    def __call__(self, item: Any) -> Any:
+        return self.function(item)

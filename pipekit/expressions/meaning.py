@@ -1,0 +1,342 @@
+"""What an expression's arithmetic and functions mean: as in Python, unless that is silently wrong.
+
+Generated code handles plain numbers itself, and calls these functions for all else.
+"""
+
+import math
+import operator
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import ROUND_HALF_UP, Context, Decimal
+from types import CoroutineType
+from typing import Any
+
+from pipekit.core.errors import DataError, listing, show
+from pipekit.core.nodes import Node
+from pipekit.core.scalars import Written, as_decimal
+from pipekit.core.waiting import refuse_coroutine
+from pipekit.expressions.comparisons import extreme
+from pipekit.expressions.operands import OPERATORS, alike, check_kinds, not_a_number, text_error
+from pipekit.values import times
+from pipekit.values.fields import FieldError, is_blank, key_for
+from pipekit.values.numbers import float_would_lose
+from pipekit.values.numerals import MAX_DIGITS, NUMERAL, grouped
+from pipekit.values.spellings import PLAIN, Spelling
+from pipekit.values.text_order import CLOCK, NUMBER, reads_as
+
+NUMBERS = frozenset({int, float, Written})
+MAX_GROWTH = 1_000_000
+MAX_TEXT = 2**26
+
+
+def as_text(value: Any) -> str:
+    """Return what `str` does, but spell a difference of dates as the sinks do."""
+    if not isinstance(value, timedelta):
+        return str(value)
+    import msgspec
+
+    return msgspec.to_builtins(timedelta() + value)  # type: ignore[no-any-return]
+
+
+def _round_half_up(number: Any, digits: int | None = None) -> Any:
+    exact = as_decimal(number) if isinstance(number, float) else Decimal(number)
+    if not exact.is_finite():
+        return round(number, digits)
+    rounded = exact.quantize(Decimal(1).scaleb(-(digits or 0)), ROUND_HALF_UP, _ROOMY)
+    if digits is None or isinstance(number, int):
+        return int(rounded)
+    rounded = Decimal(int(rounded)) if digits < 0 else rounded or rounded.copy_abs()
+    return float(rounded) if isinstance(number, float) else rounded
+
+
+_ROOMY = Context(prec=3 * MAX_DIGITS)
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "abs": abs, "round": round, "round_half_up": _round_half_up, "floor": math.floor,
+    "ceil": math.ceil, "len": len, "int": int, "float": float, "str": as_text,
+}  # fmt: skip
+
+
+def _limit(size: float, most: int, node: Node) -> None:
+    if size > most:
+        raise DataError(f"{node.source} would build a huge value\nuse a Python function for that")
+
+
+def calculate(node: Node, left: Any, right: Any) -> Any:
+    if left is None or right is None:
+        return None
+    for operand, value in zip(node.operands, (left, right), strict=True):
+        if isinstance(value, str):
+            other = right if value is left else left
+            is_time = isinstance(other, date | timedelta) or bool(
+                reads_as(value[:100]).keys() - {NUMBER, CLOCK}
+            )
+            kind = "datetime" if isinstance(other, datetime) or ":" in value else "date"
+            error = text_error(operand, value, "used in arithmetic", kind if is_time else "float")
+            to_join = '\nto join text, write f"{a}{b}"' if node.value == "+" else ""
+            raise DataError(f"{error}{to_join}")
+        if isinstance(value, list | tuple | bytes) and node.value != "+":
+            raise not_a_number(operand, value)
+    if node.value == "**" and isinstance(left, int) and isinstance(right, int) and abs(left) > 1:
+        _limit(min(right, 10**9) * math.log10(abs(left)), MAX_DIGITS, node)
+    if isinstance(left, date) or isinstance(right, date):
+        return _with_dates(node, left, right)
+    left, right = alike(left, right)
+    if node.value in ("//", "%") and (isinstance(left, Decimal) or isinstance(right, Decimal)):
+        return _floored(node.value, left, right)
+    return OPERATORS[node.value](left, right)
+
+
+def _with_dates(node: Node, left: Any, right: Any) -> Any:
+    if node.value == "+" and isinstance(left, timedelta):
+        left, right = right, left
+    if node.value in ("+", "-") and isinstance(left, date) and isinstance(right, timedelta):
+        return times.shifted(left, right if node.value == "+" else -right)
+    if node.value == "-" and isinstance(left, date) and isinstance(right, date):
+        check_kinds(*node.operands[:2], left, right)  # type: ignore[call-arg]
+        return operator.sub(*alike(left, right))
+    raise DataError(
+        f"{node.source} has no meaning for a date"
+        "\nadd a span such as timedelta(days=30), or subtract two dates"
+    )
+
+
+def _need(node: Node, value: Any, kind: type) -> None:
+    """Fail unless the first operand is a date, a time or a span, as an operation needs."""
+    operand = node.operands[0]
+    if isinstance(value, str) and kind is not timedelta:
+        raise text_error(
+            operand,
+            value,
+            f"asked for its {node.value}",
+            "datetime" if ":" in value else kind.__name__,
+        )
+    if not isinstance(value, kind) and not (
+        kind is datetime and isinstance(value, time) and node.operation == "attribute"
+    ):
+        hint = (
+            f'write {operand.source}["{node.value}"]'
+            if isinstance(value, Mapping)
+            else f"that needs a {kind.__name__}"
+        )
+        raise DataError(f"{operand.source} is {show(value)}, which has no {node.value}\n{hint}")
+
+
+def attribute(node: Node, value: Any) -> Any:
+    if is_blank(value):
+        return None
+    _need(node, value, times.ATTRIBUTES[node.value])
+    return getattr(value, node.value)
+
+
+def time_method(node: Node, value: Any, *arguments: Any) -> Any:
+    if is_blank(value):
+        return None
+    _need(node, value, times.METHODS[node.value][0])
+    if node.value == "timestamp" and value.tzinfo is None:
+        raise DataError(
+            f"{node.operands[0].source} has no zone, so its timestamp would depend on the machine\n"
+            f'write to_datetime({node.operands[0].source}, zone="UTC"), or name its own zone'
+        )
+    return (
+        value
+        if node.value == "date" and type(value) is date
+        else getattr(value, node.value)(*arguments)
+    )
+
+
+def span(node: Node, *amounts: Any) -> timedelta | None:
+    for operand, amount in zip(node.operands, amounts, strict=True):
+        if isinstance(amount, str):
+            raise text_error(operand, amount, "a span of time")
+    if None in amounts:
+        return None
+    numbers = (float(one) if isinstance(one, Decimal) else one for one in amounts)
+    return timedelta(**dict(zip(node.value, numbers, strict=True)))
+
+
+def interval(node: Node, *amounts: Any) -> times.Interval | None:
+    """Make a span whose days and weeks follow the calendar."""
+    if (whole := span(node, *amounts)) is None:
+        return None
+    given = dict(zip(node.value, amounts, strict=True))
+    return times.Interval.of(whole, float(given.get("days", 0)) + 7 * float(given.get("weeks", 0)))
+
+
+def clock(node: Node, *zone: Any) -> Any:
+    return node.value.read(*zone)
+
+
+def _floored(symbol: str, left: Any, right: Any) -> Any:
+    """Divide Decimals as ints and floats are divided. By themselves they round toward zero."""
+    if not right:
+        raise ZeroDivisionError("division by zero")
+    whole, rest = divmod(left, right)
+    if rest and (rest < 0) != (right < 0):
+        whole, rest = whole - 1, rest + right
+    result = whole if symbol == "//" else rest
+    return result or abs(result)
+
+
+def joined(node: Node, left: Any, right: Any) -> Any:
+    if left is None or right is None:
+        return None
+    for operand, value in zip(node.operands, (left, right), strict=True):
+        if not isinstance(value, str):
+            raise DataError(
+                f"{operand.source} is {show(value)}, and cannot be joined to text\n"
+                f"write str({operand.source}); for a sum, leave out the quotes"
+            )
+    _limit(len(left) + len(right), MAX_TEXT, node)
+    return left + right
+
+
+def whole_row(item: Any) -> Any:
+    if isinstance(item, Mapping) and ("row" in item or "Row" in item or "ROW" in item):
+        raise DataError(
+            "row is the whole record, which also has a field of that name\n"
+            'for the field, write row["row"]; for the record, rename that field first'
+        )
+    return item
+
+
+def signed(node: Node, value: Any) -> Any:
+    if value is None:
+        return None
+    if isinstance(value, str):
+        raise text_error(node.operands[0], value, "used in arithmetic")
+    if isinstance(value, Decimal):
+        return value.copy_negate() if node.value == "-" else value
+    return -value if node.value == "-" else +value
+
+
+def truth(node: Node, value: Any) -> bool:
+    if isinstance(value, str):
+        error = text_error(node, value, "a condition", "bool")
+        raise DataError(f'{error}, or compare it: {node.source} != ""; fill gives a default')
+    return bool(value)
+
+
+def _from_text(node: Node, text: str, spelling: Spelling = PLAIN) -> Any:
+    if not text.strip():
+        return None
+    if (
+        text[-4:-3] == "."
+        and grouped(",", ".").fullmatch(text.strip())
+        and not spelling.assumes_point
+    ):
+        raise DataError(
+            f"{node.operands[0].source} is {show(text)}, which has two readings in this file\n"
+            f"write to_float({node.operands[0].source}), which goes by its column"
+        )
+    with suppress(ValueError):
+        if NUMERAL.fullmatch(text) and (node.value == "int" or not float_would_lose(text)):
+            return _FUNCTIONS[node.value](text)
+    raise DataError(
+        f"{node.operands[0].source} is {show(text)}, which {node.value} cannot read exactly\n"
+        f"use to_{node.value}, which has settings, or to_decimal for a Decimal"
+    )
+
+
+def function(node: Node, value: Any, *more: Any) -> Any:
+    name = node.value
+    if name == "is_blank":
+        return is_blank(value)
+    if name == "coalesce":
+        return next((one for one in (value, *more) if not is_blank(one)), None)
+    if name in ("min", "max") and more:
+        return extreme(node, [value, *more])
+    if value is None or (name == "start_of" and is_blank(value)):
+        return None
+    if name == "start_of":
+        _need(node, value, date)
+        return times.start_of(value, *more)
+    if isinstance(value, str) and name not in ("len", "int", "float", "str", "min", "max"):
+        raise text_error(node.operands[0], value, f"given to {name}")
+    if isinstance(value, str) and name in ("int", "float"):
+        return _from_text(node, value, *more)
+    if name in ("min", "max"):
+        if not isinstance(value, list | tuple):
+            raise DataError(f"{node.source} needs a list, or many records: use it in aggregate")
+        return extreme(node, value)
+    if isinstance(value, Decimal) and value.is_finite():
+        _limit(value.adjusted(), MAX_DIGITS, node)
+    if more and isinstance(more[0], int):
+        _limit(abs(more[0]), MAX_DIGITS, node)
+    return float(value) if name == "float" else _FUNCTIONS[name](value, *more)
+
+
+def method(node: Node, text: Any, *arguments: Any) -> Any:
+    if text is None:
+        return None
+    if not isinstance(text, str):
+        raise DataError(f"{node.operands[0].source} is {show(text)}, not text\nwrap it in str(...)")
+    match node.value, arguments:
+        case "zfill", [int(width)]:
+            _limit(width, MAX_GROWTH, node)
+        case "replace", [str(old), str(new), *_]:
+            _limit(text.count(old) * (len(new) - len(old)) - 10 * len(text), MAX_GROWTH, node)
+        case "join", [items] if items is not None:
+            _limit(len(items) * (len(text) - 10), MAX_GROWTH, node)
+    return getattr(str, node.value)(text, *arguments)
+
+
+def index(node: Node, whole: Any, key: Any) -> Any:
+    if whole is None or key is None:
+        return None
+    if not isinstance(whole, Mapping):
+        return whole[key]
+    if (found := key_for(whole, key)) not in whole:
+        source = node.operands[0].source
+        raise FieldError(
+            f"{source} has no key {show(key)}; its keys are {listing(whole)}\n"
+            f"if only some lack it, write {source}.get({node.operands[1].source})"
+        )
+    return whole[found]
+
+
+def get(node: Node, whole: Any, key: Any, default: Any = None) -> Any:
+    if whole is None:
+        return default
+    if not isinstance(whole, Mapping):
+        source = node.operands[0].source
+        hint = (
+            f"\nfor JSON text, put convert({source}=dict) first" if isinstance(whole, str) else ""
+        )
+        raise DataError(f"{source} is {show(whole)}, which has no keys{hint}")
+    return whole.get(key_for(whole, key), default)
+
+
+def formatted(node: Node, value: Any, spec: str = "") -> str:
+    if value is None:
+        return ""
+    if not isinstance(value, date):
+        for digits in re.findall(r"\d+", spec):
+            _limit(int(digits[:12]), MAX_GROWTH, node)
+    if spec and isinstance(value, Decimal) and value.is_finite():
+        _limit(abs(value.adjusted()), MAX_DIGITS, node)
+    if node.value != " ":
+        value = {"r": repr, "s": as_text, "a": ascii}[node.value](value)
+    try:
+        return format(as_text(value) if isinstance(value, timedelta) else value, spec)
+    except (ValueError, TypeError):
+        if isinstance(value, str):
+            kind = ("datetime" if ":" in value else "date") if re.search("%.", spec) else "float"
+            kind = "int" if kind == "float" and spec[-1] in "dxXob" else kind
+            raise text_error(node.operands[0], value, f"formatted as {spec}", kind) from None
+        raise DataError(
+            f"{node.operands[0].source} is {show(value)}, which has no format {spec}"
+            "\nwrite one such as ,.2f for a number, or %Y-%m for a date"
+        ) from None
+
+
+def holds(condition: Callable[[Any], Any], item: Any) -> bool:
+    """Test an item with a function, or with an expression, which must not give text."""
+    value = condition(item)
+    if type(value) is bool:
+        return value
+    if type(value) is CoroutineType:
+        refuse_coroutine(value)
+    expression = getattr(condition, "expression", None)
+    return truth(expression.root, value) if expression else bool(value)

@@ -1,0 +1,92 @@
+"""Checking the operands of an expression, and the errors for those of the wrong type."""
+
+import operator
+import re
+from collections.abc import Callable
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from numbers import Number
+from typing import Any
+
+from pipekit.core.errors import DataError, show
+from pipekit.core.nodes import Node
+from pipekit.core.scalars import as_decimal
+from pipekit.values import times
+from pipekit.values.fields import is_bare_name, keyword
+
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
+    "//": operator.floordiv, "%": operator.mod, "**": operator.pow,
+    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+}  # fmt: skip
+
+
+def text_error(node: Node, text: Any, role: str, kind: str = "float") -> DataError:
+    """Make the error for text where a number, a date or a condition is needed."""
+    if node.operation == "constant":
+        is_read = "date" in kind or node.source.startswith("param(")
+        hint = f"write to_{kind}({node.source})" if is_read else "leave out its quotes"
+        if not str(text).strip():
+            hint = "to test for a blank, use is_blank(...)"
+        elif not is_read and re.fullmatch(r"0\d+", str(text)):
+            hint = f"write {int(text)}"
+    elif node.operation == "field":
+        hint = f"put convert({keyword(node.value, kind)}) first"
+    else:
+        hint = f"write to_{kind}({node.source})"
+    return DataError(f"{node.source} is the text {show(text)}, and cannot be {role}\n{hint}")
+
+
+def not_a_number(node: Node, value: Any) -> DataError:
+    hint = "for the members of a list, put explode first"
+    if isinstance(value, date | timedelta):
+        hint = "take a number of it, such as .days or .total_seconds() of a difference"
+    elif hasattr(value, "dtype") and node.operation == "field":
+        hint = f"put convert({keyword(node.value, '[str, float]')}) first, or give the frame itself"
+    return DataError(f"{node.source} is {show(value)}, not a number\n{hint}")
+
+
+def alike(left: Any, right: Any) -> tuple[Any, Any]:
+    if isinstance(left, float) and isinstance(right, Decimal):
+        return as_decimal(left), right
+    if isinstance(left, Decimal) and isinstance(right, float):
+        return left, as_decimal(right)
+    if isinstance(left, datetime) and isinstance(right, datetime):
+        return times.by_instant(left), times.by_instant(right)
+    return left, right
+
+
+def check_kinds(first: Node, second: Node, left: Any, right: Any) -> None:
+    for node, value, other in ((first, left, right), (second, right, left)):
+        if isinstance(value, str) and isinstance(other, Number | date):
+            kind = type(other).__name__ if isinstance(other, bool | date) else "float"
+            shown = str(other) if isinstance(other, date | Decimal) else show(other)
+            raise text_error(node, value, f"compared with {shown}", kind)
+        if isinstance(value, date | timedelta) and isinstance(other, Number):
+            part = (
+                f"({node.source}).days" if isinstance(value, timedelta) else f"{node.source}.year"
+            )
+            raise DataError(
+                f"{node.source} is {value}, and cannot be compared with a number\n"
+                f"write {part}, or another part of it"
+            )
+        are_times = isinstance(value, datetime) and isinstance(other, datetime)
+        if are_times and value.tzinfo and not other.tzinfo:
+            raise DataError(
+                f"{value} has an offset, and cannot be compared with {other}, which has none"
+                '\ngive the other its zone, as in convert(at=to_datetime(zone="UTC"))'
+            )
+        if isinstance(value, datetime) and type(other) is date:
+            hint = f"write to_date({node.source})"
+            if first is second and node.operation == "field":
+                hint = f"put convert({keyword(node.value, 'datetime')}) first"
+            raise DataError(
+                f"{node.source} has a time of day, and cannot be compared with the date {other}\n"
+                + hint
+            )
+
+
+def as_code(node: Node) -> str:
+    """Spell a node for a hint. The source of a field is its bare name."""
+    is_odd = node.operation == "field" and not is_bare_name(node.source)
+    return f"row[{show(node.source)}]" if is_odd else node.source

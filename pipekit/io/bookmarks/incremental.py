@@ -1,0 +1,135 @@
+"""The source that lets only new records through."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Annotated, Any
+
+from pipekit.core.annotations import Count
+from pipekit.core.decorator import stage
+from pipekit.core.definition import Definition, Stage
+from pipekit.core.errors import DataError, PipelineError, show
+from pipekit.core.labels import label
+from pipekit.io.bookmarks.reading import Reading, is_sql
+from pipekit.io.bookmarks.seen import Seen
+from pipekit.io.bookmarks.watermark import Watermark
+from pipekit.plugin.bookmarks.bookmark import Bookmark
+from pipekit.plugin.bookmarks.identity import as_text, described
+from pipekit.plugin.bookmarks.partial_totals import ALLOW, Cursor, check_totals
+from pipekit.runtime.context import Context
+from pipekit.runtime.messages import Batch, End, Message, Operator, end_of
+from pipekit.runtime.needs import Needs
+from pipekit.runtime.protocols import Checkpoint
+from pipekit.runtime.state import damaged
+from pipekit.stages.settings import SourcePipeline
+from pipekit.values.digest import digest
+from pipekit.values.fields import Texts, listed
+
+
+def _span(lookback: Any) -> Any:
+    number = lookback.total_seconds() if isinstance(lookback, timedelta) else lookback or 0
+    if isinstance(number, str) or number < 0:
+        raise ValueError("it is a number from 0 up, in seconds for times")
+    return lookback
+
+
+@stage(kind="source", takes_run=True, pipelines=("source",))
+def incremental(
+    context: Context,
+    source: SourcePipeline,
+    by: str,
+    key: Texts = None,
+    param: str | None = None,
+    lookback: Annotated[Any, _span] = None,
+    *,
+    name: str | None = None,
+    reload: Count = 0,
+    allow_missing_output: bool = False,
+    allow_partial_totals: bool = False,
+) -> Operator:
+    """Let through the records of `source` that are new since the last run, by the field `by`.
+
+    `key` tells apart records that tie; without it, all fields do. `param` passes the bookmark
+    to the source. `lookback`, in seconds for times, reads again a window for late records.
+    Raise `reload` by one to read all records again, once. `allow_missing_output` goes on after a
+    table or a file has gone. `allow_partial_totals` lets totals of the new records be upserted.
+
+    >>> _ = write_jsonl("log.jsonl").run([{"at": 1}])
+    >>> new = incremental(read_jsonl("log.jsonl"), by="at")
+    >>> new.run(state="state.json").items, new.run(state="state.json").items
+    ([{'at': 1}], [])
+    """
+    endless = bool(context.options.commit_every)
+    if context.state is None and not context.options.dry_run:
+        raise PipelineError(
+            "incremental needs a place for its bookmark\nrun it with state= (--state)"
+        )
+    reason = 'an incremental source has only the new records\nuse mode="append", or upsert'
+    one_commit = None if endless else "the bookmark is known only at the end"
+    context.declare(Needs(appends_only=reason, one_commit=one_commit))
+    bookmark = Bookmark(
+        context, source[:1], name, by, reload=reload, allow_missing_output=allow_missing_output
+    )
+    stored = bookmark.load() or {}
+    stages = digest(as_text(described(source[1:], context.environment)))
+    try:
+        seen = Seen(
+            by, listed(key), stages, stored, upserts=bookmark.upserts, is_table=is_sql(source[0])
+        )
+        watermark = Watermark(seen, lookback or 0, stored, in_order=endless)
+    except PipelineError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise damaged("the bookmark") from None
+    with bookmark.hinting_at_name():
+        reading = Reading(tuple(source), param, watermark, stored, context.environment)
+    only_new = Stage(Definition(watermark.is_new, "filter"), alias="incremental")
+    inner = context.plan([reading.stage, *source[1:], only_new])
+    sources = sum(
+        one.stage.kind == "source" and not one.stage.chains for one in context.steps_within()
+    )
+
+    groups_by_cursor: Stage | None = None
+
+    def check_later_stages() -> None:
+        nonlocal groups_by_cursor
+        cursor = Cursor(by, watches_ties=True, limits_reading=bool(param))
+        groups_by_cursor = check_totals(context, cursor)
+
+    if not allow_partial_totals:
+        context.declare(Needs(check=check_later_stages))
+
+    def check_groups_are_whole() -> None:
+        if groups_by_cursor and watermark.late_tie is not None:
+            raise DataError(
+                f"an earlier run also had records whose {by} is {show(watermark.late_tie)}, "
+                f"so {label(groups_by_cursor)} would overwrite their results\n"
+                f"to total all records again, give the source reload={bookmark.reload + 1}; {ALLOW}"
+            )
+
+    def reached() -> list[Checkpoint]:
+        try:
+            check_groups_are_whole()
+            with bookmark.hinting_at_name():
+                known = reading.stored()
+            has_moved = watermark.newest is not None or reading.read_to is not None
+            return [bookmark.at(watermark.stored() | known)] if has_moved else []
+        except DataError as error:
+            raise context.error(error)
+
+    def operator(nothing: Iterator[Message]) -> Iterator[Message]:
+        ended = 0
+        for message in inner(nothing):
+            if type(message) is Batch:
+                reading.note(message)
+            elif type(message) is End:
+                ended += 1
+            elif isinstance(message, Checkpoint) and endless and (own := reached()):
+                yield from own
+                if message == Checkpoint():
+                    continue  # the bookmark stands for the clock's checkpoint
+            yield message
+        if ended >= sources:
+            yield from reached()
+            yield end_of(context.step)
+
+    return operator

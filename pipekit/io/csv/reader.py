@@ -1,0 +1,215 @@
+"""Reading CSV files."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from importlib.util import find_spec
+from itertools import chain
+from typing import Annotated, Any, Literal
+
+from pipekit.core.annotations import between
+from pipekit.core.decorator import stage
+from pipekit.core.definition import Path
+from pipekit.core.errors import PipelineError
+from pipekit.core.extras import optional
+from pipekit.expressions.conversions import Evidence
+from pipekit.io.csv import pieces as csv_pieces
+from pipekit.io.csv.dialect import (
+    SAMPLE_LINES,
+    Columns,
+    Letter,
+    Settings,
+    open_csv,
+)
+from pipekit.io.csv.rows import Rows
+from pipekit.plugin.file_sources import by_file, read_files, with_name
+from pipekit.plugin.headers.first_rows import Units, skipped_first_rows, units_error
+from pipekit.plugin.headers.total_labels import LabelColumns
+from pipekit.plugin.headers.totals import as_totals_say, label_columns, with_last_total
+from pipekit.plugin.missing import without_marks
+from pipekit.plugin.samples import sample_of
+from pipekit.plugin.threads import threads_of
+from pipekit.runtime.context import Context
+from pipekit.runtime.protocols import Part
+from pipekit.transport.input import Block, Compression, Encoding, Input
+from pipekit.values.fields import Texts, key_for, listed
+
+ARROW_BYTES = 10 * 2**20
+"""In a smaller file, Arrow would not make up for the time that it takes to import."""
+ARROW_START = 2**17
+ARROW_COLUMNS = 200
+
+
+def why_not_arrow(rows: Rows) -> str | None:
+    dialect, size = (
+        rows.form.dialect,
+        rows.source.size * (4 if rows.source.is_gzip else 1),
+    )
+    if not rows.source.size:
+        return "it is a pipe"
+    if size < ARROW_BYTES:
+        return f"that takes files of {ARROW_BYTES >> 20} MiB or more"
+    if rows.width > ARROW_COLUMNS:
+        return f"that takes at most {ARROW_COLUMNS} columns"
+    if (
+        dialect["skipinitialspace"]
+        or not f"{dialect['delimiter']}{dialect.get('quotechar')}".isascii()
+    ):
+        return "that does not know its way of separating cells"
+    return None if find_spec("pyarrow") else "install pyarrow"
+
+
+def _why_arrow_fails() -> str | None:
+    """Import pyarrow, and say so if it is too old or broken."""
+    try:
+        optional("pyarrow.csv", "arrow")
+        optional("pyarrow.compute", "arrow")
+    except PipelineError as error:
+        return str(error).replace("\n", ": ")
+    return None
+
+
+def _parts(context: Context, rows: Rows, blocks: Iterator[Block]) -> Iterator[Part]:
+    """Parse a file. The rest of a large one goes to Arrow, once a run has got past its start."""
+    source, why_not = rows.source, why_not_arrow(rows)
+    context.note_path(
+        f"{source.name} is parsed " + (f"without Arrow ({why_not})" if why_not else "by Arrow")
+    )
+    source.block_size = rows.block_size
+    yield Part([], rows.layout)
+    for block in blocks:
+        yield from rows.add(block)
+        if why_not or source.bytes_read <= ARROW_START:
+            continue
+        why_not = _why_arrow_fails()
+        if why_not:
+            context.note_path(f"the rest of {source.name} is parsed without Arrow ({why_not})")
+            context.notice(f"{source.name} is parsed more slowly, without Arrow ({why_not})")
+        else:
+            from pipekit.io.csv.arrow_parser import arrow_parts
+
+            yield from arrow_parts(rows, block.next_line(), threads_of(context))
+            break
+    yield from rows.finish()
+
+
+def _opened(
+    context: Context, source: Input, settings: Settings, known: dict[str, None], skips: bool = False
+) -> tuple[Rows, Iterator[Block]]:
+    """Find a file's header. `known` has the names so far, whose spelling later files take."""
+    form, blocks = open_csv(source, settings, 2 if context.options.commit_every else SAMPLE_LINES)
+    if form.units and not skips:
+        raise units_error(source, form.units)
+    source.assumes_point = form.dialect["delimiter"] == ","
+    for note in form.notes:
+        context.notice(f"{source.name}: {note}")
+    names = [key_for(known, name) for name in form.columns]
+    names = names if len(set(names)) == len(names) else form.columns
+    known.update(dict.fromkeys(names))
+    return Rows(source, form, names), blocks
+
+
+def _all_rows(settings: Settings, missing: Texts, source: Input) -> Iterator[Part]:
+    """Read a file with its totals, with no note and no thread."""
+    form, blocks = open_csv(source, settings)
+    rows = Rows(source, form, form.columns)
+    read = chain(chain.from_iterable(map(rows.add, blocks)), rows.finish())
+    return without_marks(read, listed(missing))
+
+
+def _again(settings: Settings, missing: Texts, totals: str | None, source: Input) -> Iterator[Part]:
+    """Read a file for evidence."""
+    return as_totals_say(_all_rows(settings, missing, source), totals, checks_sums=False)
+
+
+def _split(context: Context, path: str = "-", **named: Any) -> Any:
+    """Return the settings for each file of a glob, or for each piece of one large file."""
+    files = list(by_file(context, path, **named) or ())
+    if len(files) != 1 or os.path.getsize(only := files[0][0][0]) < csv_pieces.LEAST_BYTES:
+        return files or None
+    opened = partial(
+        Input, only, named.get("encoding", "utf-8"), compression=named.get("compression")
+    )
+    source = opened()
+    settings = Settings(**{name: named[name] for name in named.keys() & vars(Settings()).keys()})
+    missing = named.get("missing")
+    totals = named.get("totals")
+    again = partial(_again, settings, missing, totals)
+    columns: LabelColumns | None = {}
+    if totals is None:
+        columns = label_columns(_all_rows(settings, missing, opened()))
+    if totals == "drop" or columns is None:
+        return files  # a label is judged by its whole column, which no piece has
+
+    def evidence(fields: tuple[str, ...]) -> Evidence | None:
+        if not context.converts:
+            return None
+        context.add_sample(sample := sample_of(source, again))
+        return Evidence(sample, fields=fields)
+
+    start = partial(_opened, context, source, settings, {})
+    return csv_pieces.Pieces(start, evidence, named, columns)
+
+
+def _some_text(mark: Any) -> Any:
+    if mark is not None and not mark.strip():
+        raise ValueError('give the start of a comment, such as "#"')
+    return mark
+
+
+@stage(kind="source", takes_run=True, split=_split)
+def read_csv(
+    context: Context,
+    path: Path = "-",
+    *,
+    delimiter: Letter = None,
+    skip: Annotated[int | None, between(0, 1_000_000)] = None,
+    columns: Columns = None,
+    encoding: Encoding = "utf-8",
+    compression: Compression = None,
+    quote: Letter = '"',
+    totals: Literal["keep", "drop"] | None = None,
+    units: Units = None,
+    missing: Texts = None,
+    comment: Annotated[str | None, _some_text] = None,
+    escape: Letter = None,
+    pad: bool = False,
+    file_field: str | None = None,
+) -> Iterator[Part]:
+    """Read each row as a record of texts. The separator and the header's line are worked out.
+
+    `skip` is the number of lines above the header. `columns` names the columns of a file with
+    no header. `totals` says what to do with rows of totals, and `units` with a first row
+    such as "kg, cm". A cell listed in `missing` is None, a line that starts with `comment` is
+    passed over, and `pad` fills short rows.
+    `file_field` adds the name of its file to each record, as it does for every reader.
+
+    >>> _ = write_lines("people.csv").run(["name;age", "Ann;30"])
+    >>> list(read_csv("people.csv").stream())
+    [{'name': 'Ann', 'age': '30'}]
+    """
+    settings = Settings(delimiter, skip, columns, quote, False, comment, escape, pad, units)
+    known: dict[str, None] = {}
+    skips = skipped_first_rows(context)
+
+    def parts(source: Input) -> Iterator[Part]:
+        given = _parts(context, *_opened(context, source, settings, known, next(skips)))
+        given = without_marks(given, listed(missing))
+        return as_totals_say(given, totals, lambda text: context.notice(f"{source.name}: {text}"))
+
+    if isinstance(path, csv_pieces.Piece):
+        own = without_marks(path.parts(), listed(missing))
+        if path.is_last and totals is None:
+            own = with_last_total(own, path.label_columns)
+        return (one for part in own for one in with_name(part, str(path), file_field))
+    again = partial(_again, settings, missing, totals)
+    return read_files(
+        context,
+        path,
+        encoding,
+        parts,
+        again,
+        waits=not context.options.commit_every,
+        compression=compression,
+        file_field=file_field,
+    )

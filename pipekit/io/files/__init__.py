@@ -1,1 +1,0 @@
-"""Reading and writing text files: lines, CSV, JSON and tables."""

@@ -1,0 +1,35 @@
+"""The source that reads a DataFrame."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pipekit.core.decorator import stage
+from pipekit.runtime.context import Context
+from pipekit.runtime.protocols import Part
+from pipekit.tables.arrow import is_frame
+from pipekit.tables.frames import Nanoseconds, parts_of_frame
+
+
+def _frame(frame: Any) -> Any:
+    if not (is_frame(frame) or hasattr(type(frame), "__arrow_c_stream__")):
+        raise ValueError(
+            "it has no Arrow stream\n"
+            "give a DataFrame, a relation or a table; for a LazyFrame, call .collect() first"
+        )
+    return frame
+
+
+@stage(kind="source", takes_run=True)
+def read_frame(
+    context: Context, frame: Annotated[Any, _frame], *, nanoseconds: Nanoseconds = "keep"
+) -> Iterator[Part]:
+    """Read the rows of anything with an Arrow stream: pandas, polars, DuckDB or pyarrow.
+
+    A frame that is given to `run` or `stream` is read in the same way. `nanoseconds="drop"` cuts
+    times to microseconds, which is all that Python holds.
+
+    >>> frame = derive(n=1).run([{"name": "Ann"}]).to_arrow()
+    >>> list(read_frame(frame).stream())
+    [{'name': 'Ann', 'n': 1}]
+    """
+    return parts_of_frame(frame, nanoseconds)

@@ -1,0 +1,178 @@
+"""The stage that makes a request for each record."""
+
+import re
+from collections.abc import Collection, Mapping
+from types import SimpleNamespace
+from typing import Annotated, Any
+
+from pipekit.core.annotations import between
+from pipekit.core.binder import Binder
+from pipekit.core.decorator import stage
+from pipekit.core.definition import rebuild
+from pipekit.core.errors import DataError, shorten, show, to_stderr
+from pipekit.core.quoting import in_url
+from pipekit.core.waiting import WAITER
+from pipekit.io.http.paging import Pager, checked_paging, with_params
+from pipekit.io.http.reader import Reader
+from pipekit.stages.settings import Record
+from pipekit.transport.http.client import Client, Outage, RequestError, bearer, origin_of
+from pipekit.values.cells import cell_text
+from pipekit.values.fields import get_field, is_blank, key_for
+
+_PLACE = re.compile(r"\{([^{}]+)\}")
+_IN_BRACES = re.compile(r"(\{+)([^{}]+)(\}+)")
+_PLAIN_NAME = re.compile(r"[^\W\d][\w.-]*")
+
+
+class _Template(str):
+    """A URL template that belongs to one run, with that run's secrets and its one client."""
+
+    binder: Binder
+    clients: dict[Any, Client]
+
+
+def _check(url_template: Any, *args: Any, paging: Any = None, **kwargs: Any) -> None:
+    checked_paging(paging)
+    if isinstance(url_template, str):
+        if "{" in re.split(r"(?<![:/])[/?#]", url_template)[0]:
+            raise ValueError("a field cannot stand in the host\nput it in the path or the query")
+        origin_of(url_template)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, Mapping | list | tuple) or is_blank(value) or value != value:
+        raise ValueError("it must be one value, and not blank")
+    return cell_text(value)
+
+
+def _unfit(name: str, value: Any, place: str, cause: ValueError) -> DataError:
+    return DataError(
+        f"{name} is {show(value)}, which cannot go in {place}: {cause}\n"
+        "put require first, or add rejects="
+    )
+
+
+def _filled_url(template: str, record: Any) -> str:
+    def escaped(found: re.Match[str]) -> str:
+        value = get_field(record, found[1])
+        try:
+            return in_url(template[: found.start()], _as_text(value))
+        except ValueError as error:
+            raise _unfit(found[1], value, "the URL", error) from None
+
+    return _PLACE.sub(escaped, template)
+
+
+def _field_text(record: Any, name: str, place: str) -> str:
+    try:
+        value = get_field(record, name)
+    except DataError as error:
+        cause = str(error).partition("\n")[0]
+        escaped = "{{" + name + "}}"
+        raise DataError(
+            f"{cause}\ncheck the name; to send the braces in {place}, write {escaped}"
+        ) from None
+    try:
+        return _as_text(value)
+    except ValueError as error:
+        raise _unfit(name, value, place, error) from None
+
+
+def _filled_setting(
+    setting: Mapping[str, Any], place: str, record: Any, variables: Collection[str]
+) -> dict[str, Any]:
+    """Fill in each `{name}` in the values of a setting, except in those of `env` variables."""
+
+    def replacement(found: re.Match[str]) -> str:
+        opening, name, closing = found.groups()
+        if not (_PLAIN_NAME.fullmatch(name) or name in record):
+            return found[0]
+        # As in str.format, two pairs of braces stand for one, and a pair left over for the field.
+        pairs = min(len(opening), len(closing))
+        text = name
+        if pairs % 2:
+            text = _field_text(record, name, place)
+        dropped = pairs - pairs // 2
+        return opening[dropped:] + text + closing[dropped:]
+
+    def filled(value: Any) -> Any:
+        if not isinstance(value, str) or any(value is variable for variable in variables):
+            return value
+        return _IN_BRACES.sub(replacement, value)
+
+    return {name: rebuild(value, filled) for name, value in setting.items()}
+
+
+def _client(template: Any, binder: Binder, timeout: float, retries: int) -> Client:
+    clients = getattr(template, "clients", {})
+    key = (str(template), timeout, retries)
+    if key not in clients:
+        hide = binder.hide
+        said: list[str] = []
+
+        def notice(text: str) -> None:
+            if len(said) < 3:  # each record could bring the same
+                said.append(text)
+                to_stderr(f"note: {shorten(hide(text), 500)}")
+
+        context: Any = SimpleNamespace(
+            hide=hide, notice=notice, sleep=lambda seconds: WAITER.get().sleep(seconds)
+        )
+        clients.setdefault(key, Client(template, {}, timeout, retries, context))
+    return clients[key]  # type: ignore[no-any-return]
+
+
+@stage(effects=True, check=_check)
+def fetch(
+    record: Mapping[str, Any],
+    url_template: str,
+    into: str,
+    root: str | None = None,
+    *,
+    params: Mapping[str, Any] | None = None,
+    headers: Mapping[str, str] | None = None,
+    paging: str | Mapping[str, Any] | None = "auto",
+    token: str | None = None,
+    timeout: Annotated[float, between(0.001, 86_400)] = 30,
+    retries: Annotated[int, between(0, 100)] = 5,
+) -> Record:
+    """Fill in a URL from the record's fields, and put the reply in the field `into`.
+
+    That is one object, or a list of the records of all pages. A 404 is the record's failure, and
+    an outage stops the run. A `{name}` is filled in within `params` and `headers` too, where
+    `{{name}}` sends the braces. The other settings are those of `read_http`.
+
+    >>> fetch("https://example.com/users/{id}/orders", into="orders", root="data").names
+    ['fetch("https://example.com/users/{id}/orders", into="orders", root="data")']
+    """
+    binder = getattr(url_template, "binder", None) or Binder()
+    variables = list(binder.variables.values())
+    params = _filled_setting(params or {}, "params=", record, variables)
+    headers = _filled_setting(headers or {}, "headers=", record, variables)
+    url = with_params(_filled_url(url_template, record), params)
+    client = _client(url_template, binder, float(timeout), retries)
+    client = client.with_headers(bearer(token) | headers)
+    pager = Pager(url, checked_paging(paging))
+    reader = Reader(client, pager, root, follows=paging is not None, probes=False)
+    try:
+        items = [item for part in reader.parts() for item in part.items]
+    except RequestError as error:
+        if error.status in (401, 403, 405, 407):  # no record is at fault
+            raise Outage(str(error)) from None
+        raise
+    return {
+        **record,
+        key_for(record, into): items[0] if reader.is_one_value and len(items) == 1 else items,
+    }
+
+
+def _in_pipeline(binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    given = args[0] if args else kwargs["url_template"]
+    if not isinstance(given, str):
+        return args, kwargs
+    template = _Template(given)
+    template.binder, template.clients = binder, vars(binder).setdefault("clients", {})
+    return ((template, *args[1:]), kwargs) if args else (args, kwargs | {"url_template": template})
+
+
+vars(fetch.definition.func)["in_pipeline"] = _in_pipeline

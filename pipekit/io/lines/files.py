@@ -1,0 +1,78 @@
+"""Files of plain lines."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from pipekit.core.decorator import stage
+from pipekit.core.definition import Path
+from pipekit.plugin.empty_pipes import refusing_empty_pipe
+from pipekit.plugin.file_sinks import Mode, TextSink, check_by, file_sink
+from pipekit.plugin.file_sources import by_file, read_files
+from pipekit.runtime.context import Context
+from pipekit.runtime.protocols import Part, Sink
+from pipekit.transport.input import Compression, Encoding, Input
+from pipekit.values.fields import Texts
+
+
+def _lines(source: Input) -> Iterator[Part]:
+    for block in source.blocks():
+        lines = block.split()
+        yield Part(lines, lines=range(block.line, block.line + len(lines)), pause=block.pause)
+
+
+@stage(kind="source", takes_run=True, split=by_file)
+def read_lines(
+    context: Context,
+    path: Path = "-",
+    *,
+    encoding: Encoding = "utf-8",
+    compression: Compression = None,
+    file_field: str | None = None,
+    allow_empty: bool = False,
+) -> Iterator[Part]:
+    """Read each line as text, without its line end. With `file_field`, it is the field `line`.
+
+    `allow_empty` lets a pipe with no bytes empty a file that the run replaces.
+
+    >>> _ = write_lines("notes.txt").run(["one", "two"])
+    >>> list(read_lines("notes.txt").stream())
+    ['one', 'two']
+    """
+    read = _lines if allow_empty else partial(refusing_empty_pipe, context, _lines)
+    return read_files(
+        context, path, encoding, read, _lines, compression=compression, file_field=file_field
+    )
+
+
+class _Lines(TextSink):
+    def write(self, items: list[Any]) -> None:
+        try:
+            text = "\n".join(items)
+        except TypeError:
+            from pipekit.values.json_text import encode, encode_lines
+
+            if self.encoding == "utf-8" and not any(isinstance(item, str) for item in items):
+                return self.put_utf8(encode_lines(items))
+            text = "\n".join(item if isinstance(item, str) else encode(item) for item in items)
+        return self.put(text + "\n")
+
+
+@stage(kind="sink", takes_run=True, check=check_by)
+def write_lines(
+    context: Context,
+    path: Path = "-",
+    *,
+    mode: Mode = "replace",
+    by: Texts = None,
+    encoding: Encoding = "utf-8",
+) -> Sink:
+    """Write each item on a line: text as it is, and anything else as JSON.
+
+    >>> _ = write_lines().run(["one", {"n": 2}])
+    one
+    {"n":2}
+    """
+    return file_sink(
+        context, path, mode, by, lambda context, path: _Lines(context, path, mode, encoding)
+    )

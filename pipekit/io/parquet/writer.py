@@ -1,0 +1,349 @@
+"""Writing Parquet files. One whose schema has to grow is written again at the end."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from pipekit.core.decorator import stage
+from pipekit.core.definition import Path
+from pipekit.core.errors import DataError, Refused
+from pipekit.core.extras import optional
+from pipekit.core.nodes import Node, field_node
+from pipekit.io.parquet.metadata import keys_metadata, with_old_metadata
+from pipekit.io.parquet.paths import NULL_FOLDER, folder_fields, folder_keys
+from pipekit.io.parquet.reader import stored_schema, stored_tables
+from pipekit.plugin.file_sinks import BinarySink, Mode, check_by, check_width, file_sink
+from pipekit.plugin.key_files import KeyFiles, escaped
+from pipekit.plugin.threads import threads_of
+from pipekit.runtime.context import Context
+from pipekit.runtime.protocols import Sink
+from pipekit.tables import arrow
+from pipekit.tables.arrow_types import GrowingSchema, declared, exact_table, in_schema
+from pipekit.tables.frames import columns_of
+from pipekit.tables.table import Table
+from pipekit.transport.input import Input
+from pipekit.values.cells import need_records
+from pipekit.values.fields import Texts, is_blank
+
+GROUP_ROWS = 2**17
+GROUP_BYTES = 24 * 2**20
+
+
+def _old_tables(context: Context, path: str) -> Iterator[Table]:
+    return stored_tables(Input(path, "utf-8", None, context.check_cancelled))
+
+
+def _cannot_append(path: str, error: Refused) -> DataError:
+    cause = str(error).partition("\n")[0]
+    return DataError(f"in {os.path.normpath(path)}, {cause}\nwrite to another path")
+
+
+def _check_fields(items: Any, schema: Any) -> None:
+    """Refuse what is no record, and too many fields before a column is made for each."""
+    if type(items) is Table:
+        check_width({*schema.names, *items.columns})
+    else:
+        need_records(items)
+        check_width({*schema.names, *chain.from_iterable(items)})
+
+
+class _Parquet(BinarySink):
+    """`pieces` are whole files, one for each schema so far. The first is the draft."""
+
+    takes_tables = True
+    batch_size = 8_192
+
+    def __init__(self, context: Context, path: str, mode: Mode) -> None:
+        self.parquet = optional("pyarrow.parquet", "arrow")
+        super().__init__(context, path, mode, "parquet")
+        self.growing = GrowingSchema()
+        self.schema = self.old_schema = self.growing.current
+        self.tables = list[Any]()
+        self.exits = ExitStack()
+        self.rows = self.nbytes = 0
+        self.pieces: list[Any] = []
+        self.writer: Any = None
+        self.writing: Future[None] | None = None
+        self.next_numbers: dict[str, int] = {}
+        """For each unnamed index of ints, which no record has a field for, the next row's."""
+        if self.appends:
+            self._copy_old_rows()
+
+    def _copy_old_rows(self) -> None:
+        self.old_schema = stored_schema(Input(self.path, "utf-8"))
+        if b"geo" in (self.old_schema.metadata or {}):
+            raise DataError(
+                f"{self.path} is GeoParquet, whose metadata would not hold for more rows\n"
+                "write to another file"
+            )
+        self._empty_draft()
+        for table in _old_tables(self.context, self.path):
+            try:
+                self._buffer(self._typed(table, are_old=True))
+            except Refused as error:
+                raise _cannot_append(self.path, error) from None
+
+    def _empty_draft(self) -> None:
+        self.atomic.file.seek(0)
+        self.atomic.file.truncate()
+
+    def _typed(self, items: Any, *, are_old: bool = False) -> Any:
+        """Return items as an Arrow table in `schema`, which grows to hold them."""
+        table = self.growing.add(items, are_old=are_old)
+        self.schema = self.growing.current
+        return table
+
+    def write(self, items: Any) -> None:
+        _check_fields(items, self.schema)
+        self._buffer(self._typed(items))
+
+    def _numbered(self, table: Any) -> Any:
+        """Number new rows in an unnamed index of ints, on from the highest of the old rows."""
+        fields = {one.name for one in columns_of(table.schema).values()}
+        for place, one in enumerate(table.schema):
+            if one.name in fields or not table:
+                continue
+            start = self.next_numbers.get(one.name, 0)
+            highest = arrow.compute().max(table[place]).as_py()
+            if highest is None:
+                highest = start + len(table) - 1
+                numbers = arrow.integers_of(range(start, highest + 1))
+                table = table.set_column(place, one, numbers.cast(one.type))
+            self.next_numbers[one.name] = max(start, highest + 1)
+        return table
+
+    def _buffer(self, table: Any) -> None:
+        if self.appends:
+            table = self._numbered(table)
+        self.tables.append(table)
+        self.rows += len(table)
+        self.nbytes += table.nbytes
+        if self.rows >= GROUP_ROWS or self.nbytes >= GROUP_BYTES:
+            self._write_group()
+
+    def _described(self) -> Any:
+        return with_old_metadata(self.schema, self.old_schema)
+
+    def _widened(self, table: Any) -> Any:
+        try:
+            return in_schema(table, self.schema)
+        except Refused as error:  # the record at fault is an earlier one
+            raise DataError(str(error)) from None
+
+    def _write_group(self) -> None:
+        tables, self.tables, self.rows, self.nbytes = self.tables, [], 0, 0
+        tables = list(map(self._widened, tables)) or [self.schema.empty_table()]
+        self._wait()
+        if not (self.writer and self.writer.schema.equals(self.schema)):
+            self._start(self._temporary() if self.pieces else self.atomic.file, tables[0])
+        group = arrow.library().concat_tables(tables)
+        self.writing = threads_of(self.context).submit(
+            self.writer.write_table, group, len(group) or 1
+        )
+
+    def _temporary(self) -> Any:
+        return self.exits.enter_context(tempfile.TemporaryFile(prefix="pipekit-"))
+
+    def _start(self, file: Any, sample: Any) -> None:
+        self._end_piece()
+        self.pieces.append(file)
+        try:
+            self.writer = self.parquet.ParquetWriter(
+                file,
+                self._described(),
+                use_dictionary=_repeating(sample),
+                write_page_checksum=True,
+            )
+        except arrow.library().ArrowException as error:
+            raise DataError(f"{error}\nconvert that field to text, or drop it") from None
+
+    def _wait(self) -> None:
+        writing, self.writing = self.writing, None
+        if writing:
+            writing.result()
+
+    def _end_piece(self) -> None:
+        self._wait()
+        writer, self.writer = self.writer, None
+        if writer:
+            writer.close()
+
+    def _final_schema(self) -> Any:
+        return self.growing.final()
+
+    def finish(self) -> None:
+        library, types = arrow.library(), self.layout.types or {}
+        schema = self._final_schema()
+        known = dict(zip(schema.names, schema.types, strict=True))
+        if not known:
+            known = dict.fromkeys(map(str, self.layout.fields or ()), library.null())
+        self.schema = library.schema(
+            (name, declared(types.get(name)) if kind == library.null() else kind)
+            for name, kind in known.items()
+        )
+        if self.tables or not (self.writer and self.writer.schema.equals(self.schema)):
+            self._write_group()
+        self._end_piece()
+        if len(self.pieces) > 1:
+            self._join_pieces()
+
+    def _join_pieces(self) -> None:
+        draft, *others = self.pieces
+        draft.seek(0)
+        shutil.copyfileobj(draft, first := self._temporary())
+        self._empty_draft()
+        self._start(draft, None)
+        for piece in (first, *others):
+            piece.flush()
+            file = self.parquet.ParquetFile(piece)
+            for number in range(file.num_row_groups):
+                self.context.check_cancelled()
+                if group := file.read_row_group(number):
+                    self.writer.write_table(self._widened(group))
+        self._end_piece()
+
+    def close(self) -> None:
+        for end in (self._wait, self._end_piece):
+            with suppress(Exception):  # what went wrong has been reported
+                end()
+        with suppress(OSError):
+            self.exits.close()
+
+
+class _KeyFile(_Parquet):
+    """One key's file, in the schema of all files. The `keys` that folders name are no columns.
+
+    pandas refuses a field that is in both, so the metadata keeps their values and types.
+    """
+
+    def __init__(
+        self, context: Context, path: str, mode: Mode, schema: Any, keys: dict[str, Any]
+    ) -> None:
+        library = arrow.library()
+        self.shared = library.schema(one for one in schema if one.name not in keys)
+        self.metadata: dict[bytes, bytes] = {}
+        if keys:
+            key_schema = library.schema(one for one in schema if one.name in keys)
+            cells = in_schema(exact_table([keys]), key_schema)
+            self.metadata = keys_metadata(cells, schema.names, folder_fields(path))
+        super().__init__(context, path, mode)
+
+    def _typed(self, items: Any, *, are_old: bool = False) -> Any:
+        self.schema = self.shared
+        return in_schema(exact_table(items), self.shared)
+
+    def _final_schema(self) -> Any:
+        return self.shared
+
+    def _described(self) -> Any:
+        schema = super()._described()
+        return schema.with_metadata((schema.metadata or {}) | self.metadata)
+
+
+class _ParquetFiles(KeyFiles):
+    """The files of `by=`. They share one schema, as readers take it from the first file."""
+
+    def __init__(self, context: Context, template: str, mode: Mode) -> None:
+        optional("pyarrow.parquet", "arrow")
+        super().__init__(partial(_Parquet, mode=mode))
+        self.context = context
+        self.mode = mode
+        self.in_folders = folder_keys(template)
+        self.growing = GrowingSchema()
+        self.schema = self.growing.current
+
+    def grouping(self, by: list[str]) -> list[Any]:
+        """Keep None apart from empty text where only a folder holds the key."""
+        none = Node("constant", None)
+        tests = [
+            Node("compare", ("==",), (field_node(name), none), f"{name} == None")
+            for name in by
+            if name in self.in_folders
+        ]
+        return [*by, *tests]
+
+    def name_of(self, value: Any, place: re.Match[str]) -> str:
+        """Escape what readers take for a null, for a folder's field or for a name to leave out."""
+        before = place.string[: place.start()]
+        after = place.string[place.end() :]
+        is_folder = os.sep in after
+        if is_folder and before.endswith("=") and after.startswith(os.sep):
+            if value is None:
+                return NULL_FOLDER
+            if is_blank(value):
+                return ""
+            return re.sub(r"(?i)=|^n(?=ull$)|^_(?=_HIVE)", escaped, super().name_of(value, place))
+        name = super().name_of(value, place)
+        if not os.path.basename(before):
+            name = re.sub("^_", escaped, name)
+        return re.sub("=", escaped, name) if is_folder else name
+
+    def check(self, context: Context, items: Any) -> None:
+        _check_fields(items, self.growing.current)
+
+    def add(self, items: Any) -> None:
+        self.growing.add(items)
+
+    def plan(self, paths: list[str], batches: Iterator[Any]) -> None:
+        old = [path for path in paths if os.path.isfile(path) and os.path.getsize(path)]
+        if old and self.mode == "append":
+            self._start_from(old, batches)
+        self.schema = self.growing.final()
+        if paths and set(self.schema.names) <= set(self.in_folders):
+            raise DataError(
+                "the folders name every field, which leaves the files no column\n"
+                f'write {{{self.in_folders[0]}}} in the path without "{self.in_folders[0]}="'
+            )
+
+    def _start_from(self, old: list[str], batches: Iterator[Any]) -> None:
+        """Find the schema again, from the files that are appended to and then the new records."""
+        self.growing = GrowingSchema()
+        for path in old:
+            try:
+                for table in _old_tables(self.context, path):
+                    self.growing.add(table, are_old=True)
+            except Refused as error:
+                raise _cannot_append(path, error) from None
+        try:
+            for items in batches:
+                self.growing.add(items)
+        except Refused as error:
+            raise DataError(str(error)) from None
+
+    def open(self, context: Context, path: str, key: dict[str, Any]) -> Sink:
+        names = set(self.in_folders).intersection(key, self.schema.names)
+        keys = {name: key[name] for name in names}
+        return _KeyFile(context, path, self.mode, self.schema, keys)
+
+
+def _repeating(table: Any) -> Any:
+    """Return the columns that are worth a dictionary, by their first cells."""
+    if table is None or any(kind.num_fields for kind in table.schema.types):
+        return True
+    count, first = arrow.compute().count_distinct, table.slice(0, 8_192)
+    is_plain = [str(kind) in ("string", "int64", "double") for kind in table.schema.types]
+    pairs = zip(table.schema.names, is_plain, strict=True)
+    return [
+        name for name, plain in pairs if not plain or count(first[name]).as_py() < 0.9 * len(first)
+    ]
+
+
+@stage(kind="sink", takes_run=True, check=check_by)
+def write_parquet(
+    context: Context, path: Path, *, mode: Mode = "replace", by: Texts = None
+) -> Sink:
+    """Write records as Parquet, with the narrowest types that hold every value.
+
+    >>> _ = write_parquet("stock.parquet").run([{"n": 1}, {"n": 2.5, "late": "yes"}])
+    >>> list(read_parquet("stock.parquet").stream())
+    [{'n': 1.0, 'late': None}, {'n': 2.5, 'late': 'yes'}]
+    """
+    files = _ParquetFiles(context, os.fspath(path), mode)
+    return file_sink(context, path, mode, by, files, is_text=False)

@@ -1,0 +1,1 @@
+"""The kit for writing a stage or a connector."""

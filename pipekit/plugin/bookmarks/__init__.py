@@ -1,0 +1,1 @@
+"""Keeping a source's place in the run's state."""

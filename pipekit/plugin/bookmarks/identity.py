@@ -1,0 +1,213 @@
+"""Describing a run's sources and sinks, so that the next run finds their bookmark.
+
+These descriptions are hashed into users' state. A change to any rule here needs a migration, which
+is why they share nothing with the labels and masks that messages use.
+"""
+
+import hashlib
+import json
+import os
+import pathlib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+from pipekit.core.definition import Env, Stage, definition_of, is_built_in, rebuild
+from pipekit.core.expression import Expression
+from pipekit.core.nodes import Node
+from pipekit.core.resolving import variables_of
+from pipekit.core.scalars import as_decimal
+from pipekit.runtime.inspecting import settings_of
+from pipekit.values.fields import listed
+
+Environment = Callable[[str], str]
+
+METHOD_SETTINGS = frozenset(
+    """after allow_empty allow_missing_output allow_partial_totals before columns comment
+    compression delimiter encoding escape evolve file_field formulas key merged missing mode name
+    nanoseconds pad paging quote reload retries skip timeout totals validate""".split()
+)
+"""The settings of built-in connectors that say how they read or write, and not where."""
+
+_PASSWORD = re.compile(r"(?i)(password|passwd|pwd)$")
+_TOKEN = re.compile(
+    r"(?i)(secret|token|((api|access|private|auth)_?|-|^)key|authorization|cookie|credentials?"
+    r"|\bauth|^appid|^sig|signature)$"
+)
+_LOGIN = re.compile(r"(\w+)://([^/?#\s:]*):?([^/?#\s]*)@")
+_PARAMETER = re.compile(r"(?:[?&]|--)([\w-]+)[= ]([^&#\s]+)")
+_LIBPQ_PASSWORD = re.compile(r"^(postgres(?:ql)?://[^:@/]*):[^@/]*(?=@)|[?&]password=[^&]*")
+_LAST_LIMIT = re.compile(r"(?i)\s(limit\s+\S+|fetch\s+(first|next)\s+\S+\s+rows?\s+only)[\s;]*$")
+
+
+def resolved(value: Any, environment: Environment) -> Any:
+    """Put the value of each variable in its place."""
+    return rebuild(value, lambda one: environment(one.name) if isinstance(one, Env) else one)
+
+
+def described(value: Any, environment: Environment) -> Any:
+    """Return a stage or a setting as JSON that does not depend on its spelling.
+
+    A setting that has its default is left out, so a stage can gain new ones.
+    """
+
+    def describe(value: Any) -> Any:
+        match value:
+            case Env():
+                return environment(value.name)
+            case Stage():
+                return {"stage": describe(value.definition.func), "settings": chosen(value)}
+            case Expression():
+                return describe(value.root)
+            case Node():
+                return [value.operation, describe(value.value), describe(value.operands)]
+            case Mapping():
+                return {str(key): describe(inner) for key, inner in value.items()} or None
+            case list() | tuple():
+                return describe(value[0]) if len(value) == 1 else [*map(describe, value)] or None
+            case set() | frozenset():
+                return sorted(map(describe, value), key=json.dumps)
+            case os.PathLike():
+                return os.fspath(value)
+            case Enum():
+                return describe(value.value)
+            case None | bool() | str():
+                return value
+            case int() | float() | Decimal():
+                return {"number": re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", str(as_decimal(value)))}
+            case date():
+                return value.isoformat()
+        if callable(value):
+            func = definition_of(value).func
+            return getattr(func, "__name__", type(func).__name__)
+        return re.sub(r" at 0x\w+", "", repr(value))
+
+    def chosen(stage: Stage) -> dict[str, Any]:
+        parameters = stage.definition.settings.parameters
+        given = {name: describe(value) for name, value in settings_of(stage).items()}
+        defaults = {name: describe(parameter.default) for name, parameter in parameters.items()}
+        return {name: value for name, value in given.items() if value != defaults.get(name, ...)}
+
+    return describe(value)
+
+
+class Endpoints:
+    """The sources and sinks of a run. `places` says where they lead, and `account` as whom.
+
+    A database's password is in neither: the user's name tells the account. `sites` is `places`
+    without what is asked of them, and `pagings` decide which records come, as filters do.
+    """
+
+    def __init__(self, stages: Iterable[Stage], environment: Environment) -> None:
+        self.account: list[Any] = []
+        self.places: list[Any] = []
+        self.sites: list[Any] = []
+        self.pagings: list[Any] = []
+        self.config_files: list[str] = []
+        variables: dict[str, str] = {}
+        for stage in stages:
+            description = described(stage, environment)
+            config = description["settings"].get("config")
+            if isinstance(config, str) and os.path.isfile(config):
+                self.config_files.append(config)
+            if is_built_in(stage.definition.func):
+                description["settings"] = self._where(description["settings"])
+                if stage.kind == "sink":  # its parameters belong to its before= and after=
+                    description["settings"].pop("params", None)
+            place = _public(description, self.account)
+            self.places.append(place)
+            self.sites.append(_site(place) if is_built_in(stage.definition.func) else place)
+            variables |= {name: environment(name) for name in variables_of(stage)}
+        self.account_variables = sorted(
+            name for name, value in variables.items() if self._is_of_account(value)
+        )
+
+    def _is_of_account(self, value: str) -> bool:
+        tokens: list[Any] = []
+        _public(value, tokens)
+        return bool(tokens) or as_text(value) in as_text(self.account)
+
+    def _where(self, settings: dict[str, Any]) -> dict[str, Any]:
+        if (paging := without_total(settings.get("paging", "auto"))) != "auto":
+            self.pagings.append(paging)
+        where = {name: value for name, value in settings.items() if name not in METHOD_SETTINGS}
+        for name in where.keys() & {"path", "config", "catalog"}:
+            if isinstance(where[name], str) and "://" not in where[name]:
+                where[name] = os.path.normpath(where[name])
+        if "url" in where:
+            url = re.sub("^postgres:", "postgresql:", where["url"])
+            where["url"] = re.sub(r"^sqlite:///(\./)+", "sqlite:///", url)
+        if "table" in where:
+            where["table"] = ".".join([*listed(where.pop("schema", None)), *listed(where["table"])])
+        if "command" in where:
+            where["command"] = " ".join(listed(where["command"]))
+        if "query" in where:
+            where["query"] = re.findall(r"(?:'[^']*'|[^\s;])+", _LAST_LIMIT.sub("", where["query"]))
+        return where
+
+    def configs(self) -> list[Any]:
+        """Return the current contents of the config files, without passwords."""
+        contents: list[Any] = []
+        for path in self.config_files:
+            with suppress(OSError, ValueError):  # the program that reads it says what is wrong
+                tokens: list[Any] = []
+                config = json.loads(pathlib.Path(path).read_bytes())
+                contents.append([_public(config, tokens), tokens])
+        return contents
+
+
+def without_total(paging: Any) -> Any:
+    """Return `paging=` without its total, which only checks the records that come."""
+    if not isinstance(paging, Mapping):
+        return paging
+    return {name: value for name, value in paging.items() if name != "total"} or "auto"
+
+
+def _site(place: dict[str, Any]) -> Any:
+    settings = place["settings"]
+    kept = {name: settings[name] for name in settings.keys() - {"query", "params", "root"}}
+    return [place["stage"], kept | {"url": str(settings.get("url")).partition("?")[0]}]
+
+
+def _public(value: Any, tokens: list[Any]) -> Any:
+    """Return a description without passwords, and move its tokens to a list."""
+
+    def take_secret(name: str, secret: Any) -> bool:
+        if _TOKEN.search(name):
+            tokens.append([name, secret])
+        return bool(_TOKEN.search(name) or _PASSWORD.search(name))
+
+    def login(match: re.Match[str]) -> str:
+        scheme, user, password = match.groups()
+        if scheme.startswith("http"):  # either half may be an API's key
+            tokens.append([user, password])
+            user = user if password else ""
+        return f"{scheme}://{user}@"
+
+    if isinstance(value, dict):
+        pairs = sorted(value.items())
+        return {
+            name: _public(inner, tokens) for name, inner in pairs if not take_secret(name, inner)
+        }
+    if isinstance(value, list):
+        return [_public(inner, tokens) for inner in value]
+    if isinstance(value, str):
+        if value.startswith("postgres"):
+            value = _LIBPQ_PASSWORD.sub(r"\1", value)
+        return _PARAMETER.sub(
+            lambda match: "" if take_secret(*match.groups()) else match[0], _LOGIN.sub(login, value)
+        )
+    return value
+
+
+def as_text(description: Any) -> str:
+    return json.dumps(description, sort_keys=True)
+
+
+def slow_digest(text: str, salt: str) -> str:
+    """Hash a text so slowly that the state is of little use in guessing a token in it."""
+    return hashlib.pbkdf2_hmac("sha256", text.encode(), salt.encode(), 20_000, 10).hex()

@@ -1,0 +1,133 @@
+"""Keeping the totals of one run's records from overwriting those of earlier runs."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pipekit.core.definition import Stage
+from pipekit.core.errors import PipelineError
+from pipekit.core.labels import label
+from pipekit.expressions.conversions import Evidence
+from pipekit.runtime.context import Context
+from pipekit.runtime.needs import Grouping, Needs
+from pipekit.runtime.protocols import Layout
+from pipekit.tables.samples import Sample
+from pipekit.values.fields import loose
+
+Route = tuple[Stage, ...]
+"""The stages that a record passes, from a source to a sink."""
+
+ALLOW = "to overwrite them all the same, give the source allow_partial_totals=True"
+
+
+class Cursor(NamedTuple):
+    """The field by which a source tells new records from old."""
+
+    field: str
+    watches_ties: bool = False
+    """The source can tell when a new record has the value of an old one."""
+    limits_reading: bool = False
+    """The stages within the source get only the records from the bookmark on."""
+
+
+def check_totals(context: Context, cursor: Cursor | None) -> Stage | None:
+    """Refuse a stage that makes totals of this source's records for a sink that upserts.
+
+    One that groups by the cursor is returned instead, and the source must then watch for ties.
+    """
+    by_cursor = None
+    for route in _routes(context.stages):
+        sink = route[-1]
+        places = [place for place, stage in enumerate(route) if stage is context.stage]
+        if not places or not any(needs.upserts for needs in context.plan.needs_of(sink)):
+            continue
+        if cursor and cursor.limits_reading:
+            _check_within(context, route[: places[0]], sink, cursor.field)
+        found = _check_after(context, route[places[0] + 1 : -1], sink, cursor)
+        by_cursor = by_cursor or found
+    return by_cursor
+
+
+def _routes(stages: Sequence[Stage]) -> Iterator[Route]:
+    """Yield each route. A source follows the stages within it, and a branch gives way to them."""
+    if not stages:
+        yield ()
+        return
+    for start in _routes_within(stages[0]):
+        for rest in _routes(stages[1:]):
+            yield start + rest
+
+
+def _routes_within(stage: Stage) -> list[Route]:
+    routes = [route for chain in stage.chains for route in _routes(chain)]
+    if not routes:
+        return [(stage,)]
+    if stage.kind == "source":
+        return [(*route, stage) for route in routes]
+    return routes
+
+
+def _grouping_of(context: Context, stage: Stage) -> Grouping | None:
+    declared: list[Needs] = context.plan.needs_of(stage)
+    for needs in declared:
+        if needs.grouping:
+            return needs.grouping
+    return None
+
+
+def _check_within(context: Context, stages: Route, sink: Stage, field: str) -> None:
+    """Check the stages within the source, which read again all records that tie."""
+    for stage in stages:
+        grouping = _grouping_of(context, stage)
+        if grouping is None:
+            continue
+        safe_fields = [*grouping.keys, grouping.keeps_latest_by]
+        if loose(field) not in map(loose, safe_fields):
+            raise _refusal(stage, sink, f"leave out param=, or group by {field} too")
+
+
+def _check_after(
+    context: Context, stages: Route, sink: Stage, cursor: Cursor | None
+) -> Stage | None:
+    """Check the stages after the source, and return any that groups by the cursor."""
+    by_cursor = None
+    field = cursor.field if cursor else None
+    start = 0
+    for place, stage in enumerate(stages):
+        grouping = _grouping_of(context, stage)
+        if grouping is None:
+            continue
+        copies = _copies_of(context, field, stages[start:place])
+        start = place + 1
+        keys = [name for name, source in grouping.keys.items() if loose(source) in copies]
+        if loose(grouping.keeps_latest_by) in copies:
+            field = None
+        elif keys and cursor and cursor.watches_ties:
+            field, by_cursor = keys[0], stage
+        else:
+            raise _refusal(stage, sink, _other_ways(cursor))
+    return by_cursor
+
+
+def _copies_of(context: Context, field: str | None, stages: Route) -> set[str]:
+    """Return the loose names of the fields that still hold a field's values after some stages."""
+    if field is None:
+        return set()
+    before = Layout(evidence=Evidence(Sample(), fields=(field,)))
+    evidence = context.plan.layout_after(stages, before).evidence
+    if evidence is None:
+        return set()
+    return {loose(name) for name in evidence.fields if evidence.column(name) == field}
+
+
+def _other_ways(cursor: Cursor | None) -> str:
+    load_first = "load the records, and total them in a second run"
+    if cursor and cursor.watches_ties:
+        return f"{load_first}; or group by {cursor.field} too, just as the source gives it"
+    return load_first
+
+
+def _refusal(stage: Stage, sink: Stage, fix: str) -> PipelineError:
+    return PipelineError(
+        f"{label(stage)} gets only the new records, so its results would overwrite "
+        f"those of earlier runs in {label(sink)}\n{fix}; {ALLOW}"
+    )

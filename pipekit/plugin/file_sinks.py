@@ -1,0 +1,224 @@
+"""What all file sinks share: one atomic file or stdout, an encoding, and gzip."""
+
+import codecs
+import gzip
+import io
+import os
+import re
+import sys
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any, Literal
+
+from pipekit.core.errors import DataError, PipelineError, Refused, show
+from pipekit.core.labels import quote
+from pipekit.core.locations import check_local
+from pipekit.plugin import threads
+from pipekit.plugin.stdout import stdout_sinks, write_stdout
+from pipekit.runtime.context import Context
+from pipekit.runtime.needs import Needs
+from pipekit.runtime.protocols import Layout, Sink
+from pipekit.transport.atomic import AtomicFile, is_device
+from pipekit.transport.file_types import check_text_name
+from pipekit.transport.input import MAX_COLUMNS, Input, is_compressed, is_url
+from pipekit.values.fields import Texts, listed
+
+Mode = Literal["replace", "append"]
+
+_TEXT_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".txt", ".gz", ".xlsx")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class TextSink(Sink):
+    """A sink that writes text. `rewritable` says that what it wrote can still be taken back."""
+
+    expected: Iterable[str] = ()
+    """The fields that the source announced, for a header when no record comes."""
+
+    def __init__(self, context: Context, path: Any, mode: Mode, encoding: str = "utf-8") -> None:
+        self.context, self.path, self.encoding = context, os.path.expanduser(path), encoding
+        self.rendering: deque[Any] = deque()
+        check_text_name(self.path[:-3] if is_compressed(self.path) else self.path, context.label)
+        self.rewritable = path != "-" and not is_device(self.path)
+        self.commits_often = self.is_live = not self.rewritable
+        exists = self.rewritable and os.path.exists(self.path) and os.path.getsize(self.path) > 0
+        self.appends = exists and mode == "append"
+        self.atomic: AtomicFile | None = None
+        self.is_terminal = path == "-" and sys.stdout.isatty()
+        self._restart()
+        if not self.rewritable:
+            context.declare(Needs(only_shows=True))
+        if path == "-":
+            stdout_sinks(context).append(self)
+        else:
+            replaces = self.rewritable and mode == "replace"
+            context.declare(Needs(writes=self.path, replaces=replaces, exists=exists))
+            self.atomic = context.join(
+                AtomicFile(self.path, append=mode == "append", folders=context.folders)
+            )
+        if self.appends:
+            self.continue_file()
+
+    def begin(self, layout: Layout) -> None:
+        self.expected = layout.fields or self.expected
+
+    def _restart(self) -> None:
+        self.encoder = codecs.getincrementalencoder(self.encoding)()
+        self.zipper = zlib.compressobj(wbits=31) if is_compressed(self.path) else None
+
+    def continue_file(self) -> None:
+        """Get ready to add lines after those of the old file."""
+        last = "\n"
+        for block in Input(self.path, self.encoding).blocks():
+            last = block.text[-1:] or last
+        self.encoder.encode("")  # the file has its byte-order mark already
+        self.put("" if last in "\r\n" else "\n")
+
+    def start_over(self) -> None:
+        assert self.atomic
+        self.atomic.file.seek(0)
+        self.atomic.file.truncate()
+        self._restart()
+
+    def take_back(self) -> Iterator[str]:
+        """Empty the draft, and yield the lines that it had."""
+        import shutil
+        import tempfile
+
+        assert self.atomic
+        self._catch_up()
+        with tempfile.TemporaryFile() as copy:
+            self.atomic.file.write(self.zipper.flush() if self.zipper else b"")
+            self.atomic.file.seek(0)
+            shutil.copyfileobj(self.atomic.file, copy)
+            self.start_over()
+            copy.seek(0)
+            binary: Any = gzip.open(copy, "rb") if self.zipper else copy  # noqa: SIM115
+            yield from io.TextIOWrapper(binary, self.encoding, newline="")
+
+    def put(self, text: str) -> None:
+        if self.is_terminal:
+            text = _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+        try:
+            self.put_bytes(self.encoder.encode(text))
+        except UnicodeEncodeError as error:
+            letter = show(error.object[error.start])
+            raise Refused(
+                f"{letter} cannot be written in {self.encoding}"
+                "\nremove it, or choose an encoding= that has it"
+            ) from None
+
+    def put_utf8(self, data: bytes) -> None:
+        if self.is_terminal:
+            self.put(data.decode())
+        else:
+            self.put_bytes(data)
+
+    def put_later(self, render: Callable[[], Any]) -> None:
+        """Write in its turn the UTF-8 that a thread renders, while the run goes on."""
+        self.rendering.append(threads.threads_of(self.context).submit(render))
+        self._catch_up(0 if self.is_live else threads.THREADS)
+
+    def _catch_up(self, most: int = 0) -> None:
+        while len(self.rendering) > most or (self.rendering and self.rendering[0].done()):
+            self._put_now(self.rendering.popleft().result())
+
+    @property
+    def takes_arrow(self) -> bool:
+        return self.encoding.lower() in ("utf-8", "utf8") and not self.is_terminal
+
+    def put_bytes(self, data: bytes) -> None:
+        self._catch_up()
+        self._put_now(data)
+
+    def _put_now(self, data: bytes) -> None:
+        if self.atomic:
+            self.atomic.file.write(self.zipper.compress(data) if self.zipper else data)
+            if self.is_live:
+                self.atomic.file.flush()
+        else:
+            write_stdout(data, self.encoding)
+
+    def finish(self) -> None:
+        self._catch_up()
+        if self.atomic and self.zipper:
+            self.atomic.file.write(self.zipper.flush())
+
+
+class BinarySink(Sink):
+    """A sink that writes one file of a format, which is whole only at its end."""
+
+    layout = Layout()
+
+    def __init__(self, context: Context, path: str, mode: Mode, ending: str) -> None:
+        self.context, self.path = context, os.path.expanduser(path)
+        own = os.path.splitext(path)[1].lower()
+        if path != os.devnull and (
+            path == "-"
+            or is_device(self.path)
+            or (own != f".{ending}" and (ending == "xlsx" or own in _TEXT_ENDINGS))
+        ):
+            raise PipelineError(
+                f"{context.label} writes a file of its own format\nend the name in .{ending}"
+            )
+        exists = os.path.isfile(self.path) and os.path.getsize(self.path) > 0
+        self.appends = exists and mode == "append"
+        context.declare(Needs(writes=self.path, replaces=mode == "replace", exists=exists))
+        self.atomic = context.join(
+            AtomicFile(self.path, append=self.appends, folders=context.folders)
+        )
+
+    def begin(self, layout: Layout) -> None:
+        self.layout = layout if layout.fields or layout.types else self.layout
+
+
+def check_width(columns: Sized) -> None:
+    """Refuse a header past the limit, as when each record brings fields of its own."""
+    if len(columns) > MAX_COLUMNS:
+        raise DataError(
+            f"the records have more different fields than the limit of {MAX_COLUMNS:,} columns\n"
+            "pick some with select, or write JSON Lines"
+        )
+
+
+def check_by(path: Any = "-", *settings: Any, by: Texts = None, **others: Any) -> None:
+    if isinstance(path, str):
+        if is_url(path):
+            raise PipelineError("a URL can only be read\ngive the path of a file")
+        check_local(path)
+    for name in listed(by) if isinstance(path, str) and isinstance(by, str | list) else ():
+        if f"{{{name}}}" not in path:
+            raise ValueError(f'the path has no {{{name}}}\nwrite one such as "out/{{{name}}}.csv"')
+
+
+def _check_is_filled(path: str, by: list[str]) -> None:
+    """Refuse a `{name}` that `by` does not fill, unless a file or a folder has that very name."""
+    places = list(re.finditer(r"\{([^\W\d][\w ]*)\}(?=([^/]*))", path))
+    names = [one[1] for one in places if not os.path.exists(path[: one.end(2)])]
+    if unfilled := [name for name in names if name not in by]:
+        wanted = ", ".join(map(quote, dict.fromkeys([*by, *unfilled])))
+        raise PipelineError(
+            f"nothing fills in the {{{unfilled[0]}}} of {path}\n"
+            f"write by=[{wanted}]; or if that is its name, create it first"
+        )
+
+
+def file_sink(
+    context: Context,
+    path: Any,
+    mode: Mode,
+    by: Texts,
+    make: Callable[[Context, str], Sink],
+    *,
+    is_text: bool = True,
+) -> Sink:
+    """Make the sink for one file, or with `by`, for one file for each key."""
+    _check_is_filled(os.path.expanduser(path), listed(by))
+    if not by:
+        return make(context, path)
+    from pipekit.plugin.by_key import ByKey
+
+    if is_text:
+        check_text_name(re.sub(r"(?i)\.gz$", "", path), context.label)
+    return ByKey(context, path, listed(by), mode, make)

@@ -1,0 +1,178 @@
+"""From a path or a glob to the files that a source reads."""
+
+import glob
+import os
+import stat
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self, cast
+
+from pipekit.core.errors import DataError, show, suggestion
+from pipekit.core.locations import check_local
+from pipekit.plugin.samples import Read, with_evidence
+from pipekit.runtime.context import Context
+from pipekit.runtime.needs import Needs
+from pipekit.runtime.protocols import Part
+from pipekit.runtime.spellings import converts
+from pipekit.tables.columns import Column, Gather
+from pipekit.tables.table import Table
+from pipekit.transport.atomic import is_device
+from pipekit.transport.input import Compression, Input, is_url
+
+Find = Callable[[str], list[str]]
+"""Gives the files that a path or a glob names."""
+
+
+def find_files(pattern: str) -> list[str]:
+    """Return the file of that name, or else those that match it as a glob, in name order."""
+    check_local(pattern)
+    path = os.path.expanduser(pattern)
+    if path == "-" or os.path.exists(path):
+        if os.path.isdir(path):
+            inner = "**/*" if glob.glob(f"{glob.escape(path)}/*/") else "*"
+            raise DataError(
+                f'{pattern} is a folder\nfor the files in it, write "{pattern}/{inner}"'
+            )
+        return [path]
+    for attempt in (path, path.replace("[", "[[]")):
+        if found := sorted(filter(os.path.isfile, _matches(attempt))):
+            return found
+    folder, name = os.path.split(path)
+    near = suggestion(name, os.listdir(folder or ".")) if os.path.isdir(folder or ".") else ""
+    problem = "no file matches" if glob.escape(path) != path else "there is no file"
+    raise DataError(f"{problem} {pattern}{near}")
+
+
+def _matches(pattern: str) -> list[str]:
+    """Expand a glob. `glob` alone skips what it cannot open, so each level is checked."""
+    from pathlib import PurePath  # it is slow to import, and only a glob needs it
+
+    parts = PurePath(pattern).parts
+    try:
+        for depth, part in enumerate(parts):
+            start = os.path.join(os.curdir, *parts[:depth])
+            for folder in filter(_is_folder, glob.glob(start, recursive=True)):
+                os.stat(os.path.join(folder, os.curdir))
+                if glob.escape(part) != part:
+                    os.scandir(folder).close()
+        return [path for path in glob.glob(pattern, recursive=True) if not _is_folder(path)]
+    except OSError as error:
+        raise DataError(
+            f"{os.path.normpath(error.filename)} cannot be read: {error.strerror}\n"
+            "repair its permissions or its link, or write a path that leaves it out"
+        ) from None
+
+
+def _is_folder(path: str) -> bool:
+    """Check for a folder. Unlike `os.path.isdir`, raise for a broken link."""
+    return os.path.lexists(path) and stat.S_ISDIR(os.stat(path).st_mode)
+
+
+def _inputs(context: Context, pattern: str, find: Find) -> list[str]:
+    paths = find(pattern)
+    context.declare(Needs(reads=paths, is_glob=paths != [os.path.expanduser(pattern)]))
+    return paths
+
+
+class _Located(str):
+    """A full path, for a worker in another folder. `name` is what messages call it."""
+
+    name: str
+
+    def __new__(cls, name: str) -> Self:
+        self = super().__new__(cls, os.path.abspath(name))
+        self.name = name
+        return self
+
+
+def by_file(
+    context: Context, path: str = "-", *settings: Any, find: Find = find_files, **keywords: Any
+) -> Iterator[Any] | None:
+    """Return the settings of a file source, once for each of its files."""
+    if path == "-" or is_url(path) or is_device(path):
+        return None
+    return (((_Located(name), *settings), keywords) for name in _inputs(context, path, find))
+
+
+def read_files(
+    context: Context,
+    pattern: Any,
+    encoding: str,
+    read: Read,
+    again: Read | None = None,
+    *,
+    waits: bool = False,
+    compression: Compression = None,
+    file_field: str | None = None,
+    find: Find = find_files,
+) -> Iterator[Part]:
+    """Find the files that a path names now, and read their parts lazily.
+
+    `again` stands in for `read` to look for evidence, and `waits` is as for `with_evidence`.
+    """
+    is_one = isinstance(pattern, _Located) or is_url(pattern)
+    paths = [pattern] if is_one else _inputs(context, pattern, find)
+
+    holds_back = context.converts and converts(context.stages)  # a load alone delays no pipe
+
+    def parts() -> Iterator[Part]:
+        sizes = [os.path.getsize(path) if path != "-" and not is_url(path) else 0 for path in paths]
+        done, total = 0, sum(sizes) or 1
+        for path, size in zip(paths, sizes, strict=True):
+            download = _download(context, path)
+            source = Input(path, encoding, download, context.check_cancelled, compression)
+            context.show_progress(partial(_progress, source, done, total))
+            given = read(source)
+            if context.converts:
+                given = with_evidence(
+                    source,
+                    given,
+                    again or read,
+                    context.add_sample,
+                    waits=waits,
+                    holds_back=holds_back,
+                )
+            for part in given:
+                yield from with_name(part, source.name, file_field)
+            done += size
+
+    return parts()
+
+
+def _download(context: Context, path: str) -> Any:
+    if not is_url(path):
+        return None
+    from pipekit.transport.http.download import Download  # it loads urllib3
+
+    return Download(
+        context, path, takes_html=context.stage.definition.func.__name__ == "read_lines"
+    )
+
+
+def with_name(part: Part, name: str, field: str | None) -> Iterator[Part]:
+    """Give a part its file's name, and with a `field`, each of its records too."""
+    part, items = part._replace(origin=name), cast(Any, part.items)
+    if field is None or part.error:
+        yield part
+        return
+    records = [items.columns] if type(items) is Table else items
+    if any(
+        not isinstance(one, dict | str) or field in (one if type(one) is dict else ["line"])
+        for one in records
+    ):
+        raise DataError(
+            f"{name} has an item that is no record, or has a field {show(field)}"
+            "\ngive another file_field=, or none"
+        )
+    if type(items) is Table:
+        names = Column.shared([name]).take(Gather([0] * len(items)))
+        items = Table(items.columns | {field: names}, len(items))
+    else:
+        items = [{**(one if type(one) is dict else {"line": one}), field: name} for one in items]
+    fields = part.layout.fields and part.layout.fields | {field: None}
+    yield part._replace(items=items, layout=replace(part.layout, fields=fields))
+
+
+def _progress(source: Input, done: int, total: int) -> float:
+    return min((done + source.bytes_read) / max(total, source.size), 1)

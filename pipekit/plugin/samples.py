@@ -1,0 +1,78 @@
+"""Giving the parts of a file the evidence of how its columns are spelled."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from pipekit.expressions.conversions import Evidence
+from pipekit.runtime.protocols import Part
+from pipekit.tables.samples import ROWS, Sample, fields_of
+from pipekit.transport.input import Compression, Input
+
+Read = Callable[[Input], Iterator[Part]]
+
+
+def _batches(
+    read: Read, path: str, encoding: str, compression: Compression
+) -> Iterator[Sequence[Any]]:
+    source = Input(path, encoding, compression=compression)
+    return (part.items for part in read(source) if not part.error)  # type: ignore[misc]
+
+
+def _is_pipe(source: Input) -> bool:
+    return source.path == "-" or not os.path.isfile(source.path)
+
+
+def sample_of(source: Input, again: Read, first: Any = None) -> Sample:
+    """Make the sample of a file. `again` reads it with no note, and can be pickled."""
+    path = os.path.abspath(source.path)
+    reread = partial(_batches, again, path, source.encoding, source.compression)
+    return Sample(
+        source.name, first, None if _is_pipe(source) else reread, assumes_point=source.assumes_point
+    )
+
+
+def with_evidence(
+    source: Input,
+    parts: Iterator[Part],
+    again: Read,
+    add_sample: Callable[[Sample], None],
+    *,
+    waits: bool,
+    holds_back: bool,
+) -> Iterator[Part]:
+    """Add evidence to the parts. Those of a pipe are held back until it has given enough rows.
+
+    Unless it `waits`, a pipe that falls idle has given all the evidence that there will be.
+    Unless it `holds_back`, the first part with anything in it has.
+    """
+    held, count, failure = list[Part](), 0, None
+    is_pipe = _is_pipe(source)
+    try:
+        for part in parts:
+            held.append(part)
+            count += 0 if part.error else len(part.items)  # type: ignore[arg-type]
+            if (
+                count >= ROWS
+                or len(held) > ROWS
+                or not is_pipe
+                or (not holds_back and (count or part.checkpoint))
+                or (part.pause and count and not waits)
+            ):
+                break
+    except Exception as error:
+        failure = error  # it comes after the rows before it
+    first = [part.items for part in held if not part.error] if is_pipe or count >= ROWS else None
+    found = (part.layout.fields or fields_of(part.items) for part in held if not part.error)  # type: ignore[arg-type]
+    fields = tuple(next(filter(None, found), ()))
+    evidence, given, layout = Evidence(sample_of(source, again, first), fields=fields), None, None
+    add_sample(evidence.sample)
+    for part in chain(held, () if failure else parts):
+        if part.layout is not given or layout is None:
+            given, layout = part.layout, replace(part.layout, evidence=evidence)
+        yield part._replace(layout=layout)
+    if failure:
+        raise failure

@@ -1,0 +1,21 @@
+"""The threads on which Arrow parses and renders. No code of the user's runs on them."""
+
+from typing import Any
+
+from pipekit.runtime.context import Context
+from pipekit.tables.arrow import cores
+
+THREADS = min(cores(), 8)
+
+
+def threads_of(context: Context) -> Any:
+    """Return the run's pool. Arrow lets go of the GIL, so they work beside the main thread."""
+
+    def start() -> Any:
+        from concurrent.futures import ThreadPoolExecutor
+
+        pool = ThreadPoolExecutor(THREADS, "pipekit-arrow")
+        context.on_exit(lambda: pool.shutdown(cancel_futures=True))
+        return pool
+
+    return context.shared(threads_of, start)

@@ -1,0 +1,68 @@
+"""How a process of ours shows an error, and the status that it exits with."""
+
+import os
+import sys
+from collections.abc import Callable
+
+import pipekit
+from pipekit.core.errors import PipekitError, PipelineError, explain, shorten, to_stderr
+
+
+def _own_frames(error: BaseException | None) -> list[str]:
+    """The frames of the user's code, in the deepest cause that has any."""
+    import sysconfig
+    import traceback
+
+    foreign = (
+        os.path.dirname(pipekit.__file__) + os.sep,
+        "<",
+        *map(sysconfig.get_path, ("stdlib", "purelib", "scripts")),
+    )
+    lines: list[str] = []
+    while error is not None:
+        frames = getattr(error, "remote_frames", None) or traceback.extract_tb(error.__traceback__)
+        own = [
+            f for f in frames if os.path.isabs(f.filename) and not f.filename.startswith(foreign)
+        ]
+        lines = traceback.format_list(own) or lines
+        error = error.__cause__
+    return lines
+
+
+def report_error(error: Exception) -> int:
+    """Print the place, the cause and the fix. Return the exit status."""
+    if frames := _own_frames(error):
+        print("Traceback of your code:\n", *frames[-10:], sep="", end="", file=sys.stderr)
+    text = explain(error)
+    if isinstance(error, OSError) and error.filename and not isinstance(error, PipekitError):
+        text = f"{error.filename}: {error.strerror}"
+    first, *rest = (shorten(line, 5_000) for line in text.split("\n"))
+    print(
+        f"error: {first}",
+        *(line if line[:2] == "  " else f"  {line}" for line in rest),
+        sep="\n",
+        file=sys.stderr,
+    )
+    return 2 if isinstance(error, PipelineError) else 1
+
+
+def guarded(action: Callable[[], int]) -> int:
+    """Do the work of a command, and turn whatever ends it into an exit status."""
+    try:
+        status = action()
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        to_stderr("interrupted")
+        status = 130
+    except BrokenPipeError:
+        status = 0
+    except SystemExit as error:
+        to_stderr(f"error: a stage called sys.exit({error.code!r}), so the run was undone")
+        status = 1
+    except Exception as error:
+        status = report_error(error)
+    try:
+        sys.stdout.flush()
+    except OSError:  # Python would complain once more as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return status

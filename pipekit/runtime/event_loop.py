@@ -1,0 +1,71 @@
+"""Running from async code: the one engine on a thread, with async stages on the caller's loop."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import copy_context
+from functools import partial
+from typing import Any, TypeVar
+
+from pipekit.core.definition import Stage
+from pipekit.core.waiting import WAITER, Waiter, awaited, need_asyncio
+from pipekit.runtime.execute import execute, new_run
+from pipekit.runtime.report import Report
+from pipekit.runtime.run import Cancelled, Run
+
+T = TypeVar("T")
+
+
+class _OnTheLoop(Waiter):
+    def __init__(self, run: Run) -> None:
+        self.run, self.loop = run, asyncio.get_running_loop()
+        self.waiting: set[concurrent.futures.Future[Any]] = set()
+
+    def sleep(self, seconds: float) -> None:
+        self.run.sleep(seconds)
+
+    def wait(self, awaitable: Awaitable[Any]) -> Any:
+        future = asyncio.run_coroutine_threadsafe(awaited(awaitable), self.loop)
+        self.waiting.add(future)
+        try:
+            if self.run.cancelled:
+                future.cancel()
+            return future.result()
+        except concurrent.futures.CancelledError:
+            raise Cancelled from None
+        finally:
+            self.waiting.discard(future)
+
+    def cancel(self) -> None:
+        self.run.cancelled = True
+        for future in list(self.waiting):
+            future.cancel()
+
+
+async def execute_async(
+    stages: tuple[Stage, ...], items: Any, given: Mapping[str, Any], *, verbose: Any
+) -> Report[Any]:
+    need_asyncio("run_async")
+    run = new_run(stages, given, verbose=verbose)
+    return await off_the_loop(run, partial(execute, run, items))
+
+
+async def off_the_loop(run: Run, do_work: Callable[[], T]) -> T:
+    """Do a run's work on a thread, and await its async stages on this loop."""
+    waiter, context = _OnTheLoop(run), copy_context()
+    context.run(WAITER.set, waiter)
+    # A thread of its own, as the run's async stages may need those of the loop's pool.
+    with contextlib.ExitStack() as exits:
+        pool = concurrent.futures.ThreadPoolExecutor(1)
+        exits.callback(pool.shutdown, wait=False)
+        work = waiter.loop.run_in_executor(pool, context.run, do_work)
+        try:
+            return await asyncio.shield(work)
+        except asyncio.CancelledError:
+            waiter.cancel()
+            await asyncio.wait([work])  # for the rollback
+            work.exception()
+            raise
+        except Cancelled:
+            raise asyncio.CancelledError from None

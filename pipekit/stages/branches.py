@@ -1,0 +1,103 @@
+"""Giving the same items to several pipelines."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import chain
+from typing import Annotated, Any
+
+from pipekit.core.decorator import stage
+from pipekit.core.definition import Chain
+from pipekit.runtime.context import Context
+from pipekit.runtime.messages import Batch, End, Message, Operator, Pause, Unreached
+from pipekit.runtime.protocols import Checkpoint
+from pipekit.stages.settings import some
+from pipekit.tables.spool import BatchSpool
+
+
+def _ends_in_a_sink(chain: Chain) -> Chain:
+    if not chain or chain[0].kind == "source" or chain[-1].kind != "sink":
+        raise ValueError(
+            "each must end in a sink, and have no source\nsuch as where(...) | write_csv(...)"
+        )
+    return chain
+
+
+class _Branch:
+    """A pipeline that is given its messages in rounds."""
+
+    def __init__(self, operator: Operator) -> None:
+        self.waiting: list[Iterable[Message]] = []
+        self.output = operator(self._input())
+        self.has_ended = False
+
+    def _input(self) -> Iterator[Message]:
+        while self.waiting:
+            yield from self.waiting.pop()
+
+    def take(self, messages: Iterable[Message], *, is_last: bool) -> Iterator[Message]:
+        """Yield what comes of some messages. A pause comes out once all before it has."""
+        end = Pause()
+        self.waiting[:] = [chain(messages, [] if is_last else [end])]
+        for message in self.output:
+            if message is end:
+                return
+            yield message
+        self.has_ended = True
+
+
+def _round(
+    branches: list[_Branch], spool: BatchSpool, checkpoints: list[Checkpoint], *, is_last: bool
+) -> Iterator[Message]:
+    """Feed the branches in order. A checkpoint goes on only if each of them has passed it."""
+    passed: Counter[int] = Counter()
+    for one in branches:
+        for message in one.take(chain(spool.read(), checkpoints), is_last=is_last):
+            if isinstance(message, Checkpoint):
+                passed[id(message)] += 1
+            else:
+                yield message
+    for checkpoint in checkpoints:
+        if passed[id(checkpoint)] == len(branches):
+            yield checkpoint
+        elif type(checkpoint) is not End:
+            yield Unreached()
+
+
+def _branched(
+    context: Context, operators: list[Operator], messages: Iterator[Message]
+) -> Iterator[Message]:
+    branches, is_last = list(map(_Branch, operators)), False
+    while not (is_last or all(one.has_ended for one in branches)):
+        checkpoints: dict[str | None, Checkpoint] = {}
+        with closing(BatchSpool()) as spool:
+            for message in messages:
+                if type(message) is Batch:
+                    spool.add(message)
+                elif isinstance(message, Checkpoint):
+                    checkpoints[message.key] = message
+                elif type(message) is not Pause:
+                    yield message
+                if isinstance(message, Checkpoint | Pause) and not context.commits_once:
+                    break
+            else:
+                is_last = True
+            yield from _round(branches, spool, [*checkpoints.values()], is_last=is_last)
+        if not is_last and type(message) is Pause:
+            yield message
+
+
+@stage(kind="sink", takes_run=True, effects=False, pipelines=("pipelines",), check=some)
+def branch(context: Context, *pipelines: Annotated[Any, _ends_in_a_sink]) -> Operator:
+    """Give every item to each pipeline. They load in order, and commit together.
+
+    The items wait in a temporary file, so each pipeline gets copies of its own.
+
+    >>> _ = branch(where("row > 1") | write_lines, take(1) | write_lines).run([1, 2, 3])
+    2
+    3
+    1
+    """
+    operators = [context.plan(stages, gets_whole_records=False) for stages in pipelines]
+    return partial(_branched, context, operators)

@@ -1,0 +1,273 @@
+"""Stages that change which fields a record has."""
+
+from collections.abc import Collection, Iterator, Mapping
+from itertools import chain, count, islice, repeat
+from types import NoneType
+from typing import Annotated, Any
+
+from pipekit.core.annotations import Marker
+from pipekit.core.copies import IMMUTABLE
+from pipekit.core.decorator import StageClass, stage
+from pipekit.core.definition import Chain
+from pipekit.core.errors import DataError, listing, show
+from pipekit.core.inverse import FromSettings
+from pipekit.core.labels import quote
+from pipekit.core.nodes import Node, field_node
+from pipekit.core.pipeline import Pipeline
+from pipekit.expressions.inliner import Inliner
+from pipekit.stages.settings import Record, same_fields, some, together
+from pipekit.tables.columns import Column
+from pipekit.tables.operations import Applied, Become, Change, Reshape
+from pipekit.tables.record_stage import record_stage
+from pipekit.tables.sorted_runs import Block
+from pipekit.tables.table import RowsFailed, Table, repeated
+from pipekit.values.fields import (
+    FieldError,
+    find_key,
+    is_pattern,
+    key_for,
+    keyword,
+    loose,
+    need_record,
+)
+
+
+@record_stage(check=some)
+def select(*fields: str) -> list[Reshape]:
+    """Keep these fields, in this order and with this spelling. A name may be a pattern, as "19*".
+
+    >>> select("name", "id")({"ID": 1, "name": "Ann", "age": 30})
+    {'name': 'Ann', 'id': 1}
+    """
+
+    def sources(header: Collection[Any], find: Any) -> dict[Any, Any]:
+        pairs = ((name, key) for name in fields for key in find(header, name))
+        return {name if loose(key) == loose(name) else key: key for name, key in pairs}
+
+    return [Reshape(sources, None if any(map(is_pattern, fields)) else fields)]
+
+
+@record_stage(check=some)
+def drop(*fields: str) -> list[Reshape]:
+    """Remove these fields. A name may be a pattern, as "tmp_*".
+
+    Some records may lack a field. If all do, the run fails, and no sink gets any of them.
+
+    >>> drop("email")({"name": "Ann", "email": "ann@example.com"})
+    {'name': 'Ann'}
+    """
+
+    def sources(header: Collection[Any], find: Any) -> dict[Any, Any]:
+        dropped = {key for name in fields for key in find(header, name)}
+        return {name: name for name in header if name not in dropped}
+
+    return [Reshape(sources)]
+
+
+def _check_renames(fields: Any = (), /, **named: Any) -> None:
+    if isinstance(fields, Chain):
+        if (
+            named
+            or not fields
+            or any(one.kind != "map" or one.definition.takes_run for one in fields)
+        ):
+            raise ValueError(
+                "give map stages for all names, as in rename(snake_case), or new names"
+            )
+        return
+    names = list(together(fields, named).values())
+    some(*names)
+    if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise ValueError('give each field a new name of its own, as in rename(old="new")')
+
+
+def _old_name(header: Collection[Any], old: Any, new: Any) -> Any:
+    if key_for(header, old) not in header and new in header:
+        raise FieldError(
+            f"there is no field {show(old)}, and {show(new)} is one already\n"
+            f"the old name comes first, so write rename({keyword(new, quote(str(old)))}); "
+            "if only some records lack it, use coalesce in derive"
+        )
+    return find_key(header, old)
+
+
+@FromSettings
+def _rename_back(fields: Any = (), /, **named: str) -> Any:
+    if isinstance(fields, Chain):
+        return rename(Pipeline(fields).inverse())
+    return rename({new: old for old, new in together(fields, named).items()})
+
+
+@record_stage(check=_check_renames, inverse=_rename_back, pipelines=("fields",))
+def rename(fields: Any = (), /, **named: str) -> list[Reshape]:
+    """Give fields new names, in their old places. Given stages, it applies them to every name.
+
+    >>> rename(loc="country")({"loc": "Peru", "n": 1}), rename(snake_case)({"Unit Price": 2})
+    ({'country': 'Peru', 'n': 1}, {'unit_price': 2})
+    """
+
+    def sources(header: Collection[Any], find: Any) -> dict[Any, Any]:
+        if callable(fields):
+            renamed = {old: fields(old) for old in header}
+        else:
+            pairs = together(fields, named).items()
+            renamed = {_old_name(header, old, new): new for old, new in pairs}
+        sources: dict[Any, Any] = {}
+        for old in header:
+            new = renamed.get(old, old)
+            if callable(fields) and not (isinstance(new, str) and new):
+                raise DataError(f"{show(old)} would be named {show(new)}\nrename or drop it first")
+            if sources.setdefault(new, old) != old:
+                both = listing([sources[new], old])
+                raise DataError(
+                    f"two fields would be named {show(new)}: {both}\ndrop or rename one first"
+                )
+        return sources
+
+    return [Reshape(sources)]
+
+
+def _stripped(code: Inliner, value: str) -> str:
+    return code.assign(f"{value}.strip() if isinstance({value}, str) else {value}")
+
+
+@record_stage()
+def strip_fields() -> list[Change]:
+    """Remove the white space around the text of every field.
+
+    >>> strip_fields({"name": " Ann ", "age": 30})
+    {'name': 'Ann', 'age': 30}
+    """
+    return [Change(list, Node("code", _stripped, (field_node("field"),)))]
+
+
+@record_stage(fields=None)
+def pluck(field: str) -> list[Become]:
+    """Give one field's value in place of the record.
+
+    >>> pluck("name")({"name": "Ann"})
+    'Ann'
+    """
+    return [Become(field_node(field))]
+
+
+def _how_to_split(field: str, text: str) -> str:
+    if text.lstrip().startswith("["):
+        return f"\nput convert({keyword(field, 'list')}) first"
+    value = field if field.isidentifier() else f"row[{show(field)}]"
+    split = keyword(field, f'{value}.split(",")')
+    return f"\nput derive({split}) first"
+
+
+@stage(kind="expand", fields=same_fields)
+def explode(record: Mapping[str, Any], field: str, *, keep_empty: bool = False) -> list[Record]:
+    """Give a record for each value of a list field.
+
+    A record whose list is empty or None is dropped, or with `keep_empty` stays, with None.
+
+    >>> list(explode("tags").stream([{"id": 1, "tags": ["a", "b"]}]))
+    [{'id': 1, 'tags': 'a'}, {'id': 1, 'tags': 'b'}]
+    """
+    key = (
+        field if type(record) is dict and field in record else find_key(need_record(record), field)
+    )
+    values = [] if record[key] is None else record[key]
+    if not isinstance(values, (list, tuple)):
+        hint = _how_to_split(field, values) if isinstance(values, str) else ""
+        raise DataError(f"{field} is {show(values)}, not a list{hint}")
+    return [{**record, key: value} for value in values or [None] * keep_empty]
+
+
+def _explode_table(table: Table, field: str, *, keep_empty: bool = False) -> Applied:
+    column = table.columns[key := find_key(table.columns, field)]
+    if not column.types <= {list, tuple, NoneType}:
+        raise RowsFailed(range(len(table)))
+    lists = [values or [None] * keep_empty for values in column]
+    others = (one for one in table.columns.values() if one is not column)
+    rows = repeated(others, list(map(len, lists)))
+    columns = table.take(rows).columns | {key: Column(list(chain.from_iterable(lists)))}
+    return Table(columns, rows.size), rows
+
+
+vars(explode.definition.func).update(on_table=_explode_table)
+
+_LEAVES = IMMUTABLE | {list}
+
+
+def _flatten(record: Mapping[str, Any], prefix: str, separator: str, flat: Record) -> Record:
+    for name, value in record.items():
+        path, kind = f"{prefix}{name}", type(value)
+        if (kind is dict or (kind not in _LEAVES and isinstance(value, Mapping))) and value:
+            _flatten(value, path + separator, separator, flat)
+        elif path in flat:
+            raise DataError(f"two fields would be named {show(path)}\nchoose another separator=")
+        else:
+            flat[path] = value
+    return flat
+
+
+@stage
+def flatten_fields(
+    record: Mapping[str, Any], *, separator: Annotated[str, Marker.NESTING_SEPARATOR] = "."
+) -> Record:
+    """Turn nested records into fields with joined names. Lists stay as they are.
+
+    >>> flatten_fields()({"id": 1, "size": {"width": 2, "height": 3}})
+    {'id': 1, 'size.width': 2, 'size.height': 3}
+    """
+    return _flatten(need_record(record), "", separator, {})
+
+
+def _flat_columns(table: Table, prefix: str, separator: str) -> Iterator[tuple[str, Column]]:
+    for name, column in table.columns.items():
+        if column.types <= _LEAVES:
+            yield f"{prefix}{name}", column
+        elif inner := Table.view_of(column.values):
+            yield from _flat_columns(inner, f"{prefix}{name}{separator}", separator)
+        else:
+            raise RowsFailed(range(len(table)))
+
+
+def _flatten_table(table: Table, *, separator: str = ".") -> Applied:
+    if len(columns := dict(pairs := [*_flat_columns(table, "", separator)])) < len(pairs):
+        raise RowsFailed(range(len(table)))
+    return Table(columns, len(table)), None
+
+
+vars(flatten_fields.definition.func).update(on_table=_flatten_table)
+
+
+def _numbered(record: Mapping[str, Any], field: str, number: Any) -> Record:
+    key = key_for(need_record(record), field)
+    return {**record, key: number} if key in record else {key: number, **record}
+
+
+@stage(
+    kind="stream",
+    stepwise=True,
+    fields=lambda fields, field, start=1: fields and _numbered(fields, field, None),
+)
+class number_rows(StageClass):
+    """Number the records, in a new first field or in one that they have.
+
+    >>> list(number_rows("id").stream([{"name": "Ann"}, {"name": "Bo"}]))
+    [{'id': 1, 'name': 'Ann'}, {'id': 2, 'name': 'Bo'}]
+    """
+
+    def __init__(self, field: str, start: int = 1) -> None:
+        self.field, self.start, self.numbers = field, start, count(start)
+
+    def __call__(self, records: Iterator[Record]) -> Iterator[Record]:
+        return map(_numbered, records, repeat(self.field), self.numbers)
+
+    def on_table(self, table: Table) -> Applied:
+        key_for(table.columns, self.field)  # fails before any number is used up
+        numbers = Column(list(islice(self.numbers, len(table))), frozenset({int}))
+        return Table(_numbered(table.columns, self.field, numbers), len(table)), None
+
+    def by_rank(self, block: Block, ranks: list[int]) -> Block:
+        numbers, rows = [rank + self.start for rank in ranks], block.rows
+        if not isinstance(rows, Table):
+            return block._replace(rows=list(map(_numbered, rows, repeat(self.field), numbers)))
+        columns = _numbered(rows.columns, self.field, Column(numbers, frozenset({int})))
+        return block._replace(rows=Table(columns, len(rows)))

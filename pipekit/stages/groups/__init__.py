@@ -1,0 +1,1 @@
+"""Stages that work on groups of records."""

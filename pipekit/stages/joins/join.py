@@ -1,0 +1,197 @@
+"""Adding fields from a second source."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, compress, repeat
+from typing import Any, Literal
+
+from toolz import identity
+
+from pipekit.core.copies import snapshot
+from pipekit.core.decorator import StageClass, stage
+from pipekit.core.errors import DataError, listing, show
+from pipekit.stages.joins.index import Index
+from pipekit.stages.settings import Record, SourcePipeline
+from pipekit.tables.columns import Gather
+from pipekit.tables.keys import key_of, keys_of
+from pipekit.tables.operations import Applied, masked
+from pipekit.tables.table import RowsFailed, Table, repeated
+from pipekit.values.fields import (
+    get_field,
+    keyword,
+    loose,
+)
+
+On = str | list[str] | dict[str, str]
+MOST_REMEMBERED = 200_000
+"""So many cells of the matches of keys are kept ready."""
+
+
+class _Joining(StageClass):
+    """What `lookup` and `join` share. `unmatched` is what becomes of a record with no match."""
+
+    is_stateless = True
+    splits = False
+
+    def start(self, source: Any, on: On, unmatched: str, prefix: str | None, exact: bool) -> None:
+        self.source, self.unmatched, self.prefix, self.exact = source, unmatched, prefix, exact
+        names = [on] if isinstance(on, str) else on
+        self.on = dict(names) if isinstance(names, dict) else {name: name for name in names}
+        self.only = next(iter(self.on)) if len(self.on) == 1 else None
+        """The one field of the key. Its value is most often the key as it stands."""
+        self.new_names: dict[Any, Any] | None = None
+        """The name that each field of the source gets. The first record settles that."""
+        self.known: dict[Any, list[Record]] = {}
+        self.room = MOST_REMEMBERED
+
+    @cached_property
+    def index(self) -> Index:
+        return Index(self.source, self.on, is_one_to_one=not self.splits)
+
+    def _names_beside(self, fields: Collection[Any]) -> dict[Any, Any]:
+        added, spell = self.index.added[-1], loose if self.prefix else identity
+        ours = set(map(spell, fields))
+        names = self.new_names or {
+            name: f"{self.prefix or ''}{name}" if spell(name) in ours else name for name in added
+        }
+        for old, new in names.items():
+            if spell(new) in ours or (new != old and new in added):
+                hint = f'add drop({show(old)}) to one of them, or give prefix="other_"'
+                if self.prefix:
+                    late = f"only some records have it, so put fill({keyword(old, 'None')}) first"
+                    hint = late if new == old else "give another prefix="
+                raise DataError(f"both the record and the source have {show(new)}\n{hint}")
+        self.new_names = names
+        return names
+
+    def _places(self, record: Mapping[str, Any]) -> Sequence[int]:
+        index, key = self.index, record.get(self.only) if type(record) is dict else None
+        if self.only and type(key) in (str, int) and (place := index.first.get(key)) is not None:
+            return index.all.get(place) or (place,)
+        values = [get_field(record, name) for name in self.on]
+        if (place := index.first.get(key := key_of(values))) is not None:
+            return index.all.get(place) or (place,)
+        if not self.exact:
+            index.check_no_near_match(key)
+        if (types := (*map(type, values),)) not in index.plain_types:
+            index.check_could_match(values)
+            index.note_if_plain(types)
+        if self.unmatched == "fail":
+            raise DataError(
+                f"the source has no record with the key {listing(values)}"
+                '\nunmatched="keep" or "drop" lets the run go on'
+            )
+        return (-1,) * (self.unmatched == "keep")
+
+    def _matches(self, record: Mapping[str, Any], key: Any) -> list[Record]:
+        """Return the fields of each match, and remember them if the key is plain."""
+        added = self.index.added
+        matches = [added[-1] | added[place] for place in self._places(record)]
+        if type(key) in (str, int) and len(matches) < 8 and self.room > 0:
+            self.known[key] = matches
+            self.room -= 8 + len(matches) * len(added[-1])
+        return matches
+
+    def __call__(self, records: Iterator[Mapping[str, Any]]) -> Iterator[Any]:
+        is_flat, known, only = self.index.columns is not None, self.known, self.only
+        for record in records:
+            key = record.get(only) if only and type(record) is dict else None
+            if type(key) not in (str, int) or (matches := known.get(key)) is None:
+                matches = self._matches(record, key)
+            if self.unmatched == "only":
+                yield from () if matches else [record]
+                continue
+            for fields in matches if is_flat else map(snapshot, matches):
+                if self.prefix:
+                    names = self._names_beside(record).values()
+                    fields = dict(zip(names, fields.values(), strict=True))
+                if len(result := {**record, **fields}) < len(record) + len(fields):
+                    self._names_beside(record)
+                yield result
+
+    def on_table(self, table: Table) -> Applied:
+        if "index" not in vars(self):  # a record reads the source, so that its errors are raised
+            raise RowsFailed([0])
+        index, columns = self.index, [table.column(name) for name in self.on]
+        nowhere = len(index.added) - 1
+        places = list(map(index.first.get, keys := keys_of(columns), repeat(nowhere)))
+        unmatched = compress(keys, map(nowhere.__eq__, places))
+        if (has_misses := nowhere in places) and (
+            self.unmatched == "fail"
+            or not index.needs_no_check(columns)
+            or (not self.exact and index.has_near_match(columns, unmatched))
+        ):
+            raise RowsFailed([row for row, place in enumerate(places) if place == nowhere])
+        if self.unmatched == "only":
+            return masked(table, [place == nowhere for place in places])
+        if index.columns is None:
+            raise RowsFailed(range(len(table)))
+        names, kept = self._names_beside(table.columns), None
+        if index.all or (has_misses and self.unmatched == "drop"):
+            kept, places = self._pairs(table, places)
+            table = table.take(kept)
+        added = index.columns.take(Gather(places)).columns
+        return Table(table.columns | {names[name]: added[name] for name in added}, len(table)), kept
+
+    def _pairs(self, table: Table, firsts: list[int]) -> tuple[Gather, list[int]]:
+        """Return the row and the source's place of each match."""
+        index = self.index
+        several = index.all | {len(index.added) - 1: []} if self.unmatched == "drop" else index.all
+        matches = list(map(several.get, firsts, zip(firsts)))
+        rows = repeated(table.columns.values(), list(map(len, matches)))
+        return rows, list(chain.from_iterable(matches))
+
+
+@stage(kind="stream", stepwise=True, pipelines=("source",), secrets=())
+class lookup(_Joining):
+    """Add the fields of the one record of `source` that has the same key. A blank matches none.
+
+    `on` is a field, a list of fields, or a dict from our fields to those of the source.
+    A record with no match gets None in those fields; `unmatched` can "drop" it or "fail".
+    `prefix` and `exact` are as for `join`. All of the source is held in memory.
+
+    >>> countries = stage(lambda: [{"code": "PE", "country": "Peru"}], kind="source")
+    >>> list(lookup(countries, on="code").stream([{"code": "PE"}, {"code": "XX"}]))
+    [{'code': 'PE', 'country': 'Peru'}, {'code': 'XX', 'country': None}]
+    """
+
+    def __init__(
+        self,
+        source: SourcePipeline,
+        on: On,
+        *,
+        unmatched: Literal["keep", "drop", "fail"] = "keep",
+        prefix: str | None = None,
+        exact: bool = False,
+    ) -> None:
+        self.start(source, on, unmatched, prefix, exact)
+
+
+@stage(kind="stream", stepwise=True, pipelines=("source",), secrets=())
+class join(_Joining):
+    """Give a record for each record of `source` that has the same key, with its fields added.
+
+    `on` is as for `lookup`. With "left", a record with no match stays, with None in those fields.
+    "anti" keeps only such records, as they are. `prefix` goes before each name of the source that
+    the records have too. A key that would match but for letter case, outer spaces, leading zeros or
+    a ".0" is an error, unless `exact` is set. All of the source is held in memory.
+
+    >>> orders = stage(lambda: [{"id": 1, "n": 5}, {"id": 1, "n": 7}], kind="source")
+    >>> list(join(orders, on="id").stream([{"id": 1}, {"id": 2}]))
+    [{'id': 1, 'n': 5}, {'id': 1, 'n': 7}]
+    """
+
+    splits = True
+
+    def __init__(
+        self,
+        source: SourcePipeline,
+        on: On,
+        how: Literal["inner", "left", "anti"] = "inner",
+        *,
+        prefix: str | None = None,
+        exact: bool = False,
+    ) -> None:
+        self.start(
+            source, on, {"inner": "drop", "left": "keep", "anti": "only"}[how], prefix, exact
+        )

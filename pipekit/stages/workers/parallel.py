@@ -1,0 +1,195 @@
+"""The stage that runs other stages on workers."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import Annotated, Any
+
+from pipekit.core.annotations import between
+from pipekit.core.binder import is_async
+from pipekit.core.decorator import stage
+from pipekit.core.definition import Chain, Kind, Stage, walk
+from pipekit.core.labels import label
+from pipekit.core.trace import wants_colour
+from pipekit.runtime.context import Context
+from pipekit.runtime.messages import Batch, Message, Operator, end_of
+from pipekit.runtime.plan import Place, Planner, in_a_row
+from pipekit.runtime.protocols import Layout, Part
+from pipekit.runtime.sources import blaming, numbered
+from pipekit.runtime.stream_stages import WholeStream
+from pipekit.stages.namesakes import namesakes_in
+from pipekit.stages.workers.chunks import Chunk
+from pipekit.stages.workers.pools import Pool, pool_for
+from pipekit.stages.workers.window import Window
+from pipekit.stages.workers.worker import Task
+
+
+def _can_be_shared(stages: Chain) -> Chain:
+    for number, one in enumerate(stages, 1):
+        if one.kind == "sink":
+            raise ValueError(
+                f"{label(one)} is a sink, which commits in one place\nput it after parallel(...)"
+            )
+        if one.whole and (number < len(stages) or not hasattr(one.definition.func, "partial")):
+            raise ValueError(
+                f"{label(one)} needs the whole stream, and each worker sees only a part\n"
+                "put it after parallel(...); only aggregate or fold can end a parallel pipeline"
+            )
+        reason = getattr(one.definition.func, "why_not_in_parts", None) if one.whole else None
+        if reason and (why := reason(*one.args, **dict(one.kwargs))):
+            raise ValueError(f"{label(one)} cannot be shared among workers\n{why}")
+    return stages
+
+
+def _known(executor: Any) -> Any:
+    is_named = isinstance(executor, str) and (
+        executor in ("processes", "threads", "dask") or "://" in executor
+    )
+    if not is_named and not isinstance(executor, Executor):
+        raise ValueError(
+            'it is "processes", "threads", "dask", a scheduler\'s address or an Executor'
+        )
+    return executor
+
+
+def _kind(pipeline: Chain, *settings: Any, **named: Any) -> Kind:
+    kinds = {one.kind for one in pipeline}
+    if "source" in kinds:
+        return "source"
+    return "map" if kinds <= {"map"} else "stream"
+
+
+def _window(
+    planner: Planner, stages: list[Stage], place: Place, pool: Pool, ordered: bool
+) -> Window:
+    run, steps = planner.run, []
+    for index, one in enumerate(stages):
+        steps.append(planner.add_step(one, place.after(stages[:index])))
+        run.binder.bind(one)  # so that a variable that is not set fails here, and the rest travel
+    colour = run.options.traces and wants_colour()
+    options = replace(
+        run.options, params=None, state=None, commit_every=None, dry_run=False, colour=colour
+    )
+    if options.listener:  # it stays here, and the workers need to know only that there is one
+        options = replace(options, listener=id)
+    binder, reduces = run.binder, stages[-1].whole
+    known = binder.variables, binder.secrets, namesakes_in(run.stages), run.converts, run.absences
+    task = Task(steps, options, *known, place.may_stop, 4 * pool.chunk_seconds)
+    return Window(run, task, pool, place.emit, ordered=ordered or reduces)
+
+
+def _mapping(planner: Planner, window: Window) -> Operator:
+    layout_after = planner.layout_function([step.stage for step in window.steps])
+
+    def operator(messages: Iterator[Message]) -> Iterator[Message]:
+        given, layout = None, Layout()
+        for chunk, result in window.results(window.chunks(messages)):
+            for message in window.messages(chunk, result):
+                if type(message) is Batch and message.layout is not given:
+                    given, layout = message.layout, layout_after(message.layout)
+                yield message._replace(layout=layout) if type(message) is Batch else message
+
+    return operator
+
+
+def _reducing(planner: Planner, window: Window, place: Place, pieces: Any = None) -> Operator:
+    """Workers reduce their chunks or their pieces, and the results are combined here."""
+    run, step = planner.run, window.steps[-1]
+    reducer, layout_after = planner.instance(step), planner.layout_function([step.stage])
+    run.limit_to_one_commit(step, "needs the whole stream")
+
+    def reduced(messages: Iterator[Message]) -> Iterator[Message]:
+        whole, total = WholeStream(run, step), reducer.partial(())
+        others = (one for one in messages if not whole.keeps(one) or type(one) is Batch)
+        results = (
+            (window.messages(chunk, result), result.partial)
+            for chunk, result in window.results(window.chunks(others))
+        )
+        for given, partial_result in (
+            results if pieces is None else _read_by_workers(window, pieces)
+        ):
+            yield from (one for one in given if type(one) is not Batch and not whole.keeps(one))
+            with window.blaming(Chunk()):
+                total = total if partial_result is None else reducer.combine(total, partial_result)
+        part = Part(blaming(run, step, reducer.finish(total)), whole.layout_after(layout_after))
+        yield from numbered(run, step, [part], maker=label(step.stage))
+        yield from whole.release(layout_after)
+
+    return in_a_row([reduced, partial(planner.segment(step, [], place).operate, run, place.emit)])
+
+
+def _pieces(context: Context, stages: Chain, pool: Pool, place: Place) -> Any:
+    """Give the pieces of the source, if workers can read them and what they send back is small."""
+    source, options, reduces = stages[0], context.options, stages[-1].whole
+    is_simple = all(one.is_fused for one in stages[1 : len(stages) - reduces])
+    if not (source.definition.split and is_simple) or options.traces:
+        return None
+    if not reduces and (pool.shares_memory or place.may_stop or options.commit_every):
+        return None
+    _, _, args, kwargs = context.plan.planner.run.binder.bind(source)
+    pieces = source.definition.split(context, *args, **kwargs)
+    return pieces if reduces or hasattr(pieces, "is_bounded") else None
+
+
+def _read_by_workers(window: Window, pieces: Any) -> Iterator[tuple[Iterator[Message], Any]]:
+    """Yield the messages that come of each piece of the source, with any partial result."""
+    source, read = window.steps[0], 0
+
+    def chunks() -> Iterator[Chunk]:
+        try:
+            for args, kwargs in blaming(window.run, source, pieces):
+                window.choose_spellings(getattr(args[0], "evidence", None))
+                yield Chunk(source=replace(source.stage, args=args, kwargs=tuple(kwargs.items())))
+        except Exception as error:
+            yield Chunk(is_barrier=True, error=error)
+
+    for chunk, result in window.results(chunks()):
+        yield window.messages(chunk, result, read), result.partial
+        read += result.read
+        if chunk.source and hasattr(pieces, "took"):
+            pieces.took(chunk.source.args[0], result.seconds / window.task.most_seconds)
+    yield iter([end_of(source, read)]), None
+
+
+@stage(kind=_kind, takes_run=True, pipelines=("pipeline",), effects=True)
+def parallel(
+    context: Context,
+    pipeline: Annotated[Any, _can_be_shared],
+    workers: Annotated[int | None, between(1, 10_000)] = None,
+    executor: Annotated[Any, _known] = "processes",
+    *,
+    ordered: bool = True,
+) -> Operator:
+    """Run stages on several workers, with the same results, order, errors and counts.
+
+    `executor` is "processes", "threads", "dask", a Dask scheduler's address or an Executor.
+    `ordered=False` yields results as they come.
+
+    >>> list(parallel(strip | uppercase, executor="threads").stream([" a", "b "]))
+    ['A', 'B']
+    """
+    planner, outer = context.plan.planner, context.plan.place._replace(flushes_each_item=False)
+    waits = executor == "processes" and any(is_async(one.definition.func) for one in walk(pipeline))
+    pool = pool_for("threads" if waits else executor, workers)
+    planner.run.exits.push(pool.exits)
+    if pipeline and (pieces := _pieces(context, pipeline, pool, outer)) is not None:
+        window = _window(planner, [*pipeline], outer, pool, True)
+        if pipeline[-1].whole:
+            return _reducing(planner, window, outer, pieces)
+        return lambda nothing: (
+            one for given, _ in _read_by_workers(window, pieces) for one in given
+        )
+    operators, done = [], 0
+    for is_shared, group in groupby(pipeline, lambda one: one.is_fused or one.whole):
+        stages = list(group)
+        place = outer.after(pipeline[:done]).before(pipeline[(done := done + len(stages)) :])
+        if not is_shared:  # a source, or a stage such as `take`, which holds for the whole run
+            operators.append(planner.plan(stages, place))
+        elif stages[-1].whole:
+            window = _window(planner, stages, place._replace(may_stop=False), pool, ordered)
+            operators.append(_reducing(planner, window, place))
+        else:
+            operators.append(_mapping(planner, _window(planner, stages, place, pool, ordered)))
+    return in_a_row(operators)

@@ -1,0 +1,210 @@
+"""What a worker does with a chunk: it runs the stages, and sends back the messages."""
+
+import decimal
+import pickle
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+from pipekit.core.definition import Stage
+from pipekit.core.errors import DataError, StageError, explain, show
+from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Note, Step
+from pipekit.runtime.options import Options
+from pipekit.runtime.plan import Place, Planner
+from pipekit.runtime.run import Run
+from pipekit.runtime.segment import Segment
+from pipekit.runtime.stream_stages import WholeStream, feed_of
+from pipekit.stages.workers.pickles import dumps, dumps_result, portable
+from pipekit.tables.table import Table
+
+
+class Result(NamedTuple):
+    """`answers` has the messages that came of each batch, and `fatal` what ended the last.
+
+    `done` is the number of items that were handled, if the worker gave the rest back.
+    `read` is the number of records in a file.
+    """
+
+    answers: list[list[Message]]
+    seconds: float = 0
+    fatal: Failure | None = None
+    partial: Any = None
+    done: int | None = None
+    read: int = 0
+    absences: Sequence[Any] = ()
+
+
+@dataclass
+class Task:
+    """The steps for the workers. If the last needs the whole stream, it gives a partial result."""
+
+    steps: list[Step]
+    options: Options
+    variables: dict[str, str]
+    secrets: dict[str, str]
+    namesakes: set[str]
+    converts: bool
+    absences: list[Any]
+    may_stop: bool
+    most_seconds: float
+    is_stopped: bool = False
+    decimals: decimal.Context = field(default_factory=lambda: decimal.getcontext().copy())
+
+    @property
+    def reduces(self) -> bool:
+        return self.steps[-1].stage.whole
+
+    def _planner(self) -> Planner:
+        run = Run(tuple(step.stage for step in self.steps), self.options, is_settled=True)
+        run.steps += [self.steps[0]] * self.steps[0].id + self.steps
+        run.binder.variables, run.binder.secrets = self.variables, self.secrets
+        run.binder.namesakes, run.converts = self.namesakes, self.converts
+        return Planner(run)
+
+    @cached_property
+    def _plan(self) -> tuple[Run, Segment, Any]:
+        planner, steps = self._planner(), self.steps[: len(self.steps) - self.reduces]
+        head = steps.pop(0) if steps and steps[0].stage.kind == "source" else None
+        segment = planner.segment(head, steps, Place(print, may_stop=self.may_stop))
+        segment = segment._replace(least=segment.most)  # all results go back together
+        return planner.run, segment, planner.instance(self.steps[-1]) if self.reduces else None
+
+    def run(self, given: tuple[bool, list[Batch] | Stage]) -> Result:
+        """Pass batches through the steps, or else read a source in place of the first."""
+        decimal.setcontext(self.decimals.copy())
+        progress, start = _Progress(self), time.perf_counter()
+        assumes_point, work = given
+        try:
+            no_evidence = self._plan[0].binder.no_evidence
+            no_evidence.is_doubtful |= not assumes_point
+            if isinstance(work, Stage):
+                planner, step = self._planner(), self.steps[0]._replace(stage=work)
+                planner.run.binder.no_evidence = no_evidence
+                progress.answers.append([])
+                with planner.run:
+                    source, _ = planner.open(step, Place(progress.add))
+                    partial = self._through_steps(source(iter(())), progress)
+            else:
+                partial = self._through_steps(progress.in_time(work), progress)
+        except StageError as error:
+            return Result(progress.answers or [[]], fatal=error.failure)  # type: ignore[attr-defined]
+        return Result(
+            progress.answers,
+            time.perf_counter() - start,
+            None,
+            partial,
+            progress.done,
+            progress.read,
+            [(set(one.found), dict(one.lacked)) for one in self.absences],
+        )
+
+    def _through_steps(self, messages: Iterator[Message], progress: "_Progress") -> Any:
+        run, segment, reducer = self._plan
+        if reducer is None:
+            for message in segment.operate(run, progress.add, messages):
+                progress.add(message)
+            return None
+        reader, messages = segment.start(run, progress.add, messages)
+        whole = WholeStream(run, self.steps[-1])
+        feed = feed_of(self.steps[-1], reducer, reader, messages, whole)
+        [partial] = feed.through(lambda items: [reducer.partial(items)])
+        progress.read = sum(one.count for one in whole.checkpoints.values() if type(one) is End)
+        progress.add(Counts([(self.steps[-1].id, reader.passed, 0, 0, 0.0)]))
+        return partial
+
+
+class _Progress:
+    """A worker's progress through one chunk."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, self.deadline = task, time.monotonic() + task.most_seconds
+        self.answers: list[list[Message]] = []
+        self.count = self.read = 0
+        self.done: int | None = None
+
+    def add(self, message: Message) -> None:
+        if type(message) is End:
+            self.read = message.count
+        elif type(message) is Batch and type(message.items) is Table:
+            # Its cells are still in the processor's cache, and need not be kept.
+            self.answers[-1].append(message._replace(items=message.items.packed()))
+        else:
+            self.answers[-1].append(message)
+
+    def in_time(self, batches: list[Batch]) -> Iterator[Batch]:
+        """A chunk that was sized for quicker items is given back, to be shared out."""
+        for batch in batches:
+            if self.done is None:
+                self.answers.append([])
+                yield Batch(self._items(batch.items), batch.indices, batch.origin, batch.layout)
+
+    def _items(self, items: list[Any]) -> Iterator[Any]:
+        task, deadline = self.task, self.deadline
+        for count, item in enumerate(items, self.count):
+            if task.is_stopped or (count and time.monotonic() > deadline):
+                self.done = count
+                return
+            yield item
+        self.count += len(items)
+
+
+_load = lru_cache(maxsize=2)(pickle.loads)
+
+
+def run_remotely(task: bytes, work: bytes, ticket: bytes) -> bytes:
+    """Run a task on some work. An executor may hang on what it cannot pickle, so both are bytes.
+
+    The ticket makes each call unlike all others, as Dask's executor runs equal calls only once.
+    """
+    try:
+        loaded: Task = _load(task)
+        batches = pickle.loads(work)
+    except Exception as error:
+        cause = f"a worker could not load its work: {explain(error)}\ninstall that on the workers"
+        return dumps(Result([[]], fatal=Failure(-1, DataError(cause))), [])
+    result = loaded.run(batches)
+    answers = [list(map(_portable, answer)) for answer in result.answers]
+    result = result._replace(answers=answers, fatal=_portable(result.fatal))
+    try:
+        return dumps_result(result)
+    except Exception:
+        return dumps_result(_up_to_the_unsendable(result, loaded.steps[-1].id))
+
+
+def _portable(message: Any) -> Any:
+    """Give a failure or a step in a form that can be sent. Its item can go as a description."""
+    if type(message) is Note and message.step and _why_not(message.step):
+        step = message.step._replace(output=show(message.step.output, 1_000))
+        step.depth = message.step.depth
+        return message._replace(step=step)
+    if type(message) is not Failure:
+        return message
+    item = show(message.item, 1_000) if _why_not(message.item) else message.item
+    return message._replace(error=portable(message.error), item=item)
+
+
+def _why_not(value: Any) -> DataError | None:
+    try:
+        dumps_result(value)
+    except Exception as error:
+        return DataError(
+            f'its result cannot be sent back: {explain(error)}\nuse executor="threads"'
+        )
+    return None
+
+
+def _up_to_the_unsendable(result: Result, step: int) -> Result:
+    answers: list[list[Message]] = []
+    for answer in result.answers:
+        answers.append([])
+        message: Any
+        for message in answer:
+            for place, item in enumerate(message.items) if type(message) is Batch else ():
+                if problem := _why_not(item):
+                    answers[-1].append(message.sliced(0, place))
+                    fatal = Failure(step, problem, None, message.origin, message.indices[place])
+                    return Result(answers, fatal=fatal)
+            answers[-1].append(message)
+    return Result(answers, fatal=Failure(step, _why_not(result.partial) or DataError("it failed")))

@@ -1,0 +1,298 @@
+"""Columns, whose cells are made only when something asks for them, and selections of their rows."""
+
+import marshal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import compress
+from operator import itemgetter
+from typing import Any
+
+from pipekit.tables import arrow
+
+Types = frozenset[type]
+TEXT: Types = frozenset({str})
+_COLLECTIONS = frozenset({dict, list, tuple})
+_MARSHALLED = frozenset({str, int, float, bool, type(None)})
+
+
+class Selection:
+    """Some rows of a table, in some order."""
+
+    size: int
+    _rows: tuple[Any, Any] = None, None
+
+    def of(self, values: Sequence[Any]) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def of_array(self, array: Any) -> Any:
+        raise NotImplementedError
+
+    @property
+    def places(self) -> Sequence[int]:
+        """For each of its rows, the row that it was."""
+        raise NotImplementedError
+
+    def of_rows(self, rows: Sequence[Any]) -> Sequence[Any]:
+        """Select from rows that several columns share, once for them all."""
+        if self._rows[0] is not rows:
+            self._rows = rows, self.of(rows)
+        return self._rows[1]  # type: ignore[no-any-return]
+
+
+class Span(Selection):
+    def __init__(self, span: range) -> None:
+        self.span, self.size = span, len(span)
+
+    def of(self, values: Sequence[Any]) -> Sequence[Any]:
+        return values[self.span.start : self.span.start + self.size]
+
+    def of_array(self, array: Any) -> Any:
+        return array.slice(self.span.start, self.size)
+
+    @property
+    def places(self) -> Sequence[int]:
+        return self.span
+
+
+class Mask(Selection):
+    """The rows whose flag is true."""
+
+    def __init__(self, flags: Sequence[bool]) -> None:
+        self.flags = bytes(flags)
+        self.size = self.flags.count(1)
+        self._array: Any = None
+        self._places: Any = None
+
+    def of(self, values: Sequence[Any]) -> Sequence[Any]:
+        return list(compress(values, self.flags))
+
+    def of_array(self, array: Any) -> Any:
+        if self._array is None:
+            self._array = arrow.mask_of(self.flags)
+        return array.filter(self._array)
+
+    @property
+    def places(self) -> Sequence[int]:
+        self._places = self._places or self.of(range(len(self.flags)))
+        return self._places  # type: ignore[no-any-return]
+
+
+class Gather(Selection):
+    """The rows at some places, which may repeat."""
+
+    def __init__(self, places: "Sequence[int] | Column") -> None:
+        self.column = places if isinstance(places, Column) else Column(places)
+        self.size = len(places)
+        self._array: Any = self.column.data if self.column.is_arrow else None
+
+    def of(self, values: Sequence[Any]) -> Sequence[Any]:
+        places = self.places
+        return itemgetter(*places)(values) if self.size > 1 else [values[one] for one in places]
+
+    def of_array(self, array: Any) -> Any:
+        if self._array is None:
+            self._array = arrow.integers_of(self.places)
+        return array.take(self._array)
+
+    @property
+    def places(self) -> Sequence[int]:
+        return self.column.values
+
+
+class Column(Sequence[Any]):
+    """The cells of one field. `data` holds them, as Python objects or as an Arrow array.
+
+    A subclass makes its data when it is first asked for.
+    """
+
+    is_arrow = False
+    is_coded = False
+    """Its cells are picked from a list that many rows share, so a sink may format just that."""
+    cache: dict[Any, Any] | None = None
+    _data: Any = None
+    _values: Any = None
+    _types: Types | None = None
+
+    def __init__(self, data: Any, types: Types | None = None) -> None:
+        self._data, self._types, self.size = data, types, len(data)
+        self.is_arrow = not isinstance(data, Sequence)
+
+    @staticmethod
+    def shared(values: Sequence[Any]) -> "Column":
+        """Make a column for many rows to pick their cells from."""
+        column = Column(values)
+        column.is_coded, column.cache = True, {}
+        return column
+
+    def _make(self) -> Any:
+        raise NotImplementedError
+
+    @property
+    def data(self) -> Any:
+        if self._data is None:
+            self._data = self._make()
+        return self._data
+
+    @property
+    def values(self) -> Sequence[Any]:
+        """The cells as Python objects."""
+        if self._values is None:
+            self._values = arrow.to_python(self.data) if self.is_arrow else self.data
+        return self._values  # type: ignore[no-any-return]
+
+    def peek(self) -> Sequence[Any]:
+        """Return the cells, and give its source no sign that those of later rows are needed."""
+        return self.values
+
+    @property
+    def types(self) -> Types:
+        """The types that its cells may have."""
+        if self._types is None:
+            known = arrow.types_of(self.data) if self.is_arrow else None
+            self._types = known or frozenset(map(type, self.values))
+        return self._types
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory its cells take."""
+        if self.is_arrow:
+            return int(self.data.nbytes)
+        return 8 * self.size + size_of(self.values)
+
+    def joined(self) -> str:
+        """Return its cells with NUL between them, or raise TypeError if one is no text."""
+        return "\0".join(self.values)
+
+    def packed(self) -> "Column":
+        """Return it in the form that is quickest to send to another process."""
+        is_text = not self.is_arrow and self.types == TEXT
+        if is_text and (text := self.joined()).count("\0") == self.size - 1:
+            return _Joined(text, self.size)
+        return self
+
+    def take(self, selection: Selection) -> "Column":
+        return Taken(self, selection)
+
+    def cell(self, place: int) -> Any:
+        if self.is_arrow and self._values is None:
+            return arrow.to_python(self.data.slice(place, 1))[0]
+        return self.values[place]
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.values)
+
+    def __getitem__(self, place: Any) -> Any:
+        places = range(self.size)[place]
+        return self.take(Span(places)) if isinstance(places, range) else self.cell(places)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self.is_arrow and self.types <= _MARSHALLED:
+            with suppress(ValueError):  # it is several times as fast as pickle on many texts
+                return _unmarshalled, (marshal.dumps(self.data), self.types)
+        return Column, (arrow.joined([self.data]) if self.is_arrow else self.data, self._types)
+
+
+def _unmarshalled(data: bytes, types: Types) -> Column:
+    return Column(marshal.loads(data), types)
+
+
+class _Joined(Column):
+    """Texts with NUL between them, which none of them holds."""
+
+    _types = TEXT
+
+    def __init__(self, text: str, size: int) -> None:
+        self.text, self.size = text, size
+
+    def _make(self) -> Any:
+        return self.text.split("\0")
+
+    def joined(self) -> str:
+        return self.text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Joined, (self.text, self.size)
+
+
+class Taken(Column):
+    """Some rows of another column."""
+
+    def __init__(self, base: Column, selection: Selection) -> None:
+        self.base, self.selection, self.size = base, selection, selection.size
+        self.is_arrow, self.is_coded, self._types = base.is_arrow, base.is_coded, base._types
+
+    def _make(self) -> Any:
+        return self.selection.of_array(self.base.data) if self.is_arrow else self.values
+
+    @property
+    def values(self) -> Sequence[Any]:
+        if self._values is None:
+            is_quicker = self.is_arrow and self.base._values is None
+            self._values = (
+                arrow.to_python(self.data) if is_quicker else self.selection.of(self.base.values)
+            )
+        return self._values  # type: ignore[no-any-return]
+
+    def peek(self) -> Sequence[Any]:
+        return self.selection.of(self.base.peek())
+
+    def cell(self, place: int) -> Any:
+        if self._values is None:
+            return self.base.cell(self.selection.places[place])
+        return self._values[place]
+
+
+class FromRows(Column):
+    """One cell of each row."""
+
+    def __init__(self, rows: Sequence[Any], place: Any, types: Types | None = None) -> None:
+        self.rows, self.place, self._types, self.size = rows, place, types, len(rows)
+
+    def _make(self) -> Any:
+        return list(map(itemgetter(self.place), self.rows))
+
+    def take(self, selection: Selection) -> Column:
+        if selection.size > self.size:  # rows repeat, so their cells are better found just once
+            return Taken(self, selection)
+        return FromRows(selection.of_rows(self.rows), self.place, self._types)
+
+    def cell(self, place: int) -> Any:
+        return self.rows[place][self.place]
+
+
+class Later(Column):
+    """Cells that a function makes, if they are ever asked for."""
+
+    def __init__(self, make: Callable[[], Any], size: int, types: Types | None = None) -> None:
+        self.size, self._types = size, types
+        self._make = make  # type: ignore[method-assign]
+
+
+def as_column(values: Sequence[Any]) -> Column:
+    return values if isinstance(values, Column) else Column(values)
+
+
+def size_of(items: Sequence[Any], depth: int = 5) -> int:
+    """Estimate the bytes that some items take, from a sample."""
+    if items and type(items[0]) is str:
+        with suppress(TypeError):  # a sample would miss the few texts that are huge
+            return 49 * len(items) + sum(map(len, items))
+    sample = items[:: -max(61, len(items) // 8)]
+    total = sum(map(sys.getsizeof, sample))
+    for one in sample if depth else ():
+        if type(one) is dict:
+            members = one.values()
+            is_flat = _COLLECTIONS.isdisjoint(map(type, members))
+            sizes = (
+                map(sys.getsizeof, members)
+                if is_flat
+                else (size_of([m], depth - 1) for m in members)
+            )
+            total += sum(sizes)
+        elif type(one) in _COLLECTIONS:
+            total += size_of(one, depth - 1)
+    return total * len(items) // (len(sample) or 1)

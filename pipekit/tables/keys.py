@@ -1,0 +1,223 @@
+"""When two values count as the same key, in `unique`, `aggregate`, `lookup` and `sort`."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from datetime import date, datetime, time
+from decimal import Decimal
+from types import NoneType
+from typing import Any
+from unicodedata import is_normalized, normalize
+
+from pipekit.core.errors import DataError, show
+from pipekit.core.nodes import Node
+from pipekit.core.scalars import Written
+from pipekit.tables import arrow
+from pipekit.tables.columns import TEXT, Column
+from pipekit.values.fields import is_blank, keyword
+from pipekit.values.text_order import CLOCK, NUMBER, reads_as
+from pipekit.values.times import by_instant
+
+BLANK = ""
+"""The key of None, and of text with nothing but spaces."""
+_SPELLED_AS_TEXT = frozenset({int, float, Written, Decimal, date, datetime})
+
+
+def comparable(value: Any) -> Any:
+    """Compose text, fix the offset of a time, and turn a Decimal into a float that equals it."""
+    if isinstance(value, str):
+        return value if value.isascii() else normalize("NFC", value)
+    if isinstance(value, Decimal) and value.is_finite() and value != value.to_integral_value():
+        return float(value) if Decimal(repr(float(value))) == value else value
+    return by_instant(value) if isinstance(value, datetime) else value
+
+
+def identity(value: Any) -> Hashable:
+    if isinstance(value, str):
+        return (value if value.isascii() else normalize("NFC", value)) if value.strip() else BLANK
+    if value is None or type(value) is int:
+        return BLANK if value is None else value
+    if isinstance(value, list | tuple):
+        return tuple(map(identity, value))
+    if isinstance(value, Mapping):
+        return frozenset(zip(value, map(identity, value.values()), strict=True))
+    if isinstance(value, set):
+        return frozenset(value)
+    if isinstance(value, bool):
+        return bool, value
+    if isinstance(value, float | Decimal) and value != value:
+        return float, "nan"
+    return comparable(value)  # type: ignore[no-any-return]
+
+
+def matches_nothing(value: Any) -> bool:
+    """Tell whether a value is a blank or NaN, neither of which has a match in a join."""
+    return is_blank(value) or (isinstance(value, float | Decimal) and value != value)
+
+
+def key_of(values: Sequence[Any]) -> Hashable:
+    """Return the key of one field's value, or of several."""
+    return identity(values[0]) if len(values) == 1 else tuple(map(identity, values))
+
+
+def loose_key(key: Any) -> Any:
+    """Return a key without what exports change: letter case, spaces, leading zeros and a ".0"."""
+    if type(key) is not str or not key:
+        return tuple(map(loose_key, key)) if type(key) is tuple else key
+    return key.strip().lower().lstrip("0").removesuffix(".00").removesuffix(".0") or "0"
+
+
+def are_composed(texts: Sequence[str]) -> bool:
+    return (joined := "\n".join(texts)).isascii() or is_normalized("NFC", joined)
+
+
+def identities(column: Column) -> Sequence[Hashable]:
+    values, types = column.values, column.types
+    if types <= {int, date} or (
+        types == TEXT and are_composed(values) and not any(map(str.isspace, values))
+    ):
+        return values
+    return list(map(identity, values))
+
+
+def keys_of(columns: Sequence[Column]) -> Sequence[Hashable]:
+    """Return the key of each row."""
+    keys = list(map(identities, columns))
+    return keys[0] if len(keys) == 1 else list(zip(*keys, strict=True))
+
+
+class KeyTypes:
+    """Refuses keys that mean the same but would stay apart.
+
+    Those are a number or a date beside text that spells one, and one day's start with two offsets.
+    `known` has the keys so far. They are looked through only once text and such a type have met.
+    """
+
+    def __init__(self, nodes: Sequence[Node], known: Iterable[Any]) -> None:
+        self.nodes, self.known = nodes, known
+        self.samples: list[dict[type, Any]] = [{} for _ in nodes]
+        self.plain: set[tuple[type, ...]] = set()
+        """The types of keys that need no check."""
+        self.days: dict[Hashable, Sequence[Any]] = {}
+        """The keys that hold a midnight with an offset, by what they are without that offset."""
+
+    def admit(self, values: Sequence[Any]) -> None:
+        types = tuple(map(type, values))
+        if datetime in types:
+            self._check_days(values)
+        if types in self.plain:
+            return
+        for place, (samples, value) in enumerate(zip(self.samples, values, strict=True)):
+            is_new, texts = type(value) not in samples, [value]
+            samples.setdefault(type(value), value)
+            if is_new and type(value) in _SPELLED_AS_TEXT and str in samples:
+                texts = [key[place] if len(values) > 1 else key for key in self.known]
+            for other in [samples[kind] for kind in samples.keys() & _SPELLED_AS_TEXT]:
+                self._check(self.nodes[place], texts, other)
+        is_mixed = any(_is_mixed(samples.keys()) for samples in self.samples)
+        self.plain = set() if is_mixed else {*self.plain, types}
+
+    def _check_days(self, values: Sequence[Any]) -> None:
+        if not any(map(_is_zoned_midnight, values)):
+            return
+        local = [one.replace(tzinfo=None) if _is_zoned_midnight(one) else one for one in values]
+        earlier = self.days.setdefault(key_of(local), values)
+        for node, first, second in zip(self.nodes, earlier, values, strict=True):
+            if identity(first) != identity(second):
+                raise _split_day(node, first, second)
+
+    def _check(self, node: Node, texts: list[Any], other: Any) -> None:
+        for text in texts:
+            if (
+                type(text) is str
+                and (ways := reads_as(text[:100]))
+                and CLOCK not in ways
+                and (NUMBER in ways) != isinstance(other, date)
+            ):
+                kind = "float" if type(other) is Written else type(other).__name__
+                hint = f"wrap {node.source} in str(...)"
+                if node.operation in ("field", "row"):
+                    hint = (
+                        f"put convert({keyword(node.value, kind)}) first"
+                        if node.value
+                        else "put str first"
+                    )
+                raise DataError(
+                    f"{node.source} is the text {show(text)} in one item and {show(other)} "
+                    f"in another, so equal keys would stay apart\n{hint}"
+                )
+
+    def admits(self, columns: Sequence[Column]) -> bool:
+        """Learn the types of some columns, unless their keys must be checked one by one."""
+        pairs = list(zip(self.samples, columns, strict=True))
+        if any(_is_mixed(samples.keys() | column.types) for samples, column in pairs):
+            return False
+        if any(datetime in column.types for column in columns):
+            try:
+                for values in dict.fromkeys(zip(*columns, strict=True)):
+                    self._check_days(values)
+            except (DataError, TypeError):  # a list cannot be hashed
+                return False
+        for samples, column in pairs:
+            for kind in column.types - samples.keys() - {NoneType}:
+                samples.update((kind, one) for one in [v for v in column if type(v) is kind][:1])
+        return True
+
+
+def _is_zoned_midnight(value: Any) -> bool:
+    return type(value) is datetime and value.tzinfo is not None and value.time() == time.min
+
+
+def _split_day(node: Node, first: datetime, second: datetime) -> DataError:
+    """Make the error for a day, a week or a month that starts with two offsets."""
+    fields = [one.value for one in node.walk() if one.operation == "field"]
+    how = 'to_datetime(zone="Europe/Oslo")'
+    if len(fields) == 1 and node.operation != "field":
+        hint = f"put convert({keyword(fields[0], how)}) first, with the zone of these times"
+    else:
+        hint = f"before start_of, convert the times with {how}, or with their own zone"
+    return DataError(
+        f"{node.source} is {first} in one item and {second} in another, "
+        f"so one day would be two keys\n{hint}"
+    )
+
+
+def _is_mixed(types: Any) -> bool:
+    return str in types and not _SPELLED_AS_TEXT.isdisjoint(types)
+
+
+class Numbers(dict[Hashable, int]):
+    """Numbers keys from 0 up, in the order first seen."""
+
+    texts: Any = ()
+    """The keys as an Arrow array, for as long as all are text."""
+
+    def __missing__(self, key: Hashable) -> int:
+        return self.setdefault(key, len(self))
+
+    def of_columns(self, columns: Sequence[Column], size: int) -> Sequence[int]:
+        if len(columns) == 1 and (numbers := self._by_arrow(columns[0])):
+            return numbers
+        return list(map(self.__getitem__, keys_of(columns) if columns else [()] * size))
+
+    def first_rows(
+        self, columns: Sequence[Column], numbers: Sequence[int], known: int
+    ) -> list[Any]:
+        """Return the values of each key past those `known`, as its first row has them."""
+        row, keys = 0, []
+        for number in range(known, len(self)):
+            row = numbers.index(number, row)
+            keys.append(tuple(column.values[row] for column in columns))
+        return keys
+
+    def _by_arrow(self, column: Column) -> list[int] | None:
+        """Find texts that are all known. Arrow hashes the known ones anew for each column."""
+        if not (column.is_arrow and column.types == TEXT and 0 < len(self) < 4 * len(column)):
+            return None
+        if len(self.texts) != len(self):
+            if set(map(type, self)) != {str}:
+                return None
+            self.texts = arrow.texts_of(list(self))  # type: ignore[arg-type]
+        found = arrow.compute().index_in(column.data, value_set=self.texts)
+        return None if found.null_count else found.to_pylist()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Numbers, (dict(self),)

@@ -1,0 +1,75 @@
+"""Keeping many items on disk, so that memory use stays constant."""
+
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import IO, Any
+
+import toolz
+
+from pipekit.runtime.messages import Batch
+from pipekit.runtime.protocols import Layout
+from pipekit.tables.table import Table
+
+
+class Spool:
+    """Items in a private temporary file, which vanishes however the process ends.
+
+    What is read back is a copy. Items that cannot be pickled stay in memory instead.
+    """
+
+    def __init__(self) -> None:
+        self.file: IO[bytes] | None = None
+        self.blocks: list[int | tuple[Any, ...]] = []
+
+    def extend(self, items: Iterable[Any], at_a_time: int = 256) -> slice:
+        """Add items, and return what `read` takes to get just those."""
+        start = len(self.blocks)
+        for block in toolz.partition_all(at_a_time, items):
+            try:
+                data = pickle.dumps(block, pickle.HIGHEST_PROTOCOL)
+            except (pickle.PicklingError, TypeError, AttributeError):
+                self.blocks.append(block)
+                continue
+            self.file = self.file or tempfile.TemporaryFile(prefix="pipekit-")  # noqa: SIM115
+            self.blocks.append(self.file.seek(0, 2))
+            self.file.write(data)
+        return slice(start, len(self.blocks))
+
+    def read(self, which: slice = slice(None)) -> Iterator[Any]:
+        for block in self.blocks[which]:
+            if isinstance(block, int) and self.file:
+                self.file.seek(block)
+                block = pickle.load(self.file)
+            yield from block  # type: ignore[misc]
+
+    def close(self) -> None:
+        with suppress(OSError):  # a full disk has been reported already
+            if self.file:
+                self.file.close()
+        self.file, self.blocks = None, []
+
+
+class BatchSpool:
+    """Batches on disk, which can be read again and again. They lose their source's records."""
+
+    def __init__(self) -> None:
+        self.spool = Spool()
+        self.batches: list[tuple[Layout, slice, slice]] = []
+
+    def add(self, batch: Batch) -> None:
+        items, indices, origin, layout = batch
+        places = self.spool.extend([indices, origin.only(indices, records=False)])
+        is_table = type(items) is Table
+        self.batches.append((layout, self.spool.extend([items] if is_table else items), places))
+
+    def read(self) -> Iterator[Batch]:
+        for layout, items, places in self.batches:
+            indices, origin = self.spool.read(places)
+            found = list(self.spool.read(items))
+            is_table = found and type(found[0]) is Table
+            yield Batch(found[0] if is_table else found, indices, origin, layout)
+
+    def close(self) -> None:
+        self.spool.close()

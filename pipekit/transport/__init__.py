@@ -1,0 +1,1 @@
+"""Bytes and connections: inputs, atomic files, processes, HTTP and databases."""

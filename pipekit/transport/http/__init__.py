@@ -1,0 +1,1 @@
+"""HTTP requests and downloads, with their retries and limits."""

@@ -1,0 +1,281 @@
+"""Reading a file or a pipe as blocks of whole lines."""
+
+import codecs
+import contextlib
+import gzip
+import os
+import select
+import stat
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain
+from typing import Annotated, Any, Literal
+
+from pipekit.core.errors import DataError
+from pipekit.transport.file_types import GZIP, binary_type
+
+MAX_LINE = 64 * 2**20
+MAX_COLUMNS = 100_000
+_BLOCK = 2**14  # small, so that the records of a block stay in the processor's cache
+codecs.register_error("pipekit", lambda error: ("\udcff", error.end))
+
+
+def _known(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise ValueError(f"there is no text encoding {encoding!r}") from None
+    return encoding
+
+
+Encoding = Annotated[str, _known]
+Compression = Literal["gzip", "none"] | None
+"""How an input is compressed. With None, its name tells."""
+Piece = tuple[bytes, bool]
+"""Some bytes, and whether the pipe that they came from is now idle."""
+
+
+@dataclass
+class Block:
+    """Whole lines, of which the first has the number `line`. `pause` is as for a `Part`."""
+
+    text: str
+    line: int
+    pause: bool = False
+    height: int | None = None
+
+    def split(self) -> list[str]:
+        """Return the lines without their ends. Only LF, CRLF and CR end a line."""
+        text = self.text
+        if "\r" in text:
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        lines = text.split("\n")
+        if not lines[-1]:
+            lines.pop()
+        self.height = len(lines)
+        return lines
+
+    def next_line(self) -> int:
+        """Return the number of the line after the block. `split` saves counting the lines."""
+        self.height = self.height or count_lines(self.text)
+        return self.line + self.height
+
+
+def count_lines(text: str) -> int:
+    returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
+    return text.count("\n") + returns
+
+
+def is_url(path: str) -> bool:
+    return path[:8].lower().startswith(("http://", "https://"))
+
+
+def is_compressed(path: str) -> bool:
+    return path.lower().endswith(".gz")
+
+
+@dataclass
+class Input:
+    """One file, stdin, or a program's `pipe`. `while_waiting` is called while a pipe is idle."""
+
+    path: str
+    encoding: str = "utf-8"
+    pipe: Any = None
+    while_waiting: Callable[[], None] | None = None
+    compression: Compression = None
+
+    def __post_init__(self) -> None:
+        self.name: str = (
+            self.pipe.name
+            if is_url(self.path) and self.pipe
+            else getattr(self.path, "name", self.path)
+        )
+        self.bytes_read = self.size = 0
+        self.block_size, self.longest = _BLOCK, MAX_LINE
+        self.failure: DataError | None = None
+        self.is_empty_pipe = False
+        """It is a pipe or the like, which has ended without a byte."""
+        self.assumes_point = True
+        """A cell such as `1.299` is a fraction unless another shows otherwise."""
+        if self.path == "-":
+            self.name = "stdin"
+            # Unbuffered, as a thread that waits inside stdin's buffer would block Python's exit.
+            self.pipe = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+
+    @property
+    def is_gzip(self) -> bool:
+        """Whether the bytes are gzip data. A server's `Content-Encoding` holds in any case."""
+        name = self.path
+        if is_url(self.path) and self.pipe:
+            if self.pipe.is_gzip_encoded():
+                return True
+            name = self.pipe.path
+        if self.compression is None:
+            return is_compressed(name)
+        return self.compression == "gzip"
+
+    def _chunks(self) -> Iterator[Piece]:
+        """Yield bytes as they arrive."""
+        with contextlib.ExitStack() as exits:
+            raw = file = self.pipe or exits.enter_context(open(self.path, "rb", buffering=0))
+            is_file, is_first = raw.seekable(), True
+            is_download = is_url(self.path)
+            is_pipe = not is_download and self.path != os.devnull
+            with contextlib.suppress(OSError):  # a stream in memory has no size
+                status = os.fstat(raw.fileno())
+                if stat.S_ISREG(status.st_mode):
+                    is_pipe = False
+                    self.size = status.st_size
+            if self.is_gzip:
+                file = exits.enter_context(gzip.open(raw))
+            if is_download:
+                self.size = self.pipe.size
+            while True:
+                while self.while_waiting and file is raw and not is_file and _is_idle(raw):
+                    self.while_waiting()
+                chunk = file.read(self.block_size) if file is raw else self._unzipped(file)
+                if not chunk:
+                    self.is_empty_pipe = is_pipe and is_first
+                    return
+                if is_first:
+                    self._check_is_text(chunk)
+                is_first, self.bytes_read = False, raw.tell() if is_file or is_download else 0
+                yield chunk, not is_file and _is_idle(raw)
+
+    def _check_is_text(self, start: bytes) -> None:
+        kind = binary_type(self.path, start)
+        if kind is GZIP and self.is_gzip:
+            raise DataError(f"{self.name} is compressed twice\nunpack it once first")
+        if kind:
+            raise DataError(f"{self.name} is {kind.name}, not text\n{kind.read_hint}")
+
+    @contextlib.contextmanager
+    def as_file(self) -> Iterator[str]:
+        """Give the path of a file with its bytes, for a format that cannot be read in one pass."""
+        from pipekit.transport.scratch import scratch_folder
+
+        if not self.pipe and os.path.isfile(self.path):
+            self.size = os.path.getsize(self.path)
+            yield str(self.path)
+            return
+        with contextlib.ExitStack() as exits:
+            folder = exits.enter_context(scratch_folder())
+            raw = self.pipe or exits.enter_context(open(self.path, "rb"))
+            read = partial(raw.read, self.block_size)
+            if is_url(self.path) and self.is_gzip:
+                read = partial(self._unzipped, exits.enter_context(gzip.open(raw)))
+            with open(path := os.path.join(folder, "input"), "wb") as copy:
+                copy.writelines(iter(read, b""))
+            yield path
+
+    def _unzipped(self, file: Any) -> bytes:
+        try:
+            chunk: bytes = file.read(self.block_size)
+            if file.mtime is None:  # no header was read, and gzip takes that for no data
+                raise EOFError("it has no bytes")
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            hint = "get the file again"
+            if file.mtime is None and isinstance(error, gzip.BadGzipFile):
+                hint = 'if it is plain text, take the .gz off its name or add compression="none"'
+            raise DataError(
+                f"{self.name}: the compressed file is damaged or cut short: {error}\n{hint}"
+            ) from None
+        return chunk
+
+    def whole_text(self, limit: int) -> str | None:
+        """Read all of the text. Past `limit` bytes, return None without loading that much."""
+        import tempfile
+
+        chunks = self._chunks()
+        with tempfile.SpooledTemporaryFile(_BLOCK * 256) as copy:
+            if self.pipe or self.is_gzip or not os.path.isfile(self.path):
+                for chunk, _ in chunks:  # only reading tells the size
+                    copy.write(chunk)
+                    if copy.tell() > limit:
+                        return None
+                copy.seek(0)
+                chunks = ((chunk, False) for chunk in iter(partial(copy.read, _BLOCK), b""))
+            elif os.path.getsize(self.path) > limit:
+                return None
+            self.longest = limit
+            self.pieces = self._whole_lines(self._in_utf8(chunks))
+            return "".join(block.text for block in self.blocks())
+
+    @cached_property
+    def pieces(self) -> Iterator[Piece]:
+        """The rest of the input, as whole lines that ought to be UTF-8."""
+        return self._whole_lines(self._in_utf8(self._chunks()))
+
+    def blocks(self) -> Iterator[Block]:
+        line = 1
+        for data, pause in self.pieces:
+            for block in self.decoded(data, line, pause):
+                yield block
+                line = block.next_line()
+
+    def _in_utf8(self, chunks: Iterator[Piece]) -> Iterator[Piece]:
+        """Recode the bytes. What does not decode becomes a byte that is no UTF-8 either."""
+        if codecs.lookup(self.encoding).name == "utf-8":
+            yield from chunks
+            return
+        decoder = codecs.getincrementaldecoder(self.encoding)("pipekit")
+        for chunk, pause in chain(chunks, [(b"", False)]):
+            try:
+                yield decoder.decode(chunk, final=not chunk).encode(errors="surrogatepass"), pause
+            except UnicodeError:  # such as UTF-16 with no byte-order mark
+                yield b"\xff\n", False
+
+    def _whole_lines(self, chunks: Iterator[Piece]) -> Iterator[Piece]:
+        rest: list[bytes] = []
+        size, mark = 0, codecs.BOM_UTF8
+        for chunk, pause in chain(chunks, [(b"", False)]):
+            end = chunk.rfind(b"\n") + 1
+            end = max(end, chunk.rfind(b"\r", end, -1) + 1)
+            size = len(chunk) - end + (0 if end else size)
+            if end or size > self.longest:
+                yield b"".join([*rest, memoryview(chunk)[: end or None]]).removeprefix(mark), pause
+                rest, mark = [], b""
+            elif pause:
+                yield b"", pause
+            if self.failure:
+                raise self.failure
+            rest.append(chunk[end:])
+        if last := b"".join(rest).removeprefix(mark):
+            yield last, False
+
+    def decoded(self, data: bytes, line: int, pause: bool = False) -> Iterator[Block]:
+        """Yield a piece as text. The lines before one that is not text come first."""
+        if len(data) > self.longest and not data.endswith((b"\n", b"\r")):
+            raise self.error(
+                line,
+                f"the line is longer than the limit of {self.longest >> 20} MiB"
+                "\nsee if this is the right file, and if it has line ends",
+            )
+        try:
+            block = Block(data.decode(), line, pause)
+        except UnicodeDecodeError as error:
+            end = max(data.rfind(b"\n", 0, error.start), data.rfind(b"\r", 0, error.start)) + 1
+            block = Block(data[:end].decode(), line)
+            self.failure = self.not_text(block.next_line())
+            yield from [block] if end else ()
+            raise self.failure from None
+        yield block
+
+    def error(self, line: int, message: str) -> DataError:
+        return DataError(f"{self.name}:{line}: {message}")
+
+    def not_text(self, line: int) -> DataError:
+        hint = 'name its encoding, such as encoding="cp1252" (Excel\'s CSV) or encoding="utf-16"'
+        if codecs.lookup(self.encoding).name == "cp1252":
+            hint = 'try encoding="mac-roman" (old Macs), or encoding="latin-1" to read any bytes'
+        return self.error(line, f"this is not {self.encoding.upper()} text\n{hint}")
+
+
+def _is_idle(pipe: Any) -> bool:
+    try:
+        return not select.select([pipe], [], [], 0.02)[0]
+    except (OSError, ValueError):  # Windows cannot ask a pipe
+        return False

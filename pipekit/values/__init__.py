@@ -1,0 +1,1 @@
+"""What one value means: numbers, dates, fields and JSON text. Nothing here does I/O."""

@@ -1,0 +1,73 @@
+"""A value as the text of one cell."""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from datetime import date, time
+from decimal import Decimal, DefaultContext
+from typing import Any
+
+import msgspec
+
+from pipekit.core.errors import Refused, show
+from pipekit.expressions.meaning import as_text
+from pipekit.values.json_text import encode
+
+
+def cell_text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, Decimal) and value.is_finite() and -100 < value.adjusted() < 0:
+        return f"{value:f}"
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return b64encode(value).decode()
+    if isinstance(value, Mapping | list | tuple | set | frozenset):
+        return encode(value)
+    return as_text(value)
+
+
+def cell_texts(values: Sequence[Any], types: frozenset[type]) -> list[str]:
+    """Return the text of each value. Most dates and Decimals are just as `str` gives them."""
+    if types <= {date, Decimal} and "E" not in "".join(texts := list(map(str, values))):
+        return texts
+    return list(map(cell_text, values))
+
+
+def number_texts(numbers: Sequence[int | float | None]) -> list[str]:
+    """Return the `repr` of each, or nothing for None. msgspec differs only in exponents and NaN."""
+    text = msgspec.json.encode(numbers).decode()
+    nulls = text.count("null") if "n" in text else 0  # it writes NaN as null
+    if "e" in text or "0.0000" in text or (nulls and nulls != numbers.count(None)):
+        return list(map(cell_text, numbers))
+    return (text.replace("null", "") if nulls else text)[1:-1].split(",")
+
+
+def need_records(items: list[Any]) -> None:
+    if set(map(type, items)) != {dict}:
+        for item in items:
+            if not isinstance(item, Mapping):
+                raise Refused(
+                    f"the item is {show(item)}, not a record with fields"
+                    "\nmake a dict of it first, or use write_lines or write_jsonl"
+                )
+
+
+def has_nanoseconds(value: Any) -> bool:
+    """Tell whether a time or a duration of pandas is finer than Python's."""
+    return bool(getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0))
+
+
+def is_nat(kind: type) -> bool:
+    """Tell whether it is the type of pandas' blank time, which passes for a datetime."""
+    return kind.__name__ == "NaTType"
+
+
+def is_quotient(number: Decimal) -> bool:
+    """Check whether a fraction fills Decimal's precision, and so has been rounded already."""
+    is_full = len(number.as_tuple().digits) == DefaultContext.prec
+    return is_full and -300 < number.adjusted() < 15

@@ -1,0 +1,172 @@
+"""Dates and times in expressions. Times with a zone are ordered and subtracted by their instant."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from functools import lru_cache
+from typing import Any
+
+from pipekit.core.errors import DataError, listing, show, suggestion
+
+UNITS = ("hour", "day", "week", "month", "quarter", "year")
+SPANS = ("days", "seconds", "microseconds", "milliseconds", "minutes", "hours", "weeks")
+ATTRIBUTES: dict[str, type] = {
+    **dict.fromkeys(("year", "month", "day"), date),
+    **dict.fromkeys(("hour", "minute", "second"), datetime),
+    "days": timedelta,
+}
+METHODS: dict[str, tuple[type, int]] = {
+    "date": (date, 0), "weekday": (date, 0), "strftime": (date, 1),
+    "timestamp": (datetime, 0), "total_seconds": (timedelta, 0),
+}  # fmt: skip
+"""The type that has each method, and how many arguments that takes."""
+
+
+@lru_cache(maxsize=256)
+def zone_named(name: Any) -> tzinfo:
+    import zoneinfo
+
+    try:
+        return zoneinfo.ZoneInfo(name)
+    except (LookupError, ValueError, OSError, TypeError):
+        near = suggestion(str(name), zoneinfo.available_timezones())
+        hint = near or '\nwrite one such as "Europe/Oslo"'
+        raise DataError(f"there is no time zone {show(name)}{hint}") from None
+
+
+def check_directives(format: Any, *, needs_one: bool = False) -> None:
+    """Refuse a format that has the minute for the month or the reverse, or is a spreadsheet's."""
+    found = "".join(re.findall(r"%[-_#]?(.)", str(format)))
+    clocks = len(re.findall("[HIkl]", found)) or "S" in found
+    if found.count("M") > clocks and re.search("[Yyd]", found):
+        raise DataError(f"in {show(format)}, %M is the minute\nfor the month, write %m")
+    if re.search("%[HI]:%m", str(format)):
+        raise DataError(f"in {show(format)}, %m is the month\nfor the minute, write %M")
+    if needs_one and not found:
+        raise DataError(f'{show(format)} has no part of a date\nwrite one such as "%Y-%m-%d %H:%M"')
+
+
+def by_instant(moment: datetime) -> datetime:
+    """Give a time a fixed offset. Python compares two times of one zone by the clock."""
+    if (
+        moment.tzinfo is None
+        or type(moment.tzinfo) is timezone
+        or (offset := moment.utcoffset()) is None
+    ):
+        return moment
+    return moment.replace(tzinfo=timezone(offset), fold=0)
+
+
+def in_zone(moment: datetime, name: str) -> datetime:
+    """Convert a time that has an offset, and place one that has none."""
+    zone = zone_named(name)
+    if moment.tzinfo:
+        return moment.astimezone(zone)
+    first: Any = zone.utcoffset(moment.replace(fold=0))
+    if first != (second := zone.utcoffset(moment.replace(fold=1))):
+        cause = "exists twice" if first > second else "does not exist"
+        raise DataError(
+            f"{moment} {cause} in {name}, as the clocks change then\n"
+            "give the time its offset, such as +01:00, or add rejects="
+        )
+    return moment.replace(tzinfo=zone)
+
+
+class Interval(timedelta):
+    """A span of which `calendar_days` follow the calendar, and the rest the clock.
+
+    It exists only while an expression adds it to something, and is never a result.
+    """
+
+    calendar_days: float = 0
+
+    @classmethod
+    def of(cls, span: timedelta, calendar_days: float) -> "Interval":
+        interval = cls(span.days, span.seconds, span.microseconds)
+        interval.calendar_days = calendar_days
+        return interval
+
+    def __neg__(self) -> "Interval":
+        return Interval.of(super().__neg__(), -self.calendar_days)
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, Interval):
+            return super().__add__(other)
+        return Interval.of(super().__add__(other), self.calendar_days + other.calendar_days)
+
+    def __sub__(self, other: Any) -> Any:
+        if not isinstance(other, Interval):
+            return super().__sub__(other)
+        return self + -other
+
+    def __mul__(self, factor: Any) -> Any:
+        if not isinstance(factor, int | float):
+            return NotImplemented
+        return Interval.of(super().__mul__(factor), self.calendar_days * factor)
+
+    __rmul__ = __mul__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Interval.of, (timedelta() + self, self.calendar_days)
+
+    def __deepcopy__(self, memo: Any) -> "Interval":
+        return self
+
+
+def shifted(moment: date, span: timedelta) -> date:
+    """Add a span to a date or a time: first its calendar days, and then the rest."""
+    if not isinstance(moment, datetime):
+        if span.seconds or span.microseconds:
+            raise DataError(
+                f"{moment} is a date, which would lose a part of {span}\n"
+                "convert it to a datetime first"
+            )
+        return moment + span
+    if moment.tzinfo is None or type(moment.tzinfo) is timezone:
+        return moment + span
+    if isinstance(span, Interval) and (days := timedelta(int(span.calendar_days))):
+        moment += days
+        span -= days
+        if not _is_skipped(moment):
+            moment = moment.replace(fold=1)  # if it exists twice, the later, as in PostgreSQL
+    return (moment.astimezone(UTC) + span).astimezone(moment.tzinfo)
+
+
+def start_of(moment: date, unit: str) -> date:
+    """Return the start of an hour, a day, a week (on Monday), a month, a quarter or a year."""
+    if unit not in UNITS:
+        raise DataError(f"{show(unit)} is no unit of time\nthe units are {listing(UNITS)}")
+    day = moment.date() if isinstance(moment, datetime) else moment
+    if unit == "week":
+        day -= timedelta(day.weekday())
+    elif unit not in ("hour", "day"):
+        months = {"month": 1, "quarter": 3, "year": 12}[unit]
+        day = date(day.year, (day.month - 1) // months * months + 1, 1)
+    if not isinstance(moment, datetime):
+        return day
+    is_hour = unit == "hour"
+    start = datetime.combine(
+        day, time(moment.hour * is_hour, fold=moment.fold * is_hour), moment.tzinfo
+    )
+    while _is_skipped(start):
+        start += timedelta(minutes=1)
+    return start
+
+
+def _is_skipped(moment: datetime) -> bool:
+    """Tell whether the clocks of its zone were put forward past a time."""
+    before, after = (moment.replace(fold=fold).utcoffset() for fold in (0, 1))
+    return before is not None and after is not None and before < after
+
+
+@dataclass(frozen=True)
+class Clock:
+    """`today` or `now`. A run gives it its `instant`, which is no part of what a pipeline is."""
+
+    name: str
+    instant: datetime | None = field(default=None, repr=False, compare=False)
+
+    def read(self, zone: str | None = None) -> date:
+        moment = self.instant or datetime.now().astimezone()
+        moment = moment.astimezone(zone_named(zone)) if zone else moment
+        return moment.date() if self.name == "today" else moment
