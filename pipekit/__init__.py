@@ -4,17 +4,18 @@ from typing import TYPE_CHECKING
 
 from pipekit.core.catalogue import lazy_exports
 from pipekit.core.decorator import StageClass, stage
-from pipekit.core.definition import env
 from pipekit.core.errors import DataError, PipekitError, PipelineError, Refused, StageError
 from pipekit.core.pipeline import Pipeline
+from pipekit.core.references import env
 
 if TYPE_CHECKING:
     from pipekit.core.params import param
     from pipekit.core.text.available import available
-    from pipekit.core.text.expr import expr
+    from pipekit.core.text.formulas import expr
     from pipekit.core.trace import TraceStep
-    from pipekit.runtime.protocols import Checkpoint, Layout, Part, Sink
+    from pipekit.runtime.protocols import Layout, Part, Sink
     from pipekit.runtime.report import Report
+    from pipekit.transport.transaction import Checkpoint
 else:
     _, __getattr__, __dir__ = lazy_exports(__name__)
 

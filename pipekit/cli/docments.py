@@ -13,7 +13,8 @@ from collections.abc import Iterable
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from pipekit.core.definition import definition_of, is_built_in
+from pipekit.core.catalogue import is_built_in
+from pipekit.core.definition import definition_of
 
 
 def _code_of(value: Any) -> CodeType | None:

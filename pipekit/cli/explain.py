@@ -13,12 +13,11 @@ from typing import Any
 
 from pipekit.cli.arguments import add_params, add_pipeline, with_given_params
 from pipekit.core.binder import Binder
-from pipekit.core.definition import Env, Stage
-from pipekit.core.errors import PipelineError
-from pipekit.core.extras import OLDEST_VERSIONS, optional
 from pipekit.core.labels import label
 from pipekit.core.loops import Probes, fuse, pieces
 from pipekit.core.params import params_in
+from pipekit.core.references import Env
+from pipekit.core.stage import Stage, walk
 from pipekit.runtime.paths import paths_of
 
 
@@ -79,18 +78,11 @@ def _with_paths(stages: tuple[Stage, ...]) -> Iterator[str]:
     if needed:
         yield f"it needs the parameters {', '.join(needed)}"
     elif stages and stages[0].kind == "source":
-        yield from (paths := list(paths_of(stages, _NoEnvironment())))
-        if paths[0].startswith("on columns: read_csv"):
-            yield _how_csv_is_parsed()
-
-
-def _how_csv_is_parsed() -> str:
-    try:
-        optional("pyarrow.csv", "arrow")
-    except PipelineError:
-        oldest = OLDEST_VERSIONS["pyarrow"]
-        return f"a large file is parsed by Arrow, once pyarrow is installed ({oldest} or later)"
-    return "a large file is parsed by Arrow"
+        paths = list(paths_of(stages, _NoEnvironment()))
+        yield from paths
+        source = next(one for one in walk(stages, of_the_run=True) if not one.chains)
+        if source.traits.remark and paths[0].startswith("on columns"):
+            yield source.ask(source.traits.remark)
 
 
 def execute(arguments: Namespace) -> None:

@@ -14,7 +14,6 @@ from dataclasses import replace
 from typing import Any
 
 from pipekit.cli.arguments import add_params, add_pipeline, pipeline_from
-from pipekit.core.copier import has_users_code
 from pipekit.core.errors import PipelineError, StageError, to_stderr
 from pipekit.io import read_lines, write_lines
 from pipekit.plugin.stdout import StdoutClosed
@@ -66,7 +65,7 @@ def execute(arguments: Namespace) -> int:
         stages += write_lines.stages
     prints = sys.stdout.isatty() and stages[-1:] == write_lines.stages
     run = Run(stages, replace(options, progress=not prints and options.first_number == 1))
-    collect_less_often(has_users_code=any(map(has_users_code, stages)))
+    collect_less_often(has_unknown_code=any(stage.mutates for stage in stages))
     sys.setswitchinterval(0.0005)  # Arrow's threads need the GIL between any two calls
     try:
         report = execute_run(run, items)

@@ -31,7 +31,7 @@ def heading(name: str, value: Any) -> str:
     bare = [one.replace(annotation=one.empty) for one in settings.values()]
     for place, one in enumerate(bare):
         has_text = isinstance(one.default, str) and one.default
-        goes_by_name = definition_of(value).secrets is None
+        goes_by_name = definition_of(value).traits.secrets is None
         if has_text and goes_by_name and is_secret_setting(one.name, one.default):
             bare[place] = one.replace(default="***")
     signature = re.sub(

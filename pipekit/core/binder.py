@@ -1,198 +1,270 @@
-"""Giving stages their settings, and composing map stages into one function."""
+"""Binding stages: turning their settings into what their functions take, and composing them."""
 
-import dis
-import inspect
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, partial
-from types import CoroutineType, MethodDescriptorType
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from pipekit.core.code import call_text, function_from
-from pipekit.core.definition import (
-    Bound,
-    Definition,
-    Stage,
-    composed_of,
-    is_built_in,
-    is_plain_function,
-)
+from pipekit.core import bridges
+from pipekit.core.annotations import from_variable
+from pipekit.core.copies import copied
+from pipekit.core.definition import Declaration, Place, definition_of
 from pipekit.core.errors import PipelineError, show
+from pipekit.core.expression import Expression
+from pipekit.core.functions import composed_of, is_async
 from pipekit.core.labels import label
-from pipekit.core.secrets import secrets_within
-from pipekit.core.waiting import blocking, refuse_coroutine
+from pipekit.core.loops import Failed, Raising, compile_call, fuse, pieces
+from pipekit.core.masking import Masker
+from pipekit.core.references import Env, Unfilled
+from pipekit.core.settings import stages_of
+from pipekit.core.stage import (
+    Bound,
+    Chain,
+    Stage,
+    contents,
+    fields_named_by,
+    rebuild,
+    variables_of,
+    walk,
+)
+from pipekit.core.traits import Role
+from pipekit.core.waiting import blocking
 
+T = TypeVar("T")
 Verb = Literal["call", "call_async", "run"]
-
-_CALL_OPCODES = frozenset(code for name, code in dis.opmap.items() if name.startswith("CALL"))
-
-
-def is_async(func: Any) -> bool:
-    if is_plain_function(func):
-        return bool(func.__code__.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR))
-    calls = (func,) if isinstance(func, type) else (func, type(func).__call__)
-    return any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in calls)
+Link = Callable[[Iterable[Any]], Iterable[Any]]
 
 
-def may_give_coroutine(func: Any) -> bool:
-    """Tell whether a function's result must be looked at. It takes a call to make a coroutine."""
-    if is_plain_function(func) and _CALL_OPCODES.isdisjoint(func.__code__.co_code[::2]):
-        return False
-    return not (is_built_in(func) or isinstance(func, type | MethodDescriptorType))
-
-
-class Binder:
+class Binder(Masker):
     """Resolves the settings of a pipeline's stages, and so knows the secrets among them."""
 
-    watch: Callable[["Bound"], "Bound"] | None = None
+    watch: Callable[[Bound], Bound] | None = None
     """For a trace, it makes each stage that is composed report its output."""
-    namesakes: set[str] | None = None
+    unknown_spelling: Any = None
+    """In a run, the spelling of the values whose column is not known."""
 
     def __init__(
         self, stages: Sequence[Stage] = (), urls: Sequence[str] = (), verb: Verb = "run"
     ) -> None:
-        self.stages, self.urls, self.verb = stages, urls, verb
-        self.variables: dict[str, str] = {}
-        self.others: Sequence[str] = ()
+        super().__init__(stages, urls)
+        self.verb = verb
+        self._shared: dict[Hashable, Any] = {}
 
-    def keep_secret(self, texts: Iterable[str]) -> None:
-        """Hide texts that are in no setting, such as those of a config file."""
-        self.others = [*self.others, *texts]
-        vars(self).pop("secrets", None)
+    def shared(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Give the one thing that all its stages know by `key`, such as a pool of connections."""
+        if key not in self._shared:
+            self._shared[key] = make()
+        thing: T = self._shared[key]
+        return thing
+
+    @cached_property
+    def field_names(self) -> set[str]:
+        """The names of fields that the pipeline spells out."""
+        names = (name for stage in walk(self.stages) for name in fields_named_by(stage))
+        return {name for name in names if isinstance(name, str)}
 
     def environment(self, name: str) -> str:
+        """Read an environment variable, which is a secret from then on."""
         if name not in self.variables:
             if name not in os.environ:
                 raise PipelineError(f"the environment variable {name} is not set\nexport it first")
-            self.variables[name] = os.environ[name]
-            vars(self).pop("secrets", None)
+            self.keep_variable(name, os.environ[name])
         return self.variables[name]
-
-    @cached_property
-    def secrets(self) -> dict[str, str]:
-        """Each secret, with what is shown in its place."""
-        found = [*secrets_within(self.stages), *self.others]
-        if not (found or self.variables or self.urls):
-            return {}
-        from pipekit.core.masking import placeholders
-
-        return placeholders(found, self.variables, self.urls)
-
-    def hide(self, text: str, *items: Any) -> str:
-        """Take the secrets out of a message, with the secret fields of the items behind it."""
-        if not self.secrets and all(type(item) is str for item in items):
-            return text
-        from pipekit.core.masking import masked, secrets_of_fields
-
-        return masked(text, secrets_of_fields(items) | self.secrets)
-
-    def scrub(self, error: BaseException | None) -> None:
-        """Take the secrets out of an exception and its causes, which tracebacks show."""
-        if error and self.secrets:
-            from pipekit.core.masking import scrub
-
-            scrub(error, self.secrets)
 
     def bind(self, stage: Stage) -> Bound:
         """Give a stage's function, with its settings in the form that the function takes."""
-        definition, func = stage.definition, stage.definition.func
-        parts = () if stage.args or stage.kwargs else composed_of(func)
-        if parts and (self.watch or self.verb == "call_async" or any(map(is_async, parts))):
-            return self._nested(stage, tuple(Stage(Definition(f)) for f in parts))
-        func, args, kwargs = self.waiting_for(func), stage.args, dict(stage.kwargs)
+        func = stage.definition.func
+        if not (stage.args or stage.kwargs) and self._needs_its_parts(func):
+            parts = [Stage(definition_of(part)) for part in composed_of(func)]
+            return Bound(stage, Nested(tuple(parts), self), (), {})
+        func = self._waiting_for(func, stage.definition.may_give_coroutine)
+        args, kwargs = stage.args, dict(stage.kwargs)
         if stage.references:
-            from pipekit.core.resolving import resolved
-
-            args, kwargs = resolved(self, stage)
-        if is_built_in(definition.func) and hasattr(definition.func, "in_pipeline"):
-            args, kwargs = vars(definition.func)["in_pipeline"](self, args, kwargs)
+            args, kwargs = self._resolved(stage)
+        if stage.traits.bind:
+            args, kwargs = stage.traits.bind(self, args, kwargs)
         return Bound(stage, func, args, kwargs)
 
-    def _nested(self, stage: Stage, stages: tuple[Stage, ...]) -> Bound:
-        from pipekit.core.resolving import Nested
+    def _needs_its_parts(self, func: Any) -> bool:
+        """Tell a composition whose functions must be traced or awaited one by one."""
+        parts = composed_of(func)
+        if not parts:
+            return False
+        return bool(self.watch) or self.verb == "call_async" or any(map(is_async, parts))
 
-        return Bound(stage, Nested(stages, self), (), {})
-
-    def compose(self, stages: Sequence[Stage]) -> Callable[[Any], Any]:
-        return compose(stages, self)
-
-    def waiting_for(self, func: Any) -> Any:
+    def _waiting_for(self, func: Any, may_give_coroutine: bool) -> Any:
         """Make an async function a plain one. `call_async` awaits any coroutine that it gets."""
-        if not (is_async(func) or (self.verb == "call_async" and may_give_coroutine(func))):
-            return func
-        return blocking(func, spares_loop=self.verb == "call")
+        if is_async(func) or (self.verb == "call_async" and may_give_coroutine):
+            return blocking(func, spares_loop=self.verb == "call")
+        return func
+
+    def _resolved(self, stage: Stage) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Return the settings of a stage, with each reference as what it stands for."""
+        if any(isinstance(one, Unfilled) for one in contents(stage)):
+            from pipekit.core.params import with_params  # few pipelines have parameters
+
+            [stage] = with_params([stage], {})  # a call has only their defaults
+        for name in variables_of(stage):  # a pipeline among the settings is bound only when called
+            self.environment(name)
+        settings: dict[Any, Any] = dict(stage.placed_settings())
+        for place in stage.references:
+            given = settings[place]
+            settings[place] = rebuild(given, partial(self._resolve, stage, place))
+            if isinstance(given, Env):
+                settings[place] = from_variable(settings[place], given, stage.definition, place)
+        args = tuple(settings.pop(place) for place in range(len(stage.args)))
+        if stage.traits.check and any(isinstance(value, Env) for value in stage.referenced()):
+            stage.traits.check(*args, **settings)
+        return args, settings
+
+    def _resolve(self, stage: Stage, place: Place, value: Any) -> Any:
+        roles = stage.definition.roles_of(place)
+        if isinstance(value, Env):
+            return self.environment(value.name)
+        if isinstance(value, Expression):
+            return bridges.compile_formula(value, self, is_condition=Role.CONDITION in roles)
+        if isinstance(value, Chain) and not stage.traits.takes_run:
+            return Nested(value, self)
+        if isinstance(value, Declaration) and stage.traits.expressions:
+            return Nested(value.stages, self)
+        if callable(value) and roles & {Role.FUNCTION, Role.CONDITION}:
+            return self._waiting_for(value, definition_of(value).may_give_coroutine)
+        return value
 
     def bind_for_items(self, stage: Stage) -> Bound:
         """Bind a stage that is called on items. On one value, `parallel` is its inner stages."""
-        _, func, args, kwargs = bound = self.bind(stage)
-        if stage.definition.takes_run:
-            return self._nested(stage, stage.chains[0])
+        bound = self.bind(stage)
+        if stage.traits.takes_run:
+            return Bound(stage, Nested(stage.chains[0], self), (), {})
         if stage.kind == "stream" and stage.definition.is_class:
-            return Bound(stage, lambda items: func(*args, **kwargs)(items), (), {})
+            return Bound(stage, lambda items: bound.ask(bound.func)(items), (), {})
         return bound
 
     def bind_all(self, stages: Sequence[Stage]) -> list[Bound]:
-        bound = map(self.bind_for_items, stages)
-        return list(map(self.watch, bound) if self.watch else bound)
+        """Bind stages that are called on items, and have them watched if there is a trace."""
+        bound = list(map(self.bind_for_items, stages))
+        return list(map(self.watch, bound)) if self.watch else bound
 
-    def add_note(self, stages: Sequence[Stage], index: int, error: Exception, item: Any) -> None:
-        """Say in an exception which stage raised it, and on what."""
-        from pipekit.core.masking import without_secret_fields
+    def noting(self, stages: Sequence[Stage]) -> Raising:
+        """Make the observer that says in an exception which stage raised it, and on what."""
 
-        self.scrub(error)
-        shown = without_secret_fields(show(item, 200), item, error)
-        note = f"in stage {index + 1}, {label(stages[index])}, on {shown}"
-        error.add_note(self.hide(note))
+        def add_note(failed: Failed) -> None:
+            secrets = self.clean(failed.error, [failed.item, failed.entered])
+            item = self.hide_all(show(failed.item, 200), secrets)
+            note = f"in stage {failed.stage + 1}, {label(stages[failed.stage])}, on {item}"
+            failed.error.add_note(self.hide(note))
+
+        return Raising(add_note)
+
+    def compose(self, stages: Sequence[Stage]) -> Callable[[Any], Any]:
+        """Generate the function that passes one value through map stages."""
+        for number, stage in enumerate(stages, 1):
+            if stage.kind != "map":
+                raise PipelineError(
+                    f"stage {number}, {label(stage)}, is a {stage.kind} stage, "
+                    "so a value has no single result\nuse .stream(items) or .run(items)"
+                )
+        return compile_call(self.bind_all(stages), self.noting(stages))
 
 
-def check_callable(stages: Sequence[Stage]) -> None:
-    for number, stage in enumerate(stages, 1):
-        if stage.kind != "map":
-            raise PipelineError(
-                f"stage {number}, {label(stage)}, is a {stage.kind} stage, "
-                "so a value has no single result\nuse .stream(items) or .run(items)"
-            )
+class Nested:
+    """A pipeline that is a setting, as a function. Its errors are its stages' own, with a note."""
+
+    def __init__(self, stages: tuple[Stage, ...], binder: Binder) -> None:
+        self.stages, self.binder = stages, binder
+        self.is_map = all(stage.kind == "map" for stage in stages)
+
+    def __call__(self, item: Any) -> Any:
+        return self.function(item)
+
+    @cached_property
+    def function(self) -> Callable[[Any], Any]:
+        """Pass one value through its stages, which are map stages."""
+        return self.binder.compose(self.stages)
+
+    @cached_property
+    def stream(self) -> Callable[[Iterable[Any]], list[Any]]:
+        """Pass items through its stages, and return a list of what comes out."""
+        results = self.lazily()
+        return lambda items: list(results(items))
+
+    def respell(self, stages: Sequence[Stage]) -> None:
+        """Put in the same stages, once their conversions know the spellings of their columns."""
+        self.stages = tuple(stages)
+
+    def lazily(self, *, shares_instances: bool = False) -> Link:
+        """Make a function from items to results, which it gives as they are asked for.
+
+        What a stage may change again is copied before anything keeps it. With `shares_instances`,
+        a stream stage that keeps no state is made once for all calls, and the items are private.
+        """
+        bound = self.binder.bind_all(self.stages)
+        mutates = any(stage.mutates for stage in self.stages)
+        links = [
+            (self._link(bound, piece, shares_instances), not self.stages[piece.start].is_fused)
+            for piece in pieces(self.stages)
+        ]
+
+        def stream(items: Iterable[Any]) -> Iterable[Any]:
+            may_refill = mutates or not (shares_instances or hasattr(items, "__len__"))
+            for link, keeps_items in links:
+                if keeps_items and may_refill:
+                    items = copied(items)
+                items = link(items)
+            return copied(items) if may_refill else items
+
+        return stream
+
+    def _link(self, bound: list[Bound], piece: range, shares_instances: bool) -> Link:
+        stage, first = self.stages[piece.start], bound[piece.start]
+        if first.stage.is_fused:
+            loop = fuse(bound[piece.start : piece.stop], first=piece.start).build()
+            return partial(loop, observer=self.binder.noting(self.stages))
+        if stage.kind == "map":
+            return partial(bridges.through_own_run, stage, self.binder)
+        if shares_instances and stage.traits.state == "none" and stage.definition.is_class:
+            unwatched = self.binder.bind(stage)
+            instance: Link = unwatched.ask(unwatched.func)
+            return instance
+        return lambda items: as_records(stage, first.ask(first.func, iter(items)))
 
 
-def compose(stages: Sequence[Stage], binder: Binder) -> Callable[[Any], Any]:
-    """Generate the function that passes one value through map stages."""
-    check_callable(stages)
-    bound, add_note = binder.bind_all(stages), partial(binder.add_note, stages)
-    if any(one.stage.definition.operations for one in bound):
-        from pipekit.core.loops import compile_call
+def as_nested(setting: Any) -> Nested:
+    """Give a setting that takes a pipeline as one, even if no binder has made it so."""
+    if isinstance(setting, Nested):
+        return setting
+    return Nested(stages_of(setting), Binder())
 
-        return compile_call(bound, add_note)
-    constants: dict[str, Any] = {
-        "add_note": add_note,
-        "CoroutineType": CoroutineType,
-        "refuse_coroutine": refuse_coroutine,
-    }
 
-    def constant(value: Any, hint: str) -> str:
-        constants[name := f"{hint}_{len(constants)}"] = value
-        return name
+class Rows:
+    """Several records in one object, as a `Table` is. Iterating it gives them."""
 
-    # The line on which an exception arises tells the stage, so a good call notes nothing.
-    lines = ["def call(item):", "    try:"]
-    for one in bound:
-        result = call_text(one, "item", constant)
-        if may_give_coroutine(one.func):
-            is_coroutine = f"type(result := {result}) is CoroutineType"
-            result = f"refuse_coroutine(result) if {is_coroutine} else result"
-        lines.append(f"        item = {result}")
-    lines += ["        return item", "    except Exception as error:"]
-    lines += ["        add_note(error.__traceback__.tb_lineno - 3, error, item)", "        raise"]
-    return function_from("\n".join(lines), constants)
+    __slots__ = ()
+
+
+def as_records(stage: Stage, output: Iterable[Any]) -> Iterable[Any]:
+    """Give the output of a stream stage, with the rows of each table in its place."""
+    if stage.traits.gives != "tables":
+        return output
+    return (row for one in output for row in _rows_of(one))
+
+
+def _rows_of(item: Any) -> Any:
+    return item if isinstance(item, Rows) else [item]
 
 
 def function_of(stages: Sequence[Stage], verb: Verb, watch: Any = None) -> Callable[[Any], Any]:
     """Compose a pipeline's stages, and again whenever a variable that they use has changed."""
     binder = Binder(stages, verb=verb)
-    binder.watch = watch and partial(watch, binder)
-    call = compose(stages, binder)
+    if watch:
+        binder.watch = partial(watch, binder)
+    call = binder.compose(stages)
+    if not binder.variables:
+        return call
 
     def call_if_current(value: Any, /) -> Any:
-        is_current = all(os.environ.get(k) == v for k, v in binder.variables.items())
-        return (call if is_current else function_of(stages, verb, watch))(value)
+        if all(os.environ.get(name) == text for name, text in binder.variables.items()):
+            return call(value)
+        return function_of(stages, verb, watch)(value)
 
-    return call_if_current if binder.variables else call
+    return call_if_current

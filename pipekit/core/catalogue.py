@@ -9,10 +9,11 @@ from typing import Any
 _MODULES = {
     "pipekit": {
         ".core.params": "param",
-        ".runtime.protocols": "Checkpoint Layout Part Sink",
+        ".runtime.protocols": "Layout Part Sink",
+        ".transport.transaction": "Checkpoint",
         ".runtime.report": "Report",
         ".core.text.available": "available",
-        ".core.text.expr": "expr",
+        ".core.text.formulas": "expr",
         ".core.trace": "TraceStep",
     },
     "pipekit.stages": {
@@ -22,8 +23,9 @@ _MODULES = {
         ".patterns": "sub",
         ".extraction": "extract",
         ".combinators": "each when recover do",
-        ".filters": "where require expect derive fill",
-        ".fields": "select drop rename strip_fields pluck explode flatten_fields number_rows",
+        ".filters": "where require expect",
+        ".fields": """derive fill select drop rename strip_fields pluck explode flatten_fields
+            number_rows""",
         ".conversions": "convert to_int to_float to_decimal to_bool to_date to_datetime",
         ".streams": "take skip unique batch unbatch",
         ".order": "sort",
@@ -59,7 +61,7 @@ _MODULES = {
         ".singer.target": "singer_target",
         ".singer.on_stream": "on_stream",
         ".bookmarks.incremental": "incremental",
-        "pipekit.core.definition": "env",
+        "pipekit.core.references": "env",
     },
 }
 _HOMES = {
@@ -91,3 +93,8 @@ def lazy_exports(package: str) -> tuple[list[str], Callable[[str], Any], Callabl
         return _load(name)
 
     return names, get, lambda: list(sys.modules[package].__all__)
+
+
+def is_built_in(func: Any) -> bool:
+    """Tell a function of pipekit's own. That matters only for its name, in text and in pickles."""
+    return (getattr(func, "__module__", None) or "").startswith("pipekit.")

@@ -2,10 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import chain
 from urllib.parse import unquote
 
-from pipekit.core.definition import SECRET_NAME
+SECRET_NAME = re.compile(
+    r"(?i)(?:password|passwd|pwd|secret|token|(?:api|access|private|secret|auth)[-_]?key"
+    r"|authorization|cookie|credentials?|\bauth|-key)$"
+)
+"""The name of a setting or a field that holds a secret."""
 
 # In a request or a config, each key is a credential unless its name says that it is not.
 _CREDENTIAL = r"(?i)(?:key|auth|(?:\b|_)(?:app_?id|sig|signature|pass|jwt|session_?id))$"
@@ -19,6 +24,11 @@ _LOGIN = (
 )
 _LIBPQ_LOGIN = r"\b(postgres(?:ql)?)://([^@/]*)@"
 _PARAMETER = r"(?:[?&]|--|;(?=\w+=))([\w.-]{1,60})(?=[= ]([^&\s]+))"
+
+
+@lru_cache(maxsize=4_096)
+def is_secret_name(name: object) -> bool:
+    return isinstance(name, str) and bool(SECRET_NAME.search(name))
 
 
 def is_credential(name: str) -> bool:

@@ -1,16 +1,18 @@
 """`@stage`, which declares what a function is. decorator.pyi gives each kind its types."""
 
+from dataclasses import replace
 from typing import Any, get_args
 
-from pipekit.core.definition import Definition, Kind
-from pipekit.core.errors import PipelineError, show
+from pipekit.core.definition import Definition, definition_of
+from pipekit.core.errors import PipelineError, show, suggestion
 from pipekit.core.pipeline import Declared
+from pipekit.core.traits import Kind, Traits
 
 StageClass = object
 """mypy ignores the decorator of a class. This base tells it that calling one gives a pipeline."""
 
 
-def stage(func: Any = None, /, *, kind: Any = "map", **options: Any) -> Any:
+def stage(func: Any = None, /, *, kind: Any = "map", **traits: Any) -> Any:
     """Declare a function as a stage. Its first parameter is the item, and the rest its settings.
 
     >>> @stage
@@ -21,8 +23,12 @@ def stage(func: Any = None, /, *, kind: Any = "map", **options: Any) -> Any:
     """
     if not callable(kind) and kind not in get_args(Kind):
         raise PipelineError(f"kind is one of {', '.join(get_args(Kind))}, not {show(kind)}")
+    known = Traits.__dataclass_fields__.keys()
+    for name in traits.keys() - known:
+        raise PipelineError(f"@stage has no option {name}{suggestion(name, known)}")
     if func is None:
-        return lambda func: stage(func, kind=kind, **options)
+        return lambda func: stage(func, kind=kind, **traits)
     if not callable(func):
         raise PipelineError(f"{show(func)} is not a function\nfor a kind, write @stage(kind=...)")
-    return Declared(Definition(func.func if isinstance(func, Declared) else func, kind, **options))
+    plain = definition_of(definition_of(func).func)  # Python's own functions have traits already
+    return Declared(Definition(plain.func, kind, replace(plain.traits, **traits)))

@@ -12,8 +12,8 @@ from typing import (
     overload,
 )
 
-from pipekit.core.definition import Kind
 from pipekit.core.pipeline import Declared, Pipeline
+from pipekit.core.traits import Kind
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -31,6 +31,28 @@ class StageOptions(TypedDict, total=False):
     inverse: Callable[..., Any]
     split: Callable[..., Any]
     secrets: tuple[str, ...]
+    bind: Callable[..., Any]
+    pure: bool
+    mutates: bool
+    gathers: bool
+    may_stop: bool
+    reads_ahead: bool
+    splits: bool
+    state: Literal["call", "instance", "none"]
+    keeps: Callable[..., slice]
+    schema: Callable[..., Any]
+    may_lack: Literal["some", "all"]
+    spelling: Callable[..., Any]
+    keeps_spelling: bool
+    reads_numerals: bool
+    on_table: Callable[..., Any]
+    inline: Callable[..., str]
+    container: bool
+    resumes: bool
+    one_header: Callable[..., bool] | bool
+    gives: Literal["tables", "records"]
+    takes_tables: bool
+    remark: Callable[..., str]
 
 Items: TypeAlias = Iterable[B] | AsyncIterable[B]
 

@@ -1,8 +1,8 @@
 """The errors of pipekit. Each gives the place, the cause and, where there is one, a hint."""
 
 import sys
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
 
 
 class PipekitError(Exception):
@@ -15,6 +15,13 @@ class PipelineError(PipekitError, ValueError):
 
 class DataError(PipekitError, ValueError):
     """A value, a record or a file is not what a stage needs."""
+
+    shown_records: Sequence[Mapping[Any, Any]] = ()
+
+    def showing(self, *records: Mapping[Any, Any]) -> Self:
+        """Name the fields whose values it shows, beside the item's, to have secrets hidden."""
+        self.shown_records = [*self.shown_records, *records]
+        return self
 
 
 class Refused(DataError):
@@ -40,6 +47,8 @@ class StageError(PipekitError):
     position: str | None = None
     item: Any = None
     cause: BaseException | None = None
+    failure: Any = None
+    """In a run, the `Failure` that it words, which a worker sends back in its place."""
 
 
 def explain(error: BaseException) -> str:

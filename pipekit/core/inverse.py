@@ -4,10 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from pipekit.core.definition import Declaration, Definition, Stage
+from pipekit.core.definition import Declaration, Definition
 from pipekit.core.errors import PipelineError
 from pipekit.core.labels import label
 from pipekit.core.settings import configure
+from pipekit.core.stage import Stage
+from pipekit.core.traits import Traits
 
 
 class FromSettings(partial[Any]):
@@ -20,7 +22,7 @@ def _undo(stage: Stage) -> Any:
     is_transform = any(kind.__module__.startswith("fasttransform.") for kind in type(func).__mro__)
     parts = getattr(func, "fs", [func]) if is_transform else ()
     decodes = parts and all(hasattr(one, "decodes") for one in parts)
-    return stage.definition.inverse or (func.decode if decodes else None)
+    return stage.traits.inverse or (func.decode if decodes else None)
 
 
 def inverses(stages: Sequence[Stage], declare: Callable[[Definition], Any]) -> list[Any]:
@@ -38,7 +40,7 @@ def inverses(stages: Sequence[Stage], declare: Callable[[Definition], Any]) -> l
         backward = (
             undo.definition
             if is_declared
-            else Definition(undo, inverse=declare(forward.definition))
+            else Definition(undo, traits=Traits(inverse=declare(forward.definition)))
         )
         return configure(backward, forward.args, dict(forward.kwargs))
 

@@ -11,19 +11,14 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from pipekit.core.definition import (
-    Chain,
-    Composable,
-    Declaration,
-    Definition,
-    Env,
-    Stage,
-    composed_of,
-    definition_of,
-)
+from pipekit.core.definition import Composable, Declaration, Definition, definition_of
 from pipekit.core.errors import shorten, show
 from pipekit.core.expression import Expression
-from pipekit.core.secrets import secrets_of
+from pipekit.core.functions import composed_of
+from pipekit.core.masking import masked, starred
+from pipekit.core.references import Env
+from pipekit.core.secrets import as_settings, secrets_of
+from pipekit.core.stage import Chain, Stage
 
 WIDEST = 1_000
 
@@ -51,7 +46,7 @@ def name_of(func: Any) -> str:
     if callable(inner) and not isinstance(func, Composable):  # partial, curry or bind
         args = getattr(func, "args", None) or getattr(func, "pargs", ())
         kwargs = getattr(func, "keywords", None) or getattr(func, "pkwargs", {})
-        return Label().stage(Stage(Definition(inner, "source"), tuple(args), tuple(kwargs.items())))
+        return Label().stage(as_settings(inner, args, kwargs))
     if parts := composed_of(func):
         is_right_to_left = hasattr(func, "funcs")
         return f"compose({', '.join(map(name_of, parts[::-1] if is_right_to_left else parts))})"
@@ -139,8 +134,6 @@ class Label(Writer):
     def stage(self, stage: Stage) -> str:
         name, bracket, settings = super().stage(stage).partition("(")
         if hidden := [quote(secret)[1:-1] for secret in secrets_of(stage, suspects=True)]:
-            from pipekit.core.masking import masked, starred
-
             settings = masked(settings, starred(hidden))
         return name + bracket + settings
 

@@ -1,19 +1,21 @@
-"""Fusing neighbouring map, filter and expand stages into one generated loop."""
+"""Generating one function from neighbouring map, filter and expand stages.
+
+The line on which an exception arises tells the stage, so an item that passes costs no bookkeeping.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
-from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from pipekit.core.copier import copied, has_users_code
-from pipekit.core.definition import Bound, Stage
-from pipekit.core.nodes import Node
-from pipekit.expressions.inliner import Inliner
-from pipekit.tables.table import Table
+from pipekit.core import bridges
+from pipekit.core.code import Code, Owner
+from pipekit.core.stage import Bound, Stage
 
-MAX_EXPANDS = 6  # Python nests at most 20 blocks, and each expand stage opens two
+MOST_EXPANDS = 6
+"""Python nests at most 20 blocks, and each expand stage opens two."""
 MOST_AT_ONCE = 50_000
+"""So many results of one list are held, however far its items expand."""
 
 
 class _Dropped(Enum):
@@ -26,12 +28,23 @@ class _Dropped(Enum):
 DROPPED = _Dropped.DROPPED
 """Stands in a trace for the output of a stage that has dropped its item."""
 
-Loop = Callable[[Iterable[Any], Any], Iterator[Any]]
-"""Takes items and an observer, which it tells what happens to them.
 
-It calls `observer.fail(index, error, item, partly)` when a stage raises. `partly` says that the
-stage had already yielded some pieces of the item.
-"""
+class Failed(NamedTuple):
+    """A stage of a generated function has raised."""
+
+    stage: int
+    """Its index."""
+    error: Exception
+    item: Any
+    """What the stage was given."""
+    entered: Any
+    """The item as the first stage of the function was given it."""
+    partly: bool
+    """It had already handed on some pieces of the item."""
+
+
+Loop = Callable[[Iterable[Any], Any], Iterator[Any]]
+"""Takes items and an observer. If a stage raises, it calls `observer.fail` with a `Failed`."""
 
 
 class Probes(NamedTuple):
@@ -45,23 +58,49 @@ class Probes(NamedTuple):
     """It calls `clock(index)` as each stage starts."""
 
 
-class _Fuser:
-    def __init__(self, stages: Sequence[Bound], probes: Probes, first: int = 0) -> None:
-        self.stages, self.probes = dict(enumerate(stages, first)), probes
-        self.code = Inliner()
-        self.code.constants |= {"failure": self._failure, "DROPPED": DROPPED}
-        self.loops: set[str] = set()
+NO_PROBES = Probes()
 
-    def _failure(self, error: Exception, variables: dict[str, Any]) -> tuple[Any, ...]:
+
+class Raising(NamedTuple):
+    """An observer that lets an exception pass as it is, once `add_note` has seen it."""
+
+    add_note: Callable[[Failed], None]
+
+    def fail(self, failed: Failed) -> None:
+        self.add_note(failed)
+        raise failed.error
+
+
+class _Writer:
+    """Writes some stages. It knows them by their index, which starts at `first`."""
+
+    def __init__(self, stages: Sequence[Bound], probes: Probes, first: int = 0) -> None:
+        self.stages = dict(enumerate(stages, first))
+        self.probes = probes
+        has_fields = any(bound.stage.traits.operations for bound in stages)
+        self.code = bridges.record_code() if has_fields else Code()
+        self.code.constants["failure"] = self._failure
+        self.code.constants["DROPPED"] = DROPPED
+        self.expanded: set[str] = set()
+        """The variables that hold the input of an expand stage."""
+
+    def _failure(self, error: Exception, variables: dict[str, Any]) -> Failed:
         """Tell the stage and its input by the line that failed."""
         assert error.__traceback__
-        owner = self.code.lines[error.__traceback__.tb_lineno - 1][2]
+        _, _, owner = self.code.lines[error.__traceback__.tb_lineno - 1]
         if owner is None:
             raise error
-        index, name = owner
-        return index, error, variables[name], name in self.loops
+        item = variables[owner.variable]
+        entered = variables.get("entered", item)
+        return Failed(owner.stage, error, item, entered, owner.variable in self.expanded)
 
-    def body(self, indices: list[int], last_line: str) -> None:
+    def write_all(self, last_line: str) -> None:
+        """Write what happens to one item."""
+        if len(self.stages) > 1:
+            self.code.line("entered = item")
+        self._write(list(self.stages), last_line)
+
+    def _write(self, indices: list[int], last_line: str) -> None:
         """Write some stages. Each expand stage holds the rest in its loop."""
         code = self.code
         with code.block("try:"):
@@ -76,7 +115,7 @@ class _Fuser:
                 code.line(last_line)
         code.owner = None
         with code.block("except Exception as error:"):
-            code.line("observer.fail(*failure(error, locals()))")
+            code.line("observer.fail(failure(error, locals()))")
 
     def _enter(self, index: int) -> None:
         self.code.owner = None
@@ -95,15 +134,9 @@ class _Fuser:
 
     def _apply(self, index: int) -> None:
         code, bound = self.code, self.stages[index]
-        if operations := bound.stage.definition.operations:
-            keep = code.perform(operations(*bound.args, **bound.kwargs))
-        elif bound.stage.kind == "filter":
-            keep = code.result(bound, "item")
-            code.replace()
-        else:
-            code.replace(code.result(bound, "item"))
+        keeps = code.apply(bound)
         if bound.stage.kind == "filter":
-            with code.block(f"if not {keep}:"):
+            with code.block(f"if not {keeps}:"):
                 self._report(index, "DROPPED", "dropped")
                 code.line("continue")
         self._report(index, "item")
@@ -111,35 +144,44 @@ class _Fuser:
     def _expand(self, index: int, rest: list[int], last_line: str) -> None:
         code = self.code
         whole = code.assign("item", "whole")
-        items = code.assign(f"iter({code.call(self.stages[index], 'item')})", "items")
-        self.loops.add(whole)
+        pieces = code.assign(f"iter({code.call(self.stages[index], 'item')})", "items")
+        self.expanded.add(whole)
         code.replace()
         notes_drops = self.probes.traces or self.probes.counts
         if notes_drops:
             code.line(f"empty_{index} = True")
-        code.owner = index, whole
-        with code.block(f"for item in {items}:"):
+        code.owner = Owner(index, whole)
+        with code.block(f"for item in {pieces}:"):
             self._report(index, "item", "made")
             if notes_drops:
                 code.line(f"empty_{index} = False")
-            self.body(rest, last_line)
+            self._write(rest, last_line)
         if notes_drops:
             with code.block(f"if empty_{index}:"):
                 self._report(index, "DROPPED", "dropped")
 
 
-def fuse(stages: Sequence[Bound], probes: Probes, first: int = 0) -> Inliner:
+def fuse(stages: Sequence[Bound], probes: Probes = NO_PROBES, first: int = 0) -> Code:
     """Write a `Loop` over some stages. It knows them by their index, which starts at `first`."""
-    fuser = _Fuser(stages, probes, first)
-    code = fuser.code
+    writer = _Writer(stages, probes, first)
+    code = writer.code
     with code.block("def loop(given, observer):"):
         if probes.counts:
             code.line("dropped, made = observer.dropped, observer.made")
         with code.block("for item in given:"):
             if probes.traces:
                 code.line("traced = observer.is_traced()")
-            fuser.body(list(fuser.stages), "yield item")
+            writer.write_all("yield item")
     return code
+
+
+def compile_call(stages: Sequence[Bound], observer: Raising) -> Callable[[Any], Any]:
+    """Make a function of one value from map stages."""
+    writer = _Writer(stages, NO_PROBES)
+    writer.code.constants["observer"] = observer
+    with writer.code.block("def call(item):"):
+        writer.write_all("return item")
+    return writer.code.build()
 
 
 def compile_batch(stages: Sequence[Bound], first: int = 0) -> Callable[..., Any]:
@@ -148,14 +190,14 @@ def compile_batch(stages: Sequence[Bound], first: int = 0) -> Callable[..., Any]
     It takes the items, their indices, and the counts `dropped` and `made`, which it adds to. It
     returns the results and their indices, unless expand stages make too many to hold.
     """
-    fuser = _Fuser(stages, Probes(counts=True), first)
-    code = fuser.code
-    code.constants["observer"] = _Noting(lambda *failure: None)
+    writer = _Writer(stages, Probes(counts=True), first)
+    code = writer.code
+    code.constants["observer"] = Raising(lambda failed: None)
     with code.block("def batch(given, indices, dropped, made):"):
         code.line("results, kept = [], []")
         with code.block("for item, index in zip(given, indices):"):
-            fuser.body(list(fuser.stages), "results.append(item); kept.append(index)")
-            if fuser.loops:
+            writer.write_all("results.append(item); kept.append(index)")
+            if writer.expanded:
                 code.line(f"if len(results) > {MOST_AT_ONCE}: raise OverflowError")
         code.line("return results, kept")
     return code.build()
@@ -165,78 +207,9 @@ def pieces(stages: Sequence[Stage]) -> Iterator[range]:
     """Give the indices of the stages in each loop, and of each other stage by itself."""
     for is_fused, group in groupby(range(len(stages)), lambda index: stages[index].is_fused):
         indices = list(group)
-        expands = [index for index in indices if stages[index].kind == "expand"]
-        starts = [indices[0], *expands[MAX_EXPANDS::MAX_EXPANDS]] if is_fused else indices
-        yield from map(range, starts, [*starts[1:], indices[-1] + 1])
-
-
-class _Noting(NamedTuple):
-    """An observer that lets an exception pass as it is, with a note."""
-
-    add_note: Callable[[int, Exception, Any], None]
-
-    def fail(self, index: int, error: Exception, item: Any, partly: bool) -> None:
-        self.add_note(index, error, item)
-        raise error
-
-
-def compile_call(stages: Sequence[Bound], add_note: Callable[..., None]) -> Callable[[Any], Any]:
-    """Make a function of one value from map stages."""
-    fuser = _Fuser(stages, Probes())
-    fuser.code.constants["observer"] = _Noting(add_note)
-    with fuser.code.block("def call(item):"):
-        fuser.body(list(fuser.stages), "return item")
-    return fuser.code.build()
-
-
-def compile_lazily(
-    given: Sequence[Stage], binder: Any, *, shares_sources: bool = False
-) -> Callable[[Iterable[Any]], Iterable[Any]]:
-    """Make a function from items to results, whose errors are those of `compile_call`.
-
-    What the user's code hands on is copied before anything keeps it. With `shares_sources`, a
-    `lookup` reads its source once for all calls.
-    """
-    stages, add_note = binder.bind_all(given), partial(binder.add_note, given)
-    copies = any(map(has_users_code, given))
-    links: list[tuple[Callable[[Iterable[Any]], Iterable[Any]], bool]] = []
-    for piece in pieces([bound.stage for bound in stages]):
-        first = stages[piece.start].stage
-        if first.kind == "map" and first.definition.takes_run:
-            from pipekit.runtime.inner_run import through_own_run
-
-            links.append((partial(through_own_run, first, binder), True))
-        elif first.is_fused:
-            loop = fuse(stages[piece.start : piece.stop], Probes(), piece.start).build()
-            links.append((partial(loop, observer=_Noting(add_note)), False))
-        elif shares_sources and hasattr(given[piece.start].definition.func, "is_stateless"):
-            _, make, args, kwargs = binder.bind(given[piece.start])
-            links.append((make(*args, **kwargs), True))
-        else:
-            links.append((partial(_through_stream, stages[piece.start]), True))
-
-    def stream(items: Iterable[Any]) -> Iterable[Any]:
-        may_refill = copies or not (shares_sources or hasattr(items, "__len__"))
-        for link, keeps_items in links:
-            items = link(copied(items) if keeps_items and may_refill else items)
-        return copied(items) if may_refill else items
-
-    return stream
-
-
-def _through_stream(bound: Bound, items: Iterable[Any]) -> Any:
-    return rows_of(bound.func(iter(items), *bound.args, **bound.kwargs))
-
-
-def rows_of(items: Iterable[Any]) -> Iterator[Any]:
-    """Yield items, with the rows of each table in its place."""
-    for item in items:
-        yield from item if type(item) is Table else [item]
-
-
-def compile_expression(root: Node) -> Callable[[Any], Any]:
-    code = Inliner()
-    with code.block("def evaluate(item):"):
-        code.start_stage(0)
-        code.line(f"return {code.value(root)}")
-    return code.build()
+        starts = indices
+        if is_fused:
+            expands = [index for index in indices if stages[index].kind == "expand"]
+            starts = [indices[0], *expands[MOST_EXPANDS::MOST_EXPANDS]]
+        stops = [*starts[1:], indices[-1] + 1]
+        yield from map(range, starts, stops)

@@ -5,19 +5,28 @@ import dataclasses
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
-from pipekit.core.credentials import secrets_of_variable
-from pipekit.core.definition import SECRET_NAME, Env
-from pipekit.core.errors import PipekitError, show
+from pipekit.core.credentials import is_secret_name, secrets_of_variable
+from pipekit.core.errors import DataError, PipekitError, show
+from pipekit.core.expression import loose
+from pipekit.core.references import Env
+from pipekit.core.secrets import secrets_within
+from pipekit.core.stage import Stage
 
 _RUN = 8
 """So many characters of a secret in a row are hidden, wherever they stand."""
+_PLAIN_VALUES = str, int, float, Decimal
+_JSON_FIELD = re.compile(
+    r""""([^"\\]{1,100})"\s*:\s*+["\']?((?<=")(?:[^"\\]|\\.)*+|[^,\[\]{}"\']*+)"""
+)
+"""A name and its value in JSON text, which may be broken or cut short."""
 _AROUND_A_LOGIN = re.compile(r'(?s)^(//(?=.*@$)|(?:user|role) \\?")?.+?((?<=.)@)?$')
 
 
@@ -134,63 +143,126 @@ def scrub(error: BaseException | None, secrets: Mapping[str, str]) -> None:
         error = error.__cause__ or error.__context__
 
 
-def _secret_fields(item: Any, depth: int = 0) -> Iterator[str]:
-    """Yield the values of the fields with names such as `password`, in a record or an object."""
-    fields: Iterable[Any] = ()
-    if isinstance(item, Mapping) or hasattr(item, "_asdict"):
-        fields = (item if isinstance(item, Mapping) else item._asdict()).items()
-    elif isinstance(item, list | tuple | deque):
-        fields = enumerate(islice(item, 20))
-    elif dataclasses.is_dataclass(item):
-        fields = ((one.name, getattr(item, one.name)) for one in dataclasses.fields(item))
-    elif not callable(item):
-        fields = getattr(item, "__dict__", {}).items()
-    for name, value in islice(fields, 2_000 if depth == 0 else 50):
-        if type(value) in (str, int):
-            if type(name) is str and value != "" and SECRET_NAME.search(name):
-                yield str(value)[:1_000]
-        elif depth < 3:
-            yield from _secret_fields(value, depth + 1)
-
-
-def secrets_of_fields(items: Iterable[Any], shortest: int = 4) -> dict[str, str]:
-    """Give the values of the secret fields of some items, each with its placeholder."""
-    found: list[str] = []
-    for item in items:
-        with suppress(Exception):  # an object may fail to show its fields
-            found.extend(_secret_fields(item))
-    return starred(one for one in found if len(one) >= shortest)
-
-
-def without_secret_fields(text: str, item: Any, error: BaseException) -> str:
-    """Hide the secret fields of an item in a message about it, and in an error of our own."""
-    secrets = secrets_of_fields([item], shortest=1)
-    if secrets and isinstance(error, PipekitError):
-        scrub(error, secrets)
-    return masked(text, secrets)
+def _fields_of(item: Any) -> Iterable[tuple[Any, Any]]:
+    """Give the names and values within a record, a list, an object, or a text that holds JSON."""
+    if isinstance(item, str):
+        return _JSON_FIELD.findall(item[:100_000]) if '"' in item else ()
+    if isinstance(item, Mapping):
+        return item.items()
+    if hasattr(item, "_asdict"):
+        return _fields_of(item._asdict())
+    if isinstance(item, list | tuple | deque):
+        return enumerate(islice(item, 20))
+    if dataclasses.is_dataclass(item):
+        return ((one.name, getattr(item, one.name)) for one in dataclasses.fields(item))
+    return () if callable(item) else getattr(item, "__dict__", {}).items()
 
 
 class _Shown(str):
+    """Text that stands as it is within the `repr` of a container."""
+
     def __repr__(self) -> str:
         return self
 
 
-def with_stars(value: Any, around: tuple[int, ...] = ()) -> Any:
-    """Return what to show for a value: a copy with stars in the fields that have secret names."""
-    if id(value) in around or len(around) > 20:
-        return _Shown("...")
-    inner = *around, id(value)
-    if type(value) is dict:
-        return {
-            name: _Shown("***") if _is_secret(name, one) else with_stars(one, inner)
-            for name, one in value.items()
-        }
-    if type(value) in (list, tuple):
-        return type(value)(with_stars(one, inner) for one in value)
-    if not isinstance(value, str) and (secrets := secrets_of_fields([value], shortest=1)):
-        return _Shown(masked(show(value, 2_000), secrets))
-    return value
+class Masker:
+    """Knows the secrets of a pipeline, and takes them out of what is shown.
 
+    They are in its settings, in the variables that it reads, and in the secret fields of its items.
+    """
 
-def _is_secret(name: Any, value: Any) -> bool:
-    return bool(SECRET_NAME.search(str(name))) and value is not None and type(value) is not bool
+    def __init__(self, stages: Sequence[Stage] = (), urls: Sequence[str] = ()) -> None:
+        self.stages, self.urls = stages, urls
+        self.variables: dict[str, str] = {}
+        self.others: Sequence[str] = ()
+        self.secret_fields: frozenset[str] = frozenset()
+        """The folded names that a schema marks as secret, though they do not look so."""
+        self._secrets: dict[str, str] | None = None
+
+    def keep_secret(self, texts: Iterable[str]) -> None:
+        """Hide texts that are in no setting, such as those of a config file."""
+        self.others = [*self.others, *texts]
+        self._secrets = None
+
+    def keep_variable(self, name: str, text: str) -> None:
+        self.variables[name] = text
+        self._secrets = None
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """Each secret that is in no item, with what is shown in its place."""
+        if self._secrets is None:
+            literals = [*secrets_within(self.stages), *self.others]
+            self._secrets = placeholders(literals, self.variables, self.urls)
+        return self._secrets
+
+    @secrets.setter
+    def secrets(self, known: dict[str, str]) -> None:
+        self._secrets = known
+
+    def is_secret_field(self, name: Any) -> bool:
+        if not isinstance(name, str):
+            return False
+        return is_secret_name(name) or (
+            bool(self.secret_fields) and loose(name) in self.secret_fields
+        )
+
+    def hides_field(self, name: Any, value: Any) -> bool:
+        """Tell a field to show as stars. None, True and False give nothing away."""
+        return self.is_secret_field(name) and value is not None and type(value) is not bool
+
+    def secrets_of(self, items: Iterable[Any], shortest: int = 1) -> dict[str, str]:
+        """Give the values of the secret fields of some items, each with its placeholder."""
+        found: list[str] = []
+        for item in items:
+            with suppress(Exception):  # an object may fail to show its fields
+                found.extend(self._secret_values(item))
+        return starred(one for one in found if len(one) >= shortest)
+
+    def _secret_values(self, item: Any, depth: int = 0) -> Iterator[str]:
+        for name, value in islice(_fields_of(item), 2_000 if depth == 0 else 50):
+            if type(value) in _PLAIN_VALUES and self.is_secret_field(name):
+                yield str(value)[:1_000]
+            elif depth < 3:
+                yield from self._secret_values(value, depth + 1)
+
+    def hide(self, text: str, *items: Any) -> str:
+        """Take the secrets out of a message, with the secret fields of the items behind it."""
+        return self.hide_all(text, self.secrets_of(items, shortest=4) if items else {})
+
+    def hide_all(self, text: str, secrets: Mapping[str, str]) -> str:
+        """Take the pipeline's secrets, and some more, out of a message."""
+        return masked(text, {**secrets, **self.secrets})
+
+    def scrub(self, error: BaseException | None) -> None:
+        """Take the secrets out of an exception and its causes, which tracebacks show."""
+        if error and self.secrets:
+            scrub(error, self.secrets)
+
+    def clean(self, error: BaseException, items: Sequence[Any]) -> dict[str, str]:
+        """Scrub an error about some items, and return the secrets that are in those.
+
+        The message of the user's own exception keeps the values of fields.
+        """
+        self.scrub(error)
+        shown = error.shown_records if isinstance(error, DataError) else ()
+        secrets = self.secrets_of([*items, *shown])
+        if secrets and isinstance(error, PipekitError):
+            scrub(error, secrets)
+        return secrets
+
+    def with_stars(self, value: Any, around: tuple[int, ...] = ()) -> Any:
+        """Return what to show for a value: a copy with stars in its secret fields."""
+        if id(value) in around or len(around) > 20:
+            return _Shown("...")
+        inner = *around, id(value)
+        if type(value) is dict:
+            return {
+                name: _Shown("***") if self.hides_field(name, one) else self.with_stars(one, inner)
+                for name, one in value.items()
+            }
+        if type(value) in (list, tuple):
+            return type(value)(self.with_stars(one, inner) for one in value)
+        if not isinstance(value, str) and (secrets := self.secrets_of([value])):
+            return _Shown(masked(show(value, 2_000), secrets))
+        return value

@@ -1,34 +1,32 @@
 """Parameters: settings whose values come when a run starts."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date, datetime
-from decimal import Decimal
+from datetime import date
 from functools import partial
 from typing import Any
 
-from pipekit.core.annotations import Marker
-from pipekit.core.coercion import coerced
-from pipekit.core.definition import Env, Stage, contents, leaves, rebuild
+from pipekit.core import bridges
+from pipekit.core.annotations import coerced
 from pipekit.core.errors import DataError, PipelineError, listing, show, suggestion
-from pipekit.core.expression import Expression
+from pipekit.core.expression import Expression, Node
 from pipekit.core.labels import Label, label, quote
-from pipekit.core.nodes import Node
-from pipekit.core.quoting import check_place, quoted_for
-from pipekit.core.rewriting import rewritten
+from pipekit.core.quoting import check_place, quoted_for, without_places
+from pipekit.core.references import PARAM_MARK, Unfilled
 from pipekit.core.scalars import Untyped
-from pipekit.core.settings import MARK, configure
+from pipekit.core.settings import configure
+from pipekit.core.stage import Stage, contents, leaves, rebuild, rewritten
+from pipekit.core.traits import Role
 
 _FORMATTED: list[tuple["Param", str]] = []
 """Each parameter that Python has put in an f-string. The text holds its place in this list."""
 
 
 @dataclass(frozen=True, repr=False)
-class Param(Env):
+class Param(Unfilled):
     default: Any = ...
-    is_param = True
 
     def __repr__(self) -> str:
         settings = [self.name] if self.default is ... else [self.name, self.default]
@@ -44,16 +42,11 @@ class Param(Env):
         if (repr(self), spec) not in (known := [(repr(one), form) for one, form in _FORMATTED]):
             _FORMATTED.append((self, spec))
             known.append((repr(self), spec))
-        return f"{MARK}{known.index((repr(self), spec))}\0"
+        return f"{PARAM_MARK}{known.index((repr(self), spec))}\0"
 
     @property
     def params(self) -> list["Param"]:
         return [self]
-
-    @staticmethod
-    def settled(stage: Stage) -> Stage:
-        """Return a stage with the default of each parameter, as a call has no others."""
-        return with_params([stage], {})[0]
 
 
 @dataclass(frozen=True, repr=False, eq=True)
@@ -100,28 +93,17 @@ def param(name: str, default: Any = ...) -> Any:
 
 def unmarked(value: Any) -> Any:
     """Turn an f-string that Python has filled with parameters into a template."""
-    if not (type(value) is str and MARK in value):
+    if not (type(value) is str and PARAM_MARK in value):
         return value
-    parts = re.split(f"{MARK}([0-9]+)\0", value)
+    parts = re.split(f"{PARAM_MARK}([0-9]+)\0", value)
     try:
         return Template.of([_FORMATTED[int(one)] if n % 2 else one for n, one in enumerate(parts)])
     except IndexError:
         return value
 
 
-def _readers() -> dict[type, Callable[[str], Any]]:
-    from pipekit.values import dates, numbers
-    from pipekit.values.json_text import decode
-
-    return {
-        int: numbers.to_int, float: numbers.to_float, Decimal: numbers.to_decimal,
-        bool: numbers.to_bool, date: dates.to_date, datetime: dates.to_datetime,
-        list: decode, dict: decode,
-    }  # fmt: skip
-
-
 def _read(text: str, kind: type) -> Any:
-    if not isinstance(value := _readers()[kind](text), kind):
+    if not isinstance(value := bridges.text_readers()[kind](text), kind):
         raise DataError(f"{show(text)} is no {kind.__name__}")
     return value
 
@@ -131,7 +113,7 @@ def _value(one: Param, values: Mapping[str, Any]) -> Any:
     value, kind = values.get(one.name, one.default), type(one.default)
     if isinstance(value, str) and "\0" in value:
         raise PipelineError(f"the parameter {one.name} holds a NUL character")
-    if isinstance(value, str) and kind in _readers():
+    if isinstance(value, str) and kind in bridges.text_readers():
         try:
             return _read(value, kind)
         except DataError as error:
@@ -144,7 +126,7 @@ def _value(one: Param, values: Mapping[str, Any]) -> Any:
 def _as_annotated(value: Any, annotation: Any) -> Any:
     """Return a value in the first type that a setting takes. If none, `configure` says why."""
     options = [value, str(value)] if type(value) in (int, float, date) else [value]
-    for kind in _readers() if isinstance(value, str) else ():
+    for kind in bridges.text_readers() if isinstance(value, str) else ():
         with suppress(DataError):
             options.append(_read(value, kind))
     for option in options:
@@ -187,7 +169,9 @@ def _in_stage(values: Mapping[str, Any], stage: Stage) -> Stage:
         if not isinstance(one, Param):
             return one
         value = _value(one, values)
-        is_bound_in_sql = Marker.SQL_PARAMS.marks(stage.definition.parameter_for(place))
+        is_bound_in_sql = Role.SQL_PARAMS in stage.definition.roles_of(place)
+        if isinstance(value, str) and Role.TEMPLATE in stage.definition.roles_of(place):
+            return without_places(value)
         if one.default is ... and type(value) is str and is_bound_in_sql:
             value = Untyped(value)
             value.name = one.name

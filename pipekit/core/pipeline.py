@@ -21,11 +21,14 @@ from typing import (
     overload,
 )
 
-from pipekit.core.binder import Verb, function_of
-from pipekit.core.definition import Composable, Declaration, Definition, Path, Stage
+from pipekit.core import bridges
+from pipekit.core.binder import Binder, Verb, function_of
+from pipekit.core.definition import Composable, Declaration, Definition, Path
 from pipekit.core.errors import PipelineError, show
 from pipekit.core.labels import WIDEST, Label, label, name_of
 from pipekit.core.settings import check_shape, configure, stages_of
+from pipekit.core.stage import Stage
+from pipekit.core.streaming import Stream, check_has_output, check_input, is_frame, streams_alone
 
 if TYPE_CHECKING:
     from logging import Logger, LoggerAdapter
@@ -100,7 +103,8 @@ class Pipeline(_Joinable[In, Out]):
     """
 
     verbose: Verbose
-    _cache: dict[Any, Any]
+    cache: dict[Any, Any]
+    """What was generated for it, and can serve again."""
 
     if TYPE_CHECKING:
 
@@ -108,7 +112,7 @@ class Pipeline(_Joinable[In, Out]):
 
     else:
         # With `__call__` as a slot, a call goes straight to the generated function.
-        __slots__ = ("__call__", "__weakref__", "_cache", "home", "stages", "verbose")
+        __slots__ = ("__call__", "__weakref__", "cache", "home", "stages", "verbose")
 
         def __getattr__(self, name):
             """Look like a function of one value, to the libraries that ask."""
@@ -142,7 +146,7 @@ class Pipeline(_Joinable[In, Out]):
             verbose = _checked_verbose(verbose)
         for part in parts:
             verbose = part.verbose if verbose is False and isinstance(part, Pipeline) else verbose
-        state = {"stages": flat, "verbose": verbose, "home": _home(), "_cache": {}}
+        state = {"stages": flat, "verbose": verbose, "home": _home(), "cache": {}}
         for name, value in (*state.items(), ("__call__", self._first_call)):
             object.__setattr__(self, name, value)
 
@@ -161,9 +165,9 @@ class Pipeline(_Joinable[In, Out]):
         """Call the pipeline, and await its async stages on the caller's loop."""
         from pipekit.core.awaiting import call_async
 
-        if "call_async" not in self._cache:
-            self._cache["call_async"] = self._function("call_async")
-        return await call_async(self._cache["call_async"], value)  # type: ignore[no-any-return]
+        if "call_async" not in self.cache:
+            self.cache["call_async"] = self._function("call_async")
+        return await call_async(self.cache["call_async"], value)  # type: ignore[no-any-return]
 
     def stream(
         self,
@@ -171,9 +175,21 @@ class Pipeline(_Joinable[In, Out]):
         **options: Unpack[StreamOptions],
     ) -> Iterator[Out]:
         """The results, one by one as they are asked for. `params` and `now` are as for `run`."""
-        from pipekit.runtime.execute import stream
+        check_input(self.stages, items)
+        check_has_output(self.stages)
+        if options or self.verbose is not False or is_frame(items) or not self._streams_alone():
+            return bridges.stream_in_run(self, items, options)
+        stream = self.cache.get(Stream)
+        if stream is None:
+            stream = Stream(self.stages, Binder(self.stages))
+            if not stream.binder.variables:  # those are read anew each time
+                self.cache[Stream] = stream
+        return stream(items)
 
-        return stream(self.stages, items, self._cache, options, verbose=self.verbose)
+    def _streams_alone(self) -> bool:
+        if streams_alone not in self.cache:
+            self.cache[streams_alone] = streams_alone(self.stages)
+        return bool(self.cache[streams_alone])
 
     def run(
         self, items: Iterable[In] | AsyncIterable[In] | None = None, **options: Unpack[RunOptions]
@@ -191,17 +207,15 @@ class Pipeline(_Joinable[In, Out]):
         - `progress`: show a bar on long runs at a terminal. It is on unless turned off.
         - `dry_run`: trace a sample, and write nothing.
         """
-        from pipekit.runtime.execute import execute, new_run
-
-        return execute(new_run(self.stages, options, verbose=self.verbose), items, self._cache)
+        report: Report[Out] = bridges.run(self, items, options)
+        return report
 
     async def run_async(
         self, items: Iterable[In] | AsyncIterable[In] | None = None, **options: Unpack[RunOptions]
     ) -> Report[Out]:
         """Like `run`, without blocking the event loop. Cancelling it rolls back."""
-        from pipekit.runtime.event_loop import execute_async
-
-        return await execute_async(self.stages, items, options, verbose=self.verbose)
+        report: Report[Out] = await bridges.run_async(self, items, options)
+        return report
 
     def trace(self, value: In) -> Trace:
         """Call the pipeline, and return each stage's `name`, `output` and `seconds`.
@@ -318,7 +332,7 @@ class Declared(_Joinable[In, Out], Declaration, Generic[In, Out, Settings]):
         functools.update_wrapper(self, definition.func, updated=())
         self.definition, self.func, self.home = definition, definition.func, _home()
         self._is_factory = bool(definition.settings.parameters) or definition.is_class
-        self._is_factory |= definition.takes_run
+        self._is_factory |= definition.traits.takes_run
 
     @functools.cached_property
     def stages(self) -> tuple[Stage, ...]:  # type: ignore[override]

@@ -1,26 +1,76 @@
-"""Keeping a value as text where it goes into a path, a URL, a command or a pattern."""
+"""Keeping a parameter's value as text where it goes into a path, a URL, a command or a pattern."""
 
 import glob
 import re
-from typing import Any
 from urllib.parse import quote
 
-from pipekit.core.definition import Stage, is_built_in
+from pipekit.core.definition import Place
 from pipekit.core.errors import PipelineError
 from pipekit.core.labels import label
+from pipekit.core.stage import Stage
+from pipekit.core.traits import Role
 
-_BIND = 'write :n there, and give params={"n": param("n", 0)}, with a default of the right type'
-_REFUSED = {
-    **dict.fromkeys(("query", "before", "after"), f"a parameter cannot stand within SQL\n{_BIND}"),
-    "condition": "a parameter is a value, and no condition\nwrite one such as x == param(...)",
-}
 _HOST = re.compile(r"[\w+]+://[^/?#]*")
+_REFUSALS = {
+    Role.SQL: "a parameter cannot stand within SQL\n"
+    'write :n there, and give params={"n": param("n", 0)}, with a default of the right type',
+    Role.CONDITION: "a parameter is a value, and no condition\nwrite one such as x == param(...)",
+}
+_ROLES_BY_NAME = {
+    Role.PATH: "(.*_)?(path|file|filename|folder|dir|directory|config|catalog)s?",
+    Role.URL: ".*url",
+    Role.COMMAND: "command",
+    Role.BODY: "json",
+    Role.TABLE: "table",
+}
+"""What a setting is taken for, even if it declares nothing."""
 
 
-def check_place(stage: Stage, place: Any) -> None:
+def check_place(stage: Stage, place: Place) -> None:
+    """Refuse a parameter in a setting where no quoting would keep it a value."""
+    for role in stage.definition.roles_of(place) & _REFUSALS.keys():
+        raise PipelineError(f"{label(stage)}: {_REFUSALS[role]}")
+
+
+def _roles(stage: Stage, place: Place) -> set[Role]:
+    """Return the declared roles of a setting, and those that its name or its type suggests."""
     parameter = stage.definition.parameter_for(place)
-    if parameter and is_built_in(stage.definition.func) and parameter.name in _REFUSED:
-        raise PipelineError(f"{label(stage)}: {_REFUSED[parameter.name]}")
+    assert parameter
+    name = place if isinstance(place, str) else parameter.name
+    roles = {role for role, names in _ROLES_BY_NAME.items() if re.fullmatch(names, name)}
+    if "Path" in str(parameter.annotation):
+        roles.add(Role.PATH)
+    return roles | stage.definition.roles_of(place)
+
+
+def quoted_for(stage: Stage, place: Place, before: str, text: str) -> str:
+    """Return a value as it follows `before` in a setting. Raise ValueError if it cannot."""
+    roles = _roles(stage, place)
+    if Role.FIELD in roles:
+        return text  # it is the name or the value of a field
+    if Role.TEMPLATE in roles:
+        return without_places(text)
+    if before.startswith("sqlite:"):
+        return _in_path(before, text)
+    if _HOST.match(before) or Role.URL in roles:
+        return in_url(before, text)
+    if Role.GLOB in roles:
+        return glob.escape(_in_path(before, text))
+    if Role.PATH in roles:
+        return _in_path(before, text)
+    if Role.COMMAND in roles and not re.fullmatch(r"\w[\w.,:@+=-]*", text):
+        raise ValueError("within a command it must be one plain word")
+    if Role.BODY in roles and "{" in before:
+        raise ValueError(
+            "within a query it could change what is asked; give it among the variables"
+        )
+    if Role.TABLE in roles and "." in text:
+        raise ValueError("within a table's name it can have no dot")
+    if Role.PATTERN in roles:
+        return re.escape(text)
+    if Role.REPLACEMENT in roles:
+        return text.replace("\\", "\\\\")
+    return text
 
 
 def in_url(before: str, text: str) -> str:
@@ -34,43 +84,22 @@ def in_url(before: str, text: str) -> str:
     return quote(text, safe="")
 
 
-def _in_path(stage: Stage, before: str, text: str) -> str:
-    if (
-        re.search(r"[/\\{}\r\n]", text)
-        or not text.strip(".")
-        or (not before and text[0] == "~")
-        or text[1:2] == ":"
-    ):
+def _in_path(before: str, text: str) -> str:
+    has_separator = re.search(r"[/\\{}\r\n]", text)
+    is_only_dots = not text.strip(".")
+    is_home = not before and text.startswith("~")
+    is_drive = text[1:2] == ":"
+    if has_separator or is_only_dots or is_home or is_drive:
         raise ValueError("within a path it must be a plain name, which cannot leave the folder")
-    is_glob = stage.kind == "source" and is_built_in(stage.definition.func) and "://" not in before
-    return glob.escape(text) if is_glob else text
-
-
-def quoted_for(stage: Stage, place: Any, before: str, text: str) -> str:
-    """Return a value as it follows `before` in a setting. Raise ValueError if it cannot."""
-    parameter = stage.definition.parameter_for(place)
-    if parameter is None or (
-        is_built_in(stage.definition.func) and parameter.name in ("fields", "named")
-    ):
-        return text  # it is the value of a field
-    name = place if isinstance(place, str) else parameter.name
-    is_path = re.search(
-        "(?:^|_)(?:path|file|filename|folder|dir|directory|config|catalog)s?$", name
-    )
-    if before.startswith("sqlite:"):
-        return _in_path(stage, before, text)
-    if _HOST.match(before) or name.endswith("url"):
-        return in_url(before, text)
-    if is_path or "Path" in str(parameter.annotation):
-        return _in_path(stage, before, text)
-    if name == "command" and not re.fullmatch(r"\w[\w.,:@+=-]*", text):
-        raise ValueError("within a command it must be one plain word")
-    if name == "json" and "{" in before:
-        raise ValueError(
-            "within a query it could change what is asked; give it among the variables"
-        )
-    if name == "table" and "." in text:
-        raise ValueError("within a table's name it can have no dot")
-    if name in ("pattern", "replacement") and is_built_in(stage.definition.func):
-        return re.escape(text) if name == "pattern" else text.replace("\\", "\\\\")
     return text
+
+
+def without_places(text: str) -> str:
+    """Double the braces around each plain name, so that a stage fills in no field for it."""
+    return re.sub(r"(\{+)([^\W\d][\w.-]*)(\}+)", _doubled, text)
+
+
+def _doubled(found: re.Match[str]) -> str:
+    opening, name, closing = found.groups()
+    pairs = min(len(opening), len(closing))
+    return "{" * pairs + opening + name + closing + "}" * pairs

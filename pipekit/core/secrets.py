@@ -2,23 +2,29 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, repeat
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
-from pipekit.core.definition import (
-    SECRET_NAME,
-    Definition,
-    Stage,
-    composed_of,
-    contents,
-    leaves,
-    parts_of,
-)
+from pipekit.core.credentials import SECRET_NAME, is_credential, secrets_in, suspects_in
+from pipekit.core.definition import Definition, Place
+from pipekit.core.functions import composed_of, parts_of
+from pipekit.core.stage import Stage, contents, leaves
+from pipekit.core.traits import Role
 
-_REQUEST_SETTINGS = ("params", "headers", "config", "json")
 _ANY_TOKEN = r"(?i).+_token"
 _LOGIN_TOKEN = r"(?i)(?:^|_)(?:api|access|auth|bearer|refresh|session|secret)_token$"
 _WORD_OR_MARKER = r"[A-Za-z]{1,10}|\W{1,4}|\[\w{1,20}\]|<[\w/|]{1,30}>"
+_SENT_ROLES = frozenset({Role.URL_PARAMS, Role.BODY, Role.SENT})
+_SENT_NAMES = "params", "headers", "config", "json"
+"""A setting with such a name is taken to be sent to a service, unless it declares otherwise."""
+
+
+class _Text(NamedTuple):
+    """A text among the settings, with the name that it stands under."""
+
+    text: str
+    name: str
+    is_sent: bool
 
 
 def is_secret_setting(name: str, text: str) -> bool:
@@ -30,26 +36,50 @@ def is_secret_setting(name: str, text: str) -> bool:
     return True
 
 
-def _texts(stage: Stage) -> Iterator[tuple[str, str, bool]]:
-    """Give each text in a stage's settings, with its name, and whether it is sent to a service."""
+def _texts(value: Any, name: Any, is_sent: bool) -> Iterator[_Text]:
+    """Yield each text in a setting. A long number that is sent may be a key too."""
+    if isinstance(value, str) or (is_sent and type(value) is int and value > 9_999):
+        yield _Text(str(value), name if isinstance(name, str) else "", is_sent)
+    elif type(value) is dict:
+        for key, inner in value.items():
+            yield from _texts(inner, key, is_sent)
+    elif type(value) in (list, tuple):
+        for before, inner in zip([None, *value], value, strict=False):
+            if isinstance(before, str) and before.startswith("--"):  # the flag of a command
+                yield from _texts(inner, before, True)
+            else:
+                yield from _texts(inner, name, is_sent)
 
-    def search(value: Any, name: Any, is_sent: bool) -> Iterator[tuple[str, str, bool]]:
-        if isinstance(value, str) or (is_sent and type(value) is int and value > 9_999):
-            yield str(value), name if isinstance(name, str) else "", is_sent
-        elif type(value) is dict:
-            for key, inner in value.items():
-                yield from search(inner, key, is_sent)
-        elif type(value) in (list, tuple):
-            for before, inner in zip([None, *value], value, strict=False):
-                is_flag = isinstance(before, str) and before.startswith("--")
-                yield from search(inner, before if is_flag else name, is_sent or is_flag)
 
-    names = [*stage.definition.settings.parameters] if stage.args or stage.kwargs else []
-    positional = zip(chain(names, repeat("")), stage.args, strict=False)
-    for name, value in chain(positional, stage.kwargs):
-        if name in (stage.definition.secrets or ()):
-            yield from ((text, "secret", True) for text in leaves(value) if isinstance(text, str))
-        yield from search(value, name, name in _REQUEST_SETTINGS and "query" not in names)
+def _is_sent(stage: Stage, name: str, roles: frozenset[Role]) -> bool:
+    if roles & _SENT_ROLES:
+        return True
+    is_for_a_query = Role.SQL_PARAMS in roles or "query" in stage.definition.settings.parameters
+    return name in _SENT_NAMES and not is_for_a_query
+
+
+def _with_token(secret: str) -> list[str]:
+    """Return a secret, and the token in it if it reads "Bearer token"."""
+    return [secret, secret.split(" ")[-1] or secret] if secret else []
+
+
+def _secrets_of_setting(stage: Stage, place: Place, value: Any, suspects: bool) -> Iterator[str]:
+    parameter, roles = stage.definition.parameter_for(place), stage.definition.roles_of(place)
+    name = place if isinstance(place, str) else getattr(parameter, "name", "")
+    if Role.SECRET in roles or name in (stage.traits.secrets or ()):
+        for text in leaves(value):
+            if isinstance(text, str):
+                yield from _with_token(text)
+    for text, own_name, is_sent in _texts(value, name, _is_sent(stage, name, roles)):
+        if is_sent or "://" in text or "=" in text or "--" in text:
+            yield from secrets_in(text)
+            if suspects:
+                yield from suspects_in(text, is_sent=is_sent)
+        if Role.FIELD in roles:
+            continue  # the names of fields say nothing of secrecy
+        is_named_so = stage.traits.secrets is None and is_secret_setting(own_name, text)
+        if is_named_so or (is_sent and is_credential(own_name)):
+            yield from _with_token(text)
 
 
 def secrets_of(stage: Stage, *, suspects: bool = False) -> Iterator[str]:
@@ -57,19 +87,8 @@ def secrets_of(stage: Stage, *, suspects: bool = False) -> Iterator[str]:
 
     `suspects` adds the parts of its requests that are not plainly harmless.
     """
-    # The keywords of a record stage are the names of fields, so they say nothing of secrecy.
-    by_name = stage.definition.fields is None
-    for text, name, is_sent in _texts(stage):
-        is_secret = stage.definition.secrets is None and is_secret_setting(name, text)
-        if is_sent or "://" in text or "=" in text or "--" in text:
-            from pipekit.core.credentials import is_credential, secrets_in, suspects_in
-
-            is_secret |= is_sent and is_credential(name)
-            yield from secrets_in(text)
-            yield from suspects_in(text, is_sent=is_sent) if suspects else ()
-        if by_name and text and is_secret:
-            yield text
-            yield text.split(" ")[-1] or text  # the token of "Bearer token"
+    for place, value in stage.placed_settings():
+        yield from _secrets_of_setting(stage, place, value, suspects)
 
 
 def secrets_within(stages: Sequence[Stage], *, suspects: bool = True) -> Iterator[str]:
@@ -77,10 +96,19 @@ def secrets_within(stages: Sequence[Stage], *, suspects: bool = True) -> Iterato
     for inner in chain.from_iterable(map(contents, stages)):
         if isinstance(inner, Stage):
             yield from secrets_of(inner, suspects=suspects)
-        elif parts := callable(inner) and parts_of(inner):
-            func, args, kwargs = parts
-            call = Stage(Definition(func, "source"), args, tuple(kwargs.items()))
+        elif callable(inner) and (parts := parts_of(inner)):
+            call = as_settings(parts.func, parts.args, parts.kwargs)
             yield from secrets_of(call, suspects=suspects)
-            yield from secrets_within([Stage(Definition(id), (*call.referenced(),))])
+            yield from secrets_within([_holding(tuple(call.referenced()))])
         elif functions := composed_of(inner):
-            yield from secrets_within([Stage(Definition(id), functions)], suspects=suspects)
+            yield from secrets_within([_holding(functions)], suspects=suspects)
+
+
+def as_settings(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Stage:
+    """View a function with fixed arguments as a stage, all of whose parameters are settings."""
+    return Stage(Definition(func, "source"), tuple(args), tuple(kwargs.items()))
+
+
+def _holding(values: tuple[Any, ...]) -> Stage:
+    """Make a stage that has some values as its settings, to search within those."""
+    return Stage(Definition(id), values)

@@ -3,31 +3,24 @@
 import builtins
 import inspect
 import os
-import sys
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from inspect import isfunction, signature
 from types import CodeType, FunctionType, MethodDescriptorType
 from typing import Any
 
 from pipekit.core.annotations import checked_setting
-from pipekit.core.definition import (
-    Chain,
-    Composable,
-    Definition,
-    Stage,
-    is_built_in,
-    is_plain_function,
-    leaves,
-    parts_of,
-    rebuild,
-)
+from pipekit.core.definition import Composable, Definition, definition_of, is_field_dict
 from pipekit.core.errors import PipelineError, show, suggestion
 from pipekit.core.expression import Expression
+from pipekit.core.functions import is_curried, is_plain_function, is_text_method, parts_of
 from pipekit.core.labels import label, name_of
+from pipekit.core.references import PARAM_MARK, Env, Unfilled
+from pipekit.core.stage import Chain, Stage, leaves, rebuild
+from pipekit.core.traits import Role
 
 MAX_STAGES = 2_000
-MARK = "\0param "
-"""It stands for a parameter in an f-string that Python has filled in."""
+_TAKE_PATHS_AS_TEXT = frozenset({Role.PATH, Role.GLOB, Role.COMMAND})
 
 
 def stages_of(value: Any) -> tuple[Stage, ...]:
@@ -41,11 +34,9 @@ def stages_of(value: Any) -> tuple[Stage, ...]:
     if type(value) in (MethodDescriptorType, type) or getattr(value, "__self__", None) is builtins:
         return _stages_of_known(value)
     if callable(value):
-        return (configure(Definition(value), (), {}),)
+        return (configure(definition_of(value), (), {}),)
     if isinstance(value, list | tuple):
         return tuple(stage for inner in value for stage in stages_of(inner))
-    from pipekit.core.refusals import not_a_stage
-
     raise not_a_stage(value)
 
 
@@ -56,7 +47,7 @@ def _takes_one_item(code: CodeType) -> bool:
 @lru_cache(maxsize=256)
 def _stages_of_known(func: Any) -> tuple[Stage, ...]:
     """Remember the stages of classes and of functions in C, whose signatures are slow to read."""
-    return (configure(Definition(func), (), {}),)
+    return (configure(definition_of(func), (), {}),)
 
 
 def check_shape(stages: tuple[Stage, ...]) -> None:
@@ -79,37 +70,55 @@ def configure(
     definition: Definition, args: Iterable[Any], kwargs: Mapping[str, Any], alias: str | None = None
 ) -> Stage:
     """Give a function its settings."""
-    name = alias or name_of(definition.func)
-    signature, args, func = definition.settings, tuple(args), definition.func
+    name, args, func = alias or name_of(definition.func), tuple(args), definition.func
     if not args and (parts_of(func) or type(func).__module__.startswith("fasttransform.")):
-        from pipekit.core.refusals import check_is_ready
-
         check_is_ready(func, kwargs)
     try:
-        if unknown := [key for key in kwargs if definition.parameter_for(key) is None]:
-            raise TypeError(_no_such_keyword(definition, name, args, kwargs, unknown[0]))
-        # Python lets a field share the name of a positional-only parameter, and `bind` does not.
-        named = {
-            key: None
-            for key in kwargs
-            if definition.parameter_for(key) is signature.parameters.get(key)
-        }
-        may_supply = type(func) is FunctionType and hasattr(func, "__wrapped__")  # as a decorator
-        (signature.bind_partial if may_supply else signature.bind)(*args, **named)
-        is_ours = definition.takes_run and is_built_in(func)  # our connectors take a path as text
-        given = rebuild((args, dict(kwargs)), _with_text_paths if is_ours else _with_templates)
+        _check_signature(definition, name, args, kwargs)
+        given = rebuild((args, dict(kwargs)), _with_template)
         args = tuple(_setting(definition, place, value) for place, value in enumerate(given[0]))
         kwargs = {key: _setting(definition, key, value) for key, value in given[1].items()}
-        if definition.check and not any(hasattr(type(one), "is_param") for one in leaves(given)):
-            definition.check(*args, **kwargs)
-        elif getattr(func, "__objclass__", None) is str:  # only a call shows what a method takes
-            from pipekit.core.refusals import try_method
-
+        if check := definition.traits.check:
+            if not any(isinstance(one, Unfilled) for one in leaves(given)):
+                check(*args, **kwargs)
+        elif is_text_method(func):  # only a call shows what a method takes
             try_method(func, args, kwargs)
         return Stage(definition, args, tuple(kwargs.items()), alias, given)
     except (TypeError, ValueError) as error:
         hint = "" if "\n" in str(error) else f"\nit is written {usage(definition, name)}"
         raise PipelineError(f"{name}: {error}{hint}") from None
+
+
+def _check_signature(
+    definition: Definition, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> None:
+    """Raise `TypeError` if the function cannot be called with these settings."""
+    signature, func = definition.settings, definition.func
+    named: dict[str, None] = {}
+    for key in kwargs:
+        parameter = definition.parameter_for(key)
+        if parameter is None:
+            raise TypeError(_no_such_keyword(definition, name, args, kwargs, key))
+        # Python lets a field share the name of a positional-only parameter, and `bind` does not.
+        if parameter is signature.parameters.get(key):
+            named[key] = None
+    if type(func) is FunctionType and hasattr(func, "__wrapped__"):  # a decorator may supply more
+        signature.bind_partial(*args, **named)
+    else:
+        signature.bind(*args, **named)
+
+
+def _with_template(value: Any) -> Any:
+    """Turn an f-string that Python has filled with parameters into a template."""
+    if type(value) is str and PARAM_MARK in value:
+        from pipekit.core.params import unmarked  # which fills settings in with this module
+
+        return unmarked(value)
+    return value
+
+
+def _as_text(value: Any) -> Any:
+    return _with_template(os.fspath(value)) if isinstance(value, os.PathLike) else value
 
 
 def _no_such_keyword(
@@ -125,7 +134,7 @@ def _no_such_keyword(
     is_next = definition.parameter_for(len(args)) is parameter
     others = {other: setting for other, setting in kwargs.items() if other != key}
     is_only_mistake = all(definition.parameter_for(other) is not None for other in others)
-    if not is_next or not is_only_mistake or value is None or key in definition.pipelines:
+    if not is_next or not is_only_mistake or value is None or key in definition.traits.pipelines:
         return cause  # the caller adds the signature
     values = [value]
     if parameter.kind is parameter.VAR_POSITIONAL and isinstance(value, list | tuple):
@@ -145,10 +154,12 @@ def _setting(definition: Definition, place: int | str, value: Any) -> Any:
     name = place if isinstance(place, str) else parameter.name
     if value is None and parameter.default is None and name == parameter.name:
         return None
-    nests = parameter.name in definition.pipelines and not (
+    if definition.roles[parameter.name] & _TAKE_PATHS_AS_TEXT:
+        value = rebuild(value, _as_text)
+    nests = parameter.name in definition.traits.pipelines and not (
         parameter.default == () and isinstance(value, Mapping)
     )
-    if not nests and parameter.name not in definition.expressions:
+    if not nests and parameter.name not in definition.traits.expressions:
         if any(isinstance(leaf, Expression) for leaf in leaves(value)):
             raise TypeError(f"{name} cannot be an expression")
         return checked_setting(name, value, parameter.annotation)
@@ -163,17 +174,59 @@ def _setting(definition: Definition, place: int | str, value: Any) -> Any:
             stages_of(value)  # fails now if it lacks a setting
         return checked_setting(name, value, parameter.annotation)
 
-    if parameter.kind is parameter.POSITIONAL_ONLY and parameter.default is None:
+    if is_field_dict(parameter):
         if not isinstance(value, Mapping):
             raise TypeError("name each field, as field=..., or give one dict")
         return {key: settle(key, inner) for key, inner in value.items()}
     return settle(name, value)
 
 
-def _with_templates(value: Any) -> Any:
-    is_marked = type(value) is str and MARK in value and "pipekit.core.params" in sys.modules
-    return sys.modules["pipekit.core.params"].unmarked(value) if is_marked else value
+def not_a_stage(value: Any) -> PipelineError:
+    hint = ""
+    if isinstance(value, str):
+        hint = "\nfor names, use Pipeline.from_names or Pipeline.parse"
+    elif isinstance(value, set | frozenset):
+        hint = "\na set has no order, so put the stages in a list"
+    elif isinstance(value, dict):
+        hint = (
+            "\nfor a config, use Pipeline.from_names; "
+            'for data as a source, write stage(lambda: rows, kind="source")'
+        )
+    return PipelineError(f"{show(value)} is not a stage: it cannot be called{hint}")
 
 
-def _with_text_paths(value: Any) -> Any:
-    return _with_templates(os.fspath(value) if isinstance(value, os.PathLike) else value)
+def try_method(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Call a method of `str` on empty text, which raises if the settings are wrong."""
+
+    def small(value: Any) -> Any:
+        return "text" if isinstance(value, Env) else min(value, 9) if type(value) is int else value
+
+    method("", *map(small, args), **{key: small(value) for key, value in kwargs.items()})
+
+
+def check_is_ready(func: Any, settings: Mapping[str, Any]) -> None:
+    """Check that one more argument completes a partial, and that a transform is made."""
+    if isinstance(func, type):
+        name = func.__name__
+        raise PipelineError(f"{name} is a class of transforms\nmake one of it, as in {name}()")
+    if (parts := parts_of(func)) and not _takes_the_item(
+        func, *parts[:2], {**parts[2], **settings}
+    ):
+        raise PipelineError(
+            f"{name_of(func)} cannot be called with the item as its last argument\n"
+            "give it all its other arguments, and no more"
+        )
+
+
+def _takes_the_item(func: Any, inner: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    if getattr(func, "maxi", -1) >= 0 or (isfunction(inner) and hasattr(inner, "__wrapped__")):
+        return True  # a placeholder of `bind` puts it elsewhere, or a decorator may supply more
+    if is_curried(func):
+        from toolz.functoolz import is_valid_args  # it knows Python's own functions too
+
+        return is_valid_args(inner, (*args, None), kwargs) is not False
+    try:
+        signature(inner).bind(*args, None, **kwargs)
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)  # it has no signature
+    return True

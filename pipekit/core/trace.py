@@ -1,21 +1,28 @@
 """Tracing a call: what each stage made of the value."""
 
 import copy
+import math
 import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
+from types import CoroutineType
 from typing import Any, NamedTuple
 
-from pipekit.core.binder import Binder, Verb, function_of
-from pipekit.core.definition import SECRET_NAME, Bound, Definition, Stage, composed_of, rebuild
-from pipekit.core.errors import shorten, show, to_stderr
+from pipekit.core.binder import Binder, Nested, Verb, as_records, function_of
+from pipekit.core.copies import snapshot
+from pipekit.core.definition import Definition
+from pipekit.core.errors import PipelineError, explain, shorten, show, to_stderr
+from pipekit.core.functions import composed_of
 from pipekit.core.labels import label
+from pipekit.core.loops import DROPPED
+from pipekit.core.stage import Bound, Stage, rebuild
+from pipekit.core.waiting import refuse_coroutine
 
 _NOT_PLAINLY_TEXT = re.compile(
     r"""(?s)|\s.*|.*\s|[-+]?[\d.][-+\d._ej]*|None|True|False|nan|-?inf|dropped|kept"""
@@ -97,7 +104,7 @@ WATCHER: ContextVar[tuple[Report, int] | None] = ContextVar("watcher", default=N
 def watched(binder: Binder, bound: Bound) -> Bound:
     """Make a stage report its output to the watcher, if there is one."""
     stage, func, args, kwargs = bound
-    if hasattr(func, "binder") and composed_of(stage.definition.func):
+    if isinstance(func, Nested) and composed_of(stage.definition.func):
         return bound  # its parts report in its place
     event = partial(Event, stage, binder)
 
@@ -106,8 +113,6 @@ def watched(binder: Binder, bound: Bound) -> Bound:
             return func(item, *args, **kwargs)
         report, depth = watcher
         if depth:
-            from pipekit.core.nested_trace import call_nested
-
             within = partial(watching, report, depth + 1)
             return call_nested(bound, item, within, lambda *seen: report(event(depth, *seen)))
         start = time.perf_counter()
@@ -194,7 +199,7 @@ def describe(item: Any, binder: Binder) -> str:
 
 
 def describe_field(name: Any, value: Any, binder: Binder) -> str:
-    is_secret = SECRET_NAME.search(str(name)) and value is not None and type(value) is not bool
+    is_secret = binder.hides_field(name, value)
     return f"{shorten(str(name), 40)}: {'***' if is_secret else _shown(value, 40, binder)}"
 
 
@@ -202,15 +207,98 @@ def _shown(value: Any, width: int, binder: Binder) -> str:
     if binder.secrets:  # before shortening, which could leave half of one
         value = rebuild(value, lambda one: binder.hide(one) if isinstance(one, str) else one)
     if "{" in (text := binder.hide(preview(value, width))) or "=" in text:
-        from pipekit.core.masking import with_stars
-
-        return binder.hide(preview(with_stars(value), width))
+        return binder.hide(preview(binder.with_stars(value), width))
     return text
 
 
 def preview(value: Any, width: int) -> str:
     if not hasattr(type(value), "shape"):
         return show(value, width)
-    from pipekit.core.arrays import array_text
-
     return shorten(array_text(value), width)
+
+
+Tell = Callable[[Any, Any, float], object]
+"""Takes a stage's input, its output, and the seconds that it took."""
+
+
+class Raised(NamedTuple):
+    """The output of a nested stage that failed."""
+
+    error: BaseException
+
+    def __deepcopy__(self, memo: Any) -> "Raised":
+        return self
+
+    def __repr__(self) -> str:
+        name, text = type(self.error).__name__, explain(self.error).partition("\n")[0]
+        return f"raised {text if text.startswith(name) else f'{name}: {text}'}"
+
+
+def call_nested(bound: Bound, item: Any, within: Callable[..., Any], report: Tell) -> Any:
+    """Call a stage through `within`, and report each of its results.
+
+    A stream stage's item is all its items.
+    """
+    stage, func, args, kwargs = bound
+    before: Any = [] if stage.kind == "stream" else snapshot(item)
+    start = time.perf_counter()
+
+    def tell(after: Any) -> None:
+        nonlocal start
+        try:
+            report(before, after, time.perf_counter() - start)
+        except Exception as error:  # `recover` and `retry` must not take it for the stage's
+            raise PipelineError(f"the trace failed: {explain(error)}") from error
+        start = time.perf_counter()
+
+    def noted(items: Iterable[Any]) -> Iterator[Any]:
+        for one in items:
+            before.append(snapshot(one))
+            yield one
+
+    def pieces(items: Iterable[Any]) -> Iterator[Any]:
+        is_empty = True
+        for piece in items:
+            tell(piece)
+            is_empty = False
+            yield piece
+        if is_empty:
+            tell(DROPPED)
+
+    if stage.kind == "stream":
+        return pieces(as_records(stage, func(noted(item), *args, **kwargs)))
+    try:
+        output = within(func, item, *args, **kwargs)
+    except Exception as error:
+        tell(Raised(error))
+        raise
+    if type(output) is CoroutineType:
+        refuse_coroutine(output)
+    if stage.kind == "expand":
+        return pieces(output)
+    tell(output if stage.kind == "map" else item if output else DROPPED)
+    return output
+
+
+ROWS = 3
+
+
+def _first_rows(array: Any) -> Any:
+    head = array.head(ROWS) if hasattr(array, "head") else array[:ROWS]
+    if math.prod(array.shape[1:]) < 10_000:
+        for method in ("to_dicts", "to_pylist", "tolist", "to_list"):  # polars, Arrow, numpy
+            if hasattr(type(head), method):
+                return getattr(head, method)()
+        return head.to_dict("records")
+    return head
+
+
+def array_text(array: Any) -> str:
+    with suppress(Exception):  # it has no rows, as a scalar has not, or they are not at hand
+        shape, rows = (
+            tuple(map(int, array.shape)),
+            " ".join(show(_first_rows(array), 2_000).split()),
+        )
+        more = " …" * (shape[0] > ROWS)
+        return f"{type(array).__name__} of shape {shape}: {rows}{more}"
+    return show(array, 2_000)

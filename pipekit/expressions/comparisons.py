@@ -8,7 +8,7 @@ from numbers import Number
 from typing import Any
 
 from pipekit.core.errors import DataError, show
-from pipekit.core.nodes import Node
+from pipekit.core.expression import Node
 from pipekit.expressions.operands import OPERATORS, alike, as_code, check_kinds, text_error
 from pipekit.values.conversion_errors import is_missing_mark
 from pipekit.values.fields import is_blank
@@ -127,6 +127,11 @@ def _conversion_for(node: Node, way: str, texts: str) -> str:
 
 
 def order_error(node: Node, way: str, own: str, other: str) -> DataError:
+    """Make the error for two texts whose order is not that of what they spell."""
+    return _order_error(node, way, own, other).showing(node.holding(own), node.holding(other))
+
+
+def _order_error(node: Node, way: str, own: str, other: str) -> DataError:
     place = f"{'before' if own < other else 'after'} {show(other)}"
     if way == CLOCK:
         return DataError(

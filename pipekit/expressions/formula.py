@@ -7,11 +7,11 @@ from datetime import date, timedelta
 from functools import cached_property
 from typing import Any
 
-from pipekit.core.definition import Env
-from pipekit.core.expression import Expression
-from pipekit.core.loops import compile_expression
-from pipekit.core.nodes import Node
+from pipekit.core.binder import Binder
+from pipekit.core.expression import Expression, Node
+from pipekit.core.references import Env
 from pipekit.expressions.conversions import RESPELLED, source_of
+from pipekit.expressions.inliner import compile_expression
 from pipekit.values.spellings import of_field
 
 _PURE = ("arithmetic", "function", "attribute", "time method")
@@ -53,38 +53,48 @@ def _folded(node: Node) -> Node:
     )
     if is_time and len(values) == len(node.operands):
         with suppress(Exception):  # it fails again, for the first record
-            return Node("constant", compile_expression(node)(None), (), node.source)
+            value = compile_expression(node)(None)
+            return Node("constant", value, (), node.source, was_clock=node.reads_clock)
     return node
 
 
 class Formula:
-    """A function of the record, with the variables and stages of its expression resolved."""
+    """A function of the record, with the variables and stages of its expression resolved.
 
-    def __init__(self, expression: Expression, binder: Any) -> None:
-        def resolved(node: Node) -> Node:
-            node = _by_the_calendar(node)
-            value = node.value
-            if isinstance(value, Env):
-                value = binder.environment(value.name)
-            elif node.operation in ("stage", "own stage"):
-                value = tuple(map(binder.bind_for_items, value))
-                name = node.operands[0].source
-                value = tuple(bound._replace(func=of_field(bound.func, name)) for bound in value)
-            elif (
-                (node.operation, value) == ("function", "float")
-                and hasattr(binder, "no_evidence")
-                and source_of(node.operands[0]) is not RESPELLED
-            ):
-                node = replace(
-                    node, operands=(*node.operands, Node("constant", binder.no_evidence))
-                )
-            return _folded(replace(node, value=value, operands=tuple(map(resolved, node.operands))))
+    If it `is_condition`, it gives True or False, and fails where the expression gives text.
+    """
 
-        self.expression = replace(expression, root=resolved(expression.root))
+    def __init__(self, expression: Expression, binder: Binder, *, is_condition: bool) -> None:
+        self.binder, self.is_condition = binder, is_condition
+        self.expression = replace(expression, root=self._resolved(expression.root))
+
+    def _resolved(self, node: Node) -> Node:
+        node = _by_the_calendar(node)
+        value, operands = node.value, tuple(map(self._resolved, node.operands))
+        if isinstance(value, Env):
+            value = self.binder.environment(value.name)
+        elif node.operation in ("stage", "own stage"):
+            name = node.operands[0].source
+            stages = map(self.binder.bind_for_items, value)
+            value = tuple(bound._replace(func=of_field(bound.func, name)) for bound in stages)
+        elif (node.operation, value) == ("function", "float"):
+            spelling = self.binder.unknown_spelling
+            if spelling and source_of(node.operands[0]) is not RESPELLED:
+                operands = *operands, Node("constant", spelling)
+        return _folded(replace(node, value=value, operands=operands))
 
     @cached_property
     def function(self) -> Callable[[Any], Any]:
-        return compile_expression(self.expression.root)
+        return compile_expression(self.expression.root, is_condition=self.is_condition)
 
     def __call__(self, item: Any) -> Any:
         return self.function(item)
+
+
+def node_of(setting: Any) -> Node:
+    """Return the node of an expression, of a function of the record, or of a constant."""
+    if isinstance(setting, Formula):
+        return setting.expression.root
+    if callable(setting):
+        return Node("call", setting, (Node("row"),))
+    return Node("constant", setting)

@@ -1,20 +1,19 @@
 """Reading an expression: a safe subset of Python over the fields of a record."""
 
 import ast
-import re
 from collections.abc import Callable, Iterable
 from datetime import date
 from itertools import takewhile
 from types import NoneType
 from typing import Any
 
-from pipekit.core.definition import Env, Stage
 from pipekit.core.errors import DataError, PipelineError, listing, suggestion
-from pipekit.core.expression import Expression
-from pipekit.core.nodes import AGGREGATES, FIELDS, Node
+from pipekit.core.expression import AGGREGATES, FIELDS, Expression, Node
+from pipekit.core.references import Env
+from pipekit.core.stage import Stage
 from pipekit.core.text.literals import NOT_CONSTANT, constant, dotted_name
 from pipekit.core.text.names import METHODS, Names, saved_name
-from pipekit.core.text.source import STRING, Source
+from pipekit.core.text.source import Source, one_line
 from pipekit.expressions.operands import as_code
 from pipekit.values import times
 
@@ -35,14 +34,8 @@ _OPERATORS: dict[type, str] = {
 }  # fmt: skip
 
 _SLIPS = {"or": [("==",), ("!=",)], "and": [("!=",)]}
-_LAYOUT = re.compile(rf"({STRING})|(?:\s|\\\n|#[^\n]*)+", re.DOTALL)
 
 ReadStages = Callable[[ast.Call], tuple[Stage, ...]]
-
-
-def one_line(text: str) -> str:
-    """Drop the comments and line breaks of an expression."""
-    return _LAYOUT.sub(lambda match: match[1] or " ", text).strip()
 
 
 def _is_text(node: Node) -> bool:
@@ -288,14 +281,6 @@ class ExpressionReader:
         if saved != name and self.source.segment(tree.func) == name:
             self.renamed.append((self.source.span(tree.func), saved))
         return "own stage" if self.names.is_own(name) else "stage", stages, tree.args[:1]
-
-
-def for_one_record(setting: Any) -> Any:
-    """Check that a setting holds no aggregate. `min` and `max` of one list are functions."""
-    for node in setting.root.walk() if isinstance(setting, Expression) else ():
-        if node.operation == "aggregate" and node.value not in ("min", "max"):
-            raise PipelineError(f"{node.source} needs many records\nuse it in aggregate(...)")
-    return setting
 
 
 def check_share(share: Any) -> None:

@@ -4,25 +4,22 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from datetime import date, datetime
 from decimal import Decimal
-from types import CoroutineType, NoneType
+from types import NoneType
 from typing import Any
 
-from pipekit.core.code import call_text
-from pipekit.core.copier import has_users_code
 from pipekit.core.copies import snapshot
-from pipekit.core.definition import Bound
-from pipekit.core.nodes import Node
+from pipekit.core.expression import Node
 from pipekit.core.scalars import as_decimal
-from pipekit.core.waiting import refuse_coroutine
+from pipekit.core.stage import Bound
 from pipekit.expressions import comparisons
 from pipekit.expressions import meaning as operations
-from pipekit.expressions.conversions import conversion_in
 from pipekit.expressions.meaning import NUMBERS
-from pipekit.expressions.record_code import Code
+from pipekit.expressions.record_code import RecordCode
+from pipekit.values.fields import is_blank
 from pipekit.values.times import ATTRIBUTES
 
 
-class Inliner(Code):
+class Inliner(RecordCode):
     """Writes expressions. `types` has the types of the variables for which they are known."""
 
     def __init__(self) -> None:
@@ -31,32 +28,23 @@ class Inliner(Code):
         self.types: dict[str, frozenset[type]] = {}
         self.constants |= {"operations": operations, "comparisons": comparisons}
         self.constants |= {"NUMBERS": NUMBERS, "Decimal": Decimal}
-        self.constants |= {"CoroutineType": CoroutineType, "refuse_coroutine": refuse_coroutine}
 
     def call(self, bound: Bound, argument: str) -> str:
-        """Write the call of a stage's function."""
-        if operations := bound.stage.definition.operations:
-            function = function_of_record(operations(*bound.args, **bound.kwargs))
+        if operations := bound.stage.traits.operations:
+            function = function_of_record(bound.ask(operations))
             return f"{self.constant(function, 'function')}({argument})"
-        call = call_text(bound, argument, self.constant)
-        # A conversion can write the start of an expression that reads a plain numeral with no call.
-        shortcut = getattr(conversion_in(bound.func), "shortcut", None)
-        return f"({shortcut(self, bound).format(argument)}{call})" if shortcut else call
+        return super().call(bound, argument)
+
+    def apply(self, bound: Bound) -> str | None:
+        if operations := bound.stage.traits.operations:
+            return self.perform(bound.ask(operations))
+        return super().apply(bound)
 
     def perform(self, operations: Sequence[Any]) -> str | None:
         """Write the operations of a record stage. A filter's return whether to keep the record."""
         if len(operations) > 1:
             self.keep_input()
         return [one.write(self) for one in operations][-1]  # type: ignore[no-any-return]
-
-    def result(self, bound: Bound, argument: str) -> str:
-        """Return a variable with the result of a stage's function, which is no coroutine."""
-        result = self.assign(self.call(bound, argument))
-        return self._not_a_coroutine(result) if has_users_code(bound.stage) else result
-
-    def _not_a_coroutine(self, value: str) -> str:
-        self.line(f"if type({value}) is CoroutineType: refuse_coroutine({value})")
-        return value
 
     def copy_of(self, value: Any) -> str:
         """Return a variable with a constant. If that is mutable, each item gets its own copy."""
@@ -76,7 +64,7 @@ class Inliner(Code):
             case "call":
                 self.share()
                 function = self.constant(node.value, "function")
-                return self._not_a_coroutine(self.assign(f"{function}(item)"))
+                return self.not_a_coroutine(self.assign(f"{function}(item)"))
             case "optional field":
                 return self.get_or_none(node.value)
             case "code":
@@ -246,7 +234,17 @@ class Inliner(Code):
         guard = f"if {result} is not None: " if node.operation == "stage" else ""
         for stage in node.value:
             self.line(f"{guard}{result} = {self.call(stage, result)}")
-        return result if guard else self._not_a_coroutine(result)
+        return result if guard else self.not_a_coroutine(result)
+
+
+def compile_expression(root: Node, *, is_condition: bool = False) -> Callable[[Any], Any]:
+    """Make the function of a record that a node stands for."""
+    code = Inliner()
+    with code.block("def evaluate(item):"):
+        code.start_stage(0)
+        result = code.holds(root) if is_condition else code.value(root)
+        code.line(f"return {result}")
+    return code.build()
 
 
 def function_of_record(operations: Sequence[Any]) -> Callable[[Any], Any]:
@@ -259,13 +257,6 @@ def function_of_record(operations: Sequence[Any]) -> Callable[[Any], Any]:
     return code.build()
 
 
-def node_of(setting: Any) -> Node:
-    """Return the node of an expression, of a function of the record, or of a constant."""
-    if expression := getattr(setting, "expression", None):
-        return expression.root  # type: ignore[no-any-return]
-    return Node("call", setting, (Node("row"),)) if callable(setting) else Node("constant", setting)
-
-
 def _kinds_of_members(value: Any) -> frozenset[type] | None:
     """Return the types that can be looked up directly, in a list of only texts or only numbers."""
     if isinstance(value, list | tuple):
@@ -273,3 +264,14 @@ def _kinds_of_members(value: Any) -> frozenset[type] | None:
             if set(map(type, value)) <= kinds:
                 return kinds
     return None
+
+
+def is_there(code: Inliner, value: str) -> str:
+    """Write the test that a value is not blank."""
+    blank = code.constant(is_blank, "is_blank")
+    return f"({value}.strip() if type({value}) is str else not {blank}({value}))"
+
+
+def of_optional(write: Any, name: str) -> Node:
+    """Make the node for some code on the value of a field, which is None if that is absent."""
+    return Node("code", write, (Node("optional field", name),))

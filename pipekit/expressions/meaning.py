@@ -10,16 +10,15 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
-from types import CoroutineType
 from typing import Any
 
 from pipekit.core.errors import DataError, listing, show
-from pipekit.core.nodes import Node
+from pipekit.core.expression import Node
 from pipekit.core.scalars import Written, as_decimal
-from pipekit.core.waiting import refuse_coroutine
 from pipekit.expressions.comparisons import extreme
 from pipekit.expressions.operands import OPERATORS, alike, check_kinds, not_a_number, text_error
 from pipekit.values import times
+from pipekit.values.cells import as_text
 from pipekit.values.fields import FieldError, is_blank, key_for
 from pipekit.values.numbers import float_would_lose
 from pipekit.values.numerals import MAX_DIGITS, NUMERAL, grouped
@@ -29,15 +28,6 @@ from pipekit.values.text_order import CLOCK, NUMBER, reads_as
 NUMBERS = frozenset({int, float, Written})
 MAX_GROWTH = 1_000_000
 MAX_TEXT = 2**26
-
-
-def as_text(value: Any) -> str:
-    """Return what `str` does, but spell a difference of dates as the sinks do."""
-    if not isinstance(value, timedelta):
-        return str(value)
-    import msgspec
-
-    return msgspec.to_builtins(timedelta() + value)  # type: ignore[no-any-return]
 
 
 def _round_half_up(number: Any, digits: int | None = None) -> Any:
@@ -329,14 +319,3 @@ def formatted(node: Node, value: Any, spec: str = "") -> str:
             f"{node.operands[0].source} is {show(value)}, which has no format {spec}"
             "\nwrite one such as ,.2f for a number, or %Y-%m for a date"
         ) from None
-
-
-def holds(condition: Callable[[Any], Any], item: Any) -> bool:
-    """Test an item with a function, or with an expression, which must not give text."""
-    value = condition(item)
-    if type(value) is bool:
-        return value
-    if type(value) is CoroutineType:
-        refuse_coroutine(value)
-    expression = getattr(condition, "expression", None)
-    return truth(expression.root, value) if expression else bool(value)

@@ -9,7 +9,7 @@ from numbers import Number
 from typing import Any
 
 from pipekit.core.errors import DataError, show
-from pipekit.core.nodes import Node
+from pipekit.core.expression import Node
 from pipekit.core.scalars import as_decimal
 from pipekit.values import times
 from pipekit.values.fields import is_bare_name, keyword

@@ -1,18 +1,13 @@
 """A builder for the source of a function over records."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, NoReturn
 
-from pipekit.core.code import function_from
+from pipekit.core.code import Code
 from pipekit.core.errors import DataError, show
-from pipekit.values.fields import find_key, key_for, loose, need_record
-
-Owner = tuple[int, str] | None
-"""The stage that a line belongs to, and the variable that holds that stage's input."""
-
+from pipekit.core.expression import loose
+from pipekit.values.fields import find_key, key_for, need_record
 
 Resolver = Callable[[dict[Any, None]], Any]
 """Works something out from the names of a record's fields, and may add to those names."""
@@ -67,52 +62,35 @@ def _new_key(fields: dict[Any, None], name: Any, *, is_exact: bool) -> Any:
     return key
 
 
-class Code:
-    """The body of one generated function, in which the variable `item` is the current item."""
+class RecordCode(Code):
+    """Code that reads and sets the fields of the record in `item`."""
 
     def __init__(self) -> None:
-        self.lines: list[tuple[int, str | Callable[[], str], Owner]] = []
-        self.constants: dict[str, Any] = {}
-        self.depth = 0
-        self.owner: Owner = None
-        self._numbers = itertools.count(1)
+        super().__init__()
+        self.is_private = False
+        """Nothing else holds `item`, so it can be changed in place."""
         self._stage_start = (0, 0)
         self._keys: _Shapes | None = None
-        self.is_private = False
         self._values: dict[Any, str] = {}
 
-    def line(self, text: str) -> None:
-        self.lines.append((self.depth, text, self.owner))
-
-    @contextmanager
-    def block(self, header: str) -> Iterator[None]:
-        self.line(header)
-        self.depth += 1
-        yield
-        self.depth -= 1
-
-    def variable(self, hint: str = "value") -> str:
-        return f"{hint}_{next(self._numbers)}"
-
-    def assign(self, expression: str, hint: str = "value") -> str:
-        """Put a value in a new variable, and return its name."""
-        name = self.variable(hint)
-        self.line(f"{name} = {expression}")
-        return name
-
-    def constant(self, value: Any, hint: str = "constant") -> str:
-        """Return the name under which the code can use a value."""
-        name = self.variable(hint)
-        self.constants[name] = value
-        return name
-
     def start_stage(self, index: int) -> None:
-        self.owner, self._stage_start = (index, "item"), (len(self.lines), self.depth)
+        super().start_stage(index)
+        self._stage_start = len(self.lines), self.depth
+
+    def legend(self) -> list[str]:
+        by_shape = [
+            f"# {variable} = {meaning}\n"
+            for keys in self.constants.values()
+            if isinstance(keys, _Shapes) and keys.reads < len(keys.wanted)
+            for variable, (_, meaning) in keys.wanted.items()
+        ]
+        return super().legend() + by_shape
 
     def keep_input(self) -> None:
         """Keep the stage's input for its errors, as it may fail after it has changed `item`."""
         given = self.assign("item", "given")
-        self.owner, self.is_private = self.owner and (self.owner[0], given), False
+        self.owner = self.owner and self.owner._replace(variable=given)
+        self.is_private = False
 
     def for_shape(self, resolve: Resolver, hint: str, meaning: str) -> str:
         """Return a variable with what a function makes of the names of the record's fields.
@@ -134,7 +112,7 @@ class Code:
         """Put the look-up at the start of the stage. It runs only when the shape changes."""
         keys, (at, depth) = _Shapes(self.variable("keys")), self._stage_start
         self.constants[keys.name], check = keys, self.constant(need_record, "need_record")
-        last, owner = self.variable("shape"), self.owner and (self.owner[0], "item")
+        last, owner = self.variable("shape"), self.owner and self.owner._replace(variable="item")
         look_up = f"{keys.name}[tuple({last} := [*item])]"
         self.lines[at:at] = [
             (depth, f"if type(item) is not dict: {check}(item)", owner),
@@ -191,33 +169,8 @@ class Code:
 
     def replace(self, expression: str | None = None, *, fresh: bool = False) -> None:
         """Note that `item` has other fields now, or is another item. If `fresh`, it is private."""
-        if expression:
-            self.line(f"item = {expression}")
+        super().replace(expression)
         self._keys, self.is_private, self._values = None, fresh, {}
-
-    def source(self) -> str:
-        return "".join(
-            f"{'    ' * depth}{text if isinstance(text, str) else text()}\n"
-            for depth, text, _ in self.lines
-        )
-
-    def listing(self) -> str:
-        """Return the source, under comments that say what its constants are."""
-        notes = [
-            f"# {name} = {show(value, 80)}\n"
-            for name, value in self.constants.items()
-            if name.startswith(("constant", "name"))
-        ]
-        notes += [
-            f"# {variable} = {meaning}\n"
-            for keys in self.constants.values()
-            if isinstance(keys, _Shapes) and keys.reads < len(keys.wanted)
-            for variable, (_, meaning) in keys.wanted.items()
-        ]
-        return "".join(notes + list(filter(str.strip, self.source().splitlines(keepends=True))))
-
-    def build(self) -> Callable[..., Any]:
-        return function_from(self.source(), dict(self.constants))
 
 
 def _literal(pairs: Iterable[tuple[str, str]]) -> str:

@@ -1,6 +1,6 @@
 """What editors and type checkers see of the names that `__init__.py` loads lazily."""
 
-from pipekit.core.definition import env
+from pipekit.core.references import env
 from pipekit.io.bookmarks.incremental import incremental
 from pipekit.io.csv.reader import read_csv
 from pipekit.io.csv.writer import write_csv

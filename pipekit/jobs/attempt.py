@@ -7,8 +7,8 @@ import sys
 from functools import partial
 from typing import Any
 
-from pipekit.core.definition import env
 from pipekit.core.errors import explain
+from pipekit.core.references import env
 from pipekit.io import write_lines
 from pipekit.jobs.jobfile import JobFile
 from pipekit.jobs.running import CLAIM_VARIABLE

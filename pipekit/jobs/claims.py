@@ -7,7 +7,7 @@ from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
 from pipekit.core.errors import DataError
-from pipekit.runtime.protocols import Transaction
+from pipekit.transport.transaction import Transaction
 
 SILENCE_SECONDS = 20
 """A worker that is silent for so long counts as dead, and its job goes back on the queue."""

@@ -13,9 +13,9 @@ from pipekit.plugin.key_files import KeyFiles, Make, context_for_file
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs, Output
 from pipekit.runtime.protocols import Layout, Sink
-from pipekit.stages.order import MOST_BYTES, blocks_of
 from pipekit.tables.group_keys import GroupKey
 from pipekit.tables.sorted_runs import Block, Order, joined
+from pipekit.tables.sorter import MOST_BYTES, blocks_of
 from pipekit.tables.spool import Spool
 from pipekit.tables.table import Offer, Table
 from pipekit.transport.atomic import AtomicFile, Folders

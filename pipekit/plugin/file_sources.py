@@ -4,17 +4,16 @@ import glob
 import os
 import stat
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, Self, cast
 
 from pipekit.core.errors import DataError, show, suggestion
 from pipekit.core.locations import check_local
-from pipekit.plugin.samples import Read, with_evidence
+from pipekit.expressions.conversions import converts
+from pipekit.plugin.samples import Read, with_sample
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.protocols import Part
-from pipekit.runtime.spellings import converts
 from pipekit.tables.columns import Column, Gather
 from pipekit.tables.table import Table
 from pipekit.transport.atomic import is_device
@@ -109,7 +108,7 @@ def read_files(
 ) -> Iterator[Part]:
     """Find the files that a path names now, and read their parts lazily.
 
-    `again` stands in for `read` to look for evidence, and `waits` is as for `with_evidence`.
+    `again` stands in for `read` to look for evidence, and `waits` is as for `with_sample`.
     """
     is_one = isinstance(pattern, _Located) or is_url(pattern)
     paths = [pattern] if is_one else _inputs(context, pattern, find)
@@ -125,7 +124,7 @@ def read_files(
             context.show_progress(partial(_progress, source, done, total))
             given = read(source)
             if context.converts:
-                given = with_evidence(
+                given = with_sample(
                     source,
                     given,
                     again or read,
@@ -171,8 +170,13 @@ def with_name(part: Part, name: str, field: str | None) -> Iterator[Part]:
     else:
         items = [{**(one if type(one) is dict else {"line": one}), field: name} for one in items]
     fields = part.layout.fields and part.layout.fields | {field: None}
-    yield part._replace(items=items, layout=replace(part.layout, fields=fields))
+    yield part._replace(items=items, layout=part.layout.with_header(fields))
 
 
 def _progress(source: Input, done: int, total: int) -> float:
     return min((done + source.bytes_read) / max(total, source.size), 1)
+
+
+def is_one_file(path: Any = "-", *settings: Any, **named: Any) -> bool:
+    """Tell whether a reader's settings name one file, and no glob. It serves as `one_header=`."""
+    return path == "-" or os.path.exists(str(path))

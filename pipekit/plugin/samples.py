@@ -2,12 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
 
-from pipekit.expressions.conversions import Evidence
 from pipekit.runtime.protocols import Part
 from pipekit.tables.samples import ROWS, Sample, fields_of
 from pipekit.transport.input import Compression, Input
@@ -35,7 +33,7 @@ def sample_of(source: Input, again: Read, first: Any = None) -> Sample:
     )
 
 
-def with_evidence(
+def with_sample(
     source: Input,
     parts: Iterator[Part],
     again: Read,
@@ -68,11 +66,11 @@ def with_evidence(
     first = [part.items for part in held if not part.error] if is_pipe or count >= ROWS else None
     found = (part.layout.fields or fields_of(part.items) for part in held if not part.error)  # type: ignore[arg-type]
     fields = tuple(next(filter(None, found), ()))
-    evidence, given, layout = Evidence(sample_of(source, again, first), fields=fields), None, None
-    add_sample(evidence.sample)
+    sample, given, layout = sample_of(source, again, first), None, None
+    add_sample(sample)
     for part in chain(held, () if failure else parts):
         if part.layout is not given or layout is None:
-            given, layout = part.layout, replace(part.layout, evidence=evidence)
+            given, layout = part.layout, part.layout.sampled(sample, fields)
         yield part._replace(layout=layout)
     if failure:
         raise failure

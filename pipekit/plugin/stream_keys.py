@@ -11,7 +11,7 @@ Keys = str | list[str] | dict[str, Any] | None
 
 def current_name(layout: Layout, name: str) -> str | None:
     """Return the name that a source's field has after the stages, or None if it was dropped."""
-    if layout.fields is None or name not in (layout.schema or {}).get("properties", {}):
+    if layout.fields is None or name not in (layout.json_schema or {}).get("properties", {}):
         return name
     renamed = (field for field, was in layout.fields.items() if was == name)
     return next(renamed, name if name in layout.fields else None)
@@ -35,4 +35,4 @@ def key_of(layout: Layout, given: Keys) -> tuple[str, ...]:
 def declared(layout: Layout, field: str) -> Any:
     """Return what the source's schema says of a field, if anything."""
     was = field if layout.fields is None else layout.fields.get(field, field)
-    return (layout.schema or {}).get("properties", {}).get(was)
+    return (layout.json_schema or {}).get("properties", {}).get(was)

@@ -7,11 +7,12 @@ from typing import Any, Self
 
 from pipekit.core.errors import shorten
 from pipekit.core.labels import label
-from pipekit.expressions.conversions import RESPELLED, UNKNOWN, Evidence
+from pipekit.expressions.conversions import RESPELLED, UNKNOWN
 from pipekit.runtime.messages import Emit, Failure, Note, Step
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.report import Report
 from pipekit.runtime.run import Run
+from pipekit.tables.schema import Schema
 from pipekit.values.numerals import read_numeral
 from pipekit.values.spellings import PLAIN, Question, Spelling
 
@@ -63,22 +64,24 @@ class Context:
 
     @property
     def converts(self) -> bool:
-        """Whether the run has a conversion, which needs evidence of how a column is spelled."""
+        """Whether the run has a conversion, which needs a sample of each column."""
         return self._run.converts
 
-    def spelling_of(self, field: Any, evidence: Evidence | None) -> Spelling:
+    def spelling_of(self, field: Any, schema: Schema) -> Spelling:
         """Return how a field's numerals are spelled, as a conversion would find it."""
-        column = evidence.column(field) if evidence else UNKNOWN
-        if evidence and type(column) is not bool:
+        column, sample = schema[field].column, schema.sample
+        if sample and column is RESPELLED:
+            return PLAIN
+        if sample and column is not UNKNOWN:
             asked = column, Question("number", read_numeral, (None, False, ()))
-            [spelling] = evidence.sample.spellings([asked], lambda choice: None)
-            if asked not in evidence.sample.absent:
+            [spelling] = sample.spellings([asked], lambda choice: None)
+            if asked not in sample.absent:
                 return spelling
-        return PLAIN if column is RESPELLED else self._run.binder.no_evidence
+        return self._run.binder.unknown_spelling
 
     def add_sample(self, sample: Any) -> None:
         """Tell the conversions that know no column of a file that is read."""
-        self._run.binder.no_evidence.samples.append(sample.without_rows())
+        self._run.binder.unknown_spelling.samples.append(sample.without_rows())
 
     def on_exit(self, callback: Callable[[], object]) -> None:
         self._run.exits.callback(callback)

@@ -8,7 +8,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
-from pipekit.core.definition import Stage
+from pipekit.core.pipeline import Pipeline
 from pipekit.core.waiting import WAITER, Waiter, awaited, need_asyncio
 from pipekit.runtime.execute import execute, new_run
 from pipekit.runtime.report import Report
@@ -43,11 +43,11 @@ class _OnTheLoop(Waiter):
             future.cancel()
 
 
-async def execute_async(
-    stages: tuple[Stage, ...], items: Any, given: Mapping[str, Any], *, verbose: Any
+async def run_pipeline_async(
+    pipeline: Pipeline[Any, Any], items: Any, given: Mapping[str, Any]
 ) -> Report[Any]:
     need_asyncio("run_async")
-    run = new_run(stages, given, verbose=verbose)
+    run = new_run(pipeline.stages, given, verbose=pipeline.verbose)
     return await off_the_loop(run, partial(execute, run, items))
 
 

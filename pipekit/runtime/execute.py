@@ -1,18 +1,18 @@
 """Starting a run or a stream: where `Pipeline.run` and `Pipeline.stream` lead."""
 
-import sys
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import replace
-from itertools import compress, repeat
-from operator import length_hint
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-from pipekit.core.definition import Stage
-from pipekit.core.errors import PipelineError, show, to_stderr
+from pipekit.core.binder import Binder
+from pipekit.core.errors import PipelineError, to_stderr
 from pipekit.core.labels import label
-from pipekit.core.waiting import iterate
+from pipekit.core.pipeline import Pipeline
+from pipekit.core.stage import Stage
+from pipekit.core.streaming import Stream, check_input, is_frame, needs_planner
 from pipekit.runtime.loop import Loop
-from pipekit.runtime.messages import INPUT, Batch, Failure, Origin
+from pipekit.runtime.messages import INPUT, Batch
 from pipekit.runtime.needs import Needs, check_needs
 from pipekit.runtime.options import Options, StreamOptions
 from pipekit.runtime.plan import Place, Planner, in_a_row
@@ -22,10 +22,10 @@ from pipekit.runtime.report import Report
 from pipekit.runtime.run import Run
 from pipekit.runtime.segment import Segment
 from pipekit.runtime.signals import ending_on_signals
-from pipekit.runtime.sources import part_of, read_source
-from pipekit.runtime.spellings import needs_evidence
+from pipekit.runtime.sources import part_of, read_source, with_secret_names
+from pipekit.runtime.spellings import BySpelling, needs_sample
 from pipekit.runtime.state import FileState
-from pipekit.tables.arrow import is_frame
+from pipekit.tables.schema import NO_SCHEMA, follow
 
 Cache = dict[Any, Any]
 """A pipeline's place for what was generated for it, and can serve again."""
@@ -34,35 +34,19 @@ _FOR_RUNS = Options(progress=True)
 _FOR_STREAMS = Options(counts=False)
 
 
-def _check_input(stages: tuple[Stage, ...], items: Any) -> None:
-    has_source = bool(stages) and stages[0].kind == "source"
-    if has_source and items is not None:
-        raise PipelineError(
-            f"{label(stages[0])} is the source, so the pipeline takes no items"
-            "\nleave out one of the two"
-        )
-    if not has_source and items is None:
-        raise PipelineError("the pipeline has no source\npass it items, or start it with a source")
-    if type(items).__name__ == "LazyFrame":
-        raise PipelineError("a LazyFrame has no rows yet\ncall .collect() on it first")
-    is_many = any(
-        map(hasattr, repeat(items), ("__iter__", "__aiter__", "__getitem__", "__arrow_c_stream__"))
-    )
-    if not has_source and (isinstance(items, str | bytes | dict) or not is_many):
-        raise PipelineError(
-            f"{show(items)} is one item\nput it in a list, or call the pipeline on it"
-        )
-
-
 def new_run(stages: tuple[Stage, ...], given: Mapping[str, Any], *, verbose: Any) -> Run:
     if not given:
         return Run(stages, _FOR_RUNS.tracing(verbose))
     return Run(stages, Options.checked({"progress": True, **given}, verbose=verbose))
 
 
+def run_pipeline(pipeline: Pipeline[Any, Any], items: Any, given: Mapping[str, Any]) -> Report[Any]:
+    return execute(new_run(pipeline.stages, given, verbose=pipeline.verbose), items, pipeline.cache)
+
+
 def execute(run: Run, items: Any, cache: Cache | None = None) -> Report[Any]:
     """Run to the end, and commit."""
-    _check_input(run.stages, items)
+    check_input(run.stages, items)
     options, loop = run.options, Loop(run)
     has_stores = options.rejects or options.state or options.dry_run or options.commit_every
     if not has_stores and (segment := _fused_segment(run, items, cache)):
@@ -128,42 +112,40 @@ def _fused_segment(run: Run, items: Any, cache: Cache | None) -> Segment | None:
     return segment
 
 
-def stream(
-    stages: tuple[Stage, ...], items: Any, cache: Cache, given: Mapping[str, Any], *, verbose: Any
+def stream_pipeline(
+    pipeline: Pipeline[Any, Any], items: Any, given: Mapping[str, Any]
 ) -> Iterator[Any]:
-    _check_input(stages, items)
-    if stages and stages[-1].kind == "sink":
-        raise PipelineError(f"{label(stages[-1])} is a sink, so nothing comes out\nuse .run()")
-    if unknown := given and given.keys() - StreamOptions.__annotations__.keys():
-        raise PipelineError(f"stream has no option {min(unknown)}\nuse .run()")
-    options = (
-        replace(Options.checked(dict(given), verbose=False), counts=False)
-        if given
-        else _FOR_STREAMS
-    )
-    run = Run(stages, options.tracing(verbose))
-    segment = None if run.options.traces else _fused_segment(run, items, cache)
-    if segment and len((ways := segment.groups[0].ways).plain.links) == 1:
-        ticks = repeat(True, sys.maxsize)
-        evidence = (
-            part_of(items, converts=True).layout.evidence
-            if ways.converts and type(items) in (list, tuple)
-            else None
-        )
-        loop: Any = (ways(evidence, to_stderr) if evidence else ways.plain).links[0]
-        return run.once_sure(loop(compress(iterate(items), ticks), _Numbering(run, ticks)))  # type: ignore[return-value]
-    return results_of(Run(stages, run.options), items)
+    """Give the results of a pipeline that has no sink, each as it is asked for."""
+    options = _FOR_STREAMS
+    if given:
+        if unknown := given.keys() - StreamOptions.__annotations__.keys():
+            raise PipelineError(f"stream has no option {min(unknown)}\nuse .run()")
+        options = replace(Options.checked(dict(given), verbose=False), counts=False)
+    run = Run(pipeline.stages, options.tracing(pipeline.verbose))
+    direct = None if run.options.traces or is_frame(items) else _direct_stream(run, pipeline.cache)
+    if direct is None:
+        return results_of(run, items)
+    schema = NO_SCHEMA
+    if type(items) in (list, tuple):
+        layout = part_of(items, converts=direct.converts).layout
+        schema = with_secret_names(layout, items).schema
+    if schema is not NO_SCHEMA:
+        direct.binder.secret_fields |= follow(run.stages, direct.binder, schema).schema.secrets
+    return iter(run.once_sure(direct(schema, to_stderr)(items)))
 
 
-class _Numbering(NamedTuple):
-    """Observes a bare loop. Each item uses up one of the `ticks`, which so count the records."""
-
-    run: Run
-    ticks: Iterator[bool]
-
-    def fail(self, index: int, error: Exception, item: Any, partly: bool) -> None:
-        place = sys.maxsize - length_hint(self.ticks) - 1
-        raise self.run.error(Failure(index + 1, error, item, Origin(), place))
+def _direct_stream(run: Run, cache: Cache) -> BySpelling[Stream] | None:
+    """Compile stages that need no messages, or take them from the cache."""
+    if run.is_reusable and _direct_stream in cache:
+        return cache[_direct_stream]  # type: ignore[no-any-return]
+    is_one_loop = all(stage.is_fused for stage in run.stages)
+    if any(map(needs_planner, run.stages)) or (run.converts and not is_one_loop):
+        return None
+    direct = BySpelling(run.stages, run.binder, partial(Stream, binder=run.binder))
+    run.binder.secret_fields |= follow(run.stages, run.binder, NO_SCHEMA).schema.secrets
+    if run.is_reusable and not run.binder.variables:
+        cache[_direct_stream] = direct
+    return direct
 
 
 def results_of(run: Run, items: Any) -> Iterator[Any]:
@@ -176,15 +158,16 @@ def results_of(run: Run, items: Any) -> Iterator[Any]:
         yield from run.once_sure(last.items(run, place.emit, in_a_row(operators)(iter(()))))
 
 
-def batches_of(stages: tuple[Stage, ...], outer: Any = None) -> Generator[Batch, None, None]:
+def batches_of(stages: tuple[Stage, ...], outer: Binder) -> Generator[Batch, None, None]:
     """Read a source and its stages in a run of their own, for the run of the binder `outer`."""
     with Run(stages, _FOR_STREAMS) as run:
-        if hasattr(outer, "no_evidence"):
-            run.binder.no_evidence = outer.no_evidence
-            run.converts |= needs_evidence(outer.stages)
+        if outer.unknown_spelling:
+            run.binder.unknown_spelling = outer.unknown_spelling
+            run.converts |= needs_sample(outer.stages)
         loop = Loop(run)
         for message in Planner(run).plan(stages, Place(loop.handle))(iter(())):
             if type(message) is Batch:
+                outer.secret_fields |= run.binder.secret_fields
                 yield message
             else:
                 loop.handle(message)

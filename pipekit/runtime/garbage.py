@@ -3,10 +3,10 @@
 import gc
 
 
-def collect_less_often(*, has_users_code: bool) -> None:
+def collect_less_often(*, has_unknown_code: bool) -> None:
     """Stop Python from looking for cycles in each batch, and in all that was imported.
 
-    Built-in stages make no cycles. The user's code may, and those can hold much memory.
+    Stages that declare nothing may make cycles, and those can hold much memory.
     """
-    gc.set_threshold(3_000 if has_users_code else 200_000)
+    gc.set_threshold(3_000 if has_unknown_code else 200_000)
     gc.freeze()

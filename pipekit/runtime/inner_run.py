@@ -5,13 +5,12 @@ from itertools import chain, islice
 from typing import Any
 
 from pipekit.core.binder import Binder
-from pipekit.core.definition import Stage
 from pipekit.core.errors import StageError
+from pipekit.core.stage import Stage
 from pipekit.core.waiting import WAITER, need_asyncio
 from pipekit.runtime.execute import results_of
 from pipekit.runtime.options import Options
 from pipekit.runtime.run import Run
-from pipekit.runtime.spellings import RunBinder
 
 
 def through_own_run(stage: Stage, binder: Binder, items: Iterable[Any]) -> Iterator[Any]:
@@ -22,8 +21,8 @@ def through_own_run(stage: Stage, binder: Binder, items: Iterable[Any]) -> Itera
         yield from map(binder.bind_for_items(stage).func, first)
         return
     run = Run((stage,), Options(counts=False))
-    if isinstance(binder, RunBinder):
-        run.binder.no_evidence = binder.no_evidence
+    if binder.unknown_spelling:
+        run.binder.unknown_spelling = binder.unknown_spelling
     try:
         if binder.verb == "call_async":
             yield from _without_blocking(run, [*first, *rest])

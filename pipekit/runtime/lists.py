@@ -3,35 +3,26 @@
 import time
 from collections.abc import Sequence
 from functools import cached_property
-from inspect import ismethod
 from typing import Any
 
 from pipekit.core.binder import Binder
-from pipekit.core.copier import has_users_code
-from pipekit.core.definition import Stage
 from pipekit.core.loops import compile_batch
-from pipekit.runtime.inspecting import built_in_name
+from pipekit.core.stage import Stage
 
 TIMED_APART = 16
 """Stages are quicker together, so they are timed apart on only one in so many lists."""
 
 
 def are_pure(stages: Sequence[Stage]) -> bool:
-    """Two expand stages could multiply one item past all bounds, and `unbatch` may drain it."""
-    expands = [built_in_name(one) for one in stages if one.kind == "expand"]
-    return all(map(_is_pure, stages)) and len(expands) < 2 and "unbatch" not in expands
+    """Tell stages that can take a list whole. Two that expand could multiply it past all bounds."""
+    expands = sum(stage.kind == "expand" for stage in stages)
+    return expands < 2 and all(map(_can_be_tried_again, stages))
 
 
-def _is_pure(stage: Stage) -> bool:
-    """Tell whether a stage can be called again at no risk."""
-    is_method = ismethod(stage.definition.func)  # such as the filter of `incremental`
-    is_simple = stage.definition.operations or not (stage.references or is_method)
-    return (
-        bool(is_simple)
-        and not stage.definition.effects
-        and stage.is_fused
-        and not has_users_code(stage)
-    )
+def _can_be_tried_again(stage: Stage) -> bool:
+    """A stage that passes an item on to a pipeline may use up an iterator, though it is pure."""
+    is_simple = bool(stage.traits.operations) or not stage.references
+    return is_simple and stage.is_fused and stage.is_pure
 
 
 class ListPlan:

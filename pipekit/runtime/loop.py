@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from pipekit.core.errors import DataError, PipekitError, explain, shorten, to_stderr
-from pipekit.core.nested_trace import Raised
+from pipekit.core.trace import Raised
 from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Note, Unreached
-from pipekit.runtime.protocols import Checkpoint, Transaction, call_if_defined
 from pipekit.runtime.run import Run
 from pipekit.runtime.signals import signals_after_commit
 from pipekit.runtime.tracer import tracer_for
+from pipekit.transport.transaction import Checkpoint, Transaction, call_if_defined
 
 
 class Loop:
@@ -61,7 +61,7 @@ class Loop:
         """Tell whether some sink stores. One that holds pipelines leaves that to their sinks."""
         showing = {step.id for step, needs in self.run.needs if needs.only_shows}
         sinks = [step for step in self.run.steps if step.stage.kind == "sink"]
-        return any(not step.stage.definition.pipelines and step.id not in showing for step in sinks)
+        return any(not step.stage.traits.pipelines and step.id not in showing for step in sinks)
 
     def _show(self, note: Note) -> None:
         text, step, origin, index = note
@@ -92,7 +92,11 @@ class Loop:
         if run.rejects:
             try:
                 run.rejects.add(
-                    step, failure, error, reason, assumes_point=run.binder.no_evidence.assumes_point
+                    step,
+                    failure,
+                    error,
+                    reason,
+                    assumes_point=run.binder.unknown_spelling.assumes_point,
                 )
             except OSError as cause:
                 raise PipekitError(f"the rejects could not be written: {cause}") from cause

@@ -1,12 +1,15 @@
 """The messages that flow from a run's source to its loop, in the order in which things happen."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pipekit.core.definition import Definition, Stage
-from pipekit.runtime.protocols import Checkpoint, Layout
+from pipekit.core.definition import Definition
+from pipekit.core.failures import describe_record
+from pipekit.core.stage import Stage
+from pipekit.runtime.protocols import NO_LAYOUT, Layout
 from pipekit.tables.table import Table
+from pipekit.transport.transaction import Checkpoint
 
 INPUT = Stage(Definition(iter, "source"), alias="the input")
 """Stands for the items that a caller passes to `run` or `stream`."""
@@ -69,9 +72,8 @@ class Origin(NamedTuple):
 
     def describe(self, index: int) -> str:
         number = self.first + index
-        if self.maker:
-            return f"item {number} of the output of {self.maker}"
-        return f"record {number} ({self.position(index)})" if self.name else f"record {number}"
+        record = describe_record(number, self.maker)
+        return f"{record} ({self.position(index)})" if self.name and not self.maker else record
 
 
 class Batch(NamedTuple):
@@ -84,7 +86,7 @@ class Batch(NamedTuple):
     items: Any
     indices: Sequence[int] = ()
     origin: Origin = Origin()
-    layout: Layout = Layout()
+    layout: Layout = NO_LAYOUT
 
     def pruned(self) -> "Batch":
         """Return it without the other records of its origin, if those are the most."""
@@ -109,6 +111,8 @@ class Failure(NamedTuple):
     origin: Origin | None = None
     index: int = 0  # type: ignore[assignment]
     partly: bool = False
+    secrets: Mapping[str, str] | None = None
+    """The values of secret fields that its error may show, if those have been looked for."""
 
 
 class Counts(NamedTuple):

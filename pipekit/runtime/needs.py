@@ -54,8 +54,6 @@ class Needs(NamedTuple):
     output: Output | None = None
     """What this sink adds to, other than the file that it `writes`."""
     grouping: Grouping | None = None
-    resumes: bool = False
-    """This source keeps its place in the state, so it must finish if a sink stores records."""
     check: Callable[[], object] | None = None
     """It is called once all stages have declared their needs, and may refuse the run."""
 

@@ -7,9 +7,10 @@ from datetime import date, datetime
 from typing import Any, Self, TypedDict
 
 from pipekit.core.binder import Binder
-from pipekit.core.definition import Env, Path
+from pipekit.core.definition import Path
 from pipekit.core.errors import PipelineError, suggestion
 from pipekit.core.locations import check_local
+from pipekit.core.references import Env, Unfilled
 from pipekit.core.trace import TraceStep, listener_of
 
 
@@ -62,7 +63,7 @@ class Options:
         given = {name: value for name, value in given.items() if value is not None}
         for name in given.keys() & {"rejects", "state"}:
             value = given[name]
-            if hasattr(type(value), "is_param") or "\0" in str(value):
+            if isinstance(value, Unfilled) or "\0" in str(value):
                 raise PipelineError(f"{name} is no setting of a stage, and takes no parameter")
             given[name] = (
                 Binder().environment(value.name) if isinstance(value, Env) else os.fspath(value)

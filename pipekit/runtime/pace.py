@@ -7,10 +7,11 @@ from contextlib import ExitStack
 from itertools import islice
 from typing import Any
 
-from pipekit.core.copier import Copier
+from pipekit.core.copies import Copier
 from pipekit.runtime.background import Background
 from pipekit.runtime.options import Options
-from pipekit.runtime.protocols import Checkpoint, Layout, Part
+from pipekit.runtime.protocols import Layout, Part
+from pipekit.transport.transaction import Checkpoint
 
 SAMPLE = 100
 

@@ -4,17 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, takewhile
 
 from pipekit.core.binder import Binder
-from pipekit.core.definition import Stage
 from pipekit.core.labels import label
-from pipekit.runtime.inspecting import built_in_name
+from pipekit.core.stage import Stage
 from pipekit.runtime.plan import Place
 from pipekit.runtime.tables import why_not_on_tables
-
-_WITH_TABLES = {
-    "read_csv", "read_excel", "read_frame", "read_parquet", "read_sql",
-    "write_csv", "write_jsonl", "write_parquet", "write_sql",
-}  # fmt: skip
-_WITH_DICTS = {"read_http", "read_json", "read_jsonl", "read_singer", "singer_tap"}
 
 
 def _reasons(
@@ -22,37 +15,43 @@ def _reasons(
 ) -> Iterator[tuple[Stage, str | None]]:
     """Yield each stage with the reason why it gets records, or None if it gets columns."""
     for place, stage in enumerate(stages):
-        rest, name = [*stages[place + 1 :], *after], getattr(stage.definition.func, "__name__", "")
+        rest = [*stages[place + 1 :], *after]
         if stage.chains:
             before = reason
             for chain in stage.chains:
                 for inner, reason in _reasons(chain, rest, binder, before):
                     yield inner, reason
-            if name == "incremental":
-                reason = "incremental looks at each record"
+            if stage.traits.gives == "records":
+                reason = f"{_names([stage])} looks at each record"
             continue
-        own = f"{label(stage, 40)} "
-        if stage.kind == "source":
-            reason = None if name in _WITH_TABLES else own + "gives no columns"
-        elif reason is None and stage.kind == "sink":
-            reason = None if name in _WITH_TABLES else own + "takes no columns"
-        elif reason is None and Place(print).before([stage, *rest]).may_stop:
-            reason = "take, or a stream stage of yours, may stop at any record"
-        elif reason is None and (why := why_not_on_tables(stage, binder)):
-            reason = own + why.removeprefix("it ")
+        if reason is None or stage.kind == "source":
+            reason = _own_reason(stage, rest, binder)
         yield stage, reason
-        if reason is None and stage.whole and name not in ("sort", "per_group", "pivot"):
-            reason = own + "gives records"
+        if reason is None and stage.whole and stage.traits.gives != "tables":
+            reason = f"{label(stage, 40)} gives records"
+
+
+def _own_reason(stage: Stage, rest: Sequence[Stage], binder: Binder) -> str | None:
+    """Return why a stage has no columns, even if the one before it gives them."""
+    name = label(stage, 40)
+    if stage.kind == "source":
+        return None if stage.traits.gives == "tables" else f"{name} gives no columns"
+    if stage.kind == "sink":
+        return None if stage.traits.takes_tables else f"{name} takes no columns"
+    if Place(print).before([stage, *rest]).may_stop:
+        return "take, or a stream stage of yours, may stop at any record"
+    why = why_not_on_tables(stage, binder)
+    return why and f"{name} {why.removeprefix('it ')}"
 
 
 def _on_views(stages: Sequence[Stage], binder: Binder) -> list[Stage]:
     """Return the first stages, if they take the dicts of the source as a table."""
     has_source = bool(stages) and stages[0].kind == "source"
-    if has_source and built_in_name(stages[0]) not in _WITH_DICTS:
+    if has_source and (stages[0].chains or stages[0].traits.gives != "records"):
         return []
     reasons = _reasons(stages[has_source:], (), binder, None)
     first = [one for one, _ in takewhile(lambda pair: not pair[1], reasons) if one.kind != "sink"]
-    return [] if all(one.definition.operations for one in first) else first
+    return [] if all(one.traits.operations for one in first) else first
 
 
 def _names(stages: Iterable[Stage]) -> str:

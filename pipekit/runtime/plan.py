@@ -1,36 +1,35 @@
 """Turning stages into operators, so that all that can be refused is, before anything is read."""
 
-import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
-from pipekit.core.copier import has_users_code
-from pipekit.core.definition import Stage, is_built_in, walk
+from pipekit.core.binder import Binder, Nested
 from pipekit.core.errors import PipelineError, StageError
 from pipekit.core.labels import label
 from pipekit.core.loops import Probes, fuse, pieces
+from pipekit.core.stage import Bound, Stage, leaves, walk
+from pipekit.core.streaming import close_now, is_frame, make_room_for
+from pipekit.core.traits import Role
 from pipekit.core.waiting import iterate
 from pipekit.runtime.context import Context
-from pipekit.runtime.inspecting import built_in_name, settings_of
-from pipekit.runtime.layouts import layout_after
 from pipekit.runtime.lists import ListPlan, are_pure
 from pipekit.runtime.messages import INPUT, Emit, Failure, Operator, Step
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.outbox import MOST_ITEMS
-from pipekit.runtime.protocols import Layout, Part
+from pipekit.runtime.protocols import NO_LAYOUT, Layout, Part
 from pipekit.runtime.reader import Group, Link, Ways
 from pipekit.runtime.run import Run
 from pipekit.runtime.segment import Joint, Segment
 from pipekit.runtime.sinks import Discard, SinkWriter
-from pipekit.runtime.sources import close_now, part_of, read_source
+from pipekit.runtime.sources import part_of, read_source
 from pipekit.runtime.spellings import BySpelling
 from pipekit.runtime.stream_stages import counted, stepwise, through_whole_stream
 from pipekit.runtime.tables import TablePlan
-from pipekit.tables.arrow import is_frame
-
-_NO_LAYOUT = Part([]).layout
+from pipekit.tables.schema import follow
+from pipekit.tables.stream_classes import Gatherer, first_items_taken
 
 
 class Place(NamedTuple):
@@ -49,28 +48,29 @@ class Place(NamedTuple):
 
     def before(self, stages: Sequence[Stage]) -> "Place":
         for stage in walk(stages, of_the_run=True):
-            name = built_in_name(stage)
-            if stage.kind == "sink" or (stage.whole and name not in ("batch", "")):
+            if stage.kind == "sink" or stage.traits.gathers:
                 return self._replace(may_stop=False)
-            if name == "parallel" and self.flushes_each_item:
+            if stage.traits.reads_ahead and self.flushes_each_item:
                 return self._replace(flushes_each_item=False).before(stages)
-            if stage.kind == "stream" and name in ("take", ""):
+            if stage.may_stop:
                 return self._replace(may_stop=True)
         return self
 
 
 def _splits(stage: Stage) -> bool:
     """Tell whether an item that comes out may be less or more than one that went in."""
-    return (
-        stage.kind == "expand"
-        or stage.whole
-        or _is_users_stream(stage)
-        or built_in_name(stage) == "join"
-    )
+    if stage.kind == "stream":
+        return stage.whole or stage.traits.splits is not False
+    return stage.kind == "expand"
 
 
-def _is_users_stream(stage: Stage) -> bool:
-    return stage.kind == "stream" and not is_built_in(stage.definition.func)
+def layout_after(stages: Sequence[Stage], binder: Binder, layout: Layout) -> Layout:
+    """Follow a layout through some stages."""
+    schema = follow(stages, binder, layout.schema).schema
+    is_split = layout.is_split or any(one.kind == "expand" or one.traits.splits for one in stages)
+    if schema is layout.schema and is_split == layout.is_split:
+        return layout
+    return replace(layout, schema=schema, is_split=is_split)
 
 
 class Planner:
@@ -81,13 +81,13 @@ class Planner:
         self.run, self.items = run, (items := None if is_frame(items) else items)
         self.reuses_items = items is not None and type(items) not in (list, tuple, range)
         self.number = run.options.first_number
-        # A reject holds a record as it was read, and only the user's code can change that.
+        # A reject holds a record as it was read, and only a stage that mutates can change that.
         self.copies_records = bool(run.options.rejects) and (
-            self.reuses_items or any(map(has_users_code, run.stages))
+            self.reuses_items or any(stage.mutates for stage in run.stages)
         )
 
     def add_step(self, stage: Stage, place: Place) -> Step:
-        is_hidden = stage is INPUT or (bool(stage.chains) and is_built_in(stage.definition.func))
+        is_hidden = stage is INPUT or stage.traits.container
         number = None if is_hidden else self.number
         step = Step(len(self.run.steps), stage, number, place.gets_whole_records)
         self.number += not is_hidden
@@ -133,8 +133,7 @@ class Planner:
                 joints.append(self._joint(step, stages[index + 1 :]))
                 head, start = step, index + 1
         groups.append(self.group(head, steps[start:], place.before(stages[start:]).may_stop))
-        if len(steps) > 50:  # each stream stage adds a few frames to the stack that pulls an item
-            sys.setrecursionlimit(max(sys.getrecursionlimit(), 1_000 + 8 * len(steps)))
+        make_room_for(steps)
         most = 1 if place.may_stop and self.run.options.counts else MOST_ITEMS
         return Segment(groups, joints, most, place.flushes_each_item)
 
@@ -142,8 +141,8 @@ class Planner:
         options, stages = self.run.options, [step.stage for step in steps]
         instances = {n: self.instance(one) for n, one in enumerate(steps) if not one.stage.is_fused}
         makers = [one for one in [head and head.stage, *stages] if one and one.kind != "filter"]
-        copies = any(self.reuses_items if one is INPUT else has_users_code(one) for one in makers)
-        spans_batches = any(map(_is_users_stream, stages))
+        copies = any(self.reuses_items if one is INPUT else one.mutates for one in makers)
+        spans_batches = any(one.kind == "stream" and one.traits.state == "call" for one in stages)
         has_tables = not (may_stop or spans_batches or options.traces)
 
         def ways(stages: Sequence[Stage]) -> Ways:
@@ -172,27 +171,34 @@ class Planner:
 
     def layout_function(self, stages: Sequence[Stage]) -> Callable[[Layout], Layout]:
         """Make the function that follows a layout. The empty one is followed once for all runs."""
-        follow = partial(layout_after, stages, self.run.binder)
-        after_empty = cache(partial(follow, _NO_LAYOUT))
+        after = partial(layout_after, stages, self.run.binder)
+        after_empty = cache(partial(after, NO_LAYOUT))
         if not stages:
             return lambda layout: layout
-        return lambda layout: after_empty() if layout is _NO_LAYOUT else follow(layout)
+        return lambda layout: after_empty() if layout is NO_LAYOUT else after(layout)
 
     def _joint(self, step: Step, later: Sequence[Stage]) -> Joint:
-        function = self.instance(step)
-        if [built_in_name(one) for one in (step.stage, *later[:1])] == ["sort", "take"]:
-            function.wanted = settings_of(later[0])["n"]
-        reason = "commits only once" if step.stage.kind == "sink" else "needs the whole stream"
-        self.run.limit_to_one_commit(step, reason)
+        bound = self.run.binder.bind(step.stage)
+        function = self._instance(step, bound)
+        if isinstance(function, Gatherer) and later:
+            function.wanted = first_items_taken(later[0])
         if step.stage.kind == "sink":
+            self.run.limit_to_one_commit(step, "commits only once")
             function = partial(_into_function, function)
-        return partial(through_whole_stream, step, function, self.layout_function([step.stage]))
+        else:
+            self.run.limit_to_one_commit(step, "needs the whole stream")
+        pipelines = _pipelines_of_its_items(bound) if step.stage.traits.gathers else []
+        layout_function = self.layout_function([step.stage])
+        return partial(through_whole_stream, step, function, pipelines, layout_function)
 
     def instance(self, step: Step, place: Place | None = None) -> Any:
         """Give the stage's function with its settings in place, or what it makes for this run."""
-        stage, func, args, kwargs = self.run.binder.bind(step.stage)
+        return self._instance(step, self.run.binder.bind(step.stage), place)
+
+    def _instance(self, step: Step, bound: Bound, place: Place | None = None) -> Any:
+        stage, func, args, kwargs = bound
         try:
-            if stage.definition.takes_run and place:
+            if stage.traits.takes_run and place:
                 context = Context(self.run, step, place.emit, InnerPlanner(self, place))
                 return func(context, *args, **kwargs)
             if stage.definition.is_class:
@@ -210,15 +216,15 @@ class Planner:
         """Give a stage's operator, and whether that yields a source's own batches."""
         run, definition, kind = self.run, step.stage.definition, step.stage.kind
         if step.stage is INPUT and self.frame is not None:
-            from pipekit.tables.frames import parts_of_frame
+            from pipekit.runtime.frames import parts_of_frame  # it loads Arrow's code
 
             return self._source(step, parts_of_frame(self.frame))
         if step.stage is INPUT:
             return self._source(step, iter([part_of(self.items, converts=run.converts)]))
-        if kind == "sink" and run.options.dry_run and not definition.pipelines:
+        if kind == "sink" and run.options.dry_run and not definition.traits.pipelines:
             return SinkWriter(run, step, Discard()), False
         made = self.instance(step, place)
-        if any(needs.resumes for needs in self.needs_of(step.stage)):
+        if run.state and definition.traits.resumes:
             self._require_to_finish(step)
         if kind == "sink" and hasattr(made, "write"):
             run.join(made, step)
@@ -226,10 +232,10 @@ class Planner:
             if not getattr(made, "commits_often", False):
                 run.limit_to_one_commit(step, "commits only once")
             return SinkWriter(run, step, made), False
-        if definition.takes_run and callable(made):
-            return made if is_built_in(definition.func) else counted(run, step, made), False
+        if definition.traits.takes_run and callable(made):
+            return made if definition.traits.container else counted(run, step, made), False
 
-        if definition.takes_run and run.state and not is_built_in(definition.func):
+        if definition.traits.takes_run and run.state and definition.traits.resumes is None:
             self._require_to_finish(step)
 
         def plain_parts() -> Iterator[Part]:
@@ -237,7 +243,7 @@ class Planner:
             run.exits.callback(close_now, items)
             yield Part(items)
 
-        return self._source(step, iter(made) if definition.takes_run else plain_parts())
+        return self._source(step, iter(made) if definition.traits.takes_run else plain_parts())
 
     def needs_of(self, stage: Stage) -> list[Needs]:
         return [needs for step, needs in self.run.needs if step.stage is stage]
@@ -285,6 +291,13 @@ class InnerPlanner(NamedTuple):
         return layout_after(stages, self.planner.run.binder, layout)
 
 
+def _pipelines_of_its_items(bound: Bound) -> list[Nested]:
+    """Return the pipelines among a stage's settings that are given its own items."""
+    settings: dict[Any, Any] = dict(enumerate(bound.args)) | bound.kwargs
+    values = [settings[place] for place in bound.stage.settings_with(Role.SAME_ITEMS)]
+    return [value for value in leaves(values) if isinstance(value, Nested)]
+
+
 def _has_own_operator(stage: Stage, is_dry_run: bool) -> bool:
     """Tell a connector from a stage that is a function of its items, as a simple sink is."""
     func = stage.definition.func
@@ -292,7 +305,7 @@ def _has_own_operator(stage: Stage, is_dry_run: bool) -> bool:
         hasattr(func, "write") or "__call__" not in dir(func)
     )
     is_sink_object = stage.kind == "sink" and (is_object or is_dry_run)
-    return stage.definition.takes_run or stage.kind == "source" or is_sink_object
+    return stage.traits.takes_run or stage.kind == "source" or is_sink_object
 
 
 def in_a_row(operators: Sequence[Operator]) -> Operator:

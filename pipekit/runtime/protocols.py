@@ -1,51 +1,90 @@
 """The protocols of sources and sinks."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any, NamedTuple
 
-Fields = dict[str, str | None]
-"""The fields of the records, in order. Each names the source's field that it is, if any."""
+from pipekit.tables.samples import Sample
+from pipekit.tables.schema import NO_SCHEMA, Header, Schema
+from pipekit.transport.transaction import Checkpoint, Transaction
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Layout:
-    """What a source knows of the items of a part, before any is read.
+    """What is known of the items of a part, before any is read.
 
-    `fields` follows the stages, and is None once a stage may have changed them in unknown ways.
-    `is_split` says that a stage may have made several items of one. The rest is as the source
-    gave it. `replaces_older` says that the stream's rows from before `version` are gone.
-    `announced` is a version that will replace them, but is not known to be complete. `types` has
-    the type of each field that a conversion has fixed. `evidence` tells conversions how the
-    columns of a file are spelled.
+    A source gives the names of its `fields`, if all records have the same, and any `types` that it
+    is sure of. Those become the `schema`, which follows the stages. The rest is for Singer streams.
     """
 
-    fields: Fields | None = None
-    stream: str | None = None
-    schema: Mapping[str, Any] | None = None
-    key: tuple[str, ...] = ()
-    version: int | None = None
-    replaces_older: bool = False
-    extras: Mapping[str, Any] | None = None
-    is_split: bool = False
-    announced: int | None = None
-    types: Mapping[str, type] | None = None
-    evidence: Any = field(default=None, compare=False, repr=False)
+    schema: Schema
+    stream: str | None
+    json_schema: Mapping[str, Any] | None
+    """What the source has declared of its records."""
+    key: tuple[str, ...]
+    version: int | None
+    replaces_older: bool
+    """The stream's rows from before `version` are gone."""
+    announced: int | None
+    """A version that will replace them, but is not known to be complete."""
+    extras: Mapping[str, Any] | None
+    is_split: bool
+    """A stage may have made several items of one."""
+
+    def __init__(
+        self,
+        fields: Header | Iterable[str] | None = None,
+        *,
+        types: Mapping[str, type] | None = None,
+        schema: Schema = NO_SCHEMA,
+        stream: str | None = None,
+        json_schema: Mapping[str, Any] | None = None,
+        key: tuple[str, ...] = (),
+        version: int | None = None,
+        replaces_older: bool = False,
+        announced: int | None = None,
+        extras: Mapping[str, Any] | None = None,
+        is_split: bool = False,
+    ) -> None:
+        if isinstance(fields, Mapping):
+            schema = schema.with_header(fields)
+        elif fields is not None:
+            schema = schema.with_header({name: name for name in fields})
+        if types:
+            schema = schema.with_types(types)
+        vars(self).update(  # it is frozen
+            schema=schema,
+            stream=stream,
+            json_schema=json_schema,
+            key=key,
+            version=version,
+            replaces_older=replaces_older,
+            announced=announced,
+            extras=extras,
+            is_split=is_split,
+        )
+
+    @property
+    def fields(self) -> Header | None:
+        """The names of all fields in their order, if known, each with the source's name for it."""
+        return self.schema.header
+
+    @property
+    def types(self) -> Mapping[str, type]:
+        """The type of each field that the source or a conversion has fixed."""
+        return self.schema.types
+
+    def with_header(self, header: Header | None) -> "Layout":
+        """Return it with other fields, each with the source's name for it or None."""
+        return replace(self, schema=self.schema.with_header(header))
+
+    def sampled(self, sample: Sample | None, names: Iterable[Any]) -> "Layout":
+        """Return it with the fields of its first records, and the rows that show spellings."""
+        return replace(self, schema=self.schema.with_names(names).with_sample(sample))
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """A place to resume from, once all before it is committed.
-
-    `value` is kept in the run's state under `key`. `committed` is called after that.
-    `state` is the same place as the value of a Singer STATE, if it is one.
-    """
-
-    key: str | None = None
-    value: Any = None
-    committed: Callable[[], None] | None = None
-    state: Any = None
+NO_LAYOUT = Layout()
 
 
 class Part(NamedTuple):
@@ -57,7 +96,7 @@ class Part(NamedTuple):
     """
 
     items: Iterable[Any]
-    layout: Layout = Layout()
+    layout: Layout = NO_LAYOUT
     origin: str | None = None
     lines: Iterable[int | str] | None = None
     checkpoint: Checkpoint | None = None
@@ -68,30 +107,6 @@ class Part(NamedTuple):
         """Each item with its entry in `lines`."""
         lines: Iterable[int | str | None] = self.lines or repeat(None)
         return zip(self.items, lines, strict=False)
-
-
-class Transaction:
-    """Something that a run commits. All of them prepare before any commits."""
-
-    may_fail_to_commit = False
-    """It commits before the others, so that its failure leaves them all as they were."""
-    holds_state = False
-    """It commits after the others, so that state never runs ahead of data."""
-
-    def confirm_checkpoints(self, reached: dict[str | None, Checkpoint]) -> None:
-        """Remove the checkpoints that this commit must not save. It comes before `prepare`."""
-
-    def prepare(self) -> None:
-        """Do all that can fail, so that `commit` has as little left to do as can be."""
-
-    def commit(self) -> None:
-        """Make what was written since the last commit visible and lasting."""
-
-    def rollback(self) -> None:
-        """Undo what was written since the last commit."""
-
-    def close(self) -> None:
-        """Let go of files and connections, after the last commit or the rollback."""
 
 
 class Sink(Transaction):
@@ -110,9 +125,16 @@ class Sink(Transaction):
     """It keeps the streams of a source apart."""
     takes_tables = False
     """`write` may be given a `Table` in place of a list."""
+    wants_lines = False
+    """`locate` is called before each `write`."""
+    guarded = 0
+    """So many cells it has changed, for no spreadsheet to run them."""
 
     def begin(self, layout: Layout) -> None:
         """Learn the layout of the items that follow."""
+
+    def locate(self, lines: list[Any]) -> None:
+        """Learn the entry in its part's `lines` of each item of the next batch."""
 
     def write(self, items: list[Any]) -> None:
         """Take a batch whole, or raise `Refused` and keep none of it."""
@@ -132,7 +154,17 @@ class Sink(Transaction):
         """Learn that no more items follow, before the last `prepare`."""
 
 
-def call_if_defined(transaction: Any, method: str, *arguments: Any) -> None:
-    """Call one of the optional methods. A user's sink need not inherit from `Sink`."""
-    if hasattr(transaction, method):
-        getattr(transaction, method)(*arguments)
+class Pieces:
+    """What a source's `split` gives, if each piece is small enough for all its results to travel.
+
+    Iterating it gives the arguments and the keywords with which the source reads each piece.
+    """
+
+    schema = NO_SCHEMA
+    """That of the pieces, once the first has been given."""
+
+    def __iter__(self) -> Iterator[tuple[tuple[Any, ...], dict[str, Any]]]:
+        raise NotImplementedError
+
+    def took(self, piece: Any, share: float) -> None:
+        """Learn what share of the intended time the piece with this first argument took."""

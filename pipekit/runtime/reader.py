@@ -6,19 +6,22 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pipekit.core.copies import snapshot
-from pipekit.core.definition import Stage
 from pipekit.core.errors import DataError, shorten
+from pipekit.core.loops import Failed
+from pipekit.core.stage import Stage
 from pipekit.core.trace import WATCHER, Event
 from pipekit.runtime.lists import ListPlan
 from pipekit.runtime.messages import Batch, Failure, Message, Note, Pause, Step
 from pipekit.runtime.outbox import Outbox
-from pipekit.runtime.protocols import Checkpoint, Layout
+from pipekit.runtime.protocols import Layout
 from pipekit.runtime.run import Cancelled, Run
 from pipekit.runtime.spellings import BySpelling
 from pipekit.runtime.tables import Passing, TablePlan
 from pipekit.runtime.tracer import Tracer
 from pipekit.tables.columns import Column
+from pipekit.tables.schema import NO_SCHEMA, Schema
 from pipekit.tables.table import Table
+from pipekit.transport.transaction import Checkpoint
 
 Link = Callable[[Iterable[Any], "Reader"], Iterator[Any]]
 """A generated loop, or a stream stage, as a function from items to items."""
@@ -74,15 +77,19 @@ class Reader:
         self.seconds = [0.0] * size
         self.marked = 0.0
         self.ways = group.ways.plain
-        self.known: tuple[Any, Ways] = None, self.ways
+        self.schema = NO_SCHEMA
+        """The schema that `ways` is for."""
 
-    def _ways_for(self, evidence: Any) -> Ways:
-        if evidence is not self.known[0]:
-            self.known = (
-                evidence,
-                self.group.ways(evidence, partial(note_once, self.run, self.outbox.post)),
-            )
-        return self.known[1]
+    def _ways_for(self, schema: Schema) -> Ways:
+        return self.group.ways(schema, partial(note_once, self.run, self.outbox.post))
+
+    def _enter(self, given: Layout) -> Layout:
+        """Get ready for items of another layout, and return that of the group's output."""
+        after = self.group.layout_after(given)
+        self.run.binder.secret_fields |= after.schema.secrets
+        if given.schema is not self.schema:
+            self.schema, self.ways = given.schema, self._ways_for(given.schema)
+        return after
 
     def read(
         self,
@@ -98,15 +105,14 @@ class Reader:
         With `keeps_tables`, or if it passes `keeps_list`, output that is at hand comes as it is.
         With `wants_tables`, even records come as a table that is a view of them.
         """
-        group, given, layout = self.group, None, self.batch.layout
+        given, layout = None, self.batch.layout
         while (message := self.waiting or next(messages, None)) is not None:
             self.waiting = None
             if type(message) is not Batch:
                 yield message
                 continue
             if message.layout is not given:
-                given, layout = message.layout, group.layout_after(message.layout)
-            self.ways = self._ways_for(message.layout.evidence)
+                given, layout = message.layout, self._enter(message.layout)
             goes_on = True
             if (table := self._table_of(message.items, keeps_tables, wants_tables)) is not None:
                 whole = message._replace(items=table, layout=layout)
@@ -222,15 +228,17 @@ class Reader:
                 break
         self.is_drained = True
 
+    def _is_alike(self, layout: Layout) -> bool:
+        """Tell a layout whose items can follow the current ones through the same links."""
+        if layout != self.batch.layout:
+            return False
+        self.run.binder.secret_fields |= layout.schema.secrets
+        return layout.schema is self.schema or self._ways_for(layout.schema) is self.ways
+
     def _continues(self, messages: Iterator[Message], layout: Layout) -> bool:
         """Move on to the next batch, unless a checkpoint, a pause or another layout comes first."""
         for message in messages:
-            is_alike = type(message) is Batch and message.layout == self.batch.layout
-            if (
-                type(message) is Batch
-                and is_alike
-                and self._ways_for(message.layout.evidence) is self.ways
-            ):
+            if type(message) is Batch and self._is_alike(message.layout):
                 self._start(message, layout)
                 return True
             if isinstance(message, Batch | Checkpoint | Pause):
@@ -244,19 +252,20 @@ class Reader:
         """The current item's index in its origin."""
         return self.position if self.position < 0 else self.batch.indices[self.position]
 
-    def failure(self, step: Step, error: Exception, item: Any, partly: bool = False) -> Failure:
-        """Place an error at the current item."""
-        return Failure(step.id, error, item, self.batch.origin, self.index, partly)
+    def failure(self, step: Step, error: Exception, item: Any, entered: Any = None) -> Failure:
+        """Place an error at the current item. `entered` is that item before earlier stages."""
+        secrets = self.run.binder.clean(error, [item] if entered is item else [item, entered])
+        return Failure(step.id, error, item, self.batch.origin, self.index, secrets=secrets)
 
-    def fail(self, index: int, error: Exception, item: Any, partly: bool) -> None:
+    def fail(self, failed: Failed) -> None:
         if self.tracer:
             WATCHER.set(None)
-        failure = self.run.reject_or_raise(
-            self.failure(self.group.steps[index], error, item, partly)
-        )
-        self.failed[index] += 1
+        step = self.group.steps[failed.stage]
+        failure = self.failure(step, failed.error, failed.item, failed.entered)
+        failure = self.run.reject_or_raise(failure._replace(partly=failed.partly))
+        self.failed[failed.stage] += 1
         self.has_failed = not self.group.spans_batches
-        self.outbox.post(failure._replace(item=snapshot(item)))  # a stage may fill it again
+        self.outbox.post(failure._replace(item=snapshot(failed.item)))  # a stage may fill it again
 
     def is_traced(self) -> bool:
         return self.index in (self.batch.origin.traced or ())

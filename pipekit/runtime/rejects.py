@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from pipekit.core.errors import PipelineError, StageError
 from pipekit.runtime.messages import Failure, Step
-from pipekit.runtime.protocols import Transaction
 from pipekit.runtime.stored import json_line, pack
 from pipekit.transport.atomic import AtomicFile, is_device
 from pipekit.transport.file_types import check_text_name
+from pipekit.transport.transaction import Transaction
 
 FORMAT = 1
 

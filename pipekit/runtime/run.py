@@ -2,25 +2,26 @@
 
 import errno
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
-from pipekit.core.definition import Stage
-from pipekit.core.errors import PipekitError, PipelineError, StageError, explain, shorten
+from pipekit.core.errors import PipekitError, PipelineError, StageError, explain
+from pipekit.core.failures import stage_error, title
 from pipekit.core.labels import label
+from pipekit.core.stage import Stage
 from pipekit.core.trace import watched
 from pipekit.runtime.messages import Failure, Step
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.options import Options
-from pipekit.runtime.preparation import settled
-from pipekit.runtime.protocols import Transaction, call_if_defined
+from pipekit.runtime.preparation import prepared
 from pipekit.runtime.rejects import RejectsFile
 from pipekit.runtime.report import Totals
-from pipekit.runtime.spellings import RunBinder, needs_evidence
+from pipekit.runtime.spellings import RunBinder, needs_sample
 from pipekit.runtime.state import State
 from pipekit.tables.absences import Absences, held_back
+from pipekit.transport.transaction import Transaction, call_if_defined
 
 T = TypeVar("T")
 _DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EIO
@@ -42,14 +43,14 @@ class Run:
         options: Options,
         state: State | None = None,
         *,
-        is_settled: bool = False,
+        is_prepared: bool = False,
     ) -> None:
         self.absences: list[Absences] = []
         self.is_reusable = True
         """A plan of its stages can serve the next run too."""
-        if not is_settled:
+        if not is_prepared:
             given = stages
-            stages, self.absences = settled(stages, options.params, options.now)
+            stages, self.absences = prepared(stages, options.params, options.now)
             self.is_reusable = stages is given
         self.stages, self.options, self.state = stages, options, state
         self.binder = RunBinder(stages, [options.state] if options.state else ())
@@ -91,7 +92,7 @@ class Run:
 
     @cached_property
     def converts(self) -> bool:
-        return needs_evidence(self.stages)
+        return needs_sample(self.stages)
 
     def limit_to_one_commit(self, step: Step, reason: str) -> None:
         """Declare that a step allows no commit before the end. The reason follows its label."""
@@ -153,36 +154,41 @@ class Run:
             raise self.error(failure)
         return failure
 
+    def _secrets_in(self, failure: Failure) -> Mapping[str, str]:
+        if failure.secrets is not None:
+            return failure.secrets
+        return self.binder.clean(failure.error, [failure.item])
+
     def reason(self, failure: Failure) -> str:
         """Say what went wrong, with no secret of the settings or of the item."""
-        from pipekit.core.masking import without_secret_fields
-
-        text = self.binder.hide(explain(failure.error))
-        return without_secret_fields(text, failure.item, failure.error)
+        secrets = self._secrets_in(failure)
+        return self.binder.hide_all(explain(failure.error), secrets)
 
     def error(self, failure: Failure) -> StageError:
         """Word a failure for the user, with its place and with no secret."""
-        step, cause, hide = self.steps[failure.step], failure.error, self.binder.hide
-        self.binder.scrub(cause)
+        step, binder = self.steps[failure.step], self.binder
         origin = failure.origin if failure.index >= 0 else None
-        where = f" on {origin.describe(failure.index)}" if origin else ""
-        lines = [*self.reason(failure).split("\n")[:20], *getattr(cause, "__notes__", ())]
-        if origin and step.stage.kind == "source" and self.options.counts:
-            lines += [] if self.options.rejects else ["rejects= sets such records aside"]
-        detail = "".join(f"\n  {shorten(hide(line), 1_000)}" for line in lines)
-        error = StageError(shorten(hide(f"{title(step)} failed{where}"), 1_000) + detail)
-        error.stage, error.item = label(step.stage), failure.item
+        heading, hints = f"{title(step.stage, step.number)} failed", []
+        if origin:
+            heading += f" on {origin.describe(failure.index)}"
+        if (
+            origin
+            and step.stage.kind == "source"
+            and self.options.counts
+            and not self.options.rejects
+        ):
+            hints.append("rejects= sets such records aside")
+        binder.scrub(failure.error)
+        secrets = self._secrets_in(failure)
+        error = stage_error(
+            binder, step.stage, heading, failure.error, failure.item, secrets, hints
+        )
         if origin:
             error.record = origin.first + failure.index
-            error.position = hide(origin.position(failure.index)) or None
-        error.cause = error.__cause__ = cause
-        origin = failure.origin and failure.origin.only([failure.index], records=False)
-        error.failure = failure._replace(origin=origin)  # type: ignore[attr-defined]
+            error.position = binder.hide(origin.position(failure.index)) or None
+        own_origin = failure.origin and failure.origin.only([failure.index], records=False)
+        error.failure = failure._replace(origin=own_origin)
         return error
-
-
-def title(step: Step) -> str:
-    return f"stage {step.number}, {label(step.stage)}," if step.number else label(step.stage)
 
 
 def _undo(transaction: Transaction) -> None:

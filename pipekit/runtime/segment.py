@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pipekit.core.copier import Copier
+from pipekit.core.copies import Copier
 from pipekit.runtime.messages import Batch, Counts, Emit, Message
 from pipekit.runtime.outbox import MOST_ITEMS, Outbox, is_flat
 from pipekit.runtime.reader import Group, Reader

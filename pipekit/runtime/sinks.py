@@ -9,11 +9,12 @@ from typing import Any
 
 from pipekit.core.errors import PipelineError, Refused
 from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Pause, Step
-from pipekit.runtime.protocols import Checkpoint, Layout, Sink
+from pipekit.runtime.protocols import Layout, Sink
 from pipekit.runtime.reader import check_one_stream
 from pipekit.runtime.run import Run
 from pipekit.tables.columns import size_of
 from pipekit.tables.table import Table
+from pipekit.transport.transaction import Checkpoint
 
 _MOST_BEHIND = 1_000
 _ONE_STREAM = (
@@ -102,7 +103,8 @@ class SinkWriter:
         """Tell another layout. For a sink that reads numerals, each file has its own."""
         if self.layout is None or layout != self.layout:
             return True
-        return hasattr(self.sink, "reads_numerals") and layout.evidence != self.layout.evidence
+        is_spelled_alike = layout.schema.has_cells_of(self.layout.schema)
+        return self.step.stage.traits.reads_numerals and not is_spelled_alike
 
     def _add(self, batch: Batch) -> Iterator[Message]:
         if batch.layout is not self.layout and self._is_new(batch.layout):
@@ -194,7 +196,7 @@ class SinkWriter:
 
     def _offer(self, batches: list[Batch], *, confirms: bool) -> None:
         self.unconfirmed += batches
-        if batches and hasattr(self.sink, "locate"):
+        if batches and self._member("wants_lines"):
             self.sink.locate([one.origin.line(index) for one in batches for index in one.indices])
         if len(batches) == 1 and type(batches[0].items) is Table:
             self._call("write", batches[0].items)

@@ -1,16 +1,17 @@
 """Turning the parts of a source into messages."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
 from pipekit.core.copies import IMMUTABLE, snapshot
+from pipekit.core.credentials import is_secret_name
+from pipekit.core.stage import Stage, walk
+from pipekit.core.streaming import close_now
 from pipekit.core.waiting import iterate
-from pipekit.expressions.conversions import Evidence
 from pipekit.runtime.messages import INPUT, Batch, Failure, Message, Origin, Pause, Step, end_of
 from pipekit.runtime.outbox import MOST_BYTES
-from pipekit.runtime.protocols import Layout, Part
+from pipekit.runtime.protocols import NO_LAYOUT, Layout, Part
 from pipekit.runtime.run import Run
 from pipekit.tables.columns import Column, size_of
 from pipekit.tables.samples import Sample, fields_of
@@ -29,9 +30,7 @@ def numbered(
     """
     count, traces = 0, run.options.traces
     for part in chain.from_iterable(map(_in_slices, parts)):
-        sample = (
-            part.layout.evidence.sample if part.layout.evidence and run.options.rejects else None
-        )
+        sample = part.layout.schema.sample if run.options.rejects else None
         if part.error:
             for item, line in part.placed():
                 origin, count = Origin(part.origin, count + 1, [line], sample=sample), count + 1
@@ -112,7 +111,7 @@ def read_source(run: Run, step: Step, parts: Iterator[Part], *, copies: bool) ->
             else part._replace(items=blaming(run, step, part.items))
             for part in blaming(run, step, parts)
         )
-    count = yield from numbered(run, step, parts, copies=copies)
+    count = yield from numbered(run, step, map(_SecretNames(run), parts), copies=copies)
     yield end_of(step, count)
 
 
@@ -125,17 +124,59 @@ def blaming(run: Run, step: Step, values: Iterable[Any]) -> Iterator[Any]:
         raise run.error(Failure(step.id, error))
 
 
-def close_now(items: Iterable[Any]) -> None:
-    """End a generator now. One that another thread is waiting in is left to that thread."""
-    if isinstance(items, Generator):
-        with suppress(ValueError):
-            items.close()
+class _SecretNames:
+    """Lists in a part's schema the fields of its first records, if one of them is secret.
+
+    That lets the schema follow a secret through a stage such as `melt`, where there is no header.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.given: Layout | None = None
+        self.named = NO_LAYOUT
+
+    def __call__(self, part: Part) -> Part:
+        if part.layout is not self.given:
+            if part.error or part.layout.schema.fields:
+                return part
+            part, first = self._first_items(part)
+            if not first:
+                return part
+            self.given, self.named = part.layout, with_secret_names(part.layout, first)
+        return part if self.named is part.layout else part._replace(layout=self.named)
+
+    def _first_items(self, part: Part) -> tuple[Part, Sequence[Any]]:
+        """Look ahead in lazy items only where a stage would read them all in any case."""
+        if isinstance(part.items, list | tuple | range | Table):
+            return part, part.items
+        if not _reads_ahead(self.run.stages):
+            return part, ()
+        rest = iter(part.items)
+        first = list(islice(rest, 1))
+        return part._replace(items=chain(first, rest)), first
+
+
+def _reads_ahead(stages: Sequence[Stage]) -> bool:
+    for stage in walk(stages, of_the_run=True):
+        if stage.traits.gathers or stage.traits.reads_ahead:
+            return True
+        if stage.may_stop:
+            return False
+    return False
+
+
+def with_secret_names(layout: Layout, first: Sequence[Any]) -> Layout:
+    """Return a layout that lists the fields of some records, if one of them is secret."""
+    if not first or type(first[0]) is not dict:
+        return layout
+    names = fields_of(first)
+    return (
+        layout.sampled(layout.schema.sample, names) if any(map(is_secret_name, names)) else layout
+    )
 
 
 def part_of(items: Any, *, converts: bool) -> Part:
-    """Make a part of the caller's items. A list of them is evidence, as a file is."""
+    """Make a part of the caller's items. A list of them shows their spelling, as a file does."""
     if converts and type(items) in (list, tuple):
-        return Part(
-            items, Layout(evidence=Evidence(Sample(first=[items]), fields=fields_of(items)))
-        )
+        return Part(items, NO_LAYOUT.sampled(Sample(first=[items]), fields_of(items)))
     return Part(iterate(items))

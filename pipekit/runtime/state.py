@@ -6,9 +6,9 @@ from typing import Any
 
 from pipekit.core.errors import DataError, PipekitError, too_new
 from pipekit.core.locations import check_local
-from pipekit.runtime.protocols import Transaction
 from pipekit.runtime.stored import json_line, pack, unpack
 from pipekit.transport.atomic import AtomicFile, lock_beside
+from pipekit.transport.transaction import Transaction
 
 FORMAT = 1
 

@@ -1,57 +1,41 @@
 """Running stream stages, which are functions from bare items to bare items."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, groupby, islice, repeat
 from typing import Any
 
-from pipekit.core.copier import Copier
+from pipekit.core.binder import Nested
+from pipekit.core.copies import Copier
 from pipekit.core.errors import StageError
 from pipekit.core.labels import label
 from pipekit.core.loops import DROPPED
+from pipekit.core.streaming import NOTHING, Feed
 from pipekit.runtime.messages import Batch, Counts, Failure, Message, Operator, Pause, Step
-from pipekit.runtime.protocols import Checkpoint, Layout, Part
-from pipekit.runtime.reader import Link, Reader, check_one_stream
+from pipekit.runtime.protocols import NO_LAYOUT, Layout, Part
+from pipekit.runtime.reader import Link, Reader, check_one_stream, note_once
 from pipekit.runtime.run import Run
 from pipekit.runtime.sources import numbered
+from pipekit.runtime.spellings import BySpelling
 from pipekit.runtime.tables import why_not_on_tables
+from pipekit.tables.schema import NO_SCHEMA, Schema
+from pipekit.tables.stream_classes import Gatherer
 from pipekit.tables.table import Offer, Table
+from pipekit.transport.transaction import Checkpoint
 
 Function = Callable[[Iterator[Any]], Iterable[Any]]
-_NOTHING = object()
 
 
-class Feed:
-    """The items that a stream stage or a sink function takes. `item` is the last so far."""
+def fed_by(step: Step, reader: Reader, items: Iterable[Any]) -> Feed:
+    """Give a step's items, so that an error of its own is placed at the last that it has taken."""
 
-    def __init__(self, step: Step, reader: Reader, items: Iterable[Any]) -> None:
-        self.step, self.reader, self.items = step, reader, items
-        self.item: Any = _NOTHING
-        self.is_exhausted = False
-        self.error: BaseException | None = None
+    def blame(error: Exception, item: Any) -> Exception:
+        if item is NOTHING or type(item) is Offer:
+            return reader.run.error(Failure(step.id, error))
+        return reader.run.error(reader.failure(step, error, item))
 
-    def __iter__(self) -> Iterator[Any]:
-        try:
-            for self.item in self.items:  # noqa: B020
-                yield self.item
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            self.error = error
-            raise
-        self.item, self.is_exhausted = _NOTHING, True
-
-    def through(self, function: Function) -> Iterator[Any]:
-        """Yield the function's output. An error from upstream stands, even if it is caught."""
-        try:
-            yield from function(iter(self))
-        except Exception as error:
-            failure = Failure(self.step.id, error)
-            if self.item is not _NOTHING and type(self.item) is not Offer:
-                failure = self.reader.failure(self.step, error, self.item)
-            raise self.error or self.reader.run.error(failure)
-        if self.error:
-            raise self.error
+    return Feed(items, blame)
 
 
 def stepwise(index: int, function: Function) -> Link:
@@ -59,7 +43,7 @@ def stepwise(index: int, function: Function) -> Link:
 
     def observed(items: Iterable[Any], reader: Reader) -> Iterator[Any]:
         step, dropped, made = reader.group.steps[index], reader.dropped, reader.made
-        is_unused, before = False, _NOTHING
+        is_unused, before = False, NOTHING
 
         def inputs() -> Iterator[Any]:
             nonlocal is_unused, before
@@ -67,17 +51,17 @@ def stepwise(index: int, function: Function) -> Link:
                 is_unused = True
                 dropped[index] += 1  # until something comes of it
                 if reader.tracer:
-                    before = reader.mark(item) if reader.is_traced() else _NOTHING
+                    before = reader.mark(item) if reader.is_traced() else NOTHING
                 yield item
-                if before is not _NOTHING and is_unused:
+                if before is not NOTHING and is_unused:
                     reader.watch(index, before, DROPPED)
-            is_unused, before = False, _NOTHING
+            is_unused, before = False, NOTHING
 
-        for item in Feed(step, reader, inputs()).through(function):
+        for item in fed_by(step, reader, inputs()).through(function):
             made[index] += 1
             dropped[index] -= is_unused
             is_unused = False
-            if before is not _NOTHING:
+            if before is not NOTHING:
                 reader.watch(index, before, item)
             yield item
 
@@ -86,7 +70,7 @@ def stepwise(index: int, function: Function) -> Link:
         check_one_stream(reader.run, step, reader.streams, reader.batch.layout)
         if reader.run.options.counts or reader.tracer:
             return reader.timed(index, observed(items, reader))
-        return Feed(step, reader, items).through(function)
+        return fed_by(step, reader, items).through(function)
 
     return link
 
@@ -98,9 +82,10 @@ class WholeStream:
     """
 
     def __init__(self, run: Run, step: Step) -> None:
-        self.run, self.step, self.layout = run, step, Layout()
+        self.run, self.step, self.layout = run, step, NO_LAYOUT
         self.streams: set[str] = set()
-        self.evidence: Any = _NOTHING
+        self.schema: Schema | None = None
+        """That of the latest items. Unlike `layout`, it may know nothing but their sample."""
         self.has_one_source = True
         self.events: list[Layout] = []
         self.checkpoints: dict[str | None, Checkpoint] = {}
@@ -111,19 +96,29 @@ class WholeStream:
             check_one_stream(self.run, self.step, self.streams, message.layout)
             if message.layout.replaces_older:
                 self.events.append(message.layout)
-            elif message.layout != Layout():
+            elif message.layout != NO_LAYOUT:
                 self.layout = message.layout
-            if message.items or self.evidence is _NOTHING:
-                self.has_one_source &= self.evidence in (_NOTHING, message.layout.evidence)
-                self.evidence = message.layout.evidence
+            if message.items or self.schema is None:
+                self._add_schema(message.layout.schema)
         elif isinstance(message, Checkpoint):
             self.checkpoints[message.key] = message
         return isinstance(message, Batch | Checkpoint | Pause)
 
-    def layout_after(self, follow: Callable[[Layout], Layout]) -> Layout:
-        """Return the layout of the output. Several files may have several spellings."""
-        is_known = self.has_one_source and self.evidence is not _NOTHING
-        return follow(replace(self.layout, evidence=self.evidence if is_known else None))
+    def _add_schema(self, schema: Schema) -> None:
+        if self.schema is not None and schema is not self.schema:
+            self.has_one_source &= schema.has_cells_of(self.schema)
+            schema = schema.with_marks_of(self.schema)
+        self.schema = schema
+
+    @property
+    def input_layout(self) -> Layout:
+        """The layout of all items so far. Several files may have several spellings."""
+        schema = self.schema or NO_SCHEMA
+        if schema != self.layout.schema:
+            schema = self.layout.schema.with_marks_of(schema).with_sample(None)
+        elif not self.has_one_source:
+            schema = schema.with_sample(None)
+        return replace(self.layout, schema=schema)
 
     def release(self, layout_after: Callable[[Layout], Layout]) -> Iterator[Message]:
         yield from (Batch([], layout=layout_after(layout)) for layout in self.events)
@@ -133,17 +128,12 @@ class WholeStream:
 def feed_of(
     step: Step, function: Any, reader: Reader, messages: Iterator[Message], whole: WholeStream
 ) -> Feed:
-    """Give all of a group's output as one stream, with offers if the function `takes_tables`.
-
-    A list that passes its `takes_list` is an offer too, which it must take.
-    """
-    keeps_tables = hasattr(function, "takes_tables") and not why_not_on_tables(
-        step.stage, reader.run.binder
-    )
-
-    keeps_list = (
-        None if reader.group.copies or reader.tracer else getattr(function, "takes_list", None)
-    )
+    """Give all of a group's output as one stream. A `Gatherer` gets offers among the items."""
+    keeps_tables, keeps_list = False, None
+    if isinstance(function, Gatherer):
+        keeps_tables = not why_not_on_tables(step.stage, reader.run.binder)
+        if not (reader.group.copies or reader.tracer):
+            keeps_list = function.takes_list
 
     def batches() -> Iterator[Iterable[Any]]:
         for message in reader.read(
@@ -175,7 +165,7 @@ def feed_of(
     items = map(Copier(), items) if reader.group.copies else items
     items = iter(reader.run.once_sure(items)) if step.stage.kind == "sink" else items
     is_traced = reader.tracer and not reader.tracer.gives_steps and step.stage.kind == "stream"
-    return Feed(step, reader, tracing(items) if is_traced else items)
+    return fed_by(step, reader, tracing(items) if is_traced else items)
 
 
 def _parts(output: Iterator[Any], layout: Layout) -> Iterator[Part]:
@@ -187,23 +177,38 @@ def _parts(output: Iterator[Any], layout: Layout) -> Iterator[Part]:
 def through_whole_stream(
     step: Step,
     function: Function,
+    pipelines: Sequence[Nested],
     layout_after: Callable[[Layout], Layout],
     reader: Reader,
     messages: Iterator[Message],
 ) -> Iterator[Message]:
-    """Run a stream stage on all items at once. Its output is numbered afresh."""
-    whole = WholeStream(reader.run, step)
+    """Run a stream stage on all items at once. Its output is numbered afresh.
+
+    `pipelines` are those among its settings that it gives the items to, once it has them all.
+    """
+    whole, traits = WholeStream(reader.run, step), step.stage.traits
     feed = feed_of(step, function, reader, messages, whole)
     rest = iter(feed.items)
-    feed.items = chain(list(islice(rest, 1)), rest)  # the first item tells the layout
-    output, takes_tables = feed.through(function), hasattr(function, "takes_tables")
-    if takes_tables:  # it reads all before it yields, and only that shows how many files there are
+    first = list(islice(rest, 1))  # it tells the layout
+    reader.run.binder.secret_fields |= layout_after(whole.input_layout).schema.secrets
+    feed.items = chain(first, rest, _respelling(pipelines, whole, reader))
+    output = feed.through(function)
+    if traits.gathers:  # only reading all shows how many files there are
         output = chain(list(islice(output, 1)), output)
-    layout = whole.layout_after(layout_after)
-    parts = _parts(output, layout) if takes_tables else [Part(output, layout)]
+    layout = layout_after(whole.input_layout)
+    parts = _parts(output, layout) if traits.gives == "tables" else [Part(output, layout)]
     yield from numbered(reader.run, step, parts, maker=label(step.stage))
     if feed.is_exhausted:
         yield from whole.release(layout_after)
+
+
+def _respelling(pipelines: Sequence[Nested], whole: WholeStream, reader: Reader) -> Iterator[Any]:
+    """Yield nothing. When the input ends, give the pipelines the spellings of its columns."""
+    notice = partial(note_once, reader.run, reader.outbox.post)
+    for pipeline in pipelines:
+        by_spelling = BySpelling(pipeline.stages, reader.run.binder, tuple)
+        pipeline.respell(by_spelling(whole.input_layout.schema, notice))
+    yield from ()
 
 
 def counted(run: Run, step: Step, operator: Operator) -> Operator:

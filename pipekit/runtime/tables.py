@@ -6,11 +6,11 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from pipekit.core.binder import Binder
-from pipekit.core.copier import has_users_code
-from pipekit.core.definition import Stage, is_built_in
+from pipekit.core.stage import Stage
 from pipekit.runtime.messages import Batch
 from pipekit.tables.columns import Gather, as_column
 from pipekit.tables.operations import Applied
+from pipekit.tables.stream_classes import Gatherer, TableStep
 from pipekit.tables.table import RowsFailed, Table
 
 LEAST_ROWS = 8
@@ -23,24 +23,19 @@ MOST_CUTS = 2
 
 def why_not_on_tables(stage: Stage, binder: Binder) -> str | None:
     """Return why a stage needs each record as a dict, if it does."""
-    definition = stage.definition
-    is_stream = stage.kind == "stream" and is_built_in(definition.func)
-    if has_users_code(stage) and not (is_stream and definition.stepwise):
+    definition, traits = stage.definition, stage.traits
+    if definition.is_subclass(TableStep):
+        return None
+    has_form = traits.operations or traits.on_table or definition.is_subclass(Gatherer)
+    if stage.mutates or (has_form and not stage.is_pure):
         return "it runs your code"
-    if definition.operations or hasattr(definition.func, "takes_tables"):
-        _, func, args, kwargs = binder.bind(stage)
-        parts = (
-            definition.operations(*args, **kwargs)
-            if definition.operations
-            else [func(*args, **kwargs)]
-        )
-        return next(filter(None, (part.why_not_on_tables for part in parts)), None)
-    has_form = is_built_in(definition.func) and hasattr(definition.func, "on_table")
-    return None if has_form else "it has no form for columns"
-
-
-def _on_table(func: Any, args: Any, kwargs: Any, table: Table) -> Applied:
-    return func.on_table(table, *args, **kwargs)  # type: ignore[no-any-return]
+    if not has_form:
+        return "it has no form for columns"
+    if traits.on_table:
+        return None
+    bound = binder.bind(stage)
+    parts = bound.ask(traits.operations) if traits.operations else [bound.ask(bound.func)]
+    return next(filter(None, (part.why_not_on_tables for part in parts)), None)
 
 
 class Passing(NamedTuple):
@@ -73,13 +68,13 @@ class TablePlan:
         for place, stage in enumerate(self.stages):
             if why_not_on_tables(stage, self.binder):
                 break
-            _, _, args, kwargs = self.binder.bind(stage)
-            if operations := stage.definition.operations:
-                steps.append([one.apply for one in operations(*args, **kwargs)])
-            elif place in self.instances:
-                steps.append([self.instances[place].on_table])
+            bound = self.binder.bind(stage)
+            if stage.traits.operations:
+                steps.append([one.apply for one in bound.ask(stage.traits.operations)])
+            elif stage.traits.on_table:
+                steps.append([partial(bound.ask, stage.traits.on_table)])
             else:
-                steps.append([partial(_on_table, stage.definition.func, args, kwargs)])
+                steps.append([self.instances[place].on_table])
         return steps
 
     def view_of(self, items: list[Any], *, is_wanted: bool) -> Table | None:
@@ -90,7 +85,7 @@ class TablePlan:
         if len(items) < LEAST_RECORDS:
             return None
         stages = self.stages[: len(self.steps)]
-        gains = not all(stage.definition.operations for stage in stages)
+        gains = not all(stage.traits.operations for stage in stages)
         is_due = gains or (is_wanted and len(stages) == len(self.stages))
         return Table.view_of(items) if is_due else None
 

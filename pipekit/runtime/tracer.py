@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from pipekit.core.binder import Binder
 from pipekit.core.copies import snapshot
-from pipekit.core.definition import Stage
 from pipekit.core.errors import shorten
 from pipekit.core.labels import label
 from pipekit.core.loops import DROPPED
+from pipekit.core.stage import Stage
 from pipekit.core.trace import TraceStep, called, describe, describe_field, painted, wants_colour
 from pipekit.runtime.messages import INPUT, Batch, Emit, Note, Origin, Step
 from pipekit.runtime.run import Run

@@ -13,8 +13,10 @@ from pipekit.stages.conversions import (
 )
 from pipekit.stages.extraction import extract
 from pipekit.stages.fields import (
+    derive,
     drop,
     explode,
+    fill,
     flatten_fields,
     number_rows,
     pluck,
@@ -22,7 +24,7 @@ from pipekit.stages.fields import (
     select,
     strip_fields,
 )
-from pipekit.stages.filters import derive, expect, fill, require, where
+from pipekit.stages.filters import expect, require, where
 from pipekit.stages.groups.aggregate import aggregate, fold
 from pipekit.stages.groups.describe import describe
 from pipekit.stages.groups.per_group import per_group

@@ -7,13 +7,13 @@ from functools import partial
 from itertools import chain
 from typing import Annotated, Any
 
+from pipekit.core.checks import some
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Chain
+from pipekit.core.stage import Chain
 from pipekit.runtime.context import Context
 from pipekit.runtime.messages import Batch, End, Message, Operator, Pause, Unreached
-from pipekit.runtime.protocols import Checkpoint
-from pipekit.stages.settings import some
 from pipekit.tables.spool import BatchSpool
+from pipekit.transport.transaction import Checkpoint
 
 
 def _ends_in_a_sink(chain: Chain) -> Chain:
@@ -88,7 +88,15 @@ def _branched(
             yield message
 
 
-@stage(kind="sink", takes_run=True, effects=False, pipelines=("pipelines",), check=some)
+@stage(
+    kind="sink",
+    takes_run=True,
+    container=True,
+    mutates=False,
+    effects=False,
+    pipelines=("pipelines",),
+    check=some,
+)
 def branch(context: Context, *pipelines: Annotated[Any, _ends_in_a_sink]) -> Operator:
     """Give every item to each pipeline. They load in order, and commit together.
 

@@ -1,35 +1,32 @@
 """Stages that are made of pipelines, and work on one value: each, when, recover and do."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from types import CoroutineType
 from typing import Annotated, Any
 
+from pipekit.core.binder import Nested
+from pipekit.core.checks import Condition, exceptions, kind_within, made_of, not_a_function
 from pipekit.core.copies import snapshot
 from pipekit.core.decorator import stage
-from pipekit.core.definition import ITEM_KINDS, Chain, leaves
 from pipekit.core.errors import DataError, PipelineError, show
 from pipekit.core.inverse import FromSettings
 from pipekit.core.labels import label
 from pipekit.core.pipeline import Pipeline
-from pipekit.core.waiting import iterate
-from pipekit.expressions.meaning import holds
-from pipekit.stages.settings import (
-    Condition,
-    Constant,
-    exceptions,
-    kind_within,
-    made_of,
-    same_fields,
-)
-from pipekit.tables.arrow import is_frame
+from pipekit.core.stage import Chain, leaves
+from pipekit.core.streaming import is_frame
+from pipekit.core.traits import ITEM_KINDS, Role, unchanged
+from pipekit.core.waiting import iterate, refuse_coroutine
 
 _ForOneItem = Annotated[
-    Any, made_of(ITEM_KINDS, "it takes stages that handle one item; for a list, put them in each")
+    Any,
+    made_of(ITEM_KINDS, "it takes stages that handle one item; for a list, put them in each"),
+    Role.SAME_ITEMS,
 ]
 
 
 def _needs_no_run(chain: Chain) -> Chain:
     for one in chain:
-        if one.kind != "map" and one.definition.takes_run:
+        if one.kind != "map" and one.traits.takes_run:
             raise ValueError(
                 f"{label(one)} works only on the items of a run\nput it around this stage"
             )
@@ -48,7 +45,7 @@ def _each_back(pipeline: Chain) -> Any:
     return each(Pipeline(pipeline).inverse())
 
 
-@stage(pipelines=("pipeline",), inverse=_each_back)
+@stage(pure=True, pipelines=("pipeline",), inverse=_each_back)
 def each(items: Iterable[Any], pipeline: ForItems) -> list[Any]:
     """Pass the members of a list, or of another iterable, through stages. It gives a list.
 
@@ -77,8 +74,15 @@ def _to_split(value: Any) -> str:
     return "to leave None alone, write when(row is not None, each(...))"
 
 
+def _after_when(schema: Any, condition: Any, pipeline: Nested, otherwise: Any = None) -> Any:
+    others = schema if otherwise is None else schema.through(otherwise)
+    return schema.through(pipeline).either(others)
+
+
 @stage(
     kind=kind_within,
+    pure=True,
+    schema=_after_when,
     expressions=("condition",),
     pipelines=("pipeline", "otherwise"),
 )
@@ -92,18 +96,26 @@ def when(
     >>> list(when(str.isdigit, int).stream(["12", "a"]))
     [12, 'a']
     """
-    chosen = pipeline if holds(condition, item) else otherwise
+    holds = condition(item)
+    if type(holds) is CoroutineType:
+        refuse_coroutine(holds)
+    chosen = pipeline if holds else otherwise
     if pipeline.is_map and (otherwise is None or otherwise.is_map):
         return item if chosen is None else chosen.function(item)
     return [item] if chosen is None else chosen.stream([item])
 
 
-@stage(kind=kind_within, pipelines=("pipeline",))
+def _after_recover(schema: Any, pipeline: Nested, errors: Any, default: Any = None) -> Any:
+    """The default may have other fields and types, but has no cell whose spelling counts."""
+    return schema.through(pipeline).without_types().opened()
+
+
+@stage(kind=kind_within, pure=True, pipelines=("pipeline",), schema=_after_recover)
 def recover(
     item: Any,
     pipeline: _ForOneItem,
     errors: Annotated[type[Exception] | Sequence[type[Exception]], exceptions],
-    default: Constant = None,
+    default: Annotated[Any, not_a_function] = None,
 ) -> Any:
     """Give `default` for an item on which the stages raise one of `errors`.
 
@@ -120,8 +132,10 @@ def recover(
         return snapshot(default) if pipeline.is_map else [snapshot(default)]
 
 
-@stage(pipelines=("function",), fields=same_fields)
-def do(item: Any, function: Annotated[Any, made_of(("map",), "it calls a function")]) -> Any:
+@stage(pure=True, pipelines=("function",), schema=unchanged)
+def do(
+    item: Any, function: Annotated[Any, made_of(("map",), "it calls a function"), Role.SAME_ITEMS]
+) -> Any:
     """Call a function on the item for its effect, and hand on the item.
 
     >>> (strip | do(print) | len)(" abc ")

@@ -8,37 +8,123 @@ from copy import copy
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pipekit.core.binder import Binder
+from pipekit.core.binder import as_nested
+from pipekit.core.checks import made_of, some
+from pipekit.core.code import Code
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Bound, Env, Stage, definition_of
+from pipekit.core.definition import definition_of
 from pipekit.core.errors import DataError, show
+from pipekit.core.expression import Node, field_node
 from pipekit.core.labels import label
-from pipekit.core.nodes import Node, field_node
+from pipekit.core.references import Env
 from pipekit.core.scalars import read_fraction
 from pipekit.core.settings import stages_of
-from pipekit.expressions.conversions import Ask, conversion_in, in_column, is_strip
+from pipekit.core.stage import Bound, Stage
+from pipekit.core.traits import Role
+from pipekit.expressions.conversions import Ask, FieldConversion, in_column, keeps_spelling
 from pipekit.expressions.inliner import Inliner
-from pipekit.expressions.meaning import as_text
-from pipekit.stages.settings import made_of, some, together
 from pipekit.tables.columns import Column
 from pipekit.tables.operations import ByHeader, Operation, Set
 from pipekit.tables.record_stage import record_stage
 from pipekit.values import dates, numbers
+from pipekit.values.cells import as_text
 from pipekit.values.conversion_errors import ConversionError
-from pipekit.values.fields import is_blank, is_pattern, listed, matching
-from pipekit.values.numerals import THOUSANDS
-from pipekit.values.spellings import MIXED, PLAIN, NoEvidence, Spelling, of_field
+from pipekit.values.fields import is_blank, is_pattern, listed, matching, together
+from pipekit.values.numerals import THOUSANDS, read_numeral, read_whole_numeral
+from pipekit.values.spellings import (
+    MIXED,
+    PLAIN,
+    InColumn,
+    Spelling,
+    UnknownSpelling,
+    of_field,
+)
 
-to_int = stage(check=numbers.check_separators)(numbers.to_int)
-to_float = stage(check=numbers.check_separators)(numbers.to_float)
-to_decimal = stage(check=numbers.check_separators)(numbers.to_decimal)
-to_bool = stage(numbers.to_bool)
-to_date = stage(check=dates.check_format)(dates.to_date)
-to_datetime = stage(check=dates.check_format)(dates.to_datetime)
+_TO_NUMBERS = numbers.to_int, numbers.to_float, numbers.to_decimal
 
 
+def _function_of(conversion: Bound) -> Any:
+    func = conversion.func
+    return func.func if isinstance(func, InColumn) else func
+
+
+def _marks_of(conversion: Bound) -> tuple[Spelling, str, str] | None:
+    """Return the spelling of a conversion's simple numerals, with the marks that it leaves out."""
+    settings, func = conversion.kwargs, conversion.func
+    missing, thousands = settings.get("missing"), settings.get("thousands")
+    if (
+        _function_of(conversion) not in _TO_NUMBERS
+        or isinstance(missing, Env)
+        or settings.get("percent")
+    ):
+        return None
+    currency = settings.get("currency")
+    if any(re.search(r"\d", str(text)) for text in [*listed(missing), thousands, currency]):
+        return None
+    if point := settings.get("decimal") or (thousands and ("," if thousands == "." else ".")):
+        return Spelling((point,)), thousands or "", currency or ""
+    spelling = func.spelling if isinstance(func, InColumn) else PLAIN
+    if len(spelling.ways) != 1:
+        return spelling, "", currency or ""
+    return (
+        spelling,
+        THOUSANDS.replace(spelling.point, ""),
+        currency or spelling.currency.replace(MIXED, ""),
+    )
+
+
+def _shortcut(code: Code, conversion: Bound) -> str:
+    """Return the start of an expression that converts a simple numeral `{0}` without a call."""
+    if not (marks := _marks_of(conversion)):
+        return ""
+    is_short, spelling = "type({0}) is str and len({0}) < 16 and {0}.isascii()", marks[0]
+    if _function_of(conversion) is numbers.to_int:
+        is_simple = f"{is_short} and {{0}}.removeprefix('-').isdigit()"
+        return f"int({{0}}) if type({{0}}) is int or {is_simple} else "
+    is_float = _function_of(conversion) is numbers.to_float
+    make = "float" if is_float else code.constant(Decimal, "Decimal")
+    name, point = code.constant(spelling, "spelling"), "'.'"
+    if isinstance(spelling, UnknownSpelling):
+        is_short += f" and ({{0}}[-4:-3] != '.' or {name}.assumes_point)"
+    else:
+        point = f"{name}.point" if spelling.read_more else repr(spelling.point)
+    numeral = "{0}" if point == "'.'" else "{0}.replace(',', '.')"
+    is_simple = f"{is_short} and {{0}}.removeprefix('-').replace({point}, '', 1).isdigit()"
+    as_it_is = "{0} if type({0}) is float else " * (make == "float")
+    return f"{make}({numeral}) if {is_simple} else {as_it_is}"
+
+
+def _inline(code: Code, conversion: Bound, argument: str) -> str:
+    """Write a conversion's call, which a simple numeral does not need."""
+    shortcut = _shortcut(code, conversion).format(argument)
+    return f"({shortcut}{code.plain_call(conversion, argument)})"
+
+
+_int_stage = stage(
+    pure=True,
+    check=numbers.check_separators,
+    spelling=partial(numbers.number_question, read_whole_numeral),
+    inline=_inline,
+)
+_fraction_stage = stage(
+    pure=True,
+    check=numbers.check_separators,
+    spelling=partial(numbers.number_question, read_numeral),
+    inline=_inline,
+)
+_date_stage = stage(pure=True, check=dates.check_format, spelling=dates.date_question)
+
+to_int = _int_stage(numbers.to_int)
+to_float = _fraction_stage(numbers.to_float)
+to_decimal = _fraction_stage(numbers.to_decimal)
+to_bool = stage(pure=True)(numbers.to_bool)
+to_date = _date_stage(dates.to_date)
+to_datetime = _date_stage(dates.to_datetime)
+
+
+@stage(pure=True)
 def _to_text(value: Any) -> str | None:
     if is_blank(value):
         return None
@@ -63,9 +149,9 @@ def _from_json(kind: type, value: Any) -> Any:
 _CONVERSIONS: list[tuple[type, Any]] = [
     (int, to_int), (float, to_float), (Decimal, to_decimal), (bool, to_bool),
     (date, to_date), (datetime, to_datetime), (str, _to_text),
-    (list, partial(_from_json, list)), (dict, partial(_from_json, dict)),
+    (list, stage(pure=True)(partial(_from_json, list))),
+    (dict, stage(pure=True)(partial(_from_json, dict))),
 ]  # fmt: skip
-_TO_NUMBERS = numbers.to_int, numbers.to_float, numbers.to_decimal
 _RESULTS = [(definition_of(how).func, kind) for kind, how in _CONVERSIONS]
 
 
@@ -73,7 +159,7 @@ def _conversions(how: Any) -> list[Stage]:
     """Return the stages that convert one field. A type is replaced by its built-in stage."""
     return [
         next((stages_of(to)[0] for kind, to in _CONVERSIONS if one.definition.func is kind), one)
-        for one in getattr(how, "stages", None) or stages_of(how)
+        for one in as_nested(how).stages
     ]
 
 
@@ -84,12 +170,12 @@ def _in_field(error: Exception, name: str) -> Exception:
     return error
 
 
-class _Conversion:
+class _Conversion(FieldConversion):
     """Writes the conversion of one field's value."""
 
     def __init__(self, name: str, how: Any) -> None:
         self.name = name
-        stages = map(getattr(how, "binder", Binder()).bind, _conversions(how))
+        stages = map(as_nested(how).binder.bind, _conversions(how))
         self.stages = tuple(bound._replace(func=of_field(bound.func, name)) for bound in stages)
         last = self.stages[-1].stage.definition.func
         self.type = next((kind for func, kind in _RESULTS if func is last), None)
@@ -117,7 +203,7 @@ class _Conversion:
         spelling, thousands, currency = marks
         return bulk.numbers(column, self.type, spelling.point, thousands, currency)
 
-    def with_spelling(self, name: str, ask: Ask) -> "_Conversion":
+    def with_spelling(self, name: str, ask: Ask) -> Self:
         knowing = copy(self)
         knowing.stages = in_column(self.stages, name, ask)
         return knowing
@@ -127,17 +213,20 @@ def _of_values(chain: Any) -> Any:
     if not chain:
         raise ValueError("give a type, such as int, or a stage")
     for one in chain:
-        if one.definition.takes_run:
+        if one.traits.takes_run:
             raise ValueError(f"{label(one)} cannot convert a value\nput it around convert(...)")
     return chain
 
 
 _How = Annotated[
-    Any, _of_values, made_of(("map",), "a field is converted by a type or by map stages")
+    Any,
+    _of_values,
+    made_of(("map",), "a field is converted by a type or by map stages"),
+    Role.FIELD,
 ]
 
 
-@record_stage(pipelines=("fields", "named"), check=some)
+@record_stage(pipelines=("fields", "named"), check=some, reads_numerals=True)
 def convert(fields: _How = None, /, **named: _How) -> list[Operation]:
     """Convert fields, each by a type or by map stages. A name may be a pattern, as "19*".
 
@@ -166,56 +255,5 @@ def _set(hows: Mapping[Any, Any]) -> Set:
     conversions = [_Conversion(*field) for field in hows.items()]
     nodes = {one.name: Node("code", one, (field_node(one.name),)) for one in conversions}
     types = {one.name: one.type for one in conversions if one.type}
-    stripped = [
-        one.name for one in conversions if all(is_strip(b.func) and not b.args for b in one.stages)
-    ]
+    stripped = [one.name for one in conversions if all(map(keeps_spelling, one.stages))]
     return Set(nodes, types, adds=False, keeps=stripped)
-
-
-def _marks_of(conversion: Bound) -> tuple[Spelling, str, str] | None:
-    """Return the spelling of a conversion's simple numerals, with the marks that it leaves out."""
-    settings, func = conversion.kwargs, conversion.func
-    missing, thousands = settings.get("missing"), settings.get("thousands")
-    if (
-        conversion_in(func) not in _TO_NUMBERS
-        or isinstance(missing, Env)
-        or settings.get("percent")
-    ):
-        return None
-    currency = settings.get("currency")
-    if any(re.search(r"\d", str(text)) for text in [*listed(missing), thousands, currency]):
-        return None
-    if point := settings.get("decimal") or (thousands and ("," if thousands == "." else ".")):
-        return Spelling((point,)), thousands or "", currency or ""
-    spelling = getattr(func, "spelling", PLAIN)
-    if len(spelling.ways) != 1:
-        return spelling, "", currency or ""
-    return (
-        spelling,
-        THOUSANDS.replace(spelling.point, ""),
-        currency or spelling.currency.replace(MIXED, ""),
-    )
-
-
-def _shortcut(code: Inliner, conversion: Bound) -> str:
-    """Return the start of an expression that converts a simple numeral `{0}` without a call."""
-    if not (marks := _marks_of(conversion)):
-        return ""
-    is_short, spelling = "type({0}) is str and len({0}) < 16 and {0}.isascii()", marks[0]
-    if conversion_in(conversion.func) is numbers.to_int:
-        is_simple = f"{is_short} and {{0}}.removeprefix('-').isdigit()"
-        return f"int({{0}}) if type({{0}}) is int or {is_simple} else "
-    make = "float" if conversion_in(conversion.func) is numbers.to_float else "Decimal"
-    name, point = code.constant(spelling, "spelling"), "'.'"
-    if isinstance(spelling, NoEvidence):
-        is_short += f" and ({{0}}[-4:-3] != '.' or {name}.assumes_point)"
-    else:
-        point = f"{name}.point" if spelling.read_more else repr(spelling.point)
-    numeral = "{0}" if point == "'.'" else "{0}.replace(',', '.')"
-    is_simple = f"{is_short} and {{0}}.removeprefix('-').replace({point}, '', 1).isdigit()"
-    as_it_is = "{0} if type({0}) is float else " * (make == "float")
-    return f"{make}({numeral}) if {is_simple} else {as_it_is}"
-
-
-for _conversion in _TO_NUMBERS:  # `Inliner.call` asks a conversion for it
-    vars(_conversion)["shortcut"] = _shortcut

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 
 from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, show
-from pipekit.expressions.conversions import UNKNOWN, Evidence
+from pipekit.core.traits import Role
 from pipekit.stages.patterns import Pattern, compiled_pattern
-from pipekit.stages.settings import Record
 from pipekit.stages.text import not_text
 from pipekit.tables.columns import Column
 from pipekit.tables.operations import Applied
+from pipekit.tables.schema import Schema
 from pipekit.tables.table import RowsFailed, Table
-from pipekit.values.fields import find_key, is_blank, keyword, need_record
+from pipekit.values.fields import Record, find_key, is_blank, keyword, need_record
 
 
 def _has_names(pattern: str) -> str:
@@ -34,13 +34,32 @@ def _check_names(fields: Collection[Any], key: Any, names: Collection[str]) -> N
         )
 
 
-def _extracted_fields(fields: Any, pattern: str, field: str | None = None) -> Any:
-    names = dict.fromkeys(compiled_pattern(pattern).groupindex)
-    return names if field is None else fields and fields | names
+def _extract_columns(table: Table, pattern: str, field: str | None = None) -> Applied:
+    compiled, key = compiled_pattern(pattern), find_key(table.columns, field)
+    _check_names(table.columns, key, compiled.groupindex)
+    texts = table.columns[key].values
+    found = [compiled.search(text) if text else None for text in texts]
+    if None in found and (
+        failed := [row for row, one in enumerate(found) if not (one or is_blank(texts[row]))]
+    ):
+        raise RowsFailed(failed)
+    columns = {name: Column([one and one[name] for one in found]) for name in compiled.groupindex}
+    if not table.columns[key].types <= {str, NoneType}:
+        raise RowsFailed(range(len(table)))
+    return Table(table.columns | columns, len(table)), None
 
 
-@stage(fields=_extracted_fields)
-def extract(item: Any, pattern: Annotated[Pattern, _has_names], field: str | None = None) -> Record:
+def _extracted_schema(schema: Schema, pattern: str, field: str | None = None) -> Schema:
+    groups = dict.fromkeys(compiled_pattern(pattern).groupindex, schema.made_from(field))
+    return schema.with_only(groups) if field is None else schema.with_fields(groups)
+
+
+@stage(pure=True, schema=_extracted_schema, on_table=_extract_columns)
+def extract(
+    item: Any,
+    pattern: Annotated[Pattern, _has_names],
+    field: Annotated[str | None, Role.FIELD] = None,
+) -> Record:
     """Make a record of a line, with a field for each named group of a regular expression.
 
     With `field`, it searches that field, and adds to the record. No match is a failure, but a
@@ -65,27 +84,3 @@ def extract(item: Any, pattern: Annotated[Pattern, _has_names], field: str | Non
     if not (found := compiled.search(text) if text else None) and not is_blank(text):
         raise _no_match(f"{field} is {show(text, 200)}, which")
     return {**item, **(found.groupdict() if found else dict.fromkeys(compiled.groupindex))}
-
-
-def _extract_columns(table: Table, pattern: str, field: str | None = None) -> Applied:
-    compiled, key = compiled_pattern(pattern), find_key(table.columns, field)
-    _check_names(table.columns, key, compiled.groupindex)
-    texts = table.columns[key].values
-    found = [compiled.search(text) if text else None for text in texts]
-    if None in found and (
-        failed := [row for row, one in enumerate(found) if not (one or is_blank(texts[row]))]
-    ):
-        raise RowsFailed(failed)
-    columns = {name: Column([one and one[name] for one in found]) for name in compiled.groupindex}
-    if not table.columns[key].types <= {str, NoneType}:
-        raise RowsFailed(range(len(table)))
-    return Table(table.columns | columns, len(table)), None
-
-
-def _extract_evidence(evidence: Evidence, pattern: str, field: str | None = None) -> Evidence:
-    return evidence.after(
-        dict.fromkeys(compiled_pattern(pattern).groupindex, UNKNOWN), has_others=field is not None
-    )
-
-
-vars(extract.definition.func).update(on_table=_extract_columns, carry=_extract_evidence)

@@ -1,39 +1,84 @@
-"""Stages that change which fields a record has."""
+"""Stages that set, pick, rename and spread the fields of a record."""
 
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from itertools import chain, count, islice, repeat
 from types import NoneType
 from typing import Annotated, Any
 
-from pipekit.core.annotations import Marker
+from pipekit.core.checks import FieldName, not_a_function, some
 from pipekit.core.copies import IMMUTABLE
-from pipekit.core.decorator import StageClass, stage
-from pipekit.core.definition import Chain
+from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, listing, show
+from pipekit.core.expression import Node, field_node, for_one_record, loose
 from pipekit.core.inverse import FromSettings
 from pipekit.core.labels import quote
-from pipekit.core.nodes import Node, field_node
 from pipekit.core.pipeline import Pipeline
-from pipekit.expressions.inliner import Inliner
-from pipekit.stages.settings import Record, same_fields, some, together
+from pipekit.core.stage import Chain
+from pipekit.core.traits import Role
+from pipekit.expressions.formula import node_of
+from pipekit.expressions.inliner import Inliner, is_there, of_optional
+from pipekit.stages.namesakes import Apart, set_apart
 from pipekit.tables.columns import Column
-from pipekit.tables.operations import Applied, Become, Change, Reshape
+from pipekit.tables.operations import Applied, Become, Change, Reshape, Set
 from pipekit.tables.record_stage import record_stage
+from pipekit.tables.schema import Field, Schema
 from pipekit.tables.sorted_runs import Block
+from pipekit.tables.stream_classes import Ranked, TableStep
 from pipekit.tables.table import RowsFailed, Table, repeated
 from pipekit.values.fields import (
     FieldError,
+    Record,
     find_key,
     is_pattern,
     key_for,
     keyword,
-    loose,
     need_record,
+    together,
 )
+
+_Computed = Annotated[Any, for_one_record, Role.FIELD, Role.FUNCTION]
+_Default = Annotated[Any, not_a_function, Role.FIELD]
+
+
+@record_stage(expressions=("fields", "named"), check=some, bind=set_apart)
+def derive(fields: _Computed = None, /, **named: _Computed) -> list[Set]:
+    """Add or replace fields, each from an expression, a function of the record or a constant.
+
+    >>> derive(total=expr("qty * price"), kind="coffee")({"qty": 2, "price": 4})
+    {'qty': 2, 'price': 4, 'total': 8, 'kind': 'coffee'}
+    """
+    return [
+        Set({name: node_of(value.setting)}, is_exact=True)
+        if type(value) is Apart
+        else Set({name: node_of(value)})
+        for name, value in together(fields, named).items()
+    ]
+
+
+def _or_default(default: Any, code: Inliner, given: str) -> str:
+    value = code.assign(given)
+    with code.block(f"if not {is_there(code, value)}:"):
+        code.line(f"{value} = {code.copy_of(default)}")
+    return value
 
 
 @record_stage(check=some)
-def select(*fields: str) -> list[Reshape]:
+def fill(fields: _Default = None, /, **named: _Default) -> list[Set]:
+    """Give a default to fields that are absent, None or blank.
+
+    >>> fill(roast="unknown", stock=0)({"roast": ""})
+    {'roast': 'unknown', 'stock': 0}
+    """
+    defaults = together(fields, named).items()
+    return [
+        Set({name: of_optional(partial(_or_default, one), name)}, keeps=[name])
+        for name, one in defaults
+    ]
+
+
+@record_stage(check=some)
+def select(*fields: FieldName) -> list[Reshape]:
     """Keep these fields, in this order and with this spelling. A name may be a pattern, as "19*".
 
     >>> select("name", "id")({"ID": 1, "name": "Ann", "age": 30})
@@ -44,11 +89,12 @@ def select(*fields: str) -> list[Reshape]:
         pairs = ((name, key) for name in fields for key in find(header, name))
         return {name if loose(key) == loose(name) else key: key for name, key in pairs}
 
-    return [Reshape(sources, None if any(map(is_pattern, fields)) else fields)]
+    names = [name for name in fields if not is_pattern(name)]
+    return [Reshape(sources, names, fixes_fields=len(names) == len(fields))]
 
 
-@record_stage(check=some)
-def drop(*fields: str) -> list[Reshape]:
+@record_stage(check=some, may_lack="some")
+def drop(*fields: FieldName) -> list[Reshape]:
     """Remove these fields. A name may be a pattern, as "tmp_*".
 
     Some records may lack a field. If all do, the run fails, and no sink gets any of them.
@@ -66,11 +112,7 @@ def drop(*fields: str) -> list[Reshape]:
 
 def _check_renames(fields: Any = (), /, **named: Any) -> None:
     if isinstance(fields, Chain):
-        if (
-            named
-            or not fields
-            or any(one.kind != "map" or one.definition.takes_run for one in fields)
-        ):
+        if named or not fields or any(one.kind != "map" or one.traits.takes_run for one in fields):
             raise ValueError(
                 "give map stages for all names, as in rename(snake_case), or new names"
             )
@@ -99,7 +141,7 @@ def _rename_back(fields: Any = (), /, **named: str) -> Any:
 
 
 @record_stage(check=_check_renames, inverse=_rename_back, pipelines=("fields",))
-def rename(fields: Any = (), /, **named: str) -> list[Reshape]:
+def rename(fields: Annotated[Any, Role.FIELD] = (), /, **named: FieldName) -> list[Reshape]:
     """Give fields new names, in their old places. Given stages, it applies them to every name.
 
     >>> rename(loc="country")({"loc": "Peru", "n": 1}), rename(snake_case)({"Unit Price": 2})
@@ -124,7 +166,7 @@ def rename(fields: Any = (), /, **named: str) -> list[Reshape]:
                 )
         return sources
 
-    return [Reshape(sources)]
+    return [Reshape(sources, () if callable(fields) else together(fields, named))]
 
 
 def _stripped(code: Inliner, value: str) -> str:
@@ -141,8 +183,8 @@ def strip_fields() -> list[Change]:
     return [Change(list, Node("code", _stripped, (field_node("field"),)))]
 
 
-@record_stage(fields=None)
-def pluck(field: str) -> list[Become]:
+@record_stage()
+def pluck(field: FieldName) -> list[Become]:
     """Give one field's value in place of the record.
 
     >>> pluck("name")({"name": "Ann"})
@@ -159,8 +201,30 @@ def _how_to_split(field: str, text: str) -> str:
     return f"\nput derive({split}) first"
 
 
-@stage(kind="expand", fields=same_fields)
-def explode(record: Mapping[str, Any], field: str, *, keep_empty: bool = False) -> list[Record]:
+def _explode_table(table: Table, field: str, *, keep_empty: bool = False) -> Applied:
+    column = table.columns[key := find_key(table.columns, field)]
+    if not column.types <= {list, tuple, NoneType}:
+        raise RowsFailed(range(len(table)))
+    lists = [values or [None] * keep_empty for values in column]
+    others = (one for one in table.columns.values() if one is not column)
+    rows = repeated(others, list(map(len, lists)))
+    columns = table.take(rows).columns | {key: Column(list(chain.from_iterable(lists)))}
+    return Table(columns, rows.size), rows
+
+
+def _exploded_schema(schema: Schema, field: str, *, keep_empty: bool = False) -> Schema:
+    key = key_for(schema.fields, field)
+    return (
+        schema.with_fields({key: schema[key]._replace(type=None)})
+        if key in schema.fields
+        else schema
+    )
+
+
+@stage(kind="expand", pure=True, schema=_exploded_schema, on_table=_explode_table)
+def explode(
+    record: Mapping[str, Any], field: FieldName, *, keep_empty: bool = False
+) -> list[Record]:
     """Give a record for each value of a list field.
 
     A record whose list is empty or None is dropped, or with `keep_empty` stays, with None.
@@ -178,19 +242,6 @@ def explode(record: Mapping[str, Any], field: str, *, keep_empty: bool = False) 
     return [{**record, key: value} for value in values or [None] * keep_empty]
 
 
-def _explode_table(table: Table, field: str, *, keep_empty: bool = False) -> Applied:
-    column = table.columns[key := find_key(table.columns, field)]
-    if not column.types <= {list, tuple, NoneType}:
-        raise RowsFailed(range(len(table)))
-    lists = [values or [None] * keep_empty for values in column]
-    others = (one for one in table.columns.values() if one is not column)
-    rows = repeated(others, list(map(len, lists)))
-    columns = table.take(rows).columns | {key: Column(list(chain.from_iterable(lists)))}
-    return Table(columns, rows.size), rows
-
-
-vars(explode.definition.func).update(on_table=_explode_table)
-
 _LEAVES = IMMUTABLE | {list}
 
 
@@ -204,18 +255,6 @@ def _flatten(record: Mapping[str, Any], prefix: str, separator: str, flat: Recor
         else:
             flat[path] = value
     return flat
-
-
-@stage
-def flatten_fields(
-    record: Mapping[str, Any], *, separator: Annotated[str, Marker.NESTING_SEPARATOR] = "."
-) -> Record:
-    """Turn nested records into fields with joined names. Lists stay as they are.
-
-    >>> flatten_fields()({"id": 1, "size": {"width": 2, "height": 3}})
-    {'id': 1, 'size.width': 2, 'size.height': 3}
-    """
-    return _flatten(need_record(record), "", separator, {})
 
 
 def _flat_columns(table: Table, prefix: str, separator: str) -> Iterator[tuple[str, Column]]:
@@ -234,7 +273,22 @@ def _flatten_table(table: Table, *, separator: str = ".") -> Applied:
     return Table(columns, len(table)), None
 
 
-vars(flatten_fields.definition.func).update(on_table=_flatten_table)
+def _flat_schema(schema: Schema, *, separator: str = ".") -> Schema:
+    """A nested field keeps the end of its name, which tells a secret, but not the clock's mark."""
+    like = Field(reads_clock=schema.made_from(*schema.names).reads_clock)
+    return schema.opened(like)
+
+
+@stage(pure=True, schema=_flat_schema, on_table=_flatten_table)
+def flatten_fields(
+    record: Mapping[str, Any], *, separator: Annotated[str, Role.SEPARATOR] = "."
+) -> Record:
+    """Turn nested records into fields with joined names. Lists stay as they are.
+
+    >>> flatten_fields()({"id": 1, "size": {"width": 2, "height": 3}})
+    {'id': 1, 'size.width': 2, 'size.height': 3}
+    """
+    return _flatten(need_record(record), "", separator, {})
 
 
 def _numbered(record: Mapping[str, Any], field: str, number: Any) -> Record:
@@ -242,19 +296,27 @@ def _numbered(record: Mapping[str, Any], field: str, number: Any) -> Record:
     return {**record, key: number} if key in record else {key: number, **record}
 
 
+def _numbered_schema(schema: Schema, field: str, start: int = 1) -> Schema:
+    return schema.with_fields(_numbered(schema.fields, field, Field()), first=True)
+
+
 @stage(
     kind="stream",
     stepwise=True,
-    fields=lambda fields, field, start=1: fields and _numbered(fields, field, None),
+    state="instance",
+    splits=False,
+    pure=True,
+    may_stop=False,
+    schema=_numbered_schema,
 )
-class number_rows(StageClass):
+class number_rows(TableStep, Ranked):
     """Number the records, in a new first field or in one that they have.
 
     >>> list(number_rows("id").stream([{"name": "Ann"}, {"name": "Bo"}]))
     [{'id': 1, 'name': 'Ann'}, {'id': 2, 'name': 'Bo'}]
     """
 
-    def __init__(self, field: str, start: int = 1) -> None:
+    def __init__(self, field: FieldName, start: int = 1) -> None:
         self.field, self.start, self.numbers = field, start, count(start)
 
     def __call__(self, records: Iterator[Record]) -> Iterator[Record]:

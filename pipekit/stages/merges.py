@@ -4,14 +4,14 @@ import threading
 from collections.abc import Iterator
 from itertools import chain
 
+from pipekit.core.checks import SourcePipeline, some
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Chain
+from pipekit.core.stage import Chain
 from pipekit.runtime.background import Background
 from pipekit.runtime.context import Context
 from pipekit.runtime.messages import Batch, Message, Operator
 from pipekit.runtime.needs import Needs
-from pipekit.runtime.protocols import Checkpoint
-from pipekit.stages.settings import SourcePipeline, some
+from pipekit.transport.transaction import Checkpoint
 
 _AHEAD = 2_048
 
@@ -71,6 +71,9 @@ def _merged(
 @stage(
     kind="source",
     takes_run=True,
+    container=True,
+    mutates=False,
+    resumes=False,
     effects=False,
     pipelines=("sources",),
     check=lambda *s, **_: some(*s),

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Annotated
 
 from pipekit.core.decorator import stage
+from pipekit.core.traits import Role
 from pipekit.stages.text import not_text
 
 compiled_pattern: Callable[[str], re.Pattern[str]] = lru_cache(maxsize=256)(re.compile)
@@ -26,7 +27,7 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
-Pattern = Annotated[str, _raw, _pattern]
+Pattern = Annotated[str, _raw, _pattern, Role.PATTERN]
 
 
 def _check_replacement(pattern: str, replacement: str) -> None:
@@ -37,8 +38,8 @@ def _check_replacement(pattern: str, replacement: str) -> None:
             raise ValueError(f"the replacement does not fit the pattern: {error}") from None
 
 
-@stage(check=_check_replacement)
-def sub(text: str, pattern: Pattern, replacement: Annotated[str, _raw]) -> str:
+@stage(pure=True, check=_check_replacement)
+def sub(text: str, pattern: Pattern, replacement: Annotated[str, _raw, Role.REPLACEMENT]) -> str:
     """Replace each match of a regular expression.
 
     >>> sub("[0-9]+", "#")("room 101")

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 from pipekit.core.annotations import between
+from pipekit.core.binder import Nested
+from pipekit.core.checks import exceptions, kind_within, made_of
 from pipekit.core.copies import snapshot
 from pipekit.core.decorator import StageClass, stage
-from pipekit.core.definition import ITEM_KINDS, leaves
 from pipekit.core.errors import PipekitError
+from pipekit.core.stage import leaves
+from pipekit.core.traits import ITEM_KINDS, Role, unchanged
 from pipekit.core.waiting import WAITER
-from pipekit.stages.settings import exceptions, kind_within, made_of, same_fields
 from pipekit.transport.backoff import backoff
 
 
@@ -24,10 +26,16 @@ def _is_retried(error: Exception, errors: Any) -> bool:
     return not isinstance(error, PipekitError)
 
 
-@stage(kind=kind_within, pipelines=("pipeline",))
+def _after_retry(schema: Any, pipeline: Nested, *settings: Any, **named: Any) -> Any:
+    return schema.through(pipeline)
+
+
+@stage(kind=kind_within, mutates=False, pipelines=("pipeline",), schema=_after_retry)
 def retry(
     item: Any,
-    pipeline: Annotated[Any, made_of(ITEM_KINDS, "only what handles one item can be tried again")],
+    pipeline: Annotated[
+        Any, made_of(ITEM_KINDS, "only what handles one item can be tried again"), Role.SAME_ITEMS
+    ],
     attempts: Annotated[int, between(1, 1_000)] = 3,
     errors: Annotated[type[Exception] | Sequence[type[Exception]] | None, _if_given] = None,
     *,
@@ -56,7 +64,15 @@ def retry(
         WAITER.get().sleep(backoff(attempt, float(wait), max(float(wait), 60)))
 
 
-@stage(kind="stream", stepwise=True, fields=same_fields)
+@stage(
+    kind="stream",
+    stepwise=True,
+    state="instance",
+    splits=False,
+    may_stop=False,
+    mutates=False,
+    schema=unchanged,
+)
 class throttle(StageClass):
     """Let at most `n` items pass in `per` seconds, evenly spaced, for the run as a whole.
 

@@ -11,20 +11,30 @@ from typing import Any
 import toolz
 
 from pipekit.core.annotations import Count
-from pipekit.core.decorator import StageClass, stage
+from pipekit.core.checks import FieldName, Size
+from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, show
-from pipekit.core.nodes import Node, field_node
-from pipekit.stages.settings import Size, same_fields
+from pipekit.core.expression import Node, field_node
+from pipekit.core.traits import unchanged
 from pipekit.tables.columns import Column, Mask
 from pipekit.tables.keys import KeyTypes, identities, identity, key_of, keys_of
 from pipekit.tables.operations import Applied, masked
 from pipekit.tables.sorted_runs import Block
+from pipekit.tables.stream_classes import Ranked, TableStep
 from pipekit.tables.table import RowsFailed, Table
 from pipekit.values.fields import get_field
 
 
-@stage(kind="stream", stepwise=True, fields=same_fields)
-class take(StageClass):
+@stage(
+    kind="stream",
+    stepwise=True,
+    state="instance",
+    splits=False,
+    pure=True,
+    keeps=lambda n: slice(n),
+    schema=unchanged,
+)
+class take(Ranked):
     """Keep the first `n` items, and read no further.
 
     >>> list(take(2).stream(range(10**12)))
@@ -43,8 +53,17 @@ class take(StageClass):
         return block.take(Mask([rank < self.left for rank in ranks]))
 
 
-@stage(kind="stream", stepwise=True, fields=same_fields)
-class skip(StageClass):
+@stage(
+    kind="stream",
+    stepwise=True,
+    state="instance",
+    splits=False,
+    pure=True,
+    may_stop=False,
+    keeps=lambda n: slice(n, None),
+    schema=unchanged,
+)
+class skip(TableStep, Ranked):
     """Drop the first `n` items.
 
     >>> list(skip(2).stream([1, 2, 3]))
@@ -64,8 +83,16 @@ class skip(StageClass):
         return block.take(Mask([rank >= self.n for rank in ranks]))
 
 
-@stage(kind="stream", stepwise=True, fields=same_fields)
-class unique(StageClass):
+@stage(
+    kind="stream",
+    stepwise=True,
+    state="instance",
+    splits=False,
+    pure=True,
+    may_stop=False,
+    schema=unchanged,
+)
+class unique(TableStep):
     """Keep the first record with each value of the fields, or the first of equal items.
 
     A record whose whole key is blank is dropped only if it repeats in full. It holds every
@@ -75,7 +102,7 @@ class unique(StageClass):
     [{'id': 1, 'n': 1}]
     """
 
-    def __init__(self, *fields: str) -> None:
+    def __init__(self, *fields: FieldName) -> None:
         self.fields = fields
         self.seen: set[Hashable] = set()
         self.seen_without_key: set[Hashable] = set()
@@ -124,7 +151,7 @@ class unique(StageClass):
         return masked(table, flags)
 
 
-@stage(kind="stream")
+@stage(kind="stream", pure=True, may_stop=False)
 def batch(items: Iterator[Any], n: Size) -> Iterator[list[Any]]:
     """Gather the items in lists of `n`. The last may be shorter.
 
@@ -134,7 +161,7 @@ def batch(items: Iterator[Any], n: Size) -> Iterator[list[Any]]:
     return map(list, toolz.partition_all(n, items))
 
 
-@stage(kind="expand")
+@stage(kind="expand", mutates=False)
 def unbatch(items: Iterable[Any]) -> Iterable[Any]:
     """Give each member of a list as an item of its own.
 

@@ -19,7 +19,7 @@ def not_text(value: Any) -> NoReturn:
     raise DataError(f"{cause}\n{hint}") from None
 
 
-@stage
+@stage(pure=True, keeps_spelling=True)
 def strip(text: str) -> str:
     """Remove the white space at both ends.
 
@@ -32,7 +32,7 @@ def strip(text: str) -> str:
         not_text(text)
 
 
-@stage
+@stage(pure=True)
 def lowercase(text: str) -> str:
     """Put text in lower case.
 
@@ -42,7 +42,7 @@ def lowercase(text: str) -> str:
     return text.lower() if isinstance(text, str) else not_text(text)
 
 
-@stage
+@stage(pure=True)
 def uppercase(text: str) -> str:
     """Put text in upper case.
 
@@ -52,7 +52,7 @@ def uppercase(text: str) -> str:
     return text.upper() if isinstance(text, str) else not_text(text)
 
 
-@stage
+@stage(pure=True)
 def remove_spaces(text: str) -> str:
     """Remove all white space, also that of no width.
 
@@ -63,7 +63,7 @@ def remove_spaces(text: str) -> str:
     return text if text.isascii() else text.replace("\u200b", "").replace("\ufeff", "")
 
 
-@stage
+@stage(pure=True)
 def collapse_spaces(text: str) -> str:
     """Leave one space between words, and none at the ends.
 
@@ -73,7 +73,7 @@ def collapse_spaces(text: str) -> str:
     return " ".join(text.split()) if isinstance(text, str) else not_text(text)
 
 
-@stage
+@stage(pure=True)
 def replace(text: str, old: str, new: str) -> str:
     """Replace each `old` with `new`.
 
@@ -83,7 +83,7 @@ def replace(text: str, old: str, new: str) -> str:
     return text.replace(old, new) if isinstance(text, str) else not_text(text)
 
 
-@stage
+@stage(pure=True)
 def truncate(text: str, n: Count) -> str:
     """Keep the first `n` characters.
 
@@ -93,7 +93,7 @@ def truncate(text: str, n: Count) -> str:
     return text[:n] if isinstance(text, str) else not_text(text)
 
 
-@stage(kind="expand")
+@stage(kind="expand", pure=True)
 def words(text: str) -> list[str]:
     """Give each word as an item of its own.
 
@@ -103,7 +103,7 @@ def words(text: str) -> list[str]:
     return text.split() if isinstance(text, str) else not_text(text)
 
 
-@stage
+@stage(pure=True)
 def join_text(texts: Iterable[str], separator: str = " ") -> str:
     """Join a list of texts into one.
 

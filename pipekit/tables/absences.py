@@ -7,23 +7,25 @@ from itertools import chain
 from typing import Any
 
 from pipekit.core.errors import listing, show, suggestion
+from pipekit.core.expression import loose
+from pipekit.core.stage import Stage
 from pipekit.expressions.inliner import Inliner
-from pipekit.tables.operations import Applied, Operation
+from pipekit.tables.operations import Applied, Find, Operation
 from pipekit.tables.table import Table
-from pipekit.values.fields import FieldError, hint_for_absent, keyword, loose, matching
+from pipekit.values.fields import FieldError, hint_for_absent, keyword, matching
 
 
 class Absences:
     """What one stage has found in one run. `lacked` has the fields of a record without a name."""
 
-    def __init__(self, *, is_strict: bool = False, is_optional: bool = False) -> None:
+    def __init__(self, stage: Stage, *, is_strict: bool = False, is_optional: bool = False) -> None:
         self.is_optional = is_optional
         """All records may lack a name, unless it looks like a slip for one that they have."""
         self.is_strict = is_strict
         """All records have the fields of one header, so the first that lacks a name fails."""
         self.found: set[Any] = set()
         self.lacked: dict[Any, list[Any]] = {}
-        self.stage: Any = None
+        self.stage = stage
 
     def matching(self, fields: Collection[Any], name: Any) -> list[Any]:
         if keys := matching(fields, name, needs_one=False):
@@ -69,14 +71,14 @@ def _is_a_slip(name: Any, field: Any) -> bool:
 
 @dataclass
 class Watch(Operation):
-    """Notes which of some names the records have, and changes nothing."""
+    """Looks for some names among the fields of the records, and changes nothing."""
 
-    absences: Absences
     names: Sequence[Any]
+    find: Find
 
     def _note(self, fields: Collection[Any]) -> None:
         for name in self.names:
-            self.absences.matching(fields, name)
+            self.find(fields, name)
 
     def write(self, code: Inliner) -> None:
         code.replace(fresh=code.is_private)  # it must not hear of records that a stage has dropped

@@ -261,14 +261,6 @@ def to_python(cells: Any) -> list[Any]:
         ) from None
 
 
-def is_frame(items: Any) -> bool:
-    """Tell a DataFrame or the like, which would give its columns if it were iterated."""
-    kind = type(items)
-    return hasattr(kind, "__arrow_c_stream__") and (
-        hasattr(kind, "columns") or hasattr(kind, "schema")
-    )
-
-
 def joined(arrays: list[Any]) -> Any:
     """Copy arrays into one. A slice by itself would keep all of its array, also in a pickle."""
     return library().concat_arrays(arrays)

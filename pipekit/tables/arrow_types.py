@@ -13,8 +13,8 @@ from types import NoneType
 from typing import Any
 from uuid import UUID
 
-from pipekit.core.definition import leaves
 from pipekit.core.errors import DataError, Refused, show
+from pipekit.core.stage import leaves
 from pipekit.tables import arrow
 from pipekit.tables.columns import Column, Taken
 from pipekit.tables.table import Table

@@ -2,19 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
-from pipekit.core.definition import leaves, rebuild
 from pipekit.core.errors import DataError, listing
 from pipekit.core.extras import optional
-from pipekit.expressions.conversions import Evidence
-from pipekit.runtime.protocols import Layout, Part
+from pipekit.core.stage import leaves, rebuild
 from pipekit.tables import arrow
 from pipekit.tables.columns import Column
-from pipekit.tables.samples import ROWS, Sample
 from pipekit.tables.table import Table
 
 Nanoseconds = Literal["keep", "drop"]
@@ -48,11 +45,6 @@ def columns_of(schema: Any) -> dict[str, Any]:
     if twice := [name for name, times in Counter(name for name, _ in columns).items() if times > 1]:
         raise DataError(f"two columns are named {listing(twice)}\nrename one")
     return dict(columns)
-
-
-def layout_of(columns: Mapping[str, Any]) -> Layout:
-    types = {name: kind for name, one in columns.items() if (kind := arrow.python_type(one.type))}
-    return Layout({name: name for name in columns}, types=types or None)
 
 
 def durations(name: str, intervals: Iterable[tuple[int, int, int] | None]) -> Any:
@@ -207,7 +199,8 @@ def _as_they_are(frame: Any, schema: Any) -> dict[str, list[Any]]:
     return exact
 
 
-def parts_of_frame(frame: Any, nanoseconds: Nanoseconds = "keep") -> Iterator[Part]:
+def tables_of_frame(frame: Any, nanoseconds: Nanoseconds) -> tuple[dict[str, Any], Iterator[Table]]:
+    """Return Arrow's description of each column of a frame, and its rows as tables."""
     library, is_pandas = optional("pyarrow", "arrow"), hasattr(type(frame), "reset_index")
     if is_pandas:
         frame = _with_index(frame)
@@ -219,13 +212,6 @@ def parts_of_frame(frame: Any, nanoseconds: Nanoseconds = "keep") -> Iterator[Pa
         raise DataError(
             f"Arrow cannot read the frame: {error}\ngive each column one type"
         ) from None
-    columns, first = columns_of(reader.schema), list[Table]()
+    columns = columns_of(reader.schema)
     exact = _as_they_are(frame, reader.schema) if is_pandas else {}
-    layout = layout_of(columns)
-    tables = _tables(reader, columns, exact, nanoseconds)
-    while sum(map(len, first)) < ROWS and (table := next(tables, None)):
-        first.append(table)
-    evidence = Evidence(Sample(first=first), fields=tuple(layout.fields or ()))
-    layout = Layout(layout.fields, types=layout.types, evidence=evidence)
-    yield Part([], layout)
-    yield from (Part(table, layout) for table in chain(first, tables))
+    return columns, _tables(reader, columns, exact, nanoseconds)

@@ -2,20 +2,28 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
-from pipekit.core.binder import Binder
+from pipekit.core.binder import as_nested
 from pipekit.core.copies import IMMUTABLE, snapshot
 from pipekit.core.errors import show
+from pipekit.core.expression import Expression, Node, field_node, for_one_record
 from pipekit.core.labels import name_of
-from pipekit.core.loops import compile_expression
-from pipekit.core.nodes import FIELDS, Node, field_node
-from pipekit.core.settings import stages_of
-from pipekit.expressions.grammar import for_one_record
-from pipekit.runtime.needs import Grouping, Needs
+from pipekit.core.traits import Role
+from pipekit.expressions.formula import Formula
+from pipekit.expressions.inliner import compile_expression
 from pipekit.tables.kernels import Kernel
 from pipekit.tables.keys import KeyTypes, Numbers, key_of
+from pipekit.tables.schema import Field, Schema
 from pipekit.tables.table import RowsFailed, Table
+
+
+def _root_of(setting: Any) -> Node | None:
+    if isinstance(setting, Formula):
+        setting = setting.expression
+    if isinstance(setting, Expression):
+        return setting.root
+    return setting if isinstance(setting, Node) else None
 
 
 def keys_named(by: Any) -> dict[str, Node]:
@@ -26,11 +34,12 @@ def keys_named(by: Any) -> dict[str, Node]:
         return {by: field_node(by)}
     if isinstance(by, list | tuple):
         return {name: node for one in by for name, node in keys_named(one).items()}
-    root = by if isinstance(by, Node) else getattr(getattr(by, "expression", by), "root", None)
+    root = _root_of(by)
     if root is None and callable(by):
-        stages = getattr(by, "stages", None) or stages_of(by)
-        bound = tuple(map(getattr(by, "binder", Binder()).bind_for_items, stages))
-        return {name_of(stages[-1].definition.func): Node("own stage", bound, (Node("row"),))}
+        nested = as_nested(by)
+        bound = tuple(map(nested.binder.bind_for_items, nested.stages))
+        name = name_of(nested.stages[-1].definition.func)
+        return {name: Node("own stage", bound, (Node("row"),))}
     if root is None:
         raise ValueError(f"{show(by)} is not a field's name, a list of them or an expression")
     names, values = root.operands[::2], root.operands[1::2]
@@ -39,19 +48,6 @@ def keys_named(by: Any) -> dict[str, Node]:
     if root.operation in ("list", "tuple"):
         return keys_named(root.operands)
     return keys_named(root.value) if root.operation == "constant" else {root.source: root}
-
-
-def needs_whole_groups(by: Any, *, keeps_latest_by: str | None = None) -> Needs:
-    """Return the needs of a stage whose results are wrong for only a part of a group."""
-    keys = {name: field_of(node) for name, node in keys_named(by).items()}
-    return Needs(grouping=Grouping(keys, keeps_latest_by))
-
-
-def field_of(node: Node) -> str | None:
-    """Return the field's name, if the expression is just a field."""
-    if node.operation in FIELDS and isinstance(node.value, str):
-        return node.value
-    return None
 
 
 def check_by(by: Any) -> Any:
@@ -91,3 +87,14 @@ class GroupKey:
         numbers = self.numbers.of_columns(columns, len(table))
         self.keys += self.numbers.first_rows(columns, numbers, len(self.keys))
         return numbers
+
+
+By = Annotated[Any, check_by, Role.FIELD, Role.FUNCTION]
+"""A setting that names the keys of groups. The stage must list it among its `expressions`."""
+
+
+def key_fields(schema: Schema, by: Any) -> dict[str, Field]:
+    """Return the fields that the keys of groups become."""
+    return {
+        name: Field().marked_like(schema.computed_by(one)) for name, one in keys_named(by).items()
+    }

@@ -6,7 +6,8 @@ from types import NoneType
 from typing import Any
 
 from pipekit.core.copies import IMMUTABLE
-from pipekit.core.nodes import Node
+from pipekit.core.expression import Node
+from pipekit.expressions.conversions import FieldConversion
 from pipekit.expressions.inliner import Inliner
 from pipekit.tables import arrow
 from pipekit.tables.columns import TEXT, Column, Gather, Types
@@ -71,7 +72,7 @@ class Kernel:
     def of_columns(self, columns: list[Column]) -> Column:
         if self.node.operation == "field" and not self.is_condition:
             return columns[0]
-        in_bulk = getattr(self.node.value, "in_bulk", None)
+        in_bulk = isinstance(self.node.value, FieldConversion) and self.node.value.in_bulk
         if in_bulk and self.node.value.reads_empty_as_none and columns[0].types == {str, NoneType}:
             columns = [_with_empty_texts(columns[0])]
         types = columns[0].types if len(columns) == 1 else None

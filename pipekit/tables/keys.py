@@ -8,7 +8,7 @@ from typing import Any
 from unicodedata import is_normalized, normalize
 
 from pipekit.core.errors import DataError, show
-from pipekit.core.nodes import Node
+from pipekit.core.expression import Node
 from pipekit.core.scalars import Written
 from pipekit.tables import arrow
 from pipekit.tables.columns import TEXT, Column

@@ -1,29 +1,30 @@
 """The few operations that every built-in record stage is made of.
 
-Each can `write` itself into the code for one dict, `apply` itself to a table, and `follow` the
-header: the `Fields`, if they are known, and the types of those that a conversion has fixed.
+Each can `write` itself into the code for one dict, `apply` itself to a table, and give the
+`schema_after` it.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-from pipekit.core.definition import SECRET_NAME
+from pipekit.core.credentials import is_secret_name
 from pipekit.core.errors import DataError, show
-from pipekit.core.nodes import Node
-from pipekit.expressions.conversions import UNKNOWN, Ask, Evidence, source_of, with_spellings
+from pipekit.core.expression import Node
+from pipekit.expressions.conversions import UNKNOWN, Ask, with_spellings
 from pipekit.expressions.inliner import Inliner, function_of_record
 from pipekit.expressions.record_code import reshaper
-from pipekit.runtime.protocols import Fields
 from pipekit.tables.columns import Mask, Selection
 from pipekit.tables.kernels import Kernel, why_not_on_columns
+from pipekit.tables.schema import Schema
 from pipekit.tables.table import RowsFailed, Table
-from pipekit.values.fields import key_for, loose, matching
+from pipekit.values.fields import key_for, matching
 from pipekit.values.spellings import Spelling
 
-Header = tuple[Fields | None, Mapping[str, type]]
+Find = Callable[[Collection[Any], Any], list[Any]]
+"""Takes the names of a record's fields and one name, and gives the fields that it stands for."""
 Applied = tuple[Table, Selection | None]
 """A table, and which rows of the one before it has, unless it has them all."""
 
@@ -44,12 +45,12 @@ class Operation:
     def apply(self, table: Table) -> Applied:
         raise NotImplementedError
 
-    def follow(self, fields: Fields | None, types: Mapping[str, type]) -> Header:
-        return fields, types
+    def schema_after(self, schema: Schema) -> Schema:
+        return schema
 
-    def carry(self, evidence: Evidence) -> Evidence | None:
-        """Return which fields still have the cells of the source."""
-        return evidence
+    def watched(self, find: Find) -> "Operation":
+        """Return it for a run in which records may lack its fields. It must `find` them so."""
+        return self
 
     def with_spellings(self, ask: Ask, fields: Collection[Any]) -> "Operation":
         return self
@@ -86,22 +87,22 @@ class Set(Operation):
             columns[self._key(columns, name)] = kernel(table)
         return Table(columns, len(table)), None
 
-    def follow(self, fields: Fields | None, types: Mapping[str, type]) -> Header:
-        changed = set(map(loose, self.values))
-        types = {name: kind for name, kind in types.items() if loose(name) not in changed}
-        types |= {key_for(fields or (), name): kind for name, kind in self.types.items()}
-        if fields is not None and self.adds:
-            fields = fields | {
-                (key := self._key(fields, one)): fields.get(key) for one in self.values
-            }
-        return fields, types
+    def schema_after(self, schema: Schema) -> Schema:
+        changed = {}
+        for name, node in self.values.items():
+            key, before = self._key(schema.fields, name), schema[name]
+            if schema.is_complete and not self.adds and key not in schema.fields:
+                continue  # the first record will fail
+            made = schema.computed_by(node)
+            changed[key] = made._replace(
+                source=before.source if key in schema.fields else None,
+                column=before.column if name in self.keeps else made.column,
+                type=self.types.get(name),
+            )
+        return schema.with_fields(changed)
 
     def _key(self, fields: Collection[Any], name: Any) -> Any:
         return name if self.is_exact else key_for(fields, name)
-
-    def carry(self, evidence: Evidence) -> Evidence:
-        changed = {name: node for name, node in self.values.items() if name not in self.keeps}
-        return evidence.after({name: source_of(node) for name, node in changed.items()})
 
     def with_spellings(self, ask: Ask, fields: Collection[Any]) -> Operation:
         values = {name: with_spellings(node, ask) for name, node in self.values.items()}
@@ -168,7 +169,7 @@ class Expect(Keep):
         names = dict.fromkeys(
             one.value for one in self.condition.walk() if one.operation == "field"
         )
-        for key in (key_for(item, name) for name in names if not SECRET_NAME.search(str(name))):
+        for key in (key_for(item, name) for name in names if not is_secret_name(name)):
             if key in item:
                 error.add_note(f"{key} is {show(item[key])}")
         return error
@@ -207,13 +208,10 @@ class ByHeader(Operation):
     def apply(self, table: Table) -> Applied:
         return self._made(self.choose(table.columns)).apply(table)
 
-    def follow(self, fields: Fields | None, types: Mapping[str, type]) -> Header:
-        return self._made(self.choose(fields)).follow(fields, types) if fields else (fields, {})
-
-    def carry(self, evidence: Evidence) -> Evidence | None:
-        with suppress(DataError):
-            return self.make(self.choose(evidence.fields)).carry(evidence)
-        return None
+    def schema_after(self, schema: Schema) -> Schema:
+        if not schema.names:
+            return schema
+        return self._made(self.choose(schema.names)).schema_after(schema)
 
     def with_spellings(self, ask: Ask, fields: Collection[Any]) -> Operation:
         """Ask now for the fields that are known. Any that comes later has no evidence."""
@@ -229,22 +227,17 @@ class ByHeader(Operation):
 class Reshape(Operation):
     """Picks, orders and names the fields. `choose` maps each new name to an old one.
 
-    `names` are the new names, if they do not depend on the old. `find` gives the fields that a
-    name stands for.
+    It `reads` some fields that every record must have. `fixes_fields` says that the new names do
+    not depend on the old. `find` gives the fields that a name stands for.
     """
 
-    choose: Callable[[Collection[Any], Callable[..., list[Any]]], dict[Any, Any]]
-    names: Collection[Any] | None = None
-    find: Callable[..., list[Any]] = matching
+    choose: Callable[[Collection[Any], Find], dict[Any, Any]]
+    reads: Collection[Any] = ()
+    fixes_fields: bool = False
+    find: Find = matching
 
     def sources(self, fields: Collection[Any]) -> dict[Any, Any]:
         return self.choose(fields, self.find)
-
-    def carry(self, evidence: Evidence) -> Evidence | None:
-        with suppress(DataError):
-            sources = self.choose(evidence.fields, partial(matching, needs_one=False))
-            return evidence.after(sources, has_others=False)
-        return None
 
     def write(self, code: Inliner) -> None:
         in_place = code.is_private
@@ -261,12 +254,18 @@ class Reshape(Operation):
         sources = self.sources(table.columns).items()
         return Table({new: table.columns[old] for new, old in sources}, len(table)), None
 
-    def follow(self, fields: Fields | None, types: Mapping[str, type]) -> Header:
-        if not fields:
-            return fields if self.names is None else dict.fromkeys(self.names), {}
-        sources = self.sources(fields).items()
-        types = {new: types[old] for new, old in sources if old in types}
-        return {new: fields[old] for new, old in sources}, types
+    def schema_after(self, schema: Schema) -> Schema:
+        is_known = schema.is_complete and bool(schema.names)
+        if is_known:
+            sources = self.sources(schema.names)
+        else:
+            names = schema.opened().with_names(self.reads).names
+            sources = self.choose(names, partial(matching, needs_one=False))
+        fields = {new: schema[old] for new, old in sources.items()}
+        return schema.with_only(fields, is_complete=is_known or self.fixes_fields)
+
+    def watched(self, find: Find) -> Operation:
+        return replace(self, find=find)
 
 
 @dataclass
@@ -282,8 +281,5 @@ class Become(Operation):
     def write(self, code: Inliner) -> None:
         code.replace(code.value(self.value))
 
-    def carry(self, evidence: Evidence) -> Evidence:
-        return evidence.after({None: source_of(self.value)}, has_others=False)
-
-    def follow(self, fields: Fields | None, types: Mapping[str, type]) -> Header:
-        return None, {}
+    def schema_after(self, schema: Schema) -> Schema:
+        return schema.with_only({None: schema.computed_by(self.value)}, is_complete=False)

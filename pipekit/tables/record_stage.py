@@ -7,31 +7,28 @@ from typing import Any, ParamSpec
 
 from pipekit.core.definition import Definition
 from pipekit.core.pipeline import Declared
+from pipekit.core.traits import Kind, Traits
 from pipekit.expressions.inliner import function_of_record
-from pipekit.runtime.protocols import Fields
 from pipekit.tables.operations import Operation
 
 Settings = ParamSpec("Settings")
 Operations = Callable[Settings, Sequence[Operation]]
 
 
-def record_stage(**options: Any) -> Callable[[Operations[Settings]], Declared[Any, Any, Settings]]:
-    """Declare a function from settings to operations as a stage of one record."""
+def record_stage(
+    *, kind: Kind = "map", **traits: Any
+) -> Callable[[Operations[Settings]], Declared[Any, Any, Settings]]:
+    """Declare a function from settings to operations as a pure stage of one record."""
 
     def declare(operations: Operations[Settings]) -> Declared[Any, Any, Settings]:
-        def func(record: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> Any:
-            return function_of_record(operations(*args, **kwargs))(record)
+        def func(_record: Mapping[str, Any], /, *args: Any, **kwargs: Any) -> Any:
+            return function_of_record(operations(*args, **kwargs))(_record)
 
-        def fields(names: Fields | None, /, *args: Any, **kwargs: Any) -> Fields | None:
-            for operation in operations(*args, **kwargs):
-                names, _ = operation.follow(names, {})
-            return names
-
-        record = next(iter(inspect.signature(func).parameters.values())).replace(name="_record")
-        signature = inspect.Signature([record, *inspect.signature(operations).parameters.values()])
-        functools.update_wrapper(func, operations)
-        vars(func).clear()
-        vars(func)["__signature__"] = signature
-        return Declared(Definition(func, operations=operations, **{"fields": fields, **options}))
+        record = inspect.signature(func).parameters["_record"]
+        settings = inspect.signature(operations).parameters.values()
+        functools.update_wrapper(func, operations, updated=())
+        del func.__wrapped__  # type: ignore[attr-defined]
+        func.__signature__ = inspect.Signature([record, *settings])  # type: ignore[attr-defined]
+        return Declared(Definition(func, kind, Traits(pure=True, operations=operations, **traits)))
 
     return declare

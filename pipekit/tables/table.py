@@ -5,6 +5,7 @@ from functools import lru_cache
 from itertools import chain, repeat
 from typing import Any
 
+from pipekit.core.binder import Rows
 from pipekit.expressions.record_code import record_maker
 from pipekit.tables import arrow
 from pipekit.tables.columns import Column, FromRows, Gather, Selection, Span, Types, size_of
@@ -22,7 +23,7 @@ class RowsFailed(Exception):
         self.places = places
 
 
-class Table(Sequence[dict[Any, Any]]):
+class Table(Rows, Sequence[dict[Any, Any]]):
     """As a sequence, it gives a dict for each row, so any code can take it for a list.
 
     Those are new dicts, unless it is a view of some `records`.

@@ -8,9 +8,9 @@ from itertools import count, islice
 from typing import Any, Self
 
 from pipekit.core.copies import snapshot
-from pipekit.core.definition import leaves, rebuild
 from pipekit.core.errors import show
-from pipekit.core.masking import with_stars
+from pipekit.core.masking import Masker
+from pipekit.core.stage import leaves, rebuild
 from pipekit.testing import arrays
 
 MOST_ITEMS = 1_000
@@ -113,4 +113,4 @@ def same(first: Any, second: Any, *, strictly: bool = False) -> bool:
 
 
 def shown(items: list[Any]) -> str:
-    return ", ".join(show(with_stars(item), 400) for item in items) or "nothing"
+    return ", ".join(show(Masker().with_stars(item), 400) for item in items) or "nothing"

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple, Unpack
 
 from pipekit.core.binder import Binder
 from pipekit.core.copies import snapshot
-from pipekit.core.definition import Stage, definition_of, leaves, parts_of, walk
+from pipekit.core.definition import definition_of
 from pipekit.core.errors import PipelineError, explain
 from pipekit.core.expression import Expression
+from pipekit.core.functions import parts_of
 from pipekit.core.labels import name_of
 from pipekit.core.pipeline import Declared, Pipeline
+from pipekit.core.stage import Stage, leaves, walk
 from pipekit.runtime.preparation import with_clock
 from pipekit.stages import each, parallel, where
 from pipekit.testing.comparing import Lazy, kept, replayed, same, shown

@@ -14,9 +14,9 @@ from hypothesis.errors import Flaky, HypothesisException, NoSuchExample
 
 from pipekit.core.binder import Binder
 from pipekit.core.copies import snapshot
-from pipekit.core.definition import Stage, leaves, walk
 from pipekit.core.errors import DataError, PipelineError
-from pipekit.core.resolving import variables_of
+from pipekit.core.expression import loose
+from pipekit.core.stage import Stage, leaves, variables_of, walk
 from pipekit.runtime.execute import batches_of, execute
 from pipekit.runtime.options import Options
 from pipekit.runtime.pace import SAMPLE
@@ -24,8 +24,7 @@ from pipekit.runtime.run import Run
 from pipekit.stages import do, each, recover, retry, when
 from pipekit.testing.comparing import kept, shown
 from pipekit.testing.strategies import inputs_like, is_record, messy_text, records_like
-from pipekit.testing.walking import Fault, Route, pipelines_of
-from pipekit.values.fields import loose
+from pipekit.testing.walking import Fault, Route, pipelines_of, without_sleep
 
 Law = Callable[[list[Any], list[str]], object]
 """Takes items, and a trace to add to. Raises a `Fault`, or returns False if it does not apply."""
@@ -81,7 +80,7 @@ def _is_row_of_text(item: Any) -> bool:
 def _samples(source: tuple[Stage, ...], stream: str | None) -> list[Any]:
     if stream is None:
         return execute(Run(source, Options(dry_run=True)), None).items
-    with closing(batches_of(source)) as batches:
+    with closing(batches_of(source, Binder())) as batches:
         wanted = (batch.items for batch in batches if loose(batch.layout.stream) == stream)
         return list(islice(chain.from_iterable(wanted), SAMPLE))
 
@@ -162,6 +161,7 @@ class _Search:
                 self.shrunk.add(self.shrinking)
 
 
+@without_sleep()
 def search(
     route: Route,
     law: Law,

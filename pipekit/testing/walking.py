@@ -1,28 +1,25 @@
 """Taking items through a pipeline one stage at a time, to find the stage at fault."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any
 
-from pipekit.core.binder import Binder
+from pipekit.core.binder import Binder, Nested
 from pipekit.core.copies import snapshot
-from pipekit.core.definition import Chain, Stage, definition_of, walk
 from pipekit.core.errors import StageError
+from pipekit.core.expression import loose
 from pipekit.core.labels import label
-from pipekit.core.nested_trace import Raised
 from pipekit.core.pipeline import Pipeline
-from pipekit.core.resolving import Nested
-from pipekit.core.trace import Event, called, watched, watching
-from pipekit.io import on_stream
-from pipekit.runtime.inspecting import settings_of
+from pipekit.core.stage import Chain, Stage, walk
+from pipekit.core.trace import Event, Raised, called, watched, watching
+from pipekit.core.traits import Role
+from pipekit.core.waiting import WAITER, Waiter
 from pipekit.runtime.preparation import with_clock
-from pipekit.stages import parallel, throttle
 from pipekit.stages.workers.pickles import dumps, loads, own_modules
 from pipekit.testing.comparing import kept, replayed, shown
-from pipekit.values.fields import loose
 
 NOW = datetime(2024, 3, 15, 12, 30, tzinfo=UTC)
 """The time that `now()` and `today()` give, so that a finding can be found again."""
@@ -124,7 +121,8 @@ def pipelines_of(stage: Stage) -> list[Chain]:
 
 
 def _stream_of(stage: Stage) -> str | None:
-    return loose(settings_of(stage)["name"]) if stage.definition == on_stream.definition else None
+    """Return the name of the stream, if the stage's pipeline is for just one."""
+    return next(map(loose, stage.settings_with(Role.STREAM).values()), None)
 
 
 def streams_in(*pipelines: Any) -> list[str | None]:
@@ -133,10 +131,17 @@ def streams_in(*pipelines: Any) -> list[str | None]:
     return [*dict.fromkeys(filter(None, map(_stream_of, stages)))] or [None]
 
 
+def _only_hands_on(stage: Stage, stream: str | None) -> bool:
+    """Tell a container that passes all records of a stream through its one pipeline."""
+    if not stage.traits.container or len(stage.chains) != 1:
+        return False
+    return stage.traits.reads_ahead or (stream is not None and _stream_of(stage) == stream)
+
+
 def unwrapped(stages: tuple[Stage, ...], stream: str | None) -> Iterator[Stage]:
     """Yield the stages that the records of a stream pass, without `parallel` and `on_stream`."""
     for stage in stages:
-        if stage.definition == parallel.definition or (stream and _stream_of(stage) == stream):
+        if _only_hands_on(stage, stream):
             yield from unwrapped(stage.chains[0], stream)
         else:
             yield stage
@@ -154,9 +159,24 @@ def paths(stages: tuple[Stage, ...], stream: str | None) -> Iterator[tuple[Stage
 
 
 def _is_tested(stage: Stage) -> bool:
-    """`throttle` changes only the speed, and an `on_stream` that is left is for another stream."""
-    is_throttle = stage.definition == definition_of(throttle)
-    return stage.kind not in ("source", "sink") and not is_throttle and not stage.chains
+    """A container that is left, such as an `on_stream`, is for another stream."""
+    return stage.kind not in ("source", "sink") and not stage.chains
+
+
+class _Impatient(Waiter):
+    """Lets no stage sleep, as `retry` and `throttle` would. That changes only their speed."""
+
+    def sleep(self, seconds: float) -> None:
+        pass
+
+
+@contextmanager
+def without_sleep() -> Iterator[None]:
+    token = WAITER.set(_Impatient())
+    try:
+        yield
+    finally:
+        WAITER.reset(token)
 
 
 class Route:

@@ -2,14 +2,13 @@
 
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
-from datetime import date, time
+from datetime import date, time, timedelta
 from decimal import Decimal, DefaultContext
 from typing import Any
 
 import msgspec
 
 from pipekit.core.errors import Refused, show
-from pipekit.expressions.meaning import as_text
 from pipekit.values.json_text import encode
 
 
@@ -71,3 +70,10 @@ def is_quotient(number: Decimal) -> bool:
     """Check whether a fraction fills Decimal's precision, and so has been rounded already."""
     is_full = len(number.as_tuple().digits) == DefaultContext.prec
     return is_full and -300 < number.adjusted() < 15
+
+
+def as_text(value: Any) -> str:
+    """Return what `str` does, but spell a difference of dates as the sinks do."""
+    if not isinstance(value, timedelta):
+        return str(value)
+    return msgspec.to_builtins(timedelta() + value)  # type: ignore[no-any-return]

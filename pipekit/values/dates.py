@@ -14,7 +14,6 @@ from pipekit.values.numerals import NUMERAL
 from pipekit.values.spellings import (
     DAY_FIRST,
     MONTH_FIRST,
-    QUESTIONS,
     Question,
     Reading,
     is_missing,
@@ -239,7 +238,7 @@ def check_format(*, format: Any = None, zone: Any = None, **others: Any) -> None
         )
 
 
-def _question(*, format: Any = None, missing: Texts = None, **others: Any) -> Question | None:
+def date_question(*, format: Any = None, missing: Texts = None, **others: Any) -> Question | None:
     return None if format else Question("date", _read_in_column, (tuple(listed(missing)),))
 
 
@@ -279,6 +278,3 @@ def to_datetime(
         return None
     moment = _read(value, "to_datetime", format, missing)
     return in_zone(moment, zone) if zone else moment
-
-
-QUESTIONS.update(dict.fromkeys([to_date, to_datetime], _question))

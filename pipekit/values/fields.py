@@ -1,7 +1,6 @@
 """Finding a field in a record, despite letter case and outer spaces."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -9,6 +8,7 @@ from keyword import iskeyword
 from typing import Any
 
 from pipekit.core.errors import DataError, listing, show
+from pipekit.core.expression import loose
 
 MISSING = re.compile(r"(?i)#?n/?a|n\.a\.|nan|null|none|nil|\\N|[-–.?*]{1,3}")
 """What people and programs write for a missing value."""
@@ -25,10 +25,6 @@ def need_record(item: Any) -> Mapping[Any, Any]:
             "records come from read_csv, read_json or read_jsonl, or are dicts"
         )
     return item
-
-
-def loose(name: Any) -> Any:
-    return unicodedata.normalize("NFKC", name).strip().casefold() if isinstance(name, str) else name
 
 
 @lru_cache(maxsize=256)
@@ -117,3 +113,14 @@ Texts = str | list[str] | None
 def listed(value: Texts) -> list[str]:
     """Turn a setting that takes one text, several or none into a list."""
     return [value] if isinstance(value, str) else list(value or ())
+
+
+Record = dict[str, Any]
+
+
+Named = Mapping[str, Any] | None
+
+
+def together(fields: Named, named: Mapping[str, Any]) -> Record:
+    """Merge the fields that a stage was given as a dict with those given as keywords."""
+    return {**(fields or {}), **named}

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
-from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from pipekit.core.errors import DataError
@@ -25,7 +24,6 @@ from pipekit.values.spellings import (
     COMMA,
     PLAIN,
     POINT,
-    QUESTIONS,
     Question,
     Reading,
     is_missing,
@@ -61,7 +59,7 @@ class _Given(NamedTuple):
         return in_pythons_spelling(text, point, self.thousands)
 
 
-def _question(
+def number_question(
     read: Callable[..., Reading], *, missing: Texts = None, **settings: Any
 ) -> Question | None:
     if settings.get("decimal") or settings.get("thousands"):
@@ -265,7 +263,3 @@ def to_bool(value: Any, *, missing: Texts = None) -> bool | None:
     if (truth := _TRUTHS.get(str(value).strip().lower())) is None:
         raise unreadable(value, "yes, no, true, false, 1 or 0", "to_bool", missing)
     return truth
-
-
-QUESTIONS[to_int] = partial(_question, read_whole_numeral)
-QUESTIONS[to_float] = QUESTIONS[to_decimal] = partial(_question, read_numeral)

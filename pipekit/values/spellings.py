@@ -115,7 +115,7 @@ class Spelling:
 PLAIN = Spelling()
 
 
-class NoEvidence(Spelling):
+class UnknownSpelling(Spelling):
     """The spelling of the values of a run whose column is not known. Only plain ones are read.
 
     Once a file of the run may use the point for thousands, `1.299` is no longer plain.
@@ -215,7 +215,3 @@ def with_spelling(func: Any, spelling: Spelling) -> InColumn:
     if type(func) is InColumn:
         return replace(func, spelling=spelling)
     return InColumn(func, spelling)
-
-
-QUESTIONS: dict[Any, Callable[..., Question | None]] = {}
-"""For each conversion, what makes its question from its settings, unless those answer it."""

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from pipekit import PipekitError, Pipeline, PipelineError, StageError, env, expr, stage
-from pipekit.core.definition import walk
 from pipekit.core.settings import stages_of
+from pipekit.core.stage import walk
 from pipekit.io import incremental, read_http, read_jsonl, read_sql, write_jsonl, write_sql
 from pipekit.plugin.bookmarks.migration import FormerBookmark
 from pipekit.runtime.state import to_entry

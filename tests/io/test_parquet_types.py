@@ -15,6 +15,7 @@ from pipekit import Pipeline, StageError
 from pipekit.io import read_frame, read_parquet, write_parquet
 from pipekit.io.parquet import reader as parquet_reader
 from pipekit.io.parquet import writer as parquet_writer
+from pipekit.runtime.frames import parts_of_frame
 from pipekit.tables import frames
 from pipekit.transport.input import Input
 
@@ -245,7 +246,7 @@ def assert_small_tables(parts, cells):
 )
 def test_a_frame_of_long_texts_is_read_in_small_tables(frame, monkeypatch):
     monkeypatch.setattr(frames, "MOST_BYTES", 20_000)
-    assert_small_tables(frames.parts_of_frame(frame), TEXTS)
+    assert_small_tables(parts_of_frame(frame), TEXTS)
 
 
 def test_a_text_that_lies_past_2_gib_in_its_buffer_is_read():

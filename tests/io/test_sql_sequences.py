@@ -7,7 +7,8 @@ import pytest
 
 from pipekit import StageError, stage
 from pipekit.io import write_sql
-from pipekit.runtime.protocols import Checkpoint, Part
+from pipekit.runtime.protocols import Part
+from pipekit.transport.transaction import Checkpoint
 
 NUMBERED = [
     "serial",

@@ -13,7 +13,7 @@ import pytest
 from pipekit import Pipeline, StageError, stage
 from pipekit.io import read_csv, write_csv, write_sql
 from pipekit.stages import convert, lookup, sort, where
-from pipekit.stages import order as sorting
+from pipekit.tables import sorter as sorting
 from pipekit.tables.columns import Column
 from pipekit.tables.spool import Spool
 from pipekit.tables.table import Table
@@ -76,7 +76,7 @@ def test_sort_spills_by_bytes(monkeypatch):
     monkeypatch.setattr(sorting, "MOST_BYTES", 2**20)
     records = ({"n": -n, "text": "x" * 10_000 + str(n)} for n in range(2_000))
     tracemalloc.start()
-    numbers = [record["n"] for record in sorting.sort("n").stream(records)]
+    numbers = [record["n"] for record in sort("n").stream(records)]
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert numbers == sorted(numbers) != []

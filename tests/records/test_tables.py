@@ -19,8 +19,8 @@ from pipekit.io.csv import reader as csv_reader
 from pipekit.io.csv import rows as csv_rows
 from pipekit.plugin import threads
 from pipekit.runtime import sources, tables
-from pipekit.stages import order as sorting
 from pipekit.tables import bulk, kernels
+from pipekit.tables import sorter as sorting
 from pipekit.tables.columns import TEXT, Column
 from pipekit.tables.table import RowsFailed
 from pipekit.transport import input

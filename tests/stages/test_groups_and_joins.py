@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipekit import Pipeline, PipelineError, StageError, stage
-from pipekit.stages import order as sorting
+from pipekit.tables import sorter as sorting
 from tests.records.test_tables import PATHS, taking
 
 

@@ -6,8 +6,9 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pipekit.core.catalogue import BUILT_IN_NAMES, built_in
-from pipekit.core.definition import Composable, Declaration, definition_of, is_curried
+from pipekit.core.definition import definition_of, is_pipeline
 from pipekit.core.errors import PipelineError
+from pipekit.core.functions import is_curried
 from pipekit.core.text.names import EXCEPTIONS, PYTHONS_OWN, Names, Use
 
 
@@ -22,19 +23,15 @@ class StageInfo(NamedTuple):
     summary: str
 
 
-def _is_pipeline(value: Any) -> bool:
-    return isinstance(value, Composable) and not isinstance(value, Declaration)
-
-
 def description(value: Any) -> str:
-    return repr(value) if _is_pipeline(value) else inspect.getdoc(value) or ""
+    return repr(value) if is_pipeline(value) else inspect.getdoc(value) or ""
 
 
 def info_of(value: Any) -> StageInfo:
     summary, definition = description(value).partition("\n")[0], definition_of(value)
     if value is built_in("env"):
         return StageInfo("setting", inspect.signature(value).parameters, summary)
-    if _is_pipeline(value):
+    if is_pipeline(value):
         return StageInfo("pipeline", {}, summary)
     settings = {}
     with suppress(PipelineError):  # it takes no item, so it can only be another stage's setting

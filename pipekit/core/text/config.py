@@ -13,13 +13,14 @@ from pipekit.core.definition import (
     Composable,
     Declaration,
     Definition,
-    Stage,
     definition_of,
-    is_curried,
+    is_field_dict,
 )
 from pipekit.core.errors import PipelineError, listing, show
 from pipekit.core.expression import Expression
+from pipekit.core.functions import is_curried
 from pipekit.core.settings import configure, stages_of
+from pipekit.core.stage import Stage
 from pipekit.core.text import formulas
 from pipekit.core.text.names import PYTHONS_OWN, Names
 from pipekit.core.text.source import MAX_NESTING, MAX_TEXT
@@ -109,12 +110,11 @@ class ConfigReader:
         if parameter is None or value is None:
             return value
         read: Callable[[Any], Any] = self.named if _takes_a_name(parameter.annotation) else identity
-        if parameter.name in definition.pipelines:
+        if parameter.name in definition.traits.pipelines:
             read = self.pipeline
-        elif parameter.name in definition.expressions:
+        elif parameter.name in definition.traits.expressions:
             read = self.formula
-        is_field_dict = parameter.kind is parameter.POSITIONAL_ONLY and parameter.default is None
-        if is_field_dict and isinstance(value, dict):
+        if is_field_dict(parameter) and isinstance(value, dict):
             return {key: read(inner) for key, inner in value.items()}
         return read(value)
 
@@ -149,7 +149,7 @@ def _arguments(definition: Definition, given: Any) -> tuple[list[Any], dict[str,
     """Split what follows a stage's name: a dict is its keywords, and a list its other settings."""
     parameters = list(definition.settings.parameters.values())
     is_variadic = any(one.kind in (one.VAR_POSITIONAL, one.VAR_KEYWORD) for one in parameters)
-    takes_one_pipeline = len(parameters) == 1 and definition.pipelines and not is_variadic
+    takes_one_pipeline = len(parameters) == 1 and definition.traits.pipelines and not is_variadic
     if isinstance(given, dict):
         if others := [key for key in given if not isinstance(key, str)]:
             hint = "put it in quotes: YAML reads on, off, yes and no as True and False"

@@ -3,11 +3,11 @@
 import ast
 from typing import Any
 
+from pipekit.core import bridges
 from pipekit.core.expression import Expression
 from pipekit.core.text.literals import dotted_name
-from pipekit.core.text.names import Names
-from pipekit.core.text.source import Source, checked
-from pipekit.expressions.grammar import ExpressionReader, one_line
+from pipekit.core.text.names import Names, Use
+from pipekit.core.text.source import Source, checked, one_line
 
 
 def reader_of(text: str, names: Names, reader_class: Any) -> tuple[Any, ast.expr]:
@@ -18,7 +18,7 @@ def reader_of(text: str, names: Names, reader_class: Any) -> tuple[Any, ast.expr
 
 
 def expression(reader: Any, node: ast.expr, *, bare: bool = False) -> Expression:
-    return ExpressionReader(reader.source, reader.names, reader.stage).read(node, bare=bare)
+    return bridges.read_expression(reader, node, bare=bare)
 
 
 def formula(reader: Any, node: ast.expr) -> Any:
@@ -34,3 +34,15 @@ def formula(reader: Any, node: ast.expr) -> Any:
     if reader.is_constant(node) or is_named or is_partial:
         return reader.literal(node)
     return expression(reader, node, bare=True)
+
+
+def expr(text: str, *, use: Use = None, trusted: bool = False) -> Expression:
+    """Make an expression over a record's fields, for `where`, `derive` or `aggregate`.
+
+    >>> from pipekit.stages import derive
+    >>> derive(total=expr("qty * price"))({"qty": 2, "price": 4})
+    {'qty': 2, 'price': 4, 'total': 8}
+    """
+    from pipekit.core.text.parser import Reader  # which reads settings with this module
+
+    return expression(*reader_of(text, Names(use, trusted=trusted), Reader))

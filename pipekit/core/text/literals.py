@@ -8,8 +8,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from pipekit.core.definition import Env
 from pipekit.core.errors import PipelineError, show
+from pipekit.core.references import Env
 from pipekit.core.text.names import Names
 from pipekit.core.text.source import Source
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from pipekit.core.credentials import blanked
-from pipekit.core.definition import ENV_STANDS_ALONE
 from pipekit.core.errors import listing, shorten, show, suggestion
+from pipekit.core.expression import AGGREGATES
 from pipekit.core.labels import quote
-from pipekit.core.nodes import AGGREGATES
+from pipekit.core.references import ENV_STANDS_ALONE
 
 
 def pointing_at(text: str, offset: int, message: str) -> str:

@@ -9,9 +9,10 @@ from types import ModuleType
 from typing import Any, TypedDict
 
 from pipekit.core.catalogue import BUILT_IN_NAMES, built_in
-from pipekit.core.definition import Definition, definition_of, env
+from pipekit.core.definition import Definition, definition_of
 from pipekit.core.errors import DataError, PipelineError
 from pipekit.core.labels import qualified_name
+from pipekit.core.references import env
 from pipekit.core.text.providers import Namespace, offers_of, plugin_offers
 
 Use = ModuleType | Mapping[str, Any] | list[Any] | tuple[Any, ...] | None
@@ -73,7 +74,7 @@ class Names:
             others = [*BUILT_IN_NAMES, *PYTHONS_OWN, *self.plugins.bare] * self.has_builtins
             known = [*self.own.bare, *others]
             raise PipelineError(unknown_name(name, known, has_builtins=self.has_builtins))
-        effects, kind = definition_of(value).effects, definition_of(value).kind
+        effects, kind = definition_of(value).traits.effects, definition_of(value).kind
         if effects or value is env or (effects is None and kind in ("source", "sink") and not own):
             self.need_trust(name)
         return value

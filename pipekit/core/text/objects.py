@@ -7,20 +7,14 @@ import sys
 from enum import Enum
 from typing import Any
 
-from pipekit.core.definition import (
-    Composable,
-    Declaration,
-    Definition,
-    Stage,
-    definition_of,
-    is_built_in,
-    leaves,
-    parts_of,
-    rebuild,
-)
+from pipekit.core.catalogue import is_built_in
+from pipekit.core.definition import Composable, Declaration, Definition, definition_of
 from pipekit.core.errors import PipelineError, show
+from pipekit.core.functions import parts_of
 from pipekit.core.labels import Writer, name_of, quote
+from pipekit.core.references import Unfilled
 from pipekit.core.settings import configure
+from pipekit.core.stage import Stage, leaves, rebuild
 from pipekit.core.text.names import PYTHONS_OWN
 from pipekit.core.text.partials import partial_text
 
@@ -48,7 +42,7 @@ def _function_text(value: Any, stage: Stage, writer: Writer) -> str:
     definition = definition_of(value)
     name = writer.name(definition, None)
     # A bare built-in's name would be a field wherever an expression may stand.
-    is_among_fields = stage.definition.expressions and PYTHONS_OWN.get(name) is value
+    is_among_fields = stage.traits.expressions and PYTHONS_OWN.get(name) is value
     is_ours = is_among_fields or (is_built_in(definition.func) and not isinstance(value, type))
     return f"pipekit.{name}" if is_ours and "." not in name else name
 
@@ -56,7 +50,7 @@ def _function_text(value: Any, stage: Stage, writer: Writer) -> str:
 def object_text(value: Any, stage: Stage, writer: Writer) -> str:
     if isinstance(value, Declaration) or (callable(value) and not isinstance(value, Composable)):
         return _function_text(value, stage, writer)
-    if hasattr(type(value), "is_param"):
+    if isinstance(value, Unfilled):
         return repr(value)
     if isinstance(value, pathlib.Path):
         return f"Path({quote(os.fspath(value))})"
@@ -91,12 +85,12 @@ def name_elsewhere(definition: Definition, namesake: Any) -> str:
     func = definition.func
     if namesake is None and _is_all_in_its_name(func):
         return str(func.__name__)
-    if hasattr(func, "__wrapped__") or definition != Definition(func):
+    if hasattr(func, "__wrapped__") or definition != definition_of(func):
         home = sys.modules.get(getattr(func, "__module__", None) or "")
         for module in [home, *sys.modules.values()]:
             for name, value in list(getattr(module, "__dict__", {}).items()):
                 is_declared = issubclass(type(value), Declaration)
-                given = value.definition if is_declared else value is func and Definition(func)
+                given = value.definition if is_declared else value is func and definition_of(func)
                 if given == definition and name.isidentifier() and name[0] != "_":
                     return str(name)
     cause = "is not a named function" if namesake is None else "is not what that name stands for"

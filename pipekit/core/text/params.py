@@ -3,9 +3,9 @@
 import ast
 from typing import Any
 
-from pipekit.core.definition import ENV_STANDS_ALONE, Env
 from pipekit.core.errors import PipelineError
 from pipekit.core.params import Param, Template, param
+from pipekit.core.references import ENV_STANDS_ALONE, Env
 
 
 def read_param(node: ast.Call, literal: Any, source: Any) -> Param:

@@ -13,13 +13,14 @@ from pipekit.core.definition import (
     Declaration,
     Definition,
     Path,
-    Stage,
     definition_of,
-    is_curried,
+    is_field_dict,
 )
 from pipekit.core.errors import PipelineError, too_new
+from pipekit.core.functions import is_curried
 from pipekit.core.locations import check_local
 from pipekit.core.settings import configure, stages_of
+from pipekit.core.stage import Stage
 from pipekit.core.text.literals import NOT_CONSTANT, constant, dotted_name
 from pipekit.core.text.names import Names, Scope
 from pipekit.core.text.source import Source, checked, error_at, split_at_gaps, split_stages
@@ -182,14 +183,13 @@ class Reader:
         is_plain = getattr(node, "value", 0) is None or (
             parameter.default == () and isinstance(node, ast.Dict)
         )
-        if parameter.name in definition.pipelines and not is_plain:
+        if parameter.name in definition.traits.pipelines and not is_plain:
             read = self.stages
-        elif parameter.name in definition.expressions:
+        elif parameter.name in definition.traits.expressions:
             from pipekit.core.text.formulas import formula
 
             read = partial(formula, self)
-        is_field_dict = parameter.kind is parameter.POSITIONAL_ONLY and parameter.default is None
-        if is_field_dict and isinstance(node, ast.Dict):
+        if is_field_dict(parameter) and isinstance(node, ast.Dict):
             return {key: read(value) for key, value in self.entries(node)}
         return read(node)
 

@@ -5,8 +5,12 @@ import sys
 from functools import partial
 from typing import Any
 
-from pipekit.core.definition import Composable, Declaration, Env, is_built_in, leaves, parts_of
+from pipekit.core.catalogue import is_built_in
+from pipekit.core.definition import Composable, Declaration
 from pipekit.core.errors import PipelineError
+from pipekit.core.functions import parts_of
+from pipekit.core.references import Env
+from pipekit.core.stage import leaves
 from pipekit.core.text.literals import dotted_name
 from pipekit.core.text.names import saved_name
 

@@ -128,3 +128,11 @@ def split_stages(text: str) -> Iterator[Source]:
             start, after_bar = token.end(), mark == "|"
     if opened:
         raise error_at(text, opened[-1], f"this {text[opened[-1]]} is never closed")
+
+
+_LAYOUT = re.compile(rf"({STRING})|(?:\s|\\\n|#[^\n]*)+", re.DOTALL)
+
+
+def one_line(text: str) -> str:
+    """Drop the comments and line breaks of an expression."""
+    return _LAYOUT.sub(lambda match: match[1] or " ", text).strip()

@@ -7,20 +7,14 @@ import sys
 import tempfile
 from typing import Any
 
-from pipekit.core.definition import (
-    Definition,
-    Path,
-    Stage,
-    definition_of,
-    is_built_in,
-    is_curried,
-    parts_of,
-    walk,
-)
+from pipekit.core.catalogue import is_built_in
+from pipekit.core.definition import Definition, Path, definition_of
 from pipekit.core.errors import PipelineError
+from pipekit.core.functions import is_curried, parts_of
 from pipekit.core.labels import Writer, label, name_of, qualified_name
 from pipekit.core.locations import check_local
 from pipekit.core.secrets import secrets_within
+from pipekit.core.stage import Stage, walk
 from pipekit.core.text.names import PYTHONS_OWN, saved_name
 
 HEADER = "# pipekit 1"

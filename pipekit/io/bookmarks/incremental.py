@@ -5,10 +5,13 @@ from datetime import timedelta
 from typing import Annotated, Any
 
 from pipekit.core.annotations import Count
+from pipekit.core.checks import SourcePipeline
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Definition, Stage
+from pipekit.core.definition import Definition
 from pipekit.core.errors import DataError, PipelineError, show
 from pipekit.core.labels import label
+from pipekit.core.stage import Stage
+from pipekit.core.traits import Traits
 from pipekit.io.bookmarks.reading import Reading, is_sql
 from pipekit.io.bookmarks.seen import Seen
 from pipekit.io.bookmarks.watermark import Watermark
@@ -18,9 +21,8 @@ from pipekit.plugin.bookmarks.partial_totals import ALLOW, Cursor, check_totals
 from pipekit.runtime.context import Context
 from pipekit.runtime.messages import Batch, End, Message, Operator, end_of
 from pipekit.runtime.needs import Needs
-from pipekit.runtime.protocols import Checkpoint
 from pipekit.runtime.state import damaged
-from pipekit.stages.settings import SourcePipeline
+from pipekit.transport.transaction import Checkpoint
 from pipekit.values.digest import digest
 from pipekit.values.fields import Texts, listed
 
@@ -32,7 +34,15 @@ def _span(lookback: Any) -> Any:
     return lookback
 
 
-@stage(kind="source", takes_run=True, pipelines=("source",))
+@stage(
+    kind="source",
+    takes_run=True,
+    mutates=False,
+    pipelines=("source",),
+    container=True,
+    resumes=True,
+    gives="records",
+)
 def incremental(
     context: Context,
     source: SourcePipeline,
@@ -82,7 +92,9 @@ def incremental(
         raise damaged("the bookmark") from None
     with bookmark.hinting_at_name():
         reading = Reading(tuple(source), param, watermark, stored, context.environment)
-    only_new = Stage(Definition(watermark.is_new, "filter"), alias="incremental")
+    only_new = Stage(
+        Definition(watermark.is_new, "filter", Traits(mutates=False)), alias="incremental"
+    )
     inner = context.plan([reading.stage, *source[1:], only_new])
     sources = sum(
         one.stage.kind == "source" and not one.stage.chains for one in context.steps_within()

@@ -8,8 +8,8 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from pipekit.core.errors import PipelineError
+from pipekit.core.expression import loose
 from pipekit.transport.databases.database import quoted
-from pipekit.values.fields import loose
 from pipekit.values.order import TIMED_ID, meaning
 
 _TEXT_OR_COMMENT = r"""(?s)('[^']*'|"[^"]*"|(\$\w*\$).*?\2)|--[^\n]*|/\*.*?\*/"""

@@ -7,18 +7,19 @@ from datetime import date, datetime, timedelta
 from functools import wraps
 from typing import Any
 
-from pipekit.core.definition import Env, Stage
 from pipekit.core.errors import DataError, PipelineError, show
+from pipekit.core.expression import loose
 from pipekit.core.labels import label
+from pipekit.core.references import Env
+from pipekit.core.stage import Stage
 from pipekit.io.bookmarks.query import Query
 from pipekit.io.bookmarks.watermark import Watermark
 from pipekit.plugin.bookmarks.identity import Environment, resolved
-from pipekit.runtime.inspecting import settings_of
 from pipekit.runtime.messages import Batch
 from pipekit.runtime.protocols import Part
 from pipekit.transport.databases.database import quoted
 from pipekit.transport.databases.urls import dialect
-from pipekit.values.fields import get_field, loose
+from pipekit.values.fields import get_field
 from pipekit.values.order import meaning, spelled_like, year_last
 
 
@@ -36,7 +37,7 @@ def _with_bookmark(source: Stage, param: str, value: Any) -> Stage:
     """Return the source with the bookmark among its `params`, or as its setting of that name."""
     parameters = source.definition.settings.parameters
     if "params" in parameters:
-        given = settings_of(source).get("params") or {}
+        given = source.named_settings().get("params") or {}
         value = given.get(param) if value is None else value
         return _with_settings(source, params={**given, param: value})
     if param not in parameters:
@@ -91,7 +92,7 @@ class Reading:
         if not is_sql(self.stage):
             self.stage = _with_bookmark(self.stage, param, self.start) if param else self.stage
             return
-        written = settings_of(self.stage)
+        written = self.stage.named_settings()
         given = resolved(written, environment)
         if param and isinstance(written["query"], Env):
             raise PipelineError(

@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pipekit.core.errors import DataError, listing
+from pipekit.core.expression import loose
 from pipekit.runtime.stored import pack
 from pipekit.values.digest import digest
-from pipekit.values.fields import get_field, loose
+from pipekit.values.fields import get_field
 
 
 def _hash(value: Any) -> str:

@@ -7,14 +7,14 @@ import csv
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from pipekit.core.errors import DataError
 from pipekit.io.csv.dialect import Format, allow_cells_of, lines_of
 from pipekit.io.csv.rows import Rows
 from pipekit.plugin.headers.total_labels import LAST_ROW_WORD, TOTAL_WORD, LabelColumns
-from pipekit.runtime.protocols import Part
+from pipekit.runtime.protocols import Layout, Part, Pieces
+from pipekit.tables.samples import Sample
 from pipekit.transport.input import MAX_LINE, Block, Input
 
 LEAST_BYTES = 4 * 2**20
@@ -29,12 +29,12 @@ class Piece(str):
     form: Any
     names: list[str]
     is_last: bool
-    evidence: Any
+    layout: Layout
     label_columns: LabelColumns
 
     def parts(self) -> Iterator[Part]:
         rows = Rows(Input(str(self)), self.form, self.names)
-        rows.layout = replace(rows.layout, evidence=self.evidence)
+        rows.layout = self.layout
         yield Part([], rows.layout)
         text, line, start = self.block.text, self.block.line, 0
         while start < len(text):
@@ -75,19 +75,17 @@ def _may_end_a_total(before: str, text: str) -> bool:
     return len(text) < 4_096 and bool(re.search(label, before[-4_096:]))
 
 
-class Pieces:
+class CsvPieces(Pieces):
     """The settings of the source for each piece. A piece has about `size` letters."""
-
-    is_bounded = True
 
     def __init__(
         self,
         start: Callable[[], tuple[Rows, Iterator[Block]]],
-        evidence: Callable[[Any], Any],
+        sample: Callable[[], Sample | None],
         settings: Any,
         label_columns: LabelColumns,
     ) -> None:
-        self.start, self.find_evidence, self.settings, self.size = start, evidence, settings, 1
+        self.start, self.sample, self.settings, self.size = start, sample, settings, 1
         self.label_columns = label_columns
 
     def took(self, piece: Piece, share: float) -> None:
@@ -114,7 +112,8 @@ class Pieces:
 
     def __iter__(self) -> Iterator[Any]:
         rows, blocks = self.start()
-        self.evidence = self.find_evidence(tuple(rows.names))
+        self.layout = rows.layout.sampled(self.sample(), ())
+        self.schema = self.layout.schema
         blank = re.compile(f"[\\s{re.escape(rows.form.dialect['delimiter'])}]*")
         before: Block | None = None
         try:
@@ -135,6 +134,6 @@ class Pieces:
     def _settings(self, rows: Rows, block: Block, *, is_last: bool) -> Any:
         piece = Piece(rows.source.name)
         piece.block, piece.form, piece.names, piece.is_last = block, rows.form, rows.names, is_last
-        piece.evidence = self.evidence
+        piece.layout = self.layout
         piece.label_columns = self.label_columns if is_last else {}
         return (piece,), self.settings

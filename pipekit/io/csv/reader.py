@@ -8,11 +8,10 @@ from itertools import chain
 from typing import Annotated, Any, Literal
 
 from pipekit.core.annotations import between
+from pipekit.core.checks import SourcePath
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Path
 from pipekit.core.errors import PipelineError
 from pipekit.core.extras import optional
-from pipekit.expressions.conversions import Evidence
 from pipekit.io.csv import pieces as csv_pieces
 from pipekit.io.csv.dialect import (
     SAMPLE_LINES,
@@ -22,7 +21,7 @@ from pipekit.io.csv.dialect import (
     open_csv,
 )
 from pipekit.io.csv.rows import Rows
-from pipekit.plugin.file_sources import by_file, read_files, with_name
+from pipekit.plugin.file_sources import by_file, is_one_file, read_files, with_name
 from pipekit.plugin.headers.first_rows import Units, skipped_first_rows, units_error
 from pipekit.plugin.headers.total_labels import LabelColumns
 from pipekit.plugin.headers.totals import as_totals_say, label_columns, with_last_total
@@ -31,6 +30,7 @@ from pipekit.plugin.samples import sample_of
 from pipekit.plugin.threads import threads_of
 from pipekit.runtime.context import Context
 from pipekit.runtime.protocols import Part
+from pipekit.tables.samples import Sample
 from pipekit.transport.input import Block, Compression, Encoding, Input
 from pipekit.values.fields import Texts, key_for, listed
 
@@ -141,14 +141,19 @@ def _split(context: Context, path: str = "-", **named: Any) -> Any:
     if totals == "drop" or columns is None:
         return files  # a label is judged by its whole column, which no piece has
 
-    def evidence(fields: tuple[str, ...]) -> Evidence | None:
+    def find_sample() -> Sample | None:
         if not context.converts:
             return None
         context.add_sample(sample := sample_of(source, again))
-        return Evidence(sample, fields=fields)
+        return sample
 
     start = partial(_opened, context, source, settings, {})
-    return csv_pieces.Pieces(start, evidence, named, columns)
+    return csv_pieces.CsvPieces(start, find_sample, named, columns)
+
+
+def _remark(*settings: Any, **named: Any) -> str:
+    remark = "a large file is parsed by Arrow"
+    return remark if find_spec("pyarrow") else f"{remark}, once pyarrow is installed"
 
 
 def _some_text(mark: Any) -> Any:
@@ -157,10 +162,19 @@ def _some_text(mark: Any) -> Any:
     return mark
 
 
-@stage(kind="source", takes_run=True, split=_split)
+@stage(
+    kind="source",
+    takes_run=True,
+    mutates=False,
+    split=_split,
+    resumes=False,
+    gives="tables",
+    one_header=is_one_file,
+    remark=_remark,
+)
 def read_csv(
     context: Context,
-    path: Path = "-",
+    path: SourcePath = "-",
     *,
     delimiter: Letter = None,
     skip: Annotated[int | None, between(0, 1_000_000)] = None,

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from operator import length_hint
 from typing import Any
 
-from pipekit.core.definition import SECRET_NAME
+from pipekit.core.credentials import SECRET_NAME
 from pipekit.core.errors import DataError, show
 from pipekit.io.csv.dialect import Format, allow_cells_of, lines_of, quote_error, rows_of
 from pipekit.io.csv.splitter import plain_cells
@@ -42,7 +42,7 @@ class Rows:
 
     def __init__(self, source: Input, form: Format, names: list[str]) -> None:
         self.source, self.form, self.names, self.width = source, form, names, len(names)
-        self.layout = Layout({name: name for name in names})
+        self.layout = Layout(names)
         self.unfinished = Block("", 0)
         """The start of a row that has not ended yet. `waiting` has the text since."""
         self.waiting: list[str] = []

@@ -9,8 +9,8 @@ from operator import itemgetter
 from types import NoneType
 from typing import Any, Literal
 
+from pipekit.core.checks import SinkPath
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Path
 from pipekit.core.errors import DataError, Refused, listing, show
 from pipekit.io.csv.cells import CellStyle
 from pipekit.io.csv.decimal_commas import columns_with_commas, with_commas
@@ -277,10 +277,10 @@ def _by_column(
     ]
 
 
-@stage(kind="sink", takes_run=True, check=check_by)
+@stage(kind="sink", takes_run=True, mutates=False, check=check_by, takes_tables=True)
 def write_csv(
     context: Context,
-    path: Path = "-",
+    path: SinkPath = "-",
     columns: Columns = None,
     *,
     mode: Mode = "replace",

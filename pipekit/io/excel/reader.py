@@ -6,14 +6,14 @@ from itertools import chain
 from typing import Annotated, Any, Literal
 
 from pipekit.core.annotations import between
+from pipekit.core.checks import SourcePath
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Path
 from pipekit.core.extras import optional
 from pipekit.io.csv.dialect import Columns
 from pipekit.io.excel.rows import Reading, Settings
 from pipekit.io.excel.sheets import Columns as Cells
 from pipekit.io.excel.sheets import opened, with_one_type_of_time
-from pipekit.plugin.file_sources import by_file, read_files
+from pipekit.plugin.file_sources import by_file, is_one_file, read_files
 from pipekit.plugin.headers.first_rows import (
     Units,
     skipped_first_rows,
@@ -47,10 +47,18 @@ def _parts(
         )
 
 
-@stage(kind="source", takes_run=True, split=by_file)
+@stage(
+    kind="source",
+    takes_run=True,
+    mutates=False,
+    split=by_file,
+    resumes=False,
+    gives="tables",
+    one_header=is_one_file,
+)
 def read_excel(
     context: Context,
-    path: Path,
+    path: SourcePath,
     sheet: str | int | None = None,
     *,
     skip: Annotated[int | None, between(0, 1_000_000)] = None,

@@ -303,7 +303,7 @@ class Reading:
             yield self._part([(cell,) for cell in cells], number, 0, 1)
 
     def parts(self, batches: Iterator[Cells], end_of_header: int) -> Iterator[Part]:
-        self.layout, first = Layout({name: name for name in self.places}), 0
+        self.layout, first = Layout(self.places), 0
         for batch in batches:
             size, start = len(batch[0]), min(max(end_of_header - first, 0), len(batch[0]))
             for row in range(start):

@@ -12,8 +12,8 @@ from functools import cache
 from html import unescape
 from typing import Annotated, Any, Literal
 
+from pipekit.core.checks import SinkPath
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Path
 from pipekit.core.errors import DataError, PipelineError, Refused, listing
 from pipekit.core.extras import optional
 from pipekit.plugin.file_sinks import BinarySink, check_by, file_sink
@@ -198,10 +198,10 @@ def _sheet_name(name: Any) -> Any:
     return name
 
 
-@stage(kind="sink", takes_run=True, check=check_by)
+@stage(kind="sink", takes_run=True, mutates=False, check=check_by)
 def write_excel(
     context: Context,
-    path: Path,
+    path: SinkPath,
     sheet: Annotated[str | None, _sheet_name] = None,
     *,
     mode: Literal["replace"] | None = None,

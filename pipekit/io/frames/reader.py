@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pipekit.core.decorator import stage
+from pipekit.core.streaming import is_frame
 from pipekit.runtime.context import Context
+from pipekit.runtime.frames import parts_of_frame
 from pipekit.runtime.protocols import Part
-from pipekit.tables.arrow import is_frame
-from pipekit.tables.frames import Nanoseconds, parts_of_frame
+from pipekit.tables.frames import Nanoseconds
 
 
 def _frame(frame: Any) -> Any:
@@ -19,7 +20,7 @@ def _frame(frame: Any) -> Any:
     return frame
 
 
-@stage(kind="source", takes_run=True)
+@stage(kind="source", takes_run=True, mutates=False, resumes=False, gives="tables", one_header=True)
 def read_frame(
     context: Context, frame: Annotated[Any, _frame], *, nanoseconds: Nanoseconds = "keep"
 ) -> Iterator[Part]:

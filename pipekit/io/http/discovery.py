@@ -11,7 +11,7 @@ from toolz import unique
 
 from pipekit.core.errors import DataError
 from pipekit.io.http.entries import Entry
-from pipekit.io.http.names import Role, words_of
+from pipekit.io.http.names import PagingRole, words_of
 from pipekit.io.http.paging import Pager
 from pipekit.io.http.signs import Certainty, Page
 from pipekit.transport.http.client import Request
@@ -112,7 +112,7 @@ def _second_page(fetch: Fetch, pager: Pager, page: Page) -> Page | None:
 
 def _candidates(first: Page) -> Iterator[Paging]:
     pointers = first.pointers()[:3]
-    offset, page = first.first(Role.OFFSET), first.first(Role.PAGE)
+    offset, page = first.first(PagingRole.OFFSET), first.first(PagingRole.PAGE)
     if offset and offset.value > 1 and offset.value != len(first.items):
         pointers.append(offset)  # it is where the next page starts, not this one
     yield from ({"next": entry.path} for entry in pointers if entry.is_url and not entry.is_header)
@@ -142,7 +142,7 @@ def _candidates(first: Page) -> Iterator[Paging]:
         path = f"{first.root}.-1.id" if first.root else "-1.id"
         by_id = [{"cursor": path, "param": name} for name in _ID_NAMES]
     is_counted = (
-        first.total or first.near(Role.CUT) or not (first.says_more or _names_last_id(first))
+        first.total or first.near(PagingRole.CUT) or not (first.says_more or _names_last_id(first))
     )
     yield from by_position + by_id if is_counted else by_id + by_position
 

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from pipekit.io.http import names
-from pipekit.io.http.names import TOKENS, Kind, Role, words_of
+from pipekit.io.http.names import TOKENS, Kind, PagingRole, words_of
 from pipekit.values.fields import key_for
 
 MAX_TABLE = 20
@@ -26,7 +26,7 @@ class Entry(NamedTuple):
     """Its dotted path in the body, or the name of its header."""
     name: str
     value: Any
-    role: Role
+    role: PagingRole
     is_near: bool = True
     """Only names such as `meta` lie between it and the records, so it speaks of them."""
     is_header: bool = False
@@ -80,13 +80,16 @@ def in_headers(headers: Mapping[str, str], records: str = "") -> Iterator[Entry]
     """Yield the headers, or the parameters of a query, that bear on paging."""
     for name, text in headers.items():
         kind, value = _typed(text)
-        if (role := names.header_role(name, kind, records)) not in (Role.UNKNOWN, Role.UNRELATED):
+        if (role := names.header_role(name, kind, records)) not in (
+            PagingRole.UNKNOWN,
+            PagingRole.UNRELATED,
+        ):
             yield Entry(name, name, value, role, is_header=True)
 
 
 def in_content_range(headers: Mapping[str, str]) -> Iterator[Entry]:
     if found := _RANGE.fullmatch(headers.get("Content-Range", "").strip()):
-        for role, text in zip((Role.OFFSET, Role.TOTAL), found.groups(), strict=True):
+        for role, text in zip((PagingRole.OFFSET, PagingRole.TOTAL), found.groups(), strict=True):
             if text:
                 yield Entry("Content-Range", role.name.lower(), int(text), role, is_header=True)
 
@@ -108,16 +111,16 @@ def in_body(parent: Any, root: list[str], prefix: str = "") -> Iterator[Entry]:
 def _branch(path: str, name: str, value: Any, records: str, is_near: bool) -> Iterator[Entry]:
     kind, value = _typed(value)
     role = names.role_of(name, kind, records)
-    if role is Role.NEXT and names.is_vague(name) and not isinstance(value, dict):
-        role = Role.UNKNOWN if _PROSE.search(str(value)) else role  # "next_steps": "call us"
+    if role is PagingRole.NEXT and names.is_vague(name) and not isinstance(value, dict):
+        role = PagingRole.UNKNOWN if _PROSE.search(str(value)) else role  # "next_steps": "call us"
     if not isinstance(value, dict | list):
         yield Entry(path, name, value, role, is_near)
         return
     wraps = names.is_wrapper(name)
-    if role is Role.UNRELATED:
+    if role is PagingRole.UNRELATED:
         return
     if isinstance(value, list) and value and not isinstance(value[0], dict):
-        if role in (Role.NEXT, Role.CURSOR):
+        if role in (PagingRole.NEXT, PagingRole.CURSOR):
             yield Entry(path, name, value, role, is_near)
     elif isinstance(value, list):
         for index, member in enumerate(value[:MAX_TABLE]):
@@ -132,9 +135,9 @@ def _branch(path: str, name: str, value: Any, records: str, is_near: bool) -> It
             yield from _branch(f"{path}.{key}", inner_name, inner, records, is_near and wraps)
 
 
-def _inherited(outer: str, role: Role, key: str) -> str:
+def _inherited(outer: str, role: PagingRole, key: str) -> str:
     """Name a nested value. `href` in `next`, and `value` in `total`, take the outer meaning."""
-    is_pointer = role is Role.NEXT or "evaluated" in words_of(outer)
+    is_pointer = role is PagingRole.NEXT or "evaluated" in words_of(outer)
     if (is_pointer and key not in _ABOUT_A_LINK) or key in ("value", "href", "url"):
         return f"{outer}.{key}"
     return "page.size" if (outer, key) == ("page", "size") else key

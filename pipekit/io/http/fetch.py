@@ -8,16 +8,17 @@ from typing import Annotated, Any
 from pipekit.core.annotations import between
 from pipekit.core.binder import Binder
 from pipekit.core.decorator import stage
-from pipekit.core.definition import rebuild
 from pipekit.core.errors import DataError, shorten, show, to_stderr
 from pipekit.core.quoting import in_url
+from pipekit.core.stage import rebuild
+from pipekit.core.traits import Role
 from pipekit.core.waiting import WAITER
 from pipekit.io.http.paging import Pager, checked_paging, with_params
 from pipekit.io.http.reader import Reader
-from pipekit.stages.settings import Record
+from pipekit.tables.schema import Field, Schema
 from pipekit.transport.http.client import Client, Outage, RequestError, bearer, origin_of
 from pipekit.values.cells import cell_text
-from pipekit.values.fields import get_field, is_blank, key_for
+from pipekit.values.fields import Record, get_field, is_blank, key_for
 
 _PLACE = re.compile(r"\{([^{}]+)\}")
 _IN_BRACES = re.compile(r"(\{+)([^{}]+)(\}+)")
@@ -122,15 +123,28 @@ def _client(template: Any, binder: Binder, timeout: float, retries: int) -> Clie
     return clients[key]  # type: ignore[no-any-return]
 
 
-@stage(effects=True, check=_check)
+def _in_pipeline(binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    given = args[0] if args else kwargs["url_template"]
+    if not isinstance(given, str):
+        return args, kwargs
+    template = _Template(given)
+    template.binder, template.clients = binder, binder.shared(_Template, dict)
+    return ((template, *args[1:]), kwargs) if args else (args, kwargs | {"url_template": template})
+
+
+def _schema(schema: Schema, url_template: str, into: str, *settings: Any, **named: Any) -> Schema:
+    return schema.with_fields({key_for(schema.fields, into): Field()})
+
+
+@stage(effects=True, mutates=False, check=_check, bind=_in_pipeline, schema=_schema)
 def fetch(
     record: Mapping[str, Any],
     url_template: str,
     into: str,
     root: str | None = None,
     *,
-    params: Mapping[str, Any] | None = None,
-    headers: Mapping[str, str] | None = None,
+    params: Annotated[Mapping[str, Any] | None, Role.URL_PARAMS, Role.TEMPLATE] = None,
+    headers: Annotated[Mapping[str, str] | None, Role.SENT, Role.TEMPLATE] = None,
     paging: str | Mapping[str, Any] | None = "auto",
     token: str | None = None,
     timeout: Annotated[float, between(0.001, 86_400)] = 30,
@@ -164,15 +178,3 @@ def fetch(
         **record,
         key_for(record, into): items[0] if reader.is_one_value and len(items) == 1 else items,
     }
-
-
-def _in_pipeline(binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    given = args[0] if args else kwargs["url_template"]
-    if not isinstance(given, str):
-        return args, kwargs
-    template = _Template(given)
-    template.binder, template.clients = binder, vars(binder).setdefault("clients", {})
-    return ((template, *args[1:]), kwargs) if args else (args, kwargs | {"url_template": template})
-
-
-vars(fetch.definition.func)["in_pipeline"] = _in_pipeline

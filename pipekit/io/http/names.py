@@ -8,7 +8,7 @@ from typing import Literal
 Kind = Literal["flag", "number", "text"]
 
 
-class Role(Enum):
+class PagingRole(Enum):
     UNKNOWN = auto()
     UNRELATED = auto()  # prev_cursor, nextSyncToken, X-RateLimit-Remaining
     NEXT = auto()  # next, nextPageToken
@@ -78,7 +78,7 @@ def words_of(name: str) -> frozenset[str]:
 
 
 @lru_cache(maxsize=4096)
-def role_of(name: str, kind: Kind, records: str = "") -> Role:
+def role_of(name: str, kind: Kind, records: str = "") -> PagingRole:
     """Return the role of a name that stands beside the list named `records`."""
     nouns = {form for noun in words_of(records) for form in (noun, noun.removesuffix("s"))}
     every = words_of(name)
@@ -87,64 +87,66 @@ def role_of(name: str, kind: Kind, records: str = "") -> Role:
     decisive = own if own & (_COUNTING | _ONWARD | {"more"}) else every
     decisive -= {"before"} if own & _ONWARD else {"sync"} if "more" in own else set()
     if decisive & _UNRELATED:
-        return Role.UNRELATED
+        return PagingRole.UNRELATED
     if kind == "flag" or (kind == "number" and ("more" in own or every & {"is", "has"})):
         return _flag_role(own)
     if kind == "number" and not own & (_ONWARD | TOKENS):
         if not own and every & {"num", "nb", "number"}:
-            return Role.PAGE if name == "number" else Role.COUNT
-        if (role := _number_role(own, every)) is not Role.UNKNOWN:
+            return PagingRole.PAGE if name == "number" else PagingRole.COUNT
+        if (role := _number_role(own, every)) is not PagingRole.UNKNOWN:
             return role
     return _pointer_role(own, every)
 
 
-def _flag_role(own: frozenset[str]) -> Role:
+def _flag_role(own: frozenset[str]) -> PagingRole:
     if own & {"more", "next"}:
-        return Role.MORE if own <= {"more", "next", "page", "pages", "after"} else Role.CUT
+        return (
+            PagingRole.MORE if own <= {"more", "next", "page", "pages", "after"} else PagingRole.CUT
+        )
     if own & _CUT:
-        return Role.CUT
+        return PagingRole.CUT
     if own & {"last", "end", "final", "eof"} and len(own - {"page", "reached"}) == 1:
-        return Role.LAST
+        return PagingRole.LAST
     if own and own <= {"done", "complete"}:
-        return Role.DONE
+        return PagingRole.DONE
     if own & {"exact", "exhaustive"} and own & (_TOTALS | {"count"}):
-        return Role.EXACT
-    return Role.INEXACT if own & _ROUGH else Role.UNKNOWN
+        return PagingRole.EXACT
+    return PagingRole.INEXACT if own & _ROUGH else PagingRole.UNKNOWN
 
 
-def _number_role(own: frozenset[str], every: frozenset[str]) -> Role:
+def _number_role(own: frozenset[str], every: frozenset[str]) -> PagingRole:
     if own & _ROUGH:
-        return Role.UNKNOWN if own & _MEASURES else Role.ESTIMATE
+        return PagingRole.UNKNOWN if own & _MEASURES else PagingRole.ESTIMATE
     if own - {"count"} == {"remaining"} and every - {"remaining", "x", "api"}:
-        return Role.CUT
+        return PagingRole.CUT
     if own - {"total", "count"} == {"pages"} or own - {"total", "last", "max", "count"} == {"page"}:
-        return Role.PAGE if own == {"page"} else Role.PAGES
+        return PagingRole.PAGE if own == {"page"} else PagingRole.PAGES
     if own - {"current", "index", "no"} == {"page"}:
-        return Role.PAGE
+        return PagingRole.PAGE
     if own in ({"limit"}, {"per", "page"}, {"page", "size"}, {"page", "limit"}, {"max"}):
-        return Role.LIMIT
+        return PagingRole.LIMIT
     if own - {"at", "index", "position"} in ({"offset"}, {"skip"}, {"start"}):
-        return Role.OFFSET
+        return PagingRole.OFFSET
     if own & _TOTALS and own <= _TOTALS | {"count", "size"}:
-        return Role.TOTAL
+        return PagingRole.TOTAL
     if own == {"count"}:
-        return Role.COUNT
-    return Role.ESTIMATE if "total" in own and not own & _MEASURES else Role.UNKNOWN
+        return PagingRole.COUNT
+    return PagingRole.ESTIMATE if "total" in own and not own & _MEASURES else PagingRole.UNKNOWN
 
 
-def _pointer_role(own: frozenset[str], every: frozenset[str]) -> Role:
+def _pointer_role(own: frozenset[str], every: frozenset[str]) -> PagingRole:
     if own & _ONWARD:
         is_an_event = own & _TIMES and own - _ONWARD - _INSTANTS and not own & _POINTING
-        return Role.UNRELATED if is_an_event else Role.NEXT
+        return PagingRole.UNRELATED if is_an_event else PagingRole.NEXT
     if "more" in own and own <= _POINTING | {"more"}:
-        return Role.NEXT
+        return PagingRole.NEXT
     if own & {"start", "current"} and "after" not in own:
-        return Role.UNRELATED
+        return PagingRole.UNRELATED
     is_token = own & (TOKENS - {"token"}) or own - {"page", "skip"} in ({"token"}, {"offset"})
     is_after = own & {"after", "older"} and own <= _POINTING | {"starting", "older"}
     is_key = own >= {"last", "evaluated"} or own == {"last", "key"}
     is_state = every & {"page", "paging", "pagination"} and own - {"page"} in ({"key"}, {"state"})
-    return Role.CURSOR if is_token or is_after or is_key or is_state else Role.UNKNOWN
+    return PagingRole.CURSOR if is_token or is_after or is_key or is_state else PagingRole.UNKNOWN
 
 
 def says_count(name: str) -> bool:
@@ -173,21 +175,24 @@ def is_vague(name: str) -> bool:
 def is_wrapper(name: str) -> bool:
     """Return whether an object of this name describes the records beside it, as `meta` does."""
     own = words_of(name)
-    if own & {"paging", "pagination"} or role_of(name, "text") in (Role.NEXT, Role.CURSOR):
+    if own & {"paging", "pagination"} or role_of(name, "text") in (
+        PagingRole.NEXT,
+        PagingRole.CURSOR,
+    ):
         return True
     return bool(own & _WRAPPERS) and own <= _WRAPPERS | _FILLER
 
 
 @lru_cache(maxsize=4096)
-def header_role(name: str, kind: Kind, records: str) -> Role:
+def header_role(name: str, kind: Kind, records: str) -> PagingRole:
     """Return a header's role. Its name must say more, as proxies add ones such as X-Hits."""
     role, own = role_of(name, kind, records), words_of(name)
     says_too_little = {
-        Role.TOTAL: "total" not in own,
-        Role.NEXT: not (own & _POINTING or is_plain_link(name, records)),
-        Role.CURSOR: own - _FILLER == {"token"},
+        PagingRole.TOTAL: "total" not in own,
+        PagingRole.NEXT: not (own & _POINTING or is_plain_link(name, records)),
+        PagingRole.CURSOR: own - _FILLER == {"token"},
     }
-    return Role.UNKNOWN if says_too_little.get(role) else role
+    return PagingRole.UNKNOWN if says_too_little.get(role) else role
 
 
 def is_plain_link(name: str, records: str) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote_plus, urlencode, urlsplit
 
 from pipekit.core.errors import DataError, show
-from pipekit.io.http.names import Role
+from pipekit.io.http.names import PagingRole
 from pipekit.io.http.signs import NO_CURSOR, POSITIONS, Page, body_url, paging_parameters
 from pipekit.transport.http.client import Request
 from pipekit.values.cells import cell_text
@@ -146,7 +146,7 @@ class Pager:
         if (total := self.total_in(page)) is not None:
             self.total = total
             self.lowest_total = min(total, self.lowest_total or total)
-        is_short = size < (page.number(Role.LIMIT) or self.size)
+        is_short = size < (page.number(PagingRole.LIMIT) or self.size)
         self.count, self.pages, self.size = self.count + kept, self.pages + 1, size or self.size
         self.empty = 0 if size else self.empty + 1
         if self.pages == 1:
@@ -166,16 +166,16 @@ class Pager:
         return self._at(self.position) if has_more or self.is_confirming_end else None
 
     def _begin(self, page: Page) -> None:
-        offset = page.first(Role.OFFSET)
+        offset = page.first(PagingRole.OFFSET)
         # A bare `start` is often no parameter at all.
         is_named = offset and not offset.is_header and offset.name.lower() != "start"
         if not self.way and not page.link and page.total and offset and is_named:
             name = next(iter(offset.words & {"skip", "offset"}), offset.name)
             self.way, self.paging["offset"] = "offset", name
         asked = {entry.role: entry.value for entry in paging_parameters(self.first)}
-        number = self._given("page") or asked.get(Role.PAGE, 0)
-        has_cursor = self._given("param") or asked.keys() & {Role.CURSOR, Role.NEXT}
-        offset_asked = self._given("offset") or asked.get(Role.OFFSET, 0)
+        number = self._given("page") or asked.get(PagingRole.PAGE, 0)
+        has_cursor = self._given("param") or asked.keys() & {PagingRole.CURSOR, PagingRole.NEXT}
+        offset_asked = self._given("offset") or asked.get(PagingRole.OFFSET, 0)
         if offset_asked > (self.total or 0) and page.items:
             offset_asked = 0  # it is a filter, such as a `start` time
         has_previous = any(e.value and e.words & {"prev", "previous"} for e in page.entries)
@@ -231,7 +231,7 @@ class Pager:
         if self.expected is not None:
             return self.count >= self.expected
         roles = [entry.role for entry in paging_parameters(page.reply.url)]
-        return self.empty >= 3 and Role.OFFSET in roles
+        return self.empty >= 3 and PagingRole.OFFSET in roles
 
     def is_by_position(self, page: Page) -> bool:
         """Return whether a deleted record moves the later ones to other pages."""
@@ -240,17 +240,17 @@ class Pager:
 
     def is_ignored(self, page: Page) -> bool:
         """Return whether the reply is from an earlier offset than the one asked for."""
-        echo = page.number(Role.OFFSET) if self.way == "offset" and page.items else None
+        echo = page.number(PagingRole.OFFSET) if self.way == "offset" and page.items else None
         return echo is not None and echo < self.position
 
     def _step_offset(self, page: Page, size: int) -> bool:
         """Move to the next offset, and return whether the counts leave records there."""
         if self.pages == 1:
-            counts_from_one = page.number(Role.OFFSET) == 1 and size > 1
+            counts_from_one = page.number(PagingRole.OFFSET) == 1 and size > 1
             self.position = self._given("offset") or int(counts_from_one)
             self.first_page = int(self.position == 1)  # an offset of 1 may be the first record
         # What came counts, as a server may cap the size of a page. An empty page is stepped over.
-        self.position += size or page.number(Role.LIMIT) or self.size or 1
+        self.position += size or page.number(PagingRole.LIMIT) or self.size or 1
         if self.total is None or self.count > self.total:
             return size > 0
         return self.position < self.total + self.first_page
@@ -259,13 +259,13 @@ class Pager:
         """Move to the next page number, and return whether the counts leave records there."""
         if self.pages == 1:
             known = self._given("page")
-            known = page.number(Role.PAGE) if known is None else known
+            known = page.number(PagingRole.PAGE) if known is None else known
             self.position, self.may_repeat_first = known or 0, known is None
             self.first_page = min(self.position, 1)
         else:
             self.may_repeat_first = False
         self.position += 1
-        self.last_page = page.number(Role.PAGES) or self.last_page
+        self.last_page = page.number(PagingRole.PAGES) or self.last_page
         self.names_last_page |= page.names_last_page()
         if self.last_page is not None:
             is_due = self.position - self.first_page < self.last_page

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from pipekit.core.errors import DataError, listing, show
 from pipekit.io.http.discovery import discover, paging_text
-from pipekit.io.http.names import Role
+from pipekit.io.http.names import PagingRole
 from pipekit.io.http.paging import FORMS, Pager
 from pipekit.io.http.records import errors_in, holds_objects, incomplete_by, list_inside, records_of
 from pipekit.io.http.signs import Certainty, Page, fingerprint
@@ -173,8 +173,8 @@ class Reader:
         if not isinstance(reply.body, dict) or "id" in reply.body:
             return
         page = Page(reply._replace(headers={}), "records", [])
-        pointers = [e for e in page.pointers() if e.role is Role.NEXT and len(e.words) > 1]
-        if page.link or page.number(Role.MORE) or pointers:
+        pointers = [e for e in page.pointers() if e.role is PagingRole.NEXT and len(e.words) > 1]
+        if page.link or page.number(PagingRole.MORE) or pointers:
             raise DataError(
                 f"{place} is one of several pages ({page.implies_more() or 'it has a cursor'})\n"
                 "name its records with root=, or write paging=None for one record"
@@ -291,7 +291,7 @@ class Reader:
         paths = {
             entry.path.rpartition(".")[2]: entry.path
             for entry in first.entries
-            if entry.value and entry.role is Role.UNKNOWN
+            if entry.value and entry.role is PagingRole.UNKNOWN
         }
         for name in get_close_matches(path.rpartition(".")[2], paths, 1, 0.75):
             raise DataError(

@@ -10,18 +10,18 @@ from urllib.parse import parse_qsl, urljoin, urlsplit
 
 import msgspec
 
-from pipekit.core.definition import leaves
 from pipekit.core.errors import DataError
+from pipekit.core.stage import leaves
 from pipekit.io.http import entries, names
 from pipekit.io.http.entries import Entry
-from pipekit.io.http.names import MONEY, Role, words_of
+from pipekit.io.http.names import MONEY, PagingRole, words_of
 from pipekit.transport.http.client import Reply, header_url
 from pipekit.values.json_paths import value_at
 
 NO_CURSOR = (None, "", 0, "0", -1, "null")
-POSITIONS = (Role.OFFSET, Role.PAGE)
-POINTERS = (Role.NEXT, Role.CURSOR)
-COUNTS = (Role.TOTAL, Role.COUNT, Role.ESTIMATE)
+POSITIONS = (PagingRole.OFFSET, PagingRole.PAGE)
+POINTERS = (PagingRole.NEXT, PagingRole.CURSOR)
+COUNTS = (PagingRole.TOTAL, PagingRole.COUNT, PagingRole.ESTIMATE)
 _SEARCH_RESULTS = ("entry", "entries", "results", "records", "rows", "hits")
 _FINISHED = ("completed", "finished")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -94,7 +94,7 @@ class Page:
         self.total = self._total()
         self.exact_total = self.total.value if self.total and not self._is_estimate() else None
         self.says_more = self._says_more()
-        says_last = self.near(Role.MORE, Role.LAST) or (in_header and not in_header[1])
+        says_last = self.near(PagingRole.MORE, PagingRole.LAST) or (in_header and not in_header[1])
         self.is_last = bool(says_last) and not self.says_more
 
     @cached_property
@@ -102,17 +102,17 @@ class Page:
         """The records as JSON, for comparing pages."""
         return list(map(fingerprint, self.items))
 
-    def find(self, *roles: Role) -> list[Entry]:
+    def find(self, *roles: PagingRole) -> list[Entry]:
         """Return the entries with these roles, in the order of the roles."""
         return [entry for role in roles for entry in self._relevant if entry.role is role]
 
-    def near(self, *roles: Role) -> list[Entry]:
+    def near(self, *roles: PagingRole) -> list[Entry]:
         return [entry for entry in self.find(*roles) if entry.is_near]
 
-    def first(self, role: Role) -> Entry | None:
+    def first(self, role: PagingRole) -> Entry | None:
         return next(iter(self.near(role)), None)
 
-    def number(self, role: Role) -> int | None:
+    def number(self, role: PagingRole) -> int | None:
         return next((int(entry.value) for entry in self.near(role)), None)
 
     def _siblings(self, entry: Entry) -> list[Entry]:
@@ -120,7 +120,7 @@ class Page:
 
     def names_last_page(self) -> bool:
         """Return whether it numbers the last page. From 0, that is less than the count of pages."""
-        return any(entry.words & {"last", "max"} for entry in self.near(Role.PAGES)[:1])
+        return any(entry.words & {"last", "max"} for entry in self.near(PagingRole.PAGES)[:1])
 
     def _link_in_entries(self) -> str | None:
         links = (e for e in self.near(*POINTERS) if names.is_plain_link(e.name, self.list_name))
@@ -132,20 +132,22 @@ class Page:
 
     def _ignore_fields_of_records(self) -> None:
         """Ignore an order's `total` or a task's `done`, which are not about the list inside it."""
-        is_paged = self.link or self.near(*POSITIONS, Role.LIMIT, Role.PAGES, Role.MORE)
+        is_paged = self.link or self.near(
+            *POSITIONS, PagingRole.LIMIT, PagingRole.PAGES, PagingRole.MORE
+        )
         if is_paged or self.list_name in _SEARCH_RESULTS:
             return
         records = {entry.parent for entry in self.entries if entry.name == "id"}
-        fields = self.find(Role.TOTAL, Role.COUNT, Role.DONE, Role.CUT)
+        fields = self.find(PagingRole.TOTAL, PagingRole.COUNT, PagingRole.DONE, PagingRole.CUT)
         ignored = [entry for entry in fields if entry.parent in records and len(entry.words) == 1]
         self._relevant = [entry for entry in self.entries if entry not in ignored]
 
     def _total(self) -> Entry | None:
         """Return the count of all the records, from the name that says it most plainly."""
-        totals = [entry for entry in self.find(Role.TOTAL) if not self._is_money(entry)]
+        totals = [entry for entry in self.find(PagingRole.TOTAL) if not self._is_money(entry)]
         totals = [entry for entry in totals if entry.is_near or len(entry.words) > 1]
-        count = self.first(Role.COUNT)
-        may_be_a_limit = self.near(*POSITIONS) and not self.near(Role.LIMIT)
+        count = self.first(PagingRole.COUNT)
+        may_be_a_limit = self.near(*POSITIONS) and not self.near(PagingRole.LIMIT)
         if not totals and count and count.value > len(self.items) and not may_be_a_limit:
             return count
         return max(totals, key=self._plainness, default=None)
@@ -154,7 +156,7 @@ class Page:
         return entry.is_near, bool(entry.words & words_of(self.list_name)), entry.value
 
     def _is_money(self, total: Entry) -> bool:
-        is_paged = self.link or self.near(*POSITIONS, Role.LIMIT)
+        is_paged = self.link or self.near(*POSITIONS, PagingRole.LIMIT)
         if is_paged or total.words != {"total"} or total.is_header:
             return False
         if any(entry.words & (MONEY - {"currency"}) for entry in self._siblings(total)):
@@ -162,7 +164,7 @@ class Page:
         return total.value > len(self.items) and _is_sum_of_lines(total.value, self.items)
 
     def _is_estimate(self) -> bool:
-        is_flagged = self.number(Role.EXACT) == 0 or self.number(Role.INEXACT) == 1
+        is_flagged = self.number(PagingRole.EXACT) == 0 or self.number(PagingRole.INEXACT) == 1
         return is_flagged or bool(self.total and self._is_lower_bound(self.total))
 
     def _is_lower_bound(self, total: Entry) -> bool:
@@ -170,13 +172,13 @@ class Page:
 
     def _says_more(self) -> str | None:
         """Return where the reply states outright that it is not the last."""
-        for entry in self.find(Role.MORE, Role.CUT):
+        for entry in self.find(PagingRole.MORE, PagingRole.CUT):
             if entry.value:
                 return f"{entry.label} is {str(entry.value).lower()}"
-        for entry in self.near(Role.LAST, Role.DONE):
+        for entry in self.near(PagingRole.LAST, PagingRole.DONE):
             if not entry.value:
                 return f"{entry.label} is false"
-        page, pages = self.number(Role.PAGE), self.number(Role.PAGES)
+        page, pages = self.number(PagingRole.PAGE), self.number(PagingRole.PAGES)
         if page is not None and pages is not None and page + 1 < pages:  # they may count from 0
             return f"it is page {page} of {pages}"
         return None
@@ -198,7 +200,9 @@ class Page:
         return named + [entry for entry in self._later_urls() if "last" not in entry.words]
 
     def _later_urls(self) -> list[Entry]:
-        urls = (entry for entry in self.find(Role.UNKNOWN) if entry.is_url and "?" in entry.value)
+        urls = (
+            entry for entry in self.find(PagingRole.UNKNOWN) if entry.is_url and "?" in entry.value
+        )
         return [entry for entry in urls if _is_later(entry.value, self.reply.url)]
 
     def implies_more(self) -> str | None:
@@ -207,7 +211,9 @@ class Page:
             return self.says_more
         if self.link:
             return "it has a next link"
-        named = (entry for entry in self.pointers() if entry.role is Role.NEXT and entry.is_near)
+        named = (
+            entry for entry in self.pointers() if entry.role is PagingRole.NEXT and entry.is_near
+        )
         return next((f"{entry.label} is set" for entry in named), None)
 
     def sign(self, expected: int | None) -> Sign | None:
@@ -221,7 +227,7 @@ class Page:
             return Sign(f"it counts at least {self.total.value:,} records", Certainty.SURE)
         is_all = expected == size
         # On a later page, hasMoreBefore speaks of what was read. On the first, it cannot.
-        for entry in self.near(Role.UNRELATED):
+        for entry in self.near(PagingRole.UNRELATED):
             if entry.value is True and "more" in entry.words and not is_all:
                 return Sign(f"{entry.label} is true", Certainty.LIKELY)
         if self.is_last:
@@ -231,34 +237,34 @@ class Page:
         if pointers := self.pointers():
             # Without an offset beside it, a total may be that of this page alone.
             is_counted = is_all and (
-                pointers[0].role is Role.CURSOR
+                pointers[0].role is PagingRole.CURSOR
                 or names.is_vague(pointers[0].name)
-                or self.near(Role.OFFSET)
-                or size < (self.number(Role.LIMIT) or 1)
+                or self.near(PagingRole.OFFSET)
+                or size < (self.number(PagingRole.LIMIT) or 1)
             )
             is_weak = is_counted or all(map(self._may_be_on_last_page, pointers))
             certainty = Certainty.POSSIBLE if is_weak else Certainty.LIKELY
             return Sign(f"{pointers[0].label} is set", certainty)
         if not is_all and (later := self._later_urls()):
             return Sign(f"{later[0].label} links to a later page", Certainty.LIKELY)
-        pages, page = self.number(Role.PAGES), self.number(Role.PAGE)
+        pages, page = self.number(PagingRole.PAGES), self.number(PagingRole.PAGE)
         if pages is not None and pages > max(page or 0, 1):
             return Sign(f"it counts {pages} pages", Certainty.SURE)
         if (page, pages) == (0, 1) and self.names_last_page():
             return Sign("it is page 0, and the last is page 1", Certainty.POSSIBLE)
-        has_blank_next = any(not entry.value for entry in self.near(Role.NEXT))
+        has_blank_next = any(not entry.value for entry in self.near(PagingRole.NEXT))
         if is_all or has_blank_next or pages is not None or not size:
             return None
         return self._sign_by_size(size)
 
     def _may_be_on_last_page(self, pointer: Entry) -> bool:
         """Return whether it is a bare token, such as a login, or marks one of a page's two ends."""
-        others = (e for e in self._siblings(pointer) if e.role is Role.UNRELATED and e.value)
+        others = (e for e in self._siblings(pointer) if e.role is PagingRole.UNRELATED and e.value)
         is_paired = any(entry.words & {"before", "start"} for entry in others)
-        return pointer.path == "token" or (pointer.role is Role.CURSOR and is_paired)
+        return pointer.path == "token" or (pointer.role is PagingRole.CURSOR and is_paired)
 
     def _sign_by_size(self, size: int) -> Sign | None:
-        position, limit = self.near(*POSITIONS), self.number(Role.LIMIT)
+        position, limit = self.near(*POSITIONS), self.number(PagingRole.LIMIT)
         if self.reply.status == 206:
             return Sign("its status is 206, Partial Content", Certainty.LIKELY)
         larger = [entry for entry in self.entries if _may_count(entry) and entry.value > size]
@@ -278,8 +284,10 @@ class Page:
 
     def possible_cursors(self) -> list[Entry]:
         # A feed that starts with its newest record goes on with those before it.
-        older = [entry for entry in self.near(Role.UNRELATED) if entry.name == "before"]
-        values = (e for e in self.near(Role.UNKNOWN) + older if e.value and e.value is not True)
+        older = [entry for entry in self.near(PagingRole.UNRELATED) if entry.name == "before"]
+        values = (
+            e for e in self.near(PagingRole.UNKNOWN) + older if e.value and e.value is not True
+        )
         return [entry for entry in values if names.may_point(entry.path)]
 
 
@@ -287,8 +295,12 @@ def _may_count(entry: Entry) -> bool:
     """Return whether it may count the records, as any number may unless its name says otherwise."""
     return type(entry.value) is int and (
         entry.role in COUNTS
-        or (entry.is_near and entry.role is Role.UNKNOWN and not entry.words & names.NOT_COUNTS)
-        or (entry.is_near and entry.role is Role.UNRELATED and "total" in entry.words)
+        or (
+            entry.is_near
+            and entry.role is PagingRole.UNKNOWN
+            and not entry.words & names.NOT_COUNTS
+        )
+        or (entry.is_near and entry.role is PagingRole.UNRELATED and "total" in entry.words)
     )
 
 

@@ -18,7 +18,7 @@ def _check(url: Any, *args: Any, paging: Any = None, **kwargs: Any) -> None:
         origin_of(url)
 
 
-@stage(kind="source", takes_run=True, check=_check)
+@stage(kind="source", takes_run=True, mutates=False, check=_check, resumes=False, gives="records")
 def read_http(
     context: Context,
     url: str,

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from pipekit.core.checks import SinkPath, SourcePath
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Path
 from pipekit.core.errors import DataError
 from pipekit.plugin.empty_pipes import refusing_empty_pipe
 from pipekit.plugin.file_sinks import Mode, TextSink, check_by, file_sink
@@ -47,10 +47,10 @@ def _document(source: Input, text: str) -> Any:
         raise source.error(error.line, str(error)) from None
 
 
-@stage(kind="source", takes_run=True, split=by_file)
+@stage(kind="source", takes_run=True, mutates=False, split=by_file, resumes=False, gives="records")
 def read_json(
     context: Context,
-    path: Path = "-",
+    path: SourcePath = "-",
     root: str | None = None,
     *,
     encoding: Encoding = "utf-8",
@@ -134,10 +134,10 @@ def _records(source: Input) -> Iterator[Part]:
         raise source.error(1, one_document)
 
 
-@stage(kind="source", takes_run=True, split=by_file)
+@stage(kind="source", takes_run=True, mutates=False, split=by_file, resumes=False, gives="records")
 def read_jsonl(
     context: Context,
-    path: Path = "-",
+    path: SourcePath = "-",
     *,
     encoding: Encoding = "utf-8",
     compression: Compression = None,
@@ -169,9 +169,9 @@ class _JsonLines(TextSink):
         return write_table(self, items)
 
 
-@stage(kind="sink", takes_run=True, check=check_by)
+@stage(kind="sink", takes_run=True, mutates=False, check=check_by, takes_tables=True)
 def write_jsonl(
-    context: Context, path: Path = "-", *, mode: Mode = "replace", by: Texts = None
+    context: Context, path: SinkPath = "-", *, mode: Mode = "replace", by: Texts = None
 ) -> Sink:
     """Write each item as a line of JSON.
 
@@ -206,9 +206,9 @@ class _JsonList(TextSink):
         super().finish()
 
 
-@stage(kind="sink", takes_run=True, check=check_by)
+@stage(kind="sink", takes_run=True, mutates=False, check=check_by)
 def write_json(
-    context: Context, path: Path = "-", *, mode: Mode = "replace", by: Texts = None
+    context: Context, path: SinkPath = "-", *, mode: Mode = "replace", by: Texts = None
 ) -> Sink:
     """Write the items as one JSON list. To append, it reads the old list into memory.
 

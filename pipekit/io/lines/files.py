@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from pipekit.core.checks import SinkPath, SourcePath
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Path
 from pipekit.plugin.empty_pipes import refusing_empty_pipe
 from pipekit.plugin.file_sinks import Mode, TextSink, check_by, file_sink
 from pipekit.plugin.file_sources import by_file, read_files
@@ -21,10 +21,10 @@ def _lines(source: Input) -> Iterator[Part]:
         yield Part(lines, lines=range(block.line, block.line + len(lines)), pause=block.pause)
 
 
-@stage(kind="source", takes_run=True, split=by_file)
+@stage(kind="source", takes_run=True, mutates=False, split=by_file, resumes=False)
 def read_lines(
     context: Context,
-    path: Path = "-",
+    path: SourcePath = "-",
     *,
     encoding: Encoding = "utf-8",
     compression: Compression = None,
@@ -58,10 +58,10 @@ class _Lines(TextSink):
         return self.put(text + "\n")
 
 
-@stage(kind="sink", takes_run=True, check=check_by)
+@stage(kind="sink", takes_run=True, mutates=False, check=check_by)
 def write_lines(
     context: Context,
-    path: Path = "-",
+    path: SinkPath = "-",
     *,
     mode: Mode = "replace",
     by: Texts = None,

@@ -4,25 +4,25 @@ import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import Any
 from weakref import WeakValueDictionary
 
+from pipekit.core.checks import SourcePath
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Path
 from pipekit.core.errors import DataError
 from pipekit.core.extras import optional
 from pipekit.io.parquet.metadata import UNNAMED_INDEX, index_ranges, stored_keys
 from pipekit.io.parquet.paths import find_parquet_files, folder_fields
-from pipekit.plugin.file_sources import by_file, read_files
+from pipekit.plugin.file_sources import by_file, is_one_file, read_files
 from pipekit.plugin.threads import threads_of
 from pipekit.runtime.context import Context
+from pipekit.runtime.frames import layout_of
 from pipekit.runtime.protocols import Part
 from pipekit.tables import arrow, frames
 from pipekit.tables.columns import Column, Gather
-from pipekit.tables.frames import ArrowCells, Nanoseconds, columns_of, layout_of
+from pipekit.tables.frames import ArrowCells, Nanoseconds, columns_of
 from pipekit.tables.table import Table
 from pipekit.transport.input import Input
 
@@ -286,7 +286,7 @@ def parts_of(
         for name, (_, cell) in keys.items():
             [values[name]] = ArrowCells(name, cell.slice, 1, nanoseconds)
         shared = {name: Column.shared([one]) for name, one in values.items()}
-        layout = replace(layout_of(columns), fields={name: name for name in order})
+        layout = layout_of(columns).with_header({name: name for name in order})
         yield Part([], layout)
         done = 0
         for table in _tables(file, columns, ranges, shared, order, pool, nanoseconds):
@@ -319,10 +319,18 @@ def stored_tables(source: Input) -> Iterator[Table]:
         yield Table(cells, 0)
 
 
-@stage(kind="source", takes_run=True, split=partial(by_file, find=find_parquet_files))
+@stage(
+    kind="source",
+    takes_run=True,
+    mutates=False,
+    split=partial(by_file, find=find_parquet_files),
+    resumes=False,
+    gives="tables",
+    one_header=is_one_file,
+)
 def read_parquet(
     context: Context,
-    path: Path,
+    path: SourcePath,
     *,
     file_field: str | None = None,
     nanoseconds: Nanoseconds = "keep",

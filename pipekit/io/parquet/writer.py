@@ -11,11 +11,11 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+from pipekit.core.checks import SinkPath
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Path
 from pipekit.core.errors import DataError, Refused
+from pipekit.core.expression import Node, field_node
 from pipekit.core.extras import optional
-from pipekit.core.nodes import Node, field_node
 from pipekit.io.parquet.metadata import keys_metadata, with_old_metadata
 from pipekit.io.parquet.paths import NULL_FOLDER, folder_fields, folder_keys
 from pipekit.io.parquet.reader import stored_schema, stored_tables
@@ -335,9 +335,9 @@ def _repeating(table: Any) -> Any:
     ]
 
 
-@stage(kind="sink", takes_run=True, check=check_by)
+@stage(kind="sink", takes_run=True, mutates=False, check=check_by, takes_tables=True)
 def write_parquet(
-    context: Context, path: Path, *, mode: Mode = "replace", by: Texts = None
+    context: Context, path: SinkPath, *, mode: Mode = "replace", by: Texts = None
 ) -> Sink:
     """Write records as Parquet, with the narrowest types that hold every value.
 

@@ -9,11 +9,10 @@ from typing import Any
 
 import msgspec
 
+from pipekit.core.checks import SourcePath
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Path
 from pipekit.core.errors import DataError, PipelineError, too_new
 from pipekit.core.scalars import read_fraction
-from pipekit.expressions.conversions import Evidence
 from pipekit.plugin.file_sources import find_files
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
@@ -119,12 +118,12 @@ def _joined(parts: Iterator[Part]) -> Iterator[Part]:
 @lru_cache(maxsize=16)
 def _layout(spellings: str, fields: tuple[Any, ...]) -> Layout:
     """Make the layout that has the conversions read a reject as its file was read."""
-    return Layout(evidence=Evidence(Sample(inherited=json.loads(spellings)), fields=fields))
+    return Layout().sampled(Sample(inherited=json.loads(spellings)), fields)
 
 
-@stage(kind="source", takes_run=True)
+@stage(kind="source", takes_run=True, mutates=False, resumes=False)
 def read_rejects(
-    context: Context, path: Path, *, stage: int | None = None, compression: Compression = None
+    context: Context, path: SourcePath, *, stage: int | None = None, compression: Compression = None
 ) -> Iterator[Part]:
     """Read the records of a rejects file, as their source gave them.
 
@@ -160,11 +159,9 @@ def read_rejects(
             if rewritten and entry.get("only_copy"):
                 rewritten.is_only_copy = True
             if stage in (None, _stage_of(entry)):
-                if (part := _part(source, number, entry, stage)).layout.evidence not in (
-                    None,
-                    last,
-                ):
-                    context.add_sample((last := part.layout.evidence).sample)
+                part = _part(source, number, entry, stage)
+                if part.layout.schema.sample not in (None, last):
+                    context.add_sample(last := part.layout.schema.sample)
                 yield part
             elif rewritten:
                 rewritten.write(line.encode() + b"\n")

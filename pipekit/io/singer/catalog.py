@@ -3,7 +3,7 @@
 from typing import Any
 
 from pipekit.core.errors import DataError, listing
-from pipekit.values.fields import loose
+from pipekit.core.expression import loose
 
 Entry = dict[str, Any]
 

@@ -5,16 +5,17 @@ from contextlib import closing
 from itertools import chain
 from typing import Annotated, Any
 
+from pipekit.core.checks import made_of
 from pipekit.core.decorator import stage
-from pipekit.core.definition import ITEM_KINDS, walk
 from pipekit.core.errors import DataError
+from pipekit.core.expression import loose
+from pipekit.core.stage import walk
+from pipekit.core.traits import ITEM_KINDS, Role
 from pipekit.io.singer.reader import check_streams_seen, is_among
 from pipekit.runtime.context import Context
 from pipekit.runtime.messages import Batch, Counts, Failure, Message, Note, Operator, Pause
-from pipekit.runtime.protocols import Checkpoint
-from pipekit.stages.settings import made_of
 from pipekit.tables.spool import BatchSpool
-from pipekit.values.fields import loose
+from pipekit.transport.transaction import Checkpoint
 
 _Stages = Annotated[
     Any, made_of((*ITEM_KINDS, "stream"), "sources and sinks stand outside on_stream")
@@ -92,8 +93,16 @@ class _Routing:
         yield from self.checkpoints.values() if is_exhausted else ()
 
 
-@stage(kind="stream", takes_run=True, pipelines=("pipeline",))
-def on_stream(context: Context, name: str, pipeline: _Stages) -> Operator:
+@stage(
+    kind="stream",
+    takes_run=True,
+    pipelines=("pipeline",),
+    container=True,
+    mutates=False,
+    may_stop=False,
+    splits=False,
+)
+def on_stream(context: Context, name: Annotated[str, Role.STREAM], pipeline: _Stages) -> Operator:
     """Apply stages to the records of one Singer stream, and pass the other streams on.
 
     >>> (read_singer() | on_stream("users", drop("email")) | write_singer()).names

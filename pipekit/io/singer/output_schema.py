@@ -67,7 +67,7 @@ class Description:
 
     def __init__(self, layout: Layout, key: tuple[str, ...]) -> None:
         self.layout, self.key = layout, key
-        self.checker = Checker(layout.schema or {}, closed=True)
+        self.checker = Checker(layout.json_schema or {}, closed=True)
         self.shapes: dict[str, Shape] = {}
         self.changed: set[str] = set()
         self.nullable: set[str] = set()
@@ -105,7 +105,7 @@ class Description:
         return any(shape.types == {("null", None)} for shape in inferred)
 
     def schema(self) -> Schema:
-        source, properties, inferred = self.layout.schema or {}, {}, []
+        source, properties, inferred = self.layout.json_schema or {}, {}, []
         for name, shape in self.shapes.items():
             if field_schema := self._declared(name):
                 properties[name] = _or_null(field_schema) if name in self.nullable else field_schema

@@ -12,17 +12,19 @@ from contextlib import ExitStack, suppress
 from io import TextIOWrapper
 from itertools import pairwise
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
-from typing import Any
+from typing import Annotated, Any
 
-from pipekit.core.definition import Definition, Stage
+from pipekit.core.definition import Definition
 from pipekit.core.errors import DataError, listing, shorten
 from pipekit.core.secrets import secrets_of
+from pipekit.core.stage import Stage
+from pipekit.core.traits import Role
 from pipekit.runtime.context import Context
 from pipekit.transport.processes import end_group
 from pipekit.values.json_text import decode, encode, encode_lines
 
-Command = str | list[str]
-Document = Mapping[str, Any] | str | os.PathLike[str] | None
+Command = Annotated[str | list[str], Role.COMMAND]
+Document = Annotated[Mapping[str, Any] | str | os.PathLike[str] | None, Role.PATH]
 
 
 class Program(ExitStack):

@@ -6,20 +6,22 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+from pipekit.core.checks import SourcePath
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Path
 from pipekit.core.errors import DataError, listing, show
+from pipekit.core.expression import loose
 from pipekit.io.json.files import json_lines
 from pipekit.io.singer.streams import Stream, names_in
 from pipekit.plugin.file_sources import read_files
 from pipekit.plugin.stdout import stdout_sinks, write_stdout
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
-from pipekit.runtime.protocols import Checkpoint, Layout, Part, call_if_defined
+from pipekit.runtime.protocols import Layout, Part
 from pipekit.tables.table import Table
 from pipekit.transport.atomic import is_device
 from pipekit.transport.input import Compression, Input
-from pipekit.values.fields import Texts, listed, loose
+from pipekit.transport.transaction import Checkpoint, call_if_defined
+from pipekit.values.fields import Texts, listed
 from pipekit.values.json_text import encode_lines
 
 MAX_BUFFERED = 10_000
@@ -222,10 +224,10 @@ def forward_state(context: Context, value: Any, *, or_print: bool) -> None:
         write_stdout(encode_lines([value]))
 
 
-@stage(kind="source", takes_run=True)
+@stage(kind="source", takes_run=True, mutates=False, resumes=False, gives="records")
 def read_singer(
     context: Context,
-    path: Path = "-",
+    path: SourcePath = "-",
     stream: Texts = None,
     *,
     validate: bool = True,

@@ -5,11 +5,12 @@ from dataclasses import replace
 from itertools import product, repeat
 from typing import Any
 
-from pipekit.core.definition import Stage, contents, leaves, walk
 from pipekit.core.errors import DataError, listing
+from pipekit.core.expression import loose
+from pipekit.core.stage import Stage, contents, leaves, walk
 from pipekit.plugin.json_schema import Check, Checker
 from pipekit.runtime.protocols import Layout
-from pipekit.values.fields import loose
+from pipekit.tables.schema import Header
 
 
 def names_in(stages: tuple[Stage, ...]) -> set[str]:
@@ -49,18 +50,19 @@ class Stream:
         if self.is_incomplete:
             # A child stream of Meltano's SDK repeats SCHEMA and activation for each parent record.
             self.sent_version = None
-        old, fields = self.layout, {field: field for field in schema["properties"]}
+        old = self.layout
+        fields: Header = {field: field for field in schema["properties"]}
         extras = {"bookmark_properties": bookmarks}
-        if (old.schema, old.key, old.extras) == (schema, key, extras):
+        if (old.json_schema, old.key, old.extras) == (schema, key, extras):
             return False
-        self.layout = replace(old, fields=fields, schema=schema, key=key, extras=extras)
+        self.layout = replace(old.with_header(fields), json_schema=schema, key=key, extras=extras)
         self.check = Checker(schema).check_for(schema) if self.validate else None
         self.nulls = [field for field in fields if loose(field) in self.named]
         return True
 
     def admit(self, record: dict[str, Any], version: int | None) -> DataError | None:
         """Validate a record and fill in its nulls. Return the error, if there is one."""
-        if self.layout.schema is None:
+        if self.layout.json_schema is None:
             raise DataError(
                 f"a record of the stream {self.name!r} comes before its SCHEMA"
                 "\nthe tap must send that first"

@@ -16,8 +16,9 @@ from pipekit.plugin.bookmarks.bookmark import Bookmark
 from pipekit.plugin.bookmarks.partial_totals import Cursor, check_totals
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
-from pipekit.runtime.protocols import Checkpoint, Part
+from pipekit.runtime.protocols import Part
 from pipekit.transport.input import Input
+from pipekit.transport.transaction import Checkpoint
 from pipekit.values.fields import Texts, listed
 from pipekit.values.json_text import decode
 
@@ -38,7 +39,7 @@ def _catalog(
     return given if isinstance(given, dict) and isinstance(given.get("streams"), list) else None
 
 
-@stage(kind="source", takes_run=True)
+@stage(kind="source", takes_run=True, mutates=False, resumes=True, gives="records")
 def singer_tap(
     context: Context,
     command: Command,

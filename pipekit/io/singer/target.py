@@ -15,7 +15,8 @@ from pipekit.io.singer.writer import MessageSink, state_line
 from pipekit.plugin.stream_keys import Keys
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
-from pipekit.runtime.protocols import Checkpoint, Sink
+from pipekit.runtime.protocols import Sink
+from pipekit.transport.transaction import Checkpoint
 from pipekit.values.json_text import JsonError, decode
 
 
@@ -62,7 +63,7 @@ def _values(lines: deque[bytes]) -> Iterator[Any]:
             yield decode(line.decode(errors="replace"))
 
 
-@stage(kind="sink", takes_run=True)
+@stage(kind="sink", takes_run=True, mutates=False)
 def singer_target(
     context: Context,
     command: Command,

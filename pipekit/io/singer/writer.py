@@ -43,9 +43,9 @@ class MessageSink(Sink):
             return
         stream = self.stream = self.name or layout.stream or ""
         self.version = {} if layout.version is None else {"version": layout.version}
-        if layout.schema is not None or layout.stream is None:
+        if layout.json_schema is not None or layout.stream is None:
             known, key = self.descriptions.get(stream), key_of(layout, self.key)
-            if known is None or (known.layout.schema, known.key) != (layout.schema, key):
+            if known is None or (known.layout.json_schema, known.key) != (layout.json_schema, key):
                 known = self.descriptions[stream] = Description(layout, key)
             self.queue.append(partial(self._schema, stream, known))
         # An announcement goes out once, as a second would follow records and so complete them.
@@ -78,6 +78,8 @@ class MessageSink(Sink):
         if self.sent.get(stream) != (line := encode_lines([message])):
             self.sent[stream] = line
             yield line
+
+    wants_lines = True
 
     def locate(self, lines: list[Any]) -> None:
         """Take the line numbers of the next batch, which may carry `time_extracted`."""
@@ -140,7 +142,7 @@ class _Printer(MessageSink):
         self.commit()
 
 
-@stage(kind="sink", takes_run=True)
+@stage(kind="sink", takes_run=True, mutates=False)
 def write_singer(
     context: Context,
     stream: str | None = None,

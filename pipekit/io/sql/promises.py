@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pipekit.core.definition import Stage, walk
 from pipekit.core.errors import DataError
+from pipekit.core.expression import loose
+from pipekit.core.stage import Stage, walk
 from pipekit.plugin.json_schema import DECIMAL_FORMATS, Schema, resolved, type_names
 from pipekit.plugin.stream_keys import declared
 from pipekit.runtime.protocols import Layout
 from pipekit.stages.conversions import convert
-from pipekit.stages.settings import together
 from pipekit.transport.databases.database import Kinds
-from pipekit.values.fields import loose
+from pipekit.values.fields import together
 
 _KINDS = {
     "boolean": {"bool"}, "integer": {"int"}, "number": {"int", "float"}, "string": {"text"},
@@ -52,7 +52,7 @@ def promised_kinds(
 ) -> dict[str, Kinds]:
     """Return each declared field's kinds. A decimal that `convert` made a `str` is text."""
     kinds = {
-        name: _kinds(promise, layout.schema or {})
+        name: _kinds(promise, layout.json_schema or {})
         for name in fields
         if (promise := declared(layout, name)) is not None
     }

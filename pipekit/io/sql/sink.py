@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pipekit.core.annotations import Marker
 from pipekit.core.decorator import stage
+from pipekit.core.traits import Role
 from pipekit.io.sql.table_sink import Mode, TableSink
 from pipekit.plugin.stream_keys import Keys
 from pipekit.runtime.context import Context
@@ -32,7 +32,9 @@ def _check(
         raise ValueError('a table is "name", "schema.name" or ["schema", "name"]')
 
 
-@stage(kind="sink", takes_run=True, check=_check)
+@stage(
+    kind="sink", takes_run=True, mutates=False, check=_check, takes_tables=True, reads_numerals=True
+)
 def write_sql(
     context: Context,
     url: str,
@@ -41,9 +43,9 @@ def write_sql(
     key: Keys = None,
     *,
     schema: str | None = None,
-    before: Texts = None,
-    after: Texts = None,
-    params: Annotated[Mapping[str, Any] | None, Marker.SQL_PARAMS] = None,
+    before: Annotated[Texts, Role.SQL] = None,
+    after: Annotated[Texts, Role.SQL] = None,
+    params: Annotated[Mapping[str, Any] | None, Role.SQL_PARAMS] = None,
     allow_empty: bool = False,
     evolve: bool = False,
 ) -> Sink:

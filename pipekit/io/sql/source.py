@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Annotated
 
-from pipekit.core.annotations import Marker
 from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, listing
+from pipekit.core.traits import Role
 from pipekit.io.sql.table_sink import open_databases
 from pipekit.runtime.context import Context
 from pipekit.runtime.protocols import Layout, Part
@@ -17,9 +17,20 @@ from pipekit.transport.databases.database import Params
 from pipekit.transport.databases.urls import check_url, dialect
 
 
-@stage(kind="source", takes_run=True, check=check_url)
+@stage(
+    kind="source",
+    takes_run=True,
+    mutates=False,
+    check=check_url,
+    resumes=False,
+    gives="tables",
+    one_header=True,
+)
 def read_sql(
-    context: Context, url: str, query: str, params: Annotated[Params, Marker.SQL_PARAMS] = None
+    context: Context,
+    url: str,
+    query: Annotated[str, Role.SQL],
+    params: Annotated[Params, Role.SQL_PARAMS] = None,
 ) -> Iterator[Part]:
     """Stream the rows of a query, on a read-only connection of its own.
 
@@ -45,7 +56,7 @@ def read_sql(
             if any(database.is_blocked_by_reading(url) for database in databases):
                 shelved = [spool.extend(rows) for rows in batches]
                 batches = map(spool.read, shelved)
-            layout = Layout({name: name for name in names})
+            layout = Layout(names)
             yield Part([], layout)
             for rows in batches:
                 yield Part(Table.of_rows(names, list(rows)), layout)

@@ -53,7 +53,7 @@ class StreamSink(TableSink):
             self.streams[layout.stream] = self.name
         self.name = self.streams[layout.stream]
         self.table(evolves=True)
-        if layout.schema is not None:
+        if layout.json_schema is not None:
             key_of(layout, self.key)  # fails now if it was lost
             self.unwritten[self.name] = layout
         if layout.replaces_older and layout.version is not None:

@@ -6,13 +6,12 @@ from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
-from pipekit.core.annotations import Marker
-from pipekit.core.definition import Stage, walk
 from pipekit.core.errors import DataError, Refused
 from pipekit.core.labels import quote
+from pipekit.core.stage import Stage, walk
+from pipekit.core.traits import Role
 from pipekit.plugin.stream_keys import Keys, key_of
 from pipekit.runtime.context import Context
-from pipekit.runtime.inspecting import settings_of
 from pipekit.runtime.needs import Needs, Output
 from pipekit.runtime.protocols import Layout, Sink
 from pipekit.tables.table import Table
@@ -34,8 +33,8 @@ def _nesting_separators(stages: tuple[Stage, ...]) -> Iterator[str]:
     """Yield the texts with which the stages join the names of nested fields."""
     for stage in walk(stages):
         for name, parameter in stage.definition.settings.parameters.items():
-            if Marker.NESTING_SEPARATOR.marks(parameter):
-                separator = settings_of(stage).get(name, parameter.default)
+            if Role.SEPARATOR in stage.definition.roles[name]:
+                separator = stage.named_settings().get(name, parameter.default)
                 if isinstance(separator, str) and separator:
                     yield separator
 
@@ -45,7 +44,7 @@ class TableSink(Sink):
 
     batch_bytes = 16 * 2**20
     confirms_every = BATCH * 16
-    takes_tables = reads_numerals = True
+    takes_tables = True
     evolve = False
 
     def __init__(
@@ -124,8 +123,8 @@ class TableSink(Sink):
     def write(self, items: list[Any]) -> None:
         table = self.table()
         table.types, table.may_grow = self.layout.types or {}, self.evolve
-        table.spelling_of = partial(self.context.spelling_of, evidence=self.layout.evidence)
-        promised = self._promised(items) if self.layout.schema else {}
+        table.spelling_of = partial(self.context.spelling_of, schema=self.layout.schema)
+        promised = self._promised(items) if self.layout.json_schema else {}
         table.text_fields = self._text_fields(promised)
         # Singer sends decimals as text, and a new table stores them as numbers.
         decimals = {name: kinds for name, kinds in promised.items() if kinds == {"decimal"}}

@@ -11,8 +11,8 @@ from typing import Any
 
 from toolz import partition_all
 
+from pipekit.core.checks import SinkPath
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Path
 from pipekit.core.errors import shorten
 from pipekit.plugin.file_sinks import Mode, TextSink, check_by, check_width, file_sink
 from pipekit.runtime.context import Context
@@ -162,9 +162,9 @@ class _Table(TextSink):
         self.rows.close()
 
 
-@stage(kind="sink", takes_run=True, check=check_by)
+@stage(kind="sink", takes_run=True, mutates=False, check=check_by)
 def write_table(
-    context: Context, path: Path = "-", *, mode: Mode = "replace", by: Texts = None
+    context: Context, path: SinkPath = "-", *, mode: Mode = "replace", by: Texts = None
 ) -> Sink:
     """Write records in aligned columns, once the last has come, and within a terminal's width.
 

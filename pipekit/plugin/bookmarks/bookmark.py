@@ -9,10 +9,9 @@ from itertools import chain
 from typing import Any
 
 from pipekit.core.credentials import secrets_of_variable
-from pipekit.core.definition import Stage, is_built_in, walk
 from pipekit.core.errors import DataError, PipelineError, to_stderr
-from pipekit.core.resolving import variables_of
 from pipekit.core.secrets import secrets_of
+from pipekit.core.stage import Stage, variables_of, walk
 from pipekit.plugin.bookmarks.clock import check_no_filter_on_the_clock
 from pipekit.plugin.bookmarks.identity import (
     Endpoints,
@@ -25,16 +24,10 @@ from pipekit.plugin.bookmarks.migration import FormerBookmark
 from pipekit.plugin.bookmarks.outputs import Outputs
 from pipekit.plugin.bookmarks.sinks import appending_sinks, upserts
 from pipekit.runtime.context import Context
-from pipekit.runtime.inspecting import settings_of
 from pipekit.runtime.needs import Needs
-from pipekit.runtime.protocols import Checkpoint, Transaction
 from pipekit.runtime.state import damaged
+from pipekit.transport.transaction import Checkpoint, Transaction
 from pipekit.values.digest import digest
-
-
-def _resumes(stage: Stage) -> bool:
-    func = stage.definition.func
-    return is_built_in(func) and func.__name__ in ("incremental", "singer_tap")
 
 
 def _readers(stages: Sequence[Stage]) -> list[Stage]:
@@ -69,10 +62,10 @@ class Bookmark(Transaction):
         self.reload, self.allow_missing_output = reload, allow_missing_output
         self.stored_outputs: dict[str, list[str]] = {}
         self.outputs: Outputs | None = None
-        check_no_filter_on_the_clock(context.stages, context.stage, about)
+        check_no_filter_on_the_clock(context, about)
         self.name, self.about, self.readers = name, about, _readers(sources)
         stages = list(walk(context.stages))
-        self.resuming = list(filter(_resumes, stages))
+        self.resuming = [one for one in stages if one.traits.resumes]
         self.sinks = [one for one in stages if one.kind == "sink" and not one.chains]
         self.upserts = bool(self.sinks) and all(map(upserts, self.sinks))
         self.appending = appending_sinks(context.stages)
@@ -91,7 +84,7 @@ class Bookmark(Transaction):
         self.index_keys: list[str] = []
         if context.state:
             context.join(self)
-            context.declare(Needs(resumes=True, check=self._find_outputs))
+            context.declare(Needs(check=self._find_outputs))
 
     def _numbered(self, key: str, name: str | None = None) -> str:
         """Return the key, with a number added if an equal source of this run has it."""
@@ -204,7 +197,7 @@ class Bookmark(Transaction):
         return self.name in set(secrets)
 
     def _has_unnamed_twin(self) -> bool:
-        unnamed = [one for one in self.resuming if settings_of(one).get("name") is None]
+        unnamed = [one for one in self.resuming if one.named_settings().get("name") is None]
         theirs = [described(_readers([one]), self.context.environment) for one in unnamed]
         return described(self.readers, self.context.environment) in theirs
 
@@ -225,7 +218,7 @@ class Bookmark(Transaction):
             ours = self._digest(self.scope, key), self._account(key)
             return key, stored, (stored["scope"], stored.get("account")) == ours
         then, now = (
-            without_total(settings_of(one.ends[0]).get("paging", "auto"))
+            without_total(one.ends[0].named_settings().get("paging", "auto"))
             for one in (former, self.former)
         )
         return key, stored, then == now and stored["scope"] == former.scope(key)

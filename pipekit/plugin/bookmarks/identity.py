@@ -16,12 +16,12 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from pipekit.core.definition import Env, Stage, definition_of, is_built_in, rebuild
-from pipekit.core.expression import Expression
-from pipekit.core.nodes import Node
-from pipekit.core.resolving import variables_of
+from pipekit.core.catalogue import is_built_in
+from pipekit.core.definition import definition_of
+from pipekit.core.expression import Expression, Node
+from pipekit.core.references import Env
 from pipekit.core.scalars import as_decimal
-from pipekit.runtime.inspecting import settings_of
+from pipekit.core.stage import Stage, rebuild, variables_of
 from pipekit.values.fields import listed
 
 Environment = Callable[[str], str]
@@ -88,7 +88,7 @@ def described(value: Any, environment: Environment) -> Any:
 
     def chosen(stage: Stage) -> dict[str, Any]:
         parameters = stage.definition.settings.parameters
-        given = {name: describe(value) for name, value in settings_of(stage).items()}
+        given = {name: describe(value) for name, value in stage.named_settings().items()}
         defaults = {name: describe(parameter.default) for name, parameter in parameters.items()}
         return {name: value for name, value in given.items() if value != defaults.get(name, ...)}
 

@@ -14,10 +14,10 @@ from itertools import combinations, islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from pipekit.core.definition import Stage, is_built_in, leaves, rebuild, walk
+from pipekit.core.catalogue import is_built_in
 from pipekit.core.errors import shorten
 from pipekit.core.labels import Label, Writer, quote
-from pipekit.core.resolving import variables_of
+from pipekit.core.stage import Stage, leaves, rebuild, variables_of, walk
 from pipekit.plugin.bookmarks.identity import (
     METHOD_SETTINGS,
     Environment,
@@ -59,7 +59,8 @@ def _named(stage: Stage) -> dict[str, Any]:
 
 class _Label(Label):
     def stage(self, stage: Stage) -> str:
-        found = _secrets(_named(stage), "", stage.definition.fields is None)
+        declares_fields = stage.traits.fields or stage.traits.schema or stage.traits.operations
+        found = _secrets(_named(stage), "", not declares_fields)
         name, bracket, text = Writer.stage(self, stage).partition("(")
         for secret in sorted((quote(one)[1:-1] for one in found), key=len, reverse=True):
             for form in filter(None, (secret, repr(secret)[1:-1], repr(f'{secret}"')[1:-2])):

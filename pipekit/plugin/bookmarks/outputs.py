@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
-from pipekit.core.definition import Stage
+from pipekit.core.stage import Stage
 from pipekit.plugin.bookmarks.identity import Endpoints, as_text
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Output

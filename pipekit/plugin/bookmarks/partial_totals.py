@@ -3,15 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pipekit.core.definition import Stage
 from pipekit.core.errors import PipelineError
+from pipekit.core.expression import loose
 from pipekit.core.labels import label
-from pipekit.expressions.conversions import Evidence
+from pipekit.core.stage import Stage
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Grouping, Needs
 from pipekit.runtime.protocols import Layout
-from pipekit.tables.samples import Sample
-from pipekit.values.fields import loose
 
 Route = tuple[Stage, ...]
 """The stages that a record passes, from a source to a sink."""
@@ -112,11 +110,8 @@ def _copies_of(context: Context, field: str | None, stages: Route) -> set[str]:
     """Return the loose names of the fields that still hold a field's values after some stages."""
     if field is None:
         return set()
-    before = Layout(evidence=Evidence(Sample(), fields=(field,)))
-    evidence = context.plan.layout_after(stages, before).evidence
-    if evidence is None:
-        return set()
-    return {loose(name) for name in evidence.fields if evidence.column(name) == field}
+    schema = context.plan.layout_after(stages, Layout().sampled(None, [field])).schema
+    return {loose(name) for name in schema.names if schema[name].column == field}
 
 
 def _other_ways(cursor: Cursor | None) -> str:

@@ -5,18 +5,18 @@ A bookmark is looked up before the sinks are opened, so this goes by their setti
 
 from collections.abc import Sequence
 
-from pipekit.core.definition import Stage, is_built_in, walk
-from pipekit.runtime.inspecting import settings_of
+from pipekit.core.catalogue import is_built_in
+from pipekit.core.stage import Stage, walk
 
 
 def upserts(sink: Stage) -> bool:
-    settings = settings_of(sink)
+    settings = sink.named_settings()
     is_singer = sink.definition.func.__name__ in ("write_singer", "singer_target")
     return settings.get("mode") == "upsert" or (is_singer and bool(settings.get("key")))
 
 
 def _prints(sink: Stage) -> bool:
-    settings = settings_of(sink)
+    settings = sink.named_settings()
     has_a_place = settings.get("path", "-") != "-" or settings.keys() & {"url", "command"}
     return is_built_in(sink.definition.func) and not has_a_place
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from itertools import chain, groupby, pairwise, repeat
 from typing import Literal
 
-from pipekit.core.definition import walk
 from pipekit.core.errors import DataError, listing
+from pipekit.core.stage import walk
 from pipekit.plugin.headers.header import Row, Source
 from pipekit.runtime.context import Context
-from pipekit.runtime.inspecting import built_in_name, settings_of
 from pipekit.values.fields import MISSING
 
 Units = Literal["keep", "drop"] | None
@@ -87,7 +86,7 @@ def units_error(source: Source, units: Row) -> DataError:
 def skipped_first_rows(context: Context) -> Iterator[bool]:
     """Yield for each file whether a `skip` right after the source leaves its first row out."""
     following = (after for one, after in pairwise(walk(context.stages)) if one is context.stage)
-    skips = any(built_in_name(one) == "skip" and settings_of(one)["n"] for one in following)
+    skips = any(one.traits.keeps and one.ask(one.traits.keeps).start for one in following)
     return chain([skips], repeat(False))
 
 

@@ -6,7 +6,7 @@ from itertools import islice
 from math import isclose
 from typing import Any
 
-from pipekit.core.definition import SECRET_NAME
+from pipekit.core.credentials import SECRET_NAME
 from pipekit.core.errors import DataError
 from pipekit.core.labels import quote
 from pipekit.plugin.headers.total_labels import Kind, kind_of

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from typing import IO, Any
 
-from pipekit.core.definition import SECRET_NAME
+from pipekit.core.credentials import SECRET_NAME
 from pipekit.core.errors import DataError, listing
 from pipekit.io.csv.rows import WidthError
 from pipekit.plugin.headers.sum_rows import refusing_sum_rows

@@ -13,21 +13,24 @@ from types import SimpleNamespace
 from typing import Annotated, Any, NamedTuple
 
 from pipekit.core.copies import IMMUTABLE, snapshot
-from pipekit.core.decorator import StageClass, stage
-from pipekit.core.definition import Env
+from pipekit.core.decorator import stage
 from pipekit.core.errors import PipelineError
-from pipekit.core.expression import Expression
-from pipekit.core.nodes import FIELDS, Node
-from pipekit.expressions.grammar import check_share, for_one_record
+from pipekit.core.expression import FIELDS, Expression, Node, for_one_record
+from pipekit.core.references import Env
+from pipekit.core.traits import Role
+from pipekit.expressions.formula import node_of
+from pipekit.expressions.grammar import check_share
 from pipekit.expressions.inliner import Inliner
-from pipekit.runtime.protocols import Fields
+from pipekit.stages.groups.needs import field_of, needs_whole_groups
 from pipekit.stages.groups.statistics import TOTALS
 from pipekit.stages.groups.totals import Total, without_blanks
-from pipekit.stages.settings import Named, Record, together
-from pipekit.tables.group_keys import check_by, field_of, keys_named, needs_whole_groups, tuple_of
+from pipekit.tables.group_keys import By, key_fields, keys_named, tuple_of
 from pipekit.tables.kernels import Kernel, why_not_on_columns
 from pipekit.tables.keys import KeyTypes, Numbers, key_of
+from pipekit.tables.schema import Field, Schema
+from pipekit.tables.stream_classes import Gatherer, Reducer
 from pipekit.tables.table import Offer
+from pipekit.values.fields import Named, Record, together
 
 Folds = dict[Hashable, list[Any]]
 """For each group: the values of its keys, and its result so far."""
@@ -131,12 +134,27 @@ def _only_maximum(results: list[Node], totals: list[Node]) -> str | None:
     return None
 
 
-def _fields(_: Fields | None, fields: Named = None, /, *, by: Any = None, **named: Any) -> Fields:
-    return dict.fromkeys([*keys_named(by), *together(fields, named)])
+def _schema(schema: Schema, fields: Named = None, /, *, by: Any = None, **named: Any) -> Schema:
+    totals = {
+        name: Field().marked_like(schema.computed_by(node_of(total)))
+        for name, total in together(fields, named).items()
+    }
+    return schema.with_only(key_fields(schema, by) | totals)
 
 
-@stage(kind="stream", expressions=("fields", "by", "named"), fields=_fields, check=_check)
-class aggregate(StageClass):
+_Total = Annotated[Any, _total, Role.FIELD]
+
+
+@stage(
+    kind="stream",
+    pure=True,
+    gathers=True,
+    gives="records",
+    expressions=("fields", "by", "named"),
+    schema=_schema,
+    check=_check,
+)
+class aggregate(Reducer, Gatherer):
     """Give a record for each group, with totals. They skip blanks.
 
     count, sum, mean, min, max, stdev, first and last hold one entry for each group. count_distinct,
@@ -150,11 +168,11 @@ class aggregate(StageClass):
 
     def __init__(
         self,
-        fields: Annotated[Any, _total] = None,
+        fields: _Total = None,
         /,
         *,
-        by: Annotated[Any, check_by] = None,
-        **named: Annotated[Any, _total],
+        by: By = None,
+        **named: _Total,
     ) -> None:
         totals, keys = together(fields, named), keys_named(by)
         self.keys, self.total_names = list(keys), list(totals)
@@ -179,8 +197,6 @@ class aggregate(StageClass):
         ):
             self.takes_list = lambda items: set(map(type, items)) <= {str}
             """It only counts whole items, such as words, which `Counter` does fastest."""
-
-    takes_tables = True
 
     @cached_property
     def kernels(self) -> list[Kernel]:
@@ -249,12 +265,15 @@ class aggregate(StageClass):
             results = self.results(dict(enumerate(one.result(number) for one in groups.totals)))
             yield dict(zip(names, [*key, *results], strict=True))
 
-    def __call__(self, items: Iterator[Any]) -> Iterator[Record]:
-        return self.finish(self.partial(items))
+
+def _folded_schema(
+    schema: Schema, function: Any, start: Any, by: Any = None, **named: Any
+) -> Schema:
+    return schema.with_only(key_fields(schema, by), is_complete=False)
 
 
-@stage(kind="stream", expressions=("by",))
-class fold(StageClass):
+@stage(kind="stream", pure=True, gathers=True, expressions=("by",), schema=_folded_schema)
+class fold(Reducer):
     """Reduce the items with `function(so_far, item)`, from `start`, to one value.
 
     With `by`, give a record for each group, with its keys and the result as `value`.
@@ -267,11 +286,11 @@ class fold(StageClass):
 
     def __init__(
         self,
-        function: Callable[[Any, Any], Any],
+        function: Annotated[Callable[[Any, Any], Any], Role.FUNCTION],
         start: Any,
-        by: Annotated[Any, check_by] = None,
+        by: By = None,
         *,
-        combine: Callable[[Any, Any], Any] | None = None,
+        combine: Annotated[Callable[[Any, Any], Any] | None, Role.FUNCTION] = None,
     ) -> None:
         self.function, self.start, self.join = function, start, combine
         self.keys = keys_named(by)
@@ -323,6 +342,3 @@ class fold(StageClass):
             types.admit(key)
         for key, value in groups.values():
             yield dict(zip([*self.keys, "value"], [*key, value], strict=True))
-
-    def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
-        return self.finish(self.partial(items))

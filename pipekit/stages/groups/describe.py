@@ -10,17 +10,18 @@ from itertools import filterfalse
 from typing import Any
 from zlib import crc32
 
-from pipekit.core.decorator import StageClass, stage
+from pipekit.core.decorator import stage
 from pipekit.core.errors import shorten
 from pipekit.core.scalars import float_holds
-from pipekit.stages.settings import Record
+from pipekit.stages.groups.needs import needs_whole_groups
 from pipekit.tables import bulk
 from pipekit.tables.columns import TEXT, Column, size_of
-from pipekit.tables.group_keys import needs_whole_groups
+from pipekit.tables.stream_classes import Gatherer
 from pipekit.tables.table import Offer
 from pipekit.values.cells import cell_text
 from pipekit.values.conversion_errors import is_missing_mark
 from pipekit.values.dates import read_date
+from pipekit.values.fields import Record
 from pipekit.values.numerals import read_numeral
 from pipekit.values.spellings import POINT, WAYS, Reading, Spelling
 
@@ -204,8 +205,8 @@ def _histogram(values: Sequence[Any], low: Any, high: Any) -> str:
     return "".join(_BARS[(len(_BARS) * bins[n] - 1) // most] if bins[n] else " " for n in range(10))
 
 
-@stage(kind="stream", fields=lambda fields: dict.fromkeys(_FIELDS))
-class describe(StageClass):
+@stage(kind="stream", pure=True, gathers=True, gives="records", fields=lambda fields: _FIELDS)
+class describe(Gatherer):
     """Give a record for each field: what it would convert to, its blanks, and its values.
 
     `values` is a histogram of a sample, or the commonest values. Where a field has too many
@@ -215,9 +216,6 @@ class describe(StageClass):
     >>> one["type"], one["blanks"], one["distinct"], one["min"], one["max"], one["values"]
     ('int', 1, 2, 2, 10, '2 (1), 10 (1)')
     """
-
-    takes_tables = True
-    why_not_on_tables = None
 
     def __init__(self) -> None:
         self.needs = needs_whole_groups(by=None)

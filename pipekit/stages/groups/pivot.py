@@ -2,21 +2,32 @@
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Annotated, Any
 
+from pipekit.core.checks import FieldName
 from pipekit.core.copies import IMMUTABLE, snapshot
-from pipekit.core.decorator import StageClass, stage
+from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, listing, show
-from pipekit.expressions.conversions import Evidence
-from pipekit.runtime.protocols import Fields
-from pipekit.stages.settings import Record
+from pipekit.core.traits import Role
+from pipekit.stages.groups.needs import needs_whole_groups
 from pipekit.tables.columns import Column, Gather
-from pipekit.tables.group_keys import GroupKey, needs_whole_groups
+from pipekit.tables.group_keys import GroupKey, key_fields
 from pipekit.tables.keys import comparable
 from pipekit.tables.operations import Applied
+from pipekit.tables.schema import Field, Schema
+from pipekit.tables.stream_classes import Gatherer
 from pipekit.tables.table import Offer, RowsFailed, Table, joined_columns, repeated
 from pipekit.values.cells import cell_text
-from pipekit.values.fields import get_field, is_blank, keyword, listed, matching, need_record
+from pipekit.values.fields import (
+    Record,
+    get_field,
+    is_blank,
+    is_pattern,
+    keyword,
+    listed,
+    matching,
+    need_record,
+)
 
 MOST_CELLS = 2**15
 
@@ -37,33 +48,6 @@ def _check_names(*keep: Any, name: Any = "name", value: Any = "value") -> None:
         raise ValueError("name= and value= must differ")
 
 
-def _melted_fields(
-    fields: Fields | None, *keep: str, name: str = "name", value: str = "value"
-) -> Any:
-    if not fields:
-        return None
-    return {key: fields[key] for key in _split(tuple(fields), keep, name, value)[0]} | {
-        name: None,
-        value: None,
-    }
-
-
-@stage(kind="expand", fields=_melted_fields, check=_check_names)
-def melt(
-    record: Mapping[str, Any], *keep: str, name: str = "name", value: str = "value"
-) -> list[Record]:
-    """Give a record for each field but those to `keep`, with that field's name and its value.
-
-    A name to keep may be a pattern, such as "id_*".
-
-    >>> list(melt("city", name="year").stream([{"city": "Oslo", "2023": 5, "2024": 7}]))
-    [{'city': 'Oslo', 'year': '2023', 'value': 5}, {'city': 'Oslo', 'year': '2024', 'value': 7}]
-    """
-    kept, melted = _split(tuple(need_record(record)), keep, name, value)
-    start = {key: record[key] for key in kept}
-    return [{**start, name: key, value: record[key]} for key in melted]
-
-
 def _melt_table(table: Table, *keep: str, name: str = "name", value: str = "value") -> Applied:
     kept, melted = _split(tuple(table.columns), keep, name, value)
     size, width = len(table), len(melted)
@@ -77,14 +61,27 @@ def _melt_table(table: Table, *keep: str, name: str = "name", value: str = "valu
     return Table(columns, size * width), rows
 
 
-def _melt_evidence(
-    evidence: Evidence, *keep: str, name: str = "name", value: str = "value"
-) -> Evidence:
-    kept, melted = _split(evidence.fields, keep, name, value)
-    return evidence.after({key: key for key in kept} | {value: tuple(melted)}, has_others=False)
+def _melted_schema(schema: Schema, *keep: str, name: str = "name", value: str = "value") -> Schema:
+    known = schema.with_names(one for one in keep if not is_pattern(one))
+    kept, melted = _split(known.names, keep, name, value)
+    fields = {key: schema[key] for key in kept} | {name: Field(), value: schema.cells_of(*melted)}
+    return schema.with_only(fields, is_complete=schema.is_complete)
 
 
-vars(melt.definition.func).update(on_table=_melt_table, carry=_melt_evidence)
+@stage(kind="expand", pure=True, schema=_melted_schema, on_table=_melt_table, check=_check_names)
+def melt(
+    record: Mapping[str, Any], *keep: FieldName, name: str = "name", value: str = "value"
+) -> list[Record]:
+    """Give a record for each field but those to `keep`, with that field's name and its value.
+
+    A name to keep may be a pattern, such as "id_*".
+
+    >>> list(melt("city", name="year").stream([{"city": "Oslo", "2023": 5, "2024": 7}]))
+    [{'city': 'Oslo', 'year': '2023', 'value': 5}, {'city': 'Oslo', 'year': '2024', 'value': 7}]
+    """
+    kept, melted = _split(tuple(need_record(record)), keep, name, value)
+    start = {key: record[key] for key in kept}
+    return [{**start, name: key, value: record[key]} for key in melted]
 
 
 def _check_pivot(by: Any, name: Any = "name", value: Any = "value") -> None:
@@ -92,8 +89,20 @@ def _check_pivot(by: Any, name: Any = "name", value: Any = "value") -> None:
         raise ValueError("by, name= and value= must name different fields")
 
 
-@stage(kind="stream", check=_check_pivot)
-class pivot(StageClass):
+def _pivoted_schema(schema: Schema, by: Any, name: str = "name", value: str = "value") -> Schema:
+    like = Field(reads_clock=schema[value].reads_clock)
+    return schema.with_only(key_fields(schema, by), is_complete=False).opened(like)
+
+
+@stage(
+    kind="stream",
+    pure=True,
+    gathers=True,
+    gives="tables",
+    schema=_pivoted_schema,
+    check=_check_pivot,
+)
+class pivot(Gatherer):
     """Give a record for each value of `by`, with a field for each `name` that holds its `value`.
 
     `by` is a field or a list of them, and all other fields go. A cell with no value is None, and
@@ -104,10 +113,9 @@ class pivot(StageClass):
     [{'id': 1, 'a': 5, 'b': 7}]
     """
 
-    takes_tables = True
-    why_not_on_tables = None
-
-    def __init__(self, by: str | list[str], name: str = "name", value: str = "value") -> None:
+    def __init__(
+        self, by: Annotated[str | list[str], Role.FIELD], name: str = "name", value: str = "value"
+    ) -> None:
         self.by, self.name, self.value = [*dict.fromkeys(listed(by))], name, value
         self.group = GroupKey(self.by)
         self.needs = needs_whole_groups(self.by)
@@ -130,7 +138,7 @@ class pivot(StageClass):
             raise DataError(
                 f"{show(field)} of {listing(key)} is both {show(cells[number])} and {show(value)}\n"
                 f"put an aggregate by [{names}] first, such as {keyword(self.value, 'sum(...)')}"
-            )
+            ).showing({self.value: cells[number]})
         cells[number] = snapshot(value)
 
     def _add_table(self, table: Table) -> bool:

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, Self
 
 from pipekit.core.copies import IMMUTABLE, snapshot
-from pipekit.core.nodes import Node
+from pipekit.core.expression import Node
 from pipekit.core.scalars import as_decimal
 from pipekit.stages.groups.totals import EXACT, ROUNDER, Count, Extreme, Groups, Sum, Total
 from pipekit.tables.columns import Column, Types

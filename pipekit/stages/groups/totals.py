@@ -13,7 +13,7 @@ from itertools import compress
 from types import NoneType
 from typing import Any, Self
 
-from pipekit.core.nodes import Node
+from pipekit.core.expression import Node
 from pipekit.core.scalars import as_decimal
 from pipekit.expressions.comparisons import extreme, order_error
 from pipekit.expressions.operands import not_a_number, text_error

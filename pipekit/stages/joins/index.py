@@ -10,16 +10,16 @@ from typing import Any
 
 from pipekit.core.copies import IMMUTABLE
 from pipekit.core.errors import DataError, listing, show
-from pipekit.core.nodes import Node, field_node
+from pipekit.core.expression import Node, field_node
 from pipekit.core.waiting import WAITER
 from pipekit.expressions.comparisons import compare
 from pipekit.runtime.execute import batches_of
-from pipekit.stages.settings import Record
 from pipekit.tables.columns import Column
 from pipekit.tables.keys import KeyTypes, key_of, loose_key, matches_nothing
 from pipekit.tables.table import Table
 from pipekit.values.fields import (
     FieldError,
+    Record,
     find_key,
     keyword,
     need_record,
@@ -69,11 +69,17 @@ class Index:
         self.added.append(dict.fromkeys(chain.from_iterable(self.added)))
         self.samples = [dict(samples) for samples in self.types.samples]
 
+    def _keyed(self, values: list[Any]) -> list[dict[str, Any]]:
+        """Give a key under the names of both sides, as it is secret if either name says so."""
+        sides = self.on.keys(), self.on.values()
+        return [dict(zip(names, values, strict=True)) for names in sides]
+
     def _add(self, names: list[Any], values: list[Any], is_one_to_one: bool) -> None:
         try:
             self.types.admit(values)
         except DataError as error:
-            raise DataError(f"the source's {error}, in the source") from None
+            in_source = DataError(f"the source's {error}, in the source")
+            raise in_source.showing(*error.shown_records, *self._keyed(values)) from None
         place = len(self.added) - 1
         if (first := self.first.setdefault(key_of(values), place)) == place:
             return
@@ -84,7 +90,7 @@ class Index:
                 f"the source has different records with the key {listing(values)}\n"
                 f"to use the first, add unique({', '.join(map(show, names))}) to the source; "
                 "for a record for each, use join"
-            )
+            ).showing(*self._keyed(values))
 
     @cached_property
     def columns(self) -> Table | None:
@@ -118,7 +124,7 @@ class Index:
         raise DataError(
             f"{name} is {show(ours)}, which matches nothing, but the source has {show(theirs)}\n"
             f"if they are the same, {fix}\nif they differ, add exact=True"
-        )
+        ).showing(*self._keyed([one for one, _ in pairs]), *self._keyed([one for _, one in pairs]))
 
     def _conversion(self, place: int, ours: str, theirs: str) -> str | None:
         """Return what would make two texts equal, if it keeps the source's keys apart."""
@@ -164,7 +170,7 @@ def _check_comparable(ours: str, value: Any, theirs: str, other: Any) -> None:
         raise DataError(
             f"{ours} is {show(value)}, and the source's {theirs} is {show(other)}, "
             f"so they can never match\n{hint}"
-        )
+        ).showing({ours: other}, {theirs: other}, {theirs: value})
     compare(
         "==", field_node(ours), Node("field", theirs, (), f"the source's {theirs}"), value, other
     )

@@ -3,35 +3,35 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, compress, repeat
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from toolz import identity
 
+from pipekit.core.binder import Nested
+from pipekit.core.checks import SourcePipeline
 from pipekit.core.copies import snapshot
-from pipekit.core.decorator import StageClass, stage
+from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, listing, show
+from pipekit.core.expression import loose
+from pipekit.core.traits import Role
 from pipekit.stages.joins.index import Index
-from pipekit.stages.settings import Record, SourcePipeline
 from pipekit.tables.columns import Gather
 from pipekit.tables.keys import key_of, keys_of
 from pipekit.tables.operations import Applied, masked
+from pipekit.tables.schema import NO_SCHEMA, Schema
+from pipekit.tables.stream_classes import TableStep
 from pipekit.tables.table import RowsFailed, Table, repeated
-from pipekit.values.fields import (
-    get_field,
-    keyword,
-    loose,
-)
+from pipekit.values.fields import Record, get_field, keyword
 
-On = str | list[str] | dict[str, str]
+On = Annotated[str | list[str] | dict[str, str], Role.FIELD]
 MOST_REMEMBERED = 200_000
 """So many cells of the matches of keys are kept ready."""
 
 
-class _Joining(StageClass):
+class _Joining(TableStep):
     """What `lookup` and `join` share. `unmatched` is what becomes of a record with no match."""
 
-    is_stateless = True
-    splits = False
+    is_one_to_one = True
 
     def start(self, source: Any, on: On, unmatched: str, prefix: str | None, exact: bool) -> None:
         self.source, self.unmatched, self.prefix, self.exact = source, unmatched, prefix, exact
@@ -46,7 +46,7 @@ class _Joining(StageClass):
 
     @cached_property
     def index(self) -> Index:
-        return Index(self.source, self.on, is_one_to_one=not self.splits)
+        return Index(self.source, self.on, is_one_to_one=self.is_one_to_one)
 
     def _names_beside(self, fields: Collection[Any]) -> dict[Any, Any]:
         added, spell = self.index.added[-1], loose if self.prefix else identity
@@ -142,7 +142,20 @@ class _Joining(StageClass):
         return rows, list(chain.from_iterable(matches))
 
 
-@stage(kind="stream", stepwise=True, pipelines=("source",), secrets=())
+def _schema(schema: Schema, source: Nested, *settings: Any, **named: Any) -> Schema:
+    return schema.opened().with_marks_of(NO_SCHEMA.through(source))
+
+
+@stage(
+    kind="stream",
+    stepwise=True,
+    state="none",
+    splits=False,
+    pure=True,
+    may_stop=False,
+    pipelines=("source",),
+    schema=_schema,
+)
 class lookup(_Joining):
     """Add the fields of the one record of `source` that has the same key. A blank matches none.
 
@@ -167,7 +180,16 @@ class lookup(_Joining):
         self.start(source, on, unmatched, prefix, exact)
 
 
-@stage(kind="stream", stepwise=True, pipelines=("source",), secrets=())
+@stage(
+    kind="stream",
+    stepwise=True,
+    state="none",
+    splits=True,
+    pure=True,
+    may_stop=False,
+    pipelines=("source",),
+    schema=_schema,
+)
 class join(_Joining):
     """Give a record for each record of `source` that has the same key, with its fields added.
 
@@ -181,7 +203,7 @@ class join(_Joining):
     [{'id': 1, 'n': 5}, {'id': 1, 'n': 7}]
     """
 
-    splits = True
+    is_one_to_one = False
 
     def __init__(
         self,

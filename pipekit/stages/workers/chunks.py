@@ -6,10 +6,11 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
-from pipekit.core.definition import Stage
+from pipekit.core.stage import Stage
 from pipekit.runtime.messages import Batch, Message, Origin, Pause
-from pipekit.runtime.protocols import Checkpoint, Layout
+from pipekit.runtime.protocols import Layout
 from pipekit.tables.table import Table
+from pipekit.transport.transaction import Checkpoint
 
 _NO_WORK: Future[Any] = Future()
 _NO_WORK.set_result(None)
@@ -45,7 +46,7 @@ class Chunk:
                 _sendable(items),
                 range(len(items)),
                 Origin(traced=traced and _by_place(indices, traced)),
-                Layout(evidence=layout.evidence),
+                Layout(schema=layout.schema),
             )
             for items, indices, (*_, traced, _), layout in self.batches
         ]

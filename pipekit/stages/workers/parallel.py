@@ -8,22 +8,23 @@ from itertools import groupby
 from typing import Annotated, Any
 
 from pipekit.core.annotations import between
-from pipekit.core.binder import is_async
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Chain, Kind, Stage, walk
+from pipekit.core.functions import is_async
 from pipekit.core.labels import label
+from pipekit.core.stage import Chain, Stage, walk
 from pipekit.core.trace import wants_colour
+from pipekit.core.traits import Kind
 from pipekit.runtime.context import Context
 from pipekit.runtime.messages import Batch, Message, Operator, end_of
 from pipekit.runtime.plan import Place, Planner, in_a_row
-from pipekit.runtime.protocols import Layout, Part
+from pipekit.runtime.protocols import Layout, Part, Pieces
 from pipekit.runtime.sources import blaming, numbered
 from pipekit.runtime.stream_stages import WholeStream
-from pipekit.stages.namesakes import namesakes_in
 from pipekit.stages.workers.chunks import Chunk
 from pipekit.stages.workers.pools import Pool, pool_for
 from pipekit.stages.workers.window import Window
 from pipekit.stages.workers.worker import Task
+from pipekit.tables.stream_classes import Reducer
 
 
 def _can_be_shared(stages: Chain) -> Chain:
@@ -32,13 +33,13 @@ def _can_be_shared(stages: Chain) -> Chain:
             raise ValueError(
                 f"{label(one)} is a sink, which commits in one place\nput it after parallel(...)"
             )
-        if one.whole and (number < len(stages) or not hasattr(one.definition.func, "partial")):
+        if one.whole and (number < len(stages) or not one.definition.is_subclass(Reducer)):
             raise ValueError(
                 f"{label(one)} needs the whole stream, and each worker sees only a part\n"
                 "put it after parallel(...); only aggregate or fold can end a parallel pipeline"
             )
-        reason = getattr(one.definition.func, "why_not_in_parts", None) if one.whole else None
-        if reason and (why := reason(*one.args, **dict(one.kwargs))):
+        reducer: Any = one.definition.func
+        if one.whole and (why := one.ask(reducer.why_not_in_parts)):
             raise ValueError(f"{label(one)} cannot be shared among workers\n{why}")
     return stages
 
@@ -75,7 +76,7 @@ def _window(
     if options.listener:  # it stays here, and the workers need to know only that there is one
         options = replace(options, listener=id)
     binder, reduces = run.binder, stages[-1].whole
-    known = binder.variables, binder.secrets, namesakes_in(run.stages), run.converts, run.absences
+    known = binder.variables, binder.secrets, binder.field_names, run.converts, run.absences
     task = Task(steps, options, *known, place.may_stop, 4 * pool.chunk_seconds)
     return Window(run, task, pool, place.emit, ordered=ordered or reduces)
 
@@ -89,6 +90,7 @@ def _mapping(planner: Planner, window: Window) -> Operator:
             for message in window.messages(chunk, result):
                 if type(message) is Batch and message.layout is not given:
                     given, layout = message.layout, layout_after(message.layout)
+                    planner.run.binder.secret_fields |= layout.schema.secrets
                 yield message._replace(layout=layout) if type(message) is Batch else message
 
     return operator
@@ -113,7 +115,7 @@ def _reducing(planner: Planner, window: Window, place: Place, pieces: Any = None
             yield from (one for one in given if type(one) is not Batch and not whole.keeps(one))
             with window.blaming(Chunk()):
                 total = total if partial_result is None else reducer.combine(total, partial_result)
-        part = Part(blaming(run, step, reducer.finish(total)), whole.layout_after(layout_after))
+        part = Part(blaming(run, step, reducer.finish(total)), layout_after(whole.input_layout))
         yield from numbered(run, step, [part], maker=label(step.stage))
         yield from whole.release(layout_after)
 
@@ -124,13 +126,13 @@ def _pieces(context: Context, stages: Chain, pool: Pool, place: Place) -> Any:
     """Give the pieces of the source, if workers can read them and what they send back is small."""
     source, options, reduces = stages[0], context.options, stages[-1].whole
     is_simple = all(one.is_fused for one in stages[1 : len(stages) - reduces])
-    if not (source.definition.split and is_simple) or options.traces:
+    if not (source.traits.split and is_simple) or options.traces:
         return None
     if not reduces and (pool.shares_memory or place.may_stop or options.commit_every):
         return None
     _, _, args, kwargs = context.plan.planner.run.binder.bind(source)
-    pieces = source.definition.split(context, *args, **kwargs)
-    return pieces if reduces or hasattr(pieces, "is_bounded") else None
+    pieces = source.traits.split(context, *args, **kwargs)
+    return pieces if reduces or isinstance(pieces, Pieces) else None
 
 
 def _read_by_workers(window: Window, pieces: Any) -> Iterator[tuple[Iterator[Message], Any]]:
@@ -140,7 +142,8 @@ def _read_by_workers(window: Window, pieces: Any) -> Iterator[tuple[Iterator[Mes
     def chunks() -> Iterator[Chunk]:
         try:
             for args, kwargs in blaming(window.run, source, pieces):
-                window.choose_spellings(getattr(args[0], "evidence", None))
+                if isinstance(pieces, Pieces):
+                    window.choose_spellings(pieces.schema)
                 yield Chunk(source=replace(source.stage, args=args, kwargs=tuple(kwargs.items())))
         except Exception as error:
             yield Chunk(is_barrier=True, error=error)
@@ -148,12 +151,23 @@ def _read_by_workers(window: Window, pieces: Any) -> Iterator[tuple[Iterator[Mes
     for chunk, result in window.results(chunks()):
         yield window.messages(chunk, result, read), result.partial
         read += result.read
-        if chunk.source and hasattr(pieces, "took"):
+        if chunk.source and isinstance(pieces, Pieces):
             pieces.took(chunk.source.args[0], result.seconds / window.task.most_seconds)
     yield iter([end_of(source, read)]), None
 
 
-@stage(kind=_kind, takes_run=True, pipelines=("pipeline",), effects=True)
+@stage(
+    kind=_kind,
+    takes_run=True,
+    container=True,
+    pipelines=("pipeline",),
+    effects=True,
+    mutates=False,
+    may_stop=False,
+    reads_ahead=True,
+    splits=False,
+    resumes=False,
+)
 def parallel(
     context: Context,
     pipeline: Annotated[Any, _can_be_shared],

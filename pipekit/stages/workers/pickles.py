@@ -15,7 +15,8 @@ from weakref import WeakValueDictionary
 
 import cloudpickle
 
-from pipekit.core.definition import Definition, is_built_in
+from pipekit.core.catalogue import is_built_in
+from pipekit.core.definition import Definition
 
 _INSTALLED = tuple(
     os.path.realpath(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")

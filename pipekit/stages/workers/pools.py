@@ -83,7 +83,7 @@ class Threads(Pool):
 
 def _serve(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's business
-    collect_less_often(has_users_code=True)
+    collect_less_often(has_unknown_code=True)
     end_with_parent(parent)
 
 

@@ -10,15 +10,17 @@ from functools import partial
 from typing import Any
 
 from pipekit.core.errors import DataError, PipelineError, explain
+from pipekit.core.failures import title
 from pipekit.runtime.messages import Batch, Emit, Failure, Message, Note
 from pipekit.runtime.reader import is_repeat, note_once
-from pipekit.runtime.run import Run, title
+from pipekit.runtime.run import Run
 from pipekit.runtime.spellings import BySpelling
 from pipekit.stages.workers.chunks import Chunk, chunks_of
 from pipekit.stages.workers.pickles import dumps, loads, own_modules
 from pipekit.stages.workers.pools import Pool
 from pipekit.stages.workers.worker import Result, Task, run_remotely
 from pipekit.tables.columns import as_column
+from pipekit.tables.schema import Schema
 
 ATTEMPTS = 4
 MOST_ITEMS = 8_192
@@ -50,8 +52,9 @@ class Window:
                 self.modules = []
                 return self._pickled_task()
             guilty = next((s for s in self.steps if not self._can_send(s.stage)), self.steps[0])
+            name = title(guilty.stage, guilty.number)
             raise PipelineError(
-                f"{title(guilty)} cannot be sent to another process: {explain(error)}\n"
+                f"{name} cannot be sent to another process: {explain(error)}\n"
                 'make that object within the function, or use executor="threads"'
             ) from None
 
@@ -78,17 +81,17 @@ class Window:
         while pending:
             yield self._next_result(pending)
 
-    def choose_spellings(self, evidence: Any) -> None:
+    def choose_spellings(self, schema: Schema) -> None:
         """Choose here how the columns are spelled, so that all workers inherit that."""
-        if evidence and self.conversions.converts:
-            self.conversions.spellings(evidence, self.notice)
+        if schema.sample and self.conversions.converts:
+            self.conversions.spellings(schema, self.notice)
 
     def _submit(self, chunk: Chunk) -> Chunk:
         chunk.assumes_point = (
-            not self.conversions.converts or self.run.binder.no_evidence.assumes_point
+            not self.conversions.converts or self.run.binder.unknown_spelling.assumes_point
         )
         for batch in chunk.batches:
-            self.choose_spellings(batch.layout.evidence)
+            self.choose_spellings(batch.layout.schema)
         if not self.pool.shares_memory and not chunk.sent:
             chunk.sent = self._pickled(chunk)
         if not (chunk.count or chunk.source):

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from pipekit.core.definition import Stage
 from pipekit.core.errors import DataError, StageError, explain, show
+from pipekit.core.stage import Stage
 from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Note, Step
 from pipekit.runtime.options import Options
 from pipekit.runtime.plan import Place, Planner
@@ -44,7 +44,7 @@ class Task:
     options: Options
     variables: dict[str, str]
     secrets: dict[str, str]
-    namesakes: set[str]
+    field_names: set[str]
     converts: bool
     absences: list[Any]
     may_stop: bool
@@ -57,10 +57,10 @@ class Task:
         return self.steps[-1].stage.whole
 
     def _planner(self) -> Planner:
-        run = Run(tuple(step.stage for step in self.steps), self.options, is_settled=True)
+        run = Run(tuple(step.stage for step in self.steps), self.options, is_prepared=True)
         run.steps += [self.steps[0]] * self.steps[0].id + self.steps
         run.binder.variables, run.binder.secrets = self.variables, self.secrets
-        run.binder.namesakes, run.converts = self.namesakes, self.converts
+        run.binder.field_names, run.converts = self.field_names, self.converts
         return Planner(run)
 
     @cached_property
@@ -77,11 +77,11 @@ class Task:
         progress, start = _Progress(self), time.perf_counter()
         assumes_point, work = given
         try:
-            no_evidence = self._plan[0].binder.no_evidence
-            no_evidence.is_doubtful |= not assumes_point
+            unknown_spelling = self._plan[0].binder.unknown_spelling
+            unknown_spelling.is_doubtful |= not assumes_point
             if isinstance(work, Stage):
                 planner, step = self._planner(), self.steps[0]._replace(stage=work)
-                planner.run.binder.no_evidence = no_evidence
+                planner.run.binder.unknown_spelling = unknown_spelling
                 progress.answers.append([])
                 with planner.run:
                     source, _ = planner.open(step, Place(progress.add))
@@ -89,7 +89,7 @@ class Task:
             else:
                 partial = self._through_steps(progress.in_time(work), progress)
         except StageError as error:
-            return Result(progress.answers or [[]], fatal=error.failure)  # type: ignore[attr-defined]
+            return Result(progress.answers or [[]], fatal=error.failure)
         return Result(
             progress.answers,
             time.perf_counter() - start,

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from pipekit.core.errors import DataError, Refused, show
 from pipekit.core.scalars import float_holds
-from pipekit.runtime.protocols import Transaction
+from pipekit.transport.transaction import Transaction
 from pipekit.values.cells import is_quotient
 
 Params = Mapping[str, Any] | Sequence[Any] | None

@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
+from pipekit.core.expression import loose
 from pipekit.tables.table import Table
 from pipekit.values.cells import need_records
-from pipekit.values.fields import key_for, loose
+from pipekit.values.fields import key_for
 
 _WITHIN_PLAIN_NAMES = ("_", "-", " ")
 """With these separators, `status_code` may have nothing to do with `status`."""

@@ -8,9 +8,9 @@ from decimal import Decimal
 from types import NoneType
 from typing import Any
 
-from pipekit.core.definition import leaves
 from pipekit.core.errors import Refused
 from pipekit.core.scalars import as_decimal, float_holds
+from pipekit.core.stage import leaves
 from pipekit.transport.databases.column_text import (
     check_time_fits,
     partly_lost,

@@ -1,19 +1,32 @@
-"""The kinds of setting that built-in stages share, and their checks."""
+"""The kinds of setting that stages share, each an annotation with its check."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Annotated, Any
 
 from pipekit.core.annotations import between
-from pipekit.core.definition import Chain, Env, Kind, leaves
+from pipekit.core.definition import Path
 from pipekit.core.errors import show
-from pipekit.core.expression import Expression
+from pipekit.core.expression import FIELDS, Expression, Node, for_one_record
 from pipekit.core.labels import label, name_of
-from pipekit.core.nodes import FIELDS, Node
-from pipekit.core.text.expr import expr
-from pipekit.expressions.grammar import for_one_record
+from pipekit.core.references import Env
+from pipekit.core.stage import Chain, leaves
+from pipekit.core.text.formulas import expr
+from pipekit.core.traits import Kind, Role
+
+Size = Annotated[int, between(1, 10_000_000)]
+FieldName = Annotated[str, Role.FIELD]
+
+
+def some(*fields: Any, **named: Any) -> None:
+    """Check that a stage is given at least one field."""
+    has_fields = bool(fields) and fields != ({},)
+    if not (has_fields or named):
+        raise ValueError("name at least one field")
 
 
 def made_of(kinds: tuple[Kind, ...], reason: str) -> Callable[[Chain], Chain]:
+    """Make the check that a pipeline has only stages of some kinds."""
+
     def check(chain: Chain) -> Chain:
         for stage in chain:
             if stage.kind not in kinds:
@@ -29,48 +42,31 @@ def _reads(chain: Chain) -> Chain:
     return chain
 
 
-def some(*fields: Any, **named: Any) -> None:
-    if not (named or (fields and fields != ({},))):
-        raise ValueError("name at least one field")
-
-
-Size = Annotated[int, between(1, 10_000_000)]
 SourcePipeline = Annotated[Any, _reads]
 
 
-Record = dict[str, Any]
-
-Named = Mapping[str, Any] | None
-
-
-def together(fields: Named, named: Mapping[str, Any]) -> Record:
-    """Merge the fields that a stage was given as a dict with those given as keywords."""
-    return {**(fields or {}), **named}
-
-
-def same_fields(fields: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return fields
-
-
 def _condition(condition: Any) -> Any:
-    condition = expr(condition) if isinstance(condition, str) else condition
-    if not (isinstance(condition, Expression) or callable(condition)):
+    if isinstance(condition, str):
+        condition = expr(condition)
+    if callable(condition):
+        return condition
+    if not isinstance(condition, Expression):
         raise ValueError(f'{show(condition)} is no condition\nwrite one such as where("age >= 18")')
-    nodes = list(condition.root.walk()) if isinstance(condition, Expression) else []
-    if nodes and not any(
-        node.operation in (*FIELDS, "row", "aggregate") or isinstance(node.value, Env)
-        for node in nodes
-    ):
+    if not any(map(_varies, condition.root.walk())):
         raise ValueError('it names no field\nfor a field such as 2020, write row["2020"]')
-    if nodes:
-        _check_is_a_test(condition.root)
+    _check_is_a_test(condition.root)
     return for_one_record(condition)
+
+
+def _varies(node: Node) -> bool:
+    return node.operation in (*FIELDS, "row", "aggregate") or isinstance(node.value, Env)
 
 
 def _check_is_a_test(node: Node) -> None:
     """Refuse `x.find("a")` as a condition, as it gives -1, which is true, for no match."""
-    for operand in node.operands if node.operation in ("logic", "not") else ():
-        _check_is_a_test(operand)
+    if node.operation in ("logic", "not"):
+        for operand in node.operands:
+            _check_is_a_test(operand)
     if (node.operation, node.value) == ("method", "find"):
         raise ValueError(
             f"{node.source} gives a position, which counts as true where the text is absent\n"
@@ -78,10 +74,12 @@ def _check_is_a_test(node: Node) -> None:
         )
 
 
-Condition = Annotated[Any, _condition]
+Condition = Annotated[Any, _condition, Role.CONDITION]
+"""An expression, its text or a function. The stage must list it among its `expressions`."""
 
 
-def _not_a_function(value: Any) -> Any:
+def not_a_function(value: Any) -> Any:
+    """Check a value that a stage hands on as it is."""
     if callable(value):
         raise ValueError(
             f"{name_of(value)} is a function, which would be given as it is, and never called\n"
@@ -90,11 +88,8 @@ def _not_a_function(value: Any) -> Any:
     return value
 
 
-Constant = Annotated[Any, _not_a_function]
-"""A value that a stage hands on as it is."""
-
-
 def exceptions(errors: Any) -> Any:
+    """Check for one type of exception, or a list of them."""
     kinds = list(leaves(errors))
     if not (kinds and all(isinstance(one, type) and issubclass(one, Exception) for one in kinds)):
         raise ValueError("give an exception type, such as ValueError, or a list of them")
@@ -105,3 +100,9 @@ def kind_within(*settings: Any, **named: Any) -> Kind:
     """Return the kind of a stage that passes one item through the pipelines among its settings."""
     chains = [one for one in (*settings, *named.values()) if isinstance(one, Chain)]
     return "map" if all(one.kind == "map" for chain in chains for one in chain) else "expand"
+
+
+SourcePath = Annotated[Path, Role.GLOB]
+"""The path of a file to read, a glob or a URL. The stage gets it as text."""
+SinkPath = Annotated[Path, Role.PATH]
+"""The path of a file to write. The stage gets it as text."""

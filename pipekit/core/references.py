@@ -1,0 +1,39 @@
+"""Settings that stand for a value which comes later: variables and parameters."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pipekit.core.errors import PipelineError
+
+ENV_STANDS_ALONE = "put all of the text in the variable; for a bearer token, use token=env(...)"
+
+
+@dataclass(frozen=True)
+class Env:
+    """A reference to an environment variable, which is read when a run starts."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f'env("{self.name}")'
+
+    def __format__(self, spec: str) -> str:
+        raise PipelineError(f"{self!r} cannot be a part of a text\n{ENV_STANDS_ALONE}")
+
+
+def env(name: str) -> Any:
+    """Stand for an environment variable, which is read when a run starts and is never shown.
+
+    >>> from pipekit.stages import replace
+    >>> replace("@", env("HOME")).names
+    ['replace("@", env("HOME"))']
+    """
+    return Env(name)
+
+
+PARAM_MARK = "\0param "
+"""It stands for a parameter in an f-string that Python has filled in."""
+
+
+class Unfilled(Env):
+    """A parameter, or an f-string with parameters. The run's `params=` fill it in."""

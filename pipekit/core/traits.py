@@ -1,0 +1,135 @@
+"""What a stage can declare about itself and its settings. The engine knows nothing else of it.
+
+Each default assumes the worst, so a function that declares nothing is safe. docs/extending.md has
+an example of each.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Literal
+
+Kind = Literal["map", "filter", "expand", "stream", "source", "sink"]
+ITEM_KINDS: tuple[Kind, ...] = ("map", "filter", "expand")
+
+
+class Role(Enum):
+    """What a setting is. It stands in the setting's annotation: `Annotated[str, Role.SQL]`."""
+
+    FIELD = "names of fields: a text, a list of texts, or the keys of a dict or of the keywords"
+    CONDITION = "an expression or a function that says yes or no of an item"
+    FUNCTION = "a function that the stage calls, and that may be async"
+    SAME_ITEMS = "a pipeline that is given the stage's own items"
+    STREAM = "the name of the one stream that the stage's pipeline is for"
+    PATH = "the path of a file"
+    GLOB = "the path of a file, or a pattern for several"
+    URL = "a URL"
+    COMMAND = "a command line"
+    SQL = "SQL"
+    SQL_PARAMS = "the values that are bound to a query"
+    TABLE = "the name of a table"
+    PATTERN = "a regular expression"
+    REPLACEMENT = "the replacement for a regular expression"
+    URL_PARAMS = "the parameters of a request's URL"
+    BODY = "the body of a request"
+    SENT = "other values that are sent to a service, such as headers"
+    TEMPLATE = "text in which the stage fills in each {field}"
+    SEPARATOR = "the text with which the stage joins the names of nested fields"
+    SECRET = "a secret"
+    METHOD = "how a connector reads or writes, and not where, so no bookmark depends on it"
+
+
+@dataclass(frozen=True)
+class Traits:
+    """The options of `@stage`. A function among them is given the stage's settings."""
+
+    # Its settings.
+    expressions: tuple[str, ...] = ()
+    """The settings that take an expression."""
+    pipelines: tuple[str, ...] = ()
+    """The settings that take a pipeline."""
+    secrets: tuple[str, ...] | None = None
+    """The settings that are secret. By default, their names tell."""
+    check: Callable[..., object] | None = None
+    """Raises `ValueError` if the settings do not go together."""
+    bind: Callable[..., tuple[tuple[Any, ...], dict[str, Any]]] | None = None
+    """Takes the binder, the arguments and the keywords, and returns those that the stage gets."""
+
+    # What it does.
+    pure: bool = False
+    """It has no effects, changes nothing that it is given, and its result depends only on that."""
+    mutates: bool = True
+    """It may change an item that it is given, or one that it has handed on."""
+    effects: bool | None = None
+    """Untrusted text must not use it."""
+    inverse: Callable[..., Any] | None = None
+    """The function that undoes it."""
+
+    # How a stream stage takes its items.
+    stepwise: bool = False
+    """It hands on each item before it takes the next."""
+    gathers: bool = False
+    """It reads all items before it hands on any."""
+    may_stop: bool = True
+    """It may end before its input does."""
+    reads_ahead: bool = False
+    """It takes many items before it hands on the first, so they need not come one by one."""
+    splits: bool | None = None
+    """One item may become several. None says that this is not known."""
+    state: Literal["call", "instance", "none"] = "call"
+    """Where it keeps what it knows of earlier items."""
+    keeps: Callable[..., slice] | None = None
+    """Gives the places of the items that it hands on, if it goes by their places alone."""
+
+    # What it does to fields.
+    fields: Callable[..., Any] | None = None
+    """Takes the names of the fields, or None, and returns the names afterwards."""
+    schema: Callable[..., Any] | None = None
+    """Takes a `Schema`, and returns the one afterwards."""
+    may_lack: Literal["some", "all"] | None = None
+    """How many of a run's records may lack the fields that it names."""
+    spelling: Callable[..., Any] | None = None
+    """Gives the `Question` that a conversion asks of its column, unless the settings answer it."""
+    keeps_spelling: bool = False
+    """It hands on a numeral or a date as it was spelled, but for white space."""
+    reads_numerals: bool = False
+    """It reads text as numbers, so a file must come with a sample that shows their spelling."""
+
+    # Quicker forms of it.
+    operations: Callable[..., Sequence[Any]] | None = None
+    """Gives the operations that it consists of, which work on records and on tables."""
+    on_table: Callable[..., Any] | None = None
+    """Does to a whole `Table` what the stage does to each record."""
+    inline: Callable[..., str] | None = None
+    """Takes the code being generated, the bound stage and a variable, and writes its own call."""
+
+    # Connectors, and other stages that take part in the run.
+    takes_run: bool = False
+    """It gets its `Context` in place of the item."""
+    container: bool = False
+    """It only routes items through its pipelines, and has no number and no counts of its own."""
+    split: Callable[..., Any] | None = None
+    """Gives the settings of each piece of a source, so that workers can read them."""
+    resumes: bool | None = None
+    """A source keeps its place in the run's state. None says that it may."""
+    one_header: Callable[..., bool] | bool = False
+    """All records of a source have the same fields."""
+    gives: Literal["tables", "records"] | None = None
+    """What a source, a container or a stage that gathers hands on, for `explain` to say."""
+    takes_tables: bool = False
+    """A sink works on columns, for `explain` to say."""
+    remark: Callable[..., str] | None = None
+    """Gives a line for `explain` to add."""
+
+    @property
+    def may_mutate(self) -> bool:
+        return self.mutates and not self.pure
+
+
+UNDECLARED = Traits()
+PURE = Traits(pure=True)
+
+
+def unchanged(schema: Any, /, *settings: Any, **named: Any) -> Any:
+    """Return a schema as it is. It is the `schema=` of a stage that changes no field."""
+    return schema

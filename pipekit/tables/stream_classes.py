@@ -1,0 +1,88 @@
+"""The base classes by which a stream stage declares that it can do more than take items."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from pipekit.core.decorator import StageClass
+from pipekit.core.expression import Node
+from pipekit.core.stage import Stage
+from pipekit.tables.operations import Applied
+from pipekit.tables.sorted_runs import Block
+from pipekit.tables.table import Table
+
+
+class TableStep(StageClass):
+    """A stepwise stage that can take a table in place of its rows."""
+
+    def on_table(self, table: Table) -> Applied:
+        """Do to a table what a call does to its records. `RowsFailed` asks for some as records."""
+        raise NotImplementedError
+
+
+class Ranked(StageClass):
+    """A stepwise stage that goes only by each item's place, and so works on many groups at once."""
+
+    def by_rank(self, block: Block, ranks: list[int]) -> Block:
+        """Handle some rows, each of which has that place in its group."""
+        raise NotImplementedError
+
+
+class SortOrder(NamedTuple):
+    """The keys by which a stage orders the items, and the direction of each."""
+
+    keys: Sequence[Node]
+    descending: Sequence[bool]
+
+
+class Gatherer(StageClass):
+    """A stage that reads all items first. Among them, each table comes as an `Offer`.
+
+    It may yield tables too, if it declares `gives="tables"`.
+    """
+
+    wanted: int | None = None
+    """The run sets it, if the next stage takes only so many items."""
+    takes_list: Callable[[list[Any]], bool] | None = None
+    """Tells whether it wants a list of items as an `Offer` too, which it must then take."""
+
+    @property
+    def why_not_on_tables(self) -> str | None:
+        """The reason why these settings need each record as a dict, if they do."""
+        return None
+
+    @property
+    def sort_order(self) -> SortOrder | None:
+        """The order, if all that it does is to sort, with no limit of its own on memory."""
+        return None
+
+
+class Reducer(StageClass):
+    """A stage that reduces all items in three steps, so that workers can share the first."""
+
+    def partial(self, items: Iterable[Any]) -> Any:
+        """Reduce some of the items."""
+        raise NotImplementedError
+
+    def combine(self, so_far: Any, later: Any) -> Any:
+        """Join the partial results of earlier and later items."""
+        raise NotImplementedError
+
+    def finish(self, total: Any) -> Iterator[Any]:
+        """Yield the output, from the partial result of all items."""
+        raise NotImplementedError
+
+    @staticmethod
+    def why_not_in_parts(*settings: Any, **named: Any) -> str | None:
+        """Give the reason why these settings allow no sharing among workers, if they do not."""
+        return None
+
+    def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
+        return self.finish(self.partial(items))
+
+
+def first_items_taken(stage: Stage) -> int | None:
+    """Return how many items a stage takes from the start, if it keeps just those."""
+    if stage.traits.keeps is None:
+        return None
+    kept: slice = stage.ask(stage.traits.keeps)
+    return None if kept.start or kept.step else kept.stop
