@@ -1,12 +1,13 @@
 """Noticing where the order of texts is not that of the numbers or dates that they spell."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from pipekit.records.conversion_errors import MISSING_MARKS
@@ -19,12 +20,16 @@ _DATE_WAYS = frozenset(WAYS["date"])
 _NAME = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)"
 _MAY_BE_EITHER = (
     r"[$£¥\u20a0-\u20bf( \t]*+"
-    r"(?:[-+.,\d][-+.,'\deE \xa0\u202f]*+[$£¥\u20a0-\u20bf%) \t]*+(?=[\n\r])"
+    r"(?:(?:[-+.,][-+., \xa0\u202f]*+)?\d[-+.,'\deE \xa0\u202f]*+"
+    r"[$£¥\u20a0-\u20bf%) \t]*+(?=[\n\r])"
     r"|\d:\d\d|\d\d:[\d:]++ ?[AaPp][Mm]"
     rf"|\d{{1,4}}+(?:st|nd|rd|th)?[-/., ]++(?:\d|{_NAME})|{_NAME}[a-zA-Z]*+[-/., ]++\d)"
 )
 _SUSPECT = re.compile(rf"\n{_MAY_BE_EITHER}")
 _MARK = "|".join(map(re.escape, MISSING_MARKS))
+_MOST_DISTINCT = 100
+_ZEROS = str.maketrans("123456789", "0" * 9)
+_STARTS_AS_ISO = re.compile(r"\d{4}-\d").match
 _MARK_OR_NUMERAL = re.compile(
     r"\n(?:\d{4}-\d"  # ISO dates are common, and this finds them soonest
     rf"| *+(?i:({_MARK})) *+(?=\n)|{_MAY_BE_EITHER}|\d\d:\d\d)"
@@ -89,6 +94,14 @@ def misordered(left: str, right: str) -> list[str]:
     return [way for way, value in reads_as(high).items() if first.get(way, value) > value]
 
 
+def _differ_only_in_digits(texts: Sequence[str]) -> bool:
+    """Tell texts of one form, such as ISO dates. Looking at just one saves a search of them all."""
+    if len(texts) < 2 or not texts[0][:1].isdigit() or len(texts[0]) != len(texts[-1]):
+        return False
+    form = texts[0].translate(_ZEROS) + "\n"
+    return "\n".join(texts).translate(_ZEROS) + "\n" == form * len(texts)
+
+
 @dataclass
 class Tally:
     """Counts the texts of a column, and those that look like numerals, dates or times of day."""
@@ -99,28 +112,51 @@ class Tally:
     """The marks of a missing value that it has met. They count as neither."""
     example: str = ""
     """The first of the numerals."""
+    distinct_numerals: frozenset[str] = frozenset()
+    distinct_words: frozenset[str] = frozenset()
+    """Each of these two stops growing at `_MOST_DISTINCT`."""
 
     def add(self, texts: Sequence[str]) -> None:
-        found = _MARK_OR_NUMERAL.findall("\n".join(["", *texts, ""]))
-        self.words += len(texts) - len(found)
-        if not found:
+        if len(texts) == 1:
+            are_numerals = bool(_STARTS_AS_ISO(texts[0]))
+        else:
+            are_numerals = _differ_only_in_digits(texts) and has_a_numeral(texts[0])
+        if are_numerals:
+            self.numerals += len(texts)
+            if len(self.distinct_numerals) < _MOST_DISTINCT:
+                self._add_distinct_numerals(texts)
             return
+        joined = "\n".join(["", *texts, ""])
+        found = _MARK_OR_NUMERAL.findall(joined)
         numerals = found.count("")
         self.numerals += numerals
+        self.words += len(texts) - len(found)
         if numerals < len(found):
             self.marks = self.marks.union(filter(None, found))
-        if numerals and not self.example:
-            self.example = next(filter(_has_a_numeral, texts), "")
+        if numerals and len(self.distinct_numerals) < _MOST_DISTINCT:
+            self._add_distinct_numerals(texts)
+        if len(found) < len(texts) and len(self.distinct_words) < _MOST_DISTINCT:
+            self.distinct_words = _with_new(self.distinct_words, texts, _is_a_word)
+
+    def _add_distinct_numerals(self, texts: Sequence[str]) -> None:
+        self.example = self.example or next(filter(has_a_numeral, texts), "")
+        if len(self.distinct_words) < _MOST_DISTINCT:
+            self.distinct_numerals = _with_new(self.distinct_numerals, texts, has_a_numeral)
 
     def merge(self, later: "Tally") -> None:
         self.numerals += later.numerals
         self.words += later.words
         self.marks |= later.marks
         self.example = self.example or later.example
+        self.distinct_numerals |= later.distinct_numerals
+        self.distinct_words |= later.distinct_words
 
     @property
     def is_mostly_numerals(self) -> bool:
-        return self.numerals > self.words
+        """Count distinct texts too, or one repeated placeholder would outvote the numerals."""
+        if self.numerals > self.words:
+            return True
+        return len(self.distinct_words) < min(len(self.distinct_numerals), _MOST_DISTINCT)
 
     @property
     def way(self) -> str | None:
@@ -130,8 +166,22 @@ class Tally:
         return next(iter(reads_as(self.example[:200])), None)
 
 
-def _has_a_numeral(text: str) -> bool:
+def has_a_numeral(text: str) -> bool:
     return "" in _MARK_OR_NUMERAL.findall(f"\n{text}\n")
+
+
+def _is_a_word(text: str) -> bool:
+    return not _MARK_OR_NUMERAL.search(f"\n{text}\n")
+
+
+def _with_new(
+    known: frozenset[str], texts: Sequence[str], belongs: Callable[[str], bool]
+) -> frozenset[str]:
+    """Return a set with more of the texts that belong in it, up to `_MOST_DISTINCT`."""
+    if known.issuperset(texts):
+        return known
+    new = filter(belongs, set(texts) - known)
+    return known.union(islice(new, _MOST_DISTINCT - len(known)))
 
 
 class Suspects:
@@ -144,7 +194,13 @@ class Suspects:
         """The ways that some date fits alone."""
 
     def watch(self, texts: Sequence[str]) -> bool:
-        if not self.found and self.pattern.search(joined := "\n".join(["", *texts, ""])):
+        if self.found:
+            return True
+        if len(texts) == 1 or _differ_only_in_digits(texts):
+            joined = f"\n{texts[0]}\n"
+        else:
+            joined = "\n".join(["", *texts, ""])
+        if self.pattern.search(joined):
             if not self.has_form and (iso := _ISO.search(joined)):
                 form = re.sub(r"\d", r"\\d", re.escape(iso[1]))
                 if iso[2] != "Z" and len(iso[1]) > 10:  # "Z" would come after a fraction

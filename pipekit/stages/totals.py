@@ -17,7 +17,7 @@ from pipekit.nodes import Node
 from pipekit.records.columns import Column, Types
 from pipekit.records.comparisons import extreme, order_error
 from pipekit.records.operands import not_a_number, text_error
-from pipekit.records.text_order import Suspects, Tally
+from pipekit.records.text_order import Suspects, Tally, has_a_numeral, reads_as
 from pipekit.records.times import by_instant
 from pipekit.values import as_decimal
 
@@ -199,11 +199,14 @@ class Extreme(Total):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.pick = min if node.value == "min" else max
+        self.is_better = operator.lt if node.value == "min" else operator.gt
         self.best: dict[int, Any] = {}
         self.suspects = Suspects()
         self.tally = Tally()
         self.rivals: dict[int, dict[str, tuple[Any, Any]]] = {}
         """For each way to read a group's texts, the best by meaning and the best as text."""
+        self.numerals: dict[int, str] = {}
+        """A numeral of each group that has one. It is looked for once the column has words too."""
         self.samples: dict[Any, Any] = {}
         """A value of each type that has come. Times with an offset count as a type apart."""
 
@@ -216,13 +219,25 @@ class Extreme(Total):
         if value != value:
             return
         best: Any = self.best.get(group)
-        if type(value) is str and self.tally.numerals and self.suspects.watch([value]):
-            self._add_rivals(
-                group, [value] if group in self.rivals or type(best) is not str else [best, value]
-            )
-        self.samples[_kind(value)] = value
-        is_alike = type(value) is type(best) is not datetime
-        self.best[group] = self.pick(best, value) if is_alike else extreme(self.node, [best, value])
+        if type(value) is str and self.tally.numerals:
+            if self.tally.words or self.tally.marks:
+                self._find_numeral(group, value)
+            if self.suspects.watch([value]):
+                is_first = group not in self.rivals and type(best) is str
+                self._add_rivals(group, [best, value] if is_first else [value])
+        if type(value) is not type(best) or type(value) is datetime:
+            self.samples[_kind(value)] = value
+            self.best[group] = extreme(self.node, [best, value])
+        elif self.is_better(value, best):
+            self.best[group] = value
+
+    def _find_numeral(self, group: int, value: str) -> None:
+        if group in self.numerals:
+            return
+        for text in (self.best.get(group), value):
+            if type(text) is str and has_a_numeral(text):
+                self.numerals[group] = text
+                return
 
     def _add_rivals(self, group: int, texts: list[str]) -> None:
         rivals = self.rivals.setdefault(group, {})
@@ -253,13 +268,18 @@ class Extreme(Total):
             for group, value in dict.fromkeys(pairs):
                 self._keep_better(group, value)
             return
-        is_better = operator.lt if self.pick is min else operator.gt
+        if str in types and self.tally.numerals and (self.tally.words or self.tally.marks):
+            for group, value in dict.fromkeys(zip(groups, values, strict=True)):
+                self._find_numeral(group, value)
+        is_better = self.is_better
         for group, value in pairs:
             if value == value and (group not in best or is_better(value, best[group])):
                 best[group] = value
 
     def merge(self, other: Self, groups: Groups) -> None:
         self.tally.merge(other.tally)
+        for group, numeral in other.numerals.items():
+            self.numerals.setdefault(groups[group], numeral)
         for group, best in other.best.items():
             rivals = other.rivals.get(group, {}).values()
             for value in (best, *(text for (_, one), (two, _) in rivals for text in (one, two))):
@@ -270,8 +290,9 @@ class Extreme(Total):
         best: Any = self.best.get(group)
         if type(best) is not str or not self.tally.is_mostly_numerals:
             return best
-        if not any(map(str.isdigit, best)) and (way := self.tally.way):
-            raise order_error(self.node.operands[0], way, self.tally.example, best)
+        numeral = self.numerals.get(group)
+        if numeral and not any(map(str.isdigit, best)) and (ways := reads_as(numeral[:200])):
+            raise order_error(self.node.operands[0], next(iter(ways)), numeral, best)
         for way, ((meaning, text), (other, first)) in self.rivals.get(group, {}).items():
             if meaning != first and self.suspects.counts(way):
                 raise order_error(self.node.operands[0], way, *sorted((text, other)))

@@ -104,3 +104,42 @@ def test_a_mark_that_changes_no_result_is_left_alone(run):
 def test_a_missing_mark_is_not_greater_than_a_numeral_in_an_expression(text):
     with pytest.raises(DataError, match="ordered as text"):
         Pipeline.parse(f"derive(x={text})")({"a": "5", "b": "NA"})
+
+
+@pytest.mark.parametrize("times", [3, 900])
+@pytest.mark.parametrize(
+    "stages", ['sort("x")', "aggregate(x=min(x))", 'parallel(aggregate(x=min(x)), 2, "threads")']
+)
+def test_a_repeated_placeholder_does_not_outvote_the_numerals(run, stages, times):
+    numerals = ["9", "10", "100"]
+    for cells in (numerals + ["none"] * times, ["-"] * times + numerals):
+        with pytest.raises(StageError, match=r"convert\(x=float\)"):
+            run(stages, cells)
+
+
+def test_many_numerals_among_more_words_are_text(run):
+    cells = [str(n) for n in range(300)] + [f"title {n}" for n in range(400)]
+    assert run('sort("x")', cells) == sorted(cells)
+
+
+def test_dates_of_one_form_do_not_hide_a_later_one_of_another(run):
+    cells = [f"2024-10-{day:02}" for day in range(1, 29)] * 50
+    assert run("aggregate(x=max(x))", cells) == ["2024-10-28"]
+    with pytest.raises(StageError, match="ordered as text"):
+        run("aggregate(x=max(x))", [*cells, "2024-9-1"])
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("form", ["{}", 'parallel({}, 2, "threads")'])
+@pytest.mark.parametrize("sizes", [["38", "40", "42"], ["2024-01-01", "2024-01-02"]])
+def test_a_word_is_compared_only_with_the_numerals_of_its_group(path, form, sizes):
+    stages = form.format('aggregate(by="k", x=max(x))')
+    pipeline = Pipeline.parse(f'read_csv("a.csv") | {stages} | pluck("x")', trusted=True)
+    numerals = "".join(f"a,{size}\n" for size in sizes) * 400
+    with taking(path):
+        Path("a.csv").write_text(f"k,x\n{numerals}b,XL\n")
+        assert pipeline.run().items == [sizes[-1], "XL"]
+        for rows in (f"{numerals}a,XL\n", f"a,XL\n{numerals}"):
+            Path("a.csv").write_text(f"k,x\n{rows}")
+            with pytest.raises(StageError, match="ordered as text"):
+                pipeline.run()
