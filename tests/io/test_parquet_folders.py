@@ -128,7 +128,15 @@ def test_a_folder_that_a_wildcard_leaves_out_is_read_by_its_name():
 
 
 @pytest.mark.parametrize("pattern", ["t", "t/**/*.parquet", "t/data/*.parquet", "*/data/*"])
-@pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/a", "metadata/v1.metadata.json"])
+@pytest.mark.parametrize(
+    "log",
+    [
+        "_delta_log/0.json",
+        ".hoodie/a",
+        "metadata/v1.metadata.json",
+        "metadata/00001-6f1c2b9e-0c1d-4e57-9a3b-2d7f5c8e4a10.gz.metadata.json",
+    ],
+)
 def test_the_folder_of_a_table_format_is_an_error(log, pattern):
     put("t/data/a.parquet", 1)
     Path("t", log).parent.mkdir()
@@ -136,3 +144,11 @@ def test_the_folder_of_a_table_format_is_an_error(log, pattern):
     with pytest.raises(StageError, match="rows that were removed"):
         read(pattern)
     assert read("t/data/a.parquet") == [{"n": 1}]
+
+
+@pytest.mark.parametrize("name", ["sales", "visits", "2024", "v2-sales"])
+def test_other_metadata_does_not_make_an_iceberg_table(name):
+    put("data/raw/a.parquet", 1)
+    Path("metadata").mkdir()
+    Path(f"metadata/{name}.metadata.json").write_text("{}")
+    assert read("data/raw/*.parquet") == [{"n": 1}]

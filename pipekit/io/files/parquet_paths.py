@@ -10,11 +10,7 @@ from pipekit.errors import DataError
 from pipekit.io.files.finding import find_files
 
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
-_TABLE_FORMATS = {
-    "_delta_log": "a Delta Lake",
-    ".hoodie": "a Hudi",
-    "metadata/*.metadata.json": "an Iceberg",
-}
+_ICEBERG_VERSION = re.compile(r"(v\d+|\d{5,}-[-\da-f]{36})(\.gz)?\.metadata\.json(\.gz)?")
 
 
 def folder_fields(path: str) -> dict[str, str | None]:
@@ -34,19 +30,29 @@ def folder_keys(template: str) -> list[str]:
     return [match[1] for match in matches if match]
 
 
+def _table_format(folder: str) -> str | None:
+    """Name the kind of table that a folder is the root of, if any."""
+    if os.path.lexists(os.path.join(folder, "_delta_log")):
+        return "a Delta Lake"
+    if os.path.lexists(os.path.join(folder, ".hoodie")):
+        return "a Hudi"
+    names = glob.iglob("*.metadata.json*", root_dir=os.path.join(folder, "metadata"))
+    if any(map(_ICEBERG_VERSION.fullmatch, names)):
+        return "an Iceberg"
+    return None
+
+
 def _refuse_table_formats(folders: set[str]) -> None:
     """Refuse folders within a table whose log says which of its files count."""
     seen: set[str] = set()
     for folder in map(os.path.abspath, sorted(folders)):
         while folder not in seen:
             seen.add(folder)
-            for sign, name in _TABLE_FORMATS.items():
-                if glob.glob(sign, root_dir=folder):
-                    raise DataError(
-                        f"{folder} is {name} table, whose files may hold rows that were removed\n"
-                        "open it with its own library and give that to read_frame, "
-                        "or name one file"
-                    )
+            if name := _table_format(folder):
+                raise DataError(
+                    f"{folder} is {name} table, whose files may hold rows that were removed\n"
+                    "open it with its own library and give that to read_frame, or name one file"
+                )
             folder = os.path.dirname(folder)
 
 
