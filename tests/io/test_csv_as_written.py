@@ -150,7 +150,7 @@ def test_skip_leaves_out_the_units_of_the_first_file_only():
     for name in ("a.csv", "b.csv"):
         Path(name).write_text("name,weight\n,kg\nAnn,60\n")
     assert (read_csv("a.csv") | skip(1)).run().items == [{"name": "Ann", "weight": "60"}]
-    with pytest.raises(StageError, match="b.csv:2: this row looks like units"):
+    with pytest.raises(StageError, match="b.csv:2: this row could be a record"):
         (read_csv("*.csv") | skip(1)).run()
     assert read_csv("*.csv", units="drop").run().read == 2
 
@@ -171,7 +171,7 @@ def test_a_row_that_is_said_to_hold_units_is_dropped_unless_it_has_a_figure(opti
 
 
 def test_german_units_are_no_record():
-    with pytest.raises(StageError, match="looks like units"):
+    with pytest.raises(StageError, match="could be a record"):
         read("ort;summe;anteil\n;Tsd. EUR;Prozent\nBonn;671;3,3\nKleve;127;2,9\n")
 
 

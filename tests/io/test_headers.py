@@ -83,3 +83,11 @@ def test_the_limit_counts_the_cells_of_one_row_and_no_separator_within_quotes(mo
     with pytest.raises(StageError, match="delimiter="):
         read("a;b\n1;x,y,z,w\n")
     assert read("a;b\n1;x,y,z,w\n", 'delimiter=";"') == [{"a": "1", "b": "x,y,z,w"}]
+
+
+def test_words_above_numbers_are_said_to_have_two_readings():
+    text = "plan,seats,price\nEnterprise,Unlimited,Custom\nTeam,10,50\nSolo,1,9\n"
+    with pytest.raises(StageError, match="could be a record, or a part of the header") as caught:
+        read(text)
+    assert 'if it is a record, add units="keep"' in str(caught.value)
+    assert [one["plan"] for one in read(text, 'units="keep"')] == ["Enterprise", "Team", "Solo"]

@@ -79,8 +79,8 @@ def units_error(source: Source, units: Row) -> DataError:
     cells = listing(filter(None, units.cells), 4)
     return source.error(
         units.start + 1,
-        f"this row looks like units, not a record: {cells}\n"
-        'add units="drop" to leave it out, or units="keep" if it is a record',
+        f"this row could be a record, or a part of the header: {cells}\n"
+        'if it is a record, add units="keep"; if it has units or more names, add units="drop"',
     )
 
 
