@@ -4,9 +4,8 @@ from datetime import datetime
 from typing import Any
 
 import psycopg
-from psycopg.abc import Buffer
+from psycopg.abc import AdaptContext, Buffer
 from psycopg.adapt import Loader, Transformer
-from psycopg.types.json import set_json_loads
 from psycopg.types.string import TextLoader
 
 from pipekit.databases.database import quoted
@@ -31,16 +30,24 @@ class _FixedOffsetLoader(Loader):
             raise psycopg.DataError(str(error)) from None
 
 
+class _JsonLoader(Loader):
+    """Loads JSON as files of it are read, from the encoding of the connection."""
+
+    def __init__(self, oid: int, context: AdaptContext | None = None) -> None:
+        super().__init__(oid, context)
+        assert self.connection
+        self.encoding = self.connection.info.encoding
+
+    def load(self, data: Buffer) -> Any:
+        return decode(str(data, self.encoding))
+
+
 def set_loaders(link: psycopg.Connection[Any]) -> None:
     for name in _READ_AS_TEXT:
         link.adapters.register_loader(name, TextLoader)
     link.adapters.register_loader("timestamptz", _FixedOffsetLoader)
-    encoding = link.info.encoding
-
-    def load_json(data: str | bytes) -> Any:
-        return decode(data if isinstance(data, str) else data.decode(encoding))
-
-    set_json_loads(load_json, link)
+    link.adapters.register_loader("json", _JsonLoader)
+    link.adapters.register_loader("jsonb", _JsonLoader)
 
 
 def fetch(cursor: psycopg.RawServerCursor[Any]) -> list[Any]:

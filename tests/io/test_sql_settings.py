@@ -9,6 +9,7 @@ from pipekit import StageError, stage
 from pipekit.databases.postgres_money import in_locale
 from pipekit.io import read_sql, write_sql
 from pipekit.protocols import Checkpoint, Part
+from tests.processes import pipekit
 
 SETTINGS = [
     "IntervalStyle = sql_standard",
@@ -80,6 +81,14 @@ def test_bytes_in_a_column_that_widens_are_spelled_like_the_later_ones(postgres)
     configure(postgres, "bytea_output = escape")
     write_sql(postgres.url, "t").run([{"v": b"a"}] * 1_024 + [{"v": b"a"}, {"v": "word"}])
     assert set(postgres.column("select v from t")) == {"\\x61", "word"}
+
+
+def test_a_run_prints_no_warning_of_the_driver(postgres):
+    source = f"""read_sql("{postgres.url}", "select '[1]'::json as a, '[2]'::jsonb as b")"""
+    done = pipekit("run", source, f'write_sql("{postgres.url}", "t")')
+    assert postgres("select a, b from t") == [([1], [2])]
+    assert len(done.stderr.splitlines()) <= 1  # the counts
+    assert "leak" not in done.stderr
 
 
 def test_json_is_read_in_the_encoding_that_the_url_asks_for(postgres):
