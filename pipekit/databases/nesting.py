@@ -41,11 +41,14 @@ def with_old_forms_cleared(
         if separator in _WITHIN_PLAIN_NAMES and (is_filled or (has_column and has_values(column))):
             continue
         for original, record in zip(originals, cleared, strict=True):
-            if _has_any(original, nested):
+            if parent in original:
+                for name in nested:
+                    record.setdefault(name, None)
+            elif _has_any(original, nested):
                 record.setdefault(parent, None)
-            elif parent in original:
-                record.update(dict.fromkeys(nested))
-        is_own_field = is_filled or any(_has_any(record, nested) for record in holders)
+        # What stands beside it, as `user_id` does beside `user`, is no member of it.
+        has_no_members = any(_has_all(record, nested) for record in holders)
+        is_own_field = is_filled or has_no_members
         if not (has_column or is_own_field):
             needless.append(parent)
 
@@ -79,6 +82,10 @@ def _members_by_parent(spellings: Mapping[str, str], separator: str) -> dict[str
 
 def _is_empty(value: Any) -> bool:
     return value is None or (isinstance(value, Mapping) and not value)
+
+
+def _has_all(record: Mapping[str, Any], names: list[str]) -> bool:
+    return all(name in record for name in names)
 
 
 def _has_any(record: Mapping[str, Any], names: list[str]) -> bool:

@@ -69,3 +69,12 @@ def test_a_dot_means_nothing_in_records_that_were_not_flattened(db):
     sink = write_sql(db.url, "t", mode="upsert", key="id")
     sink.run([{"id": 1, "a": 1, "a.1": 2}, {"id": 1, "a": None}])
     assert db("select * from t") == [(1, None, 2)]
+
+
+@pytest.mark.parametrize("user_id", [None, 7])
+@pytest.mark.parametrize("evolve", [True, False])
+def test_an_object_is_cleared_beside_a_field_that_starts_like_it(db, user_id, evolve):
+    old = {"id": 1, "user_id": 7, "user": {"name": "x"}}
+    new = {"id": 1, "user_id": user_id, "user": None}
+    rows = upsert(db, [old], [new], separator="_", evolve=evolve)
+    assert rows == [{"id": 1, "user_id": user_id, "user_name": None}]
