@@ -122,3 +122,17 @@ def test_the_new_url_of_a_post_is_shown_without_secrets(serve, monkeypatch):
     with pytest.raises(StageError, match="points to .*/new/") as caught:
         read_http(env("URL"), json={}).run()
     assert not re.search("s3cr3tvalue|0a1b2c3d4e", str(caught.value))
+
+
+@pytest.mark.parametrize("empty", [[], {"results": []}])
+@pytest.mark.parametrize("param", ["offset", "unguessable"])
+def test_withheld_credentials_are_named_whatever_the_root_after_few_requests(serve, empty, param):
+    def link(rows, start):
+        return {"next": start and f"{other.url}/list?{param}={start}"}
+
+    other = serve(lambda request: empty)
+    home = serve(by_offset(link, "results", param))
+    message = refusal(home.url, "results", token="s3cr3tvalue")
+    assert "got no credentials" in message
+    assert "root=" not in message
+    assert len(home.requests) + len(other.requests) <= 8

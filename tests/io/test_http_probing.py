@@ -36,3 +36,12 @@ def test_a_plain_sign_still_stops_fetch_and_a_post(serve):
     assert read(url, json={}, paging=offered(refusal(url, json={}))) == ALL
     with pytest.raises(StageError, match='write paging={"offset": "offset"}'):
         fetch(url, into="rows", root="data").run([{}])
+
+
+@pytest.mark.parametrize("created", [1_700_000_000, 1_700_000_000_000])
+@pytest.mark.parametrize("settings", [{}, {"json": {"prompt": "Hi"}}])
+def test_a_timestamp_is_no_sign_of_more(serve, capsys, created, settings):
+    server = serve(lambda request: CHAT | {"created": created})
+    assert read(server.url, "choices", **settings) == CHAT["choices"]
+    assert len(server.requests) == 1
+    assert capsys.readouterr().err == ""

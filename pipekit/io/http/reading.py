@@ -86,6 +86,8 @@ class Reader:
         return page
 
     def _page(self, reply: Reply, root: str | None) -> Page:
+        if reply.body == [] and self.client.withholds_credentials(reply.url):
+            return Page(reply, root, [])  # the credentials are at fault, and not `root`
         try:
             return Page(reply, root, records_of(reply, root, self.keys, self.client))
         except RequestError:
@@ -138,7 +140,8 @@ class Reader:
         if parts.scheme in ("https", self.client.origin[0]):  # never advise giving up TLS
             cause += f"\nif it may have the credentials, start your URL with {address}"
         if self.pager.pages:
-            raise self._failure(cause)
+            # The link works, so another way of paging is worth only a short search.
+            raise self._failure(cause, Certainty.POSSIBLE)
         raise DataError(cause)
 
     def _check_root(self, page: Page) -> None:
@@ -314,10 +317,10 @@ class Reader:
         paging = {**self.pager.given, "total": None}
         return f"if the API's total is wrong, write {paging_text(paging)}"
 
-    def _failure(self, cause: str) -> DataError:
+    def _failure(self, cause: str, certainty: Certainty = Certainty.SURE) -> DataError:
         """Return an error about the way of paging, with a better way if one can be found."""
         first = self._fetch(self.pager.request())
-        paging = discover(self._probe, self.pager, first, Certainty.SURE).paging
+        paging = discover(self._probe, self.pager, first, certainty).paging
         if paging and paging.items() <= self.pager.paging.items():
             paging = None
         return DataError(f"{cause}\n{self._hint(paging)}")

@@ -24,6 +24,7 @@ POINTERS = (Role.NEXT, Role.CURSOR)
 COUNTS = (Role.TOTAL, Role.COUNT, Role.ESTIMATE)
 _SEARCH_RESULTS = ("entry", "entries", "results", "records", "rows", "hits")
 _FINISHED = ("completed", "finished")
+_LEAST_TIMESTAMP = 10**9  # in seconds since 1970, this is in 2001
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 fingerprint = msgspec.json.Encoder(enc_hook=repr).encode
@@ -284,12 +285,16 @@ class Page:
 
 
 def _may_count(entry: Entry) -> bool:
-    """Return whether it may count the records, as any number may unless its name says otherwise."""
-    return type(entry.value) is int and (
-        entry.role in COUNTS
-        or (entry.is_near and entry.role is Role.UNKNOWN and not entry.words & names.NOT_COUNTS)
-        or (entry.is_near and entry.role is Role.UNRELATED and "total" in entry.words)
-    )
+    """Return whether it may count the records, unless its name or its size says otherwise."""
+    if type(entry.value) is not int:
+        return False
+    if entry.role in COUNTS:
+        return True
+    if not entry.is_near or entry.value >= _LEAST_TIMESTAMP:
+        return False
+    if entry.role is Role.UNKNOWN:
+        return not entry.words & names.NOT_COUNTS
+    return entry.role is Role.UNRELATED and "total" in entry.words
 
 
 def _is_later(link: str, url: str) -> bool:
