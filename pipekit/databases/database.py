@@ -179,6 +179,8 @@ class Database(Transaction):
         self.tables: dict[str, Any] = {}
         self.first: list[Script] = []
         """The user's SQL to run, and then `to_empty` the tables to empty, before any write."""
+        self.after_first: list[Callable[[], None]] = []
+        """What looks at the tables between those two steps."""
         self.to_empty: list[str] = []
         self.replaces_a_table = False
         self.runs_scripts = False

@@ -17,6 +17,12 @@ def current_name(layout: Layout, name: str) -> str | None:
     return next(renamed, name if name in layout.fields else None)
 
 
+def fields_in(given: Keys) -> list[str]:
+    """Return the fields that a sink's `key=` names, for any stream."""
+    keys = given.values() if isinstance(given, dict) else [given]
+    return [name for key in keys for name in listed(key)]
+
+
 def key_of(layout: Layout, given: Keys) -> tuple[str, ...]:
     """Return the sink's own key, for all streams or for this one, or else the source's."""
     given = given.get(layout.stream or "") if isinstance(given, dict) else given

@@ -59,7 +59,9 @@ class Loop:
 
     def _has_storing_sink(self) -> bool:
         """Tell whether some sink stores. One that holds pipelines leaves that to their sinks."""
-        showing = {step.id for step, needs in self.run.needs if needs.only_shows}
+        showing = {
+            step.id for step, needs in self.run.needs if needs.only_shows or needs.is_for_people
+        }
         sinks = [step for step in self.run.steps if step.stage.kind == "sink"]
         return any(not step.stage.definition.pipelines and step.id not in showing for step in sinks)
 

@@ -26,6 +26,17 @@ class Output(NamedTuple):
     """Whether it was there before the run wrote to it."""
     will_exist: Callable[[], bool] = lambda: True
     """Whether it would be there if the run committed now."""
+    held_records: bool = False
+    """Whether it held records that the sink only adds to. It need be known only in a reload."""
+    dropped_by: str | None = None
+    """The setting by which the run itself removed it, before writing to it."""
+
+    @classmethod
+    def of_file(cls, path: str) -> "Output":
+        """Describe a file that the run has not yet written to."""
+        exists = os.path.exists(path)
+        held_records = os.path.isfile(path) and os.path.getsize(path) > 0
+        return cls(os.path.normpath(path), exists, held_records=held_records)
 
 
 class Needs(NamedTuple):
@@ -49,8 +60,16 @@ class Needs(NamedTuple):
     """Whether the output that it replaces holds something now."""
     only_shows: bool = False
     """This sink stores nothing: it prints."""
+    is_for_people: bool = False
+    """The records cannot be read back from what this sink writes."""
     upserts: bool = False
     """This sink overwrites the record that has the same key."""
+    key: Sequence[str] = ()
+    """The fields of that key, as far as the sink's settings name them."""
+    numbers: str | None = None
+    """The field in which this stage numbers the records, anew in each run."""
+    reloads: bool = False
+    """This source gives again what earlier runs gave, and no output may get that twice."""
     output: Output | None = None
     """What this sink adds to, other than the file that it `writes`."""
     grouping: Grouping | None = None

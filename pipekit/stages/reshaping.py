@@ -27,6 +27,7 @@ from pipekit.records.fields import (
 from pipekit.records.inlining import Inliner
 from pipekit.records.primitives import Applied, Become, Change, Reshape
 from pipekit.records.table import RowsFailed, Table, repeated
+from pipekit.runtime.needs import Needs
 from pipekit.stages.declaring import record_stage
 from pipekit.stages.settings import Record, same_fields, some, together
 from pipekit.stages.sorted_runs import Block
@@ -256,6 +257,7 @@ class number_rows(StageClass):
 
     def __init__(self, field: str, start: int = 1) -> None:
         self.field, self.start, self.numbers = field, start, count(start)
+        self.needs = Needs(numbers=field)
 
     def __call__(self, records: Iterator[Record]) -> Iterator[Record]:
         return map(_numbered, records, repeat(self.field), self.numbers)

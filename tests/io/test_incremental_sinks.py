@@ -9,7 +9,7 @@ import pytest
 from pipekit import Checkpoint, Part, PipekitError, Pipeline, PipelineError, StageError, expr, stage
 from pipekit.io import incremental, read_jsonl, singer_tap, write_jsonl, write_sql, write_table
 from pipekit.runtime.needs import Grouping, Needs
-from pipekit.stages import aggregate, branch, convert, fold, merge, take
+from pipekit.stages import aggregate, branch, convert, fold, merge, number_rows, take
 from tests.io.incremental_runs import STATE
 
 TAP = """
@@ -293,3 +293,165 @@ def test_a_bookmark_that_is_given_a_name_still_knows_its_outputs():
     Path("out.jsonl").unlink()
     with pytest.raises(PipelineError, match="out.jsonl is gone"):
         written(by_time(name="mine") | sink)
+
+
+def test_a_reload_waits_until_the_files_of_the_other_keys_are_deleted():
+    sink = parse('write_csv("out/{k}.csv", mode="append", by="k")')
+    arrive(1)
+    arrive(2, k="b")
+    written(by_time() | sink)
+    Path("out/a.csv").unlink()
+    with pytest.raises(PipekitError, match="still in out/b.csv\n *first delete"):
+        written(by_time(reload=1) | sink)
+    assert not Path("out/a.csv").exists()
+    Path("out/b.csv").unlink()
+    assert [written(by_time(reload=1) | sink) for _ in range(2)] == [2, 0]
+    assert Path("out/b.csv").read_text().split() == ["at,k", "2,b"]
+
+
+@pytest.mark.parametrize(("sink", "path"), FILES.items())
+def test_a_reload_adds_to_a_file_with_records_only_if_allowed(sink, path):
+    arrive(1, 2)
+    written(by_time() | parse(sink))
+    old = Path(path).read_bytes()
+    with pytest.raises(PipekitError, match=f"still in {path}(.|\n)*allow_duplicates=True"):
+        written(by_time(reload=1) | parse(sink))
+    assert Path(path).read_bytes() == old
+    assert written(by_time(reload=1, allow_duplicates=True) | parse(sink)) == 2
+
+
+def test_a_reload_needs_a_table_that_is_appended_to_empty(new, db):
+    arrive(1, 2)
+    written(new() | write_sql(db.url, "t"))
+    with pytest.raises(PipekitError, match='still in the table "t"'):
+        written(new(reload=1) | write_sql(db.url, "t"))
+    assert db.column("select at from t") == [1, 2]
+    db("delete from t")
+    written(new(reload=1) | write_sql(db.url, "t"))
+    written(new(reload=2) | write_sql(db.url, "t", before="delete from t"))
+    assert db.column("select at from t") == [1, 2]
+
+
+def test_a_reload_adds_no_rows_to_the_table_of_a_stream_with_no_key(sqlite):
+    arrive(1, 2)
+    written(by_tap() | write_sql(URL, key=[]))
+    with pytest.raises(PipekitError, match='still in the table "t"'):
+        written(by_tap(reload=1) | write_sql(URL, key=[]))
+    assert sqlite.column("select at from t") == [1, 2]
+
+
+def test_a_reload_upserts_the_table_of_a_stream_with_a_key(sqlite):
+    arrive(1, 2)
+    for reload in (0, 1):
+        assert written(by_tap(reload=reload) | write_sql(URL)) == 2
+    assert sqlite.column("select at from t") == [1, 2]
+
+
+def test_a_reload_into_a_sink_that_tells_of_no_output_is_noted(capsys):
+    @stage(kind="sink")
+    def send(records):
+        list(records)
+
+    arrive(1)
+    for reload in (0, 1, 1):
+        written(by_time(reload=reload) | branch(send, UPSERT, write_table))
+    assert capsys.readouterr().err.count("may now hold some twice") == 1
+
+
+def test_a_table_that_before_drops_is_an_error_and_both_hints_work(new, db):
+    anew = write_sql(db.url, "t", before="drop table if exists t")
+    arrive(1, 2)
+    written(new() | anew)
+    arrive(3)
+    with pytest.raises(PipekitError, match='before= drops the table "t"'):
+        written(new() | anew)
+    written(new() | write_sql(db.url, "t"))
+    assert db.column("select at from t") == [1, 2, 3]
+    arrive(4)
+    written(new(allow_missing_output=True) | anew)
+    assert db.column("select at from t") == [4]
+
+
+def test_the_before_of_another_sink_may_not_drop_a_table_even_with_no_new_record(sqlite):
+    arrive(1)
+    written(by_time() | branch(write_sql(URL, "t"), write_sql(URL, "u")))
+    sinks = branch(write_sql(URL, "t"), write_sql(URL, "u", before="drop table t"))
+    with pytest.raises(PipekitError, match='before= drops the table "t"'):
+        written(by_time() | sinks)
+    assert sqlite.column("select at from t") == [1]
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert", "replace"])
+def test_numbers_for_a_text_column_bring_no_advice_to_drop_the_table(sqlite, mode):
+    sqlite("create table t (at text, k text primary key)")
+    arrive(1)
+    try:
+        written(by_time() | write_sql(URL, "t", mode, "k"))
+    except PipekitError as error:
+        assert mode == "replace"
+        assert "drop" not in str(error)
+
+
+@pytest.mark.parametrize(
+    "latest",
+    ["aggregate(by=k, at=max(at))", 'per_group("k", sort("at", descending=True) | take(1))'],
+)
+def test_with_a_lookback_the_latest_of_each_key_is_found_within_the_source(sqlite, latest):
+    with pytest.raises(PipelineError, match="move that stage within the source"):
+        written(by_time(lookback=5) | parse(latest) | UPSERT)
+    for at in (10, 8):
+        arrive(at)
+        written(incremental(read_jsonl("in.jsonl") | parse(latest), "at", lookback=5) | UPSERT)
+    assert sqlite.column("select at from t") == [10]
+
+
+def test_the_window_of_the_last_run_counts_as_a_lookback():
+    arrive(10)
+    written(by_time(lookback=5) | UPSERT)
+    arrive(8)
+    with pytest.raises(PipelineError, match="those may be older"):
+        written(by_time() | parse("aggregate(by=k, at=max(at))") | UPSERT)
+
+
+@pytest.mark.parametrize("by", [None, "k"])
+def test_a_run_that_stops_early_adds_no_table_to_a_file(by):
+    arrive(1, 2, 3)
+    path = "{k}.txt" if by else "a.txt"
+    with pytest.raises(StageError, match="the same records again"):
+        written(by_time() | take(2) | write_table(path, mode="append", by=by))
+    assert not Path("a.txt").exists()
+
+
+@stage(kind="stream")
+class serials:
+    needs = Needs(numbers="r")
+
+    def __call__(self, records):
+        return ({**record, "r": n} for n, record in enumerate(records))
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        number_rows("r") | write_sql(URL, "t", "upsert", "r"),
+        number_rows("r") | parse("convert(r=str)") | write_sql(URL, "t", "upsert", ["k", "R"]),
+        number_rows("n") | parse('rename(n="r")') | write_sql(URL, key={"t": "r"}),
+        number_rows("r") | parse('singer_target("target", stream="t", key="r")'),
+        number_rows("r") | parse('write_singer("t", key="r")'),
+        serials | write_sql(URL, "t", "upsert", "r"),
+    ],
+    ids=str,
+)
+def test_numbers_that_start_again_are_no_key_for_an_upsert(new, rest):
+    with pytest.raises(PipelineError, match="starts again in each run"):
+        written(new() | rest)
+
+
+def test_rows_may_be_numbered_within_the_source_or_beside_the_key(sqlite):
+    within = incremental(read_jsonl("in.jsonl") | number_rows("r"), "at")
+    for at in (1, 2):
+        arrive(at)
+        written(within | write_sql(URL, "t", "upsert", "r"))
+        written(by_time() | number_rows("r") | write_sql(URL, "u", "upsert", "at"))
+    assert sqlite("select r, at from t") == [(1, 1), (2, 2)]
+    assert sqlite("select r, at from u") == [(1, 1), (1, 2)]

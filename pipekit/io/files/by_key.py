@@ -108,7 +108,7 @@ class ByKey(Sink):
                     "\nchange the path or the key"
                 )
             taken[place] = folded[place.casefold()] = f"the key {listing(key)}"
-            output = Output(os.path.normpath(path), os.path.exists(path))
+            output = Output.of_file(path)
             self.context.declare(Needs(output=output))
             self._write_file(path, key, self._batches(places))
 

@@ -174,5 +174,5 @@ def write_table(
     Ann     30
     Bodil    7
     """
-    context.declare(Needs(only_shows=True))
+    context.declare(Needs(is_for_people=True))
     return file_sink(context, path, mode, by, lambda context, path: _Table(context, path, mode))

@@ -16,6 +16,7 @@ from pipekit.io.resuming.identity import Endpoints, as_text, described, slow_dig
 from pipekit.io.resuming.migration import FormerBookmark
 from pipekit.io.resuming.outputs import Outputs
 from pipekit.io.resuming.sinks import appending_sinks, upserts
+from pipekit.labels import label
 from pipekit.protocols import Checkpoint, Transaction
 from pipekit.records.digest import digest
 from pipekit.resolving import variables_of
@@ -24,6 +25,8 @@ from pipekit.runtime.inspecting import settings_of
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.state import damaged
 from pipekit.secrets import secrets_of
+
+MOST_NAMES = 5
 
 
 def _resumes(stage: Stage) -> bool:
@@ -57,10 +60,13 @@ class Bookmark(Transaction):
         about: str = "",
         *,
         reload: int,
+        allow_duplicates: bool,
         allow_missing_output: bool,
     ) -> None:
         self.context = context
         self.reload, self.allow_missing_output = reload, allow_missing_output
+        self.allow_duplicates = allow_duplicates
+        self.is_reload = self.has_noted_reload = False
         self.stored_outputs: dict[str, list[str]] = {}
         self.outputs: Outputs | None = None
         check_no_filter_on_the_clock(context.stages, context.stage, about)
@@ -130,6 +136,8 @@ class Bookmark(Transaction):
             return None
         last_reload = self.stored.get("reload", 0)
         if self.reload > last_reload:
+            self.is_reload = True
+            self.context.declare(Needs(reloads=not self.allow_duplicates))
             return None
         self.reload = last_reload
         self.stored_outputs = self.stored.get("outputs", {})
@@ -140,8 +148,44 @@ class Bookmark(Transaction):
         self._check_outputs(self.outputs)
 
     def _check_outputs(self, outputs: Outputs) -> None:
-        if self.allow_missing_output:
+        if self.is_reload and not self.allow_duplicates:
+            self._check_no_duplicates(outputs)
+        if self.stored is not None and not (self.is_reload or self.allow_missing_output):
+            self._check_none_is_missing(outputs)
+
+    def _check_no_duplicates(self, outputs: Outputs) -> None:
+        names = outputs.holding_records()
+        if not names:
             return
+        shown = ", ".join(names[:MOST_NAMES])
+        if len(names) > MOST_NAMES:
+            shown += f" and {len(names) - MOST_NAMES:,} more"
+        raise PipelineError(
+            f"reload={self.reload} would add all records to those that are still in "
+            f"{self.context.hide(shown)}\n"
+            "first delete each such file, or empty each such table; if their records came from "
+            "elsewhere, give the source allow_duplicates=True"
+        )
+
+    def _note_unseen_outputs(self, outputs: Outputs) -> None:
+        if not self.is_reload or self.allow_duplicates or self.has_noted_reload:
+            return
+        self.has_noted_reload = True
+        for sink in outputs.unseen():
+            if any(sink is one for one in self.appending):
+                self.context.notice(
+                    f"reload={self.reload} gave all records to {label(sink)} again, "
+                    "which may now hold some twice"
+                )
+
+    def _check_none_is_missing(self, outputs: Outputs) -> None:
+        if output := outputs.dropped():
+            raise PipelineError(
+                f"{output.dropped_by} drops {self.context.hide(output.name)}, with the records "
+                "that earlier runs wrote, and it would be made again from only the new ones\n"
+                f"take that out of {output.dropped_by}; "
+                "to keep only the new ones, give the source allow_missing_output=True"
+            )
         if name := outputs.gone():
             raise PipelineError(
                 f"{self.context.hide(name)} is gone, with the records that earlier runs wrote, "
@@ -155,6 +199,7 @@ class Bookmark(Transaction):
         assert self.outputs
         self._check_outputs(self.outputs)
         if checkpoint := reached.get(self.key):
+            self._note_unseen_outputs(self.outputs)
             entry = checkpoint.value | {"outputs": self.outputs.stored(), "reload": self.reload}
             reached[self.key] = replace(checkpoint, value=entry)
 

@@ -27,9 +27,9 @@ from pipekit.values import as_decimal
 Environment = Callable[[str], str]
 
 METHOD_SETTINGS = frozenset(
-    """after allow_empty allow_missing_output allow_partial_totals before columns comment
-    compression delimiter encoding escape evolve file_field formulas key merged missing mode name
-    nanoseconds pad paging quote reload retries skip timeout totals validate""".split()
+    """after allow_duplicates allow_empty allow_missing_output allow_partial_totals before columns
+    comment compression delimiter encoding escape evolve file_field formulas key merged missing mode
+    name nanoseconds pad paging quote reload retries skip timeout totals validate""".split()
 )
 """The settings of built-in connectors that say how they read or write, and not where."""
 

@@ -43,6 +43,7 @@ def incremental(
     *,
     name: str | None = None,
     reload: Count = 0,
+    allow_duplicates: bool = False,
     allow_missing_output: bool = False,
     allow_partial_totals: bool = False,
 ) -> Operator:
@@ -50,8 +51,9 @@ def incremental(
 
     `key` tells apart records that tie; without it, all fields do. `param` passes the bookmark
     to the source. `lookback`, in seconds for times, reads again a window for late records.
-    Raise `reload` by one to read all records again, once. `allow_missing_output` goes on after a
-    table or a file has gone. `allow_partial_totals` lets totals of the new records be upserted.
+    Raise `reload` by one to read all records again, once; `allow_duplicates` lets that append to
+    an output that holds records. `allow_missing_output` goes on after a table or a file has gone.
+    `allow_partial_totals` lets totals or row numbers of the new records be upserted.
 
     >>> _ = write_jsonl("log.jsonl").run([{"at": 1}])
     >>> new = incremental(read_jsonl("log.jsonl"), by="at")
@@ -67,7 +69,13 @@ def incremental(
     one_commit = None if endless else "the bookmark is known only at the end"
     context.declare(Needs(appends_only=reason, one_commit=one_commit))
     bookmark = Bookmark(
-        context, source[:1], name, by, reload=reload, allow_missing_output=allow_missing_output
+        context,
+        source[:1],
+        name,
+        by,
+        reload=reload,
+        allow_duplicates=allow_duplicates,
+        allow_missing_output=allow_missing_output,
     )
     stored = bookmark.load() or {}
     stages = digest(as_text(described(source[1:], context.environment)))
@@ -92,7 +100,9 @@ def incremental(
 
     def check_later_stages() -> None:
         nonlocal groups_by_cursor
-        cursor = Cursor(by, watches_ties=True, limits_reading=bool(param))
+        # The last run's window is still open in the first run without a lookback.
+        looks_back = bool(lookback) or watermark.bottom != watermark.top
+        cursor = Cursor(by, watches_ties=True, limits_reading=bool(param), looks_back=looks_back)
         groups_by_cursor = check_totals(context, cursor)
 
     if not allow_partial_totals:

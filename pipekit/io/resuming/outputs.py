@@ -1,6 +1,5 @@
-"""Noticing that a table or a file has gone, with the records that a bookmark has passed."""
+"""Telling whether tables and files still hold the records that a bookmark has passed."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 
 from pipekit.definition import Stage
@@ -27,7 +26,7 @@ class Outputs:
     def _files_of(self, sink: Stage) -> Iterator[Output]:
         for needs in self.context.plan.needs_of(sink):
             if needs.writes:
-                yield Output(os.path.normpath(needs.writes), os.path.exists(needs.writes))
+                yield Output.of_file(needs.writes)
 
     def _declared(self) -> Iterator[tuple[str, Output]]:
         """Yield each output so far, with the hash of its sink."""
@@ -44,6 +43,20 @@ class Outputs:
             if not output.existed and digest(output.name) in self.earlier[key]:
                 return output.name
         return None
+
+    def dropped(self) -> Output | None:
+        """Return an output that this run itself has removed."""
+        return next((output for _, output in self._declared() if output.dropped_by), None)
+
+    def holding_records(self) -> list[str]:
+        """Return the names of the outputs in which this run adds to older records."""
+        names = [output.name for _, output in self._declared() if output.held_records]
+        return list(dict.fromkeys(names))
+
+    def unseen(self) -> list[Stage]:
+        """Return the sinks that tell of no output, so that what they hold is not known."""
+        seen = {key for key, _ in self._declared()}
+        return [sink for key, sink in self.sinks if key not in seen]
 
     def stored(self) -> dict[str, list[str]]:
         """Return the outputs as of the commit that is under way."""

@@ -1,4 +1,4 @@
-"""Keeping the totals of one run's records from overwriting those of earlier runs."""
+"""Keeping the totals and row numbers of one run from overwriting those of earlier runs."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -27,10 +27,12 @@ class Cursor(NamedTuple):
     """The source can tell when a new record has the value of an old one."""
     limits_reading: bool = False
     """The stages within the source get only the records from the bookmark on."""
+    looks_back: bool = False
+    """A new record may be older than one that an earlier run gave."""
 
 
 def check_totals(context: Context, cursor: Cursor | None) -> Stage | None:
-    """Refuse a stage that makes totals of this source's records for a sink that upserts.
+    """Refuse a stage that totals or numbers this source's records for a sink that upserts.
 
     One that groups by the cursor is returned instead, and the source must then watch for ties.
     """
@@ -40,9 +42,13 @@ def check_totals(context: Context, cursor: Cursor | None) -> Stage | None:
         places = [place for place, stage in enumerate(route) if stage is context.stage]
         if not places or not any(needs.upserts for needs in context.plan.needs_of(sink)):
             continue
+        within, after = route[: places[0]], route[places[0] + 1 : -1]
         if cursor and cursor.limits_reading:
-            _check_within(context, route[: places[0]], sink, cursor.field)
-        found = _check_after(context, route[places[0] + 1 : -1], sink, cursor)
+            _check_within(context, within, sink, cursor.field)
+            _check_numbers(context, within + after, sink, "")
+        else:
+            _check_numbers(context, after, sink, _where_to_number(cursor))
+        found = _check_after(context, after, sink, cursor)
         by_cursor = by_cursor or found
     return by_cursor
 
@@ -74,6 +80,33 @@ def _grouping_of(context: Context, stage: Stage) -> Grouping | None:
     return None
 
 
+def _check_numbers(context: Context, stages: Route, sink: Stage, other_way: str) -> None:
+    """Refuse a stage that gives numbers for the sink's key, as each run gives the same ones."""
+    key = {loose(name) for needs in context.plan.needs_of(sink) for name in needs.key}
+    for place, stage in enumerate(stages):
+        for needs in context.plan.needs_of(stage):
+            if needs.numbers and key & _names_of(context, needs.numbers, stages[place + 1 :]):
+                raise PipelineError(
+                    f"{label(stage)} starts again in each run, so the new records would "
+                    f"overwrite those of earlier runs in {label(sink)}\n"
+                    f"give the sink a key that the records bring{other_way}; {ALLOW}"
+                )
+
+
+def _where_to_number(cursor: Cursor | None) -> str:
+    if cursor and cursor.watches_ties:
+        return ", or number them within the source"
+    return ""
+
+
+def _names_of(context: Context, field: str, stages: Route) -> set[str]:
+    """Return each loose name that a field has on its way through some stages."""
+    names = {loose(field)}
+    for end in range(1, len(stages) + 1):
+        names |= _copies_of(context, field, stages[:end])
+    return names
+
+
 def _check_within(context: Context, stages: Route, sink: Stage, field: str) -> None:
     """Check the stages within the source, which read again all records that tie."""
     for stage in stages:
@@ -99,10 +132,17 @@ def _check_after(
         copies = _copies_of(context, field, stages[start:place])
         start = place + 1
         keys = [name for name, source in grouping.keys.items() if loose(source) in copies]
-        if loose(grouping.keeps_latest_by) in copies:
+        keeps_latest = loose(grouping.keeps_latest_by) in copies
+        if keeps_latest and cursor and not cursor.looks_back:
             field = None
         elif keys and cursor and cursor.watches_ties:
             field, by_cursor = keys[0], stage
+        elif keeps_latest:
+            fix = (
+                "with lookback=, those may be older: move that stage within the source, "
+                "and have by= name the field as that stage gives it"
+            )
+            raise _refusal(stage, sink, fix)
         else:
             raise _refusal(stage, sink, _other_ways(cursor))
     return by_cursor

@@ -50,6 +50,7 @@ def singer_tap(
     name: str | None = None,
     validate: bool = True,
     reload: Count = 0,
+    allow_duplicates: bool = False,
     allow_missing_output: bool = False,
     allow_partial_totals: bool = False,
 ) -> Iterator[Part]:
@@ -57,7 +58,7 @@ def singer_tap(
 
     `config` and `catalog` are paths or dicts. `stream` selects from the catalog that the tap
     discovers, and `replication_key` makes those streams incremental. `validate=False` lets records
-    through that break their schema. `reload`, `allow_missing_output` and `allow_partial_totals`
+    through that break their schema. `reload` and the settings that start with `allow_`
     are as for `incremental`.
 
     >>> singer_tap("tap-postgres", config="db.json", stream="public-orders").names
@@ -65,7 +66,12 @@ def singer_tap(
     """
     wanted = listed(stream)
     bookmark = Bookmark(
-        context, [context.stage], name, reload=reload, allow_missing_output=allow_missing_output
+        context,
+        [context.stage],
+        name,
+        reload=reload,
+        allow_duplicates=allow_duplicates,
+        allow_missing_output=allow_missing_output,
     )
     state = bookmark.load()
     if replication_key and not wanted:

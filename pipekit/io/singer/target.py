@@ -10,7 +10,7 @@ from typing import Any
 
 from pipekit.decorator import stage
 from pipekit.errors import DataError
-from pipekit.io.layouts import Keys
+from pipekit.io.layouts import Keys, fields_in
 from pipekit.io.singer.programs import Command, Document, Program
 from pipekit.io.singer.writing import MessageSink, state_line
 from pipekit.protocols import Checkpoint, Sink
@@ -80,5 +80,5 @@ def singer_target(
     ['singer_target("target-jsonl", config={"destination_path": "out"}, stream="users")']
     """
     uses_stream_keys = stream is None and key is None
-    context.declare(Needs(upserts=bool(key) or uses_stream_keys))
+    context.declare(Needs(upserts=bool(key) or uses_stream_keys, key=fields_in(key)))
     return _Target(context, command, config, stream, key, schema)

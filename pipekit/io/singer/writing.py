@@ -7,7 +7,7 @@ from typing import Any
 from pipekit.decorator import stage
 from pipekit.errors import DataError, Refused, listing
 from pipekit.io.files.stdout import stdout_sinks, write_stdout
-from pipekit.io.layouts import Keys, current_name, key_of
+from pipekit.io.layouts import Keys, current_name, fields_in, key_of
 from pipekit.io.singer.checking import Checker
 from pipekit.io.singer.describing import Description
 from pipekit.io.singer.reading import TimedLine
@@ -159,5 +159,7 @@ def write_singer(
     sink.may_wait = not (context.state or context.options.commit_every)
     stdout_sinks(context).append(sink)
     uses_stream_keys = stream is None and key is None
-    context.declare(Needs(only_shows=True, upserts=bool(key) or uses_stream_keys))
+    context.declare(
+        Needs(only_shows=True, upserts=bool(key) or uses_stream_keys, key=fields_in(key))
+    )
     return sink

@@ -80,7 +80,9 @@ class TableSink(Sink):
     def set_table(self, name: list[str]) -> None:
         self.name = self.database.table_name(name)
         exists = partial(self._exists, self.name)
-        self.context.declare(Needs(output=Output(f"the table {self.name}", exists(), exists)))
+        output = Output(f"the table {self.name}", exists(), exists)
+        self.context.declare(Needs(output=output))
+        self.database.after_first.append(partial(self._look_again, self.name, output))
         if self.mode == "replace":
             self.to_replace += [self.name] if self.database.has_rows(self.name) else []
             self.database.to_empty.append(self.name)
@@ -89,11 +91,28 @@ class TableSink(Sink):
     def _exists(self, table: str) -> bool:
         return self.database.describe(table) is not None
 
+    def _look_again(self, table: str, output: Output) -> None:
+        """Declare what the scripts of `before` have left of a table."""
+        if output.existed and self.database.runs_scripts and not self._exists(table):
+            self.context.declare(Needs(output=output._replace(existed=False, dropped_by="before=")))
+        elif self.mode == "append" and not self.many_streams:
+            self.declare_old_rows(table)
+
+    def declare_old_rows(self, table: str) -> None:
+        """Tell a source that reloads of rows that stay. Other runs need no right to read them."""
+        stages = walk(self.context.stages)
+        reloads = any(needs.reloads for one in stages for needs in self.context.plan.needs_of(one))
+        if reloads and self.database.has_rows(table):
+            output = Output(f"the table {table}", existed=True, held_records=True)
+            self.context.declare(Needs(output=output))
+
     def _run_pending(self) -> None:
         """Before the first write, run every sink's `before`, and empty every table to replace."""
         database = self.database
         while database.first:
             database.run_script(database.first.pop(0))
+        while database.after_first:
+            database.after_first.pop(0)()
         while database.to_empty:  # last to first, as later tables refer to earlier ones
             self._empty(database.to_empty.pop())
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pipekit.annotations import Marker
 from pipekit.databases.connecting import check_url
 from pipekit.decorator import stage
-from pipekit.io.layouts import Keys
+from pipekit.io.layouts import Keys, fields_in
 from pipekit.io.sql.loading import Mode, TableSink
 from pipekit.protocols import Sink
 from pipekit.records.fields import Texts, listed
@@ -60,7 +60,7 @@ def write_sql(
     [{'id': 1, 'n': 7}]
     """
     uses_stream_keys = table is None and key != []
-    context.declare(Needs(upserts=mode == "upsert" or uses_stream_keys))
+    context.declare(Needs(upserts=mode == "upsert" or uses_stream_keys, key=fields_in(key)))
     settings = context, url, mode, key, before, after, allow_empty, params
     if table is None:
         from pipekit.io.sql.streams import StreamSink  # the Singer modules load only if needed

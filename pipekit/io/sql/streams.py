@@ -38,6 +38,7 @@ class StreamSink(TableSink):
         self.active: dict[str, int] = {}
         self.unversioned: set[str] = set()
         """The tables to which this run has written rows with no version."""
+        self.written: set[str] = set()
 
     def begin(self, layout: Layout) -> None:
         self.layout = layout
@@ -80,6 +81,10 @@ class StreamSink(TableSink):
         if items and version is None:
             self.unversioned.add(self.name)
         key = key_of(layout, self.key)
+        if items and self.name not in self.written:
+            self.written.add(self.name)
+            if not key and version is None:
+                self.declare_old_rows(self.name)
         if kinds or items:
             records = [{**blank, **item, **stamp} for item in items]
             self._read_decimals(records, kinds)
