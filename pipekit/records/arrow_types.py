@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from decimal import Context, Decimal, DefaultContext
+from decimal import Context, Decimal
 from functools import lru_cache, reduce
 from itertools import chain
 from types import NoneType
@@ -385,18 +385,15 @@ class _Digits:
         return _Digits(max(self.whole, other.whole), max(self.places, other.places))
 
 
-def _needed_places(number: Decimal, *, is_stored: bool) -> int:
-    """Count the places that a number must keep.
-
-    Arrow has padded a stored quotient with zeros, and may have been given it rounded.
-    """
-    _, digits, exponent = number.normalize(_ALL_DIGITS).as_tuple()
-    if is_quotient(number) or (is_stored and 20 <= len(digits) <= DefaultContext.prec):
+def _needed_places(number: Decimal, *, is_exact: bool) -> int:
+    """Count the places that a number must keep."""
+    exponent = number.normalize(_ALL_DIGITS).as_tuple().exponent
+    if is_quotient(number) and not is_exact:
         return min(-int(exponent), _QUOTIENT_DIGITS - 1 - number.adjusted())
     return -int(exponent)
 
 
-def _digits_of(column: Column, cells: Any) -> _Digits:
+def _digits_of(column: Column, cells: Any, *, is_exact: bool) -> _Digits:
     kinds = arrow.library().types
     digits = _Digits()
     for leaf in arrow.leaves_of(cells):
@@ -407,7 +404,7 @@ def _digits_of(column: Column, cells: Any) -> _Digits:
     if digits.places <= 18:  # that leaves room for any int64, so the values need no look
         return digits
     numbers = (one for one in leaves(list(column.values)) if isinstance(one, Decimal))
-    places = (_needed_places(one, is_stored=column.is_arrow) for one in numbers)
+    places = (_needed_places(one, is_exact=is_exact) for one in numbers)
     return _Digits(digits.whole, max(places, default=0))
 
 
@@ -450,6 +447,12 @@ class GrowingSchema:
         self.current = arrow.library().schema([])
         self.old_types: dict[str, Any] = {}
         self.digits: dict[str, _Digits] = {}
+        self.exact: set[str] = set()
+        """The fields whose new Decimals were stored or converted, so that none is a quotient."""
+
+    def declare(self, types: Mapping[str, type] | None) -> None:
+        """Learn of the types that a source or a conversion has fixed."""
+        self.exact.update(name for name, kind in (types or {}).items() if kind is Decimal)
 
     def add(self, items: Sequence[Any], *, are_old: bool = False) -> Any:
         """Return records as a table in the `current` schema, or raise `Refused` and stay as it is.
@@ -461,17 +464,25 @@ class GrowingSchema:
         arrays = _arrays_of(columns)
         types = dict(zip(self.current.names, self.current.types, strict=True))
         digits = dict(self.digits)
+        if not are_old:  # the rows of a table that is refused come again, as records
+            self.exact.update(str(name) for name, one in columns.items() if one.is_arrow)
         for column, (name, cells) in zip(columns.values(), arrays.items(), strict=True):
             kind = cells.type
             if name in self.old_types and not are_old:
                 kind = _kept_type(cells, self.old_types[name])
             kind = _in_known_zones(kind)
-            digits[name] = digits.get(name, _Digits()) | _digits_of(column, cells)
+            needed = _digits_of(column, cells, is_exact=are_old or name in self.exact)
+            digits[name] = digits.get(name, _Digits()) | needed
             try:
                 types[name] = common(types.get(name, kind), kind)
                 _in_38_digits(types[name], digits[name])
             except _NoType as error:
-                raise _refused(name, error) from None
+                refusal = _refused(name, error)
+                if name in self.old_types and not are_old:
+                    refusal = Refused(
+                        f"{refusal}, and if the file's type differs, write to a new path"
+                    )
+                raise refusal from None
         schema = library.schema(types.items())
         table = in_schema(library.Table.from_pydict(arrays), schema)
         self.current = schema

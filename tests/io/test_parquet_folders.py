@@ -66,6 +66,7 @@ def test_a_new_keys_file_gets_the_types_of_the_files_that_are_appended_to():
     [
         ["007", "7", "a b", "a=b", "NULL", "__HIVE_DEFAULT_PARTITION__", "%41", "e\u0301"],
         ["a", "", None],
+        [" ", "", "  ", None, "\t", "\u2000", "\u2002", "%20", "' '"],
         [1, None, 2**40],
         [0.5, 1.0],
         [True, False],
@@ -78,6 +79,13 @@ def test_keys_that_folders_name_are_read_back_unchanged(keys):
     write_parquet(IN_FOLDERS, by="k").run(records[: len(keys)])
     write_parquet(IN_FOLDERS, by="k", mode="append").run(records[len(keys) :])
     assert repr(read("out/*/*")) == repr(records)
+
+
+def test_a_frames_keys_of_white_space_are_read_back_unchanged():
+    frame = pyarrow.table({"k": ["", " ", None, "\n", "a"] * 100, "n": range(500)})
+    write_parquet(IN_FOLDERS, by="k").run(frame)
+    assert read("out/*/*") == frame.to_pylist()
+    assert polars.read_parquet("out").sort("n")["k"].to_list() == frame["k"].to_pylist()
 
 
 def test_a_null_key_is_null_to_other_programs():

@@ -78,13 +78,15 @@ READERS = {
 @pytest.mark.parametrize("output", OUTPUTS)
 def test_every_reader_gets_the_values_that_were_written(output, appends):
     path, by = OUTPUTS[output]
-    first = RECORDS[:1] if appends else []
+    first = [RECORDS[0], RECORDS[2]] if appends else []
     write_parquet(path, by=by).run(first)
     write_parquet(path, by=by, mode="append" if appends else "replace").run(RECORDS)
     expected = records_of(READ_BACK)
+    if appends:
+        expected = sorted([*expected, expected[0], expected[2]], key=lambda record: record["id"])
     for name, read in READERS.items():
         found = sorted(read(), key=lambda record: record["id"])
-        assert found == expected[: len(first)] + expected, name
+        assert found == expected, name
 
 
 def test_polars_and_duckdb_read_the_results_of_a_run():

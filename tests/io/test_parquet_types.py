@@ -53,9 +53,28 @@ def test_a_quotient_is_rounded_only_as_far_as_38_digits_need(any_batches):
     assert values() == [1, Decimal("1.5"), THIRD]
     write([THIRD, Decimal(10**10), 10**12])
     assert values() == [round(THIRD, 25), 10**10, 10**12]
-    write([10**14], mode="append")
-    assert values()[0] == round(THIRD, 23)
-    assert stored_type() == pyarrow.decimal128(38, 23)
+    assert stored_type() == pyarrow.decimal128(38, 25)
+
+
+def test_a_quotient_of_stored_decimals_is_rounded_to_fit():
+    frame = store([Decimal(1), Decimal(3 * 10**12)] * 9, pyarrow.decimal128(20, 0))
+    run('derive(x=x / 3) | write_parquet("a.parquet")', frame)
+    assert values()[:2] == [round(THIRD, 25), 10**12]
+
+
+@pytest.mark.parametrize("places", [20, 25, 28])
+def test_a_stored_decimal_is_never_rounded(places, any_batches):
+    exact = Decimal("0." + "7" * places)
+    frame = store([exact, Decimal(10**19)], pyarrow.decimal256(60, places))
+    with pytest.raises(StageError, match=r"(?s)38 digits.*convert\(x=str\)"):
+        write_parquet("b.parquet").run(frame)
+    with pytest.raises(StageError, match="38 digits"):
+        run('read_parquet("a.parquet") | derive(k=1) | write_parquet("{k}.parquet", by="k")')
+    store([exact], pyarrow.decimal128(38, places))
+    with pytest.raises(StageError, match=r"(?s)38 digits.*convert\(x=str\).*new path"):
+        write([10**19], mode="append")
+    write([10**9], mode="append")
+    assert values() == [exact, 10**9]
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ class ByKey(Sink):
             raise DataError(
                 f"there are more keys than the limit of {MOST_FILES:,} files\ngive a coarser by="
             )
-        self.format.add(items)
+        self.format.add(items, self.layout)
         for block in blocks:
             self.blocks.append(joined([block]) if type(block.rows) is Table else block)
             self.nbytes += self.blocks[-1].nbytes

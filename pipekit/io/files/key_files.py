@@ -8,7 +8,7 @@ from copy import copy
 from typing import Any
 
 from pipekit.atomic import AtomicFile, Folders
-from pipekit.protocols import Sink
+from pipekit.protocols import Layout, Sink
 from pipekit.records.cells import cell_text
 from pipekit.records.fields import is_blank
 from pipekit.records.table import Table
@@ -67,7 +67,7 @@ class KeyFiles:
             for file in files:
                 file.close()
 
-    def add(self, items: Any) -> None:
+    def add(self, items: Any, layout: Layout) -> None:
         """Learn of items whose keys are good, or raise `Refused`."""
 
     def plan(self, paths: list[str], batches: Iterator[Any]) -> None:

@@ -23,7 +23,7 @@ from pipekit.io.files.parquet_paths import NULL_FOLDER, folder_fields, folder_ke
 from pipekit.io.files.parquet_reader import stored_schema, stored_tables
 from pipekit.io.files.threads import threads_of
 from pipekit.nodes import Node, field_node
-from pipekit.protocols import Sink
+from pipekit.protocols import Layout, Sink
 from pipekit.records import arrow
 from pipekit.records.arrow_types import GrowingSchema, declared, exact_table, in_schema
 from pipekit.records.cells import need_records
@@ -102,6 +102,7 @@ class _Parquet(BinarySink):
 
     def write(self, items: Any) -> None:
         _check_fields(items, self.schema)
+        self.growing.declare(self.layout.types)
         self._buffer(self._typed(items))
 
     def _numbered(self, table: Any) -> Any:
@@ -247,6 +248,15 @@ class _KeyFile(_Parquet):
         return schema.with_metadata((schema.metadata or {}) | self.metadata)
 
 
+def _spelling_of_blank(name: str) -> Node:
+    """Make a key that tells the blank values of a field apart, which count as one in `by=`."""
+    field = field_node(name)
+    test = Node("function", "is_blank", (field,))
+    spelling = Node("format", "r", (field,))
+    source = f'f"{{{name}!r}}" if is_blank({name}) else ""'
+    return Node("choice", None, (test, spelling, Node("constant", "")), source)
+
+
 class _ParquetFiles(KeyFiles):
     """The files of `by=`. They share one schema, as readers take it from the first file."""
 
@@ -260,14 +270,9 @@ class _ParquetFiles(KeyFiles):
         self.schema = self.growing.current
 
     def grouping(self, by: list[str]) -> list[Any]:
-        """Keep None apart from empty text where only a folder holds the key."""
-        none = Node("constant", None)
-        tests = [
-            Node("compare", ("==",), (field_node(name), none), f"{name} == None")
-            for name in by
-            if name in self.in_folders
-        ]
-        return [*by, *tests]
+        """Keep apart None, empty text and white space, where only a folder holds the key."""
+        in_folders = [name for name in by if name in self.in_folders]
+        return [*by, *map(_spelling_of_blank, in_folders)]
 
     def name_of(self, value: Any, place: re.Match[str]) -> str:
         """Escape what readers take for a null, for a folder's field or for a name to leave out."""
@@ -278,7 +283,7 @@ class _ParquetFiles(KeyFiles):
             if value is None:
                 return NULL_FOLDER
             if is_blank(value):
-                return ""
+                return re.sub(r"\s", escaped, value)
             return re.sub(r"(?i)=|^n(?=ull$)|^_(?=_HIVE)", escaped, super().name_of(value, place))
         name = super().name_of(value, place)
         if not os.path.basename(before):
@@ -288,7 +293,8 @@ class _ParquetFiles(KeyFiles):
     def check(self, context: Context, items: Any) -> None:
         _check_fields(items, self.growing.current)
 
-    def add(self, items: Any) -> None:
+    def add(self, items: Any, layout: Layout) -> None:
+        self.growing.declare(layout.types)
         self.growing.add(items)
 
     def plan(self, paths: list[str], batches: Iterator[Any]) -> None:
@@ -304,7 +310,9 @@ class _ParquetFiles(KeyFiles):
 
     def _start_from(self, old: list[str], batches: Iterator[Any]) -> None:
         """Find the schema again, from the files that are appended to and then the new records."""
+        exact = self.growing.exact
         self.growing = GrowingSchema()
+        self.growing.exact = exact
         for path in old:
             try:
                 for table in _old_tables(self.context, path):
