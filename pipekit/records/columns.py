@@ -141,10 +141,6 @@ class Column(Sequence[Any]):
             self._values = arrow.to_python(self.data) if self.is_arrow else self.data
         return self._values  # type: ignore[no-any-return]
 
-    def peek(self) -> Sequence[Any]:
-        """Return the cells, and give its source no sign that those of later rows are needed."""
-        return self.values
-
     @property
     def types(self) -> Types:
         """The types that its cells may have."""
@@ -237,9 +233,6 @@ class Taken(Column):
             )
         return self._values  # type: ignore[no-any-return]
 
-    def peek(self) -> Sequence[Any]:
-        return self.selection.of(self.base.peek())
-
     def cell(self, place: int) -> Any:
         if self._values is None:
             return self.base.cell(self.selection.places[place])
@@ -262,6 +255,22 @@ class FromRows(Column):
 
     def cell(self, place: int) -> Any:
         return self.rows[place][self.place]
+
+
+class Strided(Column):
+    """One cell of each row, in a list that has the rows end to end."""
+
+    _types = TEXT
+
+    def __init__(self, cells: list[str], place: int, step: int) -> None:
+        self.cells, self.place, self.step = cells, place, step
+        self.size = len(cells) // step
+
+    def _make(self) -> Any:
+        return self.cells[self.place :: self.step]
+
+    def cell(self, place: int) -> Any:
+        return self.cells[self.place + place * self.step]
 
 
 class Later(Column):

@@ -17,7 +17,6 @@ from pipekit.io.files.totals import as_totals_say
 from pipekit.stages import parallel, select, strip_fields, take
 from tests.records.test_tables import PATHS, taking
 
-FIRST_ROWS = "pipekit.io.files.totals.FIRST_ROWS"
 REPORTS = [
     "North,a,10 / ,b,20 / North Total,,30 / South,a,1 / ,b,2 / South Total,,3 / Grand Total,,33",
     "North,a,10 / North,b,20 / North Total,,30 / South,a,1 / South,b,2 / South Total,,3",
@@ -134,19 +133,25 @@ def test_no_filter_is_offered_that_shows_a_secret_or_drops_records(field, label)
     assert "hunter2" not in str(caught.value)
 
 
-@pytest.mark.parametrize("label", ["Subtotal", "Total"])
-def test_totals_that_start_late_fail_by_the_last_and_are_all_dropped(label):
-    saved(" / ".join(["N,,1 / " * 30 + f"{label},,30"] * 3))
-    with patch(FIRST_ROWS, 3):
-        with pytest.raises(StageError, match="a.csv:94"):
-            read_csv("a.csv").run()
-        assert total(read_csv("a.csv", totals="drop")) == 90
+def test_totals_are_found_however_late_they_start():
+    saved("N,,1 / " * 10_001 + "Total,,10001 / S,,1 / Total,,1 / W,,1")
+    with taking("arrow", 10_000), pytest.raises(StageError, match="a.csv:10003"):
+        read_csv("a.csv").run()
 
 
-def test_a_total_in_the_first_rows_has_all_later_ones_rejected():
-    saved("N,,1 / Subtotal,,1 / " * 10 + "S,,1")
-    with patch(FIRST_ROWS, 3):
-        assert total(read_csv("a.csv"), rejects="bad", max_rejects=10) == 11
+@pytest.mark.parametrize(
+    "label",
+    "SUBTOTAAL|Totalt|Total général|Total2024|Summa|Gesamtbetrag|Gesamtergebnis|I alt|YHTEENSÄ"
+    "|Razem|Celkem|Összesen|Toplam|Итого|ВСЕГО|Σύνολο|合計|总计|합계".split("|"),
+)
+def test_each_word_for_total_is_found_between_records(label):
+    saved(f'N,a,1 / N,b,1 / N,"{label}",2 / S,a,1 / S,b,1')
+    assert total(read_csv("a.csv", totals="drop")) == 4
+
+
+def test_a_groups_name_may_stand_far_above_its_total():
+    groups = [f"{name},a,1 / " + ",b,1 / " * 200 + f"{name} Total,,201" for name in ("N", "S")]
+    assert total(read_csv(saved(" / ".join(groups)), totals="drop")) == 402
 
 
 def test_rows_that_wait_below_a_label_keep_their_order_and_their_lines():
@@ -168,12 +173,38 @@ def test_an_idle_pipe_gives_its_records_at_once():
     assert len(next(as_totals_say(parts(), None)).items) == 2
 
 
-@pytest.mark.parametrize("start", ["", "N,,0 / Subtotal,,0 / "])
-def test_workers_find_the_same_totals(start):
-    saved(start + "S,,5 / " * 500 + "Total,,2500")
-    with patch("pipekit.io.files.csv_pieces.LEAST_BYTES", 0), patch(FIRST_ROWS, 9):
-        assert total(parallel(read_csv("a.csv", totals="drop") | strip_fields, workers=2)) == 2500
-        with pytest.raises(StageError, match="like a total"):
+@pytest.mark.parametrize("totals", [None, "drop"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        *REPORTS,
+        "Total,,2 / Shell,,3",
+        "a,,1 / Subtotal,,1 / short / b,,2",
+        'a,"two\nlines",1 / Subtotal,,1 / b,,2',
+        "a,,1 / Sum,,1 / Source: the till,, / printed today",
+    ],
+)
+def test_workers_find_the_same_totals(rows, totals, capsys):
+    saved("S,c,5 / " * 300 + rows)
+
+    def outcome(pipeline):
+        Path("bad").unlink(missing_ok=True)
+        report = pipeline.run(rejects="bad", max_rejects=9)
+        return report.items, report.rejected, sorted(capsys.readouterr().err.splitlines())
+
+    job = read_csv("a.csv", totals=totals) | strip_fields
+    with (
+        patch("pipekit.io.files.csv_pieces.LEAST_BYTES", 0),
+        patch("pipekit.io.files.csv_pieces.MOST_LETTERS", 10),
+    ):
+        assert outcome(parallel(job, workers=2, executor="threads")) == outcome(job)
+
+
+def test_processes_are_told_of_the_totals_in_their_pieces():
+    saved("S,,5 / " * 500 + "Subtotal,,2500 / " + "N,,1 / " * 999 + "N,,1")
+    with patch("pipekit.io.files.csv_pieces.LEAST_BYTES", 0):
+        assert total(parallel(read_csv("a.csv", totals="drop") | strip_fields, workers=2)) == 3500
+        with pytest.raises(StageError, match="(?s)a.csv:502.*like a total"):
             parallel(read_csv("a.csv") | strip_fields, workers=2).run()
 
 
@@ -193,10 +224,14 @@ def test_dropping_the_totals_of_any_groups_leaves_their_records(groups):
 def test_the_search_has_arrow_parse_no_more_columns_than_the_stages_need():
     saved("North,a,10 / " * 300 + "South,b,20")
     parsers, make = [], csv_arrow._Parser
+
+    def recorded(rows, **settings):
+        parsers.append(make(rows, **settings))
+        return parsers[0]
+
     with (
         taking("arrow", 100),
-        patch.object(csv_arrow, "_Parser", lambda rows: parsers.append(make(rows)) or parsers[0]),
-        patch(FIRST_ROWS, 100),
+        patch.object(csv_arrow, "_Parser", recorded),
         patch("pipekit.io.files.sum_rows.MOST_ROWS", 100),
     ):
         (read_csv("a.csv") | select("n") | write_csv("b.csv")).run()

@@ -17,6 +17,7 @@ from pipekit.io.files import threads
 from pipekit.io.files.csv_layout import allow_cells_of, lines_of
 from pipekit.io.files.csv_rows import Rows
 from pipekit.io.files.input import Block
+from pipekit.io.files.total_stems import ANY_STEM, WORD_END
 from pipekit.protocols import Part
 from pipekit.records import arrow
 from pipekit.records.columns import TEXT, Column, Later
@@ -31,8 +32,9 @@ _BLANK = rf"^{arrow.SPACE}*$"
 class _Parser:
     """What the blocks of one file share. `wanted` has the columns that a stage has asked for."""
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, *, seeks_totals: bool) -> None:
         self.rows, self.wanted = rows, {0}
+        self.seeks_totals = seeks_totals
         self.csv = import_module("pyarrow.csv")
         self.delimiter, self.quote = (
             rows.form.dialect["delimiter"],
@@ -124,6 +126,10 @@ def _count_lines(data: bytes) -> int:
     return data.count(b"\n") + returns + (not data.endswith((b"\n", b"\r")))
 
 
+def _has(data: Any, pattern: str) -> bool:
+    return bool(data and arrow.matches(arrow.one_text(data), pattern)[0].as_py())
+
+
 class _Parsed:
     """One block. `odd` has the rows that Arrow left out, and `blank` those that may be blank."""
 
@@ -131,9 +137,18 @@ class _Parsed:
         self.parser, self.data, self.has_breaks = parser, data, has_breaks
         self.odd: list[int] = []
         self.parsing = threading.Lock()
-        self.arrays = parser.arrays(
-            data, sorted(parser.wanted.copy()), self.odd, has_breaks=has_breaks
+        has_stem = parser.seeks_totals and _has(data, ANY_STEM + WORD_END)
+        places = sorted(parser.wanted.copy())
+        # The search for totals reads the last row, which line breaks in cells make slow to find.
+        if has_stem or (has_breaks and parser.seeks_totals):
+            places = list(range(parser.rows.width))
+        self.arrays = parser.arrays(data, places, self.odd, has_breaks=has_breaks)
+        self.suspects = frozenset(
+            name
+            for place, name in enumerate(parser.rows.names)
+            if has_stem and _has(self.arrays[place].buffers()[2], ANY_STEM)
         )
+        self.rows_read: dict[int, list[str]] = {}
         self.size = len(self.arrays[0])
         self.blank = self._blank_rows()
         self.height = _count_lines(data) if has_breaks else self.size + len(self.odd)
@@ -185,8 +200,12 @@ class _Parsed:
         return place
 
     def cells(self, place: int) -> list[str]:
-        allow_cells_of(len(text := self.text(self.row_of(place))))
-        return next(csv.reader(lines_of(text), **self.parser.rows.form.dialect))
+        if place not in self.rows_read:
+            allow_cells_of(len(text := self.text(self.row_of(place))))
+            self.rows_read[place] = next(
+                csv.reader(lines_of(text), **self.parser.rows.form.dialect)
+            )
+        return self.rows_read[place]
 
     def parts(self, line: int) -> Iterator[Part]:
         """Yield the tables between the rows that the csv module must look at, and those rows."""
@@ -203,6 +222,7 @@ class _Parsed:
                 part = table[start : start + size]
                 for first in range(0, size, MOST_ROWS):
                     some = slice(first, first + MOST_ROWS)
+                    rows.latest = self.suspects
                     yield Part(part[some], rows.layout, lines=lines[some])
             if row < count:
                 yield from rows.add(Block(self.text(row), line + self.starts[row]))
@@ -223,9 +243,6 @@ class _Cells(Column):
         self.block.parser.wanted.add(self.place)
         return self.block.array(self.place)
 
-    def peek(self) -> Sequence[Any]:
-        return arrow.to_python(self.block.array(self.place))
-
     def cell(self, place: int) -> Any:
         array = self.block.arrays.get(self.place)
         return self.block.cells(place)[self.place] if array is None else array[place].as_py()
@@ -245,10 +262,10 @@ def _ahead(parser: _Parser, pool: Any) -> Iterator[tuple[bytes, Any]]:
     yield from pending
 
 
-def arrow_parts(rows: Rows, line: int, pool: Any) -> Iterator[Part]:
+def arrow_parts(rows: Rows, line: int, pool: Any, *, seeks_totals: bool) -> Iterator[Part]:
     """Yield the parts of the rest of a file, which starts at a line."""
     rows.source.block_size = BLOCK_BYTES
-    for data, future in _ahead(_Parser(rows), pool):
+    for data, future in _ahead(_Parser(rows, seeks_totals=seeks_totals), pool):
         if (parsed := future.result()) and not rows.unfinished.text:
             yield from parsed.parts(line)
             line += parsed.height

@@ -14,12 +14,16 @@ from pipekit.errors import DataError
 from pipekit.io.files.csv_layout import Format, allow_cells_of, lines_of
 from pipekit.io.files.csv_rows import Rows
 from pipekit.io.files.input import MAX_LINE, Block, Input
-from pipekit.io.files.total_labels import LAST_ROW_WORD, TOTAL_WORD, LabelColumns
+from pipekit.io.files.total_labels import LAST_ROW_WORD, TOTAL_WORD
+from pipekit.io.files.total_stems import has_stem
+from pipekit.io.files.totals import TotalError
 from pipekit.protocols import Part
 
 LEAST_BYTES = 4 * 2**20
 """A smaller file is parsed where the run is."""
 MOST_LETTERS = 2**20
+NOTE_LETTERS = 4_096
+"""A shorter text may be the notes below a total, which the last piece must have."""
 
 
 class Piece(str):
@@ -28,9 +32,9 @@ class Piece(str):
     block: Block
     form: Any
     names: list[str]
-    is_last: bool
     evidence: Any
-    label_columns: LabelColumns
+    totals: dict[Any, str]
+    """The labels of its totals, by line."""
 
     def parts(self) -> Iterator[Part]:
         rows = Rows(Input(str(self)), self.form, self.names)
@@ -69,10 +73,39 @@ def _ends_within_a_cell(text: str, form: Format) -> bool:
                 return True
 
 
-def _may_end_a_total(before: str, text: str) -> bool:
-    """Tell whether a text may be the notes below a total, which the last piece must have."""
-    label = f"(?i){TOTAL_WORD}|{LAST_ROW_WORD}"
-    return len(text) < 4_096 and bool(re.search(label, before[-4_096:]))
+def _may_end_in_a_total(text: str) -> bool:
+    label = rf"(?i)(?<![a-z])(?:{TOTAL_WORD}|(?:{LAST_ROW_WORD})(?![a-z]{{3}}))"
+    return bool(re.search(label, text[-NOTE_LETTERS:]))
+
+
+class Totals:
+    """The totals of each piece. A label is judged by its whole column, which no piece has.
+
+    So from the first piece that may have one, `searched` reads the file a second time, in step.
+    """
+
+    def __init__(self, searched: Iterator[Part]) -> None:
+        self.searched = searched
+        self.is_needed = False
+        self.line = 0
+        """The search has got so far."""
+        self.labels: dict[Any, str] = {}
+
+    def of(self, block: Block, *, is_last: bool) -> dict[Any, str]:
+        if is_last and _may_end_in_a_total(block.text):
+            self.is_needed = True
+        self.is_needed = self.is_needed or has_stem(block.text)
+        if not self.is_needed:
+            return {}
+        end = block.next_line() + is_last
+        with suppress(DataError):  # the worker that gets the place reports it
+            while self.line < end and (part := next(self.searched, None)):
+                lines: Any = part.lines
+                if lines:
+                    self.line = lines[-1]
+                if isinstance(part.error, TotalError):
+                    self.labels |= dict.fromkeys(lines, part.error.label)
+        return {line: self.labels.pop(line) for line in list(self.labels) if line < end}
 
 
 class Pieces:
@@ -85,10 +118,10 @@ class Pieces:
         start: Callable[[], tuple[Rows, Iterator[Block]]],
         evidence: Callable[[Any], Any],
         settings: Any,
-        label_columns: LabelColumns,
+        totals: Totals | None,
     ) -> None:
         self.start, self.find_evidence, self.settings, self.size = start, evidence, settings, 1
-        self.label_columns = label_columns
+        self.totals = totals
 
     def took(self, piece: Piece, share: float) -> None:
         """Learn that a piece has taken some share of the time that one should."""
@@ -119,8 +152,9 @@ class Pieces:
         before: Block | None = None
         try:
             for block in self._blocks(rows, blocks):
+                is_short = len(block.text) < NOTE_LETTERS
                 if before and (
-                    blank.fullmatch(block.text) or _may_end_a_total(before.text, block.text)
+                    blank.fullmatch(block.text) or (is_short and _may_end_in_a_total(before.text))
                 ):
                     before.text += block.text
                     continue
@@ -134,7 +168,7 @@ class Pieces:
 
     def _settings(self, rows: Rows, block: Block, *, is_last: bool) -> Any:
         piece = Piece(rows.source.name)
-        piece.block, piece.form, piece.names, piece.is_last = block, rows.form, rows.names, is_last
+        piece.block, piece.form, piece.names = block, rows.form, rows.names
         piece.evidence = self.evidence
-        piece.label_columns = self.label_columns if is_last else {}
+        piece.totals = self.totals.of(block, is_last=is_last) if self.totals else {}
         return (piece,), self.settings

@@ -27,8 +27,7 @@ from pipekit.io.files.input import Block, Compression, Encoding, Input
 from pipekit.io.files.missing import without_marks
 from pipekit.io.files.sampling import sample_of
 from pipekit.io.files.threads import threads_of
-from pipekit.io.files.total_labels import LabelColumns
-from pipekit.io.files.totals import as_totals_say, label_columns, with_last_total
+from pipekit.io.files.totals import as_totals_say, with_known_totals, with_totals, without_totals
 from pipekit.protocols import Part
 from pipekit.records.evidence import Evidence
 from pipekit.records.fields import Texts, key_for, listed
@@ -69,7 +68,9 @@ def _why_arrow_fails() -> str | None:
     return None
 
 
-def _parts(context: Context, rows: Rows, blocks: Iterator[Block]) -> Iterator[Part]:
+def _parts(
+    context: Context, rows: Rows, blocks: Iterator[Block], totals: str | None
+) -> Iterator[Part]:
     """Parse a file. The rest of a large one goes to Arrow, once a run has got past its start."""
     source, why_not = rows.source, why_not_arrow(rows)
     context.note_path(
@@ -88,7 +89,8 @@ def _parts(context: Context, rows: Rows, blocks: Iterator[Block]) -> Iterator[Pa
         else:
             from pipekit.io.files.csv_arrow import arrow_parts
 
-            yield from arrow_parts(rows, block.next_line(), threads_of(context))
+            pool = threads_of(context)
+            yield from arrow_parts(rows, block.next_line(), pool, seeks_totals=totals != "keep")
             break
     yield from rows.finish()
 
@@ -109,17 +111,17 @@ def _opened(
     return Rows(source, form, names), blocks
 
 
-def _all_rows(settings: Settings, missing: Texts, source: Input) -> Iterator[Part]:
-    """Read a file with its totals, with no note and no thread."""
+def _again(settings: Settings, missing: Texts, totals: str | None, source: Input) -> Iterator[Part]:
+    """Read a file for evidence, with no note and no thread."""
     form, blocks = open_csv(source, settings)
     rows = Rows(source, form, form.columns)
     read = chain(chain.from_iterable(map(rows.add, blocks)), rows.finish())
-    return without_marks(read, listed(missing))
+    parts = without_marks(read, listed(missing))
+    return as_totals_say(parts, totals, suspects=rows.suspects, checks_sums=False)
 
 
-def _again(settings: Settings, missing: Texts, totals: str | None, source: Input) -> Iterator[Part]:
-    """Read a file for evidence."""
-    return as_totals_say(_all_rows(settings, missing, source), totals, checks_sums=False)
+def _notice(context: Context, source: Input, text: str) -> None:
+    context.notice(f"{source.name}: {text}")
 
 
 def _split(context: Context, path: str = "-", **named: Any) -> Any:
@@ -135,11 +137,13 @@ def _split(context: Context, path: str = "-", **named: Any) -> Any:
     missing = named.get("missing")
     totals = named.get("totals")
     again = partial(_again, settings, missing, totals)
-    columns: LabelColumns | None = {}
-    if totals is None:
-        columns = label_columns(_all_rows(settings, missing, opened()))
-    if totals == "drop" or columns is None:
-        return files  # a label is judged by its whole column, which no piece has
+
+    def searched() -> Iterator[Part]:
+        second = opened()
+        form, blocks = open_csv(second, settings)
+        rows = Rows(second, form, form.columns)
+        parts = without_marks(_parts(context, rows, blocks, totals), listed(missing))
+        yield from with_totals(parts, totals, partial(_notice, context, source), rows.suspects)
 
     def evidence(fields: tuple[str, ...]) -> Evidence | None:
         if not context.converts:
@@ -148,7 +152,8 @@ def _split(context: Context, path: str = "-", **named: Any) -> Any:
         return Evidence(sample, fields=fields)
 
     start = partial(_opened, context, source, settings, {})
-    return csv_pieces.Pieces(start, evidence, named, columns)
+    found = None if totals == "keep" else csv_pieces.Totals(searched())
+    return csv_pieces.Pieces(start, evidence, named, found)
 
 
 def _some_text(mark: Any) -> Any:
@@ -193,14 +198,15 @@ def read_csv(
     skips = skipped_first_rows(context)
 
     def parts(source: Input) -> Iterator[Part]:
-        given = _parts(context, *_opened(context, source, settings, known, next(skips)))
-        given = without_marks(given, listed(missing))
-        return as_totals_say(given, totals, lambda text: context.notice(f"{source.name}: {text}"))
+        rows, blocks = _opened(context, source, settings, known, next(skips))
+        given = without_marks(_parts(context, rows, blocks, totals), listed(missing))
+        notice = partial(_notice, context, source)
+        return as_totals_say(given, totals, notice, suspects=rows.suspects)
 
     if isinstance(path, csv_pieces.Piece):
-        own = without_marks(path.parts(), listed(missing))
-        if path.is_last and totals is None:
-            own = with_last_total(own, path.label_columns)
+        own = with_known_totals(without_marks(path.parts(), listed(missing)), path.totals)
+        if totals == "drop":
+            own = without_totals(own)
         return (one for part in own for one in with_name(part, str(path), file_field))
     again = partial(_again, settings, missing, totals)
     return read_files(

@@ -1,7 +1,7 @@
 """Parsing the rows of a CSV file into tables."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from operator import length_hint
@@ -13,8 +13,9 @@ from pipekit.io.files.csv_layout import Format, allow_cells_of, lines_of, quote_
 from pipekit.io.files.csv_splitting import plain_cells
 from pipekit.io.files.csv_width import start_of_wide_row, too_wide
 from pipekit.io.files.input import MAX_LINE, Block, Input
+from pipekit.io.files.total_stems import has_stem
 from pipekit.protocols import Layout, Part
-from pipekit.records.columns import TEXT, Column, Later
+from pipekit.records.columns import TEXT, Column, Later, Strided
 from pipekit.records.table import Table
 
 BLOCK_BYTES = 2**16
@@ -47,6 +48,14 @@ class Rows:
         """The start of a row that has not ended yet. `waiting` has the text since."""
         self.waiting: list[str] = []
         self.size, self.is_open = 0, False
+        self.latest: str | frozenset[str] = ""
+        """The text that the latest part came from, or else the `suspects` in it."""
+
+    def suspects(self) -> Container[str]:
+        """Name the columns of the latest part that may have the stem of a word for total."""
+        if isinstance(self.latest, str):
+            self.latest = frozenset(self.names if has_stem(self.latest) else ())
+        return self.latest
 
     @property
     def block_size(self) -> int:
@@ -97,10 +106,13 @@ class Rows:
             raise self.source.error(above.next_line(), too_wide())
         allow_cells_of(len(text))
         self.unfinished = Block("", 0)
+        self.latest = text
         if self.has_comment(text) or not (table := self._even_table(text)) or _has_blank_row(table):
             yield from self._parse_row_by_row(lines_of(text), first_line, last)
             return
         size = len(table)
+        if self.form.is_plain and dialect.get("quotechar", '"') not in text:
+            block.height = size  # each row is one line, which saves counting them
         lines: Any = range(first_line, first_line + size)
         if block.next_line() != first_line + size:
             lines = Later(partial(self._starts, text, first_line), size)
@@ -116,8 +128,7 @@ class Rows:
         if cells := plain_cells(text, self.form.dialect, self.width):
             size = len(cells) // step
             columns: dict[str, Column] = {
-                name: Later(partial(cells.__getitem__, slice(place, None, step)), size, TEXT)
-                for place, name in enumerate(self.names)
+                name: Strided(cells, place, step) for place, name in enumerate(self.names)
             }
             return Table(columns, size)
         with suppress(csv.Error):

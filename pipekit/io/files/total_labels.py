@@ -2,11 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import lru_cache
 from typing import Any
 
+from pipekit.io.files.total_stems import places_with_stem
+from pipekit.records import arrow
+from pipekit.records.columns import Column
 from pipekit.records.fields import is_blank
 
 LONGEST_LABEL = 60
@@ -24,13 +28,6 @@ _TOTAL = re.compile(rf"(?i)(?:{TOTAL_WORD}){_PERIOD}")
 _LAST_ROW = re.compile(rf"(?i)(?:{LAST_ROW_WORD}){_PERIOD}")
 _AVERAGE = re.compile(r"(?i)(?:average|avg|mean|median|mittelwert|durchschnitt):?")
 _GROUP = re.compile(rf"(?i)(.+) (?:{_GROUP_WORD}):?|(?:{_GROUP_WORD}) (.+?):?")
-
-_STEMS = (
-    *("tota", "sum", "gesamt", "ergebnis", "i alt", "yhteens", "razem", "celkem", "összesen"),
-    *("toplam", "итог", "всего", "σύνολο", "計", "计", "계", "all"),
-    *("average", "avg", "mean", "median", "mittelwert", "durchschnitt"),
-)
-"""Each label holds one of these, which are far quicker to search for than a pattern."""
 
 
 class Kind(Enum):
@@ -52,6 +49,11 @@ def kind_of(cell: Any) -> Kind | None:
     """Return the kind of label that a cell is, if it is one."""
     if type(cell) is not str or len(text := cell.strip()) > LONGEST_LABEL:
         return None
+    return _kind_of_text(text)
+
+
+@lru_cache(maxsize=1_024)
+def _kind_of_text(text: str) -> Kind | None:
     if text.lower() == "total":
         return Kind.BARE
     if _TOTAL.fullmatch(text):
@@ -65,18 +67,20 @@ def kind_of(cell: Any) -> Kind | None:
     return None
 
 
-def _labels_among(cells: Sequence[Any]) -> dict[str, Kind]:
-    """Return the distinct cells that are labels."""
-    try:
-        text = "\0".join(cells).lower()
-    except TypeError:
-        cells = [cell for cell in cells if type(cell) is str]
-        text = "\0".join(cells).lower()
-    # One letter is found several times as fast, and rules out a column of figures.
-    stems = [stem for stem in _STEMS if stem[0] in text and stem in text]
-    distinct = set(cells) if stems else ()
-    near = {cell for stem in stems for cell in distinct if stem in cell.lower()}
-    return {cell: kind for cell in near if (kind := kind_of(cell))}
+def _last_filled(column: Column, start: int, stop: int) -> Any:
+    """Return the last cell of some rows that is not blank, or None."""
+    if start == stop:
+        return None
+    if (last := column.cell(stop - 1)) and not is_blank(last):
+        return last
+    cells: Iterable[Any]
+    if column.is_arrow:
+        compute = arrow.compute()
+        texts = column[start:stop].data
+        cells = reversed(Column(texts.take(compute.indices_nonzero(compute.binary_length(texts)))))
+    else:
+        cells = filter(None, reversed(column.values[start:stop]))
+    return next((cell for cell in cells if not is_blank(cell)), None)
 
 
 @dataclass(frozen=True)
@@ -102,37 +106,39 @@ class LabelColumn:
     """The signs that a bare "Total" here is no name. It takes two, and is one itself."""
     has_bare_label: bool = False
     last_label_row: int = -2
-    last_row_words: int = 0
-    """How many cells are "Sum" or "All"."""
     near_labels: Counter[str] = field(default_factory=Counter)
     """Cells such as "Total sales", which make no total."""
 
-    def read(self, cells: Sequence[Any]) -> dict[int, Label]:
+    def read(self, cells: Column, *, may_have_stem: bool) -> dict[int, Label]:
         """Take in the next cells, and return the labels among them by their place."""
         start = self.height
         self.height += len(cells)
-        if not start and cells and is_blank(cells[0]):
+        if not start and is_blank(cells.cell(0)):
             self.above = ""
-        kinds = _labels_among(cells)
-        if not kinds:
-            filled = (cell for cell in filter(None, reversed(cells)) if not is_blank(cell))
-            self.above = next(filled, self.above)
-            return {}
+        hits = places_with_stem(cells) if may_have_stem else []
         labels = {}
-        for place, cell in enumerate(cells):
-            if cell in kinds and (label := self._label(cell, kinds[cell], start + place)):
+        place = 0
+        for hit in [*hits, len(cells)]:
+            while place < hit and (label := self._average(cells, place, start + place)):
                 labels[place] = label
-            elif cell and not is_blank(cell):
-                self.above = cell
+                place += 1
+            self.above = _last_filled(cells, place, hit) or self.above
+            place = hit
+            if hit < len(cells) and (label := self._label(cells.cell(hit), start + hit)):
+                labels[hit] = label
+                place += 1
         return labels
 
-    def _label(self, cell: str, kind: Kind, row: int) -> Label | None:
+    def _average(self, cells: Column, place: int, row: int) -> Label | None:
+        if row == self.last_label_row + 1 and kind_of(cells.cell(place)) is Kind.AVERAGE:
+            return self._label(cells.cell(place), row)
+        return None
+
+    def _label(self, cell: str, row: int) -> Label | None:
         text = cell.strip()
+        kind = kind_of(text)
         follows_label = row == self.last_label_row + 1
-        if kind is Kind.LAST_ROW:
-            self.last_row_words += 1
-            return None
-        if kind is Kind.AVERAGE and not follows_label:
+        if kind in (None, Kind.LAST_ROW):
             return None
         if kind is Kind.GROUP and not self._names_group_above(text):
             if len(self.near_labels) < 100:
@@ -158,21 +164,12 @@ class LabelColumn:
         return self.above is not None and (self.votes > 1 or not label.needs_another)
 
     @property
-    def has_totals(self) -> bool:
-        return bool(self.label_count) and not self.is_open
-
-    @property
     def is_open(self) -> bool:
         """Whether cells further down may yet confirm a label."""
         if not self.label_count:
             return False
         return self.above is None or (self.has_bare_label and self.votes < 2)
 
-    def is_usual(self, kind: Kind) -> bool:
-        """Tell whether its records have labels of a kind, which then mark no last row."""
-        if kind is Kind.LAST_ROW:
-            return self.last_row_words >= min(2, self.height)
+    @property
+    def has_only_labels(self) -> bool:
         return self.above is None and self.label_count >= min(2, self.height)
-
-
-LabelColumns = dict[Any, LabelColumn]

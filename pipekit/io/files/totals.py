@@ -6,7 +6,7 @@ Each total first becomes a failure, a part with a `TotalError`. `totals="drop"` 
 import pickle
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack
 from typing import IO, Any
 
@@ -14,13 +14,13 @@ from pipekit.definition import SECRET_NAME
 from pipekit.errors import DataError, listing
 from pipekit.io.files.csv_rows import WidthError
 from pipekit.io.files.sum_rows import refusing_sum_rows
-from pipekit.io.files.total_labels import Kind, Label, LabelColumn, LabelColumns, kind_of
+from pipekit.io.files.total_labels import Kind, Label, LabelColumn, kind_of
 from pipekit.protocols import Layout, Part
 from pipekit.records.fields import is_blank
 from pipekit.records.table import Table
 
-FIRST_ROWS = 10_000
-"""Unless totals are to be dropped, the first one is looked for in so many rows, and the last."""
+RECENT_ROWS, RECENT_CELLS = 1_000, 100_000
+"""A last "All" is a record if its column has another within so many rows, or so many cells."""
 MOST_NOTES = 20
 """So many lines of notes may follow the last row."""
 _FIGURE = re.compile(r"\d")
@@ -28,12 +28,15 @@ _NOTE = re.compile(r"(?i)\W*(sources?|notes?)\s*:")
 
 Labels = dict[int, list[Label]]
 """The labels in a part, by row."""
+Suspects = Callable[[], Container[Any]]
+"""Names the columns of a parser's latest part that may have the stem of a word for total."""
 
 
 class TotalError(DataError):
     """A row is a total."""
 
     label = ""
+    """It is empty for a note below the last total."""
 
 
 def total_error(label: str) -> TotalError:
@@ -103,18 +106,15 @@ class _Backlog:
 
 
 class LabelSearch:
-    """Finds totals by their labels. Once it has found one, it looks at all the rest of the file."""
+    """Finds totals by their labels."""
 
-    def __init__(self, *, reads_all: bool) -> None:
-        self.reads_all = reads_all
-        self.rows = 0
-        self.columns: LabelColumns = {}
+    def __init__(self, suspects: Suspects | None) -> None:
+        self.suspects = suspects
+        self.columns: dict[Any, LabelColumn] = {}
         self.lone_labels = Counter[str]()
         """Those that were taken for names."""
-
-    @property
-    def is_over(self) -> bool:
-        return not self.reads_all and self.rows >= FIRST_ROWS
+        self.recent = deque[Table]()
+        self.recent_rows = 0
 
     def parts(self, parts: Iterator[Part]) -> Iterator[Part]:
         """Make each total a failure. Rows wait while a label above them is in doubt."""
@@ -122,45 +122,46 @@ class LabelSearch:
             backlog = _Backlog(exits)
             try:
                 for part in parts:
-                    labels = self._read(part)
-                    is_in_doubt = any(column.is_open for column in self.columns.values())
-                    if self.is_over or not is_in_doubt:
+                    labels = self._read(part.items)
+                    if not any(column.is_open for column in self.columns.values()):
                         yield from self._judged(backlog.drain())
                         yield from self._judged([(part, labels)])
                     elif part.items:
                         backlog.add(part, labels)
                     else:
                         yield part
-                    if self.is_over:
-                        break
             except Exception:
                 yield from self._judged(backlog.drain())
                 raise
             yield from self._judged(backlog.drain())
-        yield from parts
 
-    def _read(self, part: Part) -> Labels:
-        table = part.items
+    def _read(self, table: Any) -> Labels:
         labels: Labels = {}
-        if type(table) is not Table:
+        if type(table) is not Table or not table:
             return labels
-        room = len(table)
-        if not self.reads_all:
-            room = min(room, FIRST_ROWS - self.rows)
-        self._read_rows(table, 0, room, labels)
-        if self.reads_all and room < len(table):
-            self._read_rows(table, room, len(table), labels)
-        return labels
-
-    def _read_rows(self, table: Table, start: int, stop: int, labels: Labels) -> None:
-        for name, cells in table[start:stop].columns.items():
+        suspects = self.suspects() if self.suspects else table.columns
+        for name, cells in table.columns.items():
             if name not in self.columns:
                 self.columns[name] = LabelColumn(name)
-            column = self.columns[name]
-            for place, label in column.read(cells.peek()).items():
-                labels.setdefault(start + place, []).append(label)
-            self.reads_all |= column.has_totals
-        self.rows += stop - start
+            found = self.columns[name].read(cells, may_have_stem=name in suspects)
+            for place, label in found.items():
+                labels.setdefault(place, []).append(label)
+        self.recent.append(table)
+        self.recent_rows += len(table)
+        while self.recent_rows - len(self.recent[0]) >= self._reach:
+            self.recent_rows -= len(self.recent.popleft())
+        return labels
+
+    @property
+    def _reach(self) -> int:
+        return min(RECENT_ROWS, MOST_NOTES + RECENT_CELLS // len(self.columns))
+
+    def is_usual(self, name: Any, kind: Kind) -> bool:
+        """Tell whether a column's records have labels of a kind, which then mark no last row."""
+        if kind is not Kind.LAST_ROW:
+            return self.columns[name].has_only_labels
+        cells = [cell for table in self.recent for cell in table.columns[name]][-self._reach :]
+        return list(map(kind_of, cells)).count(kind) >= min(2, len(cells))
 
     def _judged(self, parts: Iterable[tuple[Part, Labels]]) -> Iterator[Part]:
         for part, labels in parts:
@@ -175,14 +176,14 @@ class LabelSearch:
             yield from _with_failures(part, totals)
 
 
-def _last_row_label(record: dict[Any, Any], columns: LabelColumns) -> str | None:
+def _last_row_label(record: dict[Any, Any], search: LabelSearch) -> str | None:
     """Return the cell that makes a last row a total. A figure must follow it."""
     cells = list(record.values())
     for place, (name, cell) in enumerate(record.items()):
         kind = kind_of(cell)
         if kind not in (Kind.TOTAL, Kind.BARE, Kind.LAST_ROW):
             continue
-        if name in columns and columns[name].is_usual(kind):
+        if name in search.columns and search.is_usual(name, kind):
             continue
         figures = cells[place + 1 :] if kind is Kind.LAST_ROW else cells
         if any(_FIGURE.search(str(other)) for other in figures):
@@ -196,7 +197,7 @@ def _may_be_a_note(record: dict[Any, Any]) -> bool:
     return bool(re.match(r"[^\d:]+:", first)) or not any(map(_FIGURE.search, others))
 
 
-def _last_total(tail: deque[Part], columns: LabelColumns) -> tuple[int, int, str] | None:
+def _last_total(tail: deque[Part], search: LabelSearch) -> tuple[int, int, str] | None:
     """Find a total that only notes follow. Return the place of its part, its row and its label."""
     room = MOST_NOTES
     for place in reversed(range(len(tail))):
@@ -209,16 +210,16 @@ def _last_total(tail: deque[Part], columns: LabelColumns) -> tuple[int, int, str
             if part.error:
                 continue
             record = records[row]
-            if label := _last_row_label(record, columns):
+            if label := _last_row_label(record, search):
                 return place, row, label
             if not _may_be_a_note(record):
                 return None
     return None
 
 
-def _settled(tail: deque[Part], columns: LabelColumns) -> Iterator[Part]:
+def _settled(tail: deque[Part], search: LabelSearch) -> Iterator[Part]:
     """Take from the latest parts all rows above one that may prove to be the last, and a total."""
-    found = _last_total(tail, columns)
+    found = _last_total(tail, search)
     place, row, _ = found or (len(tail), 0, "")
     for _ in range(place):
         yield tail.popleft()
@@ -227,14 +228,14 @@ def _settled(tail: deque[Part], columns: LabelColumns) -> Iterator[Part]:
         tail[0] = _rows(tail[0], row)
 
 
-def with_last_total(parts: Iterator[Part], columns: LabelColumns) -> Iterator[Part]:
-    """Make the last row a failure if it is a total. `columns` tells what the first rows hold."""
+def _with_last_total(parts: Iterator[Part], search: LabelSearch) -> Iterator[Part]:
+    """Make the last row a failure if it is a total."""
     tail = deque[Part]()
     rows = 0
     try:
         for part in parts:
             if part.pause:
-                yield from _settled(tail, columns)
+                yield from _settled(tail, search)
                 rows = sum(map(_size, tail))
             if not part.items:
                 yield part
@@ -247,8 +248,8 @@ def with_last_total(parts: Iterator[Part], columns: LabelColumns) -> Iterator[Pa
     except Exception:
         yield from tail
         raise
-    yield from _settled(tail, columns)
-    if found := _last_total(tail, columns):
+    yield from _settled(tail, search)
+    if found := _last_total(tail, search):
         yield from _with_failures(tail.popleft(), {0: found[2]})
     yield from tail
 
@@ -261,14 +262,14 @@ def _is_note(part: Part) -> bool:
     return all(len(cells) == 1 and _NOTE.match(cells[0]) for cells in rows)
 
 
-def _without_totals(parts: Iterator[Part], dropped: Counter[str]) -> Iterator[Part]:
-    """Leave out the totals, and the notes between the last one and the end of the file."""
+def _with_last_notes(parts: Iterator[Part]) -> Iterator[Part]:
+    """Count the notes between the last total and the end of the file as totals."""
     notes: list[Part] | None = None
     for part in parts:
         if isinstance(part.error, TotalError):
-            dropped[part.error.label] += 1
             yield from notes or ()
             notes = []
+            yield part
         elif not part.items:
             yield part
         elif notes is not None and len(notes) < MOST_NOTES and _is_note(part):
@@ -277,20 +278,23 @@ def _without_totals(parts: Iterator[Part], dropped: Counter[str]) -> Iterator[Pa
             yield from notes or ()
             notes = None
             yield part
+    for part in notes or ():
+        yield part._replace(error=total_error(""))
 
 
-def label_columns(parts: Iterator[Part]) -> LabelColumns | None:
-    """Return what a file's first rows hold, or None if one may be a total or cannot be read."""
-    search = LabelSearch(reads_all=False)
-    try:
-        for _ in search.parts(parts):
-            if search.is_over or search.reads_all:
-                break
-    except DataError:
-        return None
-    if search.reads_all or search.lone_labels:
-        return None
-    return search.columns
+def with_known_totals(parts: Iterator[Part], labels: dict[Any, str]) -> Iterator[Part]:
+    """Make failures of the rows that a search of the whole file found, given by line."""
+    for part in parts:
+        lines = enumerate(part.lines or ()) if labels else ()
+        totals = {row: labels[line] for row, line in lines if line in labels}
+        if totals and part.error:
+            yield part._replace(error=total_error(totals[0]))
+        else:
+            yield from _with_failures(part, totals)
+
+
+def without_totals(parts: Iterator[Part]) -> Iterator[Part]:
+    return (part for part in parts if not isinstance(part.error, TotalError))
 
 
 def as_totals_say(
@@ -298,21 +302,32 @@ def as_totals_say(
     totals: str | None,
     notice: Callable[[str], None] | None = None,
     *,
+    suspects: Suspects | None = None,
     checks_sums: bool = True,
 ) -> Iterator[Part]:
     """Apply the setting `totals` to all the rows of a file."""
     if totals == "keep":
-        yield from parts
-        return
-    search = LabelSearch(reads_all=totals == "drop")
-    found = Counter[str]()
-    parts = with_last_total(search.parts(parts), search.columns)
+        return parts
+    parts = with_totals(parts, totals, notice, suspects)
     if totals == "drop":
-        parts = _without_totals(parts, found)
-    if checks_sums:
-        parts = refusing_sum_rows(parts)
+        parts = without_totals(parts)
+    return refusing_sum_rows(parts) if checks_sums else parts
+
+
+def with_totals(
+    parts: Iterator[Part],
+    totals: str | None,
+    notice: Callable[[str], None] | None,
+    suspects: Suspects | None,
+) -> Iterator[Part]:
+    """Make a failure of each row that `totals` refuses or drops, and note the labels at the end."""
+    search = LabelSearch(suspects)
+    found = Counter[str]()
+    parts = _with_last_total(search.parts(parts), search)
+    if totals == "drop":
+        parts = _with_last_notes(parts)
     for part in parts:
-        if isinstance(part.error, TotalError):
+        if isinstance(part.error, TotalError) and part.error.label:
             found[part.error.label] += 1
         yield part
     if not notice:
