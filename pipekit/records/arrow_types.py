@@ -355,6 +355,19 @@ def _fits(cells: Any, kind: Any) -> bool:
     return not compute.or_(is_same, compute.is_nan(cells)).false_count
 
 
+def agrees_with(kind: Any, old: Any) -> bool:
+    """Tell whether a type is an old one, but for the parts of that which held only nulls."""
+    kinds = arrow.library().types
+    if kind == old or kinds.is_null(old):
+        return True
+    if arrow.is_list(kind) and arrow.is_list(old):
+        return agrees_with(kind.value_type, old.value_type)
+    if not (kinds.is_struct(kind) and kinds.is_struct(old) and kind.num_fields == old.num_fields):
+        return False
+    pairs = zip(kind, old, strict=True)
+    return all(new.name == one.name and agrees_with(new.type, one.type) for new, one in pairs)
+
+
 def _kept_type(cells: Any, old: Any) -> Any:
     """Return an array's type, with each part of an old type in which its values fit."""
     library = arrow.library()
@@ -441,9 +454,11 @@ class GrowingSchema:
     """The schema that holds all records so far.
 
     `current` holds each value exactly, so a quotient is rounded only once, by `final`.
+    A field has its type in `wanted`, if any, for as long as its values fit.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, wanted: dict[str, Any] | None = None) -> None:
+        self.wanted = wanted or {}
         self.current = arrow.library().schema([])
         self.old_types: dict[str, Any] = {}
         self.digits: dict[str, _Digits] = {}
@@ -468,7 +483,9 @@ class GrowingSchema:
             self.exact.update(str(name) for name, one in columns.items() if one.is_arrow)
         for column, (name, cells) in zip(columns.values(), arrays.items(), strict=True):
             kind = cells.type
-            if name in self.old_types and not are_old:
+            if name in self.wanted:
+                kind = _kept_type(cells, self.wanted[name])
+            elif name in self.old_types and not are_old:
                 kind = _kept_type(cells, self.old_types[name])
             kind = _in_known_zones(kind)
             needed = _digits_of(column, cells, is_exact=are_old or name in self.exact)
@@ -491,8 +508,18 @@ class GrowingSchema:
             self.old_types = types
         return table
 
+    def final_type(self, name: str) -> Any:
+        """Return a field's `wanted` type if it fits, or else one that all other programs read."""
+        kind = self.current.field(name).type
+        wanted = self.wanted.get(name, arrow.library().null())
+        digits = self.digits[name]
+        kinds = arrow.library().types
+        if kinds.is_decimal(kind) and kinds.is_decimal(wanted):
+            room = _Digits(wanted.precision - wanted.scale, wanted.scale)
+            if digits | room == room:  # a quotient may be rounded to fit
+                return wanted
+        return _in_38_digits(kind, digits)
+
     def final(self) -> Any:
         """Return the schema in types that DuckDB, polars and pandas all read."""
-        return arrow.library().schema(
-            (one.name, _in_38_digits(one.type, self.digits[one.name])) for one in self.current
-        )
+        return arrow.library().schema((name, self.final_type(name)) for name in self.current.names)

@@ -1,5 +1,6 @@
 """Folders of Parquet files: those that `by=` writes, and those of other programs."""
 
+import re
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -41,6 +42,84 @@ def test_the_files_of_all_keys_have_one_schema():
     assert len(schemas()) == 1
     found = duckdb.sql("select n from 'out/*.parquet' order by k").fetchall()
     assert found == [(Decimal("1.5"),), (Decimal("1.24"),)]
+
+
+def write_key(path, key, value, mode="replace"):
+    write_parquet(path, by="k", mode=mode).run([{"k": key, "v": value}])
+
+
+def by_duckdb(folder="out"):
+    rows = duckdb.sql(f"select v from '{folder}/**/*.parquet' order by k").fetchall()
+    return [value for (value,) in rows]
+
+
+@pytest.mark.parametrize("mode", ["replace", "append"])
+@pytest.mark.parametrize("path", ["out/{k}.parquet", IN_FOLDERS])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (2.75, 5),
+        (2.75, None),
+        (Decimal("1.24"), Decimal("1.2")),
+        (Decimal("1.24"), 5),
+        (Decimal("1.2"), Decimal("1.50")),
+        ([2.75], [5]),
+        ({"x": 2.75}, {"x": 5}),
+    ],
+)
+def test_a_later_run_takes_the_types_of_the_other_keys(old, new, path, mode):
+    write_key(path, "b", old, mode)
+    write_key(path, "a", new, mode)
+    assert by_duckdb() == [new, old]
+    first, second = map(parquet.read_schema, Path("out").rglob("*.parquet"))
+    assert first.equals(second)
+
+
+@pytest.mark.parametrize("mode", ["replace", "append"])
+@pytest.mark.parametrize("path", ["out/{k}.parquet", IN_FOLDERS])
+@pytest.mark.parametrize("key", ["b", "c"])
+@pytest.mark.parametrize(("old", "new"), [(5, 2.75), (Decimal("1.2"), Decimal("1.24"))])
+def test_a_value_that_the_other_keys_types_do_not_hold_is_an_error(old, new, key, path, mode):
+    write_key(path, "a", old)
+    write_key(path, "b", old)
+    with pytest.raises(StageError, match="v needs the type") as caught:
+        write_key(path, key, new, mode)
+    assert by_duckdb() == [old, old]
+    write_parquet("new.parquet").run([{"k": "c", "v": new}])
+    hint = re.search(r"merge\(.*\)", str(caught.value))[0]
+    source = hint.replace("...", 'read_parquet("new.parquet")')
+    run(f'{source} | write_parquet("wider/{path}", by="k")')
+    assert by_duckdb("wider") == [old, old, new]
+
+
+def test_a_later_quotient_is_rounded_to_the_type_of_the_other_keys():
+    write_key("out/{k}.parquet", "a", Decimal(1) / 3)
+    write_key("out/{k}.parquet", "b", Decimal(1) / 300)
+    assert by_duckdb() == [Decimal(1) / 3, Decimal("0.00" + "3" * 26)]
+
+
+def test_files_that_are_replaced_or_have_no_such_key_do_not_fix_the_types():
+    write_key("out/{k}.parquet", "b", 5)
+    write_parquet("out/another.parquet").run([{"v": "text"}])
+    Path("out/damaged.parquet").write_text("text")
+    write_key("out/{k}.parquet", "b", 2.75)
+    assert read_parquet("out/b.parquet").run().items == [{"k": "b", "v": 2.75}]
+
+
+@pytest.mark.parametrize(("old", "new"), [([], ["x"]), ({"x": None, "y": 1}, {"x": 1, "y": 2})])
+def test_a_list_or_a_member_that_was_empty_may_be_filled_later(old, new):
+    write_key("out/{k}.parquet", "a", old)
+    write_key("out/{k}.parquet", "b", new)
+    assert [one["v"] for one in read_parquet("out/*").stream()] == [old, new]
+
+
+def test_a_field_that_held_only_none_may_be_filled_later():
+    write_key("out/{k}.parquet", "a", None)
+    write_key("out/{k}.parquet", "b", 5)
+    found = duckdb.sql("select v from read_parquet('out/*', union_by_name=true) order by k")
+    assert found.fetchall() == [(None,), (5,)]
+    with pytest.raises(StageError, match="v needs the type"):
+        write_key("out/{k}.parquet", "c", 2.75)
 
 
 def test_a_value_that_does_not_suit_another_keys_file_is_a_reject():

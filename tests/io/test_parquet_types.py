@@ -145,8 +145,8 @@ def test_an_append_keeps_the_types_of_a_file_with_no_rows():
     ("index", "fields", "label"),
     [
         (pandas.RangeIndex(2), {}, 2),
-        (pandas.RangeIndex(5, 7), {}, 7),
-        (pandas.Index([7, 3, 4])[:2], {}, 8),
+        (pandas.RangeIndex(1, 3), {}, 3),
+        (pandas.Index([0, 1, 5])[:2], {}, 2),
         (pandas.RangeIndex(2, name="id"), {"id": 9}, 9),
         (pandas.Index(["a", "b"], name="id"), {"id": "c"}, "c"),
         (pandas.Index(["a", "b"]), {"index": "c"}, "c"),
@@ -165,6 +165,24 @@ def test_an_append_keeps_the_index_and_the_dtypes_of_pandas(index, fields, label
     found = pandas.read_parquet("a.parquet")
     assert (list(found.index), found.index.names) == ([*index, label], index.names)
     assert (list(found.columns), found["n"].dtype) == (["n", "late"], "Int8")
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pandas.MultiIndex.from_tuples([(2023, 11), (2023, 12)]),
+        pandas.MultiIndex.from_tuples([(0, 0), (1, 1)]),
+        pandas.RangeIndex(2023, 2025),
+        pandas.Index([7, 3, 4])[:2],
+    ],
+)
+def test_an_append_invents_no_index_that_is_not_a_count_of_rows(index):
+    pandas.DataFrame({"n": [1, 2]}, index).to_parquet("a.parquet")
+    for _ in range(2):
+        write_parquet("a.parquet", mode="append").run([{"n": 3}])
+    found = pandas.read_parquet("a.parquet")
+    assert (list(found.index[:2]), list(found["n"])) == (list(index), [1, 2, 3, 3])
+    assert found.index[2:].to_frame().isna().all(axis=None)
 
 
 @pytest.mark.parametrize(("kind", "number"), [("float32", 132.04), ("float16", 0.1)])

@@ -85,3 +85,22 @@ def find_parquet_files(pattern: str) -> list[str]:
             "to read that, write the _ that starts its name or its folder's"
         )
     return kept
+
+
+def key_pattern(template: str) -> str:
+    """Return the wildcard for all files of a path such as `out/{day}.parquet`."""
+    texts = re.split(r"(?:\{[^{}]*\})+", template)
+    return "*".join(map(glob.escape, texts))
+
+
+def files_of_other_keys(template: str, own: list[str]) -> list[str]:
+    """Return the files that match a path's wildcard, in name order, but for a run's `own`."""
+    written = set(map(os.path.normpath, own))
+    found = map(os.path.normpath, glob.iglob(key_pattern(os.path.expanduser(template))))
+    named = [part for part in os.path.expanduser(template).split(os.sep) if part.startswith("_")]
+    named = list(map(key_pattern, named))
+    return sorted(
+        path
+        for path in found
+        if path not in written and os.path.isfile(path) and not _is_left_out(path, named)
+    )

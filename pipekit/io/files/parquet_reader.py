@@ -299,6 +299,21 @@ def stored_schema(source: Input) -> Any:
     return _File(source, source.path).schema
 
 
+def _no_rows(file: _File, columns: dict[str, Any]) -> Table:
+    empty = file.schema.empty_table()
+    cells: dict[str, Column] = {
+        name: ArrowCells(name, partial(empty.column, one.name), 0, "keep")
+        for name, one in columns.items()
+    }
+    return Table(cells, 0)
+
+
+def stored_columns(source: Input) -> Table:
+    """Return a file's columns with no rows. It reads only the footer."""
+    file = _File(source, source.path)
+    return _no_rows(file, columns_of(file.schema))
+
+
 def stored_tables(source: Input) -> Iterator[Table]:
     """Yield all that a file holds, with its keys and any index. A file of no rows gives a table."""
     file = _File(source, source.path)
@@ -311,12 +326,7 @@ def stored_tables(source: Input) -> Iterator[Table]:
     order = _with_keys([*columns, *ranges], keys)
     yield from _tables(file, columns, ranges, shared, order)
     if not file.metadata.num_rows:
-        empty = file.schema.empty_table()
-        cells: dict[str, Column] = {
-            name: ArrowCells(name, partial(empty.column, one.name), 0, "keep")
-            for name, one in columns.items()
-        }
-        yield Table(cells, 0)
+        yield _no_rows(file, columns)
 
 
 @stage(kind="source", takes_run=True, split=partial(by_file, find=find_parquet_files))

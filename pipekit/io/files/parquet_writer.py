@@ -18,17 +18,22 @@ from pipekit.extras import optional
 from pipekit.io.files.input import Input
 from pipekit.io.files.key_files import KeyFiles, escaped
 from pipekit.io.files.output import BinarySink, Mode, check_by, check_width, file_sink
-from pipekit.io.files.parquet_metadata import keys_metadata, with_old_metadata
-from pipekit.io.files.parquet_paths import NULL_FOLDER, folder_fields, folder_keys
-from pipekit.io.files.parquet_reader import stored_schema, stored_tables
+from pipekit.io.files.parquet_metadata import UNNAMED_INDEX, keys_metadata, with_old_metadata
+from pipekit.io.files.parquet_paths import (
+    NULL_FOLDER,
+    files_of_other_keys,
+    folder_fields,
+    folder_keys,
+    key_pattern,
+)
+from pipekit.io.files.parquet_reader import stored_columns, stored_schema, stored_tables
 from pipekit.io.files.threads import threads_of
 from pipekit.nodes import Node, field_node
 from pipekit.protocols import Layout, Sink
 from pipekit.records import arrow
-from pipekit.records.arrow_types import GrowingSchema, declared, exact_table, in_schema
+from pipekit.records.arrow_types import GrowingSchema, agrees_with, declared, exact_table, in_schema
 from pipekit.records.cells import need_records
-from pipekit.records.fields import Texts, is_blank
-from pipekit.records.frames import columns_of
+from pipekit.records.fields import Texts, is_blank, listed
 from pipekit.records.table import Table
 from pipekit.runtime.context import Context
 
@@ -71,8 +76,8 @@ class _Parquet(BinarySink):
         self.pieces: list[Any] = []
         self.writer: Any = None
         self.writing: Future[None] | None = None
-        self.next_numbers: dict[str, int] = {}
-        """For each unnamed index of ints, which no record has a field for, the next row's."""
+        self.row_count: range | None = None
+        """The numbers so far in an unnamed index of pandas, if it only counts the rows."""
         if self.appends:
             self._copy_old_rows()
 
@@ -84,9 +89,13 @@ class _Parquet(BinarySink):
                 "write to another file"
             )
         self._empty_draft()
+        if len((self.old_schema.pandas_metadata or {}).get("index_columns", ())) == 1:
+            self.row_count = range(0)
         for table in _old_tables(self.context, self.path):
             try:
-                self._buffer(self._typed(table, are_old=True))
+                typed = self._typed(table, are_old=True)
+                self._follow_row_count(typed)
+                self._buffer(typed)
             except Refused as error:
                 raise _cannot_append(self.path, error) from None
 
@@ -103,26 +112,32 @@ class _Parquet(BinarySink):
     def write(self, items: Any) -> None:
         _check_fields(items, self.schema)
         self.growing.declare(self.layout.types)
-        self._buffer(self._typed(items))
+        self._buffer(self._numbered(self._typed(items)))
+
+    def _follow_row_count(self, old: Any) -> None:
+        """Check that the index of some old rows goes on counting, from 0 or from 1."""
+        count = self.row_count
+        self.row_count = None
+        if count is None or UNNAMED_INDEX not in old.schema.names:
+            return
+        numbers = old[UNNAMED_INDEX].to_pylist()
+        if not count and numbers[:1] == [1]:
+            count = range(1, 1)
+        stop = count.stop + len(numbers)
+        if numbers == list(range(count.stop, stop)):
+            self.row_count = range(count.start, stop)
 
     def _numbered(self, table: Any) -> Any:
-        """Number new rows in an unnamed index of ints, on from the highest of the old rows."""
-        fields = {one.name for one in columns_of(table.schema).values()}
-        for place, one in enumerate(table.schema):
-            if one.name in fields or not table:
-                continue
-            start = self.next_numbers.get(one.name, 0)
-            highest = arrow.compute().max(table[place]).as_py()
-            if highest is None:
-                highest = start + len(table) - 1
-                numbers = arrow.integers_of(range(start, highest + 1))
-                table = table.set_column(place, one, numbers.cast(one.type))
-            self.next_numbers[one.name] = max(start, highest + 1)
-        return table
+        """Go on with the count of the old rows in their index, which no record has a field for."""
+        if self.row_count is None:
+            return table
+        numbers = range(self.row_count.stop, self.row_count.stop + len(table))
+        self.row_count = range(self.row_count.start, numbers.stop)
+        place = table.schema.get_field_index(UNNAMED_INDEX)
+        field = table.schema.field(place)
+        return table.set_column(place, field, arrow.integers_of(numbers).cast(field.type))
 
     def _buffer(self, table: Any) -> None:
-        if self.appends:
-            table = self._numbered(table)
         self.tables.append(table)
         self.rows += len(table)
         self.nbytes += table.nbytes
@@ -260,11 +275,13 @@ def _spelling_of_blank(name: str) -> Node:
 class _ParquetFiles(KeyFiles):
     """The files of `by=`. They share one schema, as readers take it from the first file."""
 
-    def __init__(self, context: Context, template: str, mode: Mode) -> None:
+    def __init__(self, context: Context, template: str, mode: Mode, by: list[str]) -> None:
         optional("pyarrow.parquet", "arrow")
         super().__init__(partial(_Parquet, mode=mode))
         self.context = context
         self.mode = mode
+        self.template = template
+        self.by = by
         self.in_folders = folder_keys(template)
         self.growing = GrowingSchema()
         self.schema = self.growing.current
@@ -299,19 +316,54 @@ class _ParquetFiles(KeyFiles):
 
     def plan(self, paths: list[str], batches: Iterator[Any]) -> None:
         old = [path for path in paths if os.path.isfile(path) and os.path.getsize(path)]
-        if old and self.mode == "append":
-            self._start_from(old, batches)
+        if self.mode != "append":
+            old = []
+        wanted = self._types_of_other_keys(paths)
+        types = zip(self.growing.current.names, self.growing.current.types, strict=True)
+        if old or any(wanted.get(name, kind) != kind for name, kind in types):
+            self._start_from(old, wanted, batches)
         self.schema = self.growing.final()
+        self._check_types()
         if paths and set(self.schema.names) <= set(self.in_folders):
             raise DataError(
                 "the folders name every field, which leaves the files no column\n"
                 f'write {{{self.in_folders[0]}}} in the path without "{self.in_folders[0]}="'
             )
 
-    def _start_from(self, old: list[str], batches: Iterator[Any]) -> None:
+    def _types_of_other_keys(self, paths: list[str]) -> dict[str, Any]:
+        """Return the types of the files that stay, from the footers of the first and the last."""
+        others = files_of_other_keys(self.template, paths)
+        types: dict[str, Any] = {}
+        for path in dict.fromkeys(others[:1] + others[-1:]):
+            stored = GrowingSchema()
+            try:
+                stored.add(stored_columns(Input(path, "utf-8")), are_old=True)
+            except DataError:  # it is no file that a reader could take its types from
+                continue
+            if not set(self.by) <= {*stored.current.names, *self.in_folders}:
+                continue
+            for one in stored.final():
+                if one.type != arrow.library().null():
+                    types.setdefault(one.name, one.type)
+        return types
+
+    def _check_types(self) -> None:
+        """Refuse a type that differs from the other keys', as readers would cast it to theirs."""
+        for one in self.schema:
+            wanted = self.growing.wanted.get(one.name, one.type)
+            if not agrees_with(one.type, wanted):
+                pattern = key_pattern(self.template)
+                raise DataError(
+                    f"{one.name} needs the type {one.type}, and the other files of {pattern} have "
+                    f"{wanted}, so other programs could misread them\n"
+                    f"convert {one.name} to fit, or write old and new records to a new folder in "
+                    f'one run: merge(read_parquet("{pattern}"), ...) reads both'
+                )
+
+    def _start_from(self, old: list[str], wanted: dict[str, Any], batches: Iterator[Any]) -> None:
         """Find the schema again, from the files that are appended to and then the new records."""
         exact = self.growing.exact
-        self.growing = GrowingSchema()
+        self.growing = GrowingSchema(wanted)
         self.growing.exact = exact
         for path in old:
             try:
@@ -353,5 +405,5 @@ def write_parquet(
     >>> list(read_parquet("stock.parquet").stream())
     [{'n': 1.0, 'late': None}, {'n': 2.5, 'late': 'yes'}]
     """
-    files = _ParquetFiles(context, os.fspath(path), mode)
+    files = _ParquetFiles(context, os.fspath(path), mode, listed(by))
     return file_sink(context, path, mode, by, files, is_text=False)
