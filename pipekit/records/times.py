@@ -132,6 +132,31 @@ def shifted(moment: date, span: timedelta) -> date:
     return (moment.astimezone(UTC) + span).astimezone(moment.tzinfo)
 
 
+class StartOffset(str):
+    """The name of a fixed offset that `start_of` carried over to the start of a `unit`.
+
+    The clocks may have changed since that start, so one unit may get two. A key that has such
+    a name is checked for that, wherever it was derived.
+    """
+
+    unit: str
+
+
+@lru_cache(maxsize=256)
+def _carried_over(offset: timedelta, name: str, unit: str) -> timezone:
+    marked = StartOffset(name)
+    marked.unit = unit
+    return timezone(offset, marked)
+
+
+def unit_started(value: Any) -> str | None:
+    """Return the unit of a time that `start_of` made, if its offset is fixed."""
+    if type(value) is not datetime or type(value.tzinfo) is not timezone:
+        return None
+    name = value.tzname()
+    return name.unit if isinstance(name, StartOffset) else None
+
+
 def start_of(moment: date, unit: str) -> date:
     """Return the start of an hour, a day, a week (on Monday), a month, a quarter or a year."""
     if unit not in UNITS:
@@ -145,9 +170,10 @@ def start_of(moment: date, unit: str) -> date:
     if not isinstance(moment, datetime):
         return day
     is_hour = unit == "hour"
-    start = datetime.combine(
-        day, time(moment.hour * is_hour, fold=moment.fold * is_hour), moment.tzinfo
-    )
+    zone = moment.tzinfo
+    if type(zone) is timezone and not is_hour:
+        zone = _carried_over(zone.utcoffset(None), zone.tzname(None), unit)
+    start = datetime.combine(day, time(moment.hour * is_hour, fold=moment.fold * is_hour), zone)
     while _is_skipped(start):
         start += timedelta(minutes=1)
     return start

@@ -13,7 +13,7 @@ from pipekit.records import arrow
 from pipekit.records.columns import TEXT, Column
 from pipekit.records.fields import is_blank, keyword
 from pipekit.records.text_order import CLOCK, NUMBER, reads_as
-from pipekit.records.times import by_instant
+from pipekit.records.times import by_instant, unit_started
 from pipekit.values import Written
 
 BLANK = ""
@@ -87,7 +87,7 @@ def keys_of(columns: Sequence[Column]) -> Sequence[Hashable]:
 class KeyTypes:
     """Refuses keys that mean the same but would stay apart.
 
-    Those are a number or a date beside text that spells one, and one day's start with two offsets.
+    Those are a number or a date beside text that spells one, and a `start_of` with two offsets.
     `known` has the keys so far. They are looked through only once text and such a type have met.
     """
 
@@ -97,7 +97,7 @@ class KeyTypes:
         self.plain: set[tuple[type, ...]] = set()
         """The types of keys that need no check."""
         self.days: dict[Hashable, Sequence[Any]] = {}
-        """The keys that hold a midnight with an offset, by what they are without that offset."""
+        """The keys that hold a result of `start_of`, by what they are without its offset."""
 
     def admit(self, values: Sequence[Any]) -> None:
         types = tuple(map(type, values))
@@ -116,9 +116,9 @@ class KeyTypes:
         self.plain = set() if is_mixed else {*self.plain, types}
 
     def _check_days(self, values: Sequence[Any]) -> None:
-        if not any(map(_is_zoned_midnight, values)):
+        if not any(map(_is_a_start, values)):
             return
-        local = [one.replace(tzinfo=None) if _is_zoned_midnight(one) else one for one in values]
+        local = [one.replace(tzinfo=None) if _is_a_start(one) else one for one in values]
         earlier = self.days.setdefault(key_of(local), values)
         for node, first, second in zip(self.nodes, earlier, values, strict=True):
             if identity(first) != identity(second):
@@ -162,8 +162,8 @@ class KeyTypes:
         return True
 
 
-def _is_zoned_midnight(value: Any) -> bool:
-    return type(value) is datetime and value.tzinfo is not None and value.time() == time.min
+def _is_a_start(value: Any) -> bool:
+    return unit_started(value) is not None and value.time() == time.min
 
 
 def _split_day(node: Node, first: datetime, second: datetime) -> DataError:
@@ -176,7 +176,7 @@ def _split_day(node: Node, first: datetime, second: datetime) -> DataError:
         hint = f"before start_of, convert the times with {how}, or with their own zone"
     return DataError(
         f"{node.source} is {first} in one item and {second} in another, "
-        f"so one day would be two keys\n{hint}"
+        f"so one {unit_started(second)} would be two keys\n{hint}"
     )
 
 

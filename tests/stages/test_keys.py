@@ -16,6 +16,8 @@ BY_DAY = [
     'aggregate(by=start_of(at, "month"), n=count())',
     'derive(day=start_of(at, "day")) | aggregate(by="day", n=count())',
     'derive(day=start_of(at, "day")) | unique("day")',
+    'derive(day=start_of(at, "month")) | sort("shop", in_memory=10) | unique("day")',
+    'parallel(derive(day=start_of(at, "day")), 2) | unique("day")',
     'per_group(start_of(at, "day"), take(1))',
     'parallel(aggregate(by=start_of(at, "day"), n=count()), 2, "threads")',
 ]
@@ -31,11 +33,28 @@ def run(stages, rows):
 @pytest.mark.parametrize("stages", BY_DAY)
 def test_a_day_with_two_offsets_is_not_two_keys(path, stages):
     rows = [("a", at) for at in ONE_DAY for _ in range(50)]
+    unit = "month" if "month" in stages else "day"
     with taking(path):
-        with pytest.raises(StageError, match="one day would be two keys") as caught:
+        with pytest.raises(StageError, match=f"one {unit} would be two keys") as caught:
             run(stages, rows)
         hint = re.search(r'to_datetime\(zone=".*?"\)', str(caught.value))[0]
         assert len(run(f"convert(at={hint}) | {stages}", rows)) == 1
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize(
+    "stages",
+    [
+        'unique("at")',
+        'aggregate(by="at", n=count())',
+        'aggregate(by=start_of(at, "hour"), n=count())',
+        'derive(day=start_of(at, "day")) | unique("at")',
+    ],
+)
+def test_the_midnights_of_two_zones_are_two_keys(path, stages):
+    rows = [("a", "2024-01-01T00:00-05:00"), ("a", "2024-01-01T00:00-08:00")] * 50
+    with taking(path):
+        assert len(run(stages, rows)) == 2
 
 
 def test_shops_in_two_zones_may_each_have_their_own_day():
