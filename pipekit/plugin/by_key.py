@@ -76,7 +76,7 @@ class ByKey(Sink):
             raise DataError(
                 f"there are more keys than the limit of {MOST_FILES:,} files\ngive a coarser by="
             )
-        self.format.add(items)
+        self.format.add(items, self.layout)
         for block in blocks:
             self.blocks.append(joined([block]) if type(block.rows) is Table else block)
             self.nbytes += self.blocks[-1].nbytes
@@ -108,7 +108,7 @@ class ByKey(Sink):
                     "\nchange the path or the key"
                 )
             taken[place] = folded[place.casefold()] = f"the key {listing(key)}"
-            output = Output(os.path.normpath(path), os.path.exists(path))
+            output = Output.of_file(path)
             self.context.declare(Needs(output=output))
             self._write_file(path, key, self._batches(places))
 

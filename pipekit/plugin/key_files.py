@@ -8,7 +8,7 @@ from copy import copy
 from typing import Any
 
 from pipekit.runtime.context import Context
-from pipekit.runtime.protocols import Sink
+from pipekit.runtime.protocols import Layout, Sink
 from pipekit.tables.table import Table
 from pipekit.transport.atomic import AtomicFile, Folders
 from pipekit.values.cells import cell_text
@@ -67,7 +67,7 @@ class KeyFiles:
             for file in files:
                 file.close()
 
-    def add(self, items: Any) -> None:
+    def add(self, items: Any, layout: Layout) -> None:
         """Learn of items whose keys are good, or raise `Refused`."""
 
     def plan(self, paths: list[str], batches: Iterator[Any]) -> None:

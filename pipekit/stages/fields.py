@@ -18,6 +18,7 @@ from pipekit.core.stage import Chain
 from pipekit.core.traits import Role
 from pipekit.expressions.formula import node_of
 from pipekit.expressions.inliner import Inliner, is_there, of_optional
+from pipekit.runtime.needs import Needs
 from pipekit.stages.namesakes import Apart, set_apart
 from pipekit.tables.columns import Column
 from pipekit.tables.operations import Applied, Become, Change, Reshape, Set
@@ -318,6 +319,7 @@ class number_rows(TableStep, Ranked):
 
     def __init__(self, field: FieldName, start: int = 1) -> None:
         self.field, self.start, self.numbers = field, start, count(start)
+        self.needs = Needs(numbers=field)
 
     def __call__(self, records: Iterator[Record]) -> Iterator[Record]:
         return map(_numbered, records, repeat(self.field), self.numbers)

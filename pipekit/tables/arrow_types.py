@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from decimal import Context, Decimal, DefaultContext
+from decimal import Context, Decimal
 from functools import lru_cache, reduce
 from itertools import chain
 from types import NoneType
@@ -355,6 +355,19 @@ def _fits(cells: Any, kind: Any) -> bool:
     return not compute.or_(is_same, compute.is_nan(cells)).false_count
 
 
+def agrees_with(kind: Any, old: Any) -> bool:
+    """Tell whether a type is an old one, but for the parts of that which held only nulls."""
+    kinds = arrow.library().types
+    if kind == old or kinds.is_null(old):
+        return True
+    if arrow.is_list(kind) and arrow.is_list(old):
+        return agrees_with(kind.value_type, old.value_type)
+    if not (kinds.is_struct(kind) and kinds.is_struct(old) and kind.num_fields == old.num_fields):
+        return False
+    pairs = zip(kind, old, strict=True)
+    return all(new.name == one.name and agrees_with(new.type, one.type) for new, one in pairs)
+
+
 def _kept_type(cells: Any, old: Any) -> Any:
     """Return an array's type, with each part of an old type in which its values fit."""
     library = arrow.library()
@@ -385,18 +398,15 @@ class _Digits:
         return _Digits(max(self.whole, other.whole), max(self.places, other.places))
 
 
-def _needed_places(number: Decimal, *, is_stored: bool) -> int:
-    """Count the places that a number must keep.
-
-    Arrow has padded a stored quotient with zeros, and may have been given it rounded.
-    """
-    _, digits, exponent = number.normalize(_ALL_DIGITS).as_tuple()
-    if is_quotient(number) or (is_stored and 20 <= len(digits) <= DefaultContext.prec):
+def _needed_places(number: Decimal, *, is_exact: bool) -> int:
+    """Count the places that a number must keep."""
+    exponent = number.normalize(_ALL_DIGITS).as_tuple().exponent
+    if is_quotient(number) and not is_exact:
         return min(-int(exponent), _QUOTIENT_DIGITS - 1 - number.adjusted())
     return -int(exponent)
 
 
-def _digits_of(column: Column, cells: Any) -> _Digits:
+def _digits_of(column: Column, cells: Any, *, is_exact: bool) -> _Digits:
     kinds = arrow.library().types
     digits = _Digits()
     for leaf in arrow.leaves_of(cells):
@@ -407,7 +417,7 @@ def _digits_of(column: Column, cells: Any) -> _Digits:
     if digits.places <= 18:  # that leaves room for any int64, so the values need no look
         return digits
     numbers = (one for one in leaves(list(column.values)) if isinstance(one, Decimal))
-    places = (_needed_places(one, is_stored=column.is_arrow) for one in numbers)
+    places = (_needed_places(one, is_exact=is_exact) for one in numbers)
     return _Digits(digits.whole, max(places, default=0))
 
 
@@ -444,12 +454,20 @@ class GrowingSchema:
     """The schema that holds all records so far.
 
     `current` holds each value exactly, so a quotient is rounded only once, by `final`.
+    A field has its type in `wanted`, if any, for as long as its values fit.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, wanted: dict[str, Any] | None = None) -> None:
+        self.wanted = wanted or {}
         self.current = arrow.library().schema([])
         self.old_types: dict[str, Any] = {}
         self.digits: dict[str, _Digits] = {}
+        self.exact: set[str] = set()
+        """The fields whose new Decimals were stored or converted, so that none is a quotient."""
+
+    def declare(self, types: Mapping[str, type] | None) -> None:
+        """Learn of the types that a source or a conversion has fixed."""
+        self.exact.update(name for name, kind in (types or {}).items() if kind is Decimal)
 
     def add(self, items: Sequence[Any], *, are_old: bool = False) -> Any:
         """Return records as a table in the `current` schema, or raise `Refused` and stay as it is.
@@ -461,17 +479,27 @@ class GrowingSchema:
         arrays = _arrays_of(columns)
         types = dict(zip(self.current.names, self.current.types, strict=True))
         digits = dict(self.digits)
+        if not are_old:  # the rows of a table that is refused come again, as records
+            self.exact.update(str(name) for name, one in columns.items() if one.is_arrow)
         for column, (name, cells) in zip(columns.values(), arrays.items(), strict=True):
             kind = cells.type
-            if name in self.old_types and not are_old:
+            if name in self.wanted:
+                kind = _kept_type(cells, self.wanted[name])
+            elif name in self.old_types and not are_old:
                 kind = _kept_type(cells, self.old_types[name])
             kind = _in_known_zones(kind)
-            digits[name] = digits.get(name, _Digits()) | _digits_of(column, cells)
+            needed = _digits_of(column, cells, is_exact=are_old or name in self.exact)
+            digits[name] = digits.get(name, _Digits()) | needed
             try:
                 types[name] = common(types.get(name, kind), kind)
                 _in_38_digits(types[name], digits[name])
             except _NoType as error:
-                raise _refused(name, error) from None
+                refusal = _refused(name, error)
+                if name in self.old_types and not are_old:
+                    refusal = Refused(
+                        f"{refusal}, and if the file's type differs, write to a new path"
+                    )
+                raise refusal from None
         schema = library.schema(types.items())
         table = in_schema(library.Table.from_pydict(arrays), schema)
         self.current = schema
@@ -480,8 +508,18 @@ class GrowingSchema:
             self.old_types = types
         return table
 
+    def final_type(self, name: str) -> Any:
+        """Return a field's `wanted` type if it fits, or else one that all other programs read."""
+        kind = self.current.field(name).type
+        wanted = self.wanted.get(name, arrow.library().null())
+        digits = self.digits[name]
+        kinds = arrow.library().types
+        if kinds.is_decimal(kind) and kinds.is_decimal(wanted):
+            room = _Digits(wanted.precision - wanted.scale, wanted.scale)
+            if digits | room == room:  # a quotient may be rounded to fit
+                return wanted
+        return _in_38_digits(kind, digits)
+
     def final(self) -> Any:
         """Return the schema in types that DuckDB, polars and pandas all read."""
-        return arrow.library().schema(
-            (one.name, _in_38_digits(one.type, self.digits[one.name])) for one in self.current
-        )
+        return arrow.library().schema((name, self.final_type(name)) for name in self.current.names)

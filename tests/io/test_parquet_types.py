@@ -55,9 +55,28 @@ def test_a_quotient_is_rounded_only_as_far_as_38_digits_need(any_batches):
     assert values() == [1, Decimal("1.5"), THIRD]
     write([THIRD, Decimal(10**10), 10**12])
     assert values() == [round(THIRD, 25), 10**10, 10**12]
-    write([10**14], mode="append")
-    assert values()[0] == round(THIRD, 23)
-    assert stored_type() == pyarrow.decimal128(38, 23)
+    assert stored_type() == pyarrow.decimal128(38, 25)
+
+
+def test_a_quotient_of_stored_decimals_is_rounded_to_fit():
+    frame = store([Decimal(1), Decimal(3 * 10**12)] * 9, pyarrow.decimal128(20, 0))
+    run('derive(x=x / 3) | write_parquet("a.parquet")', frame)
+    assert values()[:2] == [round(THIRD, 25), 10**12]
+
+
+@pytest.mark.parametrize("places", [20, 25, 28])
+def test_a_stored_decimal_is_never_rounded(places, any_batches):
+    exact = Decimal("0." + "7" * places)
+    frame = store([exact, Decimal(10**19)], pyarrow.decimal256(60, places))
+    with pytest.raises(StageError, match=r"(?s)38 digits.*convert\(x=str\)"):
+        write_parquet("b.parquet").run(frame)
+    with pytest.raises(StageError, match="38 digits"):
+        run('read_parquet("a.parquet") | derive(k=1) | write_parquet("{k}.parquet", by="k")')
+    store([exact], pyarrow.decimal128(38, places))
+    with pytest.raises(StageError, match=r"(?s)38 digits.*convert\(x=str\).*new path"):
+        write([10**19], mode="append")
+    write([10**9], mode="append")
+    assert values() == [exact, 10**9]
 
 
 @pytest.mark.parametrize(
@@ -128,8 +147,8 @@ def test_an_append_keeps_the_types_of_a_file_with_no_rows():
     ("index", "fields", "label"),
     [
         (pandas.RangeIndex(2), {}, 2),
-        (pandas.RangeIndex(5, 7), {}, 7),
-        (pandas.Index([7, 3, 4])[:2], {}, 8),
+        (pandas.RangeIndex(1, 3), {}, 3),
+        (pandas.Index([0, 1, 5])[:2], {}, 2),
         (pandas.RangeIndex(2, name="id"), {"id": 9}, 9),
         (pandas.Index(["a", "b"], name="id"), {"id": "c"}, "c"),
         (pandas.Index(["a", "b"]), {"index": "c"}, "c"),
@@ -148,6 +167,24 @@ def test_an_append_keeps_the_index_and_the_dtypes_of_pandas(index, fields, label
     found = pandas.read_parquet("a.parquet")
     assert (list(found.index), found.index.names) == ([*index, label], index.names)
     assert (list(found.columns), found["n"].dtype) == (["n", "late"], "Int8")
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        pandas.MultiIndex.from_tuples([(2023, 11), (2023, 12)]),
+        pandas.MultiIndex.from_tuples([(0, 0), (1, 1)]),
+        pandas.RangeIndex(2023, 2025),
+        pandas.Index([7, 3, 4])[:2],
+    ],
+)
+def test_an_append_invents_no_index_that_is_not_a_count_of_rows(index):
+    pandas.DataFrame({"n": [1, 2]}, index).to_parquet("a.parquet")
+    for _ in range(2):
+        write_parquet("a.parquet", mode="append").run([{"n": 3}])
+    found = pandas.read_parquet("a.parquet")
+    assert (list(found.index[:2]), list(found["n"])) == (list(index), [1, 2, 3, 3])
+    assert found.index[2:].to_frame().isna().all(axis=None)
 
 
 @pytest.mark.parametrize(("kind", "number"), [("float32", 132.04), ("float16", 0.1)])

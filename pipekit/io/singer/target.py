@@ -12,7 +12,7 @@ from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError
 from pipekit.io.singer.programs import Command, Document, Program
 from pipekit.io.singer.writer import MessageSink, state_line
-from pipekit.plugin.stream_keys import Keys
+from pipekit.plugin.stream_keys import Keys, fields_in
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.protocols import Sink
@@ -81,5 +81,5 @@ def singer_target(
     ['singer_target("target-jsonl", config={"destination_path": "out"}, stream="users")']
     """
     uses_stream_keys = stream is None and key is None
-    context.declare(Needs(upserts=bool(key) or uses_stream_keys))
+    context.declare(Needs(upserts=bool(key) or uses_stream_keys, key=fields_in(key)))
     return _Target(context, command, config, stream, key, schema)

@@ -10,7 +10,7 @@ from pipekit.io.singer.output_schema import Description
 from pipekit.io.singer.reader import TimedLine
 from pipekit.plugin.json_schema import Checker
 from pipekit.plugin.stdout import stdout_sinks, write_stdout
-from pipekit.plugin.stream_keys import Keys, current_name, key_of
+from pipekit.plugin.stream_keys import Keys, current_name, fields_in, key_of
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.protocols import Layout, Sink
@@ -161,5 +161,7 @@ def write_singer(
     sink.may_wait = not (context.state or context.options.commit_every)
     stdout_sinks(context).append(sink)
     uses_stream_keys = stream is None and key is None
-    context.declare(Needs(only_shows=True, upserts=bool(key) or uses_stream_keys))
+    context.declare(
+        Needs(only_shows=True, upserts=bool(key) or uses_stream_keys, key=fields_in(key))
+    )
     return sink

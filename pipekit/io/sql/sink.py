@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pipekit.core.decorator import stage
 from pipekit.core.traits import Role
 from pipekit.io.sql.table_sink import Mode, TableSink
-from pipekit.plugin.stream_keys import Keys
+from pipekit.plugin.stream_keys import Keys, fields_in
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.protocols import Sink
@@ -62,7 +62,7 @@ def write_sql(
     [{'id': 1, 'n': 7}]
     """
     uses_stream_keys = table is None and key != []
-    context.declare(Needs(upserts=mode == "upsert" or uses_stream_keys))
+    context.declare(Needs(upserts=mode == "upsert" or uses_stream_keys, key=fields_in(key)))
     settings = context, url, mode, key, before, after, allow_empty, params
     if table is None:
         from pipekit.io.sql.streams import StreamSink  # the Singer modules load only if needed
