@@ -13,8 +13,8 @@ test: .venv/dev
 	$(BIN)/pytest -q -n auto
 
 test-without-arrow: .venv/dev
-	$(BIN)/pytest -q -n auto --without-arrow tests/io/test_csv.py tests/io/test_files.py \
-	  tests/io/test_json.py tests/io/test_sql*.py tests/records/test_table_paths.py
+	$(BIN)/pytest -q -n auto --without-arrow tests/io/csv/test_csv.py tests/plugin/test_files.py \
+	  tests/io/json/test_json.py tests/io/sql tests/tables/test_table_paths.py
 
 # Installs real Singer taps and targets in .peers/, and runs against them.
 interop: .venv/dev

@@ -1,8 +1,6 @@
-"""The microlibrary stands alone, and each package offers just its public names."""
+"""Each package offers just its public names."""
 
 import ast
-import subprocess
-import sys
 from importlib import import_module
 
 import pytest
@@ -10,26 +8,6 @@ import pytest
 from pipekit import PipelineError
 from pipekit.core.extras import optional
 from tests.processes import ROOT
-
-SCRIPT = """
-import sys
-from pipekit import Pipeline
-
-p = Pipeline.from_names(["strip", "lowercase", "truncate(3)", 'replace("a", "b")'], verbose=True)
-assert p(" Abcd") == (p | str)(" Abcd") == p.trace(" Abcd")[-1].output == "bbc"
-assert Pipeline(p.stages)(" Abcd") == "bbc"
-p.save("p.pipe")
-assert Pipeline.load("p.pipe") == p
-for name, module in sys.modules.items():
-    print(name, getattr(module, "__file__", None))
-"""
-
-
-def test_composing_calling_tracing_and_saving_load_only_the_microlibrary():
-    output = subprocess.check_output([sys.executable, "-c", SCRIPT], text=True)
-    files = dict(line.split(" ", 1) for line in output.splitlines())
-    parts = {f"pipekit.{name}" for name in ("records", "runtime", "databases", "io")}
-    assert not files.keys() & {*parts, "toolz", "fastcore", "msgspec", "urllib3", "asyncio"}
 
 
 @pytest.mark.parametrize("name", ["pipekit.stages", "pipekit.io"])

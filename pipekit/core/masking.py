@@ -24,7 +24,7 @@ _RUN = 8
 """So many characters of a secret in a row are hidden, wherever they stand."""
 _PLAIN_VALUES = str, int, float, Decimal
 _JSON_FIELD = re.compile(
-    r""""([^"\\]{1,100})"\s*:\s*+["\']?((?<=")(?:[^"\\]|\\.)*+|[^,\[\]{}"\']*+)"""
+    r"""["']([^"'\\]{1,100})["']\s*:\s*+["']?((?<=")(?:[^"\\]|\\.)*+|[^,\[\]{}"']*+)"""
 )
 """A name and its value in JSON text, which may be broken or cut short."""
 _AROUND_A_LOGIN = re.compile(r'(?s)^(//(?=.*@$)|(?:user|role) \\?")?.+?((?<=.)@)?$')
@@ -156,6 +156,18 @@ def _fields_of(item: Any) -> Iterable[tuple[Any, Any]]:
     if dataclasses.is_dataclass(item):
         return ((one.name, getattr(item, one.name)) for one in dataclasses.fields(item))
     return () if callable(item) else getattr(item, "__dict__", {}).items()
+
+
+def with_secret_fields_starred(json_text: str) -> str:
+    """Put a star in the place of each letter of a secret field's value."""
+
+    def starred_if_secret(found: re.Match[str]) -> str:
+        name, value = found.groups()
+        if not is_secret_name(name):
+            return found[0]
+        return found[0].removesuffix(value) + "*" * len(value)
+
+    return _JSON_FIELD.sub(starred_if_secret, json_text)
 
 
 class _Shown(str):

@@ -102,6 +102,7 @@ def read_files(
     again: Read | None = None,
     *,
     waits: bool = False,
+    takes_html: bool = False,
     compression: Compression = None,
     file_field: str | None = None,
     find: Find = find_files,
@@ -119,7 +120,7 @@ def read_files(
         sizes = [os.path.getsize(path) if path != "-" and not is_url(path) else 0 for path in paths]
         done, total = 0, sum(sizes) or 1
         for path, size in zip(paths, sizes, strict=True):
-            download = _download(context, path)
+            download = _download(context, path, takes_html)
             source = Input(path, encoding, download, context.check_cancelled, compression)
             context.show_progress(partial(_progress, source, done, total))
             given = read(source)
@@ -139,14 +140,14 @@ def read_files(
     return parts()
 
 
-def _download(context: Context, path: str) -> Any:
+def _download(context: Context, path: str, takes_html: bool) -> Any:
     if not is_url(path):
         return None
     from pipekit.transport.http.download import Download  # it loads urllib3
 
-    return Download(
-        context, path, takes_html=context.stage.definition.func.__name__ == "read_lines"
-    )
+    download = Download(context, path, takes_html=takes_html)
+    context.on_exit(download.close)
+    return download
 
 
 def with_name(part: Part, name: str, field: str | None) -> Iterator[Part]:

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 from pipekit.core.checks import some
 from pipekit.core.decorator import stage
 from pipekit.core.stage import Chain
+from pipekit.runtime.batch_spool import BatchSpool
 from pipekit.runtime.context import Context
 from pipekit.runtime.messages import Batch, End, Message, Operator, Pause, Unreached
-from pipekit.tables.spool import BatchSpool
 from pipekit.transport.transaction import Checkpoint
 
 

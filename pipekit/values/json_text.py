@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from pipekit.core.errors import DataError, Refused, shorten, show
+from pipekit.core.masking import with_secret_fields_starred
 from pipekit.core.scalars import Written, read_fraction
 
 MAX_NESTING = 200
@@ -97,12 +98,20 @@ def _half_a_letter(text: str, place: int) -> str | None:
     return next((found[1] for found in halves if place - 13 <= found.start() <= place), None)
 
 
+def _excerpt(data: bytes, place: int) -> str:
+    """Return the text around a place, with no secret."""
+    start = max(place - 100_000, 0)  # the name of a long token stands far before its end
+    letters = data[start : place + 20].decode("latin-1")  # one for each byte, so places stay
+    near = with_secret_fields_starred(letters)[max(place - start - 20, 0) :]
+    return near.encode("latin-1").decode(errors="ignore").strip()
+
+
 def _explained(error: Exception, text: str) -> JsonError:
     found = re.fullmatch(r"(?s)(?:JSON is malformed: )?(.*?)(?: \(byte (\d+)\))?", str(error))
     assert found
     data = text.encode(errors="replace")
     at = int(found[2] or len(data))
-    near = data[max(at - 20, 0) : at + 20].decode(errors="ignore").strip()
+    near = _excerpt(data, at)
     message = f"this is not valid JSON: {found[1].lower()}, at {shorten(near)}"
     if re.search("NaN|Infinity", near):
         message += "\nJSON has no NaN or Infinity: write null there"

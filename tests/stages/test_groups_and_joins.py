@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pipekit import Pipeline, PipelineError, StageError, stage
 from pipekit.tables import sorter as sorting
-from tests.records.test_tables import PATHS, taking
+from tests.tables.test_tables import PATHS, taking
 
 
 def run(text, items=None, **sources):

@@ -9,7 +9,7 @@ import pytest
 from pipekit import DataError, Pipeline, PipelineError, StageError, stage
 from pipekit.stages import drop
 from pipekit.stages.groups import describe as describing
-from tests.records.test_tables import PATHS, taking
+from tests.tables.test_tables import PATHS, taking
 
 
 def parse(text):

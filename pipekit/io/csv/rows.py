@@ -12,6 +12,7 @@ from pipekit.core.errors import DataError, show
 from pipekit.io.csv.dialect import Format, allow_cells_of, lines_of, quote_error, rows_of
 from pipekit.io.csv.splitter import plain_cells
 from pipekit.io.csv.width import start_of_wide_row, too_wide
+from pipekit.plugin.headers.header import WidthError
 from pipekit.plugin.headers.total_stems import has_stem
 from pipekit.runtime.protocols import Layout, Part
 from pipekit.tables.columns import TEXT, Column, Later, Strided
@@ -30,12 +31,6 @@ def _has_blank_row(table: Table) -> bool:
     for column in others:
         suspects = suspects and [row for row in suspects if not column.values[row].strip()]
     return bool(suspects)
-
-
-class WidthError(DataError):
-    """A row has too many or too few cells."""
-
-    is_one_cell = False
 
 
 class Rows:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from pipekit.core.errors import DataError, show
 from pipekit.core.labels import quote
 from pipekit.io.csv.dialect import SAMPLE_LINES
-from pipekit.io.csv.rows import WidthError
 from pipekit.io.excel.sheets import Columns as Cells
 from pipekit.io.excel.sheets import Sheet
 from pipekit.plugin.headers.first_rows import (
@@ -19,7 +18,7 @@ from pipekit.plugin.headers.first_rows import (
     row_of_units,
     units_error,
 )
-from pipekit.plugin.headers.header import Row, header_of, start_of_data
+from pipekit.plugin.headers.header import Row, WidthError, header_of, start_of_data
 from pipekit.plugin.headers.total_labels import Kind, kind_of
 from pipekit.plugin.headers.totals import total_error
 from pipekit.runtime.protocols import Layout, Part

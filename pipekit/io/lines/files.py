@@ -41,7 +41,14 @@ def read_lines(
     """
     read = _lines if allow_empty else partial(refusing_empty_pipe, context, _lines)
     return read_files(
-        context, path, encoding, read, _lines, compression=compression, file_field=file_field
+        context,
+        path,
+        encoding,
+        read,
+        _lines,
+        compression=compression,
+        takes_html=True,
+        file_field=file_field,
     )
 
 

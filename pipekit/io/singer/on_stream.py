@@ -12,9 +12,9 @@ from pipekit.core.expression import loose
 from pipekit.core.stage import walk
 from pipekit.core.traits import ITEM_KINDS, Role
 from pipekit.io.singer.reader import check_streams_seen, is_among
+from pipekit.runtime.batch_spool import BatchSpool
 from pipekit.runtime.context import Context
 from pipekit.runtime.messages import Batch, Counts, Failure, Message, Note, Operator, Pause
-from pipekit.tables.spool import BatchSpool
 from pipekit.transport.transaction import Checkpoint
 
 _Stages = Annotated[

@@ -267,3 +267,9 @@ def start_of_data(source: Source, rows: list[Row], columns: list[str], *, is_sur
             f"add skip={first.end} to pass over it, or skip=0 to read it as a record",
         )
     return first.start
+
+
+class WidthError(DataError):
+    """A row has too many or too few cells."""
+
+    is_one_cell = False

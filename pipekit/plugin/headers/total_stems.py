@@ -6,6 +6,7 @@ A cell with no stem is no label, so the cells of a text with none need no look.
 import re
 from collections.abc import Iterator, Sequence
 
+from pipekit.tables import arrow
 from pipekit.tables.columns import Column
 
 _BY_ANCHOR = {

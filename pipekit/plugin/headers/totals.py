@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from pipekit.core.credentials import SECRET_NAME
 from pipekit.core.errors import DataError, listing
-from pipekit.io.csv.rows import WidthError
+from pipekit.plugin.headers.header import WidthError
 from pipekit.plugin.headers.sum_rows import refusing_sum_rows
 from pipekit.plugin.headers.total_labels import Kind, Label, LabelColumn, kind_of
 from pipekit.runtime.protocols import Layout, Part

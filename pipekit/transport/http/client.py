@@ -8,7 +8,7 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import urllib3
@@ -17,7 +17,6 @@ from urllib3 import BaseHTTPResponse
 from pipekit.core.credentials import secrets_in, url_parts
 from pipekit.core.errors import DataError, shorten
 from pipekit.core.masking import masked, starred
-from pipekit.runtime.context import Context
 from pipekit.transport.backoff import backoff
 from pipekit.transport.http.rate_limits import is_rate_limit, requested_wait
 from pipekit.values.json_text import JsonError, decode
@@ -105,6 +104,14 @@ def is_html(response: BaseHTTPResponse, start: str) -> bool:
     )
 
 
+class Caller(Protocol):
+    """What a client needs of the run that uses it. A `Context` has it."""
+
+    def hide(self, text: str) -> str: ...
+    def notice(self, text: str) -> None: ...
+    def sleep(self, seconds: float) -> None: ...
+
+
 class Client:
     """The user's headers go only to the origin of the URL that the user gave."""
 
@@ -112,7 +119,7 @@ class Client:
     """The stage takes `retries=`, `token=` and `headers=`, so an error may name them."""
 
     def __init__(
-        self, url: str, headers: Mapping[str, str], timeout: float, retries: int, context: Context
+        self, url: str, headers: Mapping[str, str], timeout: float, retries: int, context: Caller
     ) -> None:
         self.context, self.origin = context, origin_of(url)
         self.timeout, self.retries = timeout, retries

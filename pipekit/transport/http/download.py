@@ -9,8 +9,7 @@ from urllib.parse import urlsplit
 import urllib3
 
 from pipekit.core.errors import DataError
-from pipekit.runtime.context import Context
-from pipekit.transport.http.client import Client, RequestError, is_html
+from pipekit.transport.http.client import Caller, Client, RequestError, is_html
 
 TIMEOUT, RETRIES = 30, 5
 
@@ -26,10 +25,9 @@ class Download(io.RawIOBase):
     One that states no length and no end is read twice, as nothing else shows that it was whole.
     """
 
-    def __init__(self, context: Context, url: str, *, takes_html: bool) -> None:
+    def __init__(self, context: Caller, url: str, *, takes_html: bool) -> None:
         self.client = Client(url, {"Accept": "*/*"}, TIMEOUT, RETRIES, context)
         self.client.has_settings = False
-        context.on_exit(self.close)
         self.url, self.takes_html, self.name = url, takes_html, self.client.shown(url)
         self.digest, self.count, self.size = hashlib.sha256(), 0, 0
         self.unsure_end: int | None = None
