@@ -11,7 +11,7 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from pipekit.core.definition import Composable, Declaration, Definition, definition_of
+from pipekit.core.definition import Composable, Definition, definition_of, is_pipeline
 from pipekit.core.errors import shorten, show
 from pipekit.core.expression import Expression
 from pipekit.core.functions import composed_of
@@ -24,7 +24,7 @@ WIDEST = 1_000
 
 
 def label(stage: Stage, width: int = 120) -> str:
-    """A stage as traces and errors show it: by its bare name, with secrets hidden."""
+    """Return a stage as traces and errors show it: by its bare name, with secrets hidden."""
     if stage.label is None:
         short = Stage(stage.definition, _abridged(stage.args), _abridged(stage.kwargs), stage.alias)
         stage.label = Label().stage(short)
@@ -41,26 +41,136 @@ def _abridged(value: Any) -> Any:
 
 
 def name_of(func: Any) -> str:
-    """A readable name for any callable."""
+    """Return a readable name for any callable."""
     inner = getattr(func, "func", None)
     if callable(inner) and not isinstance(func, Composable):  # partial, curry or bind
         args = getattr(func, "args", None) or getattr(func, "pargs", ())
         kwargs = getattr(func, "keywords", None) or getattr(func, "pkwargs", {})
         return Label().stage(as_settings(inner, args, kwargs))
     if parts := composed_of(func):
-        is_right_to_left = hasattr(func, "funcs")
-        return f"compose({', '.join(map(name_of, parts[::-1] if is_right_to_left else parts))})"
+        if hasattr(func, "funcs"):  # toolz writes them from right to left
+            parts = parts[::-1]
+        return f"compose({', '.join(map(name_of, parts))})"
     if type(func).__module__ == "operator":
         return show(func).removeprefix("operator.")
     return str(getattr(func, "__name__", type(func).__name__)).strip("<>")
 
 
+def qualified_name(func: Any, name: str) -> str:
+    """Put the module of a function before its name."""
+    return f"{module_name(getattr(func, '__module__', None))}.{name}"
+
+
+def module_name(name: str | None) -> str:
+    """Return what `--use` calls a module. A script goes by its file's name."""
+    if name == "__main__":
+        path: str | None = getattr(sys.modules[name], "__file__", None)
+        if path:
+            return os.path.splitext(os.path.basename(path))[0]
+    return name or "builtins"
+
+
 def quote(text: str) -> str:
+    """Write text as a string literal in double quotes."""
     letters = (repr(letter)[1:-1] if letter != '"' else '\\"' for letter in text)
     return f'"{"".join(letters)}"'
 
 
-def _is_word(key: Any) -> bool:
+class Writer:
+    """Spells literals. A subclass says how to spell functions, and whatever else is a setting."""
+
+    def name(self, definition: Definition, alias: str | None) -> str:
+        """Write the name of a stage's function."""
+        raise NotImplementedError
+
+    def other(self, value: Any) -> str:
+        """Write a setting that is no literal."""
+        raise NotImplementedError
+
+    def stage(self, stage: Stage) -> str:
+        """Write a stage with its settings."""
+        return self.call(self.name(stage.definition, stage.alias), stage.args, stage.kwargs)
+
+    def call(self, name: str, args: Iterable[Any], kwargs: Iterable[tuple[str, Any]]) -> str:
+        """Write `name(settings)`, or the bare name if there are none."""
+        settings = self.arguments(args, kwargs)
+        return f"{name}({', '.join(settings)})" if settings else name
+
+    def arguments(self, args: Iterable[Any], kwargs: Iterable[tuple[str, Any]]) -> list[str]:
+        """Write each argument of a call."""
+        texts = [self.value(value) for value in args]
+        for key, value in kwargs:
+            if _can_be_keyword(key):
+                texts.append(f"{key}={self.value(value)}")
+            else:
+                texts.append("**{" + f"{quote(key)}: {self.value(value)}" + "}")
+        return texts
+
+    def value(self, value: Any) -> str:
+        """Write one setting."""
+        kind = type(value)
+        if kind is str:
+            return quote(value)
+        if kind is int:
+            return show(value, 5_000)
+        if kind is float and not math.isfinite(value):
+            return f'float("{value}")'
+        if kind in (float, bool, bytes, type(None)):
+            return repr(value)
+        if kind is Decimal:
+            return f'Decimal("{value}")'
+        if kind in (date, datetime):
+            return f'{kind.__name__}("{value.isoformat()}")'
+        if kind in (list, tuple, dict) or (kind is set and value):
+            return self._container(value)
+        if kind is Env:
+            return f"env({quote(value.name)})"
+        if kind is Expression:
+            return str(value.source) if value.bare else f"expr({quote(value.source)})"
+        if kind is Chain:
+            return self._chain(value)
+        return self.other(value)
+
+    def _container(self, container: Iterable[Any]) -> str:
+        if isinstance(container, dict):
+            pairs = (f"{self.value(key)}: {self.value(value)}" for key, value in container.items())
+            return "{" + ", ".join(pairs) + "}"
+        members = [self.value(member) for member in container]
+        if isinstance(container, set):
+            return "{" + ", ".join(sorted(members)) + "}"
+        if isinstance(container, list):
+            return "[" + ", ".join(members) + "]"
+        if len(members) == 1:
+            return f"({members[0]},)"
+        return "(" + ", ".join(members) + ")"
+
+    def _chain(self, chain: Chain) -> str:
+        texts = [self.stage(stage) for stage in chain]
+        if 0 < len(texts) < 50:  # each | nests the syntax tree once more
+            return " | ".join(texts)
+        return "[" + ", ".join(texts) + "]"
+
+
+class Label(Writer):
+    """Writes any stage for people to read, with its secrets hidden."""
+
+    def name(self, definition: Definition, alias: str | None) -> str:
+        return alias.rpartition(".")[2] if alias else name_of(definition.func)
+
+    def other(self, value: Any) -> str:
+        if is_pipeline(value):
+            return self.value(Chain(value.stages))
+        return name_of(definition_of(value).func) if callable(value) else show(value)
+
+    def stage(self, stage: Stage) -> str:
+        name, bracket, settings = super().stage(stage).partition("(")
+        hidden = [quote(secret)[1:-1] for secret in secrets_of(stage, suspects=True)]
+        if hidden:
+            settings = masked(settings, starred(hidden))
+        return name + bracket + settings
+
+
+def _can_be_keyword(key: Any) -> bool:
     return (
         isinstance(key, str)
         and key.isidentifier()
@@ -68,81 +178,3 @@ def _is_word(key: Any) -> bool:
         and key != "__debug__"
         and unicodedata.is_normalized("NFKC", key)
     )
-
-
-class Writer:
-    """Spells literals. A subclass says how to spell functions, and whatever else is a setting."""
-
-    def name(self, definition: Definition, alias: str | None) -> str:
-        raise NotImplementedError
-
-    def other(self, value: Any) -> str:
-        raise NotImplementedError
-
-    def stage(self, stage: Stage) -> str:
-        return self.call(self.name(stage.definition, stage.alias), stage.args, stage.kwargs)
-
-    def call(self, name: str, args: Iterable[Any], kwargs: Iterable[tuple[str, Any]]) -> str:
-        settings = [self.value(value) for value in args]
-        for key, value in kwargs:
-            text = self.value(value)
-            settings.append(f"{key}={text}" if _is_word(key) else f"**{{{quote(key)}: {text}}}")
-        return f"{name}({', '.join(settings)})" if settings else name
-
-    def values(self, values: Iterable[Any]) -> str:
-        return ", ".join(map(self.value, values))
-
-    def value(self, value: Any) -> str:
-        kind = type(value)
-        if kind is str:
-            return quote(value)
-        if kind is float and not math.isfinite(value):
-            return f'float("{value}")'
-        if kind in (int, float, bool, bytes, type(None)):
-            return show(value, 5_000) if kind is int else repr(value)
-        if kind is Decimal:
-            return f'Decimal("{value}")'
-        if kind in (date, datetime):
-            return f'{kind.__name__}("{value.isoformat()}")'
-        if kind is list:
-            return f"[{self.values(value)}]"
-        if kind is tuple:
-            return f"({self.values(value)}{',' * (len(value) == 1)})"
-        if kind is set and value:
-            return f"{{{', '.join(sorted(map(self.value, value)))}}}"
-        if kind is dict:
-            return f"{{{', '.join(f'{self.value(k)}: {self.value(v)}' for k, v in value.items())}}}"
-        if kind is Env:
-            return f"env({quote(value.name)})"
-        if kind is Expression:
-            return str(value.source) if value.bare else f"expr({quote(value.source)})"
-        if kind is Chain:
-            texts = [self.stage(stage) for stage in value]
-            return " | ".join(texts) if 0 < len(texts) < 50 else f"[{', '.join(texts)}]"
-        return self.other(value)
-
-
-class Label(Writer):
-    def name(self, definition: Definition, alias: str | None) -> str:
-        return alias.rpartition(".")[2] if alias else name_of(definition.func)
-
-    def other(self, value: Any) -> str:
-        if isinstance(value, Composable) and not isinstance(value, Declaration):
-            return self.value(Chain(value.stages))
-        return name_of(definition_of(value).func) if callable(value) else show(value)
-
-    def stage(self, stage: Stage) -> str:
-        name, bracket, settings = super().stage(stage).partition("(")
-        if hidden := [quote(secret)[1:-1] for secret in secrets_of(stage, suspects=True)]:
-            settings = masked(settings, starred(hidden))
-        return name + bracket + settings
-
-
-def module_name(name: str | None) -> str:
-    """A script goes by its file's name, which is what `--use` calls it."""
-    path = getattr(sys.modules["__main__"], "__file__", None) if name == "__main__" else None
-    return os.path.splitext(os.path.basename(path))[0] if path else name or "builtins"
-
-
-def qualified_name(func: Any, name: str) -> str:
-    return f"{module_name(getattr(func, '__module__', None))}.{name}"

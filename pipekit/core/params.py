@@ -1,15 +1,16 @@
 """Parameters: settings whose values come when a run starts."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipekit.core import bridges
 from pipekit.core.annotations import coerced
+from pipekit.core.definition import Place
 from pipekit.core.errors import DataError, PipelineError, listing, show, suggestion
 from pipekit.core.expression import Expression, Node
 from pipekit.core.labels import Label, label, quote
@@ -20,63 +21,10 @@ from pipekit.core.settings import configure
 from pipekit.core.stage import Stage, contents, leaves, rebuild, rewritten
 from pipekit.core.traits import Role
 
-_FORMATTED: list[tuple["Param", str]] = []
-"""Each parameter that Python has put in an f-string. The text holds its place in this list."""
+Values = Mapping[str, Any]
+"""The value of each parameter, by its name."""
 
-
-@dataclass(frozen=True, repr=False)
-class Param(Unfilled):
-    default: Any = ...
-
-    def __repr__(self) -> str:
-        settings = [self.name] if self.default is ... else [self.name, self.default]
-        return Label().call("param", settings, ())
-
-    def __str__(self) -> str:
-        return format(self)
-
-    def __hash__(self) -> int:
-        return hash(self.name)
-
-    def __format__(self, spec: str) -> str:
-        if (repr(self), spec) not in (known := [(repr(one), form) for one, form in _FORMATTED]):
-            _FORMATTED.append((self, spec))
-            known.append((repr(self), spec))
-        return f"{PARAM_MARK}{known.index((repr(self), spec))}\0"
-
-    @property
-    def params(self) -> list["Param"]:
-        return [self]
-
-
-@dataclass(frozen=True, repr=False, eq=True)
-class Template(Param):
-    """An f-string. Its `parts` are texts, and parameters with their formats."""
-
-    parts: tuple[str | tuple[Param, str], ...] = ()
-    __hash__ = Param.__hash__
-
-    @staticmethod
-    def of(parts: Sequence[Any]) -> "Template":
-        return Template("", ..., tuple(filter(None, parts)))
-
-    def __repr__(self) -> str:
-        return "f" + quote("".join(map(_part_text, self.parts)))
-
-    @property
-    def params(self) -> list[Param]:
-        return [part[0] for part in self.parts if not isinstance(part, str)]
-
-
-def _part_text(part: Any) -> str:
-    if isinstance(part, str):
-        return part.replace("{", "{{").replace("}", "}}")
-    text = repr(part[0])
-    if re.search(r"['\\{}#]", text):
-        raise PipelineError(
-            f"{text} cannot stand in an f-string\ngive it a plainer name or default"
-        )
-    return "{" + text.replace('"', "'") + f":{part[1]}" * bool(part[1]) + "}"
+_STANDS_FOR_TEXT = int, float, date
 
 
 def param(name: str, default: Any = ...) -> Any:
@@ -91,158 +39,265 @@ def param(name: str, default: Any = ...) -> Any:
     return Param(name, default)
 
 
-def unmarked(value: Any) -> Any:
-    """Turn an f-string that Python has filled with parameters into a template."""
-    if not (type(value) is str and PARAM_MARK in value):
-        return value
-    parts = re.split(f"{PARAM_MARK}([0-9]+)\0", value)
-    try:
-        return Template.of([_FORMATTED[int(one)] if n % 2 else one for n, one in enumerate(parts)])
-    except IndexError:
-        return value
+@dataclass(frozen=True, repr=False)
+class Param(Unfilled):
+    """A parameter. Its `default` is `...` if it has none."""
+
+    default: Any = ...
+
+    def __repr__(self) -> str:
+        settings = [self.name] if self.default is ... else [self.name, self.default]
+        return Label().call("param", settings, ())
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __format__(self, spec: str) -> str:
+        """Leave a mark in an f-string, which `unmarked` turns back into the parameter."""
+        # They are compared as text, as `==` would take a default of 1 for one of 1.0 or True.
+        known = [(repr(one.param), one.spec) for one in _MARKED]
+        if (repr(self), spec) in known:
+            number = known.index((repr(self), spec))
+        else:
+            number = len(known)
+            _MARKED.append(Placeholder(self, spec))
+        return f"{PARAM_MARK}{number}\0"
+
+    @property
+    def params(self) -> list["Param"]:
+        """The parameters that it consists of."""
+        return [self]
 
 
-def _read(text: str, kind: type) -> Any:
-    if not isinstance(value := bridges.text_readers()[kind](text), kind):
-        raise DataError(f"{show(text)} is no {kind.__name__}")
-    return value
+class Placeholder(NamedTuple):
+    """A parameter in an f-string, with the format that follows its colon."""
+
+    param: Param
+    spec: str
 
 
-def _value(one: Param, values: Mapping[str, Any]) -> Any:
-    """Return a parameter's value, in the type of its default."""
-    value, kind = values.get(one.name, one.default), type(one.default)
-    if isinstance(value, str) and "\0" in value:
-        raise PipelineError(f"the parameter {one.name} holds a NUL character")
-    if isinstance(value, str) and kind in bridges.text_readers():
-        try:
-            return _read(value, kind)
-        except DataError as error:
-            cause = str(error).partition("\n")[0]
-            hint = f"write it like its default, {show(one.default)}"
-            raise PipelineError(f"the parameter {one.name}: {cause}\n{hint}") from None
-    return str(value) if kind is str and type(value) in (int, float, date) else value
+@dataclass(frozen=True, repr=False, eq=True)
+class Template(Param):
+    """An f-string with parameters."""
+
+    parts: tuple[str | Placeholder, ...] = ()
+    __hash__ = Param.__hash__
+
+    @staticmethod
+    def of(parts: Iterable[str | Placeholder]) -> "Template":
+        return Template("", ..., tuple(filter(None, parts)))
+
+    def __repr__(self) -> str:
+        return "f" + quote("".join(map(_part_text, self.parts)))
+
+    @property
+    def params(self) -> list[Param]:
+        return [part.param for part in self.parts if isinstance(part, Placeholder)]
 
 
-def _as_annotated(value: Any, annotation: Any) -> Any:
-    """Return a value in the first type that a setting takes. If none, `configure` says why."""
-    options = [value, str(value)] if type(value) in (int, float, date) else [value]
-    for kind in bridges.text_readers() if isinstance(value, str) else ():
-        with suppress(DataError):
-            options.append(_read(value, kind))
-    for option in options:
-        with suppress(TypeError, ValueError):
-            coerced("", option, annotation)
-            if type(option) is not str or getattr(annotation, "__name__", "") not in (
-                "date",
-                "datetime",
-            ):
-                return option
-    return value
-
-
-def _filled(template: Template, values: Mapping[str, Any], stage: Stage, place: Any) -> str:
-    text = ""
-    for part in template.parts:
-        if isinstance(part, str):
-            text += part
-            continue
-        value = _value(part[0], values)
-        try:
-            text += quoted_for(stage, place, text, format("" if value is None else value, part[1]))
-        except (ValueError, TypeError) as error:
-            raise PipelineError(f"the parameter {part[0].name} is {show(value)}: {error}") from None
-    return text
-
-
-def _in_stage(values: Mapping[str, Any], stage: Stage) -> Stage:
-    def setting(place: Any, given: Any) -> Any:
-        if not any(isinstance(one, Param) for one in leaves(given)):
-            return given
-        check_place(stage, place)
-        if type(given) is Param and (parameter := stage.definition.parameter_for(place)):
-            return _as_annotated(_value(given, values), parameter.annotation)
-        return rebuild(given, partial(inner, place))
-
-    def inner(place: Any, one: Any) -> Any:
-        if isinstance(one, Template):
-            return _filled(one, values, stage, place)
-        if not isinstance(one, Param):
-            return one
-        value = _value(one, values)
-        is_bound_in_sql = Role.SQL_PARAMS in stage.definition.roles_of(place)
-        if isinstance(value, str) and Role.TEMPLATE in stage.definition.roles_of(place):
-            return without_places(value)
-        if one.default is ... and type(value) is str and is_bound_in_sql:
-            value = Untyped(value)
-            value.name = one.name
-        return value
-
-    if not any(isinstance(one, Param) for one in stage.referenced()):
-        return stage
-    args = [setting(*pair) for pair in enumerate(stage.args)]
-    kwargs = {name: setting(name, given) for name, given in stage.kwargs}
-    return configure(stage.definition, args, kwargs, stage.alias)
-
-
-def _in_expression(values: Mapping[str, Any], expression: Expression) -> Expression:
-    source = expression.source
-
-    def change(node: Node) -> Node:
-        nonlocal source
-        if isinstance(node.value, Param):
-            value = _value(node.value, values)
-            source = (
-                source.replace(node.source, Label().value(value))
-                if "param" in node.source
-                else source
-            )
-            return replace(node, value=value)
-        last = (
-            node.operands[-1]
-            if node.operation == "compare" and node.value[-1].endswith("in")
-            else node
+def _part_text(part: str | Placeholder) -> str:
+    if isinstance(part, str):
+        return part.replace("{", "{{").replace("}", "}}")
+    text = repr(part.param)
+    if re.search(r"['\\{}#]", text):
+        raise PipelineError(
+            f"{text} cannot stand in an f-string\ngive it a plainer name or default"
         )
-        if isinstance(last.value, Param) and last.value.default is ...:  # text would be searched
-            as_list = replace(last, value=Param(last.value.name, []))
-            node = replace(node, operands=(*node.operands[:-1], as_list))
-        operands = tuple(map(change, node.operands))
-        if node.operation in ("list", "tuple") and all(
-            one.operation == "constant" for one in operands
-        ):
-            kind = list if node.operation == "list" else tuple
-            return Node("constant", kind(one.value for one in operands), (), node.source)
-        return replace(node, operands=operands)
+    text = text.replace('"', "'")
+    if part.spec:
+        text += f":{part.spec}"
+    return "{" + text + "}"
 
-    root = change(expression.root)
-    return replace(expression, root=root, source=source)
+
+_MARKED: list[Placeholder] = []
+"""Each parameter that Python has put in an f-string. Its mark holds its place in this list."""
+
+
+def unmarked(text: str) -> Template | str:
+    """Turn an f-string that Python has filled with parameters into a template."""
+    pieces = re.split(f"{PARAM_MARK}([0-9]+)\0", text)
+    parts: list[str | Placeholder] = [pieces[0]]
+    for number, following in zip(pieces[1::2], pieces[2::2], strict=True):
+        if int(number) >= len(_MARKED):
+            return text
+        parts += [_MARKED[int(number)], following]
+    return Template.of(parts)
+
+
+# Filling them in
 
 
 def params_in(stages: Sequence[Stage]) -> Iterator[tuple[Stage, Param]]:
+    """Yield each parameter, however deep, with the outermost stage that holds it."""
     for stage in stages:
-        yield from (
-            (stage, one)
-            for found in contents(stage)
-            if isinstance(found, Param)
-            for one in found.params
-        )
+        for found in contents(stage):
+            if isinstance(found, Param):
+                for one in found.params:
+                    yield stage, one
 
 
-def with_params(stages: Sequence[Stage], values: Mapping[str, Any]) -> tuple[Stage, ...]:
+def with_params(stages: Sequence[Stage], values: Values) -> tuple[Stage, ...]:
     """Write out the value of each parameter. A missing or an unknown one is an error."""
     found = list(params_in(stages))
-    names = dict.fromkeys(one.name for _, one in found)
-    for name in values:
-        if name not in names:
-            hint = (
-                f"\nthe parameters are {listing(names)}" if names else '\nuse it as param("name")'
-            )
-            raise PipelineError(
-                f"the pipeline has no parameter {show(name)}{suggestion(str(name), names) or hint}"
-            )
+    _refuse_unknown(values, list(dict.fromkeys(one.name for _, one in found)))
     for stage, one in found:
         if one.default is ... and one.name not in values:
             raise PipelineError(
                 f"{label(stage)} needs the parameter {one.name}\n"
                 f"give it with --set {one.name}=VALUE, or with params= in Python or a job"
             )
-    return rewritten(stages, partial(_in_stage, values), partial(_in_expression, values))
+    return rewritten(stages, partial(_filled_stage, values), partial(_filled_expression, values))
+
+
+def _refuse_unknown(given: Iterable[str], known: list[str]) -> None:
+    for name in given:
+        if name in known:
+            continue
+        hint = f"\nthe parameters are {listing(known)}" if known else '\nuse it as param("name")'
+        hint = suggestion(str(name), known) or hint
+        raise PipelineError(f"the pipeline has no parameter {show(name)}{hint}")
+
+
+def _filled_stage(values: Values, stage: Stage) -> Stage:
+    if not any(isinstance(one, Param) for one in stage.referenced()):
+        return stage
+    args = [_filled_setting(values, stage, place, one) for place, one in enumerate(stage.args)]
+    kwargs = {name: _filled_setting(values, stage, name, one) for name, one in stage.kwargs}
+    return configure(stage.definition, args, kwargs, stage.alias)
+
+
+def _filled_setting(values: Values, stage: Stage, place: Place, setting: Any) -> Any:
+    if not any(isinstance(leaf, Param) for leaf in leaves(setting)):
+        return setting
+    check_place(stage, place)
+    parameter = stage.definition.parameter_for(place)
+    if type(setting) is Param and parameter:
+        return _as_annotated(_value_of(setting, values), parameter.annotation)
+    return rebuild(setting, partial(_filled_leaf, values, stage, place))
+
+
+def _filled_leaf(values: Values, stage: Stage, place: Place, leaf: Any) -> Any:
+    """Fill in a template, or a parameter that stands within a list or a dict."""
+    if isinstance(leaf, Template):
+        return _filled_template(values, stage, place, leaf)
+    if not isinstance(leaf, Param):
+        return leaf
+    value = _value_of(leaf, values)
+    roles = stage.definition.roles_of(place)
+    if Role.TEMPLATE in roles and isinstance(value, str):
+        return without_places(value)
+    if Role.SQL_PARAMS in roles and leaf.default is ... and type(value) is str:
+        value = Untyped(value)
+        value.name = leaf.name
+    return value
+
+
+def _filled_template(values: Values, stage: Stage, place: Place, template: Template) -> str:
+    text = ""
+    for part in template.parts:
+        if isinstance(part, str):
+            text += part
+            continue
+        value = _value_of(part.param, values)
+        try:
+            formatted = format("" if value is None else value, part.spec)
+            text += quoted_for(stage, place, text, formatted)
+        except (ValueError, TypeError) as error:
+            name = part.param.name
+            raise PipelineError(f"the parameter {name} is {show(value)}: {error}") from None
+    return text
+
+
+def _filled_expression(values: Values, expression: Expression) -> Expression:
+    source = expression.source
+
+    def filled(node: Node) -> Node:
+        nonlocal source
+        if isinstance(node.value, Param):
+            value = _value_of(node.value, values)
+            if "param" in node.source:
+                source = source.replace(node.source, Label().value(value))
+            return replace(node, value=value)
+        operands = _with_list_after_in(node)
+        return _folded(replace(node, operands=tuple(map(filled, operands))))
+
+    root = filled(expression.root)
+    return replace(expression, root=root, source=source)
+
+
+def _with_list_after_in(node: Node) -> tuple[Node, ...]:
+    """Return a node's operands. In `x in param("p")`, p is a list, as text would be searched."""
+    if node.operation != "compare" or not node.value[-1].endswith("in"):
+        return node.operands
+    *others, last = node.operands
+    if isinstance(last.value, Param) and last.value.default is ...:
+        last = replace(last, value=Param(last.value.name, []))
+    return (*others, last)
+
+
+def _folded(node: Node) -> Node:
+    """Turn a list or a tuple of constants into one constant."""
+    if node.operation not in ("list", "tuple"):
+        return node
+    if any(operand.operation != "constant" for operand in node.operands):
+        return node
+    kind = list if node.operation == "list" else tuple
+    return Node("constant", kind(operand.value for operand in node.operands), (), node.source)
+
+
+# The types of their values
+
+
+def _value_of(parameter: Param, values: Values) -> Any:
+    """Return a parameter's value, in the type of its default."""
+    name = parameter.name
+    value = values.get(name, parameter.default)
+    kind = type(parameter.default)
+    if kind is str and type(value) in _STANDS_FOR_TEXT:
+        return str(value)
+    if not isinstance(value, str):
+        return value
+    if "\0" in value:
+        raise PipelineError(f"the parameter {name} holds a NUL character")
+    if kind not in bridges.text_readers():
+        return value
+    try:
+        return _read_as(kind, value)
+    except DataError as error:
+        cause = str(error).partition("\n")[0]
+        hint = f"write it like its default, {show(parameter.default)}"
+        raise PipelineError(f"the parameter {name}: {cause}\n{hint}") from None
+
+
+def _as_annotated(value: Any, annotation: Any) -> Any:
+    """Return a value in the first type that a setting takes. If none, `configure` says why."""
+    wants_date = getattr(annotation, "__name__", "") in ("date", "datetime")
+    for reading in _readings_of(value):
+        if wants_date and type(reading) is str:
+            continue
+        with suppress(TypeError, ValueError):
+            coerced("", reading, annotation)
+            return reading
+    return value
+
+
+def _readings_of(value: Any) -> list[Any]:
+    """Return a value, and then all else that it may stand for."""
+    readings = [value]
+    if type(value) in _STANDS_FOR_TEXT:
+        readings.append(str(value))
+    elif isinstance(value, str):
+        for kind in bridges.text_readers():
+            with suppress(DataError):
+                readings.append(_read_as(kind, value))
+    return readings
+
+
+def _read_as(kind: type, text: str) -> Any:
+    value = bridges.text_readers()[kind](text)
+    if not isinstance(value, kind):
+        raise DataError(f"{show(text)} is no {kind.__name__}")
+    return value

@@ -2,13 +2,13 @@
 
 import inspect
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pipekit.core.catalogue import BUILT_IN_NAMES, built_in
 from pipekit.core.definition import definition_of, is_pipeline
 from pipekit.core.errors import PipelineError
 from pipekit.core.functions import is_curried
+from pipekit.core.references import env
 from pipekit.core.text.names import EXCEPTIONS, PYTHONS_OWN, Names, Use
 
 
@@ -23,33 +23,17 @@ class StageInfo(NamedTuple):
     summary: str
 
 
-def description(value: Any) -> str:
-    return repr(value) if is_pipeline(value) else inspect.getdoc(value) or ""
+def available(use: Use = None, builtins: bool = True) -> dict[str, StageInfo]:
+    """Map each name that text may use to its kind, settings and summary.
 
-
-def info_of(value: Any) -> StageInfo:
-    summary, definition = description(value).partition("\n")[0], definition_of(value)
-    if value is built_in("env"):
-        return StageInfo("setting", inspect.signature(value).parameters, summary)
-    if is_pipeline(value):
-        return StageInfo("pipeline", {}, summary)
-    settings = {}
-    with suppress(PipelineError):  # it takes no item, so it can only be another stage's setting
-        settings = dict(definition.settings.parameters)
-    if is_curried(value):
-        settings = _before_the_item(value)
-    return StageInfo(
-        definition.kind if isinstance(definition.kind, str) else "flow", settings, summary
-    )
-
-
-def _before_the_item(curried: Any) -> dict[str, inspect.Parameter]:
-    """Return the parameters of a curried function, but for the last one that it needs."""
-    with suppress(ValueError):
-        parameters = dict(inspect.signature(curried.func).parameters)
-        needed = [name for name, one in parameters.items() if one.default is one.empty]
-        return {name: one for name, one in parameters.items() if [name] != needed[-1:]}
-    return {}
+    >>> kind, settings, summary = available()["truncate"]
+    >>> kind, list(settings), summary
+    ('map', ['n'], 'Keep the first `n` characters.')
+    """
+    found: dict[str, StageInfo] = {}
+    for group in groups_of(Names(use, builtins=builtins)).values():
+        found |= {name: info_of(value) for name, value in group.items() if name not in found}
+    return found
 
 
 def groups_of(names: Names) -> dict[str, dict[str, Any]]:
@@ -65,14 +49,40 @@ def groups_of(names: Names) -> dict[str, dict[str, Any]]:
     }
 
 
-def available(use: Use = None, builtins: bool = True) -> dict[str, StageInfo]:
-    """Map each name that text may use to its kind, settings and summary.
+def info_of(value: Any) -> StageInfo:
+    """Describe a function, a stage or a pipeline."""
+    summary = description(value).partition("\n")[0]
+    if value is env:
+        return StageInfo("setting", inspect.signature(value).parameters, summary)
+    if is_pipeline(value):
+        return StageInfo("pipeline", {}, summary)
+    kind = definition_of(value).kind
+    return StageInfo(kind if isinstance(kind, str) else "flow", _settings_of(value), summary)
 
-    >>> kind, settings, summary = available()["truncate"]
-    >>> kind, list(settings), summary
-    ('map', ['n'], 'Keep the first `n` characters.')
-    """
-    found: dict[str, StageInfo] = {}
-    for group in groups_of(Names(use, builtins=builtins)).values():
-        found |= {name: info_of(value) for name, value in group.items() if name not in found}
-    return found
+
+def description(value: object) -> str:
+    """Return the docstring of a function, or the stages of a pipeline."""
+    if is_pipeline(value):
+        return repr(value)
+    return inspect.getdoc(value) or ""
+
+
+def _settings_of(value: object) -> dict[str, inspect.Parameter]:
+    if is_curried(value):
+        return _before_the_item(value)
+    try:
+        return dict(definition_of(value).settings.parameters)
+    except PipelineError:  # it takes no item, so it can only be another stage's setting
+        return {}
+
+
+def _before_the_item(curried: Any) -> dict[str, inspect.Parameter]:
+    """Return the parameters of a curried function, but for the last one that it needs."""
+    try:
+        parameters = dict(inspect.signature(curried.func).parameters)
+    except ValueError:  # many functions in C have no signature
+        return {}
+    needed = [name for name, one in parameters.items() if one.default is one.empty]
+    if needed:
+        del parameters[needed[-1]]
+    return parameters

@@ -3,35 +3,13 @@
 import ast
 import builtins
 from collections.abc import Iterable
-from typing import Any
 
 from pipekit.core.credentials import blanked
 from pipekit.core.errors import listing, shorten, show, suggestion
 from pipekit.core.expression import AGGREGATES
 from pipekit.core.labels import quote
 from pipekit.core.references import ENV_STANDS_ALONE
-
-
-def pointing_at(text: str, offset: int, message: str) -> str:
-    """Add to a message the line of text that it is about, with a caret under the place."""
-    start = text.rfind("\n", 0, offset) + 1
-    first = max(start, offset - 1_000)
-    line = blanked(text[first : offset + 1_000].partition("\n")[0])
-    before, after = shorten(line[: offset - first][-60:], 200), shorten(line[offset - first :])
-    cause, newline, hint = message.partition("\n")
-    place = f"line {text.count(chr(10), 0, offset) + 1}, column {offset - start + 1}"
-    pointer = f"  {before}{after}\n  {' ' * len(before)}^"
-    return f"{place}: {cause}\n{pointer}{newline}{hint}"
-
-
-def syntax_error(error: SyntaxError, piece: str, text: str, start: int) -> str:
-    """Word Python's error about the piece of a text that begins at `start`."""
-    lines = piece.split("\n")[: (error.lineno or 1) - 1]
-    offset = sum(len(line) + 1 for line in lines) + max((error.offset or 1) - 1, 0)
-    hint = "\na stage is name or name(settings); text and paths go in quotes"
-    hint += ', and a field with an odd name is row["first name"]'
-    hint += "\nstages are separated by |"
-    return pointing_at(text, min(start + offset, len(text)), error.msg + hint)
+from pipekit.core.text.source import Source
 
 
 def missing_bars(stages: list[str]) -> str:
@@ -60,6 +38,7 @@ def _for_a_hint(stages: list[str]) -> list[str]:
 
 
 def unknown_name(name: str, known: Iterable[str], *, has_builtins: bool) -> str:
+    """Word the mistake of a name that stands for nothing."""
     module = name.rpartition(".")[0]
     if not has_builtins:
         hint = suggestion(name, known) or f"\nthe names are {listing(known)}"
@@ -73,38 +52,49 @@ def unknown_name(name: str, known: Iterable[str], *, has_builtins: bool) -> str:
     return f"there is nothing named {show(name)}{hint}"
 
 
-def _meant_as_expression(source: Any, node: ast.expr) -> str | None:
+def wrong_setting(source: Source, node: ast.expr, name: str | None, cause: str) -> str:
+    """Add to the cause of a wrong setting that it may be an expression, or text without quotes."""
+    if hint := _meant_as_expression(source, node):
+        return cause.partition("\n")[0] + f"\n{hint}"
+    text = source.segment(node)
+    may_be_text = name is None or ("nothing named" in cause and (name == text or "." not in name))
+    if not may_be_text:
+        return cause
+    without_general_hint = cause.partition("\n`")[0]
+    first, newline, rest = without_general_hint.partition("\n")
+    return f'{first}\nif it is text, put it in quotes: "{text[:60]}"{newline}{rest}'
+
+
+def _meant_as_expression(source: Source, node: ast.expr) -> str | None:
     """Return how to write a condition or a field that is given to a stage that takes none."""
     text = source.segment(node)[:60]
     if isinstance(node, ast.BinOp) and "env(" in text:
         return ENV_STANDS_ALONE
     if isinstance(node, ast.Compare | ast.BoolOp):
         return f"it is a condition, so write where({text}) in place of this stage"
-    for call in ast.walk(source.tree()):
-        for word in (
-            call.keywords
-            if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "fill"
-            else ()
-        ):
-            if source.span(word.value) == source.span(node):
-                if getattr(getattr(node, "func", None), "id", "") in AGGREGATES:
-                    return f"{text} needs all records: aggregate them first, and look that up"
-                return (
-                    f"to fill from a field, write derive({word.arg}=coalesce({word.arg}, {text})); "
-                    f'for text, write "{text}"'
-                )
+    if keyword := _keyword_of_fill(source, node):
+        if _called_name(node) in AGGREGATES:
+            return f"{text} needs all records: aggregate them first, and look that up"
+        return (
+            f"to fill from a field, write derive({keyword.arg}=coalesce({keyword.arg}, {text})); "
+            f'for text, write "{text}"'
+        )
     if isinstance(node, ast.Call):
         return f'this stage takes no expression; put derive(key={text}) first, and write "key"'
     return None
 
 
-def unquoted(source: Any, node: ast.expr, name: str | None, cause: str) -> str:
-    """Add to the cause of a wrong setting that it may be text without its quotes."""
-    text = source.segment(node)
-    if hint := _meant_as_expression(source, node):
-        return cause.partition("\n")[0] + f"\n{hint}"
-    hint = f'if it is text, put it in quotes: "{text[:60]}"'
-    if name is None or ("nothing named" in cause and (name == text or "." not in name)):
-        first, newline, rest = cause.partition("\n`")[0].partition("\n")
-        return f"{first}\n{hint}{newline}{rest}"
-    return cause
+def _keyword_of_fill(source: Source, node: ast.expr) -> ast.keyword | None:
+    """Find the keyword of a `fill(...)` whose value a node is."""
+    for call in ast.walk(source.tree()):
+        if isinstance(call, ast.Call) and _called_name(call) == "fill":
+            for keyword in call.keywords:
+                if source.span(keyword.value) == source.span(node):
+                    return keyword
+    return None
+
+
+def _called_name(node: ast.expr) -> str | None:
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+        return node.func.id
+    return None

@@ -26,6 +26,7 @@ def load_module(name: str, folder: str = ".") -> ModuleType:
 
 
 def _run_file(path: str) -> ModuleType:
+    """Import a file, once. It never takes the name of one of Python's own modules."""
     name = os.path.splitext(os.path.basename(path))[0]
     if getattr(sys.modules.get(name), "__file__", None) == path:
         return sys.modules[name]

@@ -13,6 +13,7 @@ from pipekit.core.definition import Definition, definition_of
 from pipekit.core.errors import DataError, PipelineError
 from pipekit.core.labels import qualified_name
 from pipekit.core.references import env
+from pipekit.core.text.mistakes import unknown_name
 from pipekit.core.text.providers import Namespace, offers_of, plugin_offers
 
 Use = ModuleType | Mapping[str, Any] | list[Any] | tuple[Any, ...] | None
@@ -34,6 +35,8 @@ PYTHONS_OWN: dict[str, Any] = {
 
 
 class Scope(TypedDict, total=False):
+    """The options that say what names a text may use."""
+
     use: Use
     trusted: bool
     builtins: bool
@@ -43,7 +46,8 @@ class Names:
     """The names that one text may use: the user's, then the built-ins, then plug-ins."""
 
     def __init__(self, use: Use = None, *, trusted: bool = False, builtins: bool = True) -> None:
-        self.trusted, self.has_builtins = trusted, builtins
+        self.trusted = trusted
+        self.has_builtins = builtins
         self.own = Namespace(() if use is None else offers_of(use))
 
     @cached_property
@@ -51,35 +55,51 @@ class Names:
         return Namespace(plugin_offers() if self.has_builtins else ())
 
     def is_own(self, name: str) -> bool:
+        """Tell a name that `use=` gives."""
         return name in self.own
 
     def alias(self, name: str) -> str:
         """Return the shortest spelling of a name that still means the same."""
-        return name if self.is_own(bare := name.removeprefix("pipekit.")) else bare
+        bare = name.removeprefix("pipekit.")
+        return name if self.is_own(bare) else bare
 
     def find(self, name: str) -> Any:
-        """The function, stage, pipeline or type of that name."""
-        own = self.is_own(name)
-        bare = name.removeprefix("pipekit.")
+        """Return the function, stage, pipeline or type of that name, if the text may use it."""
+        value = self._look_up(name)
+        if value is None:
+            raise PipelineError(unknown_name(name, self._known(), has_builtins=self.has_builtins))
+        if self._has_effects(name, value):
+            self.need_trust(name)
+        return value
+
+    def _look_up(self, name: str) -> Any:
         value = self.own.get(name)
         if value is None and self.has_builtins:
+            bare = name.removeprefix("pipekit.")
             value = built_in(bare) or PYTHONS_OWN.get(bare)
         if value is None:
             value = self.own.defined_as.get(name)
         if value is None:
             value = self.plugins.get(name)
-        if value is None:
-            from pipekit.core.text.mistakes import unknown_name
-
-            others = [*BUILT_IN_NAMES, *PYTHONS_OWN, *self.plugins.bare] * self.has_builtins
-            known = [*self.own.bare, *others]
-            raise PipelineError(unknown_name(name, known, has_builtins=self.has_builtins))
-        effects, kind = definition_of(value).traits.effects, definition_of(value).kind
-        if effects or value is env or (effects is None and kind in ("source", "sink") and not own):
-            self.need_trust(name)
         return value
 
+    def _known(self) -> list[str]:
+        known = list(self.own.bare)
+        if self.has_builtins:
+            known += [*BUILT_IN_NAMES, *PYTHONS_OWN, *self.plugins.bare]
+        return known
+
+    def _has_effects(self, name: str, value: Any) -> bool:
+        """Tell what needs trust. A source or a sink does by default, unless `use=` gives it."""
+        if value is env:
+            return True
+        definition = definition_of(value)
+        if definition.traits.effects is not None:
+            return definition.traits.effects
+        return definition.kind in ("source", "sink") and not self.is_own(name)
+
     def need_trust(self, name: str) -> None:
+        """Refuse a name unless the text is trusted."""
         if not self.trusted:
             raise PipelineError(
                 f"{name} reaches outside the pipeline, and this text is not trusted\n"
@@ -88,8 +108,8 @@ class Names:
 
 
 def saved_name(value: Any, name: str) -> str:
-    """The name under which a function is safe to save: never a built-in's, unless it is that."""
-    definition = definition_of(value) if not isinstance(value, Definition) else value
+    """Return a name that is safe to save: never a built-in's, unless the function is that one."""
+    definition = value if isinstance(value, Definition) else definition_of(value)
     if "." in name or PYTHONS_OWN.get(name) is definition.func:
         return name
     other = built_in(name) or PYTHONS_OWN.get(name)

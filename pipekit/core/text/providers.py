@@ -11,35 +11,6 @@ from pipekit.core.errors import PipelineError, explain, show, to_stderr
 from pipekit.core.labels import module_name, qualified_name
 
 
-def offered_by(provider: Any) -> Iterator[tuple[str, Any]]:
-    """The names of a mapping, or those that a module lists or defines."""
-    if isinstance(provider, Mapping):
-        yield from provider.items()
-    elif not isinstance(provider, ModuleType):
-        raise PipelineError(f"use= takes modules or mappings of names, not {show(provider)}")
-    elif hasattr(provider, "__all__"):
-        yield from ((name, getattr(provider, name)) for name in provider.__all__)
-    else:
-        public = ((name, value) for name, value in vars(provider).items() if name[0] != "_")
-        yield from ((name, value) for name, value in public if _is_defined_in(provider, value))
-
-
-def _is_defined_in(module: ModuleType, value: Any) -> bool:
-    """Tell a module's own functions, and a package's, from those that it imports for its use."""
-    if isinstance(value, Composable):
-        home = value.home
-    elif callable(value) and inspect.isroutine(inspect.unwrap(value)):
-        home, name = getattr(value, "__module__", None), getattr(value, "__name__", "")
-        namesake = getattr(sys.modules.get(home or ""), name, None)
-        if module.__name__.endswith("toolz.curried") or (
-            namesake is not value and namesake is getattr(value, "__wrapped__", value)
-        ):
-            return name != "partial"  # the text form has its own
-    else:
-        return False
-    return f"{home}.".startswith(f"{module.__name__}.")
-
-
 class Offer(NamedTuple):
     """A function under a name. `module` is the module that offers it, if one does."""
 
@@ -61,9 +32,9 @@ class Namespace:
         self.defined_as: dict[str, Any] = {}
         functions = [offer for offer in offers if callable(offer.value)]
         for name, value, module in functions:
-            namesakes = self.bare.setdefault(name, [])
-            if not any(value is other for other in namesakes):
-                namesakes.append(value)
+            same_named = self.bare.setdefault(name, [])
+            if not any(value is other for other in same_named):
+                same_named.append(value)
             if module:
                 self.qualified[f"{module_name(module)}.{name}"] = value
         # A saved pipeline names the module that defines a function, which may be another one.
@@ -109,12 +80,12 @@ class Namespace:
         return found
 
 
-def offers_of(use: Any) -> Iterator[Offer]:
+def offers_of(use: object) -> Iterator[Offer]:
     """Yield what the modules and mappings of `use=` offer."""
     providers = use if isinstance(use, list | tuple) else [use]
     for provider in providers:
         module = provider.__name__ if isinstance(provider, ModuleType) else None
-        for name, value in offered_by(provider):
+        for name, value in _offered_by(provider):
             yield Offer(name, value, module)
 
 
@@ -133,3 +104,40 @@ def plugin_offers() -> list[Offer]:
         except Exception as error:
             to_stderr(f"note: plug-in {entry.name} is broken: {explain(error)}")
     return offers
+
+
+def _offered_by(provider: object) -> Iterator[tuple[str, Any]]:
+    """Yield the entries of a mapping, or what a module lists or defines."""
+    if isinstance(provider, Mapping):
+        yield from provider.items()
+    elif not isinstance(provider, ModuleType):
+        raise PipelineError(f"use= takes modules or mappings of names, not {show(provider)}")
+    elif hasattr(provider, "__all__"):
+        for name in provider.__all__:
+            yield name, getattr(provider, name)
+    else:
+        for name, value in vars(provider).items():
+            if not name.startswith("_") and _is_defined_in(provider, value):
+                yield name, value
+
+
+def _is_defined_in(module: ModuleType, value: Any) -> bool:
+    """Tell a module's own functions, and a package's, from those that it imports for its use."""
+    if isinstance(value, Composable):
+        return _is_within(value.home, module)
+    if not (callable(value) and inspect.isroutine(inspect.unwrap(value))):
+        return False
+    if module.__name__.endswith("toolz.curried") or _wraps_a_named_function(value):
+        return getattr(value, "__name__", "") != "partial"  # the text form has its own
+    return _is_within(getattr(value, "__module__", None), module)
+
+
+def _is_within(home: str | None, package: ModuleType) -> bool:
+    return f"{home}.".startswith(f"{package.__name__}.")
+
+
+def _wraps_a_named_function(value: Any) -> bool:
+    """Tell a wrapper such as `cache(f)`, which bears the module and the name of `f`."""
+    home = sys.modules.get(getattr(value, "__module__", None) or "")
+    original = getattr(home, getattr(value, "__name__", ""), None)
+    return original is not value and original is getattr(value, "__wrapped__", value)

@@ -1,28 +1,39 @@
 """Writing stages as text that reads back as equal stages."""
 
+import inspect
 import os
 import pathlib
 import shutil
 import sys
 import tempfile
+from enum import Enum
 from typing import Any
 
 from pipekit.core.catalogue import is_built_in
-from pipekit.core.definition import Definition, Path, definition_of
-from pipekit.core.errors import PipelineError
-from pipekit.core.functions import is_curried, parts_of
-from pipekit.core.labels import Writer, label, name_of, qualified_name
+from pipekit.core.definition import (
+    Composable,
+    Declaration,
+    Definition,
+    Path,
+    definition_of,
+    is_pipeline,
+)
+from pipekit.core.errors import PipelineError, show
+from pipekit.core.functions import is_curried, is_text_method, parts_of
+from pipekit.core.labels import Writer, label, name_of, qualified_name, quote
 from pipekit.core.locations import check_local
+from pipekit.core.references import Env, Unfilled
 from pipekit.core.secrets import secrets_within
-from pipekit.core.stage import Stage, walk
+from pipekit.core.settings import configure
+from pipekit.core.stage import Stage, leaves, rebuild, walk
 from pipekit.core.text.names import PYTHONS_OWN, saved_name
 
 HEADER = "# pipekit 1"
 
 
 def names_of(stages: tuple[Stage, ...]) -> list[str]:
-    """The text of each stage, which reads back as an equal stage."""
-    writer = _Exact(stages)
+    """Return the text of each stage, which reads back as an equal stage."""
+    writer = _ExactWriter(stages)
     texts = []
     for number, stage in enumerate(stages, 1):
         try:
@@ -33,6 +44,7 @@ def names_of(stages: tuple[Stage, ...]) -> list[str]:
 
 
 def save(stages: tuple[Stage, ...], path: Path) -> None:
+    """Write stages to a file, one a line. A stage that holds a secret is refused."""
     check_local(path)
     for stage in stages:
         if any(secrets_within([stage], suspects=False)):
@@ -40,12 +52,18 @@ def save(stages: tuple[Stage, ...], path: Path) -> None:
                 f"{label(stage)} holds a login or a token, which would be saved as plain text\n"
                 'put that setting in an environment variable, and write env("NAME") in its place'
             )
-    data, target = "\n".join([HEADER, *names_of(stages), ""]).encode(), pathlib.Path(path).resolve()
+    data = "\n".join([HEADER, *names_of(stages), ""]).encode()
+    target = pathlib.Path(path).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    if os.fspath(path).startswith("/dev/") or not (target.is_file() and os.access(path, os.W_OK)):
+    is_device = os.fspath(path).startswith("/dev/")
+    if not is_device and target.is_file() and os.access(path, os.W_OK):
+        _replace(target, data)
+    else:
         pathlib.Path(path).write_bytes(data)
-        return
-    # The old pipeline stays whole if the new one cannot be written.
+
+
+def _replace(target: pathlib.Path, data: bytes) -> None:
+    """Replace a file through a copy, so that it stays whole if the writing fails."""
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         draft = pathlib.Path(shutil.copy(target, folder))
         draft.write_bytes(data)
@@ -54,66 +72,192 @@ def save(stages: tuple[Stage, ...], path: Path) -> None:
         draft.replace(target)
 
 
-class _Exact(Writer):
+class _ExactWriter(Writer):
     """Writes only what reads back as the same."""
 
     def __init__(self, stages: tuple[Stage, ...]) -> None:
-        self.namesakes: dict[str, list[Definition]] = {}
-        self.homes: set[str] = set()
-        self.current = stages[:1]
+        self.by_name: dict[str, list[Definition]] = {}
+        """The different functions that go by each name in the pipeline."""
+        self.modules: set[str] = set()
+        """The modules that its functions come from."""
+        self.entered: list[Stage] = []
+        """The stages that are being written, the innermost last."""
         for stage in walk(stages):
-            others = self.namesakes.setdefault(stage.alias or name_of(stage.definition.func), [])
-            if stage.definition not in others:
-                others.append(stage.definition)
             func = stage.definition.func
-            self.homes.add("toolz.curried" if is_curried(func) else getattr(func, "__module__", ""))
+            definitions = self.by_name.setdefault(stage.alias or name_of(func), [])
+            if stage.definition not in definitions:
+                definitions.append(stage.definition)
+            self.modules.add("toolz.curried" if is_curried(func) else _module_of(func))
 
     def stage(self, stage: Stage) -> str:
-        outer, self.current = self.current, (stage,)
+        self.entered.append(stage)
         func = stage.definition.func
         if parts_of(func) and not stage.alias and stage == Stage(Definition(func)):
-            from pipekit.core.text.partials import partial_text
-
-            text = partial_text(func, self, is_stage=True)
+            text = self._partial(func, is_stage=True)
         else:
             text = super().stage(stage)
-        self.current = outer
+        self.entered.pop()
         return text
 
     def name(self, definition: Definition, alias: str | None) -> str:
-        func, name = definition.func, alias or _own_name(definition)
+        func = definition.func
+        name = alias or _own_name(definition)
         saved = saved_name(definition, name)
-        others = self.namesakes.get(name, [])
-        if "." not in saved and (len(others) > 1 or self._is_shadowed(name, definition)):
-            is_ours = is_built_in(func) or PYTHONS_OWN.get(name) is func
-            saved = f"pipekit.{name}" if is_ours else qualified_name(func, name)
-        if sum(qualified_name(other.func, name) == saved for other in others) > 1:
+        same_named = self.by_name.get(name, [])
+        if "." not in saved and (len(same_named) > 1 or self._is_shadowed(name, definition)):
+            if is_built_in(func) or PYTHONS_OWN.get(name) is func:
+                saved = f"pipekit.{name}"
+            else:
+                saved = qualified_name(func, name)
+        if sum(qualified_name(other.func, name) == saved for other in same_named) > 1:
             raise PipelineError(f"two different functions are named {saved}\nrename one")
         return saved
 
     def _is_shadowed(self, name: str, definition: Definition) -> bool:
         """Tell a built-in whose name means another function in a module that `use=` must give."""
-        modules = (sys.modules.get(home) for home in self.homes - {"builtins"})
-        theirs = (getattr(module, name, None) for module in modules)
-        return is_built_in(definition.func) and any(
-            callable(one) and not is_built_in(one) for one in theirs
-        )
+        if not is_built_in(definition.func):
+            return False
+        theirs = (_member_of(module, name) for module in self.modules - {"builtins"})
+        return any(callable(one) and not is_built_in(one) for one in theirs)
 
     def other(self, value: Any) -> str:
-        from pipekit.core.text.objects import object_text
+        if callable(value) and not is_pipeline(value):
+            return self._function(value)
+        if isinstance(value, Unfilled):
+            return repr(value)
+        if isinstance(value, pathlib.Path):
+            return f"Path({quote(os.fspath(value))})"
+        if type(value) is set:
+            return "set()"
+        if value is _member_of("fastcore.basics", "arg0"):
+            return "arg0"
+        hint = "a saved setting is a literal, a path, a type such as int, or a named function"
+        if isinstance(value, Enum | frozenset):
+            stage = self.entered[-1]
+            is_no_key = any(one is value for one in leaves([stage.args, stage.kwargs]))
+            if is_no_key and _comes_back_from_literals(stage):
+                return self.value(_as_literal(value))
+            hint = (
+                f"annotate the setting with {type(value).__name__}, so that it reads back as that"
+            )
+        raise PipelineError(f"the setting {show(value)} cannot be written\n{hint}")
 
-        return object_text(value, self.current[0], self)
+    def _function(self, value: Any) -> str:
+        """Write a function that is a setting."""
+        if parts_of(value):
+            return self._partial(value, is_stage=False)
+        definition = definition_of(value)
+        name = self.name(definition, None)
+        # A bare built-in's name would be a field wherever an expression may stand.
+        is_among_fields = self.entered[-1].traits.expressions and PYTHONS_OWN.get(name) is value
+        is_ours = is_built_in(definition.func) and not isinstance(value, type)
+        if (is_among_fields or is_ours) and "." not in name:
+            return f"pipekit.{name}"
+        return name
+
+    def _partial(self, func: Any, *, is_stage: bool) -> str:
+        """Write a function with its fixed arguments. Only a stage can leave out `partial`."""
+        parts = parts_of(func)
+        assert parts
+        inner, args, kwargs = parts
+        has_env = any(isinstance(one, Env) for one in leaves([args, kwargs]))
+        if isinstance(inner, Composable) or has_env:
+            raise PipelineError("a partial of a stage, or with env, cannot be written\nuse @stage")
+        curried = _curried_by_name(inner)
+        name = saved_name(curried, inner.__name__) if curried else self.other(inner)
+        if is_curried(func) and curried and (is_stage or not (args or kwargs)):
+            return self.call(name, args, kwargs.items())
+        maker = "bind" if type(func).__name__ == "bind" else "partial"
+        return f"{maker}({', '.join([name, *self.arguments(args, kwargs.items())])})"
+
+
+def _as_literal(value: Any) -> Any:
+    """Turn a member of an enum or a frozen set into the literal that stands for it."""
+    if isinstance(value, Enum):
+        return value.value
+    if type(value) is frozenset:
+        return rebuild(set(value), _as_literal)
+    return value
+
+
+def _comes_back_from_literals(stage: Stage) -> bool:
+    """Tell whether the stage's annotations turn literals back into its members and frozen sets."""
+    args, kwargs = rebuild((stage.args, dict(stage.kwargs)), _as_literal)
+    try:
+        again = configure(stage.definition, args, kwargs)
+    except PipelineError:
+        return False
+    return again == stage and _types_in(again) == _types_in(stage)
+
+
+def _types_in(stage: Stage) -> list[type]:
+    return [type(leaf) for leaf in leaves((stage.args, dict(stage.kwargs)))]
+
+
+# Finding the name under which a function can be had again
+
+
+def _module_of(func: object) -> str:
+    return getattr(func, "__module__", None) or ""
+
+
+def _member_of(module: str, name: str) -> Any:
+    """Return what a module has under a name, or None. It imports nothing."""
+    return getattr(sys.modules.get(module), name, None)
 
 
 def _own_name(definition: Definition) -> str:
     """Return the name that gives this very function."""
     func = definition.func
     name = str(getattr(func, "__name__", ""))
-    if getattr(func, "__objclass__", None) is str and f"str.{name}" in PYTHONS_OWN:
+    if is_text_method(func) and f"str.{name}" in PYTHONS_OWN:
         return f"str.{name}"
-    at_home = getattr(sys.modules.get(getattr(func, "__module__", None) or ""), name, None)
+    at_home = _member_of(_module_of(func), name)
     if at_home is not None and definition_of(at_home) == definition:
         return name
-    from pipekit.core.text.objects import name_elsewhere
+    if at_home is None and _is_all_in_its_name(func):
+        return name
+    is_wrapped = hasattr(func, "__wrapped__") or definition != definition_of(func)
+    if is_wrapped and (variable := _variable_holding(definition)):
+        return variable
+    cause = "is not a named function" if at_home is None else "is not what that name stands for"
+    raise PipelineError(
+        f"{name_of(func)} {cause}\n"
+        "define it with def, or give it a name in your module; with @stage, it can take settings"
+    )
 
-    return name_elsewhere(definition, at_home)
+
+def _is_all_in_its_name(func: Any) -> bool:
+    """Tell a function from a lambda, a closure, a wrapper or a bound method, which hold more."""
+    if not str(getattr(func, "__name__", "")).isidentifier() or hasattr(func, "__wrapped__"):
+        return False
+    if inspect.isfunction(func):
+        return not ("<locals>" in func.__code__.co_qualname and func.__closure__)
+    if inspect.isbuiltin(func):
+        return func.__self__ is None or inspect.ismodule(func.__self__)
+    if inspect.ismethoddescriptor(func):
+        return hasattr(func, "__objclass__")
+    return inspect.isclass(func)
+
+
+def _variable_holding(definition: Definition) -> str | None:
+    """Find the public variable of a module that holds a function, as in `fast = cache(slow)`."""
+    home = sys.modules.get(_module_of(definition.func))
+    for module in [home, *sys.modules.values()]:
+        for name, value in list(getattr(module, "__dict__", {}).items()):
+            # `isinstance` would ask a lazy proxy for its class, and so wake it.
+            is_candidate = value is definition.func or issubclass(type(value), Declaration)
+            if not is_candidate or definition_of(value) != definition:
+                continue
+            if name.isidentifier() and not name.startswith("_"):
+                return str(name)
+    return None
+
+
+def _curried_by_name(func: Any) -> Any:
+    """Return the curried form of a function, if that is what its name stands for."""
+    for module in (_module_of(func), "toolz.curried", "cytoolz.curried"):
+        named = _member_of(module, getattr(func, "__name__", ""))
+        if parts_of(named) == (func, (), {}):
+            return named
+    return None
