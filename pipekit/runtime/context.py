@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
-from pipekit.core.errors import shorten
 from pipekit.core.labels import label
 from pipekit.expressions.conversions import RESPELLED, UNKNOWN
-from pipekit.runtime.messages import Emit, Failure, Note, Step
+from pipekit.runtime.messages import Emit, Failure, Step
 from pipekit.runtime.needs import Needs
+from pipekit.runtime.notes import note_of
 from pipekit.runtime.report import Report
 from pipekit.runtime.run import Run
 from pipekit.tables.schema import Schema
@@ -87,7 +87,7 @@ class Context:
         self._run.exits.callback(callback)
 
     def notice(self, text: str) -> None:
-        self._emit(Note(f"note: {shorten(self.hide(text), 500)}"))
+        self._emit(note_of(self._run, text))
 
     def note_path(self, text: str) -> None:
         """Say for `stats=` how the input is read."""

@@ -25,7 +25,7 @@ class Loop:
     def consume(self, messages: Iterable[Message]) -> None:
         """Run to the end, with a commit at each checkpoint if all stages allow that."""
         run, self.commits_often = self.run, not self.run.commits_once
-        if run.rejects and run.rejects.is_replayed and not self._has_storing_sink():
+        if run.rejects and run.rejects.is_replayed and not self._stores_records():
             run.rejects.leave_unchanged()
         for message in messages:
             self.handle(message)
@@ -57,17 +57,16 @@ class Loop:
                     self.run.check_rejects()
                 self._commit()
 
-    def _has_storing_sink(self) -> bool:
-        """Tell whether some sink stores. One that holds pipelines leaves that to their sinks."""
-        showing = {
-            step.id for step, needs in self.run.needs if needs.only_shows or needs.is_for_people
-        }
-        sinks = [step for step in self.run.steps if step.stage.kind == "sink"]
-        return any(not step.stage.traits.pipelines and step.id not in showing for step in sinks)
+    def _stores_records(self) -> bool:
+        """Tell whether some sink stores the records in a form that can be read back."""
+        for sink in self.run.storing_sinks():
+            if not any(needs.is_for_people for needs in self.run.needs_of(sink.stage)):
+                return True
+        return False
 
     def _show(self, note: Note) -> None:
-        text, step, origin, index = note
-        if not (origin and self.run.options.listener):
+        text, step, origin, index, _ = note
+        if not (step and origin and self.run.options.listener):
             return to_stderr(text)
         step.record = origin.first + index
         step.line = f"{self.run.binder.hide(origin.describe(index))}: {text}"

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from pipekit.core.definition import Definition
 from pipekit.core.failures import describe_record
 from pipekit.core.stage import Stage
+from pipekit.core.trace import TraceStep
 from pipekit.runtime.protocols import NO_LAYOUT, Layout
 from pipekit.tables.table import Table
 from pipekit.transport.transaction import Checkpoint
@@ -99,6 +100,9 @@ class Batch(NamedTuple):
         return Batch(self.items[start:stop], self.indices[start:stop], self.origin, self.layout)
 
 
+NO_BATCH = Batch(())
+
+
 class Failure(NamedTuple):
     """A step could not handle an item. As a message it is a reject: any other failure is raised.
 
@@ -115,19 +119,31 @@ class Failure(NamedTuple):
     """The values of secret fields that its error may show, if those have been looked for."""
 
 
-class Counts(NamedTuple):
-    """What to add to each step's totals: its id, items in, out and dropped, and seconds."""
+class StepCounts(NamedTuple):
+    """What the step with the id `step` has done in some time."""
 
-    changes: list[tuple[int, int, int, int, float]]
+    step: int
+    taken: int = 0
+    made: int = 0
+    dropped: int = 0
+    seconds: float = 0.0
+
+
+class Counts(NamedTuple):
+    """What to add to the totals of some steps."""
+
+    changes: list[StepCounts]
 
 
 class Note(NamedTuple):
     """A line for stderr, or else a step of a trace for the run's listener."""
 
     text: str
-    step: Any = None
+    step: TraceStep | None = None
     origin: Origin | None = None
     index: int = 0  # type: ignore[assignment]
+    topic: str | None = None
+    """If set, a later note on the same topic is a repeat."""
 
 
 class Pause:

@@ -1,9 +1,9 @@
 """Turning stages into operators, so that all that can be refused is, before anything is read."""
 
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial, reduce
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from pipekit.core.binder import Binder, Nested
@@ -15,12 +15,12 @@ from pipekit.core.streaming import close_now, is_frame, make_room_for
 from pipekit.core.traits import Role
 from pipekit.core.waiting import iterate
 from pipekit.runtime.context import Context
-from pipekit.runtime.lists import ListPlan, are_pure
-from pipekit.runtime.messages import INPUT, Emit, Failure, Operator, Step
+from pipekit.runtime.lists import ListPlan, can_take_lists
+from pipekit.runtime.messages import INPUT, Emit, Failure, Message, Operator, Step
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.outbox import MOST_ITEMS
 from pipekit.runtime.protocols import NO_LAYOUT, Layout, Part
-from pipekit.runtime.reader import Group, Link, Ways
+from pipekit.runtime.reader import Group, Link, Reader, Ways
 from pipekit.runtime.run import Run
 from pipekit.runtime.segment import Joint, Segment
 from pipekit.runtime.sinks import Discard, SinkWriter
@@ -33,149 +33,204 @@ from pipekit.tables.stream_classes import Gatherer, first_items_taken
 
 
 class Place(NamedTuple):
-    """What stands before and after some stages."""
+    """What the planner must know of the stages before and after those that it plans."""
 
     emit: Emit
     gets_whole_records: bool = True
+    """Each item that arrives is all that became of one source record."""
     may_stop: bool = False
     """A later stage may stop early, so items go on one by one, and the counts stay exact."""
     flushes_each_item: bool = False
     """An item of a source that may block goes on at once."""
 
     def after(self, stages: Sequence[Stage]) -> "Place":
-        is_whole = self.gets_whole_records and not any(map(_splits, walk(stages, of_the_run=True)))
-        return self._replace(gets_whole_records=is_whole)
-
-    def before(self, stages: Sequence[Stage]) -> "Place":
-        for stage in walk(stages, of_the_run=True):
-            if stage.kind == "sink" or stage.traits.gathers:
-                return self._replace(may_stop=False)
-            if stage.traits.reads_ahead and self.flushes_each_item:
-                return self._replace(flushes_each_item=False).before(stages)
-            if stage.may_stop:
-                return self._replace(may_stop=True)
+        """Return the place of what comes after some stages that stand here."""
+        if any(map(_splits, walk(stages, of_the_run=True))):
+            return self._replace(gets_whole_records=False)
         return self
 
+    def before(self, stages: Sequence[Stage]) -> "Place":
+        """Return the place of what comes before some stages that stand here."""
+        place = self
+        for stage in walk(stages, of_the_run=True):
+            if stage.kind == "sink" or stage.traits.gathers:
+                return place._replace(may_stop=False)
+            if stage.traits.reads_ahead:
+                place = place._replace(flushes_each_item=False)
+            if stage.may_stop:
+                return place._replace(may_stop=True)
+        return place
 
-def _splits(stage: Stage) -> bool:
-    """Tell whether an item that comes out may be less or more than one that went in."""
-    if stage.kind == "stream":
-        return stage.whole or stage.traits.splits is not False
-    return stage.kind == "expand"
+
+class Opened(NamedTuple):
+    """The operator of one stage."""
+
+    operator: Operator
+    is_source: bool = False
+    """It yields a source's own batches, which the next group must read and count."""
 
 
-def layout_after(stages: Sequence[Stage], binder: Binder, layout: Layout) -> Layout:
-    """Follow a layout through some stages."""
-    schema = follow(stages, binder, layout.schema).schema
-    is_split = layout.is_split or any(one.kind == "expand" or one.traits.splits for one in stages)
-    if schema is layout.schema and is_split == layout.is_split:
-        return layout
-    return replace(layout, schema=schema, is_split=is_split)
+class Planned(NamedTuple):
+    """The operators of some stages, and apart from them any segment that comes last."""
+
+    operators: list[Operator]
+    last: Segment | None
 
 
 class Planner:
-    """Opens a run's stages. `items` are the caller's, which the stage `INPUT` stands for."""
+    """Opens the stages of a run, and joins them into operators.
+
+    A connector gets an operator of its own. The stages between two connectors become one
+    `Segment`. `items` are the caller's, which the stage `INPUT` stands for.
+    """
 
     def __init__(self, run: Run, items: Any = None) -> None:
-        self.frame = items if is_frame(items) else None
-        self.run, self.items = run, (items := None if is_frame(items) else items)
-        self.reuses_items = items is not None and type(items) not in (list, tuple, range)
-        self.number = run.options.first_number
+        self.run = run
+        self.items = items
+        self._next_number = run.options.first_number
+        self._reuses_items = _may_reuse_items(items)
         # A reject holds a record as it was read, and only a stage that mutates can change that.
-        self.copies_records = bool(run.options.rejects) and (
-            self.reuses_items or any(stage.mutates for stage in run.stages)
-        )
-
-    def add_step(self, stage: Stage, place: Place) -> Step:
-        is_hidden = stage is INPUT or stage.traits.container
-        number = None if is_hidden else self.number
-        step = Step(len(self.run.steps), stage, number, place.gets_whole_records)
-        self.number += not is_hidden
-        self.run.steps.append(step)
-        return step
+        self._copies_records = False
+        if run.options.rejects:
+            self._copies_records = self._reuses_items or any(one.mutates for one in run.stages)
 
     def plan(self, stages: Sequence[Stage], place: Place) -> Operator:
         """Make one operator of some stages."""
         operators, last = self.operators(stages, place)
-        return in_a_row(
-            [*operators, partial(last.operate, self.run, place.emit)] if last else operators
-        )
+        if last:
+            operators.append(self.operator_of(last, place))
+        return in_a_row(operators)
 
-    def operators(
-        self, stages: Sequence[Stage], place: Place
-    ) -> tuple[list[Operator], Segment | None]:
-        """Give the operators of some stages, and apart from them any segment that ends them."""
+    def operators(self, stages: Sequence[Stage], place: Place) -> Planned:
+        """Plan some stages, for a caller that runs their last segment in its own way."""
         operators: list[Operator] = []
         head: Step | None = None
         steps: list[Step] = []
         for index, stage in enumerate(stages):
             step = self.add_step(stage, place)
-            if not _has_own_operator(stage, self.run.options.dry_run):
-                steps.append(step)
-            else:
+            if _has_own_operator(stage, is_dry_run=self.run.options.dry_run):
                 if head or steps:
                     segment = self.segment(head, steps, place.before(stages[index:]))
-                    operators.append(partial(segment.operate, self.run, place.emit))
-                operator, is_head = self.open(step, place.before(stages[index + 1 :]))
-                operators.append(operator)
-                head, steps = step if is_head else None, []
+                    operators.append(self.operator_of(segment, place))
+                opened = self.open(step, place.before(stages[index + 1 :]))
+                operators.append(opened.operator)
+                head = step if opened.is_source else None
+                steps = []
+            else:
+                steps.append(step)
             place = place.after([stage])
-        return operators, self.segment(head, steps, place) if head or steps else None
+        if head or steps:
+            return Planned(operators, self.segment(head, steps, place))
+        return Planned(operators, None)
+
+    def operator_of(self, segment: Segment, place: Place) -> Operator:
+        """Make the operator that runs a segment in this run."""
+        return partial(segment.operate, self.run, place.emit)
+
+    def add_step(self, stage: Stage, place: Place) -> Step:
+        """Add a stage to the run's steps, with the next number unless users never see it."""
+        number = None
+        if stage is not INPUT and not stage.traits.container:
+            number = self._next_number
+            self._next_number += 1
+        step = Step(len(self.run.steps), stage, number, place.gets_whole_records)
+        self.run.steps.append(step)
+        return step
+
+    # Stages that are functions of their items.
 
     def segment(self, head: Step | None, steps: Sequence[Step], place: Place) -> Segment:
+        """Plan some steps as groups, with a joint for each step that needs the whole stream."""
+        stages = [step.stage for step in steps]
         groups: list[Group] = []
         joints: list[Joint] = []
-        stages, start = [step.stage for step in steps], 0
+        start = 0
         for index, step in enumerate(steps):
-            if step.stage.whole or step.stage.kind == "sink":
-                may_stop = step.stage.kind == "sink" or place.before(stages[start:]).may_stop
-                groups.append(self.group(head, steps[start:index], may_stop))
-                joints.append(self._joint(step, stages[index + 1 :]))
-                head, start = step, index + 1
-        groups.append(self.group(head, steps[start:], place.before(stages[start:]).may_stop))
+            is_sink = step.stage.kind == "sink"
+            if is_sink or step.stage.whole:
+                may_stop = is_sink or place.before(stages[start:]).may_stop
+                groups.append(self._group(head, steps[start:index], may_stop=may_stop))
+                joints.append(self._joint(step, later=stages[index + 1 :]))
+                head = step
+                start = index + 1
+        may_stop = place.before(stages[start:]).may_stop
+        groups.append(self._group(head, steps[start:], may_stop=may_stop))
         make_room_for(steps)
-        most = 1 if place.may_stop and self.run.options.counts else MOST_ITEMS
-        return Segment(groups, joints, most, place.flushes_each_item)
+        most = MOST_ITEMS
+        if place.may_stop and self.run.options.counts:
+            most = 1
+        return Segment(groups, joints, most=most, flushes_each_item=place.flushes_each_item)
 
-    def group(self, head: Step | None, steps: Sequence[Step], may_stop: bool) -> Group:
-        options, stages = self.run.options, [step.stage for step in steps]
-        instances = {n: self.instance(one) for n, one in enumerate(steps) if not one.stage.is_fused}
-        makers = [one for one in [head and head.stage, *stages] if one and one.kind != "filter"]
-        copies = any(self.reuses_items if one is INPUT else one.mutates for one in makers)
+    def _group(self, head: Step | None, steps: Sequence[Step], *, may_stop: bool) -> Group:
+        stages = [step.stage for step in steps]
+        instances = {
+            index: self.instance(step)
+            for index, step in enumerate(steps)
+            if not step.stage.is_fused
+        }
         spans_batches = any(one.kind == "stream" and one.traits.state == "call" for one in stages)
-        has_tables = not (may_stop or spans_batches or options.traces)
+        takes_tables = not (may_stop or spans_batches or self.run.options.traces)
+        make_ways = partial(self._ways, instances=instances, takes_tables=takes_tables)
+        return Group(
+            head=head,
+            steps=steps,
+            ways=BySpelling(stages, self.run.binder, make_ways),
+            layout_after=self.layout_function(stages),
+            copies=any(self._may_change_its_output(step.stage) for step in [head, *steps] if step),
+            spans_batches=spans_batches,
+        )
 
-        def ways(stages: Sequence[Stage]) -> Ways:
-            links_from = cache(partial(self._links, stages, instances))
-            tables = (
-                TablePlan(stages, self.run.binder, instances, links_from) if has_tables else None
-            )
-            lists = ListPlan(stages, self.run.binder) if are_pure(stages) else None
-            return Ways(links_from(0), lists, tables)
+    def _may_change_its_output(self, stage: Stage) -> bool:
+        """Tell whether a stage may change an item that it has handed on."""
+        if stage is INPUT:
+            return self._reuses_items
+        return stage.kind != "filter" and stage.mutates
 
-        by_spelling = BySpelling(stages, self.run.binder, ways)
-        return Group(head, steps, by_spelling, self.layout_function(stages), copies, spans_batches)
+    def _ways(
+        self, stages: Sequence[Stage], *, instances: Mapping[int, Any], takes_tables: bool
+    ) -> Ways:
+        links_from = cache(partial(self._links, stages, instances))
+        lists = None
+        if can_take_lists(stages):
+            lists = ListPlan(stages, self.run.binder)
+        tables = None
+        if takes_tables:
+            tables = TablePlan(stages, self.run.binder, instances)
+        return Ways(links_from(0), links_from, lists, tables)
 
-    def _links(self, stages: Sequence[Stage], instances: dict[int, Any], first: int) -> list[Link]:
-        """Make the links that take items through the stages from one of them on."""
-        options, links = self.run.options, []
+    def _links(
+        self, stages: Sequence[Stage], instances: Mapping[int, Any], first: int
+    ) -> list[Link]:
+        """Make the links that take items through the stages, from the one at `first` on."""
+        options = self.run.options
         probes = Probes(options.counts, options.traces, options.stats)
+        links = []
         for piece in pieces(stages[first:]):
-            if (start := first + piece.start) in instances:
+            start = first + piece.start
+            if start in instances:
                 links.append(stepwise(start, instances[start]))
-            else:
-                bound = [self.run.binder.bind(stages[first + index]) for index in piece]
-                loop = fuse(bound, probes, start).build()
-                links.append(_timed(loop) if options.stats else loop)
+                continue
+            bound = [self.run.binder.bind(stages[first + index]) for index in piece]
+            loop = fuse(bound, probes, start).build()
+            if options.stats:
+                loop = _with_own_clock(loop)
+            links.append(loop)
         return links
 
     def layout_function(self, stages: Sequence[Stage]) -> Callable[[Layout], Layout]:
-        """Make the function that follows a layout. The empty one is followed once for all runs."""
-        after = partial(layout_after, stages, self.run.binder)
-        after_empty = cache(partial(after, NO_LAYOUT))
+        """Make the function that follows a layout through some stages."""
         if not stages:
             return lambda layout: layout
-        return lambda layout: after_empty() if layout is NO_LAYOUT else after(layout)
+        after = partial(layout_after, stages, self.run.binder)
+        # It saves each run of a cached plan a walk through the stages.
+        after_empty = cache(partial(after, NO_LAYOUT))
+
+        def follow_layout(layout: Layout) -> Layout:
+            if layout is NO_LAYOUT:
+                return after_empty()
+            return after(layout)
+
+        return follow_layout
 
     def _joint(self, step: Step, later: Sequence[Stage]) -> Joint:
         bound = self.run.binder.bind(step.stage)
@@ -184,10 +239,12 @@ class Planner:
             function.wanted = first_items_taken(later[0])
         if step.stage.kind == "sink":
             self.run.limit_to_one_commit(step, "commits only once")
-            function = partial(_into_function, function)
+            function = partial(_call_sink_function, function)
         else:
             self.run.limit_to_one_commit(step, "needs the whole stream")
-        pipelines = _pipelines_of_its_items(bound) if step.stage.traits.gathers else []
+        pipelines = []
+        if step.stage.traits.gathers:
+            pipelines = _pipelines_of_its_items(bound)
         layout_function = self.layout_function([step.stage])
         return partial(through_whole_stream, step, function, pipelines, layout_function)
 
@@ -202,93 +259,157 @@ class Planner:
                 context = Context(self.run, step, place.emit, InnerPlanner(self, place))
                 return func(context, *args, **kwargs)
             if stage.definition.is_class:
-                made = func(*args, **kwargs)
-                if isinstance(needs := getattr(made, "needs", None), Needs):
-                    self.run.needs.append((step, needs))
-                return made
+                instance = func(*args, **kwargs)
+                needs = getattr(instance, "needs", None)
+                if isinstance(needs, Needs):
+                    self.run.declare(step, needs)
+                return instance
+        except (PipelineError, StageError):
+            raise
         except Exception as error:
-            if isinstance(error, PipelineError | StageError):
-                raise
             raise self.run.error(Failure(step.id, error))
         return lambda *items: func(*items, *args, **kwargs)
 
-    def open(self, step: Step, place: Place) -> tuple[Operator, bool]:
-        """Give a stage's operator, and whether that yields a source's own batches."""
-        run, definition, kind = self.run, step.stage.definition, step.stage.kind
-        if step.stage is INPUT and self.frame is not None:
+    # Connectors, and other stages that have an operator of their own.
+
+    def open(self, step: Step, place: Place) -> Opened:
+        """Open a stage that has an operator of its own."""
+        stage = step.stage
+        traits = stage.traits
+        if stage is INPUT:
+            return self._open_source(step, self._parts_of_input())
+        if stage.kind == "sink" and self.run.options.dry_run and not traits.pipelines:
+            return Opened(SinkWriter(self.run, step, Discard()))
+
+        instance = self.instance(step, place)
+        if traits.resumes:
+            self._require_to_finish(step)
+        if stage.kind == "sink" and hasattr(instance, "write"):
+            return self._open_sink(step, instance)
+        if not traits.takes_run:
+            return self._open_source(step, self._parts_of_plain_source(stage, instance))
+        if not callable(instance):
+            if traits.resumes is None:
+                self._require_to_finish(step)
+            return self._open_source(step, iter(instance))
+        if traits.container:
+            return Opened(instance)
+        return Opened(counted(self.run, step, instance))
+
+    def _open_sink(self, step: Step, sink: Any) -> Opened:
+        self.run.join(sink, step)
+        writer = SinkWriter(self.run, step, sink)
+        if writer.setting("batch_size") < MOST_ITEMS:
+            self.run.has_small_batches = True
+        if not writer.setting("commits_often"):
+            self.run.limit_to_one_commit(step, "commits only once")
+        return Opened(writer)
+
+    def _open_source(self, step: Step, parts: Iterator[Part]) -> Opened:
+        def read(nothing: Iterator[Message]) -> Iterator[Message]:
+            return read_source(self.run, step, parts, copies=self._copies_records)
+
+        return Opened(read, is_source=True)
+
+    def _parts_of_input(self) -> Iterator[Part]:
+        if is_frame(self.items):
             from pipekit.runtime.frames import parts_of_frame  # it loads Arrow's code
 
-            return self._source(step, parts_of_frame(self.frame))
-        if step.stage is INPUT:
-            return self._source(step, iter([part_of(self.items, converts=run.converts)]))
-        if kind == "sink" and run.options.dry_run and not definition.traits.pipelines:
-            return SinkWriter(run, step, Discard()), False
-        made = self.instance(step, place)
-        if run.state and definition.traits.resumes:
-            self._require_to_finish(step)
-        if kind == "sink" and hasattr(made, "write"):
-            run.join(made, step)
-            run.has_small_batches |= getattr(made, "batch_size", MOST_ITEMS) < MOST_ITEMS
-            if not getattr(made, "commits_often", False):
-                run.limit_to_one_commit(step, "commits only once")
-            return SinkWriter(run, step, made), False
-        if definition.traits.takes_run and callable(made):
-            return made if definition.traits.container else counted(run, step, made), False
+            return parts_of_frame(self.items)
+        return iter([part_of(self.items, converts=self.run.converts)])
 
-        if definition.traits.takes_run and run.state and definition.traits.resumes is None:
-            self._require_to_finish(step)
-
-        def plain_parts() -> Iterator[Part]:
-            items = iterate(made if definition.is_class else made())
-            run.exits.callback(close_now, items)
-            yield Part(items)
-
-        return self._source(step, iter(made) if definition.traits.takes_run else plain_parts())
-
-    def needs_of(self, stage: Stage) -> list[Needs]:
-        return [needs for step, needs in self.run.needs if step.stage is stage]
+    def _parts_of_plain_source(self, stage: Stage, instance: Any) -> Iterator[Part]:
+        """Yield the items of a source that knows nothing of parts, as one part."""
+        iterable = instance if stage.definition.is_class else instance()
+        items = iterate(iterable)
+        self.run.exits.callback(close_now, items)
+        yield Part(items)
 
     def _require_to_finish(self, source: Step) -> None:
-        """Have the run fail if it stops before a source's end, unless its sinks only print."""
+        """Have a run that keeps state fail if it stores records, but stops before a source ends."""
+        if not self.run.state:
+            return
 
         def check() -> None:
-            sink = next(filter(self._stores, walk(self.run.stages, of_the_run=True)), None)
-            if sink is None:
+            sinks = self.run.storing_sinks()
+            if not sinks:
                 return
+            sink = label(sinks[0].stage)
             reason = (
                 "a stage such as take stopped before the last record, so the bookmark cannot "
-                f"move, and the next run would give {label(sink)} the same records again\n"
+                f"move, and the next run would give {sink} the same records again\n"
                 "leave that stage out; to try a run, use dry_run"
             )
-            self.run.needs.append((source, Needs(must_finish=reason)))
+            self.run.declare(source, Needs(must_finish=reason))
 
-        self.run.needs.append((source, Needs(check=check)))
-
-    def _stores(self, stage: Stage) -> bool:
-        if stage.kind != "sink" or stage.chains:
-            return False
-        return not any(needs.only_shows for needs in self.needs_of(stage))
-
-    def _source(self, step: Step, parts: Iterator[Part]) -> tuple[Operator, bool]:
-        return lambda nothing: read_source(self.run, step, parts, copies=self.copies_records), True
+        self.run.declare(source, Needs(check=check))  # the sinks have not been opened yet
 
 
 class InnerPlanner(NamedTuple):
-    """Plans the pipelines within a stage. Keywords change what its `Place` says."""
+    """Plans the pipelines within a stage, which has it as `context.plan`."""
 
     planner: Planner
     place: Place
 
     def __call__(self, stages: Sequence[Stage], **changes: Any) -> Operator:
+        """Make one operator of some stages. The keywords change fields of their `Place`."""
         return self.planner.plan(stages, self.place._replace(**changes))
 
     def needs_of(self, stage: Stage) -> list[Needs]:
-        """Return what any stage of the run has declared so far."""
-        return self.planner.needs_of(stage)
+        """Return what a stage of the run has declared so far."""
+        return self.planner.run.needs_of(stage)
 
     def layout_after(self, stages: Sequence[Stage], layout: Layout) -> Layout:
         """Follow a layout through some of the run's stages."""
         return layout_after(stages, self.planner.run.binder, layout)
+
+
+def layout_after(stages: Sequence[Stage], binder: Binder, layout: Layout) -> Layout:
+    """Follow a layout through some stages."""
+    schema = follow(stages, binder, layout.schema).schema
+    is_split = layout.is_split or any(one.kind == "expand" or one.traits.splits for one in stages)
+    if schema is layout.schema and is_split == layout.is_split:
+        return layout
+    return replace(layout, schema=schema, is_split=is_split)
+
+
+def in_a_row(operators: Sequence[Operator]) -> Operator:
+    """Make an operator that passes messages through each of some operators in turn."""
+
+    def operate(messages: Iterator[Message]) -> Iterator[Message]:
+        for operator in operators:
+            messages = operator(messages)
+        return messages
+
+    return operate
+
+
+def _splits(stage: Stage) -> bool:
+    """Tell whether an item that comes out may be less or more than one that went in."""
+    if stage.kind == "stream":
+        return stage.whole or stage.traits.splits is not False
+    return stage.kind == "expand"
+
+
+def _may_reuse_items(items: Any) -> bool:
+    """Tell whether the caller's items may be one object, which is filled again for each."""
+    if items is None or type(items) in (list, tuple, range):
+        return False
+    return not is_frame(items)
+
+
+def _has_own_operator(stage: Stage, *, is_dry_run: bool) -> bool:
+    """Tell a connector from a stage that is a function of its items, as a simple sink is."""
+    if stage.traits.takes_run or stage.kind == "source":
+        return True
+    if stage.kind != "sink":
+        return False
+    if is_dry_run:
+        return True
+    if not stage.definition.is_class:
+        return False
+    sink_class = stage.definition.func
+    return hasattr(sink_class, "write") or "__call__" not in dir(sink_class)
 
 
 def _pipelines_of_its_items(bound: Bound) -> list[Nested]:
@@ -298,25 +419,18 @@ def _pipelines_of_its_items(bound: Bound) -> list[Nested]:
     return [value for value in leaves(values) if isinstance(value, Nested)]
 
 
-def _has_own_operator(stage: Stage, is_dry_run: bool) -> bool:
-    """Tell a connector from a stage that is a function of its items, as a simple sink is."""
-    func = stage.definition.func
-    is_object = stage.definition.is_class and (
-        hasattr(func, "write") or "__call__" not in dir(func)
-    )
-    is_sink_object = stage.kind == "sink" and (is_object or is_dry_run)
-    return stage.traits.takes_run or stage.kind == "source" or is_sink_object
+def _with_own_clock(loop: Link) -> Link:
+    """Wrap a loop that times its own stages, so that their time ends as it hands on an item."""
+
+    def link(items: Any, reader: Reader) -> Iterator[Any]:
+        return reader.timed(None, loop(items, reader))
+
+    return link
 
 
-def in_a_row(operators: Sequence[Operator]) -> Operator:
-    return lambda messages: reduce(lambda given, operator: operator(given), operators, messages)
-
-
-def _timed(loop: Link) -> Link:
-    return lambda items, reader: reader.timed(None, loop(items, reader))
-
-
-def _into_function(function: Callable[..., Any], items: Iterator[Any]) -> list[Any]:
-    if isinstance(result := function(items), Generator):
+def _call_sink_function(function: Callable[..., Any], items: Iterator[Any]) -> list[Any]:
+    """Run a sink that is a function of all items, as a stream stage that hands on nothing."""
+    result = function(items)
+    if isinstance(result, Generator):
         deque(result, maxlen=0)  # none of its code runs until it is iterated
     return []

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from pipekit.core.errors import PipelineError
 from pipekit.core.extras import optional
 from pipekit.core.labels import label
-from pipekit.runtime.messages import Step
+from pipekit.runtime.messages import Step, StepCounts
 
 Item = TypeVar("Item", covariant=True)
 _NONE = 0, 0, 0, 0.0
@@ -96,7 +96,7 @@ class Totals:
         self.last_reject: Exception | None = None
         self.started = time.perf_counter()
 
-    def add(self, changes: list[tuple[int, int, int, int, float]]) -> None:
+    def add(self, changes: list[StepCounts]) -> None:
         counts = self.counts
         for id, taken, made, dropped, seconds in changes:
             old = counts.get(id, _NONE)
@@ -104,7 +104,7 @@ class Totals:
 
     def add_reject(self, step: Step, error: Exception) -> None:
         self.rejects[step.id], self.last_reject = self.rejects.get(step.id, 0) + 1, error
-        self.add([(step.id, step.stage.kind == "source", 0, 0, 0.0)])
+        self.add([StepCounts(step.id, step.stage.kind == "source")])
 
     def _of_kind(self, kind: str) -> list[tuple[int, int, int, float]]:
         return [self.counts.get(step.id, _NONE) for step in self.steps if step.stage.kind == kind]

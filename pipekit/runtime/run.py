@@ -94,9 +94,26 @@ class Run:
     def converts(self) -> bool:
         return needs_sample(self.stages)
 
+    def declare(self, step: Step, needs: Needs) -> None:
+        """Note what a step needs. All needs are checked together, before anything is read."""
+        self.needs.append((step, needs))
+
+    def needs_of(self, stage: Stage) -> list[Needs]:
+        """Return what a stage has declared so far."""
+        return [needs for step, needs in self.needs if step.stage is stage]
+
+    def storing_sinks(self) -> list[Step]:
+        """Return the sinks that do more than print, or than route items to other sinks."""
+        return [step for step in self.steps if self._stores(step.stage)]
+
+    def _stores(self, stage: Stage) -> bool:
+        if stage.kind != "sink" or stage.chains:
+            return False
+        return not any(needs.only_shows for needs in self.needs_of(stage))
+
     def limit_to_one_commit(self, step: Step, reason: str) -> None:
         """Declare that a step allows no commit before the end. The reason follows its label."""
-        self.needs.append((step, Needs(one_commit=f"{label(step.stage)} {reason}")))
+        self.declare(step, Needs(one_commit=f"{label(step.stage)} {reason}"))
 
     @property
     def commits_once(self) -> bool:

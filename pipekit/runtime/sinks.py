@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 from pipekit.core.errors import PipelineError, Refused
-from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Pause, Step
+from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Pause, Step, StepCounts
 from pipekit.runtime.protocols import Layout, Sink
 from pipekit.runtime.reader import check_one_stream
 from pipekit.runtime.run import Run
@@ -50,7 +50,7 @@ class SinkWriter:
         """A reject, and what follows it, waits until so many items are written or refused."""
         self.records: Table | None = None
 
-    def _member(self, name: str) -> Any:
+    def setting(self, name: str) -> Any:
         return getattr(self.sink, name, getattr(Sink, name))
 
     def _once_sure(self, messages: Iterator[Message]) -> Iterator[Message]:
@@ -109,14 +109,14 @@ class SinkWriter:
     def _add(self, batch: Batch) -> Iterator[Message]:
         if batch.layout is not self.layout and self._is_new(batch.layout):
             yield from self._flush()
-            if not self._member("many_streams"):
+            if not self.setting("many_streams"):
                 check_one_stream(self.run, self.step, self.streams, batch.layout, _ONE_STREAM)
             self._call("begin", batch.layout)
         self.layout, start = batch.layout, 0
         self.taken += len(batch.items)
-        if type(batch.items) is Table and not self._member("takes_tables"):
+        if type(batch.items) is Table and not self.setting("takes_tables"):
             batch = batch._replace(items=list(batch.items))
-        is_table, most_bytes, each = type(batch.items) is Table, self._member("batch_bytes"), 0
+        is_table, most_bytes, each = type(batch.items) is Table, self.setting("batch_bytes"), 0
         if most_bytes and batch.items:
             each = (batch.items.nbytes if is_table else size_of(batch.items)) // len(batch.items)
             if type(records := batch.origin.records) is Table and records is not self.records:
@@ -126,12 +126,12 @@ class SinkWriter:
             yield from self._add_table(batch, each)
             return
         while start < len(batch.items):
-            room = self._member("batch_size") - self.count
+            room = self.setting("batch_size") - self.count
             room = max(1, min(room, (most_bytes - self.bytes) // each) if each else room)
             self.waiting.append(piece := batch.sliced(start, start := start + room))
             self.count += len(piece.items)
             self.bytes += each * len(piece.items)
-            if len(piece.items) == room or self._member("is_live"):
+            if len(piece.items) == room or self.setting("is_live"):
                 yield from self._write(confirms=False)
 
     def _add_table(self, batch: Batch, each: int) -> Iterator[Message]:
@@ -140,7 +140,7 @@ class SinkWriter:
             yield from self._write(confirms=False)
         size = len(batch.items)
         most = (
-            max(1, min(self._member("batch_bytes") // each, self._member("confirms_every")))
+            max(1, min(self.setting("batch_bytes") // each, self.setting("confirms_every")))
             if each
             else size
         )
@@ -160,8 +160,8 @@ class SinkWriter:
         todo, count = [self.waiting], self.count
         self.unconfirmed_bytes += self.bytes
         self.waiting, self.count, self.bytes = [], 0, 0
-        confirms |= self.unconfirmed_bytes > self._member("batch_bytes")
-        due = self._member("confirms_every") - self._member("batch_size")
+        confirms |= self.unconfirmed_bytes > self.setting("batch_bytes")
+        due = self.setting("confirms_every") - self.setting("batch_size")
         confirms |= count + sum(len(batch.items) for batch in self.unconfirmed) >= due
         yield self._counts(count, count)
         while todo:
@@ -196,14 +196,14 @@ class SinkWriter:
 
     def _offer(self, batches: list[Batch], *, confirms: bool) -> None:
         self.unconfirmed += batches
-        if batches and self._member("wants_lines"):
+        if batches and self.setting("wants_lines"):
             self.sink.locate([one.origin.line(index) for one in batches for index in one.indices])
         if len(batches) == 1 and type(batches[0].items) is Table:
             self._call("write", batches[0].items)
         elif batches:
             self._call("write", list(chain.from_iterable(batch.items for batch in batches)))
         if confirms:
-            if self.unconfirmed and self._member("confirms_every"):
+            if self.unconfirmed and self.setting("confirms_every"):
                 self._call("confirm")
             self.settled += sum(len(batch.items) for batch in self.unconfirmed)
             self.unconfirmed, self.unconfirmed_bytes = [], 0
@@ -221,7 +221,7 @@ class SinkWriter:
 
     def _counts(self, taken: int, written: int) -> Counts:
         seconds, self.seconds = self.seconds, 0.0
-        return Counts([(self.step.id, taken, written, 0, seconds)])
+        return Counts([StepCounts(self.step.id, taken, written, seconds=seconds)])
 
 
 def _around(singles: list[Batch], suspect: int | None) -> list[list[Batch]]:

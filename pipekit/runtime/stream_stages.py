@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, groupby, islice, repeat
+from itertools import chain, groupby, islice
 from typing import Any
 
 from pipekit.core.binder import Nested
@@ -12,9 +12,19 @@ from pipekit.core.errors import StageError
 from pipekit.core.labels import label
 from pipekit.core.loops import DROPPED
 from pipekit.core.streaming import NOTHING, Feed
-from pipekit.runtime.messages import Batch, Counts, Failure, Message, Operator, Pause, Step
+from pipekit.runtime.messages import (
+    Batch,
+    Counts,
+    Failure,
+    Message,
+    Operator,
+    Pause,
+    Step,
+    StepCounts,
+)
+from pipekit.runtime.notes import note_spelling
 from pipekit.runtime.protocols import NO_LAYOUT, Layout, Part
-from pipekit.runtime.reader import Link, Reader, check_one_stream, note_once
+from pipekit.runtime.reader import Link, Reader, check_one_stream
 from pipekit.runtime.run import Run
 from pipekit.runtime.sources import numbered
 from pipekit.runtime.spellings import BySpelling
@@ -41,137 +51,174 @@ def fed_by(step: Step, reader: Reader, items: Iterable[Any]) -> Feed:
 def stepwise(index: int, function: Function) -> Link:
     """Make a link of a stream stage that hands on each item before it takes the next."""
 
-    def observed(items: Iterable[Any], reader: Reader) -> Iterator[Any]:
-        step, dropped, made = reader.group.steps[index], reader.dropped, reader.made
-        is_unused, before = False, NOTHING
-
-        def inputs() -> Iterator[Any]:
-            nonlocal is_unused, before
-            for item in items:
-                is_unused = True
-                dropped[index] += 1  # until something comes of it
-                if reader.tracer:
-                    before = reader.mark(item) if reader.is_traced() else NOTHING
-                yield item
-                if before is not NOTHING and is_unused:
-                    reader.watch(index, before, DROPPED)
-            is_unused, before = False, NOTHING
-
-        for item in fed_by(step, reader, inputs()).through(function):
-            made[index] += 1
-            dropped[index] -= is_unused
-            is_unused = False
-            if before is not NOTHING:
-                reader.watch(index, before, item)
-            yield item
-
     def link(items: Iterable[Any], reader: Reader) -> Iterator[Any]:
         step = reader.group.steps[index]
         check_one_stream(reader.run, step, reader.streams, reader.batch.layout)
         if reader.run.options.counts or reader.tracer:
-            return reader.timed(index, observed(items, reader))
+            return reader.timed(index, _observed(index, function, items, reader))
         return fed_by(step, reader, items).through(function)
 
     return link
+
+
+def _observed(
+    index: int, function: Function, items: Iterable[Any], reader: Reader
+) -> Iterator[Any]:
+    """Pass items through the stream stage at an index, and count and trace what it makes."""
+    dropped = reader.dropped
+    made = reader.made
+    is_unused = False  # nothing has come of the latest item yet
+    before = NOTHING  # a copy of the latest item, if that is traced
+
+    def inputs() -> Iterator[Any]:
+        nonlocal is_unused, before
+        for item in items:
+            is_unused = True
+            dropped[index] += 1  # until something comes of it
+            if reader.tracer:
+                before = reader.mark(item) if reader.is_traced() else NOTHING
+            yield item
+            if before is not NOTHING and is_unused:
+                reader.watch(index, before, DROPPED)
+        is_unused = False
+        before = NOTHING
+
+    for item in fed_by(reader.group.steps[index], reader, inputs()).through(function):
+        made[index] += 1
+        if is_unused:
+            dropped[index] -= 1
+            is_unused = False
+        if before is not NOTHING:
+            reader.watch(index, before, item)
+        yield item
 
 
 class WholeStream:
     """What a stage that takes all items at once keeps back, until its output has gone on.
 
     Those are the checkpoints, and the layouts that stand for an event, such as a new version.
+    Show it each message of the input with `keeps`, and call `release` after the output.
     """
 
     def __init__(self, run: Run, step: Step) -> None:
-        self.run, self.step, self.layout = run, step, NO_LAYOUT
-        self.streams: set[str] = set()
-        self.schema: Schema | None = None
-        """That of the latest items. Unlike `layout`, it may know nothing but their sample."""
-        self.has_one_source = True
-        self.events: list[Layout] = []
         self.checkpoints: dict[str | None, Checkpoint] = {}
+        """The latest checkpoint with each key."""
+        self._run = run
+        self._step = step
+        self._streams: set[str] = set()
+        self._events: list[Layout] = []
+        self._layout = NO_LAYOUT
+        self._schema: Schema | None = None
+        """That of the latest items. Unlike `_layout`, it may know nothing but their sample."""
+        self._has_one_source = True
 
     def keeps(self, message: Message) -> bool:
         """Take note of a message, and tell whether it ends here."""
         if type(message) is Batch:
-            check_one_stream(self.run, self.step, self.streams, message.layout)
-            if message.layout.replaces_older:
-                self.events.append(message.layout)
-            elif message.layout != NO_LAYOUT:
-                self.layout = message.layout
-            if message.items or self.schema is None:
-                self._add_schema(message.layout.schema)
-        elif isinstance(message, Checkpoint):
+            self._add_batch(message)
+            return True
+        if isinstance(message, Checkpoint):
             self.checkpoints[message.key] = message
-        return isinstance(message, Batch | Checkpoint | Pause)
+            return True
+        return isinstance(message, Pause)
+
+    def _add_batch(self, batch: Batch) -> None:
+        layout = batch.layout
+        check_one_stream(self._run, self._step, self._streams, layout)
+        if layout.replaces_older:
+            self._events.append(layout)
+        elif layout != NO_LAYOUT:
+            self._layout = layout
+        if batch.items or self._schema is None:
+            self._add_schema(layout.schema)
 
     def _add_schema(self, schema: Schema) -> None:
-        if self.schema is not None and schema is not self.schema:
-            self.has_one_source &= schema.has_cells_of(self.schema)
-            schema = schema.with_marks_of(self.schema)
-        self.schema = schema
+        if self._schema is not None and schema is not self._schema:
+            if not schema.has_cells_of(self._schema):
+                self._has_one_source = False
+            schema = schema.with_marks_of(self._schema)
+        self._schema = schema
 
     @property
     def input_layout(self) -> Layout:
         """The layout of all items so far. Several files may have several spellings."""
-        schema = self.schema or NO_SCHEMA
-        if schema != self.layout.schema:
-            schema = self.layout.schema.with_marks_of(schema).with_sample(None)
-        elif not self.has_one_source:
+        schema = self._schema or NO_SCHEMA
+        if schema != self._layout.schema:
+            schema = self._layout.schema.with_marks_of(schema).with_sample(None)
+        elif not self._has_one_source:
             schema = schema.with_sample(None)
-        return replace(self.layout, schema=schema)
+        return replace(self._layout, schema=schema)
 
     def release(self, layout_after: Callable[[Layout], Layout]) -> Iterator[Message]:
-        yield from (Batch([], layout=layout_after(layout)) for layout in self.events)
+        """Yield all that was kept back."""
+        for layout in self._events:
+            yield Batch([], layout=layout_after(layout))
         yield from self.checkpoints.values()
 
 
 def feed_of(
-    step: Step, function: Any, reader: Reader, messages: Iterator[Message], whole: WholeStream
+    step: Step, function: Function, reader: Reader, messages: Iterator[Message], whole: WholeStream
 ) -> Feed:
     """Give all of a group's output as one stream. A `Gatherer` gets offers among the items."""
-    keeps_tables, keeps_list = False, None
-    if isinstance(function, Gatherer):
-        keeps_tables = not why_not_on_tables(step.stage, reader.run.binder)
-        if not (reader.group.copies or reader.tracer):
-            keeps_list = function.takes_list
-
-    def batches() -> Iterator[Iterable[Any]]:
-        for message in reader.read(
-            messages, keeps_list=keeps_list, keeps_tables=keeps_tables, wants_tables=keeps_tables
-        ):
-            if not whole.keeps(message):
-                reader.outbox.post(message)
-            elif type(message) is Batch and type(message.items) is list:
-                yield [Offer(message.items)]
-            elif type(message) is Batch and type(message.items) is not Table:
-                yield message.items
-            elif type(message) is Batch and message.items:
-                yield [offer := Offer(message.items)]
-                yield () if offer.is_taken else reader.one_by_one(message)
-            if type(message) is Batch and (counts := reader.outbox.counts()):
-                reader.outbox.post(counts)
-        if counts := reader.outbox.counts():
-            reader.outbox.post(counts)
-        if step.stage.kind == "sink":  # it commits by returning, so it must hear of this now
-            reader.run.check_rejects()
-
-    def tracing(items: Iterable[Any]) -> Iterator[Any]:
-        for item in items:
-            if reader.is_traced():
-                reader.say(step.stage, "taken in")
-            yield item
-
-    items: Iterator[Any] = chain.from_iterable(batches())
-    items = map(Copier(), items) if reader.group.copies else items
-    items = iter(reader.run.once_sure(items)) if step.stage.kind == "sink" else items
-    is_traced = reader.tracer and not reader.tracer.gives_steps and step.stage.kind == "stream"
-    return fed_by(step, reader, tracing(items) if is_traced else items)
+    output = _output_for(step, function, reader, messages)
+    items: Iterator[Any] = chain.from_iterable(_runs_of_items(step, reader, output, whole))
+    if reader.group.copies:
+        items = map(Copier(), items)
+    if step.stage.kind == "sink":
+        items = iter(reader.run.once_sure(items))
+    elif reader.tracer and not reader.tracer.gives_steps:
+        items = _traced(step, reader, items)
+    return fed_by(step, reader, items)
 
 
-def _parts(output: Iterator[Any], layout: Layout) -> Iterator[Part]:
-    for is_table, items in groupby(output, lambda item: type(item) is Table):
-        yield from map(Part, items if is_table else [items], repeat(layout))  # noqa: B031
-    yield Part([], layout)
+def _output_for(
+    step: Step, function: Function, reader: Reader, messages: Iterator[Message]
+) -> Iterator[Message]:
+    """Read a group's output, as whole tables and lists if the next step can take those."""
+    if not isinstance(function, Gatherer):
+        return reader.read(messages)
+    takes_tables = not why_not_on_tables(step.stage, reader.run.binder)
+    takes_list = None
+    if not (reader.group.copies or reader.tracer):
+        takes_list = function.takes_list
+    return reader.read(
+        messages, keeps_list=takes_list, keeps_tables=takes_tables, wants_tables=takes_tables
+    )
+
+
+def _runs_of_items(
+    step: Step, reader: Reader, output: Iterator[Message], whole: WholeStream
+) -> Iterator[Iterable[Any]]:
+    """Yield the items of each batch, and post the messages that need not wait for the step."""
+    for message in output:
+        if not whole.keeps(message):
+            reader.outbox.post(message)
+        elif type(message) is Batch:
+            yield from _offered(message, reader)
+            reader.outbox.post_counts()
+    reader.outbox.post_counts()
+    if step.stage.kind == "sink":  # it commits by returning, so it must hear of this now
+        reader.run.check_rejects()
+
+
+def _offered(batch: Batch, reader: Reader) -> Iterator[Iterable[Any]]:
+    """Yield lazy items as they are, and a list or a table as an offer to take it whole."""
+    if type(batch.items) is list:
+        yield [Offer(batch.items)]
+    elif type(batch.items) is not Table:
+        yield batch.items
+    elif batch.items:
+        offer = Offer(batch.items)
+        yield [offer]
+        if not offer.is_taken:
+            yield reader.one_by_one(batch)
+
+
+def _traced(step: Step, reader: Reader, items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        if reader.is_traced():
+            reader.say(step.stage, "taken in")
+        yield item
 
 
 def through_whole_stream(
@@ -186,46 +233,74 @@ def through_whole_stream(
 
     `pipelines` are those among its settings that it gives the items to, once it has them all.
     """
-    whole, traits = WholeStream(reader.run, step), step.stage.traits
+    run = reader.run
+    whole = WholeStream(run, step)
     feed = feed_of(step, function, reader, messages, whole)
-    rest = iter(feed.items)
-    first = list(islice(rest, 1))  # it tells the layout
-    reader.run.binder.secret_fields |= layout_after(whole.input_layout).schema.secrets
-    feed.items = chain(first, rest, _respelling(pipelines, whole, reader))
+    items = _started(iter(feed.items))  # the first item tells the layout
+    run.binder.secret_fields |= layout_after(whole.input_layout).schema.secrets
+    feed.items = chain(items, _respelling(pipelines, whole, reader))
     output = feed.through(function)
-    if traits.gathers:  # only reading all shows how many files there are
-        output = chain(list(islice(output, 1)), output)
+    if step.stage.traits.gathers:
+        output = _started(output)  # only reading all shows how many files there are
     layout = layout_after(whole.input_layout)
-    parts = _parts(output, layout) if traits.gives == "tables" else [Part(output, layout)]
-    yield from numbered(reader.run, step, parts, maker=label(step.stage))
+    parts: Iterable[Part] = [Part(output, layout)]
+    if step.stage.traits.gives == "tables":
+        parts = _parts_of_tables_and_items(output, layout)
+    yield from numbered(run, step, parts, maker=label(step.stage))
     if feed.is_exhausted:
         yield from whole.release(layout_after)
 
 
+def _started(items: Iterator[Any]) -> Iterator[Any]:
+    """Take the first item now, and return all of them."""
+    first = list(islice(items, 1))
+    return chain(first, items)
+
+
 def _respelling(pipelines: Sequence[Nested], whole: WholeStream, reader: Reader) -> Iterator[Any]:
     """Yield nothing. When the input ends, give the pipelines the spellings of its columns."""
-    notice = partial(note_once, reader.run, reader.outbox.post)
+    notice = partial(note_spelling, reader.run, reader.outbox.post)
     for pipeline in pipelines:
         by_spelling = BySpelling(pipeline.stages, reader.run.binder, tuple)
         pipeline.respell(by_spelling(whole.input_layout.schema, notice))
     yield from ()
 
 
+def _parts_of_tables_and_items(output: Iterator[Any], layout: Layout) -> Iterator[Part]:
+    """Yield a part for each table, one for each run of other items, and an empty one at the end."""
+    for is_table, items in groupby(output, lambda item: type(item) is Table):
+        if is_table:
+            for table in items:
+                yield Part(table, layout)
+        else:
+            yield Part(items, layout)
+    yield Part([], layout)
+
+
 def counted(run: Run, step: Step, operator: Operator) -> Operator:
     """Give a user's operator the counts and the wording of errors that other stages have."""
 
-    def counting(messages: Iterator[Message], *, is_input: bool) -> Iterator[Message]:
-        for message in messages:
-            if type(message) is Batch and type(message.items) is Table:
-                message = message._replace(items=list(message.items), indices=list(message.indices))
-            if count := len(message.items) if type(message) is Batch else 0:
-                yield Counts([(step.id, count * is_input, count * (not is_input), 0, 0.0)])
-            yield message
-
     def operate(messages: Iterator[Message]) -> Iterator[Message]:
+        given = _counting(messages, lambda count: StepCounts(step.id, taken=count))
         try:
-            yield from counting(operator(counting(messages, is_input=True)), is_input=False)
+            yield from _counting(operator(given), lambda count: StepCounts(step.id, made=count))
+        except StageError:
+            raise
         except Exception as error:
-            raise error if isinstance(error, StageError) else run.error(Failure(step.id, error))
+            raise run.error(Failure(step.id, error))
 
     return operate
+
+
+def _counting(
+    messages: Iterator[Message], counts_of: Callable[[int], StepCounts]
+) -> Iterator[Message]:
+    """Yield the messages, with each batch as a list, and after the count of its items."""
+    for message in messages:
+        if type(message) is Batch:
+            if type(message.items) is Table:
+                message = message._replace(items=list(message.items), indices=list(message.indices))
+            count = len(message.items)
+            if count:
+                yield Counts([counts_of(count)])
+        yield message

@@ -1,9 +1,8 @@
 """Passing tables through the stages that can take them, and saying which those are."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from pipekit.core.binder import Binder
 from pipekit.core.stage import Stage
@@ -19,11 +18,16 @@ LEAST_RECORDS = 32
 """Fewer dicts are not worth making a table of."""
 MOST_CUTS = 2
 """Rows that had to be cut out from between failures more often go on as records."""
+_MOST_FAILED_SHARE = 1 / 16
+"""If more of a table's rows fail, all go on as records."""
+
+TableFunction = Callable[[Table], Applied]
 
 
 def why_not_on_tables(stage: Stage, binder: Binder) -> str | None:
     """Return why a stage needs each record as a dict, if it does."""
-    definition, traits = stage.definition, stage.traits
+    definition = stage.definition
+    traits = stage.traits
     if definition.is_subclass(TableStep):
         return None
     has_form = traits.operations or traits.on_table or definition.is_subclass(Gatherer)
@@ -34,48 +38,67 @@ def why_not_on_tables(stage: Stage, binder: Binder) -> str | None:
     if traits.on_table:
         return None
     bound = binder.bind(stage)
-    parts = bound.ask(traits.operations) if traits.operations else [bound.ask(bound.func)]
-    return next(filter(None, (part.why_not_on_tables for part in parts)), None)
+    if not traits.operations:
+        gatherer: Gatherer = bound.ask(bound.func)
+        return gatherer.why_not_on_tables or None
+    for operation in bound.ask(traits.operations):
+        reason: str | None = operation.why_not_on_tables
+        if reason:
+            return reason
+    return None
 
 
-class Passing(NamedTuple):
-    """Rows of a batch that have passed `done` stages. `upto` rows of the batch come no later."""
+class Observer(Protocol):
+    """What counts and times the stages that a table passes. Each is known by its index."""
+
+    dropped: list[int]
+    made: list[int]
+
+    def clock(self, index: int | None) -> None:
+        """Start charging the time to a stage, or to none."""
+
+
+class Piece(NamedTuple):
+    """Some neighbouring rows of a table, on their way through the stages."""
 
     batch: Batch
     done: int
+    """The number of stages that they have passed."""
     upto: int
+    """The number of rows of the whole table that come before their end."""
 
 
 class TablePlan:
-    """The stages at the start of a group that work on tables. It is made when the first comes.
+    """The stages at the start of a group that work on tables. They are bound when the first comes.
 
-    `instances` has the stream stages by their place, and `links_from` makes the way for records.
+    `instances` has the group's stream stages by their index. A reader calls `pieces` with each
+    table, and passes whatever comes out early through the remaining stages as records.
     """
 
     def __init__(
-        self,
-        stages: Sequence[Stage],
-        binder: Binder,
-        instances: dict[int, Any],
-        links_from: Callable[[int], Any],
+        self, stages: Sequence[Stage], binder: Binder, instances: Mapping[int, TableStep]
     ) -> None:
-        self.stages, self.binder, self.instances = stages, binder, instances
-        self.links_from = links_from
+        self._stages = stages
+        self._binder = binder
+        self._instances = instances
 
     @cached_property
-    def steps(self) -> list[list[Callable[[Table], Applied]]]:
-        steps = []
-        for place, stage in enumerate(self.stages):
-            if why_not_on_tables(stage, self.binder):
+    def _functions(self) -> list[list[TableFunction]]:
+        """The functions that each stage consists of, up to the first stage that needs records."""
+        functions = []
+        for index, stage in enumerate(self._stages):
+            if why_not_on_tables(stage, self._binder):
                 break
-            bound = self.binder.bind(stage)
-            if stage.traits.operations:
-                steps.append([one.apply for one in bound.ask(stage.traits.operations)])
-            elif stage.traits.on_table:
-                steps.append([partial(bound.ask, stage.traits.on_table)])
-            else:
-                steps.append([self.instances[place].on_table])
-        return steps
+            functions.append(self._functions_of(index, stage))
+        return functions
+
+    def _functions_of(self, index: int, stage: Stage) -> list[TableFunction]:
+        bound = self._binder.bind(stage)
+        if stage.traits.operations:
+            return [operation.apply for operation in bound.ask(stage.traits.operations)]
+        if stage.traits.on_table:
+            return [partial(bound.ask, stage.traits.on_table)]
+        return [self._instances[index].on_table]
 
     def view_of(self, items: list[Any], *, is_wanted: bool) -> Table | None:
         """Return records as a table, if a stage gains by it, or it `is_wanted` after them.
@@ -84,50 +107,87 @@ class TablePlan:
         """
         if len(items) < LEAST_RECORDS:
             return None
-        stages = self.stages[: len(self.steps)]
+        stages = self._stages[: len(self._functions)]
         gains = not all(stage.traits.operations for stage in stages)
-        is_due = gains or (is_wanted and len(stages) == len(self.stages))
-        return Table.view_of(items) if is_due else None
+        reaches_the_end = len(stages) == len(self._stages)
+        if gains or (is_wanted and reaches_the_end):
+            return Table.view_of(items)
+        return None
 
-    def pieces(self, piece: Passing, observer: Any, cuts: int = 0) -> Iterator[Passing]:
+    def pieces(self, piece: Piece, observer: Observer, cuts: int = 0) -> Iterator[Piece]:
         """Take a table as far as it goes. A row that fails comes out alone, before that stage.
 
         As a record, it then fails with the usual message, in its place among the others.
+        `cuts` says how often these rows have been cut out from between failures.
         """
-        batch, start, upto = piece
-        for done in range(start, len(self.steps)):
-            table, selection = batch.items, None
-            try:
-                is_short = len(table) < LEAST_ROWS and (cuts or not table.has_arrow)
-                if is_short or cuts > MOST_CUTS:
-                    raise RowsFailed(range(len(table)))
-                observer.clock(done)
-                for apply in self.steps[done]:
-                    table, selection = apply(table)
-            except Exception as error:
-                places = error.places if isinstance(error, RowsFailed) else range(len(batch.items))
-                yield from self._around(Passing(batch, done, upto), places, observer, cuts)
+        batch = piece.batch
+        for index in range(piece.done, len(self._functions)):
+            if _is_quicker_as_records(batch.items, cuts):
+                yield _as_records(Piece(batch, index, piece.upto))
                 return
-            used = len(set(selection.places)) if type(selection) is Gather else len(table)
-            observer.made[done] += len(table)
-            observer.dropped[done] += len(batch.items) - used
-            indices = as_column(batch.indices).take(selection) if selection else batch.indices
-            batch = batch._replace(items=table, indices=indices)
-        yield Passing(batch, len(self.steps), upto)
+            observer.clock(index)
+            try:
+                applied = self._apply(index, batch.items)
+            except RowsFailed as error:
+                yield from self._around(
+                    Piece(batch, index, piece.upto), error.places, observer, cuts
+                )
+                return
+            except Exception:
+                yield _as_records(Piece(batch, index, piece.upto))
+                return
+            batch = _counted(batch, applied, observer, index)
+        yield Piece(batch, len(self._functions), piece.upto)
+
+    def _apply(self, index: int, table: Table) -> Applied:
+        selection = None
+        for function in self._functions[index]:
+            table, selection = function(table)
+        return table, selection
 
     def _around(
-        self, piece: Passing, places: Sequence[int], observer: Any, cuts: int
-    ) -> Iterator[Passing]:
-        batch, done, upto = piece
+        self, piece: Piece, failed: Sequence[int], observer: Observer, cuts: int
+    ) -> Iterator[Piece]:
+        """Yield each failed row alone, and take the rows between them on as tables."""
+        batch = piece.batch
         size = len(batch.items)
-        if len(places) > 1 + size / 16 or len(places) == size:
-            yield piece._replace(batch=batch._replace(items=list(batch.items)))
+        if len(failed) > 1 + size * _MOST_FAILED_SHARE or len(failed) == size:
+            yield _as_records(piece)
             return
-        for before, place in pairwise([-1, *places, size]):
-            end = batch.indices[place] if place < size else upto
-            if before + 1 < place:
-                between = Passing(batch.sliced(before + 1, place), done, end)
-                yield from self.pieces(between, observer, cuts + 1)
-            if place < size:
-                alone = batch._replace(items=[batch.items[place]], indices=[end])
-                yield Passing(alone, done, end + 1)
+        start = 0
+        for place in failed:
+            index = batch.indices[place]
+            if start < place:
+                before = Piece(batch.sliced(start, place), piece.done, upto=index)
+                yield from self.pieces(before, observer, cuts + 1)
+            alone = batch._replace(items=[batch.items[place]], indices=[index])
+            yield Piece(alone, piece.done, upto=index + 1)
+            start = place + 1
+        if start < size:
+            rest = piece._replace(batch=batch.sliced(start, size))
+            yield from self.pieces(rest, observer, cuts + 1)
+
+
+def _is_quicker_as_records(table: Table, cuts: int) -> bool:
+    if cuts > MOST_CUTS:
+        return True
+    return len(table) < LEAST_ROWS and (cuts > 0 or not table.has_arrow)
+
+
+def _as_records(piece: Piece) -> Piece:
+    batch = piece.batch._replace(items=list(piece.batch.items))
+    return piece._replace(batch=batch)
+
+
+def _counted(batch: Batch, applied: Applied, observer: Observer, index: int) -> Batch:
+    """Count what the stage at `index` has made of a batch, and return that as a batch."""
+    table, selection = applied
+    used = len(table)
+    if type(selection) is Gather:  # it may take a row several times
+        used = len(set(selection.places))
+    observer.made[index] += len(table)
+    observer.dropped[index] += len(batch.items) - used
+    indices = batch.indices
+    if selection:
+        indices = as_column(indices).take(selection)
+    return batch._replace(items=table, indices=indices)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 from typing import Annotated, Any
 
@@ -119,7 +118,7 @@ def _reducing(planner: Planner, window: Window, place: Place, pieces: Any = None
         yield from numbered(run, step, [part], maker=label(step.stage))
         yield from whole.release(layout_after)
 
-    return in_a_row([reduced, partial(planner.segment(step, [], place).operate, run, place.emit)])
+    return in_a_row([reduced, planner.operator_of(planner.segment(step, [], place), place)])
 
 
 def _pieces(context: Context, stages: Chain, pool: Pool, place: Place) -> Any:

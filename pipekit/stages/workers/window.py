@@ -12,7 +12,7 @@ from typing import Any
 from pipekit.core.errors import DataError, PipelineError, explain
 from pipekit.core.failures import title
 from pipekit.runtime.messages import Batch, Emit, Failure, Message, Note
-from pipekit.runtime.reader import is_repeat, note_once
+from pipekit.runtime.notes import is_repeat, note_spelling
 from pipekit.runtime.run import Run
 from pipekit.runtime.spellings import BySpelling
 from pipekit.stages.workers.chunks import Chunk, chunks_of
@@ -36,7 +36,7 @@ class Window:
         stages = [step.stage for step in self.steps if step.stage.kind != "source"]
         self.conversions, self.notice = (
             BySpelling(stages, run.binder, len),
-            partial(note_once, run, emit),
+            partial(note_spelling, run, emit),
         )
         run.exits.callback(setattr, task, "is_stopped", True)
         if not pool.shares_memory:

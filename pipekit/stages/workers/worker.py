@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pipekit.core.errors import DataError, StageError, explain, show
 from pipekit.core.stage import Stage
-from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Note, Step
+from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Note, Step, StepCounts
 from pipekit.runtime.options import Options
 from pipekit.runtime.plan import Place, Planner
 from pipekit.runtime.run import Run
@@ -84,7 +84,7 @@ class Task:
                 planner.run.binder.unknown_spelling = unknown_spelling
                 progress.answers.append([])
                 with planner.run:
-                    source, _ = planner.open(step, Place(progress.add))
+                    source = planner.open(step, Place(progress.add)).operator
                     partial = self._through_steps(source(iter(())), progress)
             else:
                 partial = self._through_steps(progress.in_time(work), progress)
@@ -111,7 +111,7 @@ class Task:
         feed = feed_of(self.steps[-1], reducer, reader, messages, whole)
         [partial] = feed.through(lambda items: [reducer.partial(items)])
         progress.read = sum(one.count for one in whole.checkpoints.values() if type(one) is End)
-        progress.add(Counts([(self.steps[-1].id, reader.passed, 0, 0, 0.0)]))
+        progress.add(Counts([StepCounts(self.steps[-1].id, taken=reader.passed)]))
         return partial
 
 
