@@ -21,6 +21,9 @@ Ask = Callable[[Any, Question], Spelling]
 class FieldConversion:
     """The value of a "code" node that converts its operand, and so wants to know its spelling."""
 
+    reads_empty_as_none = False
+    """It gives None for None and for an empty text alike."""
+
     def with_spelling(self, name: Any, ask: Ask) -> Self:
         raise NotImplementedError
 

@@ -1,7 +1,6 @@
 """An expression as the setting that a stage's function is given."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from datetime import date, timedelta
 from functools import cached_property
@@ -24,38 +23,48 @@ def _as_interval(node: Node) -> Node | None:
         return replace(node, operation="interval")
     if node.operation not in ("sign", "arithmetic", "choice"):
         return None
-    parts = list(map(_as_interval, node.operands))
+    intervals = [_as_interval(operand) for operand in node.operands]
     if node.operation == "choice":
-        is_interval = all(parts[1:])
+        is_interval = all(intervals[1:])  # the first operand is the test
     elif node.value == "*":
-        is_interval = any(parts)
+        is_interval = any(intervals)
     else:
-        is_interval = node.value in ("+", "-") and all(parts)
+        is_interval = node.value in ("+", "-") and all(intervals)
     if not is_interval:
         return None
-    operands = (part or one for part, one in zip(parts, node.operands, strict=True))
-    return replace(node, operands=tuple(operands))
+    pairs = zip(intervals, node.operands, strict=True)
+    return replace(node, operands=tuple(interval or operand for interval, operand in pairs))
 
 
 def _by_the_calendar(node: Node) -> Node:
     """Have a `timedelta(days=...)` that is added to something follow the calendar."""
-    if node.operation == "arithmetic" and node.value in ("+", "-") and not _as_interval(node):
-        return replace(node, operands=tuple(_as_interval(one) or one for one in node.operands))
-    return node
+    is_sum = node.operation == "arithmetic" and node.value in ("+", "-")
+    if not is_sum or _as_interval(node):
+        return node
+    operands = tuple(_as_interval(operand) or operand for operand in node.operands)
+    return replace(node, operands=operands)
+
+
+def _is_fixed_time(node: Node) -> bool:
+    """Tell whether a node works on times or spans, and gives the same for every record."""
+    if any(operand.operation != "constant" for operand in node.operands):
+        return False
+    if node.operation == "clock":
+        return bool(node.value.instant)
+    if node.operation in _PURE:
+        return any(isinstance(operand.value, date | timedelta) for operand in node.operands)
+    return node.operation in _SPANS
 
 
 def _folded(node: Node) -> Node:
-    """Work out once a time or a span that is the same for every record."""
-    values = [one.value for one in node.operands if one.operation == "constant"]
-    is_time = node.operation in _SPANS or (node.operation == "clock" and node.value.instant)
-    is_time = is_time or (
-        node.operation in _PURE and any(isinstance(one, date | timedelta) for one in values)
-    )
-    if is_time and len(values) == len(node.operands):
-        with suppress(Exception):  # it fails again, for the first record
-            value = compile_expression(node)(None)
-            return Node("constant", value, (), node.source, was_clock=node.reads_clock)
-    return node
+    """Replace a time or a span that is the same for every record by its value."""
+    if not _is_fixed_time(node):
+        return node
+    try:
+        value = compile_expression(node)(None)
+    except Exception:
+        return node  # it fails again for the first record, where the error gets a position
+    return Node("constant", value, (), node.source, was_clock=node.reads_clock)
 
 
 class Formula:
@@ -65,22 +74,25 @@ class Formula:
     """
 
     def __init__(self, expression: Expression, binder: Binder, *, is_condition: bool) -> None:
-        self.binder, self.is_condition = binder, is_condition
+        self.binder = binder
+        self.is_condition = is_condition
         self.expression = replace(expression, root=self._resolved(expression.root))
 
     def _resolved(self, node: Node) -> Node:
+        """Return a node with its variables read, its stages bound and its fixed times folded."""
         node = _by_the_calendar(node)
-        value, operands = node.value, tuple(map(self._resolved, node.operands))
+        value = node.value
+        operands = tuple(map(self._resolved, node.operands))
         if isinstance(value, Env):
             value = self.binder.environment(value.name)
         elif node.operation in ("stage", "own stage"):
             name = node.operands[0].source
             stages = map(self.binder.bind_for_items, value)
             value = tuple(bound._replace(func=of_field(bound.func, name)) for bound in stages)
-        elif (node.operation, value) == ("function", "float"):
+        elif node.operation == "function" and value == "float":
             spelling = self.binder.unknown_spelling
             if spelling and source_of(node.operands[0]) is not RESPELLED:
-                operands = *operands, Node("constant", spelling)
+                operands = (*operands, Node("constant", spelling))
         return _folded(replace(node, value=value, operands=operands))
 
     @cached_property

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from datetime import date
 from itertools import takewhile
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipekit.core.errors import DataError, PipelineError, listing, suggestion
 from pipekit.core.expression import AGGREGATES, FIELDS, Expression, Node
@@ -25,7 +25,9 @@ FUNCTIONS = {
     "coalesce": range(2, 100),
     "start_of": range(2, 3),
 }
+"""How many arguments each function takes."""
 _KEYWORDS = {"timedelta": times.SPANS, "today": ("zone",), "now": ("zone",)}
+"""The functions that take keywords. Only the first of each may be given without its name."""
 _OPERATORS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%",
     ast.Pow: "**", ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">",
@@ -34,8 +36,27 @@ _OPERATORS: dict[type, str] = {
 }  # fmt: skip
 
 _SLIPS = {"or": [("==",), ("!=",)], "and": [("!=",)]}
+"""For each connective, the comparisons after which a bare literal is a mistake."""
+_MOST_QUOTED = 200
+"""How many characters of its source a node keeps, for messages."""
 
 ReadStages = Callable[[ast.Call], tuple[Stage, ...]]
+
+
+class _Parts(NamedTuple):
+    """What a node will be made of, while its operands are still syntax trees."""
+
+    operation: str
+    value: Any = None
+    operands: Iterable[ast.expr] = ()
+
+
+class _Renaming(NamedTuple):
+    """The bytes of the source that name a stage, and the name under which that is saved."""
+
+    start: int
+    end: int
+    name: str
 
 
 def _is_text(node: Node) -> bool:
@@ -48,8 +69,13 @@ def _as_record(node: Node) -> Node:
     return Node("row", source="row") if node.operation == "row" else node
 
 
+def _is_fixed(node: Node) -> bool:
+    """Tell whether a node's value is known already. A variable of the environment is read later."""
+    return node.operation == "constant" and not isinstance(node.value, Env)
+
+
 def _is_literal(node: Node) -> bool:
-    return node.operation == "constant" and not isinstance(node.value, bool | NoneType | Env)
+    return _is_fixed(node) and not isinstance(node.value, bool | NoneType)
 
 
 def _check_alternatives(node: Node, *, is_choice: bool = False) -> None:
@@ -57,181 +83,240 @@ def _check_alternatives(node: Node, *, is_choice: bool = False) -> None:
 
     `is_choice` marks the first part of `x != 1 and 2 or 3`, which means what it says.
     """
-    slips = _SLIPS[node.value] if node.operation == "logic" and not is_choice else []
-    for place, test in enumerate(node.operands, 1):
-        others = list(takewhile(_is_literal, node.operands[place:])) if slips else []
-        _check_alternatives(test, is_choice=bool(others) and node.value == "or" != test.value)
-        while test.operation == "logic":
-            test = test.operands[-1]
-        if others and test.operation == "compare" and test.value in slips:
-            field, *values = *test.operands, *others
-            word = "in" if test.value == ("==",) else "not in"
-            raise DataError(
-                f"{others[0].source} is compared with nothing\n"
-                f"write {as_code(field)} {word} [{', '.join(one.source for one in values)}]"
-            )
+    may_slip = node.operation == "logic" and not is_choice
+    for place, operand in enumerate(node.operands):
+        literals = []
+        if may_slip:
+            literals = list(takewhile(_is_literal, node.operands[place + 1 :]))
+        starts_choice = bool(literals) and node.value == "or" and operand.value != "or"
+        _check_alternatives(operand, is_choice=starts_choice)
+        if literals:
+            _check_before_literals(node.value, operand, literals)
+
+
+def _check_before_literals(connective: str, test: Node, literals: list[Node]) -> None:
+    """Refuse a test that ends in a comparison which the literals after it were meant to join."""
+    while test.operation == "logic":
+        test = test.operands[-1]
+    if test.operation != "compare" or test.value not in _SLIPS[connective]:
+        return
+    field, compared = test.operands
+    word = "in" if test.value == ("==",) else "not in"
+    members = ", ".join(member.source for member in [compared, *literals])
+    raise DataError(
+        f"{literals[0].source} is compared with nothing\nwrite {as_code(field)} {word} [{members}]"
+    )
+
+
+def _check_constants(node: Node) -> None:
+    """Refuse now a unit, a zone, a format or a share that would be wrong for each record."""
+    if not node.operands:
+        return
+    last = node.operands[-1]
+    match node.operation, node.value:
+        case "aggregate", "quantile" if last.operation != "constant":
+            check_share(None)
+        case "aggregate", "quantile" if _is_fixed(last):
+            check_share(last.value)
+        case "format", _ if len(node.operands) > 1:
+            for part in last.operands or [last]:
+                if part.operation == "constant":
+                    times.check_directives(part.value)
+        case "clock", _ if _is_fixed(last):
+            times.zone_named(last.value)
+        case "function", "start_of" if _is_fixed(last):
+            times.start_of(date.max, last.value)
+        case "time method", "strftime" if _is_fixed(last):
+            times.check_directives(last.value, needs_one=True)
+
+
+def _check_not_a_quoted_field(node: Node) -> None:
+    """Refuse `"price" > 3` and `sum("price")`, in which the quotes make a text of the field."""
+    if node.operation not in ("aggregate", "compare") or not node.operands:
+        return
+    first = node.operands[0]
+    are_constants = all(operand.operation == "constant" for operand in node.operands)
+    if are_constants and isinstance(first.value, str):
+        raise DataError(
+            f"{first.source} is text, and no field\nfor the field, write row[{first.source}]"
+        )
+
+
+def _refined(node: Node) -> Node:
+    """Return a node as what it turns out to be, now that its operands are known."""
+    operands = node.operands
+    match node.operation:
+        case "list" if all(map(_is_fixed, operands)):
+            return Node("constant", [member.value for member in operands], (), node.source)
+        case "tuple" if all(map(_is_fixed, operands)):
+            return Node("constant", tuple(member.value for member in operands), (), node.source)
+        case "arithmetic" if node.value == "+" and any(map(_is_text, operands)):
+            return Node("concat", node.value, operands, node.source)
+        case "index" | "get" | "own stage":
+            operands = (_as_record(operands[0]), *operands[1:])
+        case "compare" if node.value[-1] in ("in", "not in"):
+            operands = (*operands[:-1], _as_record(operands[-1]))
+        case _:
+            return node
+    return Node(node.operation, node.value, operands, node.source)
+
+
+def _aggregate_takes(name: str, count: int) -> bool:
+    """Tell whether an aggregate takes so many arguments."""
+    if name == "quantile":
+        return count == 2
+    if name == "count":
+        return count <= 1
+    return count == 1
+
+
+def _why_not_allowed(tree: ast.expr) -> str:
+    """Return the message for syntax that an expression cannot have."""
+    match tree:
+        case ast.Attribute(attr=name):
+            methods = [f"{method}()" for method in times.METHODS]
+            near = suggestion(name, [*times.ATTRIBUTES, *methods])
+            hint = 'write row["a"]["b"] for a nested field, or row["a.b"] for that name'
+            return f"an expression cannot read the attribute {name}{near}\n{hint}"
+        case ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
+            return "an expression has no & or |\nwrite `and` or `or`"
+    hint = "for more than expressions can do, pass a Python function of the record"
+    return f"this is not allowed in an expression\n{hint}"
 
 
 class ExpressionReader:
     """Turns a syntax tree into nodes, and refuses all that is not listed."""
 
     def __init__(self, source: Source, names: Names, read_stages: ReadStages) -> None:
-        self.source, self.names, self.read_stages = source, names, read_stages
-        self.renamed: list[tuple[tuple[int, int], str]] = []
+        self.source = source
+        self.names = names
+        self.read_stages = read_stages
+        self.renamings: list[_Renaming] = []
         self.depth = 0
 
     def read(self, tree: ast.expr, *, bare: bool) -> Expression:
+        """Read a whole expression. `bare` says that it needs no `expr("...")` around it."""
         root = self.node(tree)
         try:
             _check_alternatives(root)
         except DataError as error:
             raise self.source.error(tree, str(error)) from None
+        varies = any(node.operation in (*FIELDS, "row", "aggregate") for node in root.walk())
+        if varies and not isinstance(tree, ast.Name | ast.Tuple):
+            bare = True
+        return Expression(root, self._saved_text(tree), bare)
+
+    def _saved_text(self, tree: ast.expr) -> str:
+        """Return the source of an expression, with each stage under the name that is saved."""
         start, end = self.source.span(tree)
         text = bytearray(self.source.bytes[start:end])
-        for (first, last), name in sorted(self.renamed, reverse=True):
-            text[first - start : last - start] = name.encode()
-        varies = any(node.operation in (*FIELDS, "row", "aggregate") for node in root.walk())
-        bare = bare or (varies and not isinstance(tree, ast.Name | ast.Tuple))
-        return Expression(root, one_line(text.decode()), bare)
+        # The last goes first, so that the places of the others stay true.
+        for renaming in sorted(self.renamings, reverse=True):
+            text[renaming.start - start : renaming.end - start] = renaming.name.encode()
+        return one_line(text.decode())
 
     def node(self, tree: ast.expr) -> Node:
+        """Read and check one part of an expression, with all that it holds."""
         self.depth += 1
         self.source.check_depth(tree, self.depth)
-        operation, value, operands = self._parts(tree)
-        nodes = tuple(map(self.node, operands))
+        parts = self._parts(tree)
+        operands = tuple(map(self.node, parts.operands))
         self.depth -= 1
-        is_fixed_text = (
-            nodes
-            and all(node.operation == "constant" for node in nodes)
-            and isinstance(nodes[0].value, str)
-        )
-        self._check_constants(tree, operation, value, nodes)
-        if operation in ("aggregate", "compare") and is_fixed_text:
-            cause = f"{nodes[0].source} is text, and no field"
-            raise self.source.error(tree, f"{cause}\nfor the field, write row[{nodes[0].source}]")
-        fixed = all(n.operation == "constant" and not isinstance(n.value, Env) for n in nodes)
-        if operation in ("list", "tuple") and fixed:
-            kind = list if operation == "list" else tuple
-            operation, value, nodes = "constant", kind(node.value for node in nodes), ()
-        if (operation, value) == ("arithmetic", "+") and any(map(_is_text, nodes)):
-            operation = "concat"
-        if operation in ("index", "get", "own stage"):
-            nodes = _as_record(nodes[0]), *nodes[1:]
-        elif operation == "compare" and value[-1].endswith("in"):
-            nodes = *nodes[:-1], _as_record(nodes[-1])
-        text = value if operation == "field" else one_line(self.source.segment(tree)[:200])
-        return Node(operation, value, nodes, text)
-
-    def _check_constants(
-        self, tree: ast.expr, operation: str, value: Any, nodes: tuple[Node, ...]
-    ) -> None:
-        """Refuse now a unit, a zone, a format or a share that would be wrong for each record."""
-        last = nodes[-1].value if nodes and nodes[-1].operation == "constant" else ...
+        if parts.operation == "field":
+            text = parts.value
+        else:
+            text = one_line(self.source.segment(tree)[:_MOST_QUOTED])
+        node = Node(parts.operation, parts.value, operands, text)
         try:
-            if (operation, value) == ("aggregate", "quantile") and not isinstance(last, Env):
-                check_share(last)
-            elif operation == "format" and len(nodes) > 1:
-                for part in nodes[1].operands or nodes[1:]:
-                    times.check_directives(part.value if part.operation == "constant" else "")
-            elif last is not ... and not isinstance(last, Env):
-                if operation == "clock":
-                    times.zone_named(last)
-                elif (operation, value) == ("function", "start_of"):
-                    times.start_of(date.max, last)
-                elif (operation, value) == ("time method", "strftime"):
-                    times.check_directives(last, needs_one=True)
+            _check_constants(node)
+            _check_not_a_quoted_field(node)
         except DataError as error:
             raise self.source.error(tree, str(error)) from None
+        return _refined(node)
 
-    def _parts(self, tree: ast.expr) -> tuple[str, Any, Iterable[ast.expr]]:
-        if (value := constant(tree, self.source, self.names)) is not NOT_CONSTANT:
-            return "constant", value, ()
+    def _parts(self, tree: ast.expr) -> _Parts:
+        """Say what a piece of syntax means. This is the list of all that is allowed."""
+        value = constant(tree, self.source, self.names)
+        if value is not NOT_CONSTANT:
+            return _Parts("constant", value)
         match tree:
             case ast.Name(id="row"):
-                return "row", "or a field of that name", ()
+                return _Parts("row", "or a field of that name")
             case ast.Name():
-                return "field", self.source.spelling(tree), ()
+                return _Parts("field", self.source.spelling(tree))
             case ast.Subscript(value=ast.Name(id="row"), slice=ast.Constant(value=str(name))):
-                return "field", name, ()
+                return _Parts("field", name)
             case ast.Subscript(value=whole, slice=ast.Slice(lower=lower, upper=upper, step=step)):
                 nothing = ast.copy_location(ast.Constant(None), tree)
-                return "slice", None, [whole, lower or nothing, upper or nothing, step or nothing]
+                bounds = [bound or nothing for bound in (lower, upper, step)]
+                return _Parts("slice", operands=[whole, *bounds])
             case ast.Subscript(value=whole, slice=index):
-                return "index", None, [whole, index]
+                return _Parts("index", operands=[whole, index])
             case ast.List(elts=items):
-                return "list", None, items
+                return _Parts("list", operands=items)
             case ast.Tuple(elts=items) | ast.Set(elts=items):
-                return "tuple", None, items
-            case ast.Dict(keys=keys, values=values) if all(keys):
+                return _Parts("tuple", operands=items)
+            case ast.Dict(keys=keys, values=values) if all(keys):  # `**more` has no key
                 pairs = zip(keys, values, strict=True)
-                return "dict", None, [part for pair in pairs for part in pair if part]
+                return _Parts("dict", operands=[part for pair in pairs for part in pair if part])
             case ast.UnaryOp(op=ast.Not(), operand=operand):
-                return "not", None, [operand]
+                return _Parts("not", operands=[operand])
             case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _OPERATORS:
-                return "sign", _OPERATORS[type(sign)], [operand]
+                return _Parts("sign", _OPERATORS[type(sign)], [operand])
             case ast.BinOp(left=left, op=operator, right=right) if type(operator) in _OPERATORS:
-                return "arithmetic", _OPERATORS[type(operator)], [left, right]
+                return _Parts("arithmetic", _OPERATORS[type(operator)], [left, right])
             case ast.BoolOp(op=connective, values=values):
-                return "logic", _OPERATORS[type(connective)], values
+                return _Parts("logic", _OPERATORS[type(connective)], values)
             case ast.Compare(left=left, ops=operators, comparators=others):
                 self._check_identity(tree)
                 self._check_members(tree)
-                return "compare", tuple(_OPERATORS[type(op)] for op in operators), [left, *others]
+                symbols = tuple(_OPERATORS[type(operator)] for operator in operators)
+                return _Parts("compare", symbols, [left, *others])
             case ast.IfExp(test=test, body=body, orelse=otherwise):
-                return "choice", None, [test, body, otherwise]
+                return _Parts("choice", operands=[test, body, otherwise])
             case ast.JoinedStr(values=values):
-                return "join", None, values
+                return _Parts("join", operands=values)
             case ast.FormattedValue(value=inner, conversion=conversion, format_spec=spec):
-                return "format", chr(max(conversion, 32)), [inner, spec] if spec else [inner]
+                letter = " " if conversion < 0 else chr(conversion)  # the r of f"{x!r}"
+                return _Parts("format", letter, [inner, spec] if spec else [inner])
             case ast.Call():
                 return self._call(tree)
             case ast.Attribute(value=whole, attr=name) if name in times.ATTRIBUTES:
-                return "attribute", name, [whole]
-            case ast.Attribute(attr=name):
-                near = suggestion(name, [*times.ATTRIBUTES, *(f"{one}()" for one in times.METHODS)])
-                hint = 'write row["a"]["b"] for a nested field, or row["a.b"] for that name'
-                raise self.source.error(
-                    tree, f"an expression cannot read the attribute {name}{near}\n{hint}"
-                )
-            case ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
-                raise self.source.error(tree, "an expression has no & or |\nwrite `and` or `or`")
-        hint = "for more than expressions can do, pass a Python function of the record"
-        raise self.source.error(tree, f"this is not allowed in an expression\n{hint}")
+                return _Parts("attribute", name, [whole])
+        raise self.source.error(tree, _why_not_allowed(tree))
 
     def _check_identity(self, tree: ast.Compare) -> None:
         for operator, other in zip(tree.ops, tree.comparators, strict=True):
-            if isinstance(operator, ast.Is | ast.IsNot) and getattr(other, "value", 0) is not None:
+            is_none = isinstance(other, ast.Constant) and other.value is None
+            if isinstance(operator, ast.Is | ast.IsNot) and not is_none:
                 raise self.source.error(other, "`is` compares only with None\nwrite == or !=")
 
     def _check_members(self, tree: ast.Compare) -> None:
         """Refuse `x in ("a")`, which Python reads as a search within that text."""
         match tree.ops, tree.comparators:
             case [ast.In() | ast.NotIn()], [ast.Constant(value=str()) as text]:
-                if self.source.span(text)[1] < self.source.span(tree)[1]:
+                _, end_of_text = self.source.span(text)
+                _, end_of_test = self.source.span(tree)
+                if end_of_text < end_of_test:  # only a bracket can come between them
                     hint = f"write [{self.source.segment(text)}]"
                     raise self.source.error(text, f"brackets around one text make no list\n{hint}")
 
-    def _with_keywords(self, tree: ast.Call, name: str) -> tuple[str, Any, Iterable[ast.expr]]:
-        known = _KEYWORDS[name]
-        given = dict(zip(known[:1], tree.args, strict=False)) | {
-            word.arg: word.value for word in tree.keywords
-        }
-        if len(given) < len(tree.args) + len(tree.keywords) or not given.keys() <= set(known):
-            hint = 'for a month or a year, use start_of(day, "month")' * (name == "timedelta")
-            raise self.source.error(tree, f"{name} takes {listing(known)}, by name\n{hint}".strip())
-        if name == "timedelta":
-            return "span", tuple(given), given.values()
-        return "clock", times.Clock(name), given.values()
-
-    def _check_is_known(self, tree: ast.Call, name: str) -> None:
-        try:
-            self.names.find(name)
-        except PipelineError as error:
-            near = "nothing named" in str(error) and suggestion(
-                name, [*FUNCTIONS, *AGGREGATES, *_KEYWORDS]
-            )
-            message = str(error).partition("\n")[0] + near if near else str(error)
-            raise self.source.error(tree, message) from None
+    def _call(self, tree: ast.Call) -> _Parts:
+        """Read the call of a method, of a listed function or of a stage."""
+        name = dotted_name(tree.func) or ""
+        if self.names.is_own(name) or name.startswith("pipekit."):
+            return self._stage_call(tree, name)
+        if isinstance(tree.func, ast.Attribute) and not self._is_plugin(name):
+            return self._method_call(tree, tree.func)
+        if name in _KEYWORDS:
+            return self._keyword_call(tree, name)
+        if name in FUNCTIONS or name in AGGREGATES:
+            return self._function_call(tree, name)
+        if name in ("date", "datetime") and len(tree.args) > 1:
+            raise self.source.error(tree, f'{name} takes one text\nwrite {name}("2024-03-01")')
+        if name:
+            self._check_is_known(tree, name)
+        return self._stage_call(tree, name)
 
     def _is_plugin(self, name: str) -> bool:
         """Tell a plug-in's `module.name`. It never takes the place of a field's listed method."""
@@ -240,49 +325,80 @@ class ExpressionReader:
             return False
         return name in self.names.plugins
 
-    def _call(self, tree: ast.Call) -> tuple[str, Any, Iterable[ast.expr]]:
-        name, count = dotted_name(tree.func) or "", len(tree.args)
-        is_stage = self.names.is_own(name) or name.startswith("pipekit.")
-        if isinstance(tree.func, ast.Attribute) and not is_stage and not self._is_plugin(name):
-            if tree.func.attr == "get" and count in (1, 2) and not tree.keywords:
-                match tree.func.value, tree.args:
-                    case ast.Name(id="row"), [ast.Constant(value=str(field))]:
-                        return "optional field", field, ()
-                return "get", None, [tree.func.value, *tree.args]
-            if times.METHODS.get(tree.func.attr, (None, -1))[1] == count and not tree.keywords:
-                return "time method", tree.func.attr, [tree.func.value, *tree.args]
-            if tree.func.attr not in METHODS or tree.keywords:
-                near = suggestion(
-                    tree.func.attr, [*METHODS, *times.METHODS, *times.ATTRIBUTES, "get"]
-                )
-                cause = f"{tree.func.attr} is not a listed method with the right arguments"
-                raise self.source.error(tree, cause + near)
-            return "method", tree.func.attr, [tree.func.value, *tree.args]
-        if name in _KEYWORDS and not is_stage:
-            return self._with_keywords(tree, name)
-        if not is_stage and not tree.keywords:
-            if name in AGGREGATES and (
-                count == 1 + (name == "quantile") or (name, count) == ("count", 0)
-            ):
-                return "aggregate", name, tree.args
-            if count in FUNCTIONS.get(name, ()):
-                return "function", name, tree.args
-        if name in ("date", "datetime") and count > 1 and not is_stage:
-            raise self.source.error(tree, f'{name} takes one text\nwrite {name}("2024-03-01")')
-        if name and not (is_stage or name in FUNCTIONS or name in AGGREGATES):
-            self._check_is_known(tree, name)
-        if not count or (not is_stage and (name in FUNCTIONS or name in AGGREGATES)):
-            raise self.source.error(tree, f"{name or 'this'} cannot be called with these arguments")
-        call = ast.copy_location(ast.Call(tree.func, tree.args[1:], tree.keywords), tree)
+    def _method_call(self, tree: ast.Call, method: ast.Attribute) -> _Parts:
+        name = method.attr
+        operands = [method.value, *tree.args]
+        if not tree.keywords:
+            match name, operands:
+                case "get", [ast.Name(id="row"), ast.Constant(value=str(field))]:
+                    return _Parts("optional field", field)
+                case "get", _ if len(tree.args) in (1, 2):
+                    return _Parts("get", operands=operands)
+            if name in times.METHODS and times.METHODS[name].arguments == len(tree.args):
+                return _Parts("time method", name, operands)
+            if name in METHODS:
+                return _Parts("method", name, operands)
+        near = suggestion(name, [*METHODS, *times.METHODS, *times.ATTRIBUTES, "get"])
+        cause = f"{name} is not a listed method with the right arguments"
+        raise self.source.error(tree, cause + near)
+
+    def _keyword_call(self, tree: ast.Call, name: str) -> _Parts:
+        known = _KEYWORDS[name]
+        given: dict[str | None, ast.expr] = {}
+        if tree.args:
+            given[known[0]] = tree.args[0]
+        for keyword in tree.keywords:
+            given[keyword.arg] = keyword.value
+        is_any_lost = len(given) < len(tree.args) + len(tree.keywords)
+        if is_any_lost or not given.keys() <= set(known):
+            message = f"{name} takes {listing(known)}, by name"
+            if name == "timedelta":
+                message += '\nfor a month or a year, use start_of(day, "month")'
+            raise self.source.error(tree, message)
+        if name == "timedelta":
+            return _Parts("span", tuple(given), given.values())
+        return _Parts("clock", times.Clock(name), given.values())
+
+    def _function_call(self, tree: ast.Call, name: str) -> _Parts:
+        """Read a listed function or aggregate. `min` and `max` are both, by their arguments."""
+        if not tree.keywords:
+            if name in AGGREGATES and _aggregate_takes(name, len(tree.args)):
+                return _Parts("aggregate", name, tree.args)
+            if len(tree.args) in FUNCTIONS.get(name, ()):
+                return _Parts("function", name, tree.args)
+        raise self._wrong_arguments(tree, name)
+
+    def _stage_call(self, tree: ast.Call, name: str) -> _Parts:
+        """Read `truncate(name, 3)` as the stage `truncate(3)`, which is applied to `name`."""
+        if not tree.args:
+            raise self._wrong_arguments(tree, name)
+        operand, *settings = tree.args
+        call = ast.copy_location(ast.Call(tree.func, settings, tree.keywords), tree)
         stages = self.read_stages(call)
         if any(stage.kind != "map" for stage in stages):
             raise self.source.error(tree, f"{name} is not a map stage, so it has no value")
         saved = saved_name(self.names.find(name), name)
         if saved != name and self.source.segment(tree.func) == name:
-            self.renamed.append((self.source.span(tree.func), saved))
-        return "own stage" if self.names.is_own(name) else "stage", stages, tree.args[:1]
+            self.renamings.append(_Renaming(*self.source.span(tree.func), saved))
+        operation = "own stage" if self.names.is_own(name) else "stage"
+        return _Parts(operation, stages, [operand])
+
+    def _wrong_arguments(self, tree: ast.Call, name: str) -> PipelineError:
+        return self.source.error(tree, f"{name or 'this'} cannot be called with these arguments")
+
+    def _check_is_known(self, tree: ast.Call, name: str) -> None:
+        """Refuse a name that is no stage. A function that it resembles is the likelier fix."""
+        try:
+            self.names.find(name)
+        except PipelineError as error:
+            message = str(error)
+            near = suggestion(name, [*FUNCTIONS, *AGGREGATES, *_KEYWORDS])
+            if near and "nothing named" in message:
+                message = message.partition("\n")[0] + near
+            raise self.source.error(tree, message) from None
 
 
 def check_share(share: Any) -> None:
+    """Refuse a quantile that is no number from 0 to 1."""
     if type(share) not in (int, float) or not 0 <= share <= 1:
         raise DataError("a quantile is a number from 0 to 1\nwrite one such as quantile(x, 0.95)")

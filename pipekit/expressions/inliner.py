@@ -1,50 +1,89 @@
-"""Turning calls and expressions into lines of generated code."""
+"""Turning calls and expressions into lines of generated code.
+
+The code does the common case itself, behind a test of types, and calls a function of `meaning`
+or `comparisons` for all else. For `price * 2` it is, but for the names:
+
+    plain = type(price) in NUMBERS
+    value = price * 2 if plain else operations.calculate(node, price, 2)
+
+The first is called the direct form here, and the second the careful one.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import pairwise
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from pipekit.core.copies import snapshot
 from pipekit.core.expression import Node
 from pipekit.core.scalars import as_decimal
 from pipekit.core.stage import Bound
-from pipekit.expressions import comparisons
-from pipekit.expressions import meaning as operations
+from pipekit.expressions import comparisons, meaning
 from pipekit.expressions.meaning import NUMBERS
-from pipekit.expressions.record_code import RecordCode
+from pipekit.expressions.record_code import RecordCode, dict_literal
 from pipekit.values.fields import is_blank
 from pipekit.values.times import ATTRIBUTES
 
+_CAREFUL_FUNCTIONS = {
+    "aggregate": "function",
+    "arithmetic": "calculate",
+    "format": "formatted",
+    "sign": "signed",
+    "time method": "time_method",
+}
+"""The function in `meaning` for each operation that does not have its own name there."""
+
+
+class Writable(Protocol):
+    """An operation of a record stage, as far as generated code is concerned."""
+
+    def write(self, code: "Inliner") -> str | None: ...
+
+
+class _Side(NamedTuple):
+    """One side of a comparison, and the variable that holds its value."""
+
+    node: Node
+    variable: str
+
 
 class Inliner(RecordCode):
-    """Writes expressions. `types` has the types of the variables for which they are known."""
+    """Writes expressions. Most methods return the variable, or the code, that gives a value."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._number_tests: dict[str, str] = {}
         self.types: dict[str, frozenset[type]] = {}
-        self.constants |= {"operations": operations, "comparisons": comparisons}
-        self.constants |= {"NUMBERS": NUMBERS, "Decimal": Decimal}
+        """The types that a variable may hold, where they are known before the code runs."""
+        self._number_tests: dict[str, str] = {}
+        """For a variable, another that is true only if it holds a plain number."""
+        self.constants["operations"] = meaning
+        self.constants["comparisons"] = comparisons
+        self.constants["NUMBERS"] = NUMBERS
+        self.constants["Decimal"] = Decimal
 
     def call(self, bound: Bound, argument: str) -> str:
-        if operations := bound.stage.traits.operations:
-            function = function_of_record(bound.ask(operations))
-            return f"{self.constant(function, 'function')}({argument})"
-        return super().call(bound, argument)
+        make_operations = bound.stage.traits.operations
+        if not make_operations:
+            return super().call(bound, argument)
+        # Operations are written for `item`, so on another variable they need their own function.
+        function = function_of_record(bound.ask(make_operations))
+        return f"{self.constant(function, 'function')}({argument})"
 
     def apply(self, bound: Bound) -> str | None:
-        if operations := bound.stage.traits.operations:
-            return self.perform(bound.ask(operations))
-        return super().apply(bound)
+        make_operations = bound.stage.traits.operations
+        if not make_operations:
+            return super().apply(bound)
+        return self.perform(bound.ask(make_operations))
 
-    def perform(self, operations: Sequence[Any]) -> str | None:
-        """Write the operations of a record stage. A filter's return whether to keep the record."""
+    def perform(self, operations: Sequence[Writable]) -> str | None:
+        """Write the operations of a record stage. For a filter, return whether to keep the item."""
         if len(operations) > 1:
             self.keep_input()
-        return [one.write(self) for one in operations][-1]  # type: ignore[no-any-return]
+        results = [operation.write(self) for operation in operations]
+        return results[-1]
 
     def copy_of(self, value: Any) -> str:
         """Return a variable with a constant. If that is mutable, each item gets its own copy."""
@@ -57,27 +96,25 @@ class Inliner(RecordCode):
         return self._truth(node, self.value(node))
 
     def value(self, node: Node) -> str:
+        """Write the lines that evaluate a node, and return the variable that has the result."""
         match node.operation:
             case "constant":
-                self.types[name := self.copy_of(node.value)] = frozenset({type(node.value)})
-                return name
+                variable = self.copy_of(node.value)
+                self.types[variable] = frozenset({type(node.value)})
+                return variable
             case "call":
                 self.share()
                 function = self.constant(node.value, "function")
                 return self.not_a_coroutine(self.assign(f"{function}(item)"))
+            case "field":
+                return self.get(node.value)
             case "optional field":
                 return self.get_or_none(node.value)
             case "code":
-                return node.value(self, *map(self.value, node.operands))  # type: ignore[no-any-return]
+                write: Callable[..., str] = node.value
+                return write(self, *map(self.value, node.operands))
             case "row":
-                self.share()
-                return self.assign(
-                    "item"
-                    if not node.value
-                    else "item if type(item) is str else operations.whole_row(item)"
-                )
-            case "field":
-                return self.get(node.value)
+                return self._row(node)
             case "logic":
                 return self._logic(node)
             case "choice":
@@ -86,46 +123,69 @@ class Inliner(RecordCode):
                 return self._comparisons(node)
             case "stage" | "own stage":
                 return self._stages(node)
-        values = [*map(self.value, node.operands)]
-        if node.operation != "arithmetic" or node.value == "**":
-            return self.assign(self._operation(node, values))
-        if plain := self._plainly(node.value, values, "None"):
-            kinds = self.types[values[0]] | self.types[values[1]]
-            kinds = kinds - {int, float} if Decimal in kinds else kinds | {float}
-            self.types[result := self.assign(plain)] = kinds
+            case "arithmetic" if node.value != "**":  # a power is always checked for its size
+                return self._arithmetic(node)
+        values = [self.value(operand) for operand in node.operands]
+        return self.assign(self._operation(node, values))
+
+    def _row(self, node: Node) -> str:
+        self.share()
+        may_mean_a_field = bool(node.value)
+        if not may_mean_a_field:
+            return self.assign("item")
+        # A line of text has no fields, so it is spared the call that looks for one named row.
+        return self.assign("item if type(item) is str else operations.whole_row(item)")
+
+    def _arithmetic(self, node: Node) -> str:
+        left, right = map(self.value, node.operands)
+        unguarded = self._unguarded(node.value, left, right)
+        if unguarded:
+            result = self.assign(unguarded)
+            self.types[result] = _types_of_result(self.types[left] | self.types[right])
             return result
-        test = self._are_numbers(values)
-        direct = f" {node.value} ".join(values)
-        result = self.assign(f"{direct} if {test} else {self._operation(node, values)}")
+        test = self._are_numbers(left, right)
+        careful = self._operation(node, [left, right])
+        result = self.assign(f"{left} {node.value} {right} if {test} else {careful}")
+        # Plain numbers give a plain number, so the next operator can use the same test.
         self._number_tests[result] = test
         return result
 
-    def _plainly(self, symbol: str, values: list[str], if_none: str) -> str | None:
-        """Write an operator with no guard, if the types of both sides show that it needs none."""
-        if not all(value in self.types for value in values):
+    def _unguarded(self, symbol: str, left: str, right: str) -> str | None:
+        """Write an operator with no test of types, if the known types show that it needs none."""
+        if left not in self.types or right not in self.types:
             return None
-        left, right = (self.types[value] - {NoneType} for value in values)
-        is_exact = symbol not in ("//", "%") and {Decimal} in (left, right)
-        if is_exact and right == {float} and values[1] in self.constants:
-            right, values = left, [values[0], self.constant(as_decimal(self.constants[values[1]]))]
-        are_days = if_none == "False" and left == right == {date}
-        if not (
-            left | right <= NUMBERS or (is_exact and left | right <= {int, Decimal}) or are_days
-        ):
+        is_comparison = symbol[0] in "<>"
+        left_types = self.types[left] - {NoneType}
+        right_types = self.types[right] - {NoneType}
+        # The // and % of Decimals round toward zero, which the careful form corrects.
+        is_decimal = symbol not in ("//", "%") and {Decimal} in (left_types, right_types)
+        if is_decimal and right_types == {float} and right in self.constants:
+            # The 0.1 of `price * 0.1` becomes a Decimal now, and not once for each row.
+            right = self.constant(as_decimal(self.constants[right]))
+            right_types = left_types
+        types = left_types | right_types
+        are_exact = is_decimal and types <= {int, Decimal}
+        are_days = is_comparison and left_types == right_types == {date}
+        if not (types <= NUMBERS or are_exact or are_days):
             return None
-        blanks = [f"{one} is None" for one in values if NoneType in self.types.get(one, ())]
-        direct = f" {symbol} ".join(values)
-        return f"{if_none} if {' or '.join(blanks)} else {direct}" if blanks else direct
+        direct = f"{left} {symbol} {right}"
+        optional = [side for side in (left, right) if NoneType in self.types.get(side, ())]
+        if not optional:
+            return direct
+        is_missing = " or ".join(f"{side} is None" for side in optional)
+        if_missing = "False" if is_comparison else "None"
+        return f"{if_missing} if {is_missing} else {direct}"
 
     def _operation(self, node: Node, values: list[str]) -> str:
-        listed = "".join(f"{value}, " for value in values)
+        """Return the code for a node whose operands are all in variables already."""
+        listed = "".join(f"{value}, " for value in values)  # a tuple of one needs the last comma
         match node.operation:
             case "list":
                 return f"[{listed}]"
             case "tuple":
                 return f"({listed})"
             case "dict":
-                return f"{{{', '.join(map('{}: {}'.format, values[::2], values[1::2]))}}}"
+                return dict_literal(zip(values[::2], values[1::2], strict=True))
             case "join":
                 return f"''.join(({listed}))"
             case "attribute":
@@ -138,103 +198,142 @@ class Inliner(RecordCode):
             case "not":
                 return f"not {self._truth(node.operands[0], values[0])}"
             case "slice":
-                return "None if {0} is None else {0}[{1}:{2}:{3}]".format(*values)
-        names = {
-            "arithmetic": "calculate",
-            "sign": "signed",
-            "format": "formatted",
-            "time method": "time_method",
-        }
-        helper = "function" if node.operation == "aggregate" else names.get(node.operation)
+                whole, start, stop, step = values
+                return f"None if {whole} is None else {whole}[{start}:{stop}:{step}]"
+        function = _CAREFUL_FUNCTIONS.get(node.operation, node.operation)
         arguments = ", ".join([self.constant(node, "node"), *values])
-        return f"operations.{helper or node.operation}({arguments})"
+        return f"operations.{function}({arguments})"
 
-    def _are_numbers(self, values: list[str]) -> str:
+    def _are_numbers(self, *values: str) -> str:
         """Return a variable that is true if all are plain numbers. No value is tested twice."""
-        tests: dict[str, None] = {}
+        tests: list[str] = []
         for value in values:
-            if not self.types.get(value, {object}) <= NUMBERS:
-                known = self._number_tests.get(value)
-                test = known or self.assign(f"type({value}) in NUMBERS", "plain")
-                if self.is_unconditional:
-                    self._number_tests[value] = test
-                tests[test] = None
-        if len(tests) > 1:
-            return self.assign(" and ".join(tests), "plain")
-        return next(iter(tests), "True")
+            if value in self.types and self.types[value] <= NUMBERS:
+                continue
+            test = self._is_number(value)
+            if test not in tests:
+                tests.append(test)
+        if not tests:
+            return "True"
+        if len(tests) == 1:
+            return tests[0]
+        return self.assign(" and ".join(tests), "plain")
+
+    def _is_number(self, value: str) -> str:
+        if value in self._number_tests:
+            return self._number_tests[value]
+        test = self.assign(f"type({value}) in NUMBERS", "plain")
+        if self.is_unconditional:  # within a branch, the variable is not set for every item
+            self._number_tests[value] = test
+        return test
 
     def _truth(self, node: Node, value: str) -> str:
-        def is_boolean(node: Node) -> bool:
-            if node.operation == "logic":
-                return all(map(is_boolean, node.operands))
-            return node.operation in ("compare", "not", "call", "code")
-
-        if is_boolean(node):
+        """Return the code that takes a node's value as a condition."""
+        if _needs_no_check_as_condition(node):
             return value
         return f"operations.truth({self.constant(node, 'node')}, {value})"
 
     def _logic(self, node: Node) -> str:
-        before, *rest = node.operands
-        result = self.assign(self.value(before))
+        """Write `and` or `or`. An operand's lines run only if those before it left it open."""
+        result = self.assign(self.value(node.operands[0]))
+        # A flag keeps the blocks side by side. Python allows only 100 levels of nested ones.
         going_on = self.assign("True", "going_on")
         negation = "not " if node.value == "or" else ""
-        for operand in rest:
+        for before, operand in pairwise(node.operands):
             self.line(f"{going_on} = {going_on} and {negation}{self._truth(before, result)}")
             with self.block(f"if {going_on}:"):
                 self.line(f"{result} = {self.value(operand)}")
-            before = operand
         return result
 
     def _choice(self, node: Node) -> str:
-        test, *options = node.operands
+        test, if_true, if_false = node.operands
         result = self.variable()
-        headers = [f"if {self._truth(test, self.value(test))}:", "else:"]
-        for header, option in zip(headers, options, strict=True):
-            with self.block(header):
-                self.line(f"{result} = {self.value(option)}")
+        with self.block(f"if {self.holds(test)}:"):
+            self.line(f"{result} = {self.value(if_true)}")
+        with self.block("else:"):
+            self.line(f"{result} = {self.value(if_false)}")
         return result
 
     def _comparisons(self, node: Node) -> str:
-        result, left = self.variable(), self.value(node.operands[0])
-        for place, symbol in enumerate(node.value):
-            first, second = node.operands[place : place + 2]
+        """Write a chain such as `a < b < c`, which stops at the first link that is false."""
+        result = self.variable()
+        first, *others = node.operands
+        left = _Side(first, self.value(first))
+        for place, (symbol, other) in enumerate(zip(node.value, others, strict=True)):
             with self.block(f"if {result}:") if place else nullcontext():
-                is_fixed = second.operation == "constant"
-                right = self.constant(second.value) if is_fixed else self.value(second)
-                self.types |= {right: frozenset({type(second.value)})} if is_fixed else {}
-                self.line(f"{result} = {self._comparison(symbol, first, second, left, right)}")
+                right = self._right_side(other)
+                self.line(f"{result} = {self._comparison(symbol, left, right)}")
             left = right
         return result
 
-    def _comparison(self, symbol: str, first: Node, second: Node, left: str, right: str) -> str:
+    def _right_side(self, node: Node) -> _Side:
+        if node.operation != "constant":
+            return _Side(node, self.value(node))
+        # A comparison only reads, so the list of `x in [1, 2]` is not copied for each item.
+        variable = self.constant(node.value)
+        self.types[variable] = frozenset({type(node.value)})
+        return _Side(node, variable)
+
+    def _comparison(self, symbol: str, first: _Side, second: _Side) -> str:
+        left = first.variable
+        right = second.variable
         if symbol in ("is", "is not"):
-            test = f"{left} {symbol} None"
-            careful = f"comparisons.is_none('{symbol}', {self.constant(first, 'node')}, {left})"
-            return f"{careful} if type({left}) is str else {test}"
-        if symbol[0] in "<>" and (plain := self._plainly(symbol, [left, right], "False")):
-            return plain
-        nodes = f"{self.constant(first, 'node')}, {self.constant(second, 'node')}"
+            # Only text needs care, as a blank one may have been meant to count as None.
+            node = self.constant(first.node, "node")
+            careful = f"comparisons.is_none('{symbol}', {node}, {left})"
+            return f"{careful} if type({left}) is str else {left} {symbol} None"
+        if symbol[0] in "<>":
+            unguarded = self._unguarded(symbol, left, right)
+            if unguarded:
+                return unguarded
+        nodes = f"{self.constant(first.node, 'node')}, {self.constant(second.node, 'node')}"
         careful = f"comparisons.compare('{symbol}', {nodes}, {left}, {right})"
-        fixed = second.value if second.operation == "constant" else None
+        fixed: Any = second.node.value if second.node.operation == "constant" else None
         if symbol in ("in", "not in"):
-            kinds = _kinds_of_members(fixed)
-            if kinds is None:
+            types = _types_of_members(fixed)
+            if types is None:
                 return careful
-            right = self.constant(frozenset(fixed or ()))
-            test = f"type({left}) in {self.constant(kinds, 'types')}"
+            right = self.constant(frozenset(fixed))  # one look-up, however long the list is
+            test = f"type({left}) in {self.constant(types, 'types')}"
         elif symbol in ("==", "!=") and type(fixed) is str:
             test = f"type({left}) is str"
         else:
-            test = self._are_numbers([left, right])
+            test = self._are_numbers(left, right)
         return f"{left} {symbol} {right} if {test} else {careful}"
 
     def _stages(self, node: Node) -> str:
-        """Built-in stages are skipped for None. The user's own function may have a use for it."""
+        """Apply stages to a value. They are skipped for None, unless they are the user's own."""
         result = self.assign(self.value(node.operands[0]))
-        guard = f"if {result} is not None: " if node.operation == "stage" else ""
-        for stage in node.value:
-            self.line(f"{guard}{result} = {self.call(stage, result)}")
-        return result if guard else self.not_a_coroutine(result)
+        if node.operation == "own stage":
+            for bound in node.value:
+                self.line(f"{result} = {self.call(bound, result)}")
+            return self.not_a_coroutine(result)
+        for bound in node.value:
+            self.line(f"if {result} is not None: {result} = {self.call(bound, result)}")
+        return result
+
+
+def _needs_no_check_as_condition(node: Node) -> bool:
+    """Tell whether a node gives a bool, or is a function whose result counts as in Python."""
+    if node.operation == "logic":
+        return all(map(_needs_no_check_as_condition, node.operands))
+    return node.operation in ("compare", "not", "call", "code")
+
+
+def _types_of_result(operand_types: frozenset[type]) -> frozenset[type]:
+    """Return the types that arithmetic may give. Even two ints give a float, if divided."""
+    if Decimal in operand_types:
+        return operand_types - {int, float}
+    return operand_types | {float}
+
+
+def _types_of_members(value: Any) -> frozenset[type] | None:
+    """Return the types that can be looked up directly, in a list of only texts or only numbers."""
+    if isinstance(value, list | tuple):
+        for types in (frozenset({str}), NUMBERS):
+            if types.issuperset(map(type, value)):
+                return types
+    return None
 
 
 def compile_expression(root: Node, *, is_condition: bool = False) -> Callable[[Any], Any]:
@@ -247,7 +346,7 @@ def compile_expression(root: Node, *, is_condition: bool = False) -> Callable[[A
     return code.build()
 
 
-def function_of_record(operations: Sequence[Any]) -> Callable[[Any], Any]:
+def function_of_record(operations: Sequence[Writable]) -> Callable[[Any], Any]:
     """Make the function that a record stage stands for."""
     code = Inliner()
     with code.block("def apply(item):"):
@@ -257,21 +356,13 @@ def function_of_record(operations: Sequence[Any]) -> Callable[[Any], Any]:
     return code.build()
 
 
-def _kinds_of_members(value: Any) -> frozenset[type] | None:
-    """Return the types that can be looked up directly, in a list of only texts or only numbers."""
-    if isinstance(value, list | tuple):
-        for kinds in (frozenset({str}), NUMBERS):
-            if set(map(type, value)) <= kinds:
-                return kinds
-    return None
-
-
 def is_there(code: Inliner, value: str) -> str:
     """Write the test that a value is not blank."""
     blank = code.constant(is_blank, "is_blank")
+    # Most cells are text, for which this saves the call.
     return f"({value}.strip() if type({value}) is str else not {blank}({value}))"
 
 
-def of_optional(write: Any, name: str) -> Node:
+def of_optional(write: Callable[[Inliner, str], str], name: str) -> Node:
     """Make the node for some code on the value of a field, which is None if that is absent."""
     return Node("code", write, (Node("optional field", name),))

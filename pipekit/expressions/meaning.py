@@ -123,7 +123,7 @@ def attribute(node: Node, value: Any) -> Any:
 def time_method(node: Node, value: Any, *arguments: Any) -> Any:
     if is_blank(value):
         return None
-    _need(node, value, times.METHODS[node.value][0])
+    _need(node, value, times.METHODS[node.value].owner)
     if node.value == "timestamp" and value.tzinfo is None:
         raise DataError(
             f"{node.operands[0].source} has no zone, so its timestamp would depend on the machine\n"

@@ -1,10 +1,14 @@
-"""A builder for the source of a function over records."""
+"""A builder for the source of a function over records.
+
+A record's shape is the names of its fields, in order. What depends only on the shape, such as how
+the record spells `price`, is worked out once for each shape, and not for each record.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from pipekit.core.code import Code
+from pipekit.core.code import Code, Owner
 from pipekit.core.errors import DataError, show
 from pipekit.core.expression import loose
 from pipekit.values.fields import find_key, key_for, need_record
@@ -12,17 +16,28 @@ from pipekit.values.fields import find_key, key_for, need_record
 Resolver = Callable[[dict[Any, None]], Any]
 """Works something out from the names of a record's fields, and may add to those names."""
 
+_MOST_SHAPES = 1_000
+
+
+class _Wanted(NamedTuple):
+    """How a variable is worked out from a shape, and what it is, for a listing of the code."""
+
+    resolve: Resolver
+    meaning: str
+
 
 class _Failed:
     """What could not be worked out for a record's shape. It fails if it is used, and only then."""
 
     def __init__(self, error: DataError) -> None:
-        self.kind, self.message = type(error), str(error)
+        self.kind = type(error)
+        self.message = str(error)
 
-    def __hash__(self, *arguments: Any) -> NoReturn:
+    def _fail(self, *arguments: Any) -> NoReturn:
         raise self.kind(self.message)
 
-    __call__ = __iter__ = __hash__
+    # It stands for a key, a function or a list of keys, so the code needs no test before any use.
+    __hash__ = __call__ = __iter__ = _fail
 
 
 class _Shapes(dict[tuple[Any, ...], tuple[Any, ...]]):
@@ -30,35 +45,43 @@ class _Shapes(dict[tuple[Any, ...], tuple[Any, ...]]):
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.wanted: dict[str, tuple[Resolver, str]] = {}
-        """For each variable: how it is worked out, and what it is."""
+        self.wanted: dict[str, _Wanted] = {}
+        """The variables that are worked out, in the order of each shape's results."""
         self.reads = 0
         """How many of those are only the spellings of fields that are read."""
 
-    def either(self, by_shape: str | Callable[[], str], by_name: str) -> Callable[[], str]:
-        """Choose a line once all stages are written. To read a field, its own name is quicker."""
+    @property
+    def is_only_read(self) -> bool:
+        """Whether the stages only read fields. Trying each name is then quicker than a look-up."""
+        return self.reads == len(self.wanted)
 
-        def line() -> str:
-            if self.reads == len(self.wanted):
-                return by_name
-            return by_shape if isinstance(by_shape, str) else by_shape()
+    def either(self, *, by_shape: str, by_name: str = "") -> Callable[[], str]:
+        """Return a line that is chosen once all stages are written."""
+        return lambda: by_name if self.is_only_read else by_shape
 
-        return line
+    def unpacking(self, last_shape: str) -> str:
+        """Return the line that sets all wanted variables, and remembers the shape."""
+        if self.is_only_read:
+            return ""
+        return f"{', '.join(self.wanted)}, = {self.name}[tuple({last_shape} := [*item])]"
 
     def __missing__(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
-        if len(self) > 1_000:
+        if len(self) > _MOST_SHAPES:
             self.clear()
-        fields, found = dict.fromkeys(shape), []
-        for resolve, _ in self.wanted.values():
+        fields = dict.fromkeys(shape)
+        found = []
+        for wanted in self.wanted.values():
             try:
-                found.append(resolve(fields))
+                found.append(wanted.resolve(fields))
             except DataError as error:
                 found.append(_Failed(error))
         return self.setdefault(shape, tuple(found))
 
 
 def _new_key(fields: dict[Any, None], name: Any, *, is_exact: bool) -> Any:
-    fields[key := name if is_exact else key_for(fields, name)] = None
+    """Return the key under which a field is set, and add it for the stages that follow."""
+    key = name if is_exact else key_for(fields, name)
+    fields[key] = None
     return key
 
 
@@ -69,38 +92,45 @@ class RecordCode(Code):
         super().__init__()
         self.is_private = False
         """Nothing else holds `item`, so it can be changed in place."""
-        self._stage_start = (0, 0)
-        self._keys: _Shapes | None = None
+        self._stage_line = 0
+        self._stage_depth = 0
+        self._shapes: _Shapes | None = None
         self._values: dict[Any, str] = {}
+        """The variable of each field that was read or set already, which saves reading it again."""
 
     def start_stage(self, index: int) -> None:
         super().start_stage(index)
-        self._stage_start = len(self.lines), self.depth
+        self._stage_line = len(self.lines)
+        self._stage_depth = self.depth
 
     def legend(self) -> list[str]:
-        by_shape = [
-            f"# {variable} = {meaning}\n"
-            for keys in self.constants.values()
-            if isinstance(keys, _Shapes) and keys.reads < len(keys.wanted)
-            for variable, (_, meaning) in keys.wanted.items()
-        ]
-        return super().legend() + by_shape
+        comments = super().legend()
+        for constant in self.constants.values():
+            if isinstance(constant, _Shapes) and not constant.is_only_read:
+                for variable, wanted in constant.wanted.items():
+                    comments.append(f"# {variable} = {wanted.meaning}\n")
+        return comments
 
     def keep_input(self) -> None:
         """Keep the stage's input for its errors, as it may fail after it has changed `item`."""
         given = self.assign("item", "given")
-        self.owner = self.owner and self.owner._replace(variable=given)
+        self.owner = self._owner_with(given)
         self.is_private = False
+
+    def _owner_with(self, variable: str) -> Owner | None:
+        """Return the current stage as the owner of lines at which a variable has its input."""
+        if self.owner is None:
+            return None
+        return self.owner._replace(variable=variable)
 
     def for_shape(self, resolve: Resolver, hint: str, meaning: str) -> str:
         """Return a variable with what a function makes of the names of the record's fields.
 
         Neighbouring stages share one look-up for each record.
         """
-        if self._keys is None:
-            self._keys = self._look_up_keys()
+        shapes = self._current_shapes()
         variable = self.variable(hint)
-        self._keys.wanted[variable] = resolve, meaning
+        shapes.wanted[variable] = _Wanted(resolve, meaning)
         return variable
 
     def key(self, name: Any, find: Callable[[Any, Any], Any] = find_key) -> str:
@@ -108,41 +138,54 @@ class RecordCode(Code):
         meaning = f"the record's spelling of {show(name)}"
         return self.for_shape(lambda fields: find(fields, name), "key", meaning)
 
-    def _look_up_keys(self) -> _Shapes:
-        """Put the look-up at the start of the stage. It runs only when the shape changes."""
-        keys, (at, depth) = _Shapes(self.variable("keys")), self._stage_start
-        self.constants[keys.name], check = keys, self.constant(need_record, "need_record")
-        last, owner = self.variable("shape"), self.owner and self.owner._replace(variable="item")
-        look_up = f"{keys.name}[tuple({last} := [*item])]"
-        self.lines[at:at] = [
+    def _current_shapes(self) -> _Shapes:
+        if self._shapes is None:
+            self._shapes = _Shapes(self.variable("keys"))
+            self._write_look_up(self._shapes)
+        return self._shapes
+
+    def _write_look_up(self, shapes: _Shapes) -> None:
+        """Put the look-up at the start of the stage, where no branch can skip it."""
+        self.constants[shapes.name] = shapes
+        check = self.constant(need_record, "need_record")
+        last_shape = self.variable("shape")
+        owner = self._owner_with("item")
+        depth = self._stage_depth
+        self.lines[self._stage_line : self._stage_line] = [
             (depth, f"if type(item) is not dict: {check}(item)", owner),
-            (depth, keys.either(f"if [*item] != {last}:", ""), owner),
-            (depth + 1, keys.either(lambda: f"{', '.join(keys.wanted)}, = {look_up}", ""), owner),
+            # Most records have the shape of the one before, and to compare saves hashing it.
+            (depth, shapes.either(by_shape=f"if [*item] != {last_shape}:"), owner),
+            (depth + 1, partial(shapes.unpacking, last_shape), owner),
         ]
-        self.lines.insert(1, (1, keys.either(f"{last} = None", ""), None))
-        return keys
+        # This is the first line of the function's body, and so is outside any loop over items.
+        self.lines.insert(1, (1, shapes.either(by_shape=f"{last_shape} = None"), None))
 
     @property
     def is_unconditional(self) -> bool:
         """Whether the next line runs for every item that reaches the stage."""
-        return self.depth == self._stage_start[1]
+        return self.depth == self._stage_depth
 
     def get(self, name: Any) -> str:
         """Return a variable that holds the value of a field."""
         if name in self._values:
             return self._values[name]
-        key, value, exact = self.key(name), self.variable(), self.constant(name, "name")
-        keys = self._keys
-        assert keys is not None
-        found = f"{keys.name}[tuple(item)][{keys.reads}]"
-        keys.reads += 1
-        by_name = f"{value} = item[{exact} if {exact} in item else {found}]"
-        self.lines.append((self.depth, keys.either(f"{value} = item[{key}]", by_name), self.owner))
+        key = self.key(name)
+        value = self.variable()
+        exact = self.constant(name, "name")
+        shapes = self._current_shapes()
+        respelled = f"{shapes.name}[tuple(item)][{shapes.reads}]"
+        shapes.reads += 1
+        line = shapes.either(
+            by_shape=f"{value} = item[{key}]",
+            by_name=f"{value} = item[{exact} if {exact} in item else {respelled}]",
+        )
+        self.lines.append((self.depth, line, self.owner))
         if self.is_unconditional:
             self._values[name] = value
         return value
 
     def get_or_none(self, name: Any) -> str:
+        """Return a variable that holds the value of a field, or None if the record lacks it."""
         return self.assign(f"item.get({self.key(name, key_for)})")
 
     def set(self, name: Any, value: str, *, is_exact: bool = False) -> None:
@@ -150,11 +193,15 @@ class RecordCode(Code):
         key = self.key(name, partial(_new_key, is_exact=is_exact))
         self.edit()
         self.line(f"item[{key}] = {value}")
-        self._values = {k: v for k, v in self._values.items() if loose(k) != loose(name)}
+        # The same field may have been read under another spelling.
+        for known in list(self._values):
+            if loose(known) == loose(name):
+                del self._values[known]
         if self.is_unconditional:
             self._values[name] = value
 
     def forget_values(self) -> None:
+        """Note that any field may have changed, so that each must be read again."""
         self._values = {}
 
     def edit(self) -> None:
@@ -170,12 +217,15 @@ class RecordCode(Code):
     def replace(self, expression: str | None = None, *, fresh: bool = False) -> None:
         """Note that `item` has other fields now, or is another item. If `fresh`, it is private."""
         super().replace(expression)
-        self._keys, self.is_private, self._values = None, fresh, {}
+        self.is_private = fresh
+        self._shapes = None
+        self.forget_values()
 
 
-def _literal(pairs: Iterable[tuple[str, str]]) -> str:
+def dict_literal(pairs: Iterable[tuple[str, str]]) -> str:
     """Write a dict literal, which is twice as fast as `dict(zip())`."""
-    return f"{{{', '.join(f'{key}: {value}' for key, value in pairs)}}}"
+    entries = ", ".join(f"{key}: {value}" for key, value in pairs)
+    return "{" + entries + "}"
 
 
 def record_maker(names: Sequence[Any]) -> Callable[[Iterable[Any]], Iterator[Any]]:
@@ -183,21 +233,27 @@ def record_maker(names: Sequence[Any]) -> Callable[[Iterable[Any]], Iterator[Any
     code = Code()
     pairs = [(code.constant(name), code.variable("cell")) for name in names]
     cells = "".join(f"{cell}, " for _, cell in pairs)
-    code.line(f"def records(rows): return ({_literal(pairs)} for ({cells}) in rows)")
+    code.line(f"def records(rows): return ({dict_literal(pairs)} for ({cells}) in rows)")
     return code.build()
 
 
 def reshaper(old: Iterable[Any], new: dict[Any, Any], *, in_place: bool) -> Callable[[Any], Any]:
     """Make a function that gives a record the fields of `new`, each from the one that it names."""
-    code, kept = Code(), [name for name in old if name in new]
-    gone = [name for name in old if name not in new]
+    kept = [name for name in old if name in new]
+    dropped = [name for name in old if name not in new]
+    only_drops = list(new) == list(new.values()) == kept
+    code = Code()
     with code.block("def reshape(item):"):
-        if [*new] == [*new.values()] == kept and len(gone) < len(kept):
+        if only_drops and len(dropped) < len(kept):
+            # To delete a few fields is quicker than to build a dict of the many others.
             code.line("pass" if in_place else "item = {**item}")
-            for name in gone:
+            for name in dropped:
                 code.line(f"del item[{code.constant(name)}]")
             code.line("return item")
         else:
-            pairs = [(code.constant(a), f"item[{code.constant(b)}]") for a, b in new.items()]
-            code.line(f"return {_literal(pairs)}")
+            pairs = [
+                (code.constant(name), f"item[{code.constant(source)}]")
+                for name, source in new.items()
+            ]
+            code.line(f"return {dict_literal(pairs)}")
     return code.build()

@@ -14,18 +14,23 @@ Types = frozenset[type]
 TEXT: Types = frozenset({str})
 _COLLECTIONS = frozenset({dict, list, tuple})
 _MARSHALLED = frozenset({str, int, float, bool, type(None)})
+_EMPTY_TEXT_BYTES = 49
+_POINTER_BYTES = 8
 
 
 class Selection:
     """Some rows of a table, in some order."""
 
     size: int
-    _rows: tuple[Any, Any] = None, None
+    _last_rows: tuple[Sequence[Any], Sequence[Any]] | None = None
+    """What `of_rows` was last given, and what it returned."""
 
     def of(self, values: Sequence[Any]) -> Sequence[Any]:
+        """Select from Python objects."""
         raise NotImplementedError
 
     def of_array(self, array: Any) -> Any:
+        """Select from an Arrow array."""
         raise NotImplementedError
 
     @property
@@ -35,14 +40,21 @@ class Selection:
 
     def of_rows(self, rows: Sequence[Any]) -> Sequence[Any]:
         """Select from rows that several columns share, once for them all."""
-        if self._rows[0] is not rows:
-            self._rows = rows, self.of(rows)
-        return self._rows[1]  # type: ignore[no-any-return]
+        if self._last_rows is not None:
+            given, selected = self._last_rows
+            if given is rows:
+                return selected
+        selected = self.of(rows)
+        self._last_rows = (rows, selected)
+        return selected
 
 
 class Span(Selection):
+    """Rows that follow one another."""
+
     def __init__(self, span: range) -> None:
-        self.span, self.size = span, len(span)
+        self.span = span
+        self.size = len(span)
 
     def of(self, values: Sequence[Any]) -> Sequence[Any]:
         return values[self.span.start : self.span.start + self.size]
@@ -62,7 +74,7 @@ class Mask(Selection):
         self.flags = bytes(flags)
         self.size = self.flags.count(1)
         self._array: Any = None
-        self._places: Any = None
+        self._places: Sequence[int] | None = None
 
     def of(self, values: Sequence[Any]) -> Sequence[Any]:
         return list(compress(values, self.flags))
@@ -74,8 +86,9 @@ class Mask(Selection):
 
     @property
     def places(self) -> Sequence[int]:
-        self._places = self._places or self.of(range(len(self.flags)))
-        return self._places  # type: ignore[no-any-return]
+        if self._places is None:
+            self._places = self.of(range(len(self.flags)))
+        return self._places
 
 
 class Gather(Selection):
@@ -88,7 +101,10 @@ class Gather(Selection):
 
     def of(self, values: Sequence[Any]) -> Sequence[Any]:
         places = self.places
-        return itemgetter(*places)(values) if self.size > 1 else [values[one] for one in places]
+        if self.size <= 1:  # itemgetter gives a tuple only for two places or more
+            return [values[place] for place in places]
+        selected: Sequence[Any] = itemgetter(*places)(values)
+        return selected
 
     def of_array(self, array: Any) -> Any:
         if self._array is None:
@@ -110,19 +126,23 @@ class Column(Sequence[Any]):
     is_coded = False
     """Its cells are picked from a list that many rows share, so a sink may format just that."""
     cache: dict[Any, Any] | None = None
+    """Where a sink keeps what it made of such a list, for the next table that picks from it."""
     _data: Any = None
-    _values: Any = None
+    _values: Sequence[Any] | None = None
     _types: Types | None = None
 
     def __init__(self, data: Any, types: Types | None = None) -> None:
-        self._data, self._types, self.size = data, types, len(data)
+        self._data = data
+        self._types = types
+        self.size = len(data)
         self.is_arrow = not isinstance(data, Sequence)
 
     @staticmethod
     def shared(values: Sequence[Any]) -> "Column":
         """Make a column for many rows to pick their cells from."""
         column = Column(values)
-        column.is_coded, column.cache = True, {}
+        column.is_coded = True
+        column.cache = {}
         return column
 
     def _make(self) -> Any:
@@ -139,7 +159,7 @@ class Column(Sequence[Any]):
         """The cells as Python objects."""
         if self._values is None:
             self._values = arrow.to_python(self.data) if self.is_arrow else self.data
-        return self._values  # type: ignore[no-any-return]
+        return self._values
 
     @property
     def types(self) -> Types:
@@ -154,7 +174,7 @@ class Column(Sequence[Any]):
         """About how much memory its cells take."""
         if self.is_arrow:
             return int(self.data.nbytes)
-        return 8 * self.size + size_of(self.values)
+        return _POINTER_BYTES * self.size + size_of(self.values)
 
     def joined(self) -> str:
         """Return its cells with NUL between them, or raise TypeError if one is no text."""
@@ -162,15 +182,19 @@ class Column(Sequence[Any]):
 
     def packed(self) -> "Column":
         """Return it in the form that is quickest to send to another process."""
-        is_text = not self.is_arrow and self.types == TEXT
-        if is_text and (text := self.joined()).count("\0") == self.size - 1:
-            return _Joined(text, self.size)
-        return self
+        if self.is_arrow or self.types != TEXT:
+            return self
+        text = self.joined()
+        if text.count("\0") != self.size - 1:  # a cell has a NUL of its own
+            return self
+        return _Joined(text, self.size)
 
     def take(self, selection: Selection) -> "Column":
+        """Return some of its rows. They are picked only when they are asked for."""
         return Taken(self, selection)
 
     def cell(self, place: int) -> Any:
+        """Return one cell, if possible without making the others."""
         if self.is_arrow and self._values is None:
             return arrow.to_python(self.data.slice(place, 1))[0]
         return self.values[place]
@@ -181,15 +205,20 @@ class Column(Sequence[Any]):
     def __iter__(self) -> Iterator[Any]:
         return iter(self.values)
 
-    def __getitem__(self, place: Any) -> Any:
-        places = range(self.size)[place]
-        return self.take(Span(places)) if isinstance(places, range) else self.cell(places)
+    def __getitem__(self, index: Any) -> Any:
+        place = range(self.size)[index]  # a range resolves slices and negative places
+        if isinstance(place, range):
+            return self.take(Span(place))
+        return self.cell(place)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if not self.is_arrow and self.types <= _MARSHALLED:
-            with suppress(ValueError):  # it is several times as fast as pickle on many texts
+        if self.is_arrow:
+            # A slice would be pickled with the whole array that it was cut from, so it is copied.
+            return Column, (arrow.joined([self.data]), self._types)
+        if self.types <= _MARSHALLED:
+            with suppress(ValueError):  # marshal is several times as fast as pickle on many texts
                 return _unmarshalled, (marshal.dumps(self.data), self.types)
-        return Column, (arrow.joined([self.data]) if self.is_arrow else self.data, self._types)
+        return Column, (self.data, self._types)
 
 
 def _unmarshalled(data: bytes, types: Types) -> Column:
@@ -202,7 +231,8 @@ class _Joined(Column):
     _types = TEXT
 
     def __init__(self, text: str, size: int) -> None:
-        self.text, self.size = text, size
+        self.text = text
+        self.size = size
 
     def _make(self) -> Any:
         return self.text.split("\0")
@@ -218,20 +248,27 @@ class Taken(Column):
     """Some rows of another column."""
 
     def __init__(self, base: Column, selection: Selection) -> None:
-        self.base, self.selection, self.size = base, selection, selection.size
-        self.is_arrow, self.is_coded, self._types = base.is_arrow, base.is_coded, base._types
+        self.base = base
+        self.selection = selection
+        self.size = selection.size
+        self.is_arrow = base.is_arrow
+        self.is_coded = base.is_coded
+        self._types = base._types
 
     def _make(self) -> Any:
-        return self.selection.of_array(self.base.data) if self.is_arrow else self.values
+        if self.is_arrow:
+            return self.selection.of_array(self.base.data)
+        return self.values
 
     @property
     def values(self) -> Sequence[Any]:
         if self._values is None:
-            is_quicker = self.is_arrow and self.base._values is None
-            self._values = (
-                arrow.to_python(self.data) if is_quicker else self.selection.of(self.base.values)
-            )
-        return self._values  # type: ignore[no-any-return]
+            if self.is_arrow and self.base._values is None:
+                # Only the selected cells become Python objects.
+                self._values = arrow.to_python(self.data)
+            else:
+                self._values = self.selection.of(self.base.values)
+        return self._values
 
     def cell(self, place: int) -> Any:
         if self._values is None:
@@ -243,7 +280,10 @@ class FromRows(Column):
     """One cell of each row."""
 
     def __init__(self, rows: Sequence[Any], place: Any, types: Types | None = None) -> None:
-        self.rows, self.place, self._types, self.size = rows, place, types, len(rows)
+        self.rows = rows
+        self.place = place
+        self.size = len(rows)
+        self._types = types
 
     def _make(self) -> Any:
         return list(map(itemgetter(self.place), self.rows))
@@ -263,7 +303,9 @@ class Strided(Column):
     _types = TEXT
 
     def __init__(self, cells: list[str], place: int, step: int) -> None:
-        self.cells, self.place, self.step = cells, place, step
+        self.cells = cells
+        self.place = place
+        self.step = step
         self.size = len(cells) // step
 
     def _make(self) -> Any:
@@ -277,31 +319,40 @@ class Later(Column):
     """Cells that a function makes, if they are ever asked for."""
 
     def __init__(self, make: Callable[[], Any], size: int, types: Types | None = None) -> None:
-        self.size, self._types = size, types
-        self._make = make  # type: ignore[method-assign]
+        self.make = make
+        self.size = size
+        self._types = types
+
+    def _make(self) -> Any:
+        return self.make()
 
 
 def as_column(values: Sequence[Any]) -> Column:
+    """Return some values as a column, unless they are one already."""
     return values if isinstance(values, Column) else Column(values)
 
 
 def size_of(items: Sequence[Any], depth: int = 5) -> int:
-    """Estimate the bytes that some items take, from a sample."""
-    if items and type(items[0]) is str:
+    """Estimate the bytes that some items take, from a sample, down to a depth of nesting."""
+    if not items:
+        return 0
+    if type(items[0]) is str:
         with suppress(TypeError):  # a sample would miss the few texts that are huge
-            return 49 * len(items) + sum(map(len, items))
-    sample = items[:: -max(61, len(items) // 8)]
+            return _EMPTY_TEXT_BYTES * len(items) + sum(map(len, items))
+    step = max(61, len(items) // 8)
+    sample = items[::-step]
     total = sum(map(sys.getsizeof, sample))
-    for one in sample if depth else ():
-        if type(one) is dict:
-            members = one.values()
-            is_flat = _COLLECTIONS.isdisjoint(map(type, members))
-            sizes = (
-                map(sys.getsizeof, members)
-                if is_flat
-                else (size_of([m], depth - 1) for m in members)
-            )
-            total += sum(sizes)
-        elif type(one) in _COLLECTIONS:
-            total += size_of(one, depth - 1)
+    if depth:
+        for item in sample:
+            if type(item) in _COLLECTIONS:
+                total += _size_of_members(item, depth - 1)
     return total * len(items) // (len(sample) or 1)
+
+
+def _size_of_members(collection: Any, depth: int) -> int:
+    if type(collection) is not dict:
+        return size_of(collection, depth)
+    members = collection.values()
+    if _COLLECTIONS.isdisjoint(map(type, members)):
+        return sum(map(sys.getsizeof, members))
+    return sum(size_of([member], depth) for member in members)

@@ -21,7 +21,7 @@ from pipekit.tables.kernels import Kernel, why_not_on_columns
 from pipekit.tables.schema import Schema
 from pipekit.tables.table import RowsFailed, Table
 from pipekit.values.fields import key_for, matching
-from pipekit.values.spellings import Spelling
+from pipekit.values.spellings import Question, Spelling
 
 Find = Callable[[Collection[Any], Any], list[Any]]
 """Takes the names of a record's fields and one name, and gives the fields that it stands for."""
@@ -30,22 +30,31 @@ Applied = tuple[Table, Selection | None]
 
 
 def masked(table: Table, flags: Sequence[bool]) -> Applied:
+    """Keep the rows of a table whose flag is true."""
     mask = Mask(flags)
-    return (table, None) if mask.size == len(table) else (table.take(mask), mask)
+    if mask.size == len(table):
+        return table, None
+    return table.take(mask), mask
 
 
 class Operation:
+    """One step of a record stage, which means the same for a dict and for a table."""
+
     @property
     def why_not_on_tables(self) -> str | None:
+        """The reason why it needs each record as a dict, if it does."""
         return None
 
     def write(self, code: Inliner) -> str | None:
+        """Write it for the record in `item`. A filter returns the code for whether to keep that."""
         raise NotImplementedError
 
     def apply(self, table: Table) -> Applied:
+        """Do it to all rows of a table. `RowsFailed` asks for some as records."""
         raise NotImplementedError
 
     def schema_after(self, schema: Schema) -> Schema:
+        """Return what is known of the fields after it."""
         return schema
 
     def watched(self, find: Find) -> "Operation":
@@ -53,20 +62,23 @@ class Operation:
         return self
 
     def with_spellings(self, ask: Ask, fields: Collection[Any]) -> "Operation":
+        """Return it with each of its conversions told how its column spells numbers or dates."""
         return self
 
 
 @dataclass
 class Set(Operation):
-    """Sets fields, all at once. With `adds`, they may be new, and with `is_exact`, new despite
-    a field that differs only in letter case. The fields in `keeps` stay spelled as they were.
-    """
+    """Sets fields, all at once: each value is computed from the record as it was before."""
 
     values: dict[Any, Node]
     types: dict[Any, type] = field(default_factory=dict)
+    """The type that a field is known to get."""
     adds: bool = True
+    """The fields may be new."""
     keeps: Collection[Any] = ()
+    """The fields whose cells stay spelled as they were."""
     is_exact: bool = False
+    """A field is new even if another differs from it only in letter case."""
 
     @property
     def why_not_on_tables(self) -> str | None:
@@ -90,7 +102,8 @@ class Set(Operation):
     def schema_after(self, schema: Schema) -> Schema:
         changed = {}
         for name, node in self.values.items():
-            key, before = self._key(schema.fields, name), schema[name]
+            key = self._key(schema.fields, name)
+            before = schema[name]
             if schema.is_complete and not self.adds and key not in schema.fields:
                 continue  # the first record will fail
             made = schema.computed_by(node)
@@ -120,20 +133,26 @@ class Change(Operation):
     def write(self, code: Inliner) -> None:
         keys = code.for_shape(lambda fields: [*self.chosen(fields)], "keys", "the fields to change")
         code.edit()
-        with code.block(f"for {(key := code.variable('key'))} in {keys}:"):
-            code.line(f"item[{key}] = {self.node.value(code, code.assign(f'item[{key}]'))}")
+        key = code.variable("key")
+        with code.block(f"for {key} in {keys}:"):
+            write_change = self.node.value
+            value = code.assign(f"item[{key}]")
+            code.line(f"item[{key}] = {write_change(code, value)}")
         code.forget_values()
 
     def apply(self, table: Table) -> Applied:
         columns = dict(table.columns)
         for name in self.chosen(table.columns):
-            kernel = self.kernels.get(name) or self.kernels.setdefault(name, Kernel(self.node))
-            columns[name] = kernel.of_columns([columns[name]])
+            if name not in self.kernels:  # each field has its own, which remembers its values
+                self.kernels[name] = Kernel(self.node)
+            columns[name] = self.kernels[name].of_columns([columns[name]])
         return Table(columns, len(table)), None
 
 
 @dataclass
 class Keep(Operation):
+    """Drops a record for which the condition is not true."""
+
     condition: Node
 
     @property
@@ -165,17 +184,20 @@ class Expect(Keep):
             code.line(f"raise {code.constant(self._error, 'unexpected')}(item)")
 
     def _error(self, item: Any) -> DataError:
+        """Make the error, with a note for each field of the condition that is no secret."""
         error = DataError(self.reason)
-        names = dict.fromkeys(
-            one.value for one in self.condition.walk() if one.operation == "field"
-        )
-        for key in (key_for(item, name) for name in names if not is_secret_name(name)):
+        names = [node.value for node in self.condition.walk() if node.operation == "field"]
+        for name in dict.fromkeys(names):
+            if is_secret_name(name):
+                continue
+            key = key_for(item, name)
             if key in item:
                 error.add_note(f"{key} is {show(item[key])}")
         return error
 
     def apply(self, table: Table) -> Applied:
-        if not all(flags := self.kernel(table).values):
+        flags = self.kernel(table).values
+        if not all(flags):
             raise RowsFailed([row for row, flag in enumerate(flags) if not flag])
         return table, None
 
@@ -190,20 +212,23 @@ class ByHeader(Operation):
 
     def __post_init__(self) -> None:
         self._made = lru_cache(maxsize=64)(self._make)
-        self._function = lru_cache(maxsize=64)(
-            lambda chosen: function_of_record([self._made(chosen)])
-        )
+        self._function = lru_cache(maxsize=64)(self._make_function)
 
     def _make(self, chosen: Any) -> Operation:
-        return self.make(chosen).with_spellings(self.ask, ()) if self.ask else self.make(chosen)
+        operation = self.make(chosen)
+        if self.ask is None:
+            return operation
+        return operation.with_spellings(self.ask, ())
+
+    def _make_function(self, chosen: Any) -> Callable[[Any], Any]:
+        return function_of_record([self._made(chosen)])
 
     def write(self, code: Inliner) -> None:
         def resolve(fields: Collection[Any]) -> Any:
             return self._function(self.choose(fields))
 
-        code.replace(
-            f"{code.for_shape(resolve, 'change', 'what changes its fields')}(item)", fresh=True
-        )
+        function = code.for_shape(resolve, "change", "what changes its fields")
+        code.replace(f"{function}(item)", fresh=True)
 
     def apply(self, table: Table) -> Applied:
         return self._made(self.choose(table.columns)).apply(table)
@@ -214,35 +239,41 @@ class ByHeader(Operation):
         return self._made(self.choose(schema.names)).schema_after(schema)
 
     def with_spellings(self, ask: Ask, fields: Collection[Any]) -> Operation:
-        """Ask now for the fields that are known. Any that comes later has no evidence."""
-        known: dict[Any, Spelling] = {}
-        with suppress(DataError):
-            self.make(self.choose(fields)).with_spellings(
-                lambda *one: known.setdefault(one, ask(*one)), ()
-            )
-        return replace(self, ask=lambda *one: known.get(one) or ask(UNKNOWN, one[1]))
+        """Ask now about the fields that are known. Any that comes later has no sample."""
+        answers: dict[tuple[Any, Question], Spelling] = {}
+
+        def ask_now(name: Any, question: Question) -> Spelling:
+            return answers.setdefault((name, question), ask(name, question))
+
+        def ask_later(name: Any, question: Question) -> Spelling:
+            return answers.get((name, question)) or ask(UNKNOWN, question)
+
+        with suppress(DataError):  # a field that is missing is reported for the first record
+            self.make(self.choose(fields)).with_spellings(ask_now, ())
+        return replace(self, ask=ask_later)
 
 
 @dataclass
 class Reshape(Operation):
-    """Picks, orders and names the fields. `choose` maps each new name to an old one.
-
-    It `reads` some fields that every record must have. `fixes_fields` says that the new names do
-    not depend on the old. `find` gives the fields that a name stands for.
-    """
+    """Picks, orders and names the fields."""
 
     choose: Callable[[Collection[Any], Find], dict[Any, Any]]
+    """Takes the old names, and maps each new name to one of them."""
     reads: Collection[Any] = ()
+    """The fields that every record must have."""
     fixes_fields: bool = False
+    """The new names do not depend on the old."""
     find: Find = matching
 
     def sources(self, fields: Collection[Any]) -> dict[Any, Any]:
+        """Return the old field for each new one."""
         return self.choose(fields, self.find)
 
     def write(self, code: Inliner) -> None:
         in_place = code.is_private
         if self.find is not matching:
-            code.replace(fresh=in_place)  # it must not hear of records that an earlier stage drops
+            # With a look-up of its own, it does not hear of records that an earlier stage drops.
+            code.replace(fresh=in_place)
 
         def resolve(fields: Collection[Any]) -> Any:
             return reshaper(fields, self.sources(fields), in_place=in_place)

@@ -14,6 +14,9 @@ from pipekit.values.fields import find_key
 MOST_ROWS = 2**18
 MOST_BYTES = 32 * 2**20
 """A stage that would multiply rows past these gets records, which keeps memory flat."""
+_FEW_REPEATS = 4
+
+_record_maker = lru_cache(maxsize=64)(record_maker)
 
 
 class RowsFailed(Exception):
@@ -24,38 +27,57 @@ class RowsFailed(Exception):
 
 
 class Table(Rows, Sequence[dict[Any, Any]]):
-    """As a sequence, it gives a dict for each row, so any code can take it for a list.
+    """Named columns of one length.
 
-    Those are new dicts, unless it is a view of some `records`.
+    As a sequence, it gives a dict for each row, so any code can take it for a list. Those are new
+    dicts, unless it is a view of some `records`.
     """
 
-    def __init__(self, columns: dict[Any, Column], size: int, records: Any = None) -> None:
-        self.columns, self.size, self.records = columns, size, records
+    def __init__(
+        self, columns: dict[Any, Column], size: int, records: Sequence[Any] | None = None
+    ) -> None:
+        self.columns = columns
+        self.size = size
+        self.records = records
 
     @staticmethod
     def view_of(records: Sequence[Any]) -> "Table | None":
         """Return a view of some items, if all are dicts with the same fields in the same order."""
-        if set(map(type, records)) != {dict} or set(map(type, names := [*records[0]])) != {str}:
+        if set(map(type, records)) != {dict}:
             return None
+        names = list(records[0])
+        if set(map(type, names)) != {str}:
+            return None
+        # One comparison of all keys, end to end, saves a loop in Python over the records.
         if list(chain.from_iterable(records)) != names * len(records):
             return None
         return Table({name: FromRows(records, name) for name in names}, len(records), records)
 
     @staticmethod
     def of_rows(names: Iterable[Any], rows: Sequence[Any], types: Types | None = None) -> "Table":
-        return Table({name: FromRows(rows, n, types) for n, name in enumerate(names)}, len(rows))
+        """Make a table of rows, from which a column is picked only if it is needed."""
+        columns: dict[Any, Column] = {
+            name: FromRows(rows, place, types) for place, name in enumerate(names)
+        }
+        return Table(columns, len(rows))
 
     @staticmethod
     def transposed(names: Iterable[Any], rows: Sequence[Any]) -> "Table":
         """Make a table of rows whose columns will all be needed, which is quicker done at once."""
-        return Table(dict(zip(names, map(Column, zip(*rows, strict=True)), strict=True)), len(rows))
+        columns = map(Column, zip(*rows, strict=True))
+        return Table(dict(zip(names, columns, strict=True)), len(rows))
 
     def column(self, name: Any) -> Column:
+        """Return the column of a field, which the table may spell in another letter case."""
         return self.columns[find_key(self.columns, name)]
 
     def take(self, selection: Selection) -> "Table":
+        """Return some of its rows."""
         columns = {name: column.take(selection) for name, column in self.columns.items()}
-        return Table(columns, selection.size, self.records and selection.of_rows(self.records))
+        records = self.records
+        if records:
+            records = selection.of_rows(records)
+        return Table(columns, selection.size, records)
 
     @property
     def has_arrow(self) -> bool:
@@ -66,59 +88,78 @@ class Table(Rows, Sequence[dict[Any, Any]]):
         return sum(column.nbytes for column in self.columns.values())
 
     def rows(self) -> Iterable[Sequence[Any]]:
-        columns: list[Any] = list(self.columns.values())
-        rows = getattr(columns[0], "rows", None) if columns else [()] * self.size
-        if (
-            rows
-            and len(rows[0]) == len(columns)
-            and all(
-                getattr(one, "rows", None) is rows and one.place == n
-                for n, one in enumerate(columns)
-            )
-        ):
-            return rows
-        return zip(*(column.values for column in columns), strict=True)
+        """Return the cells of each row."""
+        if not self.columns:
+            return [()] * self.size
+        original = self._original_rows()
+        if original:
+            return original
+        return zip(*(column.values for column in self.columns.values()), strict=True)
+
+    def _original_rows(self) -> Sequence[Sequence[Any]] | None:
+        """Return the rows that it was made of, if it still has just their cells, in their order."""
+        first = next(iter(self.columns.values()))
+        if not isinstance(first, FromRows):
+            return None
+        rows = first.rows
+        if not rows or len(rows[0]) != len(self.columns):
+            return None
+        for place, column in enumerate(self.columns.values()):
+            if not (isinstance(column, FromRows) and column.rows is rows and column.place == place):
+                return None
+        return rows
 
     def packed(self) -> "Table":
         """Return it in the form to send to another process, which may lack pyarrow."""
-        columns = (Column(one.values, one._types).packed() for one in self.columns.values())
-        return Table(dict(zip(self.columns, columns, strict=True)), self.size)
+        columns = {
+            name: Column(column.values, column._types).packed()
+            for name, column in self.columns.items()
+        }
+        return Table(columns, self.size)
 
     def __len__(self) -> int:
         return self.size
 
     def __iter__(self) -> Iterator[dict[Any, Any]]:
-        return iter(self.records or _record_maker(tuple(self.columns))(self.rows()))
-
-    def __getitem__(self, place: Any) -> Any:
-        places = range(self.size)[place]
-        if isinstance(places, range):
-            return self if places == range(self.size) else self.take(Span(places))
         if self.records:
-            return self.records[places]
-        return {name: column.cell(places) for name, column in self.columns.items()}
+            return iter(self.records)
+        make_records = _record_maker(tuple(self.columns))
+        return make_records(self.rows())
+
+    def __getitem__(self, index: Any) -> Any:
+        place = range(self.size)[index]  # a range resolves slices and negative places
+        if isinstance(place, range):
+            if place == range(self.size):
+                return self
+            return self.take(Span(place))
+        if self.records:
+            return self.records[place]
+        return {name: column.cell(place) for name, column in self.columns.items()}
 
 
-_record_maker = lru_cache(maxsize=64)(record_maker)
-
-
-def _bytes(columns: Sequence[Column], counts: Sequence[int]) -> float:
+def _bytes_if_repeated(columns: Sequence[Column], counts: Sequence[int]) -> float:
     """Estimate the size of repeated rows. One that repeats far more than most is weighed alone."""
     mean = sum(counts) / len(counts)
-    rows = [row for row, count in enumerate(counts) if count > 4 * max(mean, 1)]
-    heavy = sum(counts[row] * size_of([one.cell(row)]) for row in rows for one in columns)
+    many = _FEW_REPEATS * max(mean, 1)
+    heavy = 0
+    for row, count in enumerate(counts):
+        if count > many:
+            heavy += count * sum(size_of([column.cell(row)]) for column in columns)
     return heavy + mean * sum(column.nbytes for column in columns)
 
 
 def repeated(columns: Iterable[Column], counts: Sequence[int]) -> Gather:
     """Select each row of some columns so many times, unless that is too much for one table."""
-    if sum(counts) > MOST_ROWS or (max(counts) > 4 and _bytes([*columns], counts) > MOST_BYTES):
-        raise RowsFailed(range(len(counts)))
-    return Gather(list(chain.from_iterable(map(repeat, range(len(counts)), counts))))
+    rows = range(len(counts))
+    if sum(counts) > MOST_ROWS:
+        raise RowsFailed(rows)
+    if max(counts) > _FEW_REPEATS and _bytes_if_repeated(list(columns), counts) > MOST_BYTES:
+        raise RowsFailed(rows)
+    return Gather(list(chain.from_iterable(map(repeat, rows, counts))))
 
 
 class Offer:
-    """A table among the items of a stage that `takes_tables`. Unless taken, its rows follow."""
+    """A table among the items of a stage that can take tables. Unless taken, its rows follow."""
 
     is_taken = False
 
@@ -127,12 +168,14 @@ class Offer:
 
 
 def joined_columns(columns: Sequence[Column]) -> Column:
-    """Join columns end to end. Where Arrow has most cells, it gets the other texts too."""
+    """Join columns end to end. If Arrow has some of the texts, it gets the other texts too."""
     types = frozenset().union(*(column.types for column in columns))
     in_arrow = [column for column in columns if column.is_arrow]
-    kinds = {column.data.type for column in in_arrow}
-    if len(kinds) == 1 and (len(in_arrow) == len(columns) or types == {str}):
-        arrays = [one.data if one.is_arrow else arrow.texts_of(one.values) for one in columns]
+    arrow_types = {column.data.type for column in in_arrow}
+    if len(arrow_types) == 1 and (len(in_arrow) == len(columns) or types == {str}):
+        arrays = [
+            column.data if column.is_arrow else arrow.texts_of(column.values) for column in columns
+        ]
         return Column(arrow.joined(arrays), types)
     return Column(list(chain.from_iterable(column.values for column in columns)), types)
 
@@ -140,5 +183,5 @@ def joined_columns(columns: Sequence[Column]) -> Column:
 def joined_tables(tables: Sequence[Table]) -> Table:
     """Join tables that have the same fields end to end."""
     names = tables[0].columns
-    columns = {name: joined_columns([one.columns[name] for one in tables]) for name in names}
+    columns = {name: joined_columns([table.columns[name] for table in tables]) for name in names}
     return Table(columns, sum(map(len, tables)))

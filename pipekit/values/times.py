@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipekit.core.errors import DataError, listing, show, suggestion
 
@@ -15,11 +15,22 @@ ATTRIBUTES: dict[str, type] = {
     **dict.fromkeys(("hour", "minute", "second"), datetime),
     "days": timedelta,
 }
-METHODS: dict[str, tuple[type, int]] = {
-    "date": (date, 0), "weekday": (date, 0), "strftime": (date, 1),
-    "timestamp": (datetime, 0), "total_seconds": (timedelta, 0),
-}  # fmt: skip
-"""The type that has each method, and how many arguments that takes."""
+
+
+class Method(NamedTuple):
+    """The type that has a method, and how many arguments that takes."""
+
+    owner: type
+    arguments: int
+
+
+METHODS = {
+    "date": Method(date, 0),
+    "weekday": Method(date, 0),
+    "strftime": Method(date, 1),
+    "timestamp": Method(datetime, 0),
+    "total_seconds": Method(timedelta, 0),
+}
 
 
 @lru_cache(maxsize=256)
