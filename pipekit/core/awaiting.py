@@ -21,19 +21,22 @@ class _Awaiting(Waiter):
 
     def sleep(self, seconds: float) -> None:
         if getcurrent() is not self.child:
-            return super().sleep(seconds)
+            super().sleep(seconds)
+            return
         need_asyncio("a stage that waits, as retry and throttle do,")
-        return self.wait(asyncio.sleep(seconds))  # type: ignore[no-any-return]
+        self.wait(asyncio.sleep(seconds))
 
     def wait(self, awaitable: Awaitable[Any]) -> Any:
-        is_own = getcurrent() is self.child
-        return self.child.parent.switch(awaitable) if is_own else super().wait(awaitable)
+        if getcurrent() is not self.child:
+            return super().wait(awaitable)
+        return self.child.parent.switch(awaitable)
 
     def would_block_a_loop(self) -> bool:
         return getcurrent() is not self.child and super().would_block_a_loop()
 
 
 async def call_async(function: Callable[[Any], Any], value: Any) -> Any:
+    """Call a function on a greenlet, and await each awaitable that it switches back with."""
     child = greenlet(function)
     child.gr_context = getcurrent().gr_context
     before = WAITER.get()

@@ -13,8 +13,7 @@ from pipekit.core.stage import Chain, leaves
 from pipekit.core.text.formulas import expr
 from pipekit.core.traits import Kind, Role
 
-Size = Annotated[int, between(1, 10_000_000)]
-FieldName = Annotated[str, Role.FIELD]
+# Checks
 
 
 def some(*fields: Any, **named: Any) -> None:
@@ -36,13 +35,34 @@ def made_of(kinds: tuple[Kind, ...], reason: str) -> Callable[[Chain], Chain]:
     return check
 
 
+def not_a_function(value: Any) -> Any:
+    """Check a value that a stage hands on as it is."""
+    if callable(value):
+        raise ValueError(
+            f"{name_of(value)} is a function, which would be given as it is, and never called\n"
+            "give the value itself, such as 0 or []"
+        )
+    return value
+
+
+def exceptions(errors: Any) -> Any:
+    """Check for one type of exception, or a list of them."""
+    kinds = list(leaves(errors))
+    if not (kinds and all(isinstance(one, type) and issubclass(one, Exception) for one in kinds)):
+        raise ValueError("give an exception type, such as ValueError, or a list of them")
+    return errors
+
+
+def kind_within(*settings: Any, **named: Any) -> Kind:
+    """Return the kind of a stage that passes one item through the pipelines among its settings."""
+    chains = [one for one in (*settings, *named.values()) if isinstance(one, Chain)]
+    return "map" if all(one.kind == "map" for chain in chains for one in chain) else "expand"
+
+
 def _reads(chain: Chain) -> Chain:
     if not chain or chain[0].kind != "source" or chain[-1].kind == "sink":
         raise ValueError("it must start with a source, and have no sink\nsuch as read_csv(...)")
     return chain
-
-
-SourcePipeline = Annotated[Any, _reads]
 
 
 def _condition(condition: Any) -> Any:
@@ -74,34 +94,14 @@ def _check_is_a_test(node: Node) -> None:
         )
 
 
+# Annotations
+
+Size = Annotated[int, between(1, 10_000_000)]
+FieldName = Annotated[str, Role.FIELD]
 Condition = Annotated[Any, _condition, Role.CONDITION]
 """An expression, its text or a function. The stage must list it among its `expressions`."""
-
-
-def not_a_function(value: Any) -> Any:
-    """Check a value that a stage hands on as it is."""
-    if callable(value):
-        raise ValueError(
-            f"{name_of(value)} is a function, which would be given as it is, and never called\n"
-            "give the value itself, such as 0 or []"
-        )
-    return value
-
-
-def exceptions(errors: Any) -> Any:
-    """Check for one type of exception, or a list of them."""
-    kinds = list(leaves(errors))
-    if not (kinds and all(isinstance(one, type) and issubclass(one, Exception) for one in kinds)):
-        raise ValueError("give an exception type, such as ValueError, or a list of them")
-    return errors
-
-
-def kind_within(*settings: Any, **named: Any) -> Kind:
-    """Return the kind of a stage that passes one item through the pipelines among its settings."""
-    chains = [one for one in (*settings, *named.values()) if isinstance(one, Chain)]
-    return "map" if all(one.kind == "map" for chain in chains for one in chain) else "expand"
-
-
+SourcePipeline = Annotated[Any, _reads]
+"""A pipeline that starts with a source, and has no sink."""
 SourcePath = Annotated[Path, Role.GLOB]
 """The path of a file to read, a glob or a URL. The stage gets it as text."""
 SinkPath = Annotated[Path, Role.PATH]

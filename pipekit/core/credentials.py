@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import chain
 from urllib.parse import unquote
 
 SECRET_NAME = re.compile(
@@ -24,22 +23,27 @@ _LOGIN = (
 )
 _LIBPQ_LOGIN = r"\b(postgres(?:ql)?)://([^@/]*)@"
 _PARAMETER = r"(?:[?&]|--|;(?=\w+=))([\w.-]{1,60})(?=[= ]([^&\s]+))"
+_NAMED_STRING = r"""([\w-]{1,40})(["']?)\s*[=:]\s*["']([^"'\n]+)"""
 
 
 @lru_cache(maxsize=4_096)
 def is_secret_name(name: object) -> bool:
+    """Tell the name of a setting or a field that holds a secret."""
     return isinstance(name, str) and bool(SECRET_NAME.search(name))
 
 
 def is_credential(name: str) -> bool:
+    """Tell the name of a secret in a request or a config, where more names count."""
     is_named_so = re.search(_CREDENTIAL, name) and not re.search(_FIELD_KEY, name)
     return bool(is_named_so or SECRET_NAME.search(name))
 
 
 def suspects_in(text: str, *, is_sent: bool) -> Iterator[str]:
     """Give the parts of a URL, or of another text that is sent, which may be keys."""
-    is_url = text.startswith(("http://", "https://"))
-    return filter(_may_be_a_key, url_parts(text) if is_url else [text] * is_sent)
+    if text.startswith(("http://", "https://")):
+        yield from filter(_may_be_a_key, url_parts(text))
+    elif is_sent and _may_be_a_key(text):
+        yield text
 
 
 def _may_be_a_key(text: str) -> bool:
@@ -52,24 +56,38 @@ def _may_be_a_key(text: str) -> bool:
 def secrets_in(text: str) -> Iterator[str]:
     """Give the user information and the tokens of a URL or a command line."""
     text = text[:10_000]
-    logins = re.findall(_LOGIN, text) + re.findall(_LIBPQ_LOGIN, text) if "://" in text else ()
-    for scheme, login in logins:
-        user, _, password = login.partition(":")
-        names = [user] if scheme.startswith("http") else [f'user "{user}', f'role "{user}']
-        found = [f"//{login}@", password, *(name for name in names if len(user) > 3)]
-        found += [login] if password or scheme.startswith("http") else []
-        yield from filter(None, {*found, *map(unquote, found)})
-    for name, value in re.findall(_PARAMETER, text) if "=" in text or "--" in text else ():
-        if is_credential(name):
-            bare = re.split("[#;]", value)[0].strip("\"'") or value
-            yield from {value, unquote(value), bare, unquote(bare)}
+    if "://" in text:
+        for scheme, login in re.findall(_LOGIN, text) + re.findall(_LIBPQ_LOGIN, text):
+            yield from _with_unquoted(_secrets_of_login(scheme, login))
+    if "=" in text or "--" in text:
+        for name, value in re.findall(_PARAMETER, text):
+            if is_credential(name):
+                bare = re.split("[#;]", value)[0].strip("\"'")
+                yield from _with_unquoted([value, bare])
+
+
+def _secrets_of_login(scheme: str, login: str) -> list[str]:
+    """List the ways in which a message may show the user information of a URL."""
+    user, _, password = login.partition(":")
+    is_http = scheme.startswith("http")
+    found = [f"//{login}@", password]
+    if password or is_http:
+        found.append(login)
+    if len(user) > 3:
+        # The user of an API may be its key. That of a database is hidden as a server words it.
+        found += [user] if is_http else [f'user "{user}', f'role "{user}']
+    return found
+
+
+def _with_unquoted(texts: list[str]) -> set[str]:
+    return {*texts, *map(unquote, texts)} - {""}
 
 
 def url_parts(url: str) -> Iterator[str]:
     """Give the folders and the values of a URL, without its host."""
     rest = re.sub(r"^\s*\w+://[^/?#]*", "", url[:10_000])
     for part in re.split(r"[?&][^=&#]*=|[/?&#]", rest.strip()):
-        yield from filter(None, {part, unquote(part)})
+        yield from _with_unquoted([part])
 
 
 def secrets_of_variable(value: str) -> Iterator[str]:
@@ -80,19 +98,27 @@ def secrets_of_variable(value: str) -> Iterator[str]:
     yield from secrets_in(value)
     if re.match(r"\s*\w+://[^/]", value):
         # A login with a / in it looks like a host and a path.
-        login = re.split("[:/@]", value.partition("?")[0].partition("://")[2].rpartition("@")[0])
-        pieces = [*url_parts(value), *login]
+        after_scheme = value.partition("?")[0].partition("://")[2]
+        login = after_scheme.rpartition("@")[0]
+        pieces = [*url_parts(value), *re.split("[:/@]", login)]
         yield from (one for one in pieces if not re.fullmatch(r"[a-z_]{,11}|.{,3}|\d{,5}", one))
 
 
 def blanked(text: str) -> str:
     """Put stars in the place of what looks secret, in text that may not parse."""
-    named = (
-        match[3]
-        for match in re.finditer(r"""([\w-]{1,40})(["']?)\s*[=:]\s*["']([^"'\n]+)""", text)
-        if (is_credential if match[2] else SECRET_NAME.search)(match[1])
-    )
+    secrets = set(_named_secrets(text))
+    # A quote may be missing, or be of the other kind within a string, so it is cut both ways.
     pieces = re.split("[\"']", text) + re.findall(r"""(?<=")[^"]*|(?<=')[^']*""", text)
-    for secret in sorted({*chain(*map(secrets_in, pieces)), *named}, key=len, reverse=True):
+    for piece in pieces:
+        secrets.update(secrets_in(piece))
+    for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "*" * len(secret))
     return text
+
+
+def _named_secrets(text: str) -> Iterator[str]:
+    """Give the value of each `token="..."`, and of each `"key": "..."` in a dict."""
+    for name, closing_quote, value in re.findall(_NAMED_STRING, text):
+        is_secret = is_credential(name) if closing_quote else SECRET_NAME.search(name)
+        if is_secret:
+            yield value

@@ -24,8 +24,9 @@ def stage(func: Any = None, /, *, kind: Any = "map", **traits: Any) -> Any:
     if not callable(kind) and kind not in get_args(Kind):
         raise PipelineError(f"kind is one of {', '.join(get_args(Kind))}, not {show(kind)}")
     known = Traits.__dataclass_fields__.keys()
-    for name in traits.keys() - known:
-        raise PipelineError(f"@stage has no option {name}{suggestion(name, known)}")
+    for name in traits:
+        if name not in known:
+            raise PipelineError(f"@stage has no option {name}{suggestion(name, known)}")
     if func is None:
         return lambda func: stage(func, kind=kind, **traits)
     if not callable(func):

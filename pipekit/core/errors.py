@@ -69,7 +69,7 @@ def shorten(text: str, width: int = 60) -> str:
 
 
 def show(value: object, width: int = 60) -> str:
-    """A short `repr` for a message, which never fails and never consumes the value."""
+    """Make a short `repr` for a message. It never fails, and never consumes the value."""
     try:
         return shorten(repr(value[:width] if isinstance(value, str) else value), width)
     except Exception:
@@ -84,8 +84,8 @@ def listing(values: Iterable[object], most: int = 30) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A line that offers the known names that `name` may be a slip for, or nothing."""
-    from difflib import get_close_matches
+    """Make a line that offers the known names that `name` may be a slip for, if there are any."""
+    from difflib import get_close_matches  # it is slow to import
 
     names = sorted(set(known))
     if name in names:
@@ -110,9 +110,10 @@ def _is_slip(written: str, meant: str) -> bool:
 
 
 def too_new(what: str, version: object) -> str:
-    """The message for something that a later pipekit has stored."""
+    """Word the error of something that a later pipekit has stored."""
     return f"{what} is in format {version}\nit needs a newer pipekit"
 
 
 def to_stderr(text: str) -> None:
+    """Print a line to stderr at once."""
     print(text, file=sys.stderr, flush=True)

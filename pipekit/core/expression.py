@@ -12,6 +12,7 @@ AGGREGATES = (
     "first", "last", "collect",
 )  # fmt: skip
 FIELDS = ("field", "optional field")
+"""The operations that read a field."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,11 @@ class Node:
 
     @property
     def reads_clock(self) -> bool:
+        """Whether its value depends on the time of the run."""
         return any(node.operation == "clock" or node.was_clock for node in self.walk())
 
     def walk(self) -> Iterator["Node"]:
+        """Yield the node, and all nodes within it."""
         yield self
         for operand in self.operands:
             yield from operand.walk()
@@ -40,10 +43,6 @@ class Node:
         That has a message hide the value, if one of those fields is secret.
         """
         return {node.value: value for node in self.walk() if node.operation in FIELDS}
-
-
-def field_node(name: str) -> Node:
-    return Node("field", name, (), name)
 
 
 @dataclass(frozen=True)
@@ -58,14 +57,22 @@ class Expression:
         return f"expr({self.source!r})"
 
 
+def field_node(name: str) -> Node:
+    """Make the node that reads a field."""
+    return Node("field", name, (), name)
+
+
 def for_one_record(setting: Any) -> Any:
     """Check that a setting holds no aggregate. `min` and `max` of one list are functions."""
-    for node in setting.root.walk() if isinstance(setting, Expression) else ():
-        if node.operation == "aggregate" and node.value not in ("min", "max"):
-            raise PipelineError(f"{node.source} needs many records\nuse it in aggregate(...)")
+    if isinstance(setting, Expression):
+        for node in setting.root.walk():
+            if node.operation == "aggregate" and node.value not in ("min", "max"):
+                raise PipelineError(f"{node.source} needs many records\nuse it in aggregate(...)")
     return setting
 
 
 def loose(name: Any) -> Any:
     """Fold the name of a field, so that letter case and outer spaces do not count."""
-    return unicodedata.normalize("NFKC", name).strip().casefold() if isinstance(name, str) else name
+    if not isinstance(name, str):
+        return name
+    return unicodedata.normalize("NFKC", name).strip().casefold()

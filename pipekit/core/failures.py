@@ -31,8 +31,10 @@ def stage_error(
     hints: Iterable[str] = (),
 ) -> StageError:
     """Make the error of a stage. `secrets` are those that `Masker.clean` found in the item."""
-    own = [*explain(cause).split("\n")[:MOST_LINES], *getattr(cause, "__notes__", ())]
-    lines = [*(masker.hide_all(line, secrets) for line in own), *hints]
+    lines = explain(cause).split("\n")[:MOST_LINES]
+    lines += getattr(cause, "__notes__", ())
+    lines = [masker.hide_all(line, secrets) for line in lines]
+    lines += hints
     detail = "".join(f"\n  {shorten(line, 1_000)}" for line in lines)
     error = StageError(shorten(masker.hide(heading), 1_000) + detail)
     error.stage = label(stage)

@@ -16,32 +16,41 @@ class FromSettings(partial[Any]):
     """Marks an inverse that makes a pipeline from a stage's settings, and takes no item."""
 
 
-def _undo(stage: Stage) -> Any:
-    """Return the declared inverse, or the `decode` of a fasttransform transform that decodes."""
-    func: Any = stage.definition.func
-    is_transform = any(kind.__module__.startswith("fasttransform.") for kind in type(func).__mro__)
-    parts = getattr(func, "fs", [func]) if is_transform else ()
-    decodes = parts and all(hasattr(one, "decodes") for one in parts)
-    return stage.traits.inverse or (func.decode if decodes else None)
+Declare = Callable[[Definition], Callable[..., Any]]
 
 
-def inverses(stages: Sequence[Stage], declare: Callable[[Definition], Any]) -> list[Any]:
+def inverses(stages: Sequence[Stage], declare: Declare) -> list[object]:
     """Give the inverse of each stage, last to first. The inverse of that is the stage again."""
-    if lacking := [label(one) for one in stages if _undo(one) is None]:
+    lacking = [label(stage) for stage in stages if _undoing_function(stage) is None]
+    if lacking:
         raise PipelineError(
             f"there is no inverse of {', '.join(lacking)}\ndeclare one with @stage(inverse=...)"
         )
+    return [_inverse(stage, declare) for stage in reversed(stages)]
 
-    def inverse(forward: Stage) -> Any:
-        undo: Any = _undo(forward)
-        if isinstance(undo, FromSettings):
-            return undo(*forward.args, **dict(forward.kwargs))
-        is_declared = isinstance(undo, Declaration)
-        backward = (
-            undo.definition
-            if is_declared
-            else Definition(undo, traits=Traits(inverse=declare(forward.definition)))
-        )
-        return configure(backward, forward.args, dict(forward.kwargs))
 
-    return [inverse(one) for one in reversed(stages)]
+def _inverse(stage: Stage, declare: Declare) -> object:
+    undo = _undoing_function(stage)
+    if isinstance(undo, FromSettings):
+        return stage.ask(undo)
+    if isinstance(undo, Declaration):
+        definition = undo.definition
+    else:
+        definition = Definition(undo, traits=Traits(inverse=declare(stage.definition)))
+    return configure(definition, stage.args, dict(stage.kwargs))
+
+
+def _undoing_function(stage: Stage) -> Any:
+    """Return the declared inverse, or the `decode` of a transform, or None."""
+    if stage.traits.inverse:
+        return stage.traits.inverse
+    func: Any = stage.definition.func
+    return func.decode if _decodes(func) else None
+
+
+def _decodes(func: object) -> bool:
+    """Tell a transform of fasttransform that decodes, or a pipeline of those."""
+    if not any(kind.__module__.startswith("fasttransform.") for kind in type(func).__mro__):
+        return False
+    transforms = getattr(func, "fs", [func])
+    return bool(transforms) and all(hasattr(one, "decodes") for one in transforms)

@@ -30,111 +30,138 @@ _JSON_FIELD = re.compile(
 _AROUND_A_LOGIN = re.compile(r'(?s)^(//(?=.*@$)|(?:user|role) \\?")?.+?((?<=.)@)?$')
 
 
-def starred(secrets: Iterable[str]) -> dict[str, str]:
-    """Give each secret its placeholder. That of a login keeps the marks around it."""
-    return {secret: _AROUND_A_LOGIN.sub(r"\1***\2", secret, count=1) for secret in secrets}
+class Masker:
+    """Knows the secrets of a pipeline, and takes them out of what is shown.
+
+    They are in its settings, in the variables that it reads, and in the secret fields of its items.
+    """
+
+    def __init__(self, stages: Sequence[Stage] = (), urls: Sequence[str] = ()) -> None:
+        self.stages = stages
+        self.urls = urls
+        self.variables: dict[str, str] = {}
+        self.others: Sequence[str] = ()
+        self.secret_fields: frozenset[str] = frozenset()
+        """The folded names that a schema marks as secret, though they do not look so."""
+        self._secrets: dict[str, str] | None = None
+
+    def keep_secret(self, texts: Iterable[str]) -> None:
+        """Hide texts that are in no setting, such as those of a config file."""
+        self.others = [*self.others, *texts]
+        self._secrets = None
+
+    def keep_variable(self, name: str, text: str) -> None:
+        """Hide the text of an environment variable."""
+        self.variables[name] = text
+        self._secrets = None
+
+    @property
+    def secrets(self) -> dict[str, str]:
+        """Each secret that is in no item, with what is shown in its place."""
+        if self._secrets is None:
+            literals = [*secrets_within(self.stages), *self.others]
+            self._secrets = _placeholders(literals, self.variables, self.urls)
+        return self._secrets
+
+    @secrets.setter
+    def secrets(self, known: dict[str, str]) -> None:
+        self._secrets = known
+
+    def is_secret_field(self, name: object) -> bool:
+        """Tell a field that is secret by its name, or that a schema marks so."""
+        if not isinstance(name, str):
+            return False
+        if is_secret_name(name):
+            return True
+        return bool(self.secret_fields) and loose(name) in self.secret_fields
+
+    def hides_field(self, name: Any, value: Any) -> bool:
+        """Tell a field to show as stars. None, True and False give nothing away."""
+        return self.is_secret_field(name) and value is not None and type(value) is not bool
+
+    def secrets_of(self, items: Iterable[Any], shortest: int = 1) -> dict[str, str]:
+        """Give the values of the secret fields of some items, each with its placeholder."""
+        found: list[str] = []
+        for item in items:
+            with suppress(Exception):  # an object may fail to show its fields
+                found.extend(self._secret_values(item))
+        return starred(one for one in found if len(one) >= shortest)
+
+    def _secret_values(self, item: Any, depth: int = 0) -> Iterator[str]:
+        for name, value in islice(_fields_of(item), 2_000 if depth == 0 else 50):
+            if type(value) in _PLAIN_VALUES and self.is_secret_field(name):
+                yield str(value)[:1_000]
+            elif depth < 3:
+                yield from self._secret_values(value, depth + 1)
+
+    def hide(self, text: str, *items: Any) -> str:
+        """Take the secrets out of a message, with the secret fields of the items behind it."""
+        return self.hide_all(text, self.secrets_of(items, shortest=4) if items else {})
+
+    def hide_all(self, text: str, secrets: Mapping[str, str]) -> str:
+        """Take the pipeline's secrets, and some more, out of a message."""
+        return masked(text, {**secrets, **self.secrets})
+
+    def scrub(self, error: BaseException | None) -> None:
+        """Take the secrets out of an exception and its causes, which tracebacks show."""
+        if error and self.secrets:
+            _scrub(error, self.secrets)
+
+    def clean(self, error: BaseException, items: Sequence[Any]) -> dict[str, str]:
+        """Scrub an error about some items, and return the secrets that are in those.
+
+        The message of the user's own exception keeps the values of fields.
+        """
+        self.scrub(error)
+        shown = error.shown_records if isinstance(error, DataError) else ()
+        secrets = self.secrets_of([*items, *shown])
+        if secrets and isinstance(error, PipekitError):
+            _scrub(error, secrets)
+        return secrets
+
+    def with_stars(self, value: Any, around: tuple[int, ...] = ()) -> Any:
+        """Return what to show for a value: a copy with stars in its secret fields."""
+        if id(value) in around or len(around) > 20:
+            return _Shown("...")
+        inner = *around, id(value)
+        if type(value) is dict:
+            return {
+                name: _Shown("***") if self.hides_field(name, one) else self.with_stars(one, inner)
+                for name, one in value.items()
+            }
+        if type(value) in (list, tuple):
+            return type(value)(self.with_stars(one, inner) for one in value)
+        if not isinstance(value, str) and (secrets := self.secrets_of([value])):
+            return _Shown(masked(show(value, 2_000), secrets))
+        return value
 
 
-def _forms(secret: str) -> set[str]:
-    """Give the ways in which Python, JSON, a URL and a Basic header spell a secret."""
-    forms = set()
-    for text in {secret, secret.strip()}:
-        data, in_json = text.encode(errors="replace"), json.dumps(text)[1:-1]
-        forms |= {text, repr(text)[1:-1], repr(f'{text}"')[1:-2], in_json}
-        forms |= {in_json.replace("/", "\\/"), quote(data), quote(data, safe=""), quote_plus(data)}
-        in_url = quote(data, safe="")
-        forms |= {re.sub("%..", lambda code: code[0].lower(), in_url), quote(in_url)}
-        if ":" in text or len(text) >= _RUN:
-            forms.add(binascii.b2a_base64(data, newline=False).decode().rstrip("="))
-    return forms - {""}
+class _Shown(str):
+    """Text that stands as it is within the `repr` of a container."""
+
+    def __repr__(self) -> str:
+        return self
 
 
-class _Index(NamedTuple):
-    forms: list[tuple[str, str]]
-    runs: dict[str, str]
-    words: set[str]
-
-
-@lru_cache(maxsize=16)
-def _index(secrets: tuple[tuple[str, str], ...]) -> _Index:
-    index = _Index([], {}, set())
-    for secret, placeholder in secrets:
-        forms = _forms(secret)
-        index.forms.extend((form, placeholder) for form in forms)
-        # A URL, a path or a sentence has much in common with harmless text.
-        if not re.search(r'://|^[/~.]| [a-z]+ | \\?"', secret.strip()):
-            index.words.update(re.findall(r"[^\W\d_]+", secret))
-            for form in forms:
-                starts = range(len(form) - _RUN + 1)
-                index.runs.update((form[start : start + _RUN], placeholder) for start in starts)
-    index.forms.sort(key=lambda pair: (-len(pair[0]), pair[0]))
-    return index
-
-
-def _is_a_word(text: str) -> bool:
-    return text.isalpha() and text.islower() and len(text) < 12
-
-
-def masked(text: str, secrets: Mapping[str, str]) -> str:
-    """Put each secret's placeholder in its place. A short one counts only as a whole word."""
-    if not secrets:
-        return text
-    index = _index(tuple(secrets.items()))
-    for form, placeholder in index.forms:
-        if len(form) >= _RUN and not _is_a_word(form):
-            text = text.replace(form, placeholder)
-        elif form in text:
-            start = r"(?:(?<![^\W_])|(?<=%\w\w))" * form[0].isalnum()
-            end = r"(?![^\W_])" * form[-1].isalnum()
-            text = re.sub(start + re.escape(form) + end, placeholder.replace("\\", ""), text)
-    for form, placeholder in index.forms if "…" in text else ():
-        text = _without_cut_ends(text, form, placeholder)
-    return _without_runs(text, index) if index.runs else text
-
-
-def _without_cut_ends(text: str, form: str, placeholder: str) -> str:
-    """Hide the start of a secret that a shortened text ends in."""
-    *pieces, last = text.split("…")
-    for place, piece in enumerate(pieces):
-        least = form.find("://") + 4 if "://" in form else 4
-        sizes = range(min(len(form), len(piece)), least - 1, -1)
-        if size := next((size for size in sizes if piece.endswith(form[:size])), 0):
-            pieces[place] = piece[:-size] + placeholder
-    return "…".join([*pieces, last])
-
-
-def _without_runs(text: str, index: _Index) -> str:
-    spans: list[list[int]] = []
-    for start in (start for start in range(len(text)) if text[start : start + _RUN] in index.runs):
-        if spans and start < spans[-1][1]:
-            spans[-1][1] = start + _RUN
-        else:
-            spans.append([start, start + _RUN])
-    for start, end in reversed(spans):
-        word = text[start:end].strip("-_.:")
-        if not (word in index.words and _is_a_word(word)):
-            text = text[:start] + index.runs[text[start : start + _RUN]] + text[end:]
-    return text
-
-
-def placeholders(
+def _placeholders(
     literals: Iterable[str], variables: Mapping[str, str], urls: Iterable[str]
 ) -> dict[str, str]:
     """Give each secret of a pipeline, with what is shown in its place."""
-    pieces = (
-        piece for value in [*variables.values(), *urls] for piece in secrets_of_variable(value)
-    )
+    secrets = list(literals)
+    for value in [*variables.values(), *urls]:
+        secrets += secrets_of_variable(value)
     # Hiding each "1" or "on" would garble messages, and keep no secret.
     named = {value: repr(Env(name)) for name, value in variables.items() if len(value.strip()) > 3}
-    return starred([*literals, *pieces]) | named
+    return starred(secrets) | named
 
 
-def scrub(error: BaseException | None, secrets: Mapping[str, str]) -> None:
+def _scrub(error: BaseException | None, secrets: Mapping[str, str]) -> None:
     """Take the secrets out of an exception and its causes."""
-    for _ in range(20):
+    for _ in range(20):  # the causes may form a circle
         if error is None:
             return
-        if (text := masked(str(error), secrets)) != str(error):
+        text = masked(str(error), secrets)
+        if text != str(error):
             error.args = (text,)
             if isinstance(error, OSError) and isinstance(error.filename, str):
                 error.filename = masked(error.filename, secrets)
@@ -170,111 +197,111 @@ def with_secret_fields_starred(json_text: str) -> str:
     return _JSON_FIELD.sub(starred_if_secret, json_text)
 
 
-class _Shown(str):
-    """Text that stands as it is within the `repr` of a container."""
-
-    def __repr__(self) -> str:
-        return self
+# Finding secrets in a text
 
 
-class Masker:
-    """Knows the secrets of a pipeline, and takes them out of what is shown.
+def starred(secrets: Iterable[str]) -> dict[str, str]:
+    """Give each secret its placeholder. That of a login keeps the marks around it."""
+    return {secret: _AROUND_A_LOGIN.sub(r"\1***\2", secret, count=1) for secret in secrets}
 
-    They are in its settings, in the variables that it reads, and in the secret fields of its items.
-    """
 
-    def __init__(self, stages: Sequence[Stage] = (), urls: Sequence[str] = ()) -> None:
-        self.stages, self.urls = stages, urls
-        self.variables: dict[str, str] = {}
-        self.others: Sequence[str] = ()
-        self.secret_fields: frozenset[str] = frozenset()
-        """The folded names that a schema marks as secret, though they do not look so."""
-        self._secrets: dict[str, str] | None = None
+def masked(text: str, secrets: Mapping[str, str]) -> str:
+    """Put each secret's placeholder in its place. A short one counts only as a whole word."""
+    if not secrets:
+        return text
+    index = _index(tuple(secrets.items()))
+    for form, placeholder in index.forms:
+        if len(form) >= _RUN and not _is_a_word(form):
+            text = text.replace(form, placeholder)
+        elif form in text:
+            text = re.sub(_as_whole_word(form), placeholder.replace("\\", ""), text)
+    if "…" in text:
+        for form, placeholder in index.forms:
+            text = _without_cut_ends(text, form, placeholder)
+    if index.runs:
+        text = _without_runs(text, index)
+    return text
 
-    def keep_secret(self, texts: Iterable[str]) -> None:
-        """Hide texts that are in no setting, such as those of a config file."""
-        self.others = [*self.others, *texts]
-        self._secrets = None
 
-    def keep_variable(self, name: str, text: str) -> None:
-        self.variables[name] = text
-        self._secrets = None
+class _Index(NamedTuple):
+    """What to search a text for."""
 
-    @property
-    def secrets(self) -> dict[str, str]:
-        """Each secret that is in no item, with what is shown in its place."""
-        if self._secrets is None:
-            literals = [*secrets_within(self.stages), *self.others]
-            self._secrets = placeholders(literals, self.variables, self.urls)
-        return self._secrets
+    forms: list[tuple[str, str]]
+    """Each spelling of each secret with its placeholder, the longest first."""
+    runs: dict[str, str]
+    """The placeholder for each piece of a spelling that is `_RUN` characters long."""
+    words: set[str]
+    """The words within the secrets, which may stand in a message by themselves."""
 
-    @secrets.setter
-    def secrets(self, known: dict[str, str]) -> None:
-        self._secrets = known
 
-    def is_secret_field(self, name: Any) -> bool:
-        if not isinstance(name, str):
-            return False
-        return is_secret_name(name) or (
-            bool(self.secret_fields) and loose(name) in self.secret_fields
-        )
+@lru_cache(maxsize=16)
+def _index(secrets: tuple[tuple[str, str], ...]) -> _Index:
+    index = _Index([], {}, set())
+    for secret, placeholder in secrets:
+        forms = _forms(secret)
+        index.forms.extend((form, placeholder) for form in forms)
+        # A URL, a path or a sentence has much in common with harmless text.
+        if not re.search(r'://|^[/~.]| [a-z]+ | \\?"', secret.strip()):
+            index.words.update(re.findall(r"[^\W\d_]+", secret))
+            for form in forms:
+                starts = range(len(form) - _RUN + 1)
+                index.runs.update((form[start : start + _RUN], placeholder) for start in starts)
+    index.forms.sort(key=lambda pair: (-len(pair[0]), pair[0]))
+    return index
 
-    def hides_field(self, name: Any, value: Any) -> bool:
-        """Tell a field to show as stars. None, True and False give nothing away."""
-        return self.is_secret_field(name) and value is not None and type(value) is not bool
 
-    def secrets_of(self, items: Iterable[Any], shortest: int = 1) -> dict[str, str]:
-        """Give the values of the secret fields of some items, each with its placeholder."""
-        found: list[str] = []
-        for item in items:
-            with suppress(Exception):  # an object may fail to show its fields
-                found.extend(self._secret_values(item))
-        return starred(one for one in found if len(one) >= shortest)
+def _forms(secret: str) -> set[str]:
+    """Give the ways in which Python, JSON, a URL and a Basic header spell a secret."""
+    forms = set()
+    for text in {secret, secret.strip()}:
+        in_python = repr(text)[1:-1]
+        in_single_quotes = repr(f'{text}"')[1:-2]
+        in_json = json.dumps(text)[1:-1]
+        forms |= {text, in_python, in_single_quotes, in_json, in_json.replace("/", "\\/")}
 
-    def _secret_values(self, item: Any, depth: int = 0) -> Iterator[str]:
-        for name, value in islice(_fields_of(item), 2_000 if depth == 0 else 50):
-            if type(value) in _PLAIN_VALUES and self.is_secret_field(name):
-                yield str(value)[:1_000]
-            elif depth < 3:
-                yield from self._secret_values(value, depth + 1)
+        data = text.encode(errors="replace")
+        in_url = quote(data, safe="")
+        in_lower_case = re.sub("%..", lambda code: code[0].lower(), in_url)
+        forms |= {in_url, in_lower_case, quote(in_url), quote(data), quote_plus(data)}
 
-    def hide(self, text: str, *items: Any) -> str:
-        """Take the secrets out of a message, with the secret fields of the items behind it."""
-        return self.hide_all(text, self.secrets_of(items, shortest=4) if items else {})
+        if ":" in text or len(text) >= _RUN:
+            forms.add(binascii.b2a_base64(data, newline=False).decode().rstrip("="))
+    return forms - {""}
 
-    def hide_all(self, text: str, secrets: Mapping[str, str]) -> str:
-        """Take the pipeline's secrets, and some more, out of a message."""
-        return masked(text, {**secrets, **self.secrets})
 
-    def scrub(self, error: BaseException | None) -> None:
-        """Take the secrets out of an exception and its causes, which tracebacks show."""
-        if error and self.secrets:
-            scrub(error, self.secrets)
+def _is_a_word(text: str) -> bool:
+    return text.isalpha() and text.islower() and len(text) < 12
 
-    def clean(self, error: BaseException, items: Sequence[Any]) -> dict[str, str]:
-        """Scrub an error about some items, and return the secrets that are in those.
 
-        The message of the user's own exception keeps the values of fields.
-        """
-        self.scrub(error)
-        shown = error.shown_records if isinstance(error, DataError) else ()
-        secrets = self.secrets_of([*items, *shown])
-        if secrets and isinstance(error, PipekitError):
-            scrub(error, secrets)
-        return secrets
+def _as_whole_word(form: str) -> str:
+    """Make the pattern for a text that is no part of a longer word. It may follow a `%20`."""
+    start = r"(?:(?<![^\W_])|(?<=%\w\w))" if form[0].isalnum() else ""
+    end = r"(?![^\W_])" if form[-1].isalnum() else ""
+    return start + re.escape(form) + end
 
-    def with_stars(self, value: Any, around: tuple[int, ...] = ()) -> Any:
-        """Return what to show for a value: a copy with stars in its secret fields."""
-        if id(value) in around or len(around) > 20:
-            return _Shown("...")
-        inner = *around, id(value)
-        if type(value) is dict:
-            return {
-                name: _Shown("***") if self.hides_field(name, one) else self.with_stars(one, inner)
-                for name, one in value.items()
-            }
-        if type(value) in (list, tuple):
-            return type(value)(self.with_stars(one, inner) for one in value)
-        if not isinstance(value, str) and (secrets := self.secrets_of([value])):
-            return _Shown(masked(show(value, 2_000), secrets))
-        return value
+
+def _without_cut_ends(text: str, form: str, placeholder: str) -> str:
+    """Hide the start of a secret that a shortened text ends in."""
+    shortest = form.find("://") + 4 if "://" in form else 4
+    *pieces, last = text.split("…")
+    for place, piece in enumerate(pieces):
+        for size in range(min(len(form), len(piece)), shortest - 1, -1):
+            if piece.endswith(form[:size]):
+                pieces[place] = piece[:-size] + placeholder
+                break
+    return "…".join([*pieces, last])
+
+
+def _without_runs(text: str, index: _Index) -> str:
+    """Hide each stretch of a text that consists of pieces of secrets."""
+    spans: list[range] = []
+    for start in range(len(text)):
+        if text[start : start + _RUN] in index.runs:
+            first = spans.pop().start if spans and start in spans[-1] else start
+            spans.append(range(first, start + _RUN))
+    for span in reversed(spans):
+        found = text[span.start : span.stop]
+        word = found.strip("-_.:")
+        if not (word in index.words and _is_a_word(word)):
+            text = text[: span.start] + index.runs[found[:_RUN]] + text[span.stop :]
+    return text

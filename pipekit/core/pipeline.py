@@ -1,6 +1,6 @@
 """`Pipeline`, the one value type, and the declared functions that it is made of.
 
-Each method imports the part that it needs, so that composing functions loads little.
+The methods for traces, text and async import their parts, so that composing functions loads little.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ import functools
 import inspect
 import sys
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
+from types import FrameType
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -50,8 +51,8 @@ _ONE_VALUE = inspect.Signature([inspect.Parameter("value", inspect.Parameter.POS
 
 
 def _home() -> str | None:
-    """The module whose top level is running."""
-    frame: Any = sys._getframe(1)
+    """Return the name of the module whose top level is running."""
+    frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_name != "<module>":
         frame = frame.f_back
     return frame.f_globals.get("__name__") if frame else None
@@ -65,6 +66,14 @@ def _checked_verbose(verbose: Any) -> Any:
     return bool(verbose)
 
 
+def _inherited_verbose(parts: list[object]) -> Verbose:
+    """Return the `verbose` of the first pipeline that has one."""
+    for part in parts:
+        if isinstance(part, Pipeline) and part.verbose is not False:
+            return part.verbose
+    return False
+
+
 def _refuse_tuple(operand: object) -> None:
     """Refuse `p | (f, g)`, which may mean one after the other, or both on the same value."""
     if type(operand) is tuple:
@@ -76,6 +85,8 @@ def _refuse_tuple(operand: object) -> None:
 
 
 class _Joinable(Composable, Generic[In, Out]):
+    """What can stand beside `|`."""
+
     __slots__ = ()
 
     @overload
@@ -116,8 +127,11 @@ class Pipeline(_Joinable[In, Out]):
 
         def __getattr__(self, name):
             """Look like a function of one value, to the libraries that ask."""
-            known = {"__name__": "Pipeline", "__signature__": _ONE_VALUE}
-            return known[name] if name in known else object.__getattribute__(self, name)
+            if name == "__name__":
+                return "Pipeline"
+            if name == "__signature__":
+                return _ONE_VALUE
+            return object.__getattribute__(self, name)
 
     @overload
     def __init__(
@@ -144,11 +158,14 @@ class Pipeline(_Joinable[In, Out]):
         check_shape(flat)
         if verbose is not False:
             verbose = _checked_verbose(verbose)
-        for part in parts:
-            verbose = part.verbose if verbose is False and isinstance(part, Pipeline) else verbose
-        state = {"stages": flat, "verbose": verbose, "home": _home(), "cache": {}}
-        for name, value in (*state.items(), ("__call__", self._first_call)):
-            object.__setattr__(self, name, value)
+        if verbose is False:
+            verbose = _inherited_verbose(parts)
+        assign = object.__setattr__  # its own refuses
+        assign(self, "stages", flat)
+        assign(self, "verbose", verbose)
+        assign(self, "home", _home())
+        assign(self, "cache", {})
+        assign(self, "__call__", self._first_call)
 
     def _function(self, verb: Verb) -> Callable[[Any], Any]:
         if self.verbose is False:
@@ -158,7 +175,9 @@ class Pipeline(_Joinable[In, Out]):
         return verbosely(self.stages, verb, self.verbose)
 
     def _first_call(self, value: Any, /) -> Any:
-        object.__setattr__(self, "__call__", call := self._function("call"))
+        """Generate the function, which takes this method's place from now on."""
+        call = self._function("call")
+        object.__setattr__(self, "__call__", call)
         return call(value)
 
     async def call_async(self, value: In, /) -> Out:
@@ -174,7 +193,7 @@ class Pipeline(_Joinable[In, Out]):
         items: Iterable[In] | AsyncIterable[In] | None = None,
         **options: Unpack[StreamOptions],
     ) -> Iterator[Out]:
-        """The results, one by one as they are asked for. `params` and `now` are as for `run`."""
+        """Give the results as they are asked for. `params` and `now` are as for `run`."""
         check_input(self.stages, items)
         check_has_output(self.stages)
         if options or self.verbose is not False or is_frame(items) or not self._streams_alone():
@@ -227,7 +246,7 @@ class Pipeline(_Joinable[In, Out]):
         return trace(self.stages, value)
 
     def inverse(self) -> Pipeline[Any, Any]:
-        """The pipeline that undoes this one."""
+        """Return the pipeline that undoes this one."""
         from pipekit.core.inverse import inverses
 
         return Pipeline(inverses(self.stages, Declared), verbose=self.verbose)
@@ -282,8 +301,10 @@ class Pipeline(_Joinable[In, Out]):
 
     def __contains__(self, part: object) -> bool:
         wanted = stages_of(part) if callable(part) else ()
-        starts = range(len(self) if wanted else 0)
-        return any(self.stages[start : start + len(wanted)] == wanted for start in starts)
+        if not wanted:
+            return False
+        size = len(wanted)
+        return any(self.stages[start : start + size] == wanted for start in range(len(self)))
 
     def __eq__(self, other: object) -> bool:
         return self.stages == other.stages if isinstance(other, Pipeline) else NotImplemented
@@ -330,9 +351,11 @@ class Declared(_Joinable[In, Out], Declaration, Generic[In, Out, Settings]):
 
     def __init__(self, definition: Definition) -> None:
         functools.update_wrapper(self, definition.func, updated=())
-        self.definition, self.func, self.home = definition, definition.func, _home()
-        self._is_factory = bool(definition.settings.parameters) or definition.is_class
-        self._is_factory |= definition.traits.takes_run
+        self.definition = definition
+        self.func = definition.func
+        self.home = _home()
+        has_settings = bool(definition.settings.parameters)
+        self._is_factory = has_settings or definition.is_class or definition.traits.takes_run
 
     @functools.cached_property
     def stages(self) -> tuple[Stage, ...]:  # type: ignore[override]

@@ -28,8 +28,9 @@ _ROLES_BY_NAME = {
 
 def check_place(stage: Stage, place: Place) -> None:
     """Refuse a parameter in a setting where no quoting would keep it a value."""
-    for role in stage.definition.roles_of(place) & _REFUSALS.keys():
-        raise PipelineError(f"{label(stage)}: {_REFUSALS[role]}")
+    for role, reason in _REFUSALS.items():
+        if role in stage.definition.roles_of(place):
+            raise PipelineError(f"{label(stage)}: {reason}")
 
 
 def _roles(stage: Stage, place: Place) -> set[Role]:

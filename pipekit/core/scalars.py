@@ -26,10 +26,11 @@ class Untyped(str):
 
 
 def float_holds(text: str) -> bool:
-    """Whether the float nearest to a numeral is that same number, to the digits given."""
+    """Tell whether the float nearest to a numeral is that same number, to the digits given."""
     if len(text) < 16 and "e" not in text.lower():
         return True
-    number, exact = float(text), Decimal(text)
+    number = float(text)
+    exact = Decimal(text)
     if Decimal(repr(number)) == exact:
         return True
     # Programs print a float with up to 17 digits, which is more than `repr` needs.

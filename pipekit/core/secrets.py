@@ -19,12 +19,26 @@ _SENT_NAMES = "params", "headers", "config", "json"
 """A setting with such a name is taken to be sent to a service, unless it declares otherwise."""
 
 
-class _Text(NamedTuple):
-    """A text among the settings, with the name that it stands under."""
+def secrets_within(stages: Sequence[Stage], *, suspects: bool = True) -> Iterator[str]:
+    """Give all that is hidden of some stages, and of all stages and partials within them."""
+    for inner in chain.from_iterable(map(contents, stages)):
+        if isinstance(inner, Stage):
+            yield from secrets_of(inner, suspects=suspects)
+        elif callable(inner) and (parts := parts_of(inner)):
+            call = as_settings(parts.func, parts.args, parts.kwargs)
+            yield from secrets_of(call, suspects=suspects)
+            yield from secrets_within([_holding(tuple(call.referenced()))])
+        elif functions := composed_of(inner):
+            yield from secrets_within([_holding(functions)], suspects=suspects)
 
-    text: str
-    name: str
-    is_sent: bool
+
+def secrets_of(stage: Stage, *, suspects: bool = False) -> Iterator[str]:
+    """Give the passwords and tokens that are written out in a stage's own settings.
+
+    `suspects` adds the parts of its requests that are not plainly harmless.
+    """
+    for place, value in stage.placed_settings():
+        yield from _secrets_of_setting(stage, place, value, suspects)
 
 
 def is_secret_setting(name: str, text: str) -> bool:
@@ -34,6 +48,44 @@ def is_secret_setting(name: str, text: str) -> bool:
     if re.fullmatch(_ANY_TOKEN, name) and not re.search(_LOGIN_TOKEN, name):
         return not re.fullmatch(_WORD_OR_MARKER, text)
     return True
+
+
+def as_settings(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Stage:
+    """View a function with fixed arguments as a stage, all of whose parameters are settings."""
+    return Stage(Definition(func, "source"), tuple(args), tuple(kwargs.items()))
+
+
+def _holding(values: tuple[Any, ...]) -> Stage:
+    """Make a stage that has some values as its settings, to search within those."""
+    return Stage(Definition(id), values)
+
+
+def _secrets_of_setting(stage: Stage, place: Place, value: Any, suspects: bool) -> Iterator[str]:
+    parameter = stage.definition.parameter_for(place)
+    roles = stage.definition.roles_of(place)
+    name = place if isinstance(place, str) else getattr(parameter, "name", "")
+    if Role.SECRET in roles or name in (stage.traits.secrets or ()):
+        for text in leaves(value):
+            if isinstance(text, str):
+                yield from _with_token(text)
+    for text, own_name, is_sent in _texts(value, name, _is_sent(stage, name, roles)):
+        if is_sent or "://" in text or "=" in text or "--" in text:
+            yield from secrets_in(text)
+            if suspects:
+                yield from suspects_in(text, is_sent=is_sent)
+        if Role.FIELD in roles:
+            continue  # the names of fields say nothing of secrecy
+        is_named_so = stage.traits.secrets is None and is_secret_setting(own_name, text)
+        if is_named_so or (is_sent and is_credential(own_name)):
+            yield from _with_token(text)
+
+
+class _Text(NamedTuple):
+    """A text among the settings, with the name that it stands under."""
+
+    text: str
+    name: str
+    is_sent: bool
 
 
 def _texts(value: Any, name: Any, is_sent: bool) -> Iterator[_Text]:
@@ -60,55 +112,7 @@ def _is_sent(stage: Stage, name: str, roles: frozenset[Role]) -> bool:
 
 def _with_token(secret: str) -> list[str]:
     """Return a secret, and the token in it if it reads "Bearer token"."""
-    return [secret, secret.split(" ")[-1] or secret] if secret else []
-
-
-def _secrets_of_setting(stage: Stage, place: Place, value: Any, suspects: bool) -> Iterator[str]:
-    parameter, roles = stage.definition.parameter_for(place), stage.definition.roles_of(place)
-    name = place if isinstance(place, str) else getattr(parameter, "name", "")
-    if Role.SECRET in roles or name in (stage.traits.secrets or ()):
-        for text in leaves(value):
-            if isinstance(text, str):
-                yield from _with_token(text)
-    for text, own_name, is_sent in _texts(value, name, _is_sent(stage, name, roles)):
-        if is_sent or "://" in text or "=" in text or "--" in text:
-            yield from secrets_in(text)
-            if suspects:
-                yield from suspects_in(text, is_sent=is_sent)
-        if Role.FIELD in roles:
-            continue  # the names of fields say nothing of secrecy
-        is_named_so = stage.traits.secrets is None and is_secret_setting(own_name, text)
-        if is_named_so or (is_sent and is_credential(own_name)):
-            yield from _with_token(text)
-
-
-def secrets_of(stage: Stage, *, suspects: bool = False) -> Iterator[str]:
-    """Give the passwords and tokens that are written out in a stage's own settings.
-
-    `suspects` adds the parts of its requests that are not plainly harmless.
-    """
-    for place, value in stage.placed_settings():
-        yield from _secrets_of_setting(stage, place, value, suspects)
-
-
-def secrets_within(stages: Sequence[Stage], *, suspects: bool = True) -> Iterator[str]:
-    """Give all that is hidden of some stages, and of all stages and partials within them."""
-    for inner in chain.from_iterable(map(contents, stages)):
-        if isinstance(inner, Stage):
-            yield from secrets_of(inner, suspects=suspects)
-        elif callable(inner) and (parts := parts_of(inner)):
-            call = as_settings(parts.func, parts.args, parts.kwargs)
-            yield from secrets_of(call, suspects=suspects)
-            yield from secrets_within([_holding(tuple(call.referenced()))])
-        elif functions := composed_of(inner):
-            yield from secrets_within([_holding(functions)], suspects=suspects)
-
-
-def as_settings(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Stage:
-    """View a function with fixed arguments as a stage, all of whose parameters are settings."""
-    return Stage(Definition(func, "source"), tuple(args), tuple(kwargs.items()))
-
-
-def _holding(values: tuple[Any, ...]) -> Stage:
-    """Make a stage that has some values as its settings, to search within those."""
-    return Stage(Definition(id), values)
+    if not secret:
+        return []
+    last_word = secret.rpartition(" ")[2]
+    return [secret, last_word or secret]

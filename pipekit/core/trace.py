@@ -1,7 +1,6 @@
 """Tracing a call: what each stage made of the value."""
 
 import copy
-import math
 import os
 import re
 import sys
@@ -17,13 +16,18 @@ from typing import Any, NamedTuple
 from pipekit.core.binder import Binder, Nested, Verb, as_records, function_of
 from pipekit.core.copies import snapshot
 from pipekit.core.definition import Definition
-from pipekit.core.errors import PipelineError, explain, shorten, show, to_stderr
+from pipekit.core.errors import PipelineError, explain, shorten, to_stderr
 from pipekit.core.functions import composed_of
+from pipekit.core.html import table
 from pipekit.core.labels import label
 from pipekit.core.loops import DROPPED
+from pipekit.core.previews import preview
 from pipekit.core.stage import Bound, Stage, rebuild
 from pipekit.core.waiting import refuse_coroutine
 
+_CYAN = "36"
+_DEBUG = 10
+"""The level of `logging`, which is slow to import."""
 _NOT_PLAINLY_TEXT = re.compile(
     r"""(?s)|\s.*|.*\s|[-+]?[\d.][-+\d._ej]*|None|True|False|nan|-?inf|dropped|kept"""
     r"""|b?['"].*['"]|[\w.]*\(.*\)|[\[{<].*[]}>]"""
@@ -60,20 +64,67 @@ class Trace(list[TraceStep]):
         start = len(self)
         while start and self[start - 1].depth > step.depth:
             start -= 1
-        step.steps, self[start:] = Trace(self[start:]), [step]
+        step.steps = Trace(self[start:])
+        self[start:] = [step]
 
     def flat(self) -> Iterator[TraceStep]:
         """Yield all steps, nested ones too, in the order in which they ended."""
         for step in self:
-            yield from (*Trace(step.steps).flat(), step)
+            yield from Trace(step.steps).flat()
+            yield step
 
     def __repr__(self) -> str:
         return "\n".join(map(str, self.flat()))
 
     def _repr_html_(self) -> str:
-        from pipekit.core.html import steps_table
+        rows = [["stage", "output", "ms"]]
+        for step in self.flat():
+            name = "  " * step.depth + step.name
+            output = step.line[len(name) :].partition(" ==> ")[2]
+            rows.append([name, output, f"{step.seconds * 1e3:.3f}"])
+        return table(rows, numeric=range(2, 3))
 
-        return steps_table(self.flat())
+
+def trace(stages: tuple[Stage, ...], value: Any) -> Trace:
+    """Pass a value through stages, and return their steps. An exception gets those before it."""
+    steps = Trace()
+    function = function_of(stages, "run", watched)
+    try:
+        watching(lambda event: steps.add(event.step(value)), 0, function, value)
+    except Exception as error:
+        vars(error)["trace"] = steps  # its class may forbid setting attributes
+        raise
+    return steps
+
+
+def verbosely(stages: tuple[Stage, ...], verb: Verb, verbose: Any) -> Callable[[Any], Any]:
+    """Compose stages into a function that prints, logs or hands on each step."""
+    quiet = function_of(stages, verb)
+    traced = function_of(stages, verb, watched)
+
+    def call(value: Any, /) -> Any:
+        listener = listener_of(verbose)
+        if listener is False:
+            return quiet(value)
+        if listener is True:
+            line = partial(Event.line, given=value, colour=wants_colour())
+            return watching(lambda event: to_stderr(line(event)), 0, traced, value)
+        return watching(lambda event: listener(event.step(value)), 0, traced, value)
+
+    return call
+
+
+def listener_of(verbose: Any) -> Callable[[TraceStep], object] | bool:
+    """Return the function that gets each step, or else whether to print them."""
+    is_logger = hasattr(verbose, "isEnabledFor")
+    if not is_logger:
+        return verbose  # type: ignore[no-any-return]
+    if not verbose.isEnabledFor(_DEBUG):
+        return False
+    return lambda step: verbose.debug("%s", step.line)
+
+
+# Watching stages
 
 
 class Event(NamedTuple):
@@ -87,13 +138,33 @@ class Event(NamedTuple):
     seconds: float
 
     def line(self, given: Any = "", *, colour: bool = False) -> str:
+        """Write its line. The secret fields of `given`, the pipeline's input, are hidden in it."""
+        name = painted(called(self.stage), _CYAN, colour)
         result = self.binder.hide(describe(self.after, self.binder), given, self.before)
-        return f"{'  ' * self.depth}{painted(called(self.stage), '36', colour)} ==> {result}"
+        return f"{'  ' * self.depth}{name} ==> {result}"
 
     def step(self, given: Any) -> TraceStep:
+        """Make the step that a user sees, with a copy of the output."""
         step = TraceStep(label(self.stage), _copied(self.after), self.seconds)
-        step.depth, step.line = self.depth, self.line(given)
+        step.depth = self.depth
+        step.line = self.line(given)
         return step
+
+
+class Raised(NamedTuple):
+    """The output of a nested stage that failed."""
+
+    error: BaseException
+
+    def __deepcopy__(self, memo: Any) -> "Raised":
+        return self
+
+    def __repr__(self) -> str:
+        name = type(self.error).__name__
+        text = explain(self.error).partition("\n")[0]
+        if text.startswith(name):
+            return f"raised {text}"
+        return f"raised {name}: {text}"
 
 
 Report = Callable[[Event], object]
@@ -101,30 +172,9 @@ WATCHER: ContextVar[tuple[Report, int] | None] = ContextVar("watcher", default=N
 """Where the stages that are running now report to, and their depth."""
 
 
-def watched(binder: Binder, bound: Bound) -> Bound:
-    """Make a stage report its output to the watcher, if there is one."""
-    stage, func, args, kwargs = bound
-    if isinstance(func, Nested) and composed_of(stage.definition.func):
-        return bound  # its parts report in its place
-    event = partial(Event, stage, binder)
-
-    def call(item: Any) -> Any:
-        if (watcher := WATCHER.get()) is None:
-            return func(item, *args, **kwargs)
-        report, depth = watcher
-        if depth:
-            within = partial(watching, report, depth + 1)
-            return call_nested(bound, item, within, lambda *seen: report(event(depth, *seen)))
-        start = time.perf_counter()
-        output = watching(report, 1, func, item, *args, **kwargs)
-        report(event(0, item, output, time.perf_counter() - start))
-        return output
-
-    plain = replace(stage, definition=Definition(call, stage.kind), args=(), kwargs=())
-    return Bound(plain, call, (), {})
-
-
-def watching(report: Report, depth: int, func: Any, /, *args: Any, **kwargs: Any) -> Any:
+def watching(
+    report: Report, depth: int, func: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
     """Call a function, and have the stages within it report at a depth."""
     before = WATCHER.get()
     WATCHER.set((report, depth))
@@ -132,6 +182,86 @@ def watching(report: Report, depth: int, func: Any, /, *args: Any, **kwargs: Any
         return func(*args, **kwargs)
     finally:
         WATCHER.set(before)
+
+
+def watched(binder: Binder, bound: Bound) -> Bound:
+    """Make a stage report its output to the watcher, if there is one."""
+    stage, func, args, kwargs = bound
+    if isinstance(func, Nested) and composed_of(stage.definition.func):
+        return bound  # its parts report in its place
+
+    def call(item: Any) -> Any:
+        watcher = WATCHER.get()
+        if watcher is None:
+            return func(item, *args, **kwargs)
+        report, depth = watcher
+        if depth:
+            return _NestedCall(bound, binder, report, depth).run(item)
+        start = time.perf_counter()
+        output = watching(report, 1, func, item, *args, **kwargs)
+        report(Event(stage, binder, 0, item, output, time.perf_counter() - start))
+        return output
+
+    plain = replace(stage, definition=Definition(call, stage.kind), args=(), kwargs=())
+    return Bound(plain, call, (), {})
+
+
+class _NestedCall:
+    """One call of a stage within another. It may be of any kind, and reports each result."""
+
+    def __init__(self, bound: Bound, binder: Binder, report: Report, depth: int) -> None:
+        self.bound = bound
+        self.binder = binder
+        self.report = report
+        self.depth = depth
+        self.before: Any = []
+        """A copy of its input. For a stream stage, that is the items that it has taken so far."""
+        self.start = time.perf_counter()
+
+    def run(self, item: Any) -> Any:
+        """Call the stage. A stream stage's item is all its items."""
+        stage, func, args, kwargs = self.bound
+        if stage.kind == "stream":
+            return self._telling_each(as_records(stage, func(self._noted(item), *args, **kwargs)))
+        self.before = snapshot(item)
+        self.start = time.perf_counter()
+        try:
+            output = watching(self.report, self.depth + 1, func, item, *args, **kwargs)
+        except Exception as error:
+            self._tell(Raised(error))
+            raise
+        if type(output) is CoroutineType:
+            refuse_coroutine(output)
+        if stage.kind == "expand":
+            return self._telling_each(output)
+        if stage.kind == "map":
+            self._tell(output)
+        else:
+            self._tell(item if output else DROPPED)
+        return output
+
+    def _noted(self, items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            self.before.append(snapshot(item))
+            yield item
+
+    def _telling_each(self, results: Iterable[Any]) -> Iterator[Any]:
+        is_empty = True
+        for result in results:
+            self._tell(result)
+            is_empty = False
+            yield result
+        if is_empty:
+            self._tell(DROPPED)
+
+    def _tell(self, after: Any) -> None:
+        seconds = time.perf_counter() - self.start
+        event = Event(self.bound.stage, self.binder, self.depth, self.before, after, seconds)
+        try:
+            self.report(event)
+        except Exception as error:  # `recover` and `retry` must not take it for the stage's
+            raise PipelineError(f"the trace failed: {explain(error)}") from error
+        self.start = time.perf_counter()
 
 
 def _copied(value: Any) -> Any:
@@ -143,48 +273,11 @@ def _copied(value: Any) -> Any:
     return value
 
 
-def trace(stages: tuple[Stage, ...], value: Any) -> Trace:
-    steps, function = Trace(), function_of(stages, "run", watched)
-    try:
-        watching(lambda event: steps.add(event.step(value)), 0, function, value)
-    except Exception as error:
-        vars(error)["trace"] = steps
-        raise
-    return steps
-
-
-def listener_of(verbose: Any) -> Callable[[TraceStep], object] | bool:
-    """Return the function that gets each step, or else whether to print them."""
-    if not hasattr(verbose, "isEnabledFor"):
-        return verbose  # type: ignore[no-any-return]
-    return verbose.isEnabledFor(10) and (lambda step: verbose.debug("%s", step.line))  # DEBUG
-
-
-def verbosely(stages: tuple[Stage, ...], verb: Verb, verbose: Any) -> Callable[[Any], Any]:
-    """Compose stages into a function that prints, logs or hands on each step."""
-    quiet, traced = function_of(stages, verb), function_of(stages, verb, watched)
-
-    def call(value: Any, /) -> Any:
-        if (listener := listener_of(verbose)) is True:
-            line = partial(Event.line, given=value, colour=wants_colour())
-            return watching(lambda event: to_stderr(line(event)), 0, traced, value)
-        if listener is False:
-            return quiet(value)
-        return watching(lambda event: listener(event.step(value)), 0, traced, value)
-
-    return call
-
-
-def wants_colour() -> bool:
-    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    return not plain and sys.stderr is not None and sys.stderr.isatty()
-
-
-def painted(text: str, code: str, colour: bool) -> str:
-    return f"\x1b[{code}m{text}\x1b[0m" if colour else text
+# Writing the lines
 
 
 def called(stage: Stage) -> str:
+    """Write a stage as a call, with brackets even if it has no settings."""
     name = label(stage)
     return name if "(" in name else f"{name}()"
 
@@ -199,106 +292,27 @@ def describe(item: Any, binder: Binder) -> str:
 
 
 def describe_field(name: Any, value: Any, binder: Binder) -> str:
-    is_secret = binder.hides_field(name, value)
-    return f"{shorten(str(name), 40)}: {'***' if is_secret else _shown(value, 40, binder)}"
+    """Show one field of a record, with stars for its value if that is secret."""
+    shown = "***" if binder.hides_field(name, value) else _shown(value, 40, binder)
+    return f"{shorten(str(name), 40)}: {shown}"
 
 
 def _shown(value: Any, width: int, binder: Binder) -> str:
     if binder.secrets:  # before shortening, which could leave half of one
         value = rebuild(value, lambda one: binder.hide(one) if isinstance(one, str) else one)
-    if "{" in (text := binder.hide(preview(value, width))) or "=" in text:
+    text = binder.hide(preview(value, width))
+    may_show_fields = "{" in text or "=" in text
+    if may_show_fields:
         return binder.hide(preview(binder.with_stars(value), width))
     return text
 
 
-def preview(value: Any, width: int) -> str:
-    if not hasattr(type(value), "shape"):
-        return show(value, width)
-    return shorten(array_text(value), width)
+def wants_colour() -> bool:
+    """Tell whether stderr is a terminal that takes colours."""
+    plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+    return not plain and sys.stderr is not None and sys.stderr.isatty()
 
 
-Tell = Callable[[Any, Any, float], object]
-"""Takes a stage's input, its output, and the seconds that it took."""
-
-
-class Raised(NamedTuple):
-    """The output of a nested stage that failed."""
-
-    error: BaseException
-
-    def __deepcopy__(self, memo: Any) -> "Raised":
-        return self
-
-    def __repr__(self) -> str:
-        name, text = type(self.error).__name__, explain(self.error).partition("\n")[0]
-        return f"raised {text if text.startswith(name) else f'{name}: {text}'}"
-
-
-def call_nested(bound: Bound, item: Any, within: Callable[..., Any], report: Tell) -> Any:
-    """Call a stage through `within`, and report each of its results.
-
-    A stream stage's item is all its items.
-    """
-    stage, func, args, kwargs = bound
-    before: Any = [] if stage.kind == "stream" else snapshot(item)
-    start = time.perf_counter()
-
-    def tell(after: Any) -> None:
-        nonlocal start
-        try:
-            report(before, after, time.perf_counter() - start)
-        except Exception as error:  # `recover` and `retry` must not take it for the stage's
-            raise PipelineError(f"the trace failed: {explain(error)}") from error
-        start = time.perf_counter()
-
-    def noted(items: Iterable[Any]) -> Iterator[Any]:
-        for one in items:
-            before.append(snapshot(one))
-            yield one
-
-    def pieces(items: Iterable[Any]) -> Iterator[Any]:
-        is_empty = True
-        for piece in items:
-            tell(piece)
-            is_empty = False
-            yield piece
-        if is_empty:
-            tell(DROPPED)
-
-    if stage.kind == "stream":
-        return pieces(as_records(stage, func(noted(item), *args, **kwargs)))
-    try:
-        output = within(func, item, *args, **kwargs)
-    except Exception as error:
-        tell(Raised(error))
-        raise
-    if type(output) is CoroutineType:
-        refuse_coroutine(output)
-    if stage.kind == "expand":
-        return pieces(output)
-    tell(output if stage.kind == "map" else item if output else DROPPED)
-    return output
-
-
-ROWS = 3
-
-
-def _first_rows(array: Any) -> Any:
-    head = array.head(ROWS) if hasattr(array, "head") else array[:ROWS]
-    if math.prod(array.shape[1:]) < 10_000:
-        for method in ("to_dicts", "to_pylist", "tolist", "to_list"):  # polars, Arrow, numpy
-            if hasattr(type(head), method):
-                return getattr(head, method)()
-        return head.to_dict("records")
-    return head
-
-
-def array_text(array: Any) -> str:
-    with suppress(Exception):  # it has no rows, as a scalar has not, or they are not at hand
-        shape, rows = (
-            tuple(map(int, array.shape)),
-            " ".join(show(_first_rows(array), 2_000).split()),
-        )
-        more = " …" * (shape[0] > ROWS)
-        return f"{type(array).__name__} of shape {shape}: {rows}{more}"
-    return show(array, 2_000)
+def painted(text: str, code: str, colour: bool) -> str:
+    """Give text the colour of an ANSI code, if `colour` is true."""
+    return f"\x1b[{code}m{text}\x1b[0m" if colour else text

@@ -17,11 +17,13 @@ class Waiter:
         time.sleep(seconds)
 
     def wait(self, awaitable: Awaitable[Any]) -> Any:
-        from fastcore.aio import run_sync
+        """Wait for an awaitable, and return its result."""
+        from fastcore.aio import run_sync  # it is slow to import
 
         return run_sync(awaited(awaitable))
 
     def would_block_a_loop(self) -> bool:
+        """Tell whether waiting here would hold up a running event loop."""
         return _is_in_asyncio()
 
 
@@ -44,6 +46,7 @@ WAITER = ContextVar("waiter", default=_DEFAULT)
 
 
 async def awaited(awaitable: Awaitable[Any]) -> Any:
+    """Await something on behalf of a waiter."""
     WAITER.set(_DEFAULT)  # a pipeline that an async stage calls must not wait on this very loop
     return await awaitable
 
@@ -67,6 +70,7 @@ def blocking(func: Callable[..., Any], *, spares_loop: bool = False) -> Callable
 
 
 def refuse_coroutine(coroutine: Any) -> NoReturn:
+    """Fail on a coroutine that a plain function has returned."""
     coroutine.close()
     raise PipelineError(
         "it returned a coroutine, which nothing would await\n"
