@@ -49,6 +49,8 @@ class StageOptions(TypedDict, total=False):
     inline: Callable[..., str]
     container: bool
     resumes: bool
+    upserts: Callable[..., bool]
+    prints: Callable[..., bool] | bool
     one_header: Callable[..., bool] | bool
     gives: Literal["tables", "records"]
     takes_tables: bool

@@ -28,15 +28,19 @@ class Role(Enum):
     SQL = "SQL"
     SQL_PARAMS = "the values that are bound to a query"
     TABLE = "the name of a table"
+    TABLE_SCHEMA = "the name of the database schema that holds the table"
     PATTERN = "a regular expression"
     REPLACEMENT = "the replacement for a regular expression"
     URL_PARAMS = "the parameters of a request's URL"
     BODY = "the body of a request"
+    PAGING = "how a source finds its next page"
+    ROOT = "the path within a document at which the records are"
     SENT = "other values that are sent to a service, such as headers"
     TEMPLATE = "text in which the stage fills in each {field}"
     SEPARATOR = "the text with which the stage joins the names of nested fields"
     SECRET = "a secret"
     METHOD = "how a connector reads or writes, and not where, so no bookmark depends on it"
+    BOOKMARK = "the name that the user gives to a source's bookmark"
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,10 @@ class Traits:
     """Gives the settings of each piece of a source, so that workers can read them."""
     resumes: bool | None = None
     """A source keeps its place in the run's state. None says that it may."""
+    upserts: Callable[..., bool] | None = None
+    """Tells whether a sink overwrites a record that comes again, so that a source may repeat it."""
+    prints: Callable[..., bool] | bool = False
+    """A sink stores nothing, so that a source may repeat records."""
     one_header: Callable[..., bool] | bool = False
     """All records of a source have the same fields."""
     gives: Literal["tables", "records"] | None = None

@@ -16,13 +16,14 @@ from pipekit.core.labels import quote
 from pipekit.core.traits import Role, unchanged
 from pipekit.plugin.bookmarks.bookmark import Bookmark
 from pipekit.plugin.empty_pipes import refusing_empty_pipe
-from pipekit.plugin.file_sinks import BinarySink, Mode, TextSink, check_by, check_width, file_sink
+from pipekit.plugin.file_sinks import BinarySink, TextSink, check_by, check_width, file_sink
 from pipekit.plugin.file_sources import by_file, find_files, is_one_file, read_files
 from pipekit.plugin.headers.header import Row as HeaderRow
 from pipekit.plugin.headers.header import WidthError, header_of, start_of_data
 from pipekit.plugin.headers.totals import as_totals_say
 from pipekit.plugin.key_files import KeyFiles
 from pipekit.plugin.missing import without_marks
+from pipekit.plugin.settings import Mode
 from pipekit.runtime.context import Context
 from pipekit.runtime.frames import parts_of_frame as parts_from_arrow
 from pipekit.runtime.messages import (

@@ -9,6 +9,7 @@ from itertools import chain, filterfalse, groupby
 from typing import Any
 
 from pipekit.core.errors import DataError, Refused, listing
+from pipekit.plugin.drafts import folders_of
 from pipekit.plugin.key_files import KeyFiles, Make, context_for_file
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs, Output
@@ -18,7 +19,7 @@ from pipekit.tables.sorted_runs import Block, Order, joined
 from pipekit.tables.sorter import MOST_BYTES, blocks_of
 from pipekit.tables.spool import Spool
 from pipekit.tables.table import Offer, Table
-from pipekit.transport.atomic import AtomicFile, Folders
+from pipekit.transport.atomic import AtomicFile
 
 MOST_FILES = 100_000
 
@@ -39,7 +40,6 @@ class ByKey(Sink):
         """Where the spool has the rows of each key."""
         self.paths: dict[int, str] = {}
         self.files: list[AtomicFile] = []
-        self.folders, self.guarded = Folders(), 0
         context.declare(Needs(replaces=mode == "replace"))
 
     def _key(self, group: int) -> Sequence[Any]:
@@ -121,7 +121,7 @@ class ByKey(Sink):
         return bool(draft and os.path.exists(draft.replace(".pipekit-", ".PIPEKIT-")))
 
     def _write_file(self, path: str, key: Sequence[Any], batches: Iterator[Any]) -> None:
-        context = context_for_file(self.context, self.files, self.folders)
+        context = context_for_file(self.context, self.files)
         sink = self.format.open(context, path, dict(zip(self.by, key, strict=True)))
         try:
             sink.begin(self.layout)
@@ -134,7 +134,7 @@ class ByKey(Sink):
             raise DataError(f"{os.path.normpath(path)}: {error}") from None
         finally:
             sink.close()
-        self.guarded += getattr(sink, "guarded", 0)
+        self.guarded += sink.guarded
         self.files[-1].prepare()
         self.files[-1].close()
 
@@ -145,7 +145,7 @@ class ByKey(Sink):
     def commit(self) -> None:
         for file in self.files:
             file.commit(syncs=False)
-        self.folders.sync()
+        folders_of(self.context).sync()
 
     def rollback(self) -> None:
         for file in reversed(self.files):

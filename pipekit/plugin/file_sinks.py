@@ -9,12 +9,14 @@ import sys
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import Any, Literal
+from typing import Any
 
 from pipekit.core.errors import DataError, PipelineError, Refused, show
 from pipekit.core.labels import quote
 from pipekit.core.locations import check_local
 from pipekit.plugin import threads
+from pipekit.plugin.drafts import start_draft
+from pipekit.plugin.settings import Mode
 from pipekit.plugin.stdout import stdout_sinks, write_stdout
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
@@ -23,8 +25,6 @@ from pipekit.transport.atomic import AtomicFile, is_device
 from pipekit.transport.file_types import check_text_name
 from pipekit.transport.input import MAX_COLUMNS, Input, is_compressed, is_url
 from pipekit.values.fields import Texts, listed
-
-Mode = Literal["replace", "append"]
 
 _TEXT_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".txt", ".gz", ".xlsx")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -54,9 +54,7 @@ class TextSink(Sink):
         else:
             replaces = self.rewritable and mode == "replace"
             context.declare(Needs(writes=self.path, replaces=replaces, exists=exists))
-            self.atomic = context.join(
-                AtomicFile(self.path, append=mode == "append", folders=context.folders)
-            )
+            self.atomic = start_draft(context, self.path, append=mode == "append")
         if self.appends:
             self.continue_file()
 
@@ -165,9 +163,7 @@ class BinarySink(Sink):
         exists = os.path.isfile(self.path) and os.path.getsize(self.path) > 0
         self.appends = exists and mode == "append"
         context.declare(Needs(writes=self.path, replaces=mode == "replace", exists=exists))
-        self.atomic = context.join(
-            AtomicFile(self.path, append=self.appends, folders=context.folders)
-        )
+        self.atomic = start_draft(context, self.path, append=self.appends)
 
     def begin(self, layout: Layout) -> None:
         self.layout = layout if layout.fields or layout.types else self.layout

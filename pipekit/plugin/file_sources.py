@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, cast
 
 from pipekit.core.errors import DataError, show, suggestion
 from pipekit.core.locations import check_local
@@ -17,7 +17,7 @@ from pipekit.runtime.protocols import Part
 from pipekit.tables.columns import Column, Gather
 from pipekit.tables.table import Table
 from pipekit.transport.atomic import is_device
-from pipekit.transport.input import Compression, Input, is_url
+from pipekit.transport.input import Compression, Input, Located, is_url
 
 Find = Callable[[str], list[str]]
 """Gives the files that a path or a glob names."""
@@ -74,24 +74,13 @@ def _inputs(context: Context, pattern: str, find: Find) -> list[str]:
     return paths
 
 
-class _Located(str):
-    """A full path, for a worker in another folder. `name` is what messages call it."""
-
-    name: str
-
-    def __new__(cls, name: str) -> Self:
-        self = super().__new__(cls, os.path.abspath(name))
-        self.name = name
-        return self
-
-
 def by_file(
     context: Context, path: str = "-", *settings: Any, find: Find = find_files, **keywords: Any
 ) -> Iterator[Any] | None:
     """Return the settings of a file source, once for each of its files."""
     if path == "-" or is_url(path) or is_device(path):
         return None
-    return (((_Located(name), *settings), keywords) for name in _inputs(context, path, find))
+    return (((Located(name), *settings), keywords) for name in _inputs(context, path, find))
 
 
 def read_files(
@@ -111,7 +100,7 @@ def read_files(
 
     `again` stands in for `read` to look for evidence, and `waits` is as for `with_sample`.
     """
-    is_one = isinstance(pattern, _Located) or is_url(pattern)
+    is_one = isinstance(pattern, Located) or is_url(pattern)
     paths = [pattern] if is_one else _inputs(context, pattern, find)
 
     holds_back = context.converts and converts(context.stages)  # a load alone delays no pipe

@@ -4,13 +4,13 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
-from copy import copy
-from typing import Any
+from typing import Any, cast
 
 from pipekit.runtime.context import Context
+from pipekit.runtime.needs import Needs
 from pipekit.runtime.protocols import Layout, Sink
 from pipekit.tables.table import Table
-from pipekit.transport.atomic import AtomicFile, Folders
+from pipekit.transport.atomic import AtomicFile
 from pipekit.values.cells import cell_text
 from pipekit.values.fields import is_blank
 
@@ -58,7 +58,7 @@ class KeyFiles:
             if is_text or not context.rejects:
                 return
         files: list[AtomicFile] = []
-        sink = self.make(context_for_file(context, files, Folders()), os.devnull)
+        sink = self.make(context_for_file(context, files), os.devnull)
         try:
             if items:
                 sink.write(list(items))
@@ -77,10 +77,24 @@ class KeyFiles:
         return self.make(context, path)
 
 
-def context_for_file(context: Context, files: list[AtomicFile], folders: Folders) -> Context:
+class _ContextOfFile:
+    """A context that leaves one key's file to the sink for all keys, and not to the run."""
+
+    def __init__(self, context: Context, files: list[AtomicFile]) -> None:
+        self._context = context
+        self._files = files
+
+    def declare(self, needs: Needs) -> None:
+        """Do nothing, as the sink for all keys has declared the needs."""
+
+    def join(self, file: AtomicFile) -> AtomicFile:
+        self._files.append(file)
+        return file
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+
+def context_for_file(context: Context, files: list[AtomicFile]) -> Context:
     """Return a context for one file, which is added to `files` and not committed by the run."""
-    context = copy(context)
-    context.declare = lambda needs: None  # type: ignore[method-assign]
-    context.join = lambda file: files.append(file) or file  # type: ignore[assignment,func-returns-value]
-    context.folders = folders
-    return context
+    return cast(Context, _ContextOfFile(context, files))

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import gzip
+import io
 import os
 import select
 import stat
@@ -12,9 +13,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pipekit.core.errors import DataError
+from pipekit.core.traits import Role
 from pipekit.transport.file_types import GZIP, binary_type
 
 MAX_LINE = 64 * 2**20
@@ -31,8 +33,9 @@ def _known(encoding: str) -> str:
     return encoding
 
 
-Encoding = Annotated[str, _known]
-Compression = Literal["gzip", "none"] | None
+Encoding = Annotated[str, _known, Role.METHOD]
+"""The name of a text encoding that Python knows."""
+Compression = Annotated[Literal["gzip", "none"] | None, Role.METHOD]
 """How an input is compressed. With None, its name tells."""
 Piece = tuple[bytes, bool]
 """Some bytes, and whether the pipe that they came from is now idle."""
@@ -77,6 +80,17 @@ def is_compressed(path: str) -> bool:
     return path.lower().endswith(".gz")
 
 
+class Located(str):
+    """A full path, for a worker in another folder. `name` is what messages call it."""
+
+    name: str
+
+    def __new__(cls, name: str) -> Self:
+        self = super().__new__(cls, os.path.abspath(name))
+        self.name = name
+        return self
+
+
 @dataclass
 class Input:
     """One file, stdin, or a program's `pipe`. `while_waiting` is called while a pipe is idle."""
@@ -88,11 +102,11 @@ class Input:
     compression: Compression = None
 
     def __post_init__(self) -> None:
-        self.name: str = (
-            self.pipe.name
-            if is_url(self.path) and self.pipe
-            else getattr(self.path, "name", self.path)
-        )
+        self.name = self.path
+        if isinstance(self.path, Located):
+            self.name = self.path.name
+        elif is_url(self.path) and self.pipe:
+            self.name = self.pipe.name
         self.bytes_read = self.size = 0
         self.block_size, self.longest = _BLOCK, MAX_LINE
         self.failure: DataError | None = None
@@ -102,8 +116,10 @@ class Input:
         """A cell such as `1.299` is a fraction unless another shows otherwise."""
         if self.path == "-":
             self.name = "stdin"
-            # Unbuffered, as a thread that waits inside stdin's buffer would block Python's exit.
-            self.pipe = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
+            self.pipe = sys.stdin.buffer
+            if isinstance(self.pipe, io.BufferedReader):
+                # A thread that waits inside stdin's buffer would block Python's exit.
+                self.pipe = self.pipe.raw
 
     @property
     def is_gzip(self) -> bool:

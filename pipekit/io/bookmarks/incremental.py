@@ -7,23 +7,18 @@ from typing import Annotated, Any
 from pipekit.core.annotations import Count
 from pipekit.core.checks import SourcePipeline
 from pipekit.core.decorator import stage
-from pipekit.core.definition import Definition
 from pipekit.core.errors import DataError, PipelineError, show
 from pipekit.core.labels import label
 from pipekit.core.stage import Stage
-from pipekit.core.traits import Traits
-from pipekit.io.bookmarks.reading import Reading, is_sql
-from pipekit.io.bookmarks.seen import Seen
-from pipekit.io.bookmarks.watermark import Watermark
+from pipekit.core.traits import Role
+from pipekit.io.bookmarks.reading import Reading, sql_settings
 from pipekit.plugin.bookmarks.bookmark import Bookmark
-from pipekit.plugin.bookmarks.identity import as_text, described
 from pipekit.plugin.bookmarks.partial_totals import ALLOW, Cursor, check_totals
+from pipekit.plugin.bookmarks.watermark import Watermark
 from pipekit.runtime.context import Context
 from pipekit.runtime.messages import Batch, End, Message, Operator, end_of
 from pipekit.runtime.needs import Needs
-from pipekit.runtime.state import damaged
 from pipekit.transport.transaction import Checkpoint
-from pipekit.values.digest import digest
 from pipekit.values.fields import Texts, listed
 
 
@@ -51,7 +46,7 @@ def incremental(
     param: str | None = None,
     lookback: Annotated[Any, _span] = None,
     *,
-    name: str | None = None,
+    name: Annotated[str | None, Role.METHOD, Role.BOOKMARK] = None,
     reload: Count = 0,
     allow_duplicates: bool = False,
     allow_missing_output: bool = False,
@@ -88,21 +83,13 @@ def incremental(
         allow_missing_output=allow_missing_output,
     )
     stored = bookmark.load() or {}
-    stages = digest(as_text(described(source[1:], context.environment)))
-    try:
-        seen = Seen(
-            by, listed(key), stages, stored, upserts=bookmark.upserts, is_table=is_sql(source[0])
-        )
-        watermark = Watermark(seen, lookback or 0, stored, in_order=endless)
-    except PipelineError:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError):
-        raise damaged("the bookmark") from None
+    is_table = sql_settings(source[0], context.environment) is not None
+    watermark = Watermark.resume(
+        bookmark, stored, by, listed(key), lookback, stages=source[1:], is_table=is_table
+    )
     with bookmark.hinting_at_name():
         reading = Reading(tuple(source), param, watermark, stored, context.environment)
-    only_new = Stage(
-        Definition(watermark.is_new, "filter", Traits(mutates=False)), alias="incremental"
-    )
+    only_new = watermark.as_filter("incremental")
     inner = context.plan([reading.stage, *source[1:], only_new])
     sources = sum(
         one.stage.kind == "source" and not one.stage.chains for one in context.steps_within()

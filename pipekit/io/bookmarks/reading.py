@@ -5,16 +5,17 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipekit.core.errors import DataError, PipelineError, show
 from pipekit.core.expression import loose
 from pipekit.core.labels import label
 from pipekit.core.references import Env
 from pipekit.core.stage import Stage
+from pipekit.core.traits import Role
 from pipekit.io.bookmarks.query import Query
-from pipekit.io.bookmarks.watermark import Watermark
 from pipekit.plugin.bookmarks.identity import Environment, resolved
+from pipekit.plugin.bookmarks.watermark import Watermark
 from pipekit.runtime.messages import Batch
 from pipekit.runtime.protocols import Part
 from pipekit.transport.databases.database import quoted
@@ -23,8 +24,35 @@ from pipekit.values.fields import get_field
 from pipekit.values.order import meaning, spelled_like, year_last
 
 
-def is_sql(source: Stage) -> bool:
-    return source.definition.func.__module__ == "pipekit.io.sql.source"
+class SqlSettings(NamedTuple):
+    """The names of the settings of a source that runs a query."""
+
+    url: str
+    query: str
+    params: str
+
+
+def sql_settings(source: Stage, environment: Environment) -> SqlSettings | None:
+    """Find the settings of a source that gives the tables of a query in SQLite or PostgreSQL."""
+    roles = Role.URL, Role.SQL, Role.SQL_PARAMS
+    found = [source.definition.names_with(role) for role in roles]
+    if source.traits.gives != "tables" or any(len(names) != 1 for names in found):
+        return None
+    names = SqlSettings(*(name for [name] in found))
+    given = source.named_settings()
+    url = resolved(given.get(names.url), environment)
+    is_known = isinstance(url, str) and url.startswith(("sqlite:", "postgresql:", "postgres:"))
+    return names if is_known and names.query in given else None
+
+
+def _params_setting(source: Stage) -> str | None:
+    """Return the name of the setting that has the parameters of a source's query or request."""
+    definition = source.definition
+    for role in (Role.SQL_PARAMS, Role.URL_PARAMS):
+        for name in definition.names_with(role):
+            return name
+    # Without a role, the name tells, as it does for a secret or a path.
+    return "params" if "params" in definition.settings.parameters else None
 
 
 def _with_settings(source: Stage, **settings: Any) -> Stage:
@@ -35,12 +63,12 @@ def _with_settings(source: Stage, **settings: Any) -> Stage:
 
 def _with_bookmark(source: Stage, param: str, value: Any) -> Stage:
     """Return the source with the bookmark among its `params`, or as its setting of that name."""
-    parameters = source.definition.settings.parameters
-    if "params" in parameters:
-        given = source.named_settings().get("params") or {}
+    setting = _params_setting(source)
+    if setting:
+        given = source.named_settings().get(setting) or {}
         value = given.get(param) if value is None else value
-        return _with_settings(source, params={**given, param: value})
-    if param not in parameters:
+        return _with_settings(source, **{setting: {**given, param: value}})
+    if param not in source.definition.settings.parameters:
         raise PipelineError(
             f"{label(source)} has no params= and no setting {param}, to take the bookmark"
             "\nleave out param="
@@ -88,28 +116,39 @@ class Reading:
         self.newest_row: Any = None
         self.noted = watermark.newest
         self.full_page_end: Any = None
-        self.notes_rows = is_sql(self.stage) and bool(param)
-        if not is_sql(self.stage):
-            self.stage = _with_bookmark(self.stage, param, self.start) if param else self.stage
-            return
+        names = sql_settings(self.stage, environment)
+        self.notes_rows = bool(names and param)
+        if names:
+            self._prepare_query(names, param, environment, has_stages=len(source) > 1)
+        elif param:
+            self.stage = _with_bookmark(self.stage, param, self.start)
+
+    def _prepare_query(
+        self, names: SqlSettings, param: str | None, environment: Environment, *, has_stages: bool
+    ) -> None:
+        """Check the source's query. With a `param`, make it start at the bookmark."""
         written = self.stage.named_settings()
         given = resolved(written, environment)
-        if param and isinstance(written["query"], Env):
+        if param and isinstance(written[names.query], Env):
             raise PipelineError(
                 "param= changes the query, so that cannot come from env\nwrite it out"
             )
-        self.url = given["url"]
-        self.query = Query(self.url, given["query"], given.get("params"), param, watermark.by)
-        if param:
-            query, params = self._build_query(has_stages=len(source) > 1)
-            unchanged = {
-                name: value
-                for name, value in (written.get("params") or {}).items()
-                if params[name] is self.query.params[name]
-            }
-            self.stage = _with_settings(self.stage, query=query, params=params | unchanged)
-            if self.query.limit:
-                self.stage = self._noting_page_end(self.stage, self.query.limit.rows)
+        self.url = given[names.url]
+        self.query = Query(
+            self.url, given[names.query], given.get(names.params), param, self.watermark.by
+        )
+        if not param:
+            return
+        query, params = self._build_query(has_stages=has_stages)
+        unchanged = {
+            name: value
+            for name, value in (written.get(names.params) or {}).items()
+            if params[name] is self.query.params[name]
+        }
+        settings = {names.query: query, names.params: params | unchanged}
+        self.stage = _with_settings(self.stage, **settings)
+        if self.query.limit:
+            self.stage = self._noting_page_end(self.stage, self.query.limit.rows)
 
     def _build_query(self, *, has_stages: bool) -> tuple[str, Any]:
         query, sample = self.query, self.watermark.newest

@@ -15,11 +15,10 @@ from pipekit.core.errors import DataError, listing, shorten
 from pipekit.core.labels import quote
 from pipekit.io.csv.width import start_of_wide_row, too_wide
 from pipekit.plugin.headers.first_rows import Units, check_one_table, row_of_units
-from pipekit.plugin.headers.header import Row, header_of, start_of_data
+from pipekit.plugin.headers.header import SAMPLE_LINES, Row, header_of, start_of_data
 from pipekit.transport.input import Block, Input, count_lines
 
 DELIMITERS = ",;\t|"
-SAMPLE_LINES = 100
 
 
 @dataclass(frozen=True)
@@ -214,15 +213,7 @@ def _one_letter(text: str | None) -> str | None:
     return text
 
 
-def _distinct(names: Any) -> Any:
-    if names is not None and (not names or len(set(names)) < len(names)):
-        raise ValueError("give each column a name of its own")
-    return names
-
-
 Letter = Annotated[str | None, _one_letter]
-
-Columns = Annotated[list[str] | None, _distinct]
 
 
 def lines_of(text: str) -> list[str]:

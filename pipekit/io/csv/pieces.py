@@ -12,7 +12,7 @@ from typing import Any
 from pipekit.core.errors import DataError
 from pipekit.io.csv.dialect import Format, allow_cells_of, lines_of
 from pipekit.io.csv.rows import Rows
-from pipekit.plugin.headers.total_labels import LAST_ROW_WORD, TOTAL_WORD
+from pipekit.plugin.headers.total_labels import has_total_label
 from pipekit.plugin.headers.total_stems import has_stem
 from pipekit.plugin.headers.totals import TotalError
 from pipekit.runtime.protocols import Layout, Part, Pieces
@@ -74,8 +74,7 @@ def _ends_within_a_cell(text: str, form: Format) -> bool:
 
 
 def _may_end_in_a_total(text: str) -> bool:
-    label = rf"(?i)(?<![a-z])(?:{TOTAL_WORD}|(?:{LAST_ROW_WORD})(?![a-z]{{3}}))"
-    return bool(re.search(label, text[-NOTE_LETTERS:]))
+    return has_total_label(text[-NOTE_LETTERS:])
 
 
 class Totals:

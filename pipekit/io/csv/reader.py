@@ -2,27 +2,23 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import fields
 from functools import partial
 from importlib.util import find_spec
 from itertools import chain
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pipekit.core.annotations import between
 from pipekit.core.checks import SourcePath
 from pipekit.core.decorator import stage
 from pipekit.core.errors import PipelineError
 from pipekit.core.extras import optional
+from pipekit.core.traits import Role
 from pipekit.io.csv import pieces as csv_pieces
-from pipekit.io.csv.dialect import (
-    SAMPLE_LINES,
-    Columns,
-    Letter,
-    Settings,
-    open_csv,
-)
+from pipekit.io.csv.dialect import Letter, Settings, open_csv
 from pipekit.io.csv.rows import Rows
 from pipekit.plugin.file_sources import by_file, is_one_file, read_files, with_name
 from pipekit.plugin.headers.first_rows import Units, skipped_first_rows, units_error
+from pipekit.plugin.headers.header import SAMPLE_LINES
 from pipekit.plugin.headers.totals import (
     as_totals_say,
     with_known_totals,
@@ -31,6 +27,7 @@ from pipekit.plugin.headers.totals import (
 )
 from pipekit.plugin.missing import without_marks
 from pipekit.plugin.samples import sample_of
+from pipekit.plugin.settings import Columns, Method, Skip, Totals
 from pipekit.plugin.threads import threads_of
 from pipekit.runtime.context import Context
 from pipekit.runtime.protocols import Part
@@ -138,7 +135,9 @@ def _split(context: Context, path: str = "-", **named: Any) -> Any:
         Input, only, named.get("encoding", "utf-8"), compression=named.get("compression")
     )
     source = opened()
-    settings = Settings(**{name: named[name] for name in named.keys() & vars(Settings()).keys()})
+    settings = Settings(
+        **{one.name: named[one.name] for one in fields(Settings) if one.name in named}
+    )
     missing = named.get("missing")
     totals = named.get("totals")
     again = partial(_again, settings, missing, totals)
@@ -186,19 +185,19 @@ def read_csv(
     context: Context,
     path: SourcePath = "-",
     *,
-    delimiter: Letter = None,
-    skip: Annotated[int | None, between(0, 1_000_000)] = None,
+    delimiter: Method[Letter] = None,
+    skip: Skip = None,
     columns: Columns = None,
     encoding: Encoding = "utf-8",
     compression: Compression = None,
-    quote: Letter = '"',
-    totals: Literal["keep", "drop"] | None = None,
+    quote: Method[Letter] = '"',
+    totals: Totals = None,
     units: Units = None,
-    missing: Texts = None,
-    comment: Annotated[str | None, _some_text] = None,
-    escape: Letter = None,
-    pad: bool = False,
-    file_field: str | None = None,
+    missing: Method[Texts] = None,
+    comment: Annotated[str | None, _some_text, Role.METHOD] = None,
+    escape: Method[Letter] = None,
+    pad: Method[bool] = False,
+    file_field: Method[str | None] = None,
 ) -> Iterator[Part]:
     """Read each row as a record of texts. The separator and the header's line are worked out.
 

@@ -16,14 +16,15 @@ from pipekit.io.csv.cells import CellStyle
 from pipekit.io.csv.decimal_commas import columns_with_commas, with_commas
 from pipekit.io.csv.dialect import (
     DELIMITERS,
-    Columns,
     Letter,
     Settings,
     allow_cells_of,
     open_csv,
 )
 from pipekit.plugin.arrow_text import lines, spelled
-from pipekit.plugin.file_sinks import Mode, TextSink, check_by, check_width, file_sink
+from pipekit.plugin.file_sinks import TextSink, check_by, check_width, file_sink
+from pipekit.plugin.settings import Columns, Method, Mode
+from pipekit.plugin.stdout import is_stdout
 from pipekit.runtime.context import Context
 from pipekit.runtime.protocols import Sink
 from pipekit.tables.columns import Column
@@ -277,7 +278,9 @@ def _by_column(
     ]
 
 
-@stage(kind="sink", takes_run=True, mutates=False, check=check_by, takes_tables=True)
+@stage(
+    kind="sink", takes_run=True, mutates=False, check=check_by, prints=is_stdout, takes_tables=True
+)
 def write_csv(
     context: Context,
     path: SinkPath = "-",
@@ -285,9 +288,9 @@ def write_csv(
     *,
     mode: Mode = "replace",
     by: Texts = None,
-    delimiter: Letter = None,
+    delimiter: Method[Letter] = None,
     encoding: Encoding = "utf-8",
-    formulas: Literal["guard", "keep"] = "guard",
+    formulas: Method[Literal["guard", "keep"]] = "guard",
 ) -> Sink:
     """Write records under a header of all their fields, or of the `columns` given.
 

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pipekit.core.annotations import between
 from pipekit.core.checks import SourcePath
 from pipekit.core.decorator import stage
 from pipekit.core.extras import optional
-from pipekit.io.csv.dialect import Columns
 from pipekit.io.excel.rows import Reading, Settings
 from pipekit.io.excel.sheets import Columns as Cells
 from pipekit.io.excel.sheets import opened, with_one_type_of_time
@@ -20,6 +18,7 @@ from pipekit.plugin.headers.first_rows import (
 )
 from pipekit.plugin.headers.totals import as_totals_say
 from pipekit.plugin.missing import without_marks
+from pipekit.plugin.settings import Columns, Method, Skip, Totals
 from pipekit.runtime.context import Context
 from pipekit.runtime.protocols import Part
 from pipekit.transport.input import Input
@@ -61,13 +60,13 @@ def read_excel(
     path: SourcePath,
     sheet: str | int | None = None,
     *,
-    skip: Annotated[int | None, between(0, 1_000_000)] = None,
+    skip: Skip = None,
     columns: Columns = None,
-    totals: Literal["keep", "drop"] | None = None,
+    totals: Totals = None,
     units: Units = None,
-    merged: Literal["fill", "first"] | None = None,
-    missing: Texts = None,
-    file_field: str | None = None,
+    merged: Method[Literal["fill", "first"] | None] = None,
+    missing: Method[Texts] = None,
+    file_field: Method[str | None] = None,
 ) -> Iterator[Part]:
     """Read the rows of a sheet in an xlsx, xls or ods file. Cells keep their types.
 

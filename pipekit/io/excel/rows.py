@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from pipekit.core.errors import DataError, show
 from pipekit.core.labels import quote
-from pipekit.io.csv.dialect import SAMPLE_LINES
 from pipekit.io.excel.sheets import Columns as Cells
 from pipekit.io.excel.sheets import Sheet
 from pipekit.plugin.headers.first_rows import (
@@ -18,8 +17,8 @@ from pipekit.plugin.headers.first_rows import (
     row_of_units,
     units_error,
 )
-from pipekit.plugin.headers.header import Row, WidthError, header_of, start_of_data
-from pipekit.plugin.headers.total_labels import Kind, kind_of
+from pipekit.plugin.headers.header import SAMPLE_LINES, Row, WidthError, header_of, start_of_data
+from pipekit.plugin.headers.total_labels import is_total_label
 from pipekit.plugin.headers.totals import total_error
 from pipekit.runtime.protocols import Layout, Part
 from pipekit.tables.columns import Column, Later
@@ -65,7 +64,7 @@ def _is_amount(cell: Any) -> bool:
 
 
 def _starts_as_a_total(texts: list[str]) -> bool:
-    return len(texts) > 1 and kind_of(texts[0]) in (Kind.TOTAL, Kind.BARE, Kind.LAST_ROW)
+    return len(texts) > 1 and is_total_label(texts[0])
 
 
 class Reading:

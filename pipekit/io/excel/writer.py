@@ -17,6 +17,7 @@ from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, PipelineError, Refused, listing
 from pipekit.core.extras import optional
 from pipekit.plugin.file_sinks import BinarySink, check_by, file_sink
+from pipekit.plugin.settings import Method
 from pipekit.runtime.context import Context
 from pipekit.runtime.protocols import Sink
 from pipekit.tables.spool import Spool
@@ -204,7 +205,7 @@ def write_excel(
     path: SinkPath,
     sheet: Annotated[str | None, _sheet_name] = None,
     *,
-    mode: Literal["replace"] | None = None,
+    mode: Method[Literal["replace"] | None] = None,
     by: Texts = None,
 ) -> Sink:
     """Write records as an xlsx file of one sheet. Text stays text, and never becomes a formula.

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pipekit.core.decorator import stage
 from pipekit.core.streaming import is_frame
+from pipekit.plugin.settings import Method
 from pipekit.runtime.context import Context
 from pipekit.runtime.frames import parts_of_frame
 from pipekit.runtime.protocols import Part
@@ -22,7 +23,7 @@ def _frame(frame: Any) -> Any:
 
 @stage(kind="source", takes_run=True, mutates=False, resumes=False, gives="tables", one_header=True)
 def read_frame(
-    context: Context, frame: Annotated[Any, _frame], *, nanoseconds: Nanoseconds = "keep"
+    context: Context, frame: Annotated[Any, _frame], *, nanoseconds: Method[Nanoseconds] = "keep"
 ) -> Iterator[Part]:
     """Read the rows of anything with an Arrow stream: pandas, polars, DuckDB or pyarrow.
 

@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Collection, Mapping
-from types import SimpleNamespace
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pipekit.core.annotations import between
 from pipekit.core.binder import Binder
 from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError, shorten, show, to_stderr
+from pipekit.core.errors import DataError, show
 from pipekit.core.quoting import in_url
 from pipekit.core.stage import rebuild
 from pipekit.core.traits import Role
-from pipekit.core.waiting import WAITER
 from pipekit.io.http.paging import Pager, checked_paging, with_params
 from pipekit.io.http.reader import Reader
+from pipekit.plugin.item_context import ItemContext
 from pipekit.tables.schema import Field, Schema
 from pipekit.transport.http.client import Client, Outage, RequestError, bearer, origin_of
 from pipekit.values.cells import cell_text
@@ -25,11 +24,19 @@ _IN_BRACES = re.compile(r"(\{+)([^{}]+)(\}+)")
 _PLAIN_NAME = re.compile(r"[^\W\d][\w.-]*")
 
 
-class _Template(str):
-    """A URL template that belongs to one run, with that run's secrets and its one client."""
+class _Endpoint(NamedTuple):
+    """A URL template that belongs to one run, with that run's secrets and its clients."""
 
+    template: str
     binder: Binder
-    clients: dict[Any, Client]
+
+    def client(self, timeout: float, retries: int) -> Client:
+        clients: dict[Any, Client] = self.binder.shared(_Endpoint, dict)
+        key = (self.template, timeout, retries)
+        if key not in clients:
+            client = Client(self.template, {}, timeout, retries, ItemContext(self.binder))
+            clients.setdefault(key, client)  # another thread may have come first
+        return clients[key]
 
 
 def _check(url_template: Any, *args: Any, paging: Any = None, **kwargs: Any) -> None:
@@ -104,32 +111,19 @@ def _filled_setting(
     return {name: rebuild(value, filled) for name, value in setting.items()}
 
 
-def _client(template: Any, binder: Binder, timeout: float, retries: int) -> Client:
-    clients = getattr(template, "clients", {})
-    key = (str(template), timeout, retries)
-    if key not in clients:
-        hide = binder.hide
-        said: list[str] = []
-
-        def notice(text: str) -> None:
-            if len(said) < 3:  # each record could bring the same
-                said.append(text)
-                to_stderr(f"note: {shorten(hide(text), 500)}")
-
-        context: Any = SimpleNamespace(
-            hide=hide, notice=notice, sleep=lambda seconds: WAITER.get().sleep(seconds)
-        )
-        clients.setdefault(key, Client(template, {}, timeout, retries, context))
-    return clients[key]  # type: ignore[no-any-return]
-
-
 def _in_pipeline(binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    given = args[0] if args else kwargs["url_template"]
-    if not isinstance(given, str):
-        return args, kwargs
-    template = _Template(given)
-    template.binder, template.clients = binder, binder.shared(_Template, dict)
-    return ((template, *args[1:]), kwargs) if args else (args, kwargs | {"url_template": template})
+    """Put an endpoint in the place of the template."""
+    binder.shared(_Endpoint, dict)  # before any thread asks for it
+    if args:
+        return (_Endpoint(args[0], binder), *args[1:]), kwargs
+    return args, kwargs | {"url_template": _Endpoint(kwargs["url_template"], binder)}
+
+
+def _endpoint_of(setting: str | _Endpoint) -> _Endpoint:
+    """Return the setting as an endpoint, even if no pipeline has bound it."""
+    if isinstance(setting, _Endpoint):
+        return setting
+    return _Endpoint(setting, Binder())
 
 
 def _schema(schema: Schema, url_template: str, into: str, *settings: Any, **named: Any) -> Schema:
@@ -159,12 +153,12 @@ def fetch(
     >>> fetch("https://example.com/users/{id}/orders", into="orders", root="data").names
     ['fetch("https://example.com/users/{id}/orders", into="orders", root="data")']
     """
-    binder = getattr(url_template, "binder", None) or Binder()
-    variables = list(binder.variables.values())
+    endpoint = _endpoint_of(url_template)
+    variables = list(endpoint.binder.variables.values())
     params = _filled_setting(params or {}, "params=", record, variables)
     headers = _filled_setting(headers or {}, "headers=", record, variables)
-    url = with_params(_filled_url(url_template, record), params)
-    client = _client(url_template, binder, float(timeout), retries)
+    url = with_params(_filled_url(endpoint.template, record), params)
+    client = endpoint.client(float(timeout), retries)
     client = client.with_headers(bearer(token) | headers)
     pager = Pager(url, checked_paging(paging))
     reader = Reader(client, pager, root, follows=paging is not None, probes=False)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pipekit.core.annotations import between
 from pipekit.core.decorator import stage
+from pipekit.core.traits import Role
 from pipekit.io.http.paging import Pager, checked_paging, with_params
 from pipekit.io.http.reader import Reader
 from pipekit.runtime.context import Context
@@ -21,16 +22,16 @@ def _check(url: Any, *args: Any, paging: Any = None, **kwargs: Any) -> None:
 @stage(kind="source", takes_run=True, mutates=False, check=_check, resumes=False, gives="records")
 def read_http(
     context: Context,
-    url: str,
-    root: str | None = None,
-    params: Mapping[str, Any] | None = None,
-    headers: Mapping[str, str] | None = None,
-    paging: str | Mapping[str, Any] | None = "auto",
+    url: Annotated[str, Role.URL],
+    root: Annotated[str | None, Role.ROOT] = None,
+    params: Annotated[Mapping[str, Any] | None, Role.URL_PARAMS] = None,
+    headers: Annotated[Mapping[str, str] | None, Role.SENT] = None,
+    paging: Annotated[str | Mapping[str, Any] | None, Role.PAGING] = "auto",
     *,
-    json: Mapping[str, Any] | list[Any] | None = None,
+    json: Annotated[Mapping[str, Any] | list[Any] | None, Role.BODY] = None,
     token: str | None = None,
-    timeout: Annotated[float, between(0.001, 86_400)] = 30,
-    retries: Annotated[int, between(0, 100)] = 5,
+    timeout: Annotated[float, between(0.001, 86_400), Role.METHOD] = 30,
+    retries: Annotated[int, between(0, 100), Role.METHOD] = 5,
 ) -> Iterator[Part]:
     """Read the records of a JSON API, page by page, from the list under `root`.
 

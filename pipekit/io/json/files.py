@@ -1,17 +1,20 @@
 """JSON and JSON Lines files."""
 
-import contextlib
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 from pipekit.core.checks import SinkPath, SourcePath
 from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError
+from pipekit.core.traits import Role
 from pipekit.plugin.empty_pipes import refusing_empty_pipe
-from pipekit.plugin.file_sinks import Mode, TextSink, check_by, file_sink
+from pipekit.plugin.file_sinks import TextSink, check_by, file_sink
 from pipekit.plugin.file_sources import by_file, read_files
+from pipekit.plugin.json_lines import parse_json_lines
+from pipekit.plugin.settings import Method, Mode
+from pipekit.plugin.stdout import is_stdout
 from pipekit.runtime.context import Context
 from pipekit.runtime.protocols import Part, Sink
 from pipekit.tables.columns import Later
@@ -19,7 +22,7 @@ from pipekit.tables.table import Table
 from pipekit.transport.input import Block, Compression, Encoding, Input
 from pipekit.values.fields import Texts
 from pipekit.values.json_paths import items_at, record_lists
-from pipekit.values.json_text import MAX_NESTING, JsonError, decode, decode_quickly, encode_lines
+from pipekit.values.json_text import JsonError, decode, encode_lines
 
 MAX_DOCUMENT = 2**30
 
@@ -51,11 +54,11 @@ def _document(source: Input, text: str) -> Any:
 def read_json(
     context: Context,
     path: SourcePath = "-",
-    root: str | None = None,
+    root: Annotated[str | None, Role.ROOT] = None,
     *,
     encoding: Encoding = "utf-8",
     compression: Compression = None,
-    file_field: str | None = None,
+    file_field: Method[str | None] = None,
 ) -> Iterator[Part]:
     """Read the items of a JSON list: the whole file, or the list under `root`, such as "data.rows".
 
@@ -86,29 +89,6 @@ def _items(
     yield Part(items, lines=Later(lambda: list(map("[{}]".format, range(size))), size))
 
 
-def json_lines(block: Block) -> Iterator[Part]:
-    """Yield the values of a block's lines. A line that is not JSON is a part with an error."""
-    lines = block.split()
-    values = None
-    if max(map(len, lines), default=0) <= 2 * MAX_NESTING:
-        with contextlib.suppress(ValueError, ArithmeticError):
-            values = list(map(decode_quickly, lines))
-    if values is not None:
-        yield Part(values, lines=range(block.line, block.line + len(lines)), pause=block.pause)
-        return
-    values, numbers = [], []
-    for number, line in enumerate(lines, block.line):
-        try:
-            if line.strip():
-                values.append(decode(line))
-                numbers.append(number)
-        except JsonError as error:
-            yield Part(values, lines=numbers)
-            yield Part([line], lines=[number], error=error)
-            values, numbers = [], []
-    yield Part(values, lines=numbers, pause=block.pause)
-
-
 def _records(source: Input) -> Iterator[Part]:
     one_document = "this is one JSON document, not one value a line\nuse read_json"
     pending: list[Part] = []
@@ -124,12 +104,12 @@ def _records(source: Input) -> Iterator[Part]:
                 raise source.error(block.line, one_document)
             is_first = False
             if start.rstrip() == first_line and _LIST_OF_RECORDS.match(first_line):
-                pending = list(json_lines(block))  # a list is fine if more lines follow
+                pending = list(parse_json_lines(block))  # a list is fine if more lines follow
                 continue
         if start:
             yield from pending
             pending = []
-        yield from json_lines(block)
+        yield from parse_json_lines(block)
     if pending:
         raise source.error(1, one_document)
 
@@ -141,8 +121,8 @@ def read_jsonl(
     *,
     encoding: Encoding = "utf-8",
     compression: Compression = None,
-    file_field: str | None = None,
-    allow_empty: bool = False,
+    file_field: Method[str | None] = None,
+    allow_empty: Method[bool] = False,
 ) -> Iterator[Part]:
     """Read JSON Lines: one value a line. Blank lines are passed over.
 
@@ -169,7 +149,9 @@ class _JsonLines(TextSink):
         return write_table(self, items)
 
 
-@stage(kind="sink", takes_run=True, mutates=False, check=check_by, takes_tables=True)
+@stage(
+    kind="sink", takes_run=True, mutates=False, check=check_by, prints=is_stdout, takes_tables=True
+)
 def write_jsonl(
     context: Context, path: SinkPath = "-", *, mode: Mode = "replace", by: Texts = None
 ) -> Sink:
@@ -206,7 +188,7 @@ class _JsonList(TextSink):
         super().finish()
 
 
-@stage(kind="sink", takes_run=True, mutates=False, check=check_by)
+@stage(kind="sink", takes_run=True, mutates=False, check=check_by, prints=is_stdout)
 def write_json(
     context: Context, path: SinkPath = "-", *, mode: Mode = "replace", by: Texts = None
 ) -> Sink:

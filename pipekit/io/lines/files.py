@@ -7,8 +7,10 @@ from typing import Any
 from pipekit.core.checks import SinkPath, SourcePath
 from pipekit.core.decorator import stage
 from pipekit.plugin.empty_pipes import refusing_empty_pipe
-from pipekit.plugin.file_sinks import Mode, TextSink, check_by, file_sink
+from pipekit.plugin.file_sinks import TextSink, check_by, file_sink
 from pipekit.plugin.file_sources import by_file, read_files
+from pipekit.plugin.settings import Method, Mode
+from pipekit.plugin.stdout import is_stdout
 from pipekit.runtime.context import Context
 from pipekit.runtime.protocols import Part, Sink
 from pipekit.transport.input import Compression, Encoding, Input
@@ -28,8 +30,8 @@ def read_lines(
     *,
     encoding: Encoding = "utf-8",
     compression: Compression = None,
-    file_field: str | None = None,
-    allow_empty: bool = False,
+    file_field: Method[str | None] = None,
+    allow_empty: Method[bool] = False,
 ) -> Iterator[Part]:
     """Read each line as text, without its line end. With `file_field`, it is the field `line`.
 
@@ -65,7 +67,7 @@ class _Lines(TextSink):
         return self.put(text + "\n")
 
 
-@stage(kind="sink", takes_run=True, mutates=False, check=check_by)
+@stage(kind="sink", takes_run=True, mutates=False, check=check_by, prints=is_stdout)
 def write_lines(
     context: Context,
     path: SinkPath = "-",

@@ -16,6 +16,7 @@ from pipekit.core.extras import optional
 from pipekit.io.parquet.metadata import UNNAMED_INDEX, index_ranges, stored_keys
 from pipekit.io.parquet.paths import find_parquet_files, folder_fields
 from pipekit.plugin.file_sources import by_file, is_one_file, read_files
+from pipekit.plugin.settings import Method
 from pipekit.plugin.threads import threads_of
 from pipekit.runtime.context import Context
 from pipekit.runtime.frames import layout_of
@@ -342,8 +343,8 @@ def read_parquet(
     context: Context,
     path: SourcePath,
     *,
-    file_field: str | None = None,
-    nanoseconds: Nanoseconds = "keep",
+    file_field: Method[str | None] = None,
+    nanoseconds: Method[Nanoseconds] = "keep",
 ) -> Iterator[Part]:
     """Read each row of a Parquet file as a record, with its types. Unused columns are not read.
 

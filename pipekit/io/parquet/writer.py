@@ -25,8 +25,9 @@ from pipekit.io.parquet.paths import (
     key_pattern,
 )
 from pipekit.io.parquet.reader import stored_columns, stored_schema, stored_tables
-from pipekit.plugin.file_sinks import BinarySink, Mode, check_by, check_width, file_sink
+from pipekit.plugin.file_sinks import BinarySink, check_by, check_width, file_sink
 from pipekit.plugin.key_files import KeyFiles, escaped
+from pipekit.plugin.settings import Mode
 from pipekit.plugin.threads import threads_of
 from pipekit.runtime.context import Context
 from pipekit.runtime.protocols import Layout, Sink

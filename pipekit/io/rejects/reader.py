@@ -1,57 +1,21 @@
 """Reading the records that an earlier run rejected."""
 
-import json
 import os
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-import msgspec
-
 from pipekit.core.checks import SourcePath
 from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError, PipelineError, too_new
-from pipekit.core.scalars import read_fraction
+from pipekit.core.errors import DataError, PipelineError
 from pipekit.plugin.file_sources import find_files
+from pipekit.plugin.reject_entries import part_of_reject, reject_entries
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
-from pipekit.runtime.protocols import Layout, Part
-from pipekit.runtime.rejects import FORMAT
-from pipekit.runtime.stored import unpack
-from pipekit.tables.samples import Sample, fields_of
+from pipekit.runtime.protocols import Part
 from pipekit.transport.input import Compression, Input
 
 MOST_JOINED = 64
-_decode = json.JSONDecoder(parse_float=read_fraction).decode
-_PLAIN = Layout()
-_SPELLINGS = dict[str, bool | dict[str, tuple[list[str], str | None, bool]]]
-
-
-def _entries(source: Input) -> Iterator[tuple[int, str, dict[str, Any]]]:
-    for block in source.blocks():
-        for number, line in enumerate(block.split(), block.line):
-            if not line.strip():
-                continue
-            try:
-                entry = _decode(line)
-                version, _, _ = entry["format"], entry["item"], entry["holds"]
-                if version == FORMAT and "spellings" in entry:
-                    msgspec.convert(entry["spellings"], _SPELLINGS)
-            except (
-                ValueError,
-                LookupError,
-                TypeError,
-                RecursionError,
-                msgspec.MsgspecError,
-            ) as error:
-                cause = f"this is not a line of a rejects file ({error})"
-                raise source.error(
-                    number, f'{cause}\nwhen you fix a reject, change only its "item"'
-                ) from None
-            if version != FORMAT:
-                raise source.error(number, too_new("this reject", version))
-            yield number, line, entry
 
 
 def _stage_of(entry: dict[str, Any]) -> Any:
@@ -74,27 +38,7 @@ def _part(source: Input, number: int, entry: dict[str, Any], stage: int | None) 
             f"add stage={start}, and keep only the stages from that one on; "
             "stage=0 reads the whole records",
         )
-    try:
-        item = unpack(entry["item"], entry["types"]) if "types" in entry else entry["item"]
-    except (ValueError, TypeError, LookupError, ArithmeticError) as error:
-        raise source.error(
-            number,
-            f'the "item" does not fit its "types": {error}'
-            '\nfix the value, or take its entry out of "types"',
-        ) from None
-    unread = None
-    if entry["holds"] == "unread text" and isinstance(item, str):
-        cause = str(entry.get("error")).splitlines()[0]
-        unread = DataError(
-            f"{entry.get('position')} could not be read: {cause}\n"
-            'replace the text of its "item" with the record, as a JSON object'
-        )
-    layout = (
-        _layout(json.dumps(entry["spellings"]), fields_of([item]))
-        if "spellings" in entry
-        else _PLAIN
-    )
-    return Part([item], layout, source.name, [number], error=unread)
+    return part_of_reject(source, number, entry)
 
 
 def _joined(parts: Iterator[Part]) -> Iterator[Part]:
@@ -113,12 +57,6 @@ def _joined(parts: Iterator[Part]) -> Iterator[Part]:
         yield from [held] if held.items else ()
         raise
     yield from [held] if held.items else ()
-
-
-@lru_cache(maxsize=16)
-def _layout(spellings: str, fields: tuple[Any, ...]) -> Layout:
-    """Make the layout that has the conversions read a reject as its file was read."""
-    return Layout().sampled(Sample(inherited=json.loads(spellings)), fields)
 
 
 @stage(kind="source", takes_run=True, mutates=False, resumes=False)
@@ -155,7 +93,7 @@ def read_rejects(
     def parts(source: Input) -> Iterator[Part]:
         rewritten = rejects if os.path.realpath(source.path) == target else None
         last = None
-        for number, line, entry in _entries(source):
+        for number, line, entry in reject_entries(source):
             if rewritten and entry.get("only_copy"):
                 rewritten.is_only_copy = True
             if stage in (None, _stage_of(entry)):

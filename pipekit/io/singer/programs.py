@@ -14,11 +14,9 @@ from itertools import pairwise
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import Annotated, Any
 
-from pipekit.core.definition import Definition
 from pipekit.core.errors import DataError, listing, shorten
-from pipekit.core.secrets import secrets_of
-from pipekit.core.stage import Stage
 from pipekit.core.traits import Role
+from pipekit.plugin.references import secrets_in_config
 from pipekit.runtime.context import Context
 from pipekit.transport.processes import end_group
 from pipekit.values.json_text import decode, encode, encode_lines
@@ -129,8 +127,7 @@ def _secrets_in_file(path: str) -> set[str]:
     with suppress(OSError, ValueError, DataError):
         if os.path.isfile(path):
             config = decode(pathlib.Path(path).read_text("utf-8-sig"))
-            holder = Definition(lambda config: (), "source")
-            return set(secrets_of(Stage(holder, kwargs=(("config", config),)), suspects=True))
+            return secrets_in_config(config)
     return set()
 
 

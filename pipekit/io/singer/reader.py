@@ -10,17 +10,19 @@ from pipekit.core.checks import SourcePath
 from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, listing, show
 from pipekit.core.expression import loose
-from pipekit.io.json.files import json_lines
-from pipekit.io.singer.streams import Stream, names_in
+from pipekit.io.singer.streams import Stream
 from pipekit.plugin.file_sources import read_files
+from pipekit.plugin.json_lines import parse_json_lines
+from pipekit.plugin.references import names_in
+from pipekit.plugin.settings import Method
 from pipekit.plugin.stdout import stdout_sinks, write_stdout
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
-from pipekit.runtime.protocols import Layout, Part
+from pipekit.runtime.protocols import Layout, Part, Sink
 from pipekit.tables.table import Table
 from pipekit.transport.atomic import is_device
 from pipekit.transport.input import Compression, Input
-from pipekit.transport.transaction import Checkpoint, call_if_defined
+from pipekit.transport.transaction import Checkpoint
 from pipekit.values.fields import Texts, listed
 from pipekit.values.json_text import encode_lines
 
@@ -97,7 +99,7 @@ class Reader:
         line: Any
         try:
             for block in source.blocks():
-                for part in json_lines(block):
+                for part in parse_json_lines(block):
                     for message, line in () if self._add_at_once(part) else part.placed():
                         try:
                             self._read(message, line, part.error)
@@ -216,11 +218,19 @@ def check_streams_seen(wanted: list[str], seen: Collection[str]) -> None:
         )
 
 
+class StateWriter(Sink):
+    """A sink that puts each STATE among the messages that it prints."""
+
+    def write_state(self, state: Any) -> None:
+        raise NotImplementedError
+
+
 def forward_state(context: Context, value: Any, *, or_print: bool) -> None:
     """Hand a committed STATE to the sink that owns stdout, or print it if there is none."""
-    if sinks := stdout_sinks(context):
-        call_if_defined(sinks[0], "write_state", value)
-    elif or_print:
+    sinks = stdout_sinks(context)
+    if sinks and isinstance(sinks[0], StateWriter):
+        sinks[0].write_state(value)
+    elif or_print and not sinks:
         write_stdout(encode_lines([value]))
 
 
@@ -230,7 +240,7 @@ def read_singer(
     path: SourcePath = "-",
     stream: Texts = None,
     *,
-    validate: bool = True,
+    validate: Method[bool] = True,
     compression: Compression = None,
 ) -> Iterator[Part]:
     """Read the records of Singer messages, of all streams or of `stream`.

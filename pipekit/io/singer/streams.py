@@ -7,21 +7,9 @@ from typing import Any
 
 from pipekit.core.errors import DataError, listing
 from pipekit.core.expression import loose
-from pipekit.core.stage import Stage, contents, leaves, walk
 from pipekit.plugin.json_schema import Check, Checker
 from pipekit.runtime.protocols import Layout
 from pipekit.tables.schema import Header
-
-
-def names_in(stages: tuple[Stage, ...]) -> set[str]:
-    """Return the names by which the stages between source and sink may refer to fields."""
-    names: list[Any] = []
-    for stage in walk(stages):
-        if stage.kind not in ("source", "sink"):
-            mappings = [one for one in (*stage.args, dict(stage.kwargs)) if isinstance(one, dict)]
-            names += [*contents(stage), *leaves([stage.args, dict(stage.kwargs)])]
-            names += [name for mapping in mappings for name in mapping]
-    return {loose(name) for name in names if isinstance(name, str)}
 
 
 class Stream:

@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 from pipekit.core.annotations import Count
 from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, PipelineError
+from pipekit.core.traits import Role
 from pipekit.io.singer.catalog import select
 from pipekit.io.singer.programs import Command, Document, Program
 from pipekit.io.singer.reader import Reader, check_streams_seen, forward_state, is_among
 from pipekit.plugin.bookmarks.bookmark import Bookmark
 from pipekit.plugin.bookmarks.partial_totals import Cursor, check_totals
+from pipekit.plugin.settings import Method
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.protocols import Part
@@ -48,12 +50,12 @@ def singer_tap(
     stream: Texts = None,
     *,
     replication_key: str | None = None,
-    name: str | None = None,
-    validate: bool = True,
-    reload: Count = 0,
-    allow_duplicates: bool = False,
-    allow_missing_output: bool = False,
-    allow_partial_totals: bool = False,
+    name: Annotated[str | None, Role.METHOD, Role.BOOKMARK] = None,
+    validate: Method[bool] = True,
+    reload: Method[Count] = 0,
+    allow_duplicates: Method[bool] = False,
+    allow_missing_output: Method[bool] = False,
+    allow_partial_totals: Method[bool] = False,
 ) -> Iterator[Part]:
     """Run a Singer tap, and read its records. With `state=`, it goes on from its last STATE.
 

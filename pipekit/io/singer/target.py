@@ -12,6 +12,7 @@ from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError
 from pipekit.io.singer.programs import Command, Document, Program
 from pipekit.io.singer.writer import MessageSink, state_line
+from pipekit.plugin.settings import Method
 from pipekit.plugin.stream_keys import Keys, fields_in
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
@@ -63,14 +64,18 @@ def _values(lines: deque[bytes]) -> Iterator[Any]:
             yield decode(line.decode(errors="replace"))
 
 
-@stage(kind="sink", takes_run=True, mutates=False)
+def _has_key(*settings: Any, key: Any = None, **named: Any) -> bool:
+    return bool(key)
+
+
+@stage(kind="sink", takes_run=True, mutates=False, upserts=_has_key)
 def singer_target(
     context: Context,
     command: Command,
     config: Document = None,
     *,
     stream: str | None = None,
-    key: Keys = None,
+    key: Method[Keys] = None,
     schema: Mapping[str, Any] | None = None,
 ) -> Sink:
     """Run a Singer target on the messages that `write_singer` would print.

@@ -7,8 +7,9 @@ from typing import Any
 from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, Refused, listing
 from pipekit.io.singer.output_schema import Description
-from pipekit.io.singer.reader import TimedLine
+from pipekit.io.singer.reader import StateWriter, TimedLine
 from pipekit.plugin.json_schema import Checker
+from pipekit.plugin.settings import Method
 from pipekit.plugin.stdout import stdout_sinks, write_stdout
 from pipekit.plugin.stream_keys import Keys, current_name, fields_in, key_of
 from pipekit.runtime.context import Context
@@ -124,7 +125,7 @@ def state_line(value: Any) -> bytes:
     return encode_lines([{"type": "STATE", "value": value}])
 
 
-class _Printer(MessageSink):
+class _Printer(MessageSink, StateWriter):
     commits_often = True
     may_wait = False
     """Whether messages may wait for a field's first value, as no saved state can run ahead."""
@@ -142,11 +143,15 @@ class _Printer(MessageSink):
         self.commit()
 
 
-@stage(kind="sink", takes_run=True, mutates=False)
+def _has_key(stream: Any = None, key: Any = None, *settings: Any, **named: Any) -> bool:
+    return bool(key)
+
+
+@stage(kind="sink", takes_run=True, mutates=False, upserts=_has_key, prints=True)
 def write_singer(
     context: Context,
     stream: str | None = None,
-    key: Keys = None,
+    key: Method[Keys] = None,
     schema: Mapping[str, Any] | None = None,
 ) -> Sink:
     """Print the records as Singer messages. A Singer source's streams, keys and STATEs carry over.

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pipekit.core.decorator import stage
 from pipekit.core.traits import Role
 from pipekit.io.sql.table_sink import Mode, TableSink
+from pipekit.plugin.settings import Method
 from pipekit.plugin.stream_keys import Keys, fields_in
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
@@ -32,22 +33,34 @@ def _check(
         raise ValueError('a table is "name", "schema.name" or ["schema", "name"]')
 
 
+def _upserts(
+    url: Any, table: Any = None, mode: Any = "append", *settings: Any, **named: Any
+) -> bool:
+    return bool(mode == "upsert")
+
+
 @stage(
-    kind="sink", takes_run=True, mutates=False, check=_check, takes_tables=True, reads_numerals=True
+    kind="sink",
+    takes_run=True,
+    mutates=False,
+    check=_check,
+    upserts=_upserts,
+    takes_tables=True,
+    reads_numerals=True,
 )
 def write_sql(
     context: Context,
-    url: str,
-    table: Texts = None,
-    mode: Mode = "append",
-    key: Keys = None,
+    url: Annotated[str, Role.URL],
+    table: Annotated[Texts, Role.TABLE] = None,
+    mode: Method[Mode] = "append",
+    key: Method[Keys] = None,
     *,
-    schema: str | None = None,
-    before: Annotated[Texts, Role.SQL] = None,
-    after: Annotated[Texts, Role.SQL] = None,
-    params: Annotated[Mapping[str, Any] | None, Role.SQL_PARAMS] = None,
-    allow_empty: bool = False,
-    evolve: bool = False,
+    schema: Annotated[str | None, Role.TABLE_SCHEMA] = None,
+    before: Annotated[Texts, Role.SQL, Role.METHOD] = None,
+    after: Annotated[Texts, Role.SQL, Role.METHOD] = None,
+    params: Annotated[Mapping[str, Any] | None, Role.SQL_PARAMS, Role.METHOD] = None,
+    allow_empty: Method[bool] = False,
+    evolve: Method[bool] = False,
 ) -> Sink:
     """Load records into a table, which is created from the values if it is missing.
 

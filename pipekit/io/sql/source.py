@@ -28,7 +28,7 @@ from pipekit.transport.databases.urls import check_url, dialect
 )
 def read_sql(
     context: Context,
-    url: str,
+    url: Annotated[str, Role.URL],
     query: Annotated[str, Role.SQL],
     params: Annotated[Params, Role.SQL_PARAMS] = None,
 ) -> Iterator[Part]:

@@ -71,7 +71,7 @@ class StreamSink(TableSink):
         if not all(isinstance(item, Mapping) for item in items):
             self.table().write(items, (), {}, upserts=False)  # it refuses them
         fields = layout.fields or dict.fromkeys(name for item in items for name in item)
-        kinds = promised_kinds(layout, fields, self.context.stages)
+        kinds = promised_kinds(layout, fields)
         # In Singer, a field that is left out is null.
         blank: dict[str, Any] = dict.fromkeys(kinds)
         # A row that comes again loses its mark and its old version.

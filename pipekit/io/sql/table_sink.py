@@ -159,7 +159,7 @@ class TableSink(Sink):
         else:
             records = (item for item in items if isinstance(item, dict))
             fields = dict.fromkeys(chain.from_iterable(records))
-        return promised_kinds(self.layout, fields, self.context.stages)
+        return promised_kinds(self.layout, fields)
 
     def _text_fields(self, promised: Mapping[str, Kinds]) -> set[str]:
         """Return the fields that the schema or a conversion declares as text."""

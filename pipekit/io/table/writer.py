@@ -14,7 +14,9 @@ from toolz import partition_all
 from pipekit.core.checks import SinkPath
 from pipekit.core.decorator import stage
 from pipekit.core.errors import shorten
-from pipekit.plugin.file_sinks import Mode, TextSink, check_by, check_width, file_sink
+from pipekit.plugin.file_sinks import TextSink, check_by, check_width, file_sink
+from pipekit.plugin.settings import Mode
+from pipekit.plugin.stdout import is_stdout
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.protocols import Sink
@@ -162,7 +164,7 @@ class _Table(TextSink):
         self.rows.close()
 
 
-@stage(kind="sink", takes_run=True, mutates=False, check=check_by)
+@stage(kind="sink", takes_run=True, mutates=False, check=check_by, prints=is_stdout)
 def write_table(
     context: Context, path: SinkPath = "-", *, mode: Mode = "replace", by: Texts = None
 ) -> Sink:

@@ -13,13 +13,13 @@ from pipekit.core.errors import DataError, PipelineError, to_stderr
 from pipekit.core.labels import label
 from pipekit.core.secrets import secrets_of
 from pipekit.core.stage import Stage, variables_of, walk
+from pipekit.core.traits import Role
 from pipekit.plugin.bookmarks.clock import check_no_filter_on_the_clock
 from pipekit.plugin.bookmarks.identity import (
     Endpoints,
     as_text,
     described,
     slow_digest,
-    without_total,
 )
 from pipekit.plugin.bookmarks.migration import FormerBookmark
 from pipekit.plugin.bookmarks.outputs import Outputs
@@ -35,6 +35,10 @@ MOST_NAMES = 5
 
 def _readers(stages: Sequence[Stage]) -> list[Stage]:
     return [one for one in walk(tuple(stages)) if one.kind == "source" and not one.chains]
+
+
+def _has_name(source: Stage) -> bool:
+    return any(name is not None for name in source.settings_with(Role.BOOKMARK).values())
 
 
 def _is_entry(stored: Any) -> bool:
@@ -242,7 +246,7 @@ class Bookmark(Transaction):
         return self.name in set(secrets)
 
     def _has_unnamed_twin(self) -> bool:
-        unnamed = [one for one in self.resuming if one.named_settings().get("name") is None]
+        unnamed = [one for one in self.resuming if not _has_name(one)]
         theirs = [described(_readers([one]), self.context.environment) for one in unnamed]
         return described(self.readers, self.context.environment) in theirs
 
@@ -262,11 +266,8 @@ class Bookmark(Transaction):
         if "variables" in stored:
             ours = self._digest(self.scope, key), self._account(key)
             return key, stored, (stored["scope"], stored.get("account")) == ours
-        then, now = (
-            without_total(one.ends[0].named_settings().get("paging", "auto"))
-            for one in (former, self.former)
-        )
-        return key, stored, then == now and stored["scope"] == former.scope(key)
+        has_same_paging = former.paging() == self.former.paging()
+        return key, stored, has_same_paging and stored["scope"] == former.scope(key)
 
     def _own_entry(self) -> tuple[str, Any]:
         key, stored = self._entry(self.own_key)

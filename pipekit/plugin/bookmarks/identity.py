@@ -16,22 +16,24 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from pipekit.core.catalogue import is_built_in
 from pipekit.core.definition import definition_of
 from pipekit.core.expression import Expression, Node
 from pipekit.core.references import Env
 from pipekit.core.scalars import as_decimal
 from pipekit.core.stage import Stage, rebuild, variables_of
+from pipekit.core.traits import Role
 from pipekit.values.fields import listed
 
 Environment = Callable[[str], str]
+Roles = Mapping[str, frozenset[Role]]
+"""The roles of each of a stage's settings, by its name."""
 
-METHOD_SETTINGS = frozenset(
-    """after allow_duplicates allow_empty allow_missing_output allow_partial_totals before columns
-    comment compression delimiter encoding escape evolve file_field formulas key merged missing mode
-    name nanoseconds pad paging quote reload retries skip timeout totals validate""".split()
+_ROLES_OF_A_CONNECTOR = frozenset(
+    {Role.METHOD, Role.PATH, Role.GLOB, Role.URL, Role.TABLE, Role.COMMAND, Role.SQL}
 )
-"""The settings of built-in connectors that say how they read or write, and not where."""
+"""A stage that declares none of these is described by all of its settings, as they are."""
+_ROLES_OF_A_QUESTION = frozenset({Role.SQL, Role.SQL_PARAMS, Role.URL_PARAMS, Role.ROOT})
+"""Such a setting says what is asked of a site."""
 
 _PASSWORD = re.compile(r"(?i)(password|passwd|pwd)$")
 _TOKEN = re.compile(
@@ -110,17 +112,7 @@ class Endpoints:
         self.config_files: list[str] = []
         variables: dict[str, str] = {}
         for stage in stages:
-            description = described(stage, environment)
-            config = description["settings"].get("config")
-            if isinstance(config, str) and os.path.isfile(config):
-                self.config_files.append(config)
-            if is_built_in(stage.definition.func):
-                description["settings"] = self._where(description["settings"])
-                if stage.kind == "sink":  # its parameters belong to its before= and after=
-                    description["settings"].pop("params", None)
-            place = _public(description, self.account)
-            self.places.append(place)
-            self.sites.append(_site(place) if is_built_in(stage.definition.func) else place)
+            self._add(stage, described(stage, environment))
             variables |= {name: environment(name) for name in variables_of(stage)}
         self.account_variables = sorted(
             name for name, value in variables.items() if self._is_of_account(value)
@@ -131,23 +123,38 @@ class Endpoints:
         _public(value, tokens)
         return bool(tokens) or as_text(value) in as_text(self.account)
 
-    def _where(self, settings: dict[str, Any]) -> dict[str, Any]:
-        if (paging := without_total(settings.get("paging", "auto"))) != "auto":
-            self.pagings.append(paging)
-        where = {name: value for name, value in settings.items() if name not in METHOD_SETTINGS}
-        for name in where.keys() & {"path", "config", "catalog"}:
-            if isinstance(where[name], str) and "://" not in where[name]:
-                where[name] = os.path.normpath(where[name])
-        if "url" in where:
-            url = re.sub("^postgres:", "postgresql:", where["url"])
-            where["url"] = re.sub(r"^sqlite:///(\./)+", "sqlite:///", url)
-        if "table" in where:
-            where["table"] = ".".join([*listed(where.pop("schema", None)), *listed(where["table"])])
-        if "command" in where:
-            where["command"] = " ".join(listed(where["command"]))
-        if "query" in where:
-            where["query"] = re.findall(r"(?:'[^']*'|[^\s;])+", _LAST_LIMIT.sub("", where["query"]))
+    def _add(self, stage: Stage, description: dict[str, Any]) -> None:
+        roles = stage.definition.roles
+        config = description["settings"].get("config")  # as with a token, its name tells
+        if isinstance(config, str) and os.path.isfile(config):
+            self.config_files.append(config)
+        is_connector = any(own & _ROLES_OF_A_CONNECTOR for own in roles.values())
+        if is_connector:
+            description["settings"] = self._where(description["settings"], roles)
+        place = _public(description, self.account)
+        self.places.append(place)
+        self.sites.append(_site(place, roles) if is_connector else place)
+
+    def _where(self, settings: dict[str, Any], roles: Roles) -> dict[str, Any]:
+        """Return the settings that say where a connector leads, each in one spelling."""
+        where = {}
+        for name, value in settings.items():
+            own = roles.get(name, frozenset())
+            if Role.PAGING in own:
+                self._add_paging(value)
+            elif Role.METHOD not in own:
+                where[name] = _normalized(value, own)
+        for name in _names_with(Role.TABLE, where, roles):
+            parts = listed(where[name])
+            for schema in _names_with(Role.TABLE_SCHEMA, where, roles):
+                parts = [*listed(where.pop(schema)), *parts]
+            where[name] = ".".join(parts)
         return where
+
+    def _add_paging(self, setting: Any) -> None:
+        paging = without_total(setting)
+        if paging != "auto":
+            self.pagings.append(paging)
 
     def configs(self) -> list[Any]:
         """Return the current contents of the config files, without passwords."""
@@ -167,10 +174,45 @@ def without_total(paging: Any) -> Any:
     return {name: value for name, value in paging.items() if name != "total"} or "auto"
 
 
-def _site(place: dict[str, Any]) -> Any:
-    settings = place["settings"]
-    kept = {name: settings[name] for name in settings.keys() - {"query", "params", "root"}}
-    return [place["stage"], kept | {"url": str(settings.get("url")).partition("?")[0]}]
+def _names_with(role: Role, settings: Mapping[str, Any], roles: Roles) -> list[str]:
+    """Return the names of the settings that have a role, and are text."""
+    names = (name for name in settings if role in roles.get(name, ()))
+    return [name for name in names if _is_text(settings[name])]
+
+
+def _is_text(value: Any) -> bool:
+    """Tell a text, or a list of texts."""
+    if isinstance(value, list):
+        return all(isinstance(one, str) for one in value)
+    return isinstance(value, str)
+
+
+def _normalized(value: Any, roles: frozenset[Role]) -> Any:
+    """Return a setting in a form that is the same for all of its spellings."""
+    if Role.COMMAND in roles and (value is None or _is_text(value)):
+        return " ".join(listed(value))
+    if not isinstance(value, str):
+        return value
+    if roles & {Role.PATH, Role.GLOB} and "://" not in value:
+        return os.path.normpath(value)
+    if Role.URL in roles:
+        url = re.sub("^postgres:", "postgresql:", value)
+        return re.sub(r"^sqlite:///(\./)+", "sqlite:///", url)
+    if Role.SQL in roles:
+        return re.findall(r"(?:'[^']*'|[^\s;])+", _LAST_LIMIT.sub("", value))
+    return value
+
+
+def _site(place: dict[str, Any], roles: Roles) -> Any:
+    """Return a place without what is asked of it."""
+    site = {"url": "None"}  # the stored hash of a site with no URL has this
+    for name, value in place["settings"].items():
+        own = roles.get(name, frozenset())
+        if Role.URL in own:
+            site[name] = str(value).partition("?")[0]
+        elif not own & _ROLES_OF_A_QUESTION:
+            site[name] = value
+    return [place["stage"], site]
 
 
 def _public(value: Any, tokens: list[Any]) -> Any:

@@ -1,6 +1,7 @@
 """Finding the bookmarks that 0.1.0 stored, under hashes of its stages' labels.
 
-This repeats how that release wrote a label and hid its secrets, and must never change.
+This repeats how that release wrote a label and hid its secrets, and must never change. It also has
+the names of the settings by which releases went before a stage could declare roles.
 """
 
 import json
@@ -19,13 +20,19 @@ from pipekit.core.errors import shorten
 from pipekit.core.labels import Label, Writer, quote
 from pipekit.core.stage import Stage, leaves, rebuild, variables_of, walk
 from pipekit.plugin.bookmarks.identity import (
-    METHOD_SETTINGS,
     Environment,
     resolved,
     slow_digest,
     without_total,
 )
 from pipekit.values.digest import digest
+
+_METHOD_SETTINGS = frozenset(
+    """after allow_duplicates allow_empty allow_missing_output allow_partial_totals before columns
+    comment compression delimiter encoding escape evolve file_field formulas key merged missing mode
+    name nanoseconds pad paging quote reload retries skip timeout totals validate""".split()
+)
+"""The settings of built-in connectors that say how they read or write, and not where."""
 
 _WORD = r"(?:password|passwd|pwd|secret|token|(?:api|access|private|secret|auth)[-_]?key)"
 _NAME = rf"(?i)(?:{_WORD}|authorization|cookie|credentials?|\bauth|-key)$"
@@ -91,6 +98,11 @@ def _unconverted(stage: Stage) -> Stage:
     return stage
 
 
+def upserts_by_name(sink: Stage) -> bool:
+    """Tell whether a sink that does not declare `upserts` has been taken to upsert."""
+    return sink.named_settings().get("mode") == "upsert"
+
+
 class FormerBookmark(NamedTuple):
     """The bookmark that 0.1.0 would have kept for these stages."""
 
@@ -106,6 +118,9 @@ class FormerBookmark(NamedTuple):
         accounts = map(self._account, walk(tuple(self.ends)))
         return slow_digest(repr([self._fingerprint(self.filters), *accounts]), key)
 
+    def paging(self) -> Any:
+        return without_total(self.ends[0].named_settings().get("paging", "auto"))
+
     def earlier_forms(self) -> Iterator["FormerBookmark"]:
         """Yield it without settings such as `paging=`, which an upgrade may have called for."""
         yield self._replace(ends=list(map(_before_total, self.ends)))
@@ -114,7 +129,7 @@ class FormerBookmark(NamedTuple):
             (place, name)
             for place, stage in enumerate(self.ends)
             for name, _ in stage.kwargs
-            if name in METHOD_SETTINGS and is_built_in(stage.definition.func)
+            if name in _METHOD_SETTINGS and is_built_in(stage.definition.func)
         ]
         subsets = (subset for size in (1, 2, 3) for subset in combinations(settings, size))
         for added in islice(subsets, 64):

@@ -1,24 +1,25 @@
 """Telling which sinks would keep a record twice if it came again.
 
-A bookmark is looked up before the sinks are opened, so this goes by their settings.
+A bookmark is looked up before the sinks are opened, so this goes by their traits.
 """
 
 from collections.abc import Sequence
 
-from pipekit.core.catalogue import is_built_in
 from pipekit.core.stage import Stage, walk
+from pipekit.plugin.bookmarks.migration import upserts_by_name
 
 
 def upserts(sink: Stage) -> bool:
-    settings = sink.named_settings()
-    is_singer = sink.definition.func.__name__ in ("write_singer", "singer_target")
-    return settings.get("mode") == "upsert" or (is_singer and bool(settings.get("key")))
+    if sink.traits.upserts is None:
+        return upserts_by_name(sink)
+    return bool(sink.ask(sink.traits.upserts))
 
 
 def _prints(sink: Stage) -> bool:
-    settings = sink.named_settings()
-    has_a_place = settings.get("path", "-") != "-" or settings.keys() & {"url", "command"}
-    return is_built_in(sink.definition.func) and not has_a_place
+    prints = sink.traits.prints
+    if isinstance(prints, bool):
+        return prints
+    return bool(sink.ask(prints))
 
 
 def appending_sinks(stages: Sequence[Stage]) -> list[Stage]:

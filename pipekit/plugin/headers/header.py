@@ -9,6 +9,9 @@ from pipekit.core.errors import DataError, listing, show
 from pipekit.core.labels import quote
 from pipekit.values.fields import MISSING, key_for
 
+SAMPLE_LINES = 100
+"""A header is looked for among so many lines."""
+
 _KINDS = re.compile(
     r"(?P<year>(?:19|20)\d\d)"
     r"|(?P<date>\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?:[T ].*)?)"

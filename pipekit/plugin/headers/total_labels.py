@@ -173,3 +173,14 @@ class LabelColumn:
     @property
     def has_only_labels(self) -> bool:
         return self.above is None and self.label_count >= min(2, self.height)
+
+
+def is_total_label(cell: Any) -> bool:
+    """Tell whether a cell, by itself, is a label such as "Total" or "Sum"."""
+    return kind_of(cell) in (Kind.TOTAL, Kind.BARE, Kind.LAST_ROW)
+
+
+def has_total_label(text: str) -> bool:
+    """Tell whether raw text has a word that may make a last row a total."""
+    label = rf"(?i)(?<![a-z])(?:{TOTAL_WORD}|(?:{LAST_ROW_WORD})(?![a-z]{{3}}))"
+    return bool(re.search(label, text))

@@ -1,13 +1,21 @@
 """Telling new records from those that an earlier run has passed on."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, Self
 
 from pipekit.core.copies import snapshot
+from pipekit.core.definition import Definition
 from pipekit.core.errors import DataError, PipelineError, show
 from pipekit.core.scalars import as_decimal
-from pipekit.io.bookmarks.seen import Seen
+from pipekit.core.stage import Stage
+from pipekit.core.traits import Traits
+from pipekit.plugin.bookmarks.bookmark import Bookmark
+from pipekit.plugin.bookmarks.identity import as_text, described
+from pipekit.plugin.bookmarks.seen import Seen
+from pipekit.runtime.state import damaged
+from pipekit.values.digest import digest
 from pipekit.values.fields import get_field, is_blank
 from pipekit.values.order import (
     AGAIN,
@@ -51,7 +59,40 @@ class Watermark:
             self.start = spelled_like(self.bottom, self.newest)
         self.edge: Any = self.bottom
 
+    @classmethod
+    def resume(
+        cls,
+        bookmark: Bookmark,
+        place: Any,
+        by: str,
+        key: list[str],
+        lookback: Any = None,
+        *,
+        stages: Sequence[Stage] = (),
+        is_table: bool = False,
+    ) -> Self:
+        """Go on from the `place` that a bookmark has loaded, by the field `by`.
+
+        `stages` are those that the records come through, and `is_table` says that all of a run's
+        records have the same fields.
+        """
+        context = bookmark.context
+        stored = place or {}
+        fingerprint = digest(as_text(described(stages, context.environment)))
+        try:
+            seen = Seen(by, key, fingerprint, stored, upserts=bookmark.upserts, is_table=is_table)
+            return cls(seen, lookback or 0, stored, in_order=bool(context.options.commit_every))
+        except PipelineError:
+            raise
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise damaged("the bookmark") from None
+
+    def as_filter(self, name: str) -> Stage:
+        """Return the stage that lets only new records through, under a name for errors."""
+        return Stage(Definition(self.is_new, "filter", Traits(mutates=False)), alias=name)
+
     def is_new(self, record: Any) -> bool:
+        """Tell whether no earlier run has passed a record on, and remember it."""
         value = get_field(record, self.by)
         if is_blank(value) or value != value:
             raise DataError(
@@ -120,6 +161,7 @@ class Watermark:
                 raise unordered(top, day, "may be dates")
 
     def stored(self) -> dict[str, Any]:
+        """Return the place to give to `Bookmark.at`."""
         self._check_days()
         place = {"by": self.by, "newest": self.newest, "from": self.edge}
         return place | self.seen.stored(self.edge)
