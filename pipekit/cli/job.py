@@ -16,9 +16,8 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
-from pipekit import jobs
+from pipekit import io, jobs
 from pipekit.core.errors import PipelineError, shorten
-from pipekit.io import write_table
 from pipekit.jobs.jobfile import JobFile
 from pipekit.jobs.scheduling import keep_schedule, on_this_machine
 
@@ -36,7 +35,7 @@ def _list(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(rows, indent=1))
     else:
-        write_table().run(rows)
+        io.write_table().run(rows)
 
 
 def _run(arguments: Namespace) -> int:
@@ -69,7 +68,7 @@ def _status(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(list(map(asdict, attempts)), indent=1))
     elif attempts:
-        write_table().run(map(_readable, attempts))
+        io.write_table().run(map(_readable, attempts))
     else:
         print("nothing has run yet")
 

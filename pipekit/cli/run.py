@@ -13,9 +13,10 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from typing import Any
 
+from pipekit import io
 from pipekit.cli.arguments import add_params, add_pipeline, pipeline_from
 from pipekit.core.errors import PipelineError, StageError, to_stderr
-from pipekit.io import read_lines, write_lines
+from pipekit.core.stage import Stage
 from pipekit.plugin.stdout import StdoutClosed
 from pipekit.runtime.execute import execute as execute_run
 from pipekit.runtime.garbage import collect_less_often
@@ -60,10 +61,10 @@ def execute(arguments: Namespace) -> int:
     if not items and not has_source:
         if sys.stdin.isatty():
             to_stderr("input is expected: type lines and end with Ctrl-D, or use a pipe or --value")
-        stages, options = read_lines.stages + stages, replace(options, first_number=0)
+        stages, options = io.read_lines.stages + stages, replace(options, first_number=0)
     if not (stages and stages[-1].kind == "sink"):
-        stages += write_lines.stages
-    prints = sys.stdout.isatty() and stages[-1:] == write_lines.stages
+        stages += io.write_lines.stages
+    prints = sys.stdout.isatty() and _prints_lines(stages[-1])
     run = Run(stages, replace(options, progress=not prints and options.first_number == 1))
     collect_less_often(has_unknown_code=any(stage.mutates for stage in stages))
     sys.setswitchinterval(0.0005)  # Arrow's threads need the GIL between any two calls
@@ -76,6 +77,10 @@ def execute(arguments: Namespace) -> int:
         raise
     _sum_up(report, options)
     return 3 if report.rejected else 0
+
+
+def _prints_lines(sink: Stage) -> bool:
+    return "write_lines" in io.__all__ and (sink,) == io.write_lines.stages
 
 
 def _sum_up(report: Report[Any], options: Options) -> None:

@@ -6,11 +6,6 @@ from typing import Any
 
 from pipekit.cli.singer_config import config_parser, object_in, pipeline_in
 from pipekit.core.errors import PipelineError
-from pipekit.io import write_singer
-from pipekit.io.singer.catalog import is_selected, metadata
-from pipekit.io.singer.deselection import deselect, deselected, schema_without
-from pipekit.io.singer.output_schema import Description
-from pipekit.io.singer.writer import state_line
 from pipekit.plugin.stdout import write_stdout
 from pipekit.runtime.console import guarded
 from pipekit.runtime.execute import execute
@@ -45,6 +40,9 @@ def _streams(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 def _entry(name: str, stream: dict[str, Any]) -> dict[str, Any]:
     """Return a stream's entry in the catalog. Without a schema, infer one from a sample."""
+    from pipekit.io.singer.catalog import metadata
+    from pipekit.io.singer.output_schema import Description
+
     key, schema = stream["key"], stream.get("schema")
     if schema is None:
         sample = stream["pipeline"] | take(_SAMPLE)
@@ -61,6 +59,12 @@ def _entry(name: str, stream: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tap(arguments: argparse.Namespace) -> int:
+    # Here, a missing connector is an error like any other.
+    from pipekit.io import write_singer
+    from pipekit.io.singer.catalog import is_selected, metadata
+    from pipekit.io.singer.deselection import deselect, deselected, schema_without
+    from pipekit.io.singer.writer import state_line
+
     streams = _streams(object_in(arguments.config))
     if arguments.discover:
         write_stdout(encode_lines([{"streams": [_entry(*stream) for stream in streams.items()]}]))

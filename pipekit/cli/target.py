@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from pipekit import io
 from pipekit.cli.singer_config import config_parser, object_in, pipeline_in
 from pipekit.core.errors import PipelineError, suggestion, to_stderr
-from pipekit.io import read_singer, write_sql
 from pipekit.runtime.console import guarded
 
 
@@ -36,7 +36,7 @@ def _target(arguments: argparse.Namespace) -> int:
     pipeline = pipeline_in(config, config.get("pipeline") or "")
     kinds = [one.kind for one in pipeline.stages]
     if "source" not in kinds:
-        pipeline = read_singer(validate=config.get("validate", True)) | pipeline
+        pipeline = io.read_singer(validate=config.get("validate", True)) | pipeline
     elif "validate" in config:
         raise PipelineError(
             'the "pipeline" has a source of its own, so "validate" does not apply\n'
@@ -47,7 +47,7 @@ def _target(arguments: argparse.Namespace) -> int:
             raise PipelineError(
                 'the config needs "url", "postgres_database", or a "pipeline" with a sink'
             )
-        pipeline |= write_sql(url, schema=config.get("postgres_schema"))
+        pipeline |= io.write_sql(url, schema=config.get("postgres_schema"))
     report = pipeline.run(rejects=config.get("rejects"), progress=False)
     to_stderr(report.summary())
     return 0

@@ -1,9 +1,12 @@
 """Where each public name lives, so that its module loads only when the name is first used."""
 
+import os
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
 from typing import Any
+
+from pipekit.core.errors import PipelineError
 
 _MODULES = {
     "pipekit": {
@@ -70,14 +73,41 @@ def _homes_in(package: str) -> dict[str, str]:
     return {name: module for module, names in _MODULES[package].items() for name in names.split()}
 
 
+class MissingConnector(PipelineError, ImportError):
+    """A connector's folder has been left out of this copy of pipekit."""
+
+
+def _missing_folders() -> dict[str, str]:
+    """Return the folder of each connector that has been left out, by the connector's name."""
+    if not (__file__.endswith(".py") and os.path.isfile(__file__)):
+        return {}  # an archive or a frozen program has no folders to look at
+    io = os.path.join(os.path.dirname(os.path.dirname(__file__)), "io")
+    folders = {
+        name: home.split(".")[1]
+        for name, home in _homes_in("pipekit.io").items()
+        if home.startswith("io.")
+    }
+    present = {one for one in set(folders.values()) if os.path.isfile(f"{io}/{one}/__init__.py")}
+    return {name: folder for name, folder in folders.items() if folder not in present}
+
+
+_MISSING = _missing_folders()
 _STAGE_HOMES = _homes_in("pipekit.stages") | _homes_in("pipekit.io")
-BUILT_IN_NAMES = list(_STAGE_HOMES)
+BUILT_IN_NAMES = [name for name in _STAGE_HOMES if name not in _MISSING]
 
 
 @cache
 def _load(name: str, home: str) -> Any:
+    if name in _MISSING:
+        raise MissingConnector(
+            f"{name} needs the folder pipekit/io/{_MISSING[name]}, which is missing\n"
+            "install the whole of pipekit"
+        )
     module, _, own_name = home.partition(":")
-    return getattr(import_module(f"pipekit.{module}"), own_name or name)
+    loaded = import_module(f"pipekit.{module}")
+    if own_name == "*":
+        return loaded
+    return getattr(loaded, own_name or name)
 
 
 def built_in(name: str) -> Any:
@@ -101,7 +131,7 @@ def lazy_exports(
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         return _load(name, known[name])
 
-    return sorted(known), get, lambda: list(import_module(package).__all__)
+    return sorted(known.keys() - _MISSING.keys()), get, lambda: list(import_module(package).__all__)
 
 
 def is_built_in(func: Any) -> bool:

@@ -7,9 +7,9 @@ import sys
 from functools import partial
 from typing import Any
 
+from pipekit import io
 from pipekit.core.errors import explain
 from pipekit.core.references import env
-from pipekit.io import write_lines
 from pipekit.jobs.jobfile import JobFile
 from pipekit.jobs.running import CLAIM_VARIABLE
 from pipekit.runtime.console import guarded
@@ -25,7 +25,8 @@ def attempt(path: str, name: str, descriptor: str, parent: str) -> int:
         jobs = JobFile.load(path, check=False)
         job = jobs.job(name)
         pipeline = jobs.pipeline(job)
-        pipeline = pipeline if pipeline.stages[-1].kind == "sink" else pipeline | write_lines
+        if pipeline.stages[-1].kind != "sink":
+            pipeline |= io.write_lines
         variable = re.fullmatch(r"""env\(["'](.+)["']\)""", job.state or "")
         options = {
             "params": job.params,

@@ -17,7 +17,7 @@ Spell = Callable[[Column], Any]
 """Gives the cells as an Arrow array of text."""
 
 
-def numerals(column: Column, blank: str) -> Any:
+def render_numerals(column: Column, blank: str) -> Any:
     """Return a column of numbers as Python prints them, or None if it is not plainly that."""
     types, library = column.types, arrow.library()
     if not types <= {int, float, NoneType}:
@@ -32,7 +32,7 @@ def numerals(column: Column, blank: str) -> Any:
     return arrow.split(data.replace(b"null", blank.encode()) if nulls else data, ",")
 
 
-def spelled(column: Column, spell: Spell, spell_shared: Spell, style: Hashable) -> Any:
+def render_cells(column: Column, spell: Spell, spell_shared: Spell, style: Hashable) -> Any:
     """Spell a column. If its cells are picked from a shared list, spell that once for a `style`."""
 
     def picked(column: Column) -> Any:
@@ -50,7 +50,7 @@ def spelled(column: Column, spell: Spell, spell_shared: Spell, style: Hashable) 
     return spell(column) if cells is None else cells
 
 
-def lines(
+def render_lines(
     pieces: Sequence[Any], separator: str, end: str, swap: tuple[str, str] | None = None
 ) -> Any:
     """Return a buffer with a line for each row. A piece is an array, or a text for all rows.

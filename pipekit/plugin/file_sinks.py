@@ -14,10 +14,10 @@ from typing import Any
 from pipekit.core.errors import DataError, PipelineError, Refused, show
 from pipekit.core.labels import quote
 from pipekit.core.locations import check_local
-from pipekit.plugin import threads
 from pipekit.plugin.drafts import start_draft
 from pipekit.plugin.settings import Mode
 from pipekit.plugin.stdout import stdout_sinks, write_stdout
+from pipekit.plugin.threads import thread_count, threads_of
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.protocols import Layout, Sink
@@ -115,8 +115,8 @@ class TextSink(Sink):
 
     def put_later(self, render: Callable[[], Any]) -> None:
         """Write in its turn the UTF-8 that a thread renders, while the run goes on."""
-        self.rendering.append(threads.threads_of(self.context).submit(render))
-        self._catch_up(0 if self.is_live else threads.THREADS)
+        self.rendering.append(threads_of(self.context).submit(render))
+        self._catch_up(0 if self.is_live else thread_count())
 
     def _catch_up(self, most: int = 0) -> None:
         while len(self.rendering) > most or (self.rendering and self.rendering[0].done()):

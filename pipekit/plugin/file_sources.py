@@ -4,6 +4,7 @@ import glob
 import os
 import stat
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from typing import Any, cast
 
@@ -122,8 +123,9 @@ def read_files(
                     waits=waits,
                     holds_back=holds_back,
                 )
-            for part in given:
-                yield from with_name(part, source.name, file_field)
+            with closing(source):
+                for part in given:
+                    yield from with_name(part, source.name, file_field)
             done += size
 
     return parts()

@@ -10,8 +10,8 @@ from pipekit.core.errors import DataError, listing, show
 from pipekit.core.scalars import Written, as_decimal
 from pipekit.values.numerals import NUMERAL
 
-Schema = Mapping[str, Any]
-Check = Callable[[Any], str | None]
+JsonSchema = Mapping[str, Any]
+JsonCheck = Callable[[Any], str | None]
 """Says what is wrong with a value, as the end of a sentence that starts with its path."""
 
 DECIMAL_FORMATS = ("singer.decimal", "x-singer.decimal")
@@ -23,7 +23,7 @@ _TYPES: dict[str, set[type]] = {
 }  # fmt: skip
 
 
-def resolved(schema: Any, root: Schema) -> Schema:
+def resolve_refs(schema: Any, root: JsonSchema) -> JsonSchema:
     """Follow references within the same schema."""
     for _ in range(50):
         if not isinstance(schema, Mapping):
@@ -36,7 +36,7 @@ def resolved(schema: Any, root: Schema) -> Schema:
     return {}
 
 
-def type_names(schema: Schema) -> list[str]:
+def type_names(schema: JsonSchema) -> list[str]:
     names = schema.get("type", [])
     names = [names] if isinstance(names, str) else names
     if not isinstance(names, list) or not all(str(name) in _TYPES for name in names):
@@ -58,17 +58,17 @@ def read_decimal(text: str) -> Decimal | str | None:
     return text if text.strip() else None
 
 
-class Checker:
+class JsonChecker:
     """Compiles schemas to checks. If `closed`, undeclared fields and invalid times fail too."""
 
-    def __init__(self, root: Schema, *, closed: bool = False) -> None:
+    def __init__(self, root: JsonSchema, *, closed: bool = False) -> None:
         self.root, self.closed = root, closed
-        self.checks: dict[int, Check] = {}
-        self.sure: dict[Check, set[type]] = {}
+        self.checks: dict[int, JsonCheck] = {}
+        self.sure: dict[JsonCheck, set[type]] = {}
         """For a check, the types of which every value passes."""
 
-    def check_for(self, schema: Any) -> Check:
-        schema = resolved(schema, self.root)
+    def check_for(self, schema: Any) -> JsonCheck:
+        schema = resolve_refs(schema, self.root)
         if not schema:
             return lambda value: None
         if id(schema) not in self.checks:
@@ -79,7 +79,7 @@ class Checker:
                 raise DataError(f"this is not a valid JSON Schema: {show(schema, 200)}") from None
         return self.checks[id(schema)]
 
-    def _compile(self, schema: Schema) -> Check:
+    def _compile(self, schema: JsonSchema) -> JsonCheck:
         names = type_names(schema)
         types = {kind for name in names for kind in _TYPES[name]}
         rules = [*self._limits(schema), *self._members(schema)]
@@ -97,7 +97,7 @@ class Checker:
         self.sure[check] = types.difference(*(kinds or types for kinds, _ in rules))
         return check
 
-    def _limits(self, schema: Schema) -> list[tuple[set[type], Check]]:
+    def _limits(self, schema: JsonSchema) -> list[tuple[set[type], JsonCheck]]:
         def rule(word: str, test: Callable[[Any], object], value: Any) -> str | None:
             if test(value):
                 return None
@@ -122,8 +122,8 @@ class Checker:
             if word in schema
         ]
 
-    def _members(self, schema: Schema) -> list[tuple[set[type], Check]]:
-        rules: list[tuple[set[type], Check]] = []
+    def _members(self, schema: JsonSchema) -> list[tuple[set[type], JsonCheck]]:
+        rules: list[tuple[set[type], JsonCheck]] = []
         if options := [*map(self.check_for, schema.get("anyOf") or schema.get("oneOf") or ())]:
             rules.append((set(), partial(_check_any_of, options)))
         rules += [(set(), self.check_for(part)) for part in schema.get("allOf", ())]
@@ -133,7 +133,7 @@ class Checker:
             rules.append(({dict}, self._object(schema)))
         return rules
 
-    def _object(self, schema: Schema) -> Check:
+    def _object(self, schema: JsonSchema) -> JsonCheck:
         properties = schema.get("properties", {})
         checks = {name: self.check_for(inner) for name, inner in properties.items()}
         required = set(schema["required"]) if isinstance(schema.get("required"), list) else set()
@@ -155,10 +155,10 @@ class Checker:
         return check
 
 
-def _check_any_of(options: list[Check], value: Any) -> str | None:
+def _check_any_of(options: list[JsonCheck], value: Any) -> str | None:
     problems = [check(value) for check in options]
     return problems[0] if all(problems) else None
 
 
-def _check_each(check: Check, values: Any) -> str | None:
+def _check_each(check: JsonCheck, values: Any) -> str | None:
     return next((f"[]{problem}" for problem in map(check, values) if problem), None)

@@ -20,7 +20,7 @@ _UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|%\ud800-\udfff]|^[. ]|[. ]\Z
 Make = Callable[[Context, str], Sink]
 
 
-def escaped(found: re.Match[str]) -> str:
+def percent_escaped(found: re.Match[str]) -> str:
     return "".join(f"%{byte:02X}" for byte in found[0].encode(errors="surrogatepass"))
 
 
@@ -28,9 +28,9 @@ def _name_of(value: Any, *, is_last: bool) -> str:
     """Spell a value as a part of a file's name, which no other text has."""
     if is_blank(value):
         return BLANK
-    text = _UNSAFE.sub(escaped, cell_text(value))
+    text = _UNSAFE.sub(percent_escaped, cell_text(value))
     if is_last:  # an ending would choose the format
-        text = re.sub(r"(?i)\.|(?<=g)z\Z", escaped, text)
+        text = re.sub(r"(?i)\.|(?<=g)z\Z", percent_escaped, text)
     return unicodedata.normalize("NFC", text)
 
 

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pipekit.core.annotations import between
 from pipekit.core.traits import Role
+from pipekit.values.fields import Texts
 
 T = TypeVar("T")
 
@@ -27,3 +28,5 @@ Skip = Method[Annotated[int | None, between(0, 1_000_000)]]
 """The number of lines above a header, or None to find it."""
 Totals = Method[Literal["keep", "drop"] | None]
 """What a reader does with a row of totals. With None, such a row fails."""
+By = Texts
+"""The fields that fill in a path such as "out/{region}.csv", for one file for each key."""

@@ -17,7 +17,7 @@ def current_name(layout: Layout, name: str) -> str | None:
     return next(renamed, name if name in layout.fields else None)
 
 
-def fields_in(given: Keys) -> list[str]:
+def key_fields(given: Keys) -> list[str]:
     """Return the fields that a sink's `key=` names, for any stream."""
     keys = given.values() if isinstance(given, dict) else [given]
     return [name for key in keys for name in listed(key)]
@@ -38,7 +38,7 @@ def key_of(layout: Layout, given: Keys) -> tuple[str, ...]:
     return tuple(current_name(layout, name) or name for name in layout.key)
 
 
-def declared(layout: Layout, field: str) -> Any:
+def declared_schema(layout: Layout, field: str) -> Any:
     """Return what the source's schema says of a field, if anything."""
     was = field if layout.fields is None else layout.fields.get(field, field)
     return (layout.json_schema or {}).get("properties", {}).get(was)

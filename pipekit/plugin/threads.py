@@ -8,6 +8,11 @@ from pipekit.tables.arrow import cores
 THREADS = min(cores(), 8)
 
 
+def thread_count() -> int:
+    """Return the number of threads in the run's pool."""
+    return THREADS
+
+
 def threads_of(context: Context) -> Any:
     """Return the run's pool. Arrow lets go of the GIL, so they work beside the main thread."""
 

@@ -110,6 +110,7 @@ class Input:
         self.bytes_read = self.size = 0
         self.block_size, self.longest = _BLOCK, MAX_LINE
         self.failure: DataError | None = None
+        self.opened = contextlib.ExitStack()
         self.is_empty_pipe = False
         """It is a pipe or the like, which has ended without a byte."""
         self.assumes_point = True
@@ -133,10 +134,15 @@ class Input:
             return is_compressed(name)
         return self.compression == "gzip"
 
+    def close(self) -> None:
+        """Close its file. Half-read `pieces` refer back to it, and would wait for the collector."""
+        self.opened.close()
+
     def _chunks(self) -> Iterator[Piece]:
         """Yield bytes as they arrive."""
         with contextlib.ExitStack() as exits:
             raw = file = self.pipe or exits.enter_context(open(self.path, "rb", buffering=0))
+            self.opened.callback(exits.close)
             is_file, is_first = raw.seekable(), True
             is_download = is_url(self.path)
             is_pipe = not is_download and self.path != os.devnull

@@ -4,22 +4,30 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pipekit.core.annotations import Count
-from pipekit.core.checks import SourcePipeline
-from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError, PipelineError, show
-from pipekit.core.labels import label
-from pipekit.core.stage import Stage
-from pipekit.core.traits import Role
+from pipekit import Checkpoint, DataError, PipelineError, stage
 from pipekit.io.bookmarks.reading import Reading, sql_settings
-from pipekit.plugin.bookmarks.bookmark import Bookmark
-from pipekit.plugin.bookmarks.partial_totals import ALLOW, Cursor, check_totals
-from pipekit.plugin.bookmarks.watermark import Watermark
-from pipekit.runtime.context import Context
-from pipekit.runtime.messages import Batch, End, Message, Operator, end_of
-from pipekit.runtime.needs import Needs
-from pipekit.transport.transaction import Checkpoint
-from pipekit.values.fields import Texts, listed
+from pipekit.plugin import (
+    ALLOW_PARTIAL_TOTALS,
+    Batch,
+    Bookmark,
+    Context,
+    Count,
+    Cursor,
+    End,
+    Message,
+    Needs,
+    Operator,
+    Role,
+    SourcePipeline,
+    Stage,
+    Texts,
+    Watermark,
+    check_totals,
+    end_of,
+    label,
+    listed,
+    show,
+)
 
 
 def _span(lookback: Any) -> Any:
@@ -112,7 +120,8 @@ def incremental(
             raise DataError(
                 f"an earlier run also had records whose {by} is {show(watermark.late_tie)}, "
                 f"so {label(groups_by_cursor)} would overwrite their results\n"
-                f"to total all records again, give the source reload={bookmark.reload + 1}; {ALLOW}"
+                f"to total all records again, give the source reload={bookmark.reload + 1}; "
+                f"{ALLOW_PARTIAL_TOTALS}"
             )
 
     def reached() -> list[Checkpoint]:

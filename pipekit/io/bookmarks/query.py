@@ -7,10 +7,9 @@ from datetime import date
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from pipekit.core.errors import PipelineError
-from pipekit.core.expression import loose
+from pipekit import PipelineError
+from pipekit.plugin import TIMED_ID, loose, meaning
 from pipekit.transport.databases.database import quoted
-from pipekit.values.order import TIMED_ID, meaning
 
 _TEXT_OR_COMMENT = r"""(?s)('[^']*'|"[^"]*"|(\$\w*\$).*?\2)|--[^\n]*|/\*.*?\*/"""
 _COLUMN = r'(?:[\w.]|"[^"]*"|`[^`]*`|\[[^]]*])++'

@@ -7,21 +7,26 @@ from datetime import date, datetime, timedelta
 from functools import wraps
 from typing import Any, NamedTuple
 
-from pipekit.core.errors import DataError, PipelineError, show
-from pipekit.core.expression import loose
-from pipekit.core.labels import label
-from pipekit.core.references import Env
-from pipekit.core.stage import Stage
-from pipekit.core.traits import Role
+from pipekit import DataError, Part, PipelineError
 from pipekit.io.bookmarks.query import Query
-from pipekit.plugin.bookmarks.identity import Environment, resolved
-from pipekit.plugin.bookmarks.watermark import Watermark
-from pipekit.runtime.messages import Batch
-from pipekit.runtime.protocols import Part
+from pipekit.plugin import (
+    Batch,
+    Env,
+    Environment,
+    Role,
+    Stage,
+    Watermark,
+    get_field,
+    label,
+    loose,
+    meaning,
+    resolved,
+    show,
+    spelled_like,
+    year_last,
+)
 from pipekit.transport.databases.database import quoted
 from pipekit.transport.databases.urls import dialect
-from pipekit.values.fields import get_field
-from pipekit.values.order import meaning, spelled_like, year_last
 
 
 class SqlSettings(NamedTuple):

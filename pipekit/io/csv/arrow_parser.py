@@ -13,15 +13,20 @@ from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
+from pipekit import Part
 from pipekit.io.csv.dialect import allow_cells_of, lines_of
 from pipekit.io.csv.rows import Rows
-from pipekit.plugin import threads
-from pipekit.plugin.headers.total_stems import ANY_STEM, WORD_END
-from pipekit.runtime.protocols import Part
-from pipekit.tables import arrow
-from pipekit.tables.columns import TEXT, Column, Later
-from pipekit.tables.table import Table
-from pipekit.transport.input import Block
+from pipekit.plugin import (
+    TEXT,
+    TOTAL_STEM,
+    TOTAL_STEM_END,
+    Column,
+    Later,
+    Table,
+    TextBlock,
+    arrow,
+    thread_count,
+)
 
 BLOCK_BYTES = 2**20
 MOST_ROWS = 2**15
@@ -137,7 +142,7 @@ class _Parsed:
         self.parser, self.data, self.has_breaks = parser, data, has_breaks
         self.odd: list[int] = []
         self.parsing = threading.Lock()
-        has_stem = parser.seeks_totals and _has(data, ANY_STEM + WORD_END)
+        has_stem = parser.seeks_totals and _has(data, TOTAL_STEM + TOTAL_STEM_END)
         places = sorted(parser.wanted.copy())
         # The search for totals reads the last row, which line breaks in cells make slow to find.
         if has_stem or (has_breaks and parser.seeks_totals):
@@ -146,7 +151,7 @@ class _Parsed:
         self.suspects = frozenset(
             name
             for place, name in enumerate(parser.rows.names)
-            if has_stem and _has(self.arrays[place].buffers()[2], ANY_STEM)
+            if has_stem and _has(self.arrays[place].buffers()[2], TOTAL_STEM)
         )
         self.rows_read: dict[int, list[str]] = {}
         self.size = len(self.arrays[0])
@@ -225,7 +230,7 @@ class _Parsed:
                     rows.latest = self.suspects
                     yield Part(part[some], rows.layout, lines=lines[some])
             if row < count:
-                yield from rows.add(Block(self.text(row), line + self.starts[row]))
+                yield from rows.add(TextBlock(self.text(row), line + self.starts[row]))
 
     def _line_numbers(self, line: int, start: int, stop: int) -> list[int]:
         return [line + offset for offset in self.starts[start:stop]]
@@ -254,7 +259,7 @@ def _ahead(parser: _Parser, pool: Any) -> Iterator[tuple[bytes, Any]]:
     try:
         for count, data in enumerate(parser.pieces()):
             pending.append((data, pool.submit(parser.parse, data)))
-            if len(pending) > min(count, threads.THREADS):  # the first shows what is wanted
+            if len(pending) > min(count, thread_count()):  # the first shows what is wanted
                 yield pending.popleft()
     except Exception:
         yield from pending

@@ -8,12 +8,17 @@ from functools import reduce
 from types import NoneType
 from typing import Any
 
-from pipekit.core.errors import Refused
+from pipekit import Refused
 from pipekit.io.csv.dialect import DELIMITERS
-from pipekit.plugin import arrow_text
-from pipekit.tables import arrow
-from pipekit.tables.columns import Column, Taken, as_column
-from pipekit.values.cells import cell_texts, number_texts
+from pipekit.plugin import (
+    Column,
+    Taken,
+    arrow,
+    as_column,
+    cell_texts,
+    number_texts,
+    render_numerals,
+)
 
 _SIGNS = "-+=@＝＠＋－"
 _MAY_BE_A_FORMULA = rf"^{arrow.SPACE}*(?:[=@＝＠＋－]|[-+][\d.]*[^\d.])"
@@ -87,7 +92,7 @@ class CellStyle:
 
     def array(self, column: Column) -> tuple[Any, int]:
         """Return what `cells` does, as an Arrow array."""
-        if (cells := arrow_text.numerals(column, "")) is not None:
+        if (cells := render_numerals(column, "")) is not None:
             return cells, 0
         if column.is_arrow and column.types - {NoneType} == {str}:
             texts = column.data

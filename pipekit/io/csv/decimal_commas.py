@@ -8,11 +8,16 @@ from itertools import islice
 from typing import Any
 
 from pipekit.io.csv.dialect import Format, lines_of, rows_of
-from pipekit.tables.columns import Column
-from pipekit.tables.samples import ROWS
-from pipekit.values.cells import cell_text
-from pipekit.values.numerals import read_numeral
-from pipekit.values.spellings import COMMA, POINT, WAYS, Spelling
+from pipekit.plugin import (
+    COMMA,
+    POINT,
+    SAMPLE_ROWS,
+    WAYS,
+    Column,
+    Spelling,
+    cell_text,
+    read_numeral,
+)
 
 
 def columns_with_commas(form: Format, text: str) -> set[int]:
@@ -22,7 +27,7 @@ def columns_with_commas(form: Format, text: str) -> set[int]:
     """
     spellings, has_commas = [Spelling(WAYS["number"]) for _ in form.columns], False
     with suppress(csv.Error):  # the text may end within a cell
-        for row in islice(rows_of(lines_of(text), form.dialect), ROWS):
+        for row in islice(rows_of(lines_of(text), form.dialect), SAMPLE_ROWS):
             for spelling, cell in zip(spellings, row, strict=False):
                 if len(cell) < 40 and ("," in cell or "." in cell):
                     spelling.vote(reading := read_numeral(cell, None, True))

@@ -11,12 +11,23 @@ from functools import partial
 from itertools import chain
 from typing import Annotated, Any
 
-from pipekit.core.errors import DataError, listing, shorten
-from pipekit.core.labels import quote
+from pipekit import DataError
 from pipekit.io.csv.width import start_of_wide_row, too_wide
-from pipekit.plugin.headers.first_rows import Units, check_one_table, row_of_units
-from pipekit.plugin.headers.header import SAMPLE_LINES, Row, header_of, start_of_data
-from pipekit.transport.input import Block, Input, count_lines
+from pipekit.plugin import (
+    SAMPLE_LINES,
+    HeaderRow,
+    Input,
+    TextBlock,
+    Units,
+    check_one_table,
+    count_lines,
+    header_of,
+    listing,
+    quote,
+    row_of_units,
+    shorten,
+    start_of_data,
+)
 
 DELIMITERS = ",;\t|"
 
@@ -52,7 +63,7 @@ class Format:
     comment: str | None = None
     is_guessed: bool = False
     pad: bool = False
-    units: Row | None = None
+    units: HeaderRow | None = None
 
     @property
     def is_plain(self) -> bool:
@@ -85,11 +96,11 @@ def _dialect(lines: list[str], delimiter: str, settings: Settings) -> dict[str, 
     return {"delimiter": delimiter, "skipinitialspace": is_spaced and delimiter != " ", **quoting}
 
 
-def _rows(lines: list[str], start: int, dialect: dict[str, Any]) -> list[Row]:
+def _rows(lines: list[str], start: int, dialect: dict[str, Any]) -> list[HeaderRow]:
     reader, rows, before = rows_of(lines[start:], dialect), [], start
     with contextlib.suppress(csv.Error):  # the strict reading reports it, with its place
         for cells in reader:
-            rows.append(Row(cells, before, start + reader.line_num))
+            rows.append(HeaderRow(cells, before, start + reader.line_num))
             before = rows[-1].end
     return rows
 
@@ -222,7 +233,7 @@ def lines_of(text: str) -> list[str]:
 
 def open_csv(
     source: Input, settings: Settings, sample: int = SAMPLE_LINES
-) -> tuple[Format, Iterator[Block]]:
+) -> tuple[Format, Iterator[TextBlock]]:
     """Return the layout of a file, and its blocks from the first row of data on."""
     blocks, wanted = source.blocks(), sample + (settings.skip or 0)
     lines: list[str] = []
@@ -232,5 +243,5 @@ def open_csv(
         if settings.comment and wanted < 100_000:
             wanted += sum(line.startswith(settings.comment) for line in more)
     form = find_format(source, lines[:wanted], settings)
-    rest = Block("".join(lines[form.header_end :]), form.header_end + 1, pause)
+    rest = TextBlock("".join(lines[form.header_end :]), form.header_end + 1, pause)
     return form, chain([rest], blocks)

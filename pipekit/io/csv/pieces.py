@@ -9,15 +9,19 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from pipekit.core.errors import DataError
+from pipekit import DataError, Layout, Part
 from pipekit.io.csv.dialect import Format, allow_cells_of, lines_of
 from pipekit.io.csv.rows import Rows
-from pipekit.plugin.headers.total_labels import has_total_label
-from pipekit.plugin.headers.total_stems import has_stem
-from pipekit.plugin.headers.totals import TotalError
-from pipekit.runtime.protocols import Layout, Part, Pieces
-from pipekit.tables.samples import Sample
-from pipekit.transport.input import MAX_LINE, Block, Input
+from pipekit.plugin import (
+    MAX_LINE,
+    Input,
+    Pieces,
+    Sample,
+    TextBlock,
+    TotalError,
+    has_total_label,
+    has_total_stem,
+)
 
 LEAST_BYTES = 4 * 2**20
 """A smaller file is parsed where the run is."""
@@ -29,7 +33,7 @@ NOTE_LETTERS = 4_096
 class Piece(str):
     """Stands in the place of a file's path. It has the file's name as its own text."""
 
-    block: Block
+    block: TextBlock
     form: Any
     names: list[str]
     layout: Layout
@@ -43,7 +47,7 @@ class Piece(str):
         text, line, start = self.block.text, self.block.line, 0
         while start < len(text):
             end = text.find("\n", start + rows.block_size) + 1 or len(text)
-            yield from rows.add(block := Block(text[start:end], line))
+            yield from rows.add(block := TextBlock(text[start:end], line))
             start, line = end, block.next_line()
         yield from rows.finish()
 
@@ -53,7 +57,7 @@ def _ends_within_a_cell(text: str, form: Format) -> bool:
     if not form.is_plain:
         rows = Rows(Input(""), form, form.columns)
         with suppress(DataError):
-            list(rows.add(Block(text, 1)))
+            list(rows.add(TextBlock(text, 1)))
         return bool(rows.unfinished.text)
     if (quote := dialect.get("quotechar", "")) not in text or not quote:
         return False
@@ -90,10 +94,10 @@ class Totals:
         """The search has got so far."""
         self.labels: dict[Any, str] = {}
 
-    def of(self, block: Block, *, is_last: bool) -> dict[Any, str]:
+    def of(self, block: TextBlock, *, is_last: bool) -> dict[Any, str]:
         if is_last and _may_end_in_a_total(block.text):
             self.is_needed = True
-        self.is_needed = self.is_needed or has_stem(block.text)
+        self.is_needed = self.is_needed or has_total_stem(block.text)
         if not self.is_needed:
             return {}
         end = block.next_line() + is_last
@@ -112,7 +116,7 @@ class CsvPieces(Pieces):
 
     def __init__(
         self,
-        start: Callable[[], tuple[Rows, Iterator[Block]]],
+        start: Callable[[], tuple[Rows, Iterator[TextBlock]]],
         sample: Callable[[], Sample | None],
         settings: Any,
         totals: Totals | None,
@@ -124,7 +128,7 @@ class CsvPieces(Pieces):
         """Learn that a piece has taken some share of the time that one should."""
         self.size = min(int(len(piece.block.text) / max(share, 0.25)), MOST_LETTERS)
 
-    def _blocks(self, rows: Rows, blocks: Iterator[Block]) -> Iterator[Block]:
+    def _blocks(self, rows: Rows, blocks: Iterator[TextBlock]) -> Iterator[TextBlock]:
         texts: list[str] = []
         line = size = tried = 0
         try:
@@ -134,20 +138,20 @@ class CsvPieces(Pieces):
                 if size >= max(self.size, 2 * tried):
                     text, tried = "".join(texts), size
                     if size > MAX_LINE or not _ends_within_a_cell(text, rows.form):
-                        yield Block(text, line)
+                        yield TextBlock(text, line)
                         texts, line, size, tried = [], 0, 0, 0
         except Exception:
             if not _ends_within_a_cell("".join(texts), rows.form):
-                yield Block("".join(texts), line)
+                yield TextBlock("".join(texts), line)
             raise
-        yield Block("".join(texts), line)
+        yield TextBlock("".join(texts), line)
 
     def __iter__(self) -> Iterator[Any]:
         rows, blocks = self.start()
         self.layout = rows.layout.sampled(self.sample(), ())
         self.schema = self.layout.schema
         blank = re.compile(f"[\\s{re.escape(rows.form.dialect['delimiter'])}]*")
-        before: Block | None = None
+        before: TextBlock | None = None
         try:
             for block in self._blocks(rows, blocks):
                 is_short = len(block.text) < NOTE_LETTERS
@@ -164,7 +168,7 @@ class CsvPieces(Pieces):
         assert before
         yield self._settings(rows, before, is_last=True)
 
-    def _settings(self, rows: Rows, block: Block, *, is_last: bool) -> Any:
+    def _settings(self, rows: Rows, block: TextBlock, *, is_last: bool) -> Any:
         piece = Piece(rows.source.name)
         piece.block, piece.form, piece.names = block, rows.form, rows.names
         piece.layout = self.layout

@@ -8,32 +8,43 @@ from importlib.util import find_spec
 from itertools import chain
 from typing import Annotated, Any
 
-from pipekit.core.checks import SourcePath
-from pipekit.core.decorator import stage
-from pipekit.core.errors import PipelineError
-from pipekit.core.extras import optional
-from pipekit.core.traits import Role
+from pipekit import Part, PipelineError, stage
 from pipekit.io.csv import pieces as csv_pieces
 from pipekit.io.csv.dialect import Letter, Settings, open_csv
 from pipekit.io.csv.rows import Rows
-from pipekit.plugin.file_sources import by_file, is_one_file, read_files, with_name
-from pipekit.plugin.headers.first_rows import Units, skipped_first_rows, units_error
-from pipekit.plugin.headers.header import SAMPLE_LINES
-from pipekit.plugin.headers.totals import (
+from pipekit.plugin import (
+    SAMPLE_LINES,
+    Columns,
+    Compression,
+    Context,
+    Encoding,
+    Input,
+    Method,
+    Role,
+    Sample,
+    Skip,
+    SourcePath,
+    TextBlock,
+    Texts,
+    Totals,
+    Units,
     as_totals_say,
+    by_file,
+    is_one_file,
+    key_for,
+    listed,
+    optional,
+    read_files,
+    sample_of,
+    skipped_first_rows,
+    threads_of,
+    units_error,
     with_known_totals,
+    with_name,
     with_totals,
+    without_marks,
     without_totals,
 )
-from pipekit.plugin.missing import without_marks
-from pipekit.plugin.samples import sample_of
-from pipekit.plugin.settings import Columns, Method, Skip, Totals
-from pipekit.plugin.threads import threads_of
-from pipekit.runtime.context import Context
-from pipekit.runtime.protocols import Part
-from pipekit.tables.samples import Sample
-from pipekit.transport.input import Block, Compression, Encoding, Input
-from pipekit.values.fields import Texts, key_for, listed
 
 ARROW_BYTES = 10 * 2**20
 """In a smaller file, Arrow would not make up for the time that it takes to import."""
@@ -71,7 +82,7 @@ def _why_arrow_fails() -> str | None:
 
 
 def _parts(
-    context: Context, rows: Rows, blocks: Iterator[Block], totals: str | None
+    context: Context, rows: Rows, blocks: Iterator[TextBlock], totals: str | None
 ) -> Iterator[Part]:
     """Parse a file. The rest of a large one goes to Arrow, once a run has got past its start."""
     source, why_not = rows.source, why_not_arrow(rows)
@@ -99,7 +110,7 @@ def _parts(
 
 def _opened(
     context: Context, source: Input, settings: Settings, known: dict[str, None], skips: bool = False
-) -> tuple[Rows, Iterator[Block]]:
+) -> tuple[Rows, Iterator[TextBlock]]:
     """Find a file's header. `known` has the names so far, whose spelling later files take."""
     form, blocks = open_csv(source, settings, 2 if context.options.commit_every else SAMPLE_LINES)
     if form.units and not skips:

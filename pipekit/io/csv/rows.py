@@ -7,17 +7,24 @@ from functools import cached_property, partial
 from operator import length_hint
 from typing import Any
 
-from pipekit.core.credentials import SECRET_NAME
-from pipekit.core.errors import DataError, show
+from pipekit import DataError, Layout, Part
 from pipekit.io.csv.dialect import Format, allow_cells_of, lines_of, quote_error, rows_of
 from pipekit.io.csv.splitter import plain_cells
 from pipekit.io.csv.width import start_of_wide_row, too_wide
-from pipekit.plugin.headers.header import WidthError
-from pipekit.plugin.headers.total_stems import has_stem
-from pipekit.runtime.protocols import Layout, Part
-from pipekit.tables.columns import TEXT, Column, Later, Strided
-from pipekit.tables.table import Table
-from pipekit.transport.input import MAX_LINE, Block, Input
+from pipekit.plugin import (
+    MAX_LINE,
+    SECRET_NAME,
+    TEXT,
+    Column,
+    Input,
+    Later,
+    Strided,
+    Table,
+    TextBlock,
+    WidthError,
+    has_total_stem,
+    show,
+)
 
 BLOCK_BYTES = 2**16
 BYTES_A_COLUMN = 2**11
@@ -39,7 +46,7 @@ class Rows:
     def __init__(self, source: Input, form: Format, names: list[str]) -> None:
         self.source, self.form, self.names, self.width = source, form, names, len(names)
         self.layout = Layout(names)
-        self.unfinished = Block("", 0)
+        self.unfinished = TextBlock("", 0)
         """The start of a row that has not ended yet. `waiting` has the text since."""
         self.waiting: list[str] = []
         self.size, self.is_open = 0, False
@@ -49,7 +56,7 @@ class Rows:
     def suspects(self) -> Container[str]:
         """Name the columns of the latest part that may have the stem of a word for total."""
         if isinstance(self.latest, str):
-            self.latest = frozenset(self.names if has_stem(self.latest) else ())
+            self.latest = frozenset(self.names if has_total_stem(self.latest) else ())
         return self.latest
 
     @property
@@ -60,7 +67,7 @@ class Rows:
     def table(self, rows: list[list[str]]) -> Table | list[Any]:
         return Table.of_rows(self.names, rows, TEXT) if rows else []
 
-    def add(self, block: Block) -> Iterator[Part]:
+    def add(self, block: TextBlock) -> Iterator[Part]:
         self.waiting.append(block.text)
         self.size += len(block.text)
         self.is_open = self.is_open and not self._closes_cell(block.text)
@@ -80,8 +87,8 @@ class Rows:
             rest = [] if self.is_open else self.waiting
             yield from self._parse(self._joined(rest), last=True)
 
-    def _joined(self, texts: list[str]) -> Block:
-        return Block("".join([self.unfinished.text, *texts]), self.unfinished.line)
+    def _joined(self, texts: list[str]) -> TextBlock:
+        return TextBlock("".join([self.unfinished.text, *texts]), self.unfinished.line)
 
     def _closes_cell(self, text: str) -> bool:
         """Look for the end of a quoted cell. Parsing up to there takes ten times the memory."""
@@ -91,16 +98,16 @@ class Rows:
             raise self.source.error(self.unfinished.line, str(quote_error(csv.Error(), text)))
         return bool(closing)
 
-    def _parse(self, block: Block, *, last: bool) -> Iterator[Part]:
+    def _parse(self, block: TextBlock, *, last: bool) -> Iterator[Part]:
         text, first_line = block.text, block.line
         dialect = self.form.dialect
         wide = start_of_wide_row(text, dialect["delimiter"], dialect.get("quotechar"))
         if wide is not None:
-            above = Block(text[:wide], first_line)
+            above = TextBlock(text[:wide], first_line)
             yield from self._parse(above, last=False)
             raise self.source.error(above.next_line(), too_wide())
         allow_cells_of(len(text))
-        self.unfinished = Block("", 0)
+        self.unfinished = TextBlock("", 0)
         self.latest = text
         if self.has_comment(text) or not (table := self._even_table(text)) or _has_blank_row(table):
             yield from self._parse_row_by_row(lines_of(text), first_line, last)
@@ -161,7 +168,7 @@ class Rows:
             except csv.Error as problem:
                 error = quote_error(problem, lines[start])
                 if "end of data" in str(problem) and not last:
-                    self.unfinished = Block("".join(lines[start:]), first_line + start)
+                    self.unfinished = TextBlock("".join(lines[start:]), first_line + start)
                     self._check_length(len(self.unfinished.text))
                     break
                 if "end of data" in str(problem) or len(lines) - length_hint(rest) > start + 1:

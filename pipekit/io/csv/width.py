@@ -2,7 +2,7 @@
 
 import re
 
-from pipekit.transport.input import MAX_COLUMNS
+from pipekit.plugin import MAX_COLUMNS
 
 
 def start_of_wide_row(text: str, delimiter: str, quote: str | None) -> int | None:

@@ -9,9 +9,7 @@ from operator import itemgetter
 from types import NoneType
 from typing import Any, Literal
 
-from pipekit.core.checks import SinkPath
-from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError, Refused, listing, show
+from pipekit import DataError, Refused, Sink, stage
 from pipekit.io.csv.cells import CellStyle
 from pipekit.io.csv.decimal_commas import columns_with_commas, with_commas
 from pipekit.io.csv.dialect import (
@@ -21,17 +19,30 @@ from pipekit.io.csv.dialect import (
     allow_cells_of,
     open_csv,
 )
-from pipekit.plugin.arrow_text import lines, spelled
-from pipekit.plugin.file_sinks import TextSink, check_by, check_width, file_sink
-from pipekit.plugin.settings import Columns, Method, Mode
-from pipekit.plugin.stdout import is_stdout
-from pipekit.runtime.context import Context
-from pipekit.runtime.protocols import Sink
-from pipekit.tables.columns import Column
-from pipekit.tables.table import Table
-from pipekit.transport.input import MAX_LINE, Encoding, Input
-from pipekit.values.cells import need_records
-from pipekit.values.fields import Texts, key_for
+from pipekit.plugin import (
+    MAX_LINE,
+    By,
+    Column,
+    Columns,
+    Context,
+    Encoding,
+    Input,
+    Method,
+    Mode,
+    SinkPath,
+    Table,
+    TextSink,
+    check_by,
+    check_width,
+    file_sink,
+    is_stdout,
+    key_for,
+    listing,
+    need_records,
+    render_cells,
+    render_lines,
+    show,
+)
 
 Places = dict[Any, Any]
 """For each column, the field of a record that fills it."""
@@ -132,7 +143,7 @@ class _Csv(TextSink):
             ready = [
                 None
                 if one.is_arrow and one.types <= {str, int, float, NoneType}
-                else spelled(one, spell, style.shared_array, style)
+                else render_cells(one, spell, style.shared_array, style)
                 for one in columns
             ]
         except UnicodeEncodeError:
@@ -143,7 +154,7 @@ class _Csv(TextSink):
             cells = [spell(column) if array is None else array for column, array in pairs]
             with self.counting:
                 self.guarded += sum(counts)
-            return lines(
+            return render_lines(
                 cells, self.delimiter + self.space, self.line_end, self._blank_row(len(cells))
             )
 
@@ -287,7 +298,7 @@ def write_csv(
     columns: Columns = None,
     *,
     mode: Mode = "replace",
-    by: Texts = None,
+    by: By = None,
     delimiter: Method[Letter] = None,
     encoding: Encoding = "utf-8",
     formulas: Method[Literal["guard", "keep"]] = "guard",

@@ -5,24 +5,29 @@ from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
-from pipekit.core.checks import SourcePath
-from pipekit.core.decorator import stage
-from pipekit.core.extras import optional
+from pipekit import Part, stage
 from pipekit.io.excel.rows import Reading, Settings
 from pipekit.io.excel.sheets import Columns as Cells
 from pipekit.io.excel.sheets import opened, with_one_type_of_time
-from pipekit.plugin.file_sources import by_file, is_one_file, read_files
-from pipekit.plugin.headers.first_rows import (
+from pipekit.plugin import (
+    Columns,
+    Context,
+    Input,
+    Method,
+    Skip,
+    SourcePath,
+    Texts,
+    Totals,
     Units,
+    as_totals_say,
+    by_file,
+    is_one_file,
+    listed,
+    optional,
+    read_files,
     skipped_first_rows,
+    without_marks,
 )
-from pipekit.plugin.headers.totals import as_totals_say
-from pipekit.plugin.missing import without_marks
-from pipekit.plugin.settings import Columns, Method, Skip, Totals
-from pipekit.runtime.context import Context
-from pipekit.runtime.protocols import Part
-from pipekit.transport.input import Input
-from pipekit.values.fields import Texts, listed
 
 
 def _parts(

@@ -7,26 +7,31 @@ from datetime import timedelta
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
-from pipekit.core.errors import DataError, show
-from pipekit.core.labels import quote
+from pipekit import DataError, Layout, Part
 from pipekit.io.excel.sheets import Columns as Cells
 from pipekit.io.excel.sheets import Sheet
-from pipekit.plugin.headers.first_rows import (
+from pipekit.plugin import (
+    SAMPLE_LINES,
+    Column,
+    HeaderRow,
+    Input,
+    Later,
+    Table,
     Units,
+    WidthError,
+    cell_text,
     check_one_table,
+    encode_json,
+    header_of,
+    is_blank,
+    is_total_label,
+    quote,
     row_of_units,
+    show,
+    start_of_data,
+    total_error,
     units_error,
 )
-from pipekit.plugin.headers.header import SAMPLE_LINES, Row, WidthError, header_of, start_of_data
-from pipekit.plugin.headers.total_labels import is_total_label
-from pipekit.plugin.headers.totals import total_error
-from pipekit.runtime.protocols import Layout, Part
-from pipekit.tables.columns import Column, Later
-from pipekit.tables.table import Table
-from pipekit.transport.input import Input
-from pipekit.values.cells import cell_text
-from pipekit.values.fields import is_blank
-from pipekit.values.json_text import encode
 
 _AMOUNT = re.compile(r"\W*+(?:[A-Z]{3} )?\d[\d.,'\s]*+(?:[A-Z]{3})?\W*").fullmatch
 _SUMMARY = re.compile(r"(?i).*\b((sub)?totals?|sum|average|avg|mean|median|min|max|count)").match
@@ -131,7 +136,7 @@ class Reading:
             self._filled(number, cells)
             if (
                 number >= (skip or 0)
-                and (row := Row(list(map(_text, cells)), number, number + 1)).reach
+                and (row := HeaderRow(list(map(_text, cells)), number, number + 1)).reach
             ):
                 rows.append(row)
             if len(rows) == SAMPLE_LINES:
@@ -166,7 +171,7 @@ class Reading:
         self.typed = [place for place, one in enumerate(firsts) if type(one) is not str]
         return end
 
-    def _check_header(self, batch: Cells, header: Row) -> None:
+    def _check_header(self, batch: Cells, header: HeaderRow) -> None:
         for place in self.sheet.unsaved.get(header.start, ()):
             where = self._place(header.start, place - self.left)
             raise DataError(f"{self.source.name}{where}: {_NO_RESULT}")
@@ -292,7 +297,7 @@ class Reading:
                 if place < len(cells)
             }
             yield Part(
-                [encode(record)],
+                [encode_json(record)],
                 self.layout,
                 lines=[self._place(number, failure[0])],
                 error=failure[1],

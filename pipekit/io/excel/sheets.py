@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from datetime import date, datetime, time
 from typing import Any, NamedTuple
 
-from pipekit.core.errors import DataError, listing, shorten, show, suggestion
-from pipekit.core.labels import quote
+from pipekit import DataError
+from pipekit.plugin import listing, quote, shorten, show, suggestion
 
 MOST_BYTES = 2**30
 """The most that a workbook may unpack to."""

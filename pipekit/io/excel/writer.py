@@ -12,18 +12,25 @@ from functools import cache
 from html import unescape
 from typing import Annotated, Any, Literal
 
-from pipekit.core.checks import SinkPath
-from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError, PipelineError, Refused, listing
-from pipekit.core.extras import optional
-from pipekit.plugin.file_sinks import BinarySink, check_by, file_sink
-from pipekit.plugin.settings import Method
-from pipekit.runtime.context import Context
-from pipekit.runtime.protocols import Sink
-from pipekit.tables.spool import Spool
-from pipekit.transport.scratch import scratch_folder
-from pipekit.values.cells import cell_text, has_nanoseconds, is_nat, is_quotient, need_records
-from pipekit.values.fields import Texts
+from pipekit import DataError, PipelineError, Refused, Sink, stage
+from pipekit.plugin import (
+    BinarySink,
+    By,
+    Context,
+    Method,
+    SinkPath,
+    Spool,
+    cell_text,
+    check_by,
+    file_sink,
+    has_nanoseconds,
+    is_nat,
+    is_quotient,
+    listing,
+    need_records,
+    optional,
+    scratch_folder,
+)
 
 MOST_ROWS, MOST_COLUMNS, MOST_LETTERS = 1_048_575, 16_384, 32_767
 WIDEST = 60
@@ -206,7 +213,7 @@ def write_excel(
     sheet: Annotated[str | None, _sheet_name] = None,
     *,
     mode: Method[Literal["replace"] | None] = None,
-    by: Texts = None,
+    by: By = None,
 ) -> Sink:
     """Write records as an xlsx file of one sheet. Text stays text, and never becomes a formula.
 

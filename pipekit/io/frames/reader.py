@@ -3,13 +3,8 @@
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pipekit.core.decorator import stage
-from pipekit.core.streaming import is_frame
-from pipekit.plugin.settings import Method
-from pipekit.runtime.context import Context
-from pipekit.runtime.frames import parts_of_frame
-from pipekit.runtime.protocols import Part
-from pipekit.tables.frames import Nanoseconds
+from pipekit import Part, stage
+from pipekit.plugin import Context, Method, Nanoseconds, is_frame, parts_from_arrow
 
 
 def _frame(frame: Any) -> Any:
@@ -34,4 +29,4 @@ def read_frame(
     >>> list(read_frame(frame).stream())
     [{'name': 'Ann', 'n': 1}]
     """
-    return parts_of_frame(frame, nanoseconds)
+    return parts_from_arrow(frame, nanoseconds)

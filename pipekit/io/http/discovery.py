@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from toolz import unique
 
-from pipekit.core.errors import DataError
+from pipekit import DataError
 from pipekit.io.http.entries import Entry
 from pipekit.io.http.names import PagingRole, words_of
 from pipekit.io.http.paging import Pager

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pipekit.io.http import names
 from pipekit.io.http.names import TOKENS, Kind, PagingRole, words_of
-from pipekit.values.fields import key_for
+from pipekit.plugin import key_for
 
 MAX_TABLE = 20
 """More objects than this under one name are data, such as side-loaded records."""

@@ -4,20 +4,26 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, NamedTuple
 
-from pipekit.core.annotations import between
-from pipekit.core.binder import Binder
-from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError, show
-from pipekit.core.quoting import in_url
-from pipekit.core.stage import rebuild
-from pipekit.core.traits import Role
+from pipekit import DataError, stage
 from pipekit.io.http.paging import Pager, checked_paging, with_params
 from pipekit.io.http.reader import Reader
-from pipekit.plugin.item_context import ItemContext
-from pipekit.tables.schema import Field, Schema
+from pipekit.plugin import (
+    Binder,
+    Field,
+    ItemContext,
+    Record,
+    Role,
+    Schema,
+    between,
+    cell_text,
+    get_field,
+    in_url,
+    is_blank,
+    key_for,
+    rebuild,
+    show,
+)
 from pipekit.transport.http.client import Client, Outage, RequestError, bearer, origin_of
-from pipekit.values.cells import cell_text
-from pipekit.values.fields import Record, get_field, is_blank, key_for
 
 _PLACE = re.compile(r"\{([^{}]+)\}")
 _IN_BRACES = re.compile(r"(\{+)([^{}]+)(\}+)")

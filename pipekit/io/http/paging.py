@@ -6,13 +6,11 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, unquote_plus, urlencode, urlsplit
 
-from pipekit.core.errors import DataError, show
+from pipekit import DataError
 from pipekit.io.http.names import PagingRole
 from pipekit.io.http.signs import NO_CURSOR, POSITIONS, Page, body_url, paging_parameters
+from pipekit.plugin import cell_text, encode_json, show, value_at
 from pipekit.transport.http.client import Request
-from pipekit.values.cells import cell_text
-from pipekit.values.json_paths import value_at
-from pipekit.values.json_text import encode
 
 FORMS = (
     'paging={"offset": "skip"}, {"page": "page"}, {"cursor": "meta.next", "param": "cursor"}, '
@@ -36,7 +34,7 @@ def checked_paging(paging: Any) -> Any:
     if len(ways) > 1 or not paging or not paging.keys() <= allowed:
         raise ValueError(f"this is no way of paging\nwrite {FORMS}")
     if re.fullmatch(r"(?i)page([_-]?(no|nr|num|number|index))?", str(paging.get("offset"))):
-        name = encode(paging["offset"])
+        name = encode_json(paging["offset"])
         raise ValueError(
             f'{name} counts pages, and an offset counts records\nwrite {{"page": {name}}}'
         )
@@ -111,7 +109,7 @@ class Pager:
 
     def request(self, name: str | None = None, value: Any = None) -> Request:
         url, body = self._with(name, value) if name else (self.first, self.body)
-        return Request(url, None, None if body is None else encode(body))
+        return Request(url, None, None if body is None else encode_json(body))
 
     @property
     def expected(self) -> int | None:

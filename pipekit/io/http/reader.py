@@ -8,15 +8,14 @@ from itertools import count
 from typing import Any
 from urllib.parse import urlsplit
 
-from pipekit.core.errors import DataError, listing, show
+from pipekit import DataError, Part
 from pipekit.io.http.discovery import discover, paging_text
 from pipekit.io.http.names import PagingRole
 from pipekit.io.http.paging import FORMS, Pager
 from pipekit.io.http.records import errors_in, holds_objects, incomplete_by, list_inside, records_of
 from pipekit.io.http.signs import Certainty, Page, fingerprint
-from pipekit.runtime.protocols import Part
+from pipekit.plugin import listing, show, value_at
 from pipekit.transport.http.client import Client, Reply, Request, RequestError, origin_of
-from pipekit.values.json_paths import value_at
 
 MAX_EMPTY_PAGES = 1_000
 _ENDLESS = "so the pages would never end"

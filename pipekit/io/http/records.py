@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pipekit.core.errors import DataError
+from pipekit import DataError
 from pipekit.io.http.entries import MAX_TABLE, relation_of
 from pipekit.io.http.names import words_of
 from pipekit.io.http.signs import COUNTS, Page
+from pipekit.plugin import encode_json, items_at, value_at
 from pipekit.transport.http.client import Client, Reply, RequestError
 from pipekit.transport.http.rate_limits import SAYS_LIMIT, has_limit_code, requested_wait
-from pipekit.values.json_paths import items_at, value_at
-from pipekit.values.json_text import encode
 
 _ERROR = {"error", "errors"}
 _ABOUT_AN_ERROR = _ERROR | words_of("message messages msg code no description detail reason")
@@ -41,7 +40,7 @@ def errors_in(reply: Reply, root: str | None) -> str | None:
         if _words(key) & _ERROR and _words(key) <= _ABOUT_AN_ERROR
         if _says_something(value) and key != (root or "").partition(".")[0]
     }
-    return encode(errors) if errors else None
+    return encode_json(errors) if errors else None
 
 
 def _words(key: str) -> frozenset[str]:
@@ -81,7 +80,7 @@ def _refuse_failure(reply: Reply, root: str | None, client: Client, *, has_recor
     is_limited = errors and has_limit_code(body.get("errors"))
     if not (has_failed or is_limited):
         return
-    report = errors or encode(body)
+    report = errors or encode_json(body)
     cause = f"answered {reply.status} with an error: {client.excerpt(report)}"
     if is_limited or _reports_limit(body, errors):
         limit = RequestError(f"{client.shown(reply.url)} {cause}")

@@ -10,13 +10,12 @@ from urllib.parse import parse_qsl, urljoin, urlsplit
 
 import msgspec
 
-from pipekit.core.errors import DataError
-from pipekit.core.stage import leaves
+from pipekit import DataError
 from pipekit.io.http import entries, names
 from pipekit.io.http.entries import Entry
 from pipekit.io.http.names import MONEY, PagingRole, words_of
+from pipekit.plugin import leaves, value_at
 from pipekit.transport.http.client import Reply, header_url
-from pipekit.values.json_paths import value_at
 
 NO_CURSOR = (None, "", 0, "0", -1, "null")
 POSITIONS = (PagingRole.OFFSET, PagingRole.PAGE)

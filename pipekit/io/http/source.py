@@ -3,13 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
-from pipekit.core.annotations import between
-from pipekit.core.decorator import stage
-from pipekit.core.traits import Role
+from pipekit import Part, stage
 from pipekit.io.http.paging import Pager, checked_paging, with_params
 from pipekit.io.http.reader import Reader
-from pipekit.runtime.context import Context
-from pipekit.runtime.protocols import Part
+from pipekit.plugin import Context, Role, between
 from pipekit.transport.http.client import Client, bearer, origin_of
 
 

@@ -5,24 +5,35 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Annotated, Any
 
-from pipekit.core.checks import SinkPath, SourcePath
-from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError
-from pipekit.core.traits import Role
-from pipekit.plugin.empty_pipes import refusing_empty_pipe
-from pipekit.plugin.file_sinks import TextSink, check_by, file_sink
-from pipekit.plugin.file_sources import by_file, read_files
-from pipekit.plugin.json_lines import parse_json_lines
-from pipekit.plugin.settings import Method, Mode
-from pipekit.plugin.stdout import is_stdout
-from pipekit.runtime.context import Context
-from pipekit.runtime.protocols import Part, Sink
-from pipekit.tables.columns import Later
-from pipekit.tables.table import Table
-from pipekit.transport.input import Block, Compression, Encoding, Input
-from pipekit.values.fields import Texts
-from pipekit.values.json_paths import items_at, record_lists
-from pipekit.values.json_text import JsonError, decode, encode_lines
+from pipekit import DataError, Part, Sink, stage
+from pipekit.plugin import (
+    By,
+    Compression,
+    Context,
+    Encoding,
+    Input,
+    JsonError,
+    Later,
+    Method,
+    Mode,
+    Role,
+    SinkPath,
+    SourcePath,
+    Table,
+    TextBlock,
+    TextSink,
+    by_file,
+    check_by,
+    decode_json,
+    encode_json_lines,
+    file_sink,
+    is_stdout,
+    items_at,
+    parse_json_lines,
+    read_files,
+    record_lists,
+    refusing_empty_pipe,
+)
 
 MAX_DOCUMENT = 2**30
 
@@ -42,7 +53,7 @@ def _document(source: Input, text: str) -> Any:
     if "\0" in text[:2]:
         raise source.not_text(1)
     try:
-        return decode(text)
+        return decode_json(text)
     except JsonError as error:
         if error.has_more and text.lstrip()[0] in "{[" and error.line > 1:
             lines = "more follows the first JSON value\nif this is JSON Lines, use read_jsonl"
@@ -97,7 +108,7 @@ def _records(source: Input) -> Iterator[Part]:
     for block in source.blocks():
         start = block.text.lstrip() if is_first or pending else ""
         if is_first and start:
-            first_line = Block(start, 1).split()[0].strip()
+            first_line = TextBlock(start, 1).split()[0].strip()
             if "\0" in start[:2]:
                 raise source.not_text(1)
             if _OPENS_A_DOCUMENT.fullmatch(first_line):
@@ -143,7 +154,7 @@ class _JsonLines(TextSink):
 
     def write(self, items: Any) -> None:
         if type(items) is not Table:
-            return self.put_utf8(encode_lines(items))
+            return self.put_utf8(encode_json_lines(items))
         from pipekit.io.json.tables import write_table
 
         return write_table(self, items)
@@ -153,7 +164,7 @@ class _JsonLines(TextSink):
     kind="sink", takes_run=True, mutates=False, check=check_by, prints=is_stdout, takes_tables=True
 )
 def write_jsonl(
-    context: Context, path: SinkPath = "-", *, mode: Mode = "replace", by: Texts = None
+    context: Context, path: SinkPath = "-", *, mode: Mode = "replace", by: By = None
 ) -> Sink:
     """Write each item as a line of JSON.
 
@@ -180,7 +191,7 @@ class _JsonList(TextSink):
             self.opening = b",\n"
 
     def write(self, items: list[Any]) -> None:
-        self.put_utf8(self.opening + encode_lines(items)[:-1].replace(b"\n", b",\n"))
+        self.put_utf8(self.opening + encode_json_lines(items)[:-1].replace(b"\n", b",\n"))
         self.opening = b",\n"
 
     def finish(self) -> None:
@@ -190,7 +201,7 @@ class _JsonList(TextSink):
 
 @stage(kind="sink", takes_run=True, mutates=False, check=check_by, prints=is_stdout)
 def write_json(
-    context: Context, path: SinkPath = "-", *, mode: Mode = "replace", by: Texts = None
+    context: Context, path: SinkPath = "-", *, mode: Mode = "replace", by: By = None
 ) -> Sink:
     """Write the items as one JSON list. To append, it reads the old list into memory.
 

@@ -5,13 +5,18 @@ from typing import Any
 
 import msgspec
 
-from pipekit.core.errors import Refused
-from pipekit.plugin.arrow_text import lines, numerals, spelled
-from pipekit.plugin.file_sinks import TextSink
-from pipekit.tables import arrow
-from pipekit.tables.columns import Column
-from pipekit.tables.table import Table
-from pipekit.values.json_text import encode, encode_lines
+from pipekit import Refused
+from pipekit.plugin import (
+    Column,
+    Table,
+    TextSink,
+    arrow,
+    encode_json,
+    encode_json_lines,
+    render_cells,
+    render_lines,
+    render_numerals,
+)
 
 _ESCAPED = bytes([*range(32), *b'"\\'])
 
@@ -27,8 +32,8 @@ def _row_class(names: tuple[Any, ...]) -> Any:
 
 
 def _values(column: Column) -> Any:
-    cells = numerals(column, "null")
-    return arrow.split(encode_lines(list(column))[:-1], "\n") if cells is None else cells
+    cells = render_numerals(column, "null")
+    return arrow.split(encode_json_lines(list(column))[:-1], "\n") if cells is None else cells
 
 
 def _is_bare_text(column: Column) -> bool:
@@ -41,17 +46,17 @@ def _is_bare_text(column: Column) -> bool:
 
 def write_table(sink: TextSink, table: Table) -> None:
     if not (row := _row_class(tuple(table.columns))):
-        return sink.put_utf8(encode_lines(list(table)))
+        return sink.put_utf8(encode_json_lines(list(table)))
     if not (sink.takes_arrow and table.has_arrow):
         try:
-            return sink.put_utf8(encode_lines(list(map(row, *table.columns.values()))))
+            return sink.put_utf8(encode_json_lines(list(map(row, *table.columns.values()))))
         except Refused:  # as records, the error names the field
-            return sink.put_utf8(encode_lines(list(table)))
+            return sink.put_utf8(encode_json_lines(list(table)))
     pieces: list[Any] = []
     before = "{"
     for name, column in table.columns.items():
         quote = '"' * _is_bare_text(column)
-        cells = column.data if quote else spelled(column, _values, _values, "json")
-        pieces += f"{before}{encode(name)}:{quote}", cells
+        cells = column.data if quote else render_cells(column, _values, _values, "json")
+        pieces += f"{before}{encode_json(name)}:{quote}", cells
         before = f"{quote},"
-    return sink.put_later(lambda: lines([*pieces, before[:-1] + "}"], "", "\n"))
+    return sink.put_later(lambda: render_lines([*pieces, before[:-1] + "}"], "", "\n"))

@@ -4,17 +4,25 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from pipekit.core.checks import SinkPath, SourcePath
-from pipekit.core.decorator import stage
-from pipekit.plugin.empty_pipes import refusing_empty_pipe
-from pipekit.plugin.file_sinks import TextSink, check_by, file_sink
-from pipekit.plugin.file_sources import by_file, read_files
-from pipekit.plugin.settings import Method, Mode
-from pipekit.plugin.stdout import is_stdout
-from pipekit.runtime.context import Context
-from pipekit.runtime.protocols import Part, Sink
-from pipekit.transport.input import Compression, Encoding, Input
-from pipekit.values.fields import Texts
+from pipekit import Part, Sink, stage
+from pipekit.plugin import (
+    By,
+    Compression,
+    Context,
+    Encoding,
+    Input,
+    Method,
+    Mode,
+    SinkPath,
+    SourcePath,
+    TextSink,
+    by_file,
+    check_by,
+    file_sink,
+    is_stdout,
+    read_files,
+    refusing_empty_pipe,
+)
 
 
 def _lines(source: Input) -> Iterator[Part]:
@@ -59,11 +67,11 @@ class _Lines(TextSink):
         try:
             text = "\n".join(items)
         except TypeError:
-            from pipekit.values.json_text import encode, encode_lines
+            from pipekit.plugin import encode_json, encode_json_lines
 
             if self.encoding == "utf-8" and not any(isinstance(item, str) for item in items):
-                return self.put_utf8(encode_lines(items))
-            text = "\n".join(item if isinstance(item, str) else encode(item) for item in items)
+                return self.put_utf8(encode_json_lines(items))
+            text = "\n".join(item if isinstance(item, str) else encode_json(item) for item in items)
         return self.put(text + "\n")
 
 
@@ -73,7 +81,7 @@ def write_lines(
     path: SinkPath = "-",
     *,
     mode: Mode = "replace",
-    by: Texts = None,
+    by: By = None,
     encoding: Encoding = "utf-8",
 ) -> Sink:
     """Write each item on a line: text as it is, and anything else as JSON.

@@ -4,8 +4,7 @@ import json
 from base64 import b64decode, b64encode
 from typing import Any
 
-from pipekit.tables import arrow
-from pipekit.tables.frames import columns_of
+from pipekit.plugin import arrow, arrow_columns
 
 UNNAMED_INDEX = "__index_level_0__"
 _KEYS = b"pipekit.keys"
@@ -29,7 +28,7 @@ def index_ranges(schema: Any, rows: int) -> dict[str, range]:
         numbers = range(index["start"], index["stop"], index["step"])
         is_stale = len(numbers) != rows  # it is left from another table, and pandas ignores it too
         only_counts = name == UNNAMED_INDEX and numbers == range(rows)
-        if not (is_stale or only_counts or name in columns_of(schema)):
+        if not (is_stale or only_counts or name in arrow_columns(schema)):
             ranges[name] = numbers
     return ranges
 
@@ -37,7 +36,7 @@ def index_ranges(schema: Any, rows: int) -> dict[str, range]:
 def _pandas_metadata(schema: Any, old: Any) -> bytes:
     """Restate the metadata of pandas: its index, and the dtypes of unchanged columns."""
     metadata = old.pandas_metadata
-    fields = {one.name: name for name, one in columns_of(old).items()}
+    fields = {one.name: name for name, one in arrow_columns(old).items()}
     types = dict(zip(schema.names, schema.types, strict=True))
     entries = {one.get("field_name", one["name"]): one for one in metadata["columns"]}
     columns = {}

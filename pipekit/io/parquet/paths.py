@@ -6,8 +6,8 @@ import re
 from fnmatch import fnmatch
 from urllib.parse import unquote
 
-from pipekit.core.errors import DataError
-from pipekit.plugin.file_sources import find_files
+from pipekit import DataError
+from pipekit.plugin import find_files
 
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _ICEBERG_VERSION = re.compile(r"(v\d+|\d{5,}-[-\da-f]{36})(\.gz)?\.metadata\.json(\.gz)?")

@@ -9,23 +9,31 @@ from itertools import chain, pairwise
 from typing import Any
 from weakref import WeakValueDictionary
 
-from pipekit.core.checks import SourcePath
-from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError
-from pipekit.core.extras import optional
+from pipekit import DataError, Part, stage
 from pipekit.io.parquet.metadata import UNNAMED_INDEX, index_ranges, stored_keys
 from pipekit.io.parquet.paths import find_parquet_files, folder_fields
-from pipekit.plugin.file_sources import by_file, is_one_file, read_files
-from pipekit.plugin.settings import Method
-from pipekit.plugin.threads import threads_of
-from pipekit.runtime.context import Context
-from pipekit.runtime.frames import layout_of
-from pipekit.runtime.protocols import Part
-from pipekit.tables import arrow, frames
-from pipekit.tables.columns import Column, Gather
-from pipekit.tables.frames import ArrowCells, Nanoseconds, columns_of
-from pipekit.tables.table import Table
-from pipekit.transport.input import Input
+from pipekit.plugin import (
+    MOST_TABLE_BYTES,
+    ArrowCells,
+    Column,
+    Context,
+    Gather,
+    Input,
+    Method,
+    Nanoseconds,
+    SourcePath,
+    Table,
+    arrow,
+    arrow_columns,
+    arrow_durations,
+    by_file,
+    is_one_file,
+    layout_from_arrow,
+    optional,
+    read_files,
+    rows_per_table,
+    threads_of,
+)
 
 BUFFER_BYTES = 2**20
 
@@ -98,18 +106,18 @@ class _File:
         """Return how many rows of a row group come to about `MOST_BYTES`, once decoded."""
         metadata = self.metadata.row_group(group)
         rows = self.sizes[group]
-        most_rows = frames.rows_per_table(len(self.leaves))
+        most_rows = rows_per_table(len(self.leaves))
         row_bytes = 1
         for places in self.leaves.values():
             chunks = list(map(metadata.column, places))
             stored = sum(chunk.total_uncompressed_size for chunk in chunks)
             row_bytes += stored // rows
-            may_swell = stored * min(rows, most_rows) > frames.MOST_BYTES
+            may_swell = stored * min(rows, most_rows) > MOST_TABLE_BYTES
             if may_swell and any(map(_may_repeat_long_text, chunks)):
                 # Damage is reported by `read`, if the column is used.
                 with suppress(arrow.library().ArrowException, OSError, ValueError):
                     row_bytes += self._repeated_bytes(group, places)
-        return max(1, min(most_rows, frames.MOST_BYTES // row_bytes))
+        return max(1, min(most_rows, MOST_TABLE_BYTES // row_bytes))
 
     @cached_property
     def _encoded(self) -> Any:
@@ -224,7 +232,7 @@ def _interval(stored: bytes) -> tuple[int, int, int]:
 
 def _durations(name: str, cells: Any) -> Any:
     """Decode Parquet's intervals, which pyarrow gives as bytes."""
-    return frames.durations(name, (one and _interval(one) for one in cells.to_pylist()))
+    return arrow_durations(name, (one and _interval(one) for one in cells.to_pylist()))
 
 
 def _batches(file: _File, pool: Any) -> Iterator[_Batch]:
@@ -276,7 +284,7 @@ def parts_of(
     with source.as_file() as path:
         file = _File(source, path)
         rows = file.metadata.num_rows
-        columns = columns_of(file.schema)
+        columns = arrow_columns(file.schema)
         ranges = index_ranges(file.schema, rows)
         ranges.pop(UNNAMED_INDEX, None)
         folders = {} if source.pipe else folder_fields(source.path)
@@ -287,7 +295,7 @@ def parts_of(
         for name, (_, cell) in keys.items():
             [values[name]] = ArrowCells(name, cell.slice, 1, nanoseconds)
         shared = {name: Column.shared([one]) for name, one in values.items()}
-        layout = layout_of(columns).with_header({name: name for name in order})
+        layout = layout_from_arrow(columns).with_header({name: name for name in order})
         yield Part([], layout)
         done = 0
         for table in _tables(file, columns, ranges, shared, order, pool, nanoseconds):
@@ -312,13 +320,13 @@ def _no_rows(file: _File, columns: dict[str, Any]) -> Table:
 def stored_columns(source: Input) -> Table:
     """Return a file's columns with no rows. It reads only the footer."""
     file = _File(source, source.path)
-    return _no_rows(file, columns_of(file.schema))
+    return _no_rows(file, arrow_columns(file.schema))
 
 
 def stored_tables(source: Input) -> Iterator[Table]:
     """Yield all that a file holds, with its keys and any index. A file of no rows gives a table."""
     file = _File(source, source.path)
-    columns = columns_of(file.schema)
+    columns = arrow_columns(file.schema)
     fields = {one.name for one in columns.values()}
     columns |= {one.name: one for one in file.schema if one.name not in fields}
     ranges = index_ranges(file.schema, file.metadata.num_rows)

@@ -11,11 +11,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from pipekit.core.checks import SinkPath
-from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError, Refused
-from pipekit.core.expression import Node, field_node
-from pipekit.core.extras import optional
+from pipekit import DataError, Layout, Refused, Sink, stage
 from pipekit.io.parquet.metadata import UNNAMED_INDEX, keys_metadata, with_old_metadata
 from pipekit.io.parquet.paths import (
     NULL_FOLDER,
@@ -25,18 +21,33 @@ from pipekit.io.parquet.paths import (
     key_pattern,
 )
 from pipekit.io.parquet.reader import stored_columns, stored_schema, stored_tables
-from pipekit.plugin.file_sinks import BinarySink, check_by, check_width, file_sink
-from pipekit.plugin.key_files import KeyFiles, escaped
-from pipekit.plugin.settings import Mode
-from pipekit.plugin.threads import threads_of
-from pipekit.runtime.context import Context
-from pipekit.runtime.protocols import Layout, Sink
-from pipekit.tables import arrow
-from pipekit.tables.arrow_types import GrowingSchema, agrees_with, declared, exact_table, in_schema
-from pipekit.tables.table import Table
-from pipekit.transport.input import Input
-from pipekit.values.cells import need_records
-from pipekit.values.fields import Texts, is_blank, listed
+from pipekit.plugin import (
+    BinarySink,
+    By,
+    Context,
+    GrowingSchema,
+    Input,
+    KeyFiles,
+    Mode,
+    Node,
+    SinkPath,
+    Table,
+    agrees_with,
+    arrow,
+    arrow_type_for,
+    check_by,
+    check_width,
+    field_node,
+    file_sink,
+    in_schema,
+    is_blank,
+    listed,
+    need_records,
+    optional,
+    percent_escaped,
+    threads_of,
+    to_exact_arrow,
+)
 
 GROUP_ROWS = 2**17
 GROUP_BYTES = 24 * 2**20
@@ -202,7 +213,7 @@ class _Parquet(BinarySink):
         if not known:
             known = dict.fromkeys(map(str, self.layout.fields or ()), library.null())
         self.schema = library.schema(
-            (name, declared(types.get(name)) if kind == library.null() else kind)
+            (name, arrow_type_for(types.get(name)) if kind == library.null() else kind)
             for name, kind in known.items()
         )
         if self.tables or not (self.writer and self.writer.schema.equals(self.schema)):
@@ -248,13 +259,13 @@ class _KeyFile(_Parquet):
         self.metadata: dict[bytes, bytes] = {}
         if keys:
             key_schema = library.schema(one for one in schema if one.name in keys)
-            cells = in_schema(exact_table([keys]), key_schema)
+            cells = in_schema(to_exact_arrow([keys]), key_schema)
             self.metadata = keys_metadata(cells, schema.names, folder_fields(path))
         super().__init__(context, path, mode)
 
     def _typed(self, items: Any, *, are_old: bool = False) -> Any:
         self.schema = self.shared
-        return in_schema(exact_table(items), self.shared)
+        return in_schema(to_exact_arrow(items), self.shared)
 
     def _final_schema(self) -> Any:
         return self.shared
@@ -301,12 +312,14 @@ class _ParquetFiles(KeyFiles):
             if value is None:
                 return NULL_FOLDER
             if is_blank(value):
-                return re.sub(r"\s", escaped, value)
-            return re.sub(r"(?i)=|^n(?=ull$)|^_(?=_HIVE)", escaped, super().name_of(value, place))
+                return re.sub(r"\s", percent_escaped, value)
+            return re.sub(
+                r"(?i)=|^n(?=ull$)|^_(?=_HIVE)", percent_escaped, super().name_of(value, place)
+            )
         name = super().name_of(value, place)
         if not os.path.basename(before):
-            name = re.sub("^_", escaped, name)
-        return re.sub("=", escaped, name) if is_folder else name
+            name = re.sub("^_", percent_escaped, name)
+        return re.sub("=", percent_escaped, name) if is_folder else name
 
     def check(self, context: Context, items: Any) -> None:
         _check_fields(items, self.growing.current)
@@ -398,7 +411,7 @@ def _repeating(table: Any) -> Any:
 
 @stage(kind="sink", takes_run=True, mutates=False, check=check_by, takes_tables=True)
 def write_parquet(
-    context: Context, path: SinkPath, *, mode: Mode = "replace", by: Texts = None
+    context: Context, path: SinkPath, *, mode: Mode = "replace", by: By = None
 ) -> Sink:
     """Write records as Parquet, with the narrowest types that hold every value.
 

@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from pipekit.core.checks import SourcePath
-from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError, PipelineError
-from pipekit.plugin.file_sources import find_files
-from pipekit.plugin.reject_entries import part_of_reject, reject_entries
-from pipekit.runtime.context import Context
-from pipekit.runtime.needs import Needs
-from pipekit.runtime.protocols import Part
-from pipekit.transport.input import Compression, Input
+from pipekit import DataError, Part, PipelineError, stage
+from pipekit.plugin import (
+    Compression,
+    Context,
+    Input,
+    Needs,
+    SourcePath,
+    find_files,
+    part_of_reject,
+    reject_entries,
+)
 
 MOST_JOINED = 64
 

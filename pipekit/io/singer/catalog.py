@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from pipekit.core.errors import DataError, listing
-from pipekit.core.expression import loose
+from pipekit import DataError
+from pipekit.plugin import listing, loose
 
 Entry = dict[str, Any]
 

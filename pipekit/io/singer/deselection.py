@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
-from pipekit.core.decorator import stage
+from pipekit import stage
 from pipekit.io.singer.catalog import Entry, is_selected
-from pipekit.plugin.json_schema import Schema, resolved
-from pipekit.values.fields import key_for, need_record
+from pipekit.plugin import JsonSchema, key_for, need_record, resolve_refs
 
 Paths = list[list[str]]
 """Each path has the names that lead to a field. The lists on the way do not count."""
@@ -58,9 +57,9 @@ def deselect(record: Mapping[str, Any], paths: Paths) -> Any:
     return reduce(_without, paths, need_record(record))
 
 
-def schema_without(schema: Any, path: list[str], root: Schema) -> Schema:
+def schema_without(schema: Any, path: list[str], root: JsonSchema) -> JsonSchema:
     """Remove a field from a schema. A definition is copied first, as others may refer to it."""
-    rest = dict(resolved(schema, root))
+    rest = dict(resolve_refs(schema, root))
     for word in rest.keys() & {"anyOf", "oneOf", "allOf"}:
         rest[word] = [schema_without(option, path, root) for option in rest[word]]
     if "items" in rest:

@@ -5,17 +5,24 @@ from contextlib import closing
 from itertools import chain
 from typing import Annotated, Any
 
-from pipekit.core.checks import made_of
-from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError
-from pipekit.core.expression import loose
-from pipekit.core.stage import walk
-from pipekit.core.traits import ITEM_KINDS, Role
+from pipekit import Checkpoint, DataError, stage
 from pipekit.io.singer.reader import check_streams_seen, is_among
-from pipekit.runtime.batch_spool import BatchSpool
-from pipekit.runtime.context import Context
-from pipekit.runtime.messages import Batch, Counts, Failure, Message, Note, Operator, Pause
-from pipekit.transport.transaction import Checkpoint
+from pipekit.plugin import (
+    ITEM_KINDS,
+    Batch,
+    BatchSpool,
+    Context,
+    Counts,
+    Failure,
+    Message,
+    Note,
+    Operator,
+    Pause,
+    Role,
+    loose,
+    made_of,
+    walk,
+)
 
 _Stages = Annotated[
     Any, made_of((*ITEM_KINDS, "stream"), "sources and sinks stand outside on_stream")

@@ -7,10 +7,8 @@ from typing import Any
 
 import toolz
 
-from pipekit.core.errors import DataError
-from pipekit.plugin.json_schema import Checker, Schema, type_names
-from pipekit.plugin.stream_keys import declared
-from pipekit.runtime.protocols import Layout
+from pipekit import DataError, Layout
+from pipekit.plugin import JsonChecker, JsonSchema, declared_schema, type_names
 
 _TYPES: dict[Any, tuple[str, str | None]] = {
     type(None): ("null", None), bool: ("boolean", None), int: ("integer", None),
@@ -56,7 +54,7 @@ class Shape:
         return schema
 
 
-def _or_null(schema: Schema) -> Schema:
+def _or_null(schema: JsonSchema) -> JsonSchema:
     if schema.keys() & {"$ref", "enum", "anyOf", "oneOf", "allOf"}:
         return {"anyOf": [schema, {"type": "null"}]}
     return {**schema, "type": ["null", *type_names(schema)]}
@@ -67,7 +65,7 @@ class Description:
 
     def __init__(self, layout: Layout, key: tuple[str, ...]) -> None:
         self.layout, self.key = layout, key
-        self.checker = Checker(layout.json_schema or {}, closed=True)
+        self.checker = JsonChecker(layout.json_schema or {}, closed=True)
         self.shapes: dict[str, Shape] = {}
         self.changed: set[str] = set()
         self.nullable: set[str] = set()
@@ -84,7 +82,7 @@ class Description:
             if field_schema := self._declared(name):
                 self._compare(name, field_schema, values)
 
-    def _compare(self, name: str, field_schema: Schema, values: list[Any]) -> None:
+    def _compare(self, name: str, field_schema: JsonSchema, values: list[Any]) -> None:
         try:
             misfits = list(filter(self.checker.check_for(field_schema), values))
         except DataError:  # the source did not validate, and its schema is not valid
@@ -97,14 +95,14 @@ class Description:
 
     def _declared(self, name: str) -> Any:
         """Return the source's schema of a field, unless a value has broken it."""
-        return None if name in self.changed else declared(self.layout, name)
+        return None if name in self.changed else declared_schema(self.layout, name)
 
     def has_only_nulls(self) -> bool:
         """Return whether the type of some field is still a guess."""
         inferred = (shape for name, shape in self.shapes.items() if not self._declared(name))
         return any(shape.types == {("null", None)} for shape in inferred)
 
-    def schema(self) -> Schema:
+    def schema(self) -> JsonSchema:
         source, properties, inferred = self.layout.json_schema or {}, {}, []
         for name, shape in self.shapes.items():
             if field_schema := self._declared(name):

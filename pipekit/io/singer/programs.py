@@ -14,12 +14,18 @@ from itertools import pairwise
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 from typing import Annotated, Any
 
-from pipekit.core.errors import DataError, listing, shorten
-from pipekit.core.traits import Role
-from pipekit.plugin.references import secrets_in_config
-from pipekit.runtime.context import Context
+from pipekit import DataError
+from pipekit.plugin import (
+    Context,
+    Role,
+    decode_json,
+    encode_json,
+    encode_json_lines,
+    listing,
+    secrets_in_config,
+    shorten,
+)
 from pipekit.transport.processes import end_group
-from pipekit.values.json_text import decode, encode, encode_lines
 
 Command = Annotated[str | list[str], Role.COMMAND]
 Document = Annotated[Mapping[str, Any] | str | os.PathLike[str] | None, Role.PATH]
@@ -48,7 +54,7 @@ class Program(ExitStack):
             if flag in ("--config", "-c"):
                 context.keep_secret(_secrets_in_file(path))
         config = options.get("config")
-        self.config = decode(encode(config)) if isinstance(config, Mapping) else None
+        self.config = decode_json(encode_json(config)) if isinstance(config, Mapping) else None
         self.config_file = pathlib.Path(folder, "config.json")
         try:
             self.process: Any = Popen(
@@ -100,7 +106,7 @@ class Program(ExitStack):
         """Save what the program changed in a temporary config, and return a message about it."""
         given, self.config = self.config, None
         try:
-            written = decode(self.config_file.read_text("utf-8"))
+            written = decode_json(self.config_file.read_text("utf-8"))
         except (OSError, ValueError):
             return None
         if given is None or not isinstance(written, dict):
@@ -126,7 +132,7 @@ def _secrets_in_file(path: str) -> set[str]:
     """Return the secrets of a config file. A pipe is not read, as the program needs it."""
     with suppress(OSError, ValueError, DataError):
         if os.path.isfile(path):
-            config = decode(pathlib.Path(path).read_text("utf-8-sig"))
+            config = decode_json(pathlib.Path(path).read_text("utf-8-sig"))
             return secrets_in_config(config)
     return set()
 
@@ -134,5 +140,5 @@ def _secrets_in_file(path: str) -> set[str]:
 def _save(folder: str, name: str, value: Any) -> str:
     path = os.path.join(folder, f"{name}.json")
     with open(path, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-        file.write(encode_lines([value]))
+        file.write(encode_json_lines([value]))
     return path

@@ -6,25 +6,29 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from pipekit.core.checks import SourcePath
-from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError, listing, show
-from pipekit.core.expression import loose
+from pipekit import Checkpoint, DataError, Layout, Part, Sink, stage
 from pipekit.io.singer.streams import Stream
-from pipekit.plugin.file_sources import read_files
-from pipekit.plugin.json_lines import parse_json_lines
-from pipekit.plugin.references import names_in
-from pipekit.plugin.settings import Method
-from pipekit.plugin.stdout import stdout_sinks, write_stdout
-from pipekit.runtime.context import Context
-from pipekit.runtime.needs import Needs
-from pipekit.runtime.protocols import Layout, Part, Sink
-from pipekit.tables.table import Table
+from pipekit.plugin import (
+    Compression,
+    Context,
+    Input,
+    Method,
+    Needs,
+    SourcePath,
+    Table,
+    Texts,
+    encode_json_lines,
+    listed,
+    listing,
+    loose,
+    names_in,
+    parse_json_lines,
+    read_files,
+    show,
+    stdout_sinks,
+    write_stdout,
+)
 from pipekit.transport.atomic import is_device
-from pipekit.transport.input import Compression, Input
-from pipekit.transport.transaction import Checkpoint
-from pipekit.values.fields import Texts, listed
-from pipekit.values.json_text import encode_lines
 
 MAX_BUFFERED = 10_000
 JOIN_SECONDS = 1.0
@@ -231,7 +235,7 @@ def forward_state(context: Context, value: Any, *, or_print: bool) -> None:
     if sinks and isinstance(sinks[0], StateWriter):
         sinks[0].write_state(value)
     elif or_print and not sinks:
-        write_stdout(encode_lines([value]))
+        write_stdout(encode_json_lines([value]))
 
 
 @stage(kind="source", takes_run=True, mutates=False, resumes=False, gives="records")

@@ -5,11 +5,8 @@ from dataclasses import replace
 from itertools import product, repeat
 from typing import Any
 
-from pipekit.core.errors import DataError, listing
-from pipekit.core.expression import loose
-from pipekit.plugin.json_schema import Check, Checker
-from pipekit.runtime.protocols import Layout
-from pipekit.tables.schema import Header
+from pipekit import DataError, Layout
+from pipekit.plugin import Header, JsonCheck, JsonChecker, listing, loose
 
 
 class Stream:
@@ -22,7 +19,7 @@ class Stream:
     def __init__(self, name: str, *, validate: bool, named: Collection[str]) -> None:
         self.name, self.validate, self.named = name, validate, named
         self.layout = Layout(stream=name)
-        self.check: Check | None = None
+        self.check: JsonCheck | None = None
         self.nulls: list[str] = []
         """The fields that stages name. A tap may leave a null field out, so these are put back."""
         self.sent_version: int | None = None
@@ -44,7 +41,7 @@ class Stream:
         if (old.json_schema, old.key, old.extras) == (schema, key, extras):
             return False
         self.layout = replace(old.with_header(fields), json_schema=schema, key=key, extras=extras)
-        self.check = Checker(schema).check_for(schema) if self.validate else None
+        self.check = JsonChecker(schema).check_for(schema) if self.validate else None
         self.nulls = [field for field in fields if loose(field) in self.named]
         return True
 

@@ -6,23 +6,24 @@ from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
-from pipekit.core.annotations import Count
-from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError, PipelineError
-from pipekit.core.traits import Role
+from pipekit import Checkpoint, DataError, Part, PipelineError, stage
 from pipekit.io.singer.catalog import select
 from pipekit.io.singer.programs import Command, Document, Program
 from pipekit.io.singer.reader import Reader, check_streams_seen, forward_state, is_among
-from pipekit.plugin.bookmarks.bookmark import Bookmark
-from pipekit.plugin.bookmarks.partial_totals import Cursor, check_totals
-from pipekit.plugin.settings import Method
-from pipekit.runtime.context import Context
-from pipekit.runtime.needs import Needs
-from pipekit.runtime.protocols import Part
-from pipekit.transport.input import Input
-from pipekit.transport.transaction import Checkpoint
-from pipekit.values.fields import Texts, listed
-from pipekit.values.json_text import decode
+from pipekit.plugin import (
+    Bookmark,
+    Context,
+    Count,
+    Cursor,
+    Input,
+    Method,
+    Needs,
+    Role,
+    Texts,
+    check_totals,
+    decode_json,
+    listed,
+)
 
 
 def _catalog(
@@ -30,13 +31,13 @@ def _catalog(
 ) -> Any:
     """Return the given catalog, or else the one that the tap discovers, or None."""
     if isinstance(given, str):
-        given = decode("".join(block.text for block in Input(given).blocks()))
+        given = decode_json("".join(block.text for block in Input(given).blocks()))
     elif given is None:
         with Program(context, command, "--discover", config=config) as tap:
             text = tap.process.stdout.read().decode(errors="replace")
             with suppress(DataError):
                 tap.check_exit()
-                given = decode(text)
+                given = decode_json(text)
             tap.check_config_kept(bookmark)
     return given if isinstance(given, dict) and isinstance(given.get("streams"), list) else None
 

@@ -8,17 +8,10 @@ from io import BufferedWriter
 from subprocess import PIPE
 from typing import Any
 
-from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError
+from pipekit import Checkpoint, DataError, Sink, stage
 from pipekit.io.singer.programs import Command, Document, Program
 from pipekit.io.singer.writer import MessageSink, state_line
-from pipekit.plugin.settings import Method
-from pipekit.plugin.stream_keys import Keys, fields_in
-from pipekit.runtime.context import Context
-from pipekit.runtime.needs import Needs
-from pipekit.runtime.protocols import Sink
-from pipekit.transport.transaction import Checkpoint
-from pipekit.values.json_text import JsonError, decode
+from pipekit.plugin import Context, JsonError, Keys, Method, Needs, decode_json, key_fields
 
 
 class _Target(MessageSink):
@@ -61,7 +54,7 @@ class _Target(MessageSink):
 def _values(lines: deque[bytes]) -> Iterator[Any]:
     for line in list(lines):
         with suppress(JsonError):
-            yield decode(line.decode(errors="replace"))
+            yield decode_json(line.decode(errors="replace"))
 
 
 def _has_key(*settings: Any, key: Any = None, **named: Any) -> bool:
@@ -86,5 +79,5 @@ def singer_target(
     ['singer_target("target-jsonl", config={"destination_path": "out"}, stream="users")']
     """
     uses_stream_keys = stream is None and key is None
-    context.declare(Needs(upserts=bool(key) or uses_stream_keys, key=fields_in(key)))
+    context.declare(Needs(upserts=bool(key) or uses_stream_keys, key=key_fields(key)))
     return _Target(context, command, config, stream, key, schema)

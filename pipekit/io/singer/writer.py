@@ -4,20 +4,27 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError, Refused, listing
+from pipekit import DataError, Layout, Refused, Sink, stage
 from pipekit.io.singer.output_schema import Description
 from pipekit.io.singer.reader import StateWriter, TimedLine
-from pipekit.plugin.json_schema import Checker
-from pipekit.plugin.settings import Method
-from pipekit.plugin.stdout import stdout_sinks, write_stdout
-from pipekit.plugin.stream_keys import Keys, current_name, fields_in, key_of
-from pipekit.runtime.context import Context
-from pipekit.runtime.needs import Needs
-from pipekit.runtime.protocols import Layout, Sink
-from pipekit.tables.spool import Spool
-from pipekit.values.cells import need_records
-from pipekit.values.json_text import decode, encode, encode_lines
+from pipekit.plugin import (
+    Context,
+    JsonChecker,
+    Keys,
+    Method,
+    Needs,
+    Spool,
+    current_name,
+    decode_json,
+    encode_json,
+    encode_json_lines,
+    key_fields,
+    key_of,
+    listing,
+    need_records,
+    stdout_sinks,
+    write_stdout,
+)
 
 
 class MessageSink(Sink):
@@ -27,7 +34,7 @@ class MessageSink(Sink):
         self.name, self.given = stream, schema and {"type": "object", **schema}
         self.key = key
         self.many_streams = stream is None
-        self.check = self.given and Checker(self.given, closed=True).check_for(self.given)
+        self.check = self.given and JsonChecker(self.given, closed=True).check_for(self.given)
         self.descriptions: dict[str, Description] = {}
         self.sent: dict[str, bytes] = {}
         self.spool = Spool()
@@ -58,7 +65,7 @@ class MessageSink(Sink):
 
     def _activate(self, version: int | None) -> None:
         message = {"type": "ACTIVATE_VERSION", "stream": self.stream, "version": version}
-        self._enqueue(encode_lines([message]))
+        self._enqueue(encode_json_lines([message]))
 
     def _enqueue(self, data: bytes) -> None:
         place = self.spool.extend([data])
@@ -76,7 +83,7 @@ class MessageSink(Sink):
         bookmarks = (current_name(layout, name) for name in given)
         if kept := [name for name in bookmarks if name in description.shapes]:
             message["bookmark_properties"] = kept
-        if self.sent.get(stream) != (line := encode_lines([message])):
+        if self.sent.get(stream) != (line := encode_json_lines([message])):
             self.sent[stream] = line
             yield line
 
@@ -98,14 +105,14 @@ class MessageSink(Sink):
                     f"its fields are {listing(record)}\nkeep it, or give another key=",
                     index,
                 )
-            if self.check and (problem := self.check(decode(encode(record)))):
+            if self.check and (problem := self.check(decode_json(encode_json(record)))):
                 raise Refused(f"the record breaks schema=: {self.stream}{problem}", index)
         start = {"type": "RECORD", "stream": self.stream, **self.version}
         messages: list[dict[str, Any]] = [{**start, "record": record} for record in items]
         for message, line in zip(messages, self.lines, strict=False):
             if type(line) is TimedLine:
                 message["time_extracted"] = line.time_extracted
-        data = encode_lines(messages)
+        data = encode_json_lines(messages)
         if not self.queue:  # since the last commit, the records may have gained fields
             self.queue.append(partial(self._schema, self.stream, description))
         self._enqueue(data)
@@ -122,7 +129,7 @@ class MessageSink(Sink):
 
 
 def state_line(value: Any) -> bytes:
-    return encode_lines([{"type": "STATE", "value": value}])
+    return encode_json_lines([{"type": "STATE", "value": value}])
 
 
 class _Printer(MessageSink, StateWriter):
@@ -167,6 +174,6 @@ def write_singer(
     stdout_sinks(context).append(sink)
     uses_stream_keys = stream is None and key is None
     context.declare(
-        Needs(only_shows=True, upserts=bool(key) or uses_stream_keys, key=fields_in(key))
+        Needs(only_shows=True, upserts=bool(key) or uses_stream_keys, key=key_fields(key))
     )
     return sink

@@ -3,10 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from pipekit.core.errors import DataError
-from pipekit.plugin.json_schema import DECIMAL_FORMATS, Schema, resolved, type_names
-from pipekit.plugin.stream_keys import declared
-from pipekit.runtime.protocols import Layout
+from pipekit import DataError, Layout
+from pipekit.plugin import DECIMAL_FORMATS, JsonSchema, declared_schema, resolve_refs, type_names
 from pipekit.transport.databases.database import Kinds
 
 _KINDS = {
@@ -16,8 +14,8 @@ _KINDS = {
 }  # fmt: skip
 
 
-def _kinds(schema: Any, root: Schema, depth: int = 0) -> Kinds:
-    schema = resolved(schema, root)
+def _kinds(schema: Any, root: JsonSchema, depth: int = 0) -> Kinds:
+    schema = resolve_refs(schema, root)
     try:
         names = type_names(schema)
     except DataError:  # the source did not validate, so the values decide
@@ -37,7 +35,7 @@ def promised_kinds(layout: Layout, fields: Iterable[str]) -> dict[str, Kinds]:
     kinds = {
         name: _kinds(promise, layout.json_schema or {})
         for name in fields
-        if (promise := declared(layout, name)) is not None
+        if (promise := declared_schema(layout, name)) is not None
     }
     for name in kinds:
         if "decimal" in kinds[name] and layout.schema[name].type is str:

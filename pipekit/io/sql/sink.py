@@ -3,16 +3,10 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pipekit.core.decorator import stage
-from pipekit.core.traits import Role
+from pipekit import Sink, stage
 from pipekit.io.sql.table_sink import Mode, TableSink
-from pipekit.plugin.settings import Method
-from pipekit.plugin.stream_keys import Keys, fields_in
-from pipekit.runtime.context import Context
-from pipekit.runtime.needs import Needs
-from pipekit.runtime.protocols import Sink
+from pipekit.plugin import Context, Keys, Method, Needs, Role, Texts, key_fields, listed
 from pipekit.transport.databases.urls import check_url
-from pipekit.values.fields import Texts, listed
 
 
 def _check(
@@ -75,7 +69,7 @@ def write_sql(
     [{'id': 1, 'n': 7}]
     """
     uses_stream_keys = table is None and key != []
-    context.declare(Needs(upserts=mode == "upsert" or uses_stream_keys, key=fields_in(key)))
+    context.declare(Needs(upserts=mode == "upsert" or uses_stream_keys, key=key_fields(key)))
     settings = context, url, mode, key, before, after, allow_empty, params
     if table is None:
         from pipekit.io.sql.streams import StreamSink  # the Singer modules load only if needed

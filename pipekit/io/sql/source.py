@@ -5,14 +5,9 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Annotated
 
-from pipekit.core.decorator import stage
-from pipekit.core.errors import DataError, listing
-from pipekit.core.traits import Role
+from pipekit import DataError, Layout, Part, stage
 from pipekit.io.sql.table_sink import open_databases
-from pipekit.runtime.context import Context
-from pipekit.runtime.protocols import Layout, Part
-from pipekit.tables.spool import Spool
-from pipekit.tables.table import Table
+from pipekit.plugin import Context, Role, Spool, Table, listing
 from pipekit.transport.databases.database import Params
 from pipekit.transport.databases.urls import check_url, dialect
 

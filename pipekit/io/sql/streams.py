@@ -4,15 +4,11 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from pipekit.core.errors import DataError
-from pipekit.core.scalars import Written, as_decimal
+from pipekit import DataError, Layout
 from pipekit.io.sql.promises import promised_kinds
 from pipekit.io.sql.table_sink import TableSink
-from pipekit.plugin.json_schema import read_decimal
-from pipekit.plugin.stream_keys import key_of
-from pipekit.runtime.protocols import Layout
+from pipekit.plugin import Written, as_decimal, key_for, key_of, read_decimal
 from pipekit.transport.databases.database import Kinds, quoted
-from pipekit.values.fields import key_for
 
 VERSION = "_sdc_table_version"
 DELETED = "_sdc_deleted_at"

@@ -6,19 +6,26 @@ from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
-from pipekit.core.errors import DataError, Refused
-from pipekit.core.labels import quote
-from pipekit.core.stage import Stage, walk
-from pipekit.core.traits import Role
-from pipekit.plugin.stream_keys import Keys, key_of
-from pipekit.runtime.context import Context
-from pipekit.runtime.needs import Needs, Output
-from pipekit.runtime.protocols import Layout, Sink
-from pipekit.tables.table import Table
+from pipekit import DataError, Layout, Refused, Sink
+from pipekit.plugin import (
+    Context,
+    Keys,
+    Needs,
+    Output,
+    Role,
+    Stage,
+    Table,
+    Texts,
+    key_for,
+    key_of,
+    keyword,
+    listed,
+    quote,
+    walk,
+)
 from pipekit.transport.databases.database import NUMBER_KINDS, Database, Kinds, Script
 from pipekit.transport.databases.destination import Destination
 from pipekit.transport.databases.urls import database_for
-from pipekit.values.fields import Texts, key_for, keyword, listed
 
 BATCH = 1_024
 

@@ -11,19 +11,23 @@ from typing import Any
 
 from toolz import partition_all
 
-from pipekit.core.checks import SinkPath
-from pipekit.core.decorator import stage
-from pipekit.core.errors import shorten
-from pipekit.plugin.file_sinks import TextSink, check_by, check_width, file_sink
-from pipekit.plugin.settings import Mode
-from pipekit.plugin.stdout import is_stdout
-from pipekit.runtime.context import Context
-from pipekit.runtime.needs import Needs
-from pipekit.runtime.protocols import Sink
-from pipekit.tables.spool import Spool
-from pipekit.values.cells import cell_text
-from pipekit.values.fields import Texts
-from pipekit.values.numerals import NUMERAL
+from pipekit import Sink, stage
+from pipekit.plugin import (
+    NUMERAL,
+    By,
+    Context,
+    Mode,
+    Needs,
+    SinkPath,
+    Spool,
+    TextSink,
+    cell_text,
+    check_by,
+    check_width,
+    file_sink,
+    is_stdout,
+    shorten,
+)
 
 LEAST_WIDTH = 10
 
@@ -166,7 +170,7 @@ class _Table(TextSink):
 
 @stage(kind="sink", takes_run=True, mutates=False, check=check_by, prints=is_stdout)
 def write_table(
-    context: Context, path: SinkPath = "-", *, mode: Mode = "replace", by: Texts = None
+    context: Context, path: SinkPath = "-", *, mode: Mode = "replace", by: By = None
 ) -> Sink:
     """Write records in aligned columns, once the last has come, and within a terminal's width.
 

@@ -14,7 +14,7 @@ from pipekit.runtime.protocols import Layout
 Route = tuple[Stage, ...]
 """The stages that a record passes, from a source to a sink."""
 
-ALLOW = "to overwrite them all the same, give the source allow_partial_totals=True"
+ALLOW_PARTIAL_TOTALS = "to overwrite them all the same, give the source allow_partial_totals=True"
 
 
 class Cursor(NamedTuple):
@@ -87,7 +87,7 @@ def _check_numbers(context: Context, stages: Route, sink: Stage, other_way: str)
                 raise PipelineError(
                     f"{label(stage)} starts again in each run, so the new records would "
                     f"overwrite those of earlier runs in {label(sink)}\n"
-                    f"give the sink a key that the records bring{other_way}; {ALLOW}"
+                    f"give the sink a key that the records bring{other_way}; {ALLOW_PARTIAL_TOTALS}"
                 )
 
 
@@ -164,5 +164,5 @@ def _other_ways(cursor: Cursor | None) -> str:
 def _refusal(stage: Stage, sink: Stage, fix: str) -> PipelineError:
     return PipelineError(
         f"{label(stage)} gets only the new records, so its results would overwrite "
-        f"those of earlier runs in {label(sink)}\n{fix}; {ALLOW}"
+        f"those of earlier runs in {label(sink)}\n{fix}; {ALLOW_PARTIAL_TOTALS}"
     )

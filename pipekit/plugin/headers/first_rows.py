@@ -7,7 +7,7 @@ from typing import Literal
 
 from pipekit.core.errors import DataError, listing
 from pipekit.core.stage import walk
-from pipekit.plugin.headers.header import Row, Source
+from pipekit.plugin.headers.header import HeaderRow, Source
 from pipekit.runtime.context import Context
 from pipekit.values.fields import MISSING
 
@@ -27,7 +27,7 @@ _CELL = rf"{_UNIT}|[(\[](?:{_UNIT}|[^()\[\]]{{2,20}})[)\]]"
 _WORD = re.compile(r"[^\W\d]{2}")
 
 
-def row_of_units(below: list[Row], setting: Units, notes: list[str]) -> Row | None:
+def row_of_units(below: list[HeaderRow], setting: Units, notes: list[str]) -> HeaderRow | None:
     """Return the first row, if it has no figure, and is said to hold units or plainly does."""
     if not below or setting == "keep":
         return None
@@ -40,7 +40,7 @@ def row_of_units(below: list[Row], setting: Units, notes: list[str]) -> Row | No
     return first if setting or is_plain else None
 
 
-def _has_units(first: Row, rest: list[Row]) -> bool:
+def _has_units(first: HeaderRow, rest: list[HeaderRow]) -> bool:
     """Look for units above columns of figures.
 
     Beside other text it takes two different units, as one may be a remark on a missing figure.
@@ -57,7 +57,7 @@ def _has_units(first: Row, rest: list[Row]) -> bool:
     return len(units) >= needed
 
 
-def _has_names(first: Row, rest: list[Row]) -> bool:
+def _has_names(first: HeaderRow, rest: list[HeaderRow]) -> bool:
     """Look for different words above two columns that hold nothing but numbers."""
     names = set()
     for place, cell in enumerate(first.cells[:200]):
@@ -69,12 +69,12 @@ def _has_names(first: Row, rest: list[Row]) -> bool:
     return len(names) > 1
 
 
-def _is_survey(first: Row, rest: list[Row]) -> bool:
+def _is_survey(first: HeaderRow, rest: list[HeaderRow]) -> bool:
     """Look for the "Response" that SurveyMonkey writes below each question."""
     return first.cells.count("Response") > 1 and not any("Response" in row.cells for row in rest)
 
 
-def units_error(source: Source, units: Row) -> DataError:
+def units_error(source: Source, units: HeaderRow) -> DataError:
     cells = listing(filter(None, units.cells), 4)
     return source.error(
         units.start + 1,
@@ -90,7 +90,7 @@ def skipped_first_rows(context: Context) -> Iterator[bool]:
     return chain([skips], repeat(False))
 
 
-def check_one_table(source: Source, header: Row, below: list[Row]) -> None:
+def check_one_table(source: Source, header: HeaderRow, below: list[HeaderRow]) -> None:
     """Refuse columns on both sides of an empty one, if they share a name or differ in height."""
 
     def is_used(place: int) -> bool:
@@ -111,7 +111,7 @@ def check_one_table(source: Source, header: Row, below: list[Row]) -> None:
             )
 
 
-def _height(rows: list[Row], columns: slice) -> int:
+def _height(rows: list[HeaderRow], columns: slice) -> int:
     """Count the rows that fill some columns, if those come first and leave no gap."""
     filled = [any(row.cells[columns]) for row in rows]
     return sum(filled) if all(filled[: sum(filled)]) else 0

@@ -32,7 +32,7 @@ class Source(Protocol):
     def error(self, line: int, message: str) -> DataError: ...
 
 
-class Row:
+class HeaderRow:
     """`start` lines come before it. `reach` is its width without the empty cells at its end."""
 
     def __init__(self, cells: list[str], start: int, end: int) -> None:
@@ -62,12 +62,12 @@ class Row:
         longest_step = 50 if len(places) > 2 else 1
         return places if len(steps) == 1 and 0 < min(steps) <= longest_step else []
 
-    def has_years_as_names(self, below: list["Row"]) -> bool:
+    def has_years_as_names(self, below: list["HeaderRow"]) -> bool:
         """Tell whether it has a run of years, above figures that are mostly no years."""
         cells = [cell for place in self._run_of_years() for cell in _column(below, place)]
         return 2 * sum(bool(_ANY_YEAR.fullmatch(cell)) for cell in cells) < len(cells)
 
-    def numbers_its_columns(self, below: list["Row"]) -> bool:
+    def numbers_its_columns(self, below: list["HeaderRow"]) -> bool:
         """Tell whether its figures are 0, 1, 2 and so on, above two columns with no integer."""
         places = self._figures()
         if any(self.cells[place] != str(number) for number, place in enumerate(places)):
@@ -76,7 +76,7 @@ class Row:
         unlike = [cells for cells in columns if cells and not any(map(_INTEGER.fullmatch, cells))]
         return len(unlike) > 1
 
-    def stands_out(self, below: list["Row"]) -> bool | None:
+    def stands_out(self, below: list["HeaderRow"]) -> bool | None:
         """Check whether it differs from the numbers and dates below. None if there are none."""
         if len(self.cells) > 1 and self.cells == ["", *map(str, range(len(self.cells) - 1))]:
             return True  # as pandas names columns
@@ -100,21 +100,21 @@ class Row:
         return all(others) if others else any(years) if years else None
 
 
-def _column(rows: list[Row], place: int) -> list[str]:
+def _column(rows: list[HeaderRow], place: int) -> list[str]:
     """Return the filled cells of a column."""
     return [row.cells[place] for row in rows if row.reach > place and row.cells[place]]
 
 
 def header_of(
     source: Source,
-    rows: list[Row],
+    rows: list[HeaderRow],
     delimiter: str,
     *,
     is_sure: bool,
     notes: list[str],
     may_be_data: bool = True,
     skips_empty: bool = False,
-) -> tuple[Row, list[str]]:
+) -> tuple[HeaderRow, list[str]]:
     """Return the header among the first rows, and the names of the columns.
 
     If it `is_sure`, it is the first row. With `skips_empty`, a column with no name and no value
@@ -134,7 +134,8 @@ def header_of(
         if any(cells)
     ]
     narrow, *others = (
-        Row([row.cells[place] for place in used], row.start, row.end) for row in [header, *below]
+        HeaderRow([row.cells[place] for place in used], row.start, row.end)
+        for row in [header, *below]
     )
     names = dict(
         zip(used, column_names(source, narrow, others, is_sure=is_sure, notes=notes), strict=True)
@@ -142,7 +143,7 @@ def header_of(
     return header, [names.get(place, "") for place in range(used[-1] + 1)]
 
 
-def find_header(source: Source, filled: list[Row], delimiter: str) -> Row:
+def find_header(source: Source, filled: list[HeaderRow], delimiter: str) -> HeaderRow:
     """Return the header row. A title or metadata is skipped only if a header plainly follows."""
     width = Counter(len(row.cells) for row in reversed(filled)).most_common(1)[0][0]
     first, gap = filled[0], 0
@@ -186,7 +187,7 @@ def find_header(source: Source, filled: list[Row], delimiter: str) -> Row:
     return first
 
 
-def _check_is_no_table(source: Source, above: list[Row], header: Row) -> None:
+def _check_is_no_table(source: Source, above: list[HeaderRow], header: HeaderRow) -> None:
     """Refuse to skip what may be records. Metadata has a label in front of each value."""
     rows = [row for row in above if row.reach > 1 and not row.is_comment]
     rows = [row for row in rows if not row.cells[0].endswith(":")]
@@ -198,7 +199,7 @@ def _check_is_no_table(source: Source, above: list[Row], header: Row) -> None:
         )
 
 
-def _one_cell(first: Row, row: Row, delimiter: str) -> str:
+def _one_cell(first: HeaderRow, row: HeaderRow, delimiter: str) -> str:
     other = "," if delimiter != "," else "\t"
     return (
         f"{show(first.cells[0])} is one cell, but line {row.start + 1} has more\n"
@@ -207,7 +208,7 @@ def _one_cell(first: Row, row: Row, delimiter: str) -> str:
     )
 
 
-def check_not_data(source: Source, header: Row, below: list[Row]) -> None:
+def check_not_data(source: Source, header: HeaderRow, below: list[HeaderRow]) -> None:
     if header.stands_out(below) is False:
         raise source.error(
             header.start + 1,
@@ -217,7 +218,7 @@ def check_not_data(source: Source, header: Row, below: list[Row]) -> None:
 
 
 def column_names(
-    source: Source, header: Row, below: list[Row], *, is_sure: bool, notes: list[str]
+    source: Source, header: HeaderRow, below: list[HeaderRow], *, is_sure: bool, notes: list[str]
 ) -> list[str]:
     """Return a name of its own for each column, but for last ones with neither name nor value."""
     given = header.cells[: max(row.reach for row in [header, *below])]
@@ -242,7 +243,7 @@ def column_names(
     return list(names)
 
 
-def _may_be_above_the_header(row: Row, below: list[Row], width: int) -> bool:
+def _may_be_above_the_header(row: HeaderRow, below: list[HeaderRow], width: int) -> bool:
     """Tell whether a row may be a title, or the names of groups of columns."""
     stands_out = below[0].stands_out(below[1:])
     is_like_a_title = row.reach == 1 or 2 * sum(map(bool, row.cells)) < width
@@ -251,7 +252,9 @@ def _may_be_above_the_header(row: Row, below: list[Row], width: int) -> bool:
     return below[0].could_be_names() and (stands_out or (stands_out is None and is_like_a_title))
 
 
-def start_of_data(source: Source, rows: list[Row], columns: list[str], *, is_sure: bool) -> int:
+def start_of_data(
+    source: Source, rows: list[HeaderRow], columns: list[str], *, is_sure: bool
+) -> int:
     """Count the lines before the data. A first row that repeats `columns` is a header."""
     first, names = rows[0], dict.fromkeys(columns)
     known = {key: None for cell in first.cells if (key := key_for(names, cell)) in names}

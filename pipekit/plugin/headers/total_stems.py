@@ -18,7 +18,7 @@ _BY_ANCHOR = {
 _NOT_ASCII = ("yhteensä", "összesen", "итог", "всего", "σύνολο", "計", "计", "계")
 _SPELLINGS = tuple({form for stem in _NOT_ASCII for form in (stem, stem.title(), stem.upper())})
 
-WORD_END = "[a-zA-Z]?(?:[^a-zA-Z]|$)"
+TOTAL_STEM_END = "[a-zA-Z]?(?:[^a-zA-Z]|$)"
 """At most one letter follows a stem, which rules out "totally" and "summer"."""
 
 
@@ -26,7 +26,7 @@ def _in_either_case(stem: str) -> str:
     return re.sub("[a-zA-Z]", lambda letter: f"[{letter[0]}{letter[0].swapcase()}]", stem)
 
 
-ANY_STEM = f"(?:{'|'.join(map(_in_either_case, sum(_BY_ANCHOR.values(), _SPELLINGS)))})"
+TOTAL_STEM = f"(?:{'|'.join(map(_in_either_case, sum(_BY_ANCHOR.values(), _SPELLINGS)))})"
 """For Arrow, whose regular expressions look for all of them at once."""
 
 
@@ -49,17 +49,17 @@ def _stems_in(text: str) -> Iterator[re.Match[bytes]]:
         forms = (form for form in _SPELLINGS if max(form) in text)
         patterns += {form.encode().lower() for form in forms}
     for pattern in patterns:
-        yield from re.finditer(pattern + f"(?={WORD_END})".encode(), data)
+        yield from re.finditer(pattern + f"(?={TOTAL_STEM_END})".encode(), data)
 
 
-def has_stem(text: str) -> bool:
+def has_total_stem(text: str) -> bool:
     return any(_stems_in(text))
 
 
 def places_with_stem(column: Column) -> list[int]:
     """Return the places of the cells that have a stem, in order."""
     if column.is_arrow:
-        return arrow.places_of(arrow.matches(column.data, ANY_STEM + WORD_END))
+        return arrow.places_of(arrow.matches(column.data, TOTAL_STEM + TOTAL_STEM_END))
     cells = column.values
     try:
         text = "\0".join(cells)
