@@ -29,6 +29,7 @@ lint: .venv/dev .venv/pyright
 
 docs: .venv/base
 	$(BIN)/python docs/reference.py > docs/stages.md
+	$(BIN)/python docs/reference.py plugin > docs/plugin.md
 	$(BIN)/python docs/chart.py > docs/speed.svg
 
 # `make bench ONLY="calls files"` runs some of them.

@@ -58,10 +58,22 @@ def test_examples_run_and_links_lead_somewhere(page, monkeypatch):
             names = test.globs
 
 
-@pytest.mark.parametrize(("maker", "page"), [("reference", "stages.md"), ("chart", "speed.svg")])
-def test_what_is_generated_is_current(maker, page):
-    make = runpy.run_path(str(ROOT / f"docs/{maker}.py"))[maker]
+@pytest.mark.parametrize(
+    ("script", "maker", "page"),
+    [
+        ("reference", "reference", "stages.md"),
+        ("reference", "kit", "plugin.md"),
+        ("chart", "chart", "speed.svg"),
+    ],
+)
+def test_what_is_generated_is_current(script, maker, page):
+    make = runpy.run_path(str(ROOT / f"docs/{script}.py"))[maker]
     assert (ROOT / "docs" / page).read_text() == make(), "run `make docs`"
+
+
+def test_every_name_of_the_kit_is_described():
+    page = runpy.run_path(str(ROOT / "docs/reference.py"))["kit"]()
+    assert re.findall(r"(?m)^- `(\w+).*`:$", page) == []
 
 
 def test_every_built_in_has_a_benchmark():

@@ -97,7 +97,7 @@ from pipekit.tables.arrow_types import GrowingSchema, agrees_with, in_schema
 from pipekit.tables.arrow_types import arrow_table as to_arrow
 from pipekit.tables.arrow_types import declared as arrow_type_for
 from pipekit.tables.arrow_types import exact_table as to_exact_arrow
-from pipekit.tables.columns import TEXT, Column, Gather, Later, Strided, Taken, as_column
+from pipekit.tables.columns import TEXT, Column, Gather, Later, Mask, Strided, Taken, as_column
 from pipekit.tables.frames import MOST_BYTES as MOST_TABLE_BYTES
 from pipekit.tables.frames import ArrowCells, Nanoseconds, rows_per_table
 from pipekit.tables.frames import columns_of as arrow_columns
@@ -117,6 +117,7 @@ from pipekit.tables.record_stage import record_stage
 from pipekit.tables.samples import ROWS as SAMPLE_ROWS
 from pipekit.tables.samples import Sample
 from pipekit.tables.schema import Field, Header, Schema
+from pipekit.tables.sorted_runs import Block
 from pipekit.tables.spool import Spool
 from pipekit.tables.stream_classes import Gatherer, Ranked, Reducer, SortOrder, TableStep
 from pipekit.tables.table import Offer, RowsFailed, Table
@@ -133,6 +134,7 @@ from pipekit.values.cells import (
     need_records,
     number_texts,
 )
+from pipekit.values.dates import date_question
 from pipekit.values.fields import (
     Record,
     Texts,
@@ -148,9 +150,10 @@ from pipekit.values.json_text import JsonError
 from pipekit.values.json_text import decode as decode_json
 from pipekit.values.json_text import encode as encode_json
 from pipekit.values.json_text import encode_lines as encode_json_lines
+from pipekit.values.numbers import number_question
 from pipekit.values.numerals import NUMERAL, read_numeral
 from pipekit.values.order import TIMED_ID, meaning, spelled_like, year_last
-from pipekit.values.spellings import COMMA, POINT, WAYS, Spelling
+from pipekit.values.spellings import COMMA, POINT, WAYS, Question, Spelling
 
 NAMES_BY_JOB: dict[str, dict[str, str]]
 
@@ -158,25 +161,26 @@ __all__ = [
     "ALLOW_PARTIAL_TOTALS", "COMMA", "DECIMAL_FORMATS", "ITEM_KINDS", "MAX_COLUMNS", "MAX_LINE",
     "MOST_TABLE_BYTES", "NUMERAL", "POINT", "SAMPLE_LINES", "SAMPLE_ROWS", "SECRET_NAME", "TEXT",
     "TIMED_ID", "TOTAL_STEM", "TOTAL_STEM_END", "WAYS", "Applied", "ArrowCells", "Batch",
-    "BatchSpool", "Become", "BinarySink", "Binder", "Bookmark", "By", "Change", "Column", "Columns",
-    "Compression", "Condition", "Context", "Count", "Counts", "Cursor", "Encoding", "End", "Env",
-    "Environment", "Expect", "Failure", "Field", "FieldName", "Gather", "Gatherer", "Grouping",
-    "GrowingSchema", "Header", "HeaderRow", "Input", "ItemContext", "JsonCheck", "JsonChecker",
-    "JsonError", "JsonSchema", "Keep", "KeyFiles", "Keys", "Later", "Message", "Method", "Mode",
-    "Nanoseconds", "Needs", "Node", "Note", "Offer", "Operation", "Operator", "Output", "Pause",
-    "Pieces", "Ranked", "Record", "Reducer", "Reshape", "Role", "RowsFailed", "Sample", "Schema",
-    "Set", "SinkPath", "Size", "Skip", "SortOrder", "SourcePath", "SourcePipeline", "Spelling",
-    "Spool", "Stage", "Strided", "Table", "TableStep", "Taken", "TextBlock", "TextSink", "Texts",
-    "TotalError", "Totals", "Transaction", "Units", "Watermark", "WidthError", "Written",
-    "agrees_with", "arrow", "arrow_columns", "arrow_durations", "arrow_type_for", "as_column",
-    "as_decimal", "as_totals_say", "between", "by_file", "cell_text", "cell_texts", "check_by",
-    "check_one_table", "check_totals", "check_width", "count_lines", "current_name",
-    "declared_schema", "decode_json", "encode_json", "encode_json_lines", "end_of", "field_node",
-    "file_sink", "find_files", "get_field", "has_nanoseconds", "has_total_label", "has_total_stem",
-    "header_of", "in_schema", "in_url", "is_blank", "is_frame", "is_nat", "is_one_file",
-    "is_quotient", "is_stdout", "is_total_label", "items_at", "key_fields", "key_for", "key_of",
-    "keyword", "label", "layout_from_arrow", "leaves", "listed", "listing", "loose", "made_of",
-    "masked", "meaning", "names_in", "need_record", "need_records", "number_texts", "optional",
+    "BatchSpool", "Become", "BinarySink", "Binder", "Block", "Bookmark", "By", "Change", "Column",
+    "Columns", "Compression", "Condition", "Context", "Count", "Counts", "Cursor", "Encoding",
+    "End", "Env", "Environment", "Expect", "Failure", "Field", "FieldName", "Gather", "Gatherer",
+    "Grouping", "GrowingSchema", "Header", "HeaderRow", "Input", "ItemContext", "JsonCheck",
+    "JsonChecker", "JsonError", "JsonSchema", "Keep", "KeyFiles", "Keys", "Later", "Mask",
+    "Message", "Method", "Mode", "Nanoseconds", "Needs", "Node", "Note", "Offer", "Operation",
+    "Operator", "Output", "Pause", "Pieces", "Question", "Ranked", "Record", "Reducer", "Reshape",
+    "Role", "RowsFailed", "Sample", "Schema", "Set", "SinkPath", "Size", "Skip", "SortOrder",
+    "SourcePath", "SourcePipeline", "Spelling", "Spool", "Stage", "Strided", "Table", "TableStep",
+    "Taken", "TextBlock", "TextSink", "Texts", "TotalError", "Totals", "Transaction", "Units",
+    "Watermark", "WidthError", "Written", "agrees_with", "arrow", "arrow_columns",
+    "arrow_durations", "arrow_type_for", "as_column", "as_decimal", "as_totals_say", "between",
+    "by_file", "cell_text", "cell_texts", "check_by", "check_one_table", "check_totals",
+    "check_width", "count_lines", "current_name", "date_question", "declared_schema", "decode_json",
+    "encode_json", "encode_json_lines", "end_of", "field_node", "file_sink", "find_files",
+    "get_field", "has_nanoseconds", "has_total_label", "has_total_stem", "header_of", "in_schema",
+    "in_url", "is_blank", "is_frame", "is_nat", "is_one_file", "is_quotient", "is_stdout",
+    "is_total_label", "items_at", "key_fields", "key_for", "key_of", "keyword", "label",
+    "layout_from_arrow", "leaves", "listed", "listing", "loose", "made_of", "masked", "meaning",
+    "names_in", "need_record", "need_records", "number_question", "number_texts", "optional",
     "parse_json_lines", "part_of_reject", "parts_from_arrow", "percent_escaped", "quote",
     "read_decimal", "read_files", "read_numeral", "rebuild", "record_lists", "record_stage",
     "refusing_empty_pipe", "reject_entries", "render_cells", "render_lines", "render_numerals",

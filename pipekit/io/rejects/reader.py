@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from itertools import chain
+from contextlib import closing
 from typing import Any
 
 from pipekit import DataError, Part, PipelineError, stage
@@ -106,5 +106,9 @@ def read_rejects(
             elif rewritten:
                 rewritten.write(line.encode() + b"\n")
 
-    sources = (Input(name, compression=compression) for name in names)
-    return _joined(chain.from_iterable(map(parts, sources)))
+    def all_parts() -> Iterator[Part]:
+        for name in names:
+            with closing(Input(name, compression=compression)) as source:
+                yield from parts(source)
+
+    return _joined(all_parts())
