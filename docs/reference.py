@@ -83,6 +83,14 @@ def parameters_of(function):
     return ast.unparse(parameters).replace("'", '"')
 
 
+def default_of(field):
+    if field.value is None:
+        return ""
+    if isinstance(field.value, ast.Call | ast.Lambda):
+        return "=..."
+    return "=" + ast.unparse(field.value).replace("'", '"')
+
+
 def constructor_of(kind):
     """Write what a class is made from: the parameters of its `__init__`, or else its fields."""
     for name, node, _ in definitions_in(kind.body):
@@ -92,7 +100,7 @@ def constructor_of(kind):
     if not (is_named_tuple or kind.decorator_list):
         return None
     fields = [node for node in kind.body if isinstance(node, ast.AnnAssign)]
-    return ", ".join(node.target.id + ("=..." if node.value else "") for node in fields)
+    return ", ".join(node.target.id + default_of(node) for node in fields)
 
 
 def signature_of(name, node):

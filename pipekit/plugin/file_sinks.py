@@ -31,7 +31,11 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class TextSink(Sink):
-    """A sink that writes text. `rewritable` says that what it wrote can still be taken back."""
+    """A sink that writes text to a draft or to stdout, in an encoding, and with gzip for `.gz`.
+
+    A subclass defines `write`, which calls `put`. `appends` says that the file has older lines,
+    and `rewritable` that what it wrote can still be taken back.
+    """
 
     expected: Iterable[str] = ()
     """The fields that the source announced, for a header when no record comes."""
@@ -74,6 +78,7 @@ class TextSink(Sink):
         self.put("" if last in "\r\n" else "\n")
 
     def start_over(self) -> None:
+        """Empty the draft."""
         assert self.atomic
         self.atomic.file.seek(0)
         self.atomic.file.truncate()
@@ -96,6 +101,7 @@ class TextSink(Sink):
             yield from io.TextIOWrapper(binary, self.encoding, newline="")
 
     def put(self, text: str) -> None:
+        """Write text, or raise `Refused` if the encoding lacks one of its characters."""
         if self.is_terminal:
             text = _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
         try:
@@ -108,6 +114,7 @@ class TextSink(Sink):
             ) from None
 
     def put_utf8(self, data: bytes) -> None:
+        """Write text that is UTF-8 already, as the file must be too."""
         if self.is_terminal:
             self.put(data.decode())
         else:
@@ -124,6 +131,7 @@ class TextSink(Sink):
 
     @property
     def takes_arrow(self) -> bool:
+        """Whether `put_later` can be used."""
         return self.encoding.lower() in ("utf-8", "utf8") and not self.is_terminal
 
     def put_bytes(self, data: bytes) -> None:
@@ -139,13 +147,17 @@ class TextSink(Sink):
             write_stdout(data, self.encoding)
 
     def finish(self) -> None:
+        """Write all that waits. A subclass that defines it calls this one last."""
         self._catch_up()
         if self.atomic and self.zipper:
             self.atomic.file.write(self.zipper.flush())
 
 
 class BinarySink(Sink):
-    """A sink that writes one file of a format, which is whole only at its end."""
+    """A sink that writes one file of a format, which is whole only at its end.
+
+    A subclass writes to the draft `atomic.file`. `ending` is that of the format's names.
+    """
 
     layout = Layout()
 
@@ -179,6 +191,7 @@ def check_width(columns: Sized) -> None:
 
 
 def check_by(path: Any = "-", *settings: Any, by: Texts = None, **others: Any) -> None:
+    """Check a file sink's path, and that it has a place for each of `by`. It serves as `check=`."""
     if isinstance(path, str):
         if is_url(path):
             raise PipelineError("a URL can only be read\ngive the path of a file")
@@ -209,7 +222,10 @@ def file_sink(
     *,
     is_text: bool = True,
 ) -> Sink:
-    """Make the sink for one file, or with `by`, for one file for each key."""
+    """Make the sink for one file, or with `by`, for one file for each key.
+
+    `make(context, path)` returns the `TextSink` or the `BinarySink` of one file.
+    """
     _check_is_filled(os.path.expanduser(path), listed(by))
     if not by:
         return make(context, path)

@@ -78,7 +78,7 @@ def _inputs(context: Context, pattern: str, find: Find) -> list[str]:
 def by_file(
     context: Context, path: str = "-", *settings: Any, find: Find = find_files, **keywords: Any
 ) -> Iterator[Any] | None:
-    """Return the settings of a file source, once for each of its files."""
+    """Return the settings of a file source, once for each of its files. It serves as `split=`."""
     if path == "-" or is_url(path) or is_device(path):
         return None
     return (((Located(name), *settings), keywords) for name in _inputs(context, path, find))
@@ -97,9 +97,12 @@ def read_files(
     file_field: str | None = None,
     find: Find = find_files,
 ) -> Iterator[Part]:
-    """Find the files that a path names now, and read their parts lazily.
+    """Read the files that a path, a glob, a URL or "-" names, and return their parts lazily.
 
-    `again` stands in for `read` to look for evidence, and `waits` is as for `with_sample`.
+    `read` takes the `Input` of one file, and yields its parts. A conversion may need to read the
+    file once more for a sample. `again` does that, or else `read`, so it must print no note, and
+    pickle must be able to send it to a worker. With `waits`, an idle pipe is waited for until it
+    has given a whole sample.
     """
     is_one = isinstance(pattern, Located) or is_url(pattern)
     paths = [pattern] if is_one else _inputs(context, pattern, find)

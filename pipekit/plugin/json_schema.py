@@ -11,10 +11,12 @@ from pipekit.core.scalars import Written, as_decimal
 from pipekit.values.numerals import NUMERAL
 
 JsonSchema = Mapping[str, Any]
+"""A JSON Schema, as decoded."""
 JsonCheck = Callable[[Any], str | None]
 """Says what is wrong with a value, as the end of a sentence that starts with its path."""
 
 DECIMAL_FORMATS = ("singer.decimal", "x-singer.decimal")
+"""The formats by which a Singer schema marks a decimal."""
 _BOUNDS = ("minimum", "maximum", "minLength", "maxLength")
 
 _TYPES: dict[str, set[type]] = {
@@ -37,6 +39,7 @@ def resolve_refs(schema: Any, root: JsonSchema) -> JsonSchema:
 
 
 def type_names(schema: JsonSchema) -> list[str]:
+    """Return the names of the types that a JSON Schema allows."""
     names = schema.get("type", [])
     names = [names] if isinstance(names, str) else names
     if not isinstance(names, list) or not all(str(name) in _TYPES for name in names):

@@ -21,6 +21,7 @@ Make = Callable[[Context, str], Sink]
 
 
 def percent_escaped(found: re.Match[str]) -> str:
+    """Spell a match in percent signs, for a file's name. It serves `re.sub` as a replacement."""
     return "".join(f"%{byte:02X}" for byte in found[0].encode(errors="surrogatepass"))
 
 

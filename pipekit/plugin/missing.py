@@ -19,6 +19,8 @@ def _without(column: Column, marks: list[str]) -> Column:
 
 
 def without_marks(parts: Iterator[Part], marks: list[str]) -> Iterator[Part]:
+    """Turn each cell of the parts' tables that is one of the marks, such as NULL, into None."""
+
     def changed(part: Part) -> Part:
         if type(table := part.items) is not Table:
             return part

@@ -1,4 +1,4 @@
-"""Giving the parts of a file the evidence of how its columns are spelled."""
+"""Giving the parts of a file the sample that shows how its columns are spelled."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -42,9 +42,9 @@ def with_sample(
     waits: bool,
     holds_back: bool,
 ) -> Iterator[Part]:
-    """Add evidence to the parts. Those of a pipe are held back until it has given enough rows.
+    """Add a sample to the parts. Those of a pipe are held back until it has given enough rows.
 
-    Unless it `waits`, a pipe that falls idle has given all the evidence that there will be.
+    Unless it `waits`, a pipe that falls idle has given the whole sample.
     Unless it `holds_back`, the first part with anything in it has.
     """
     held, count, failure = list[Part](), 0, None

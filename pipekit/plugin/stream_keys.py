@@ -7,6 +7,7 @@ from pipekit.runtime.protocols import Layout
 from pipekit.values.fields import listed
 
 Keys = str | list[str] | dict[str, Any] | None
+"""A sink's `key=`: one field, a list of fields, or a dict of those by stream."""
 
 
 def current_name(layout: Layout, name: str) -> str | None:

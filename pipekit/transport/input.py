@@ -20,7 +20,9 @@ from pipekit.core.traits import Role
 from pipekit.transport.file_types import GZIP, binary_type
 
 MAX_LINE = 64 * 2**20
+"""The most bytes that one line may have."""
 MAX_COLUMNS = 100_000
+"""The most columns that a file may have."""
 _BLOCK = 2**14  # small, so that the records of a block stay in the processor's cache
 codecs.register_error("pipekit", lambda error: ("\udcff", error.end))
 
@@ -68,6 +70,7 @@ class Block:
 
 
 def count_lines(text: str) -> int:
+    """Count the line ends in a text: LF, CRLF and CR."""
     returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
     return text.count("\n") + returns
 
@@ -232,6 +235,7 @@ class Input:
         return self._whole_lines(self._in_utf8(self._chunks()))
 
     def blocks(self) -> Iterator[Block]:
+        """Yield the text in blocks of whole lines."""
         line = 1
         for data, pause in self.pieces:
             for block in self.decoded(data, line, pause):
@@ -287,9 +291,11 @@ class Input:
         yield block
 
     def error(self, line: int, message: str) -> DataError:
+        """Return an error that starts with the name and the number of a line."""
         return DataError(f"{self.name}:{line}: {message}")
 
     def not_text(self, line: int) -> DataError:
+        """Return the error for a line that is not in the encoding."""
         hint = 'name its encoding, such as encoding="cp1252" (Excel\'s CSV) or encoding="utf-16"'
         if codecs.lookup(self.encoding).name == "cp1252":
             hint = 'try encoding="mac-roman" (old Macs), or encoding="latin-1" to read any bytes'

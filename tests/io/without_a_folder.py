@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pipekit import Pipeline, PipelineError, available, io, stage
 from pipekit.cli import main
-from pipekit.stages import convert, strip_fields
+from pipekit.stages import convert
 
 RECORDS = [{"id": "1"}]
 
@@ -53,10 +53,10 @@ def table(url):
 
 
 JOBS = {
-    "bookmarks": lambda url: io.incremental(records(), "id").run(state="state.json").items,
+    "bookmarks": lambda url: io.incremental(records, "id").run(state="state.json").items,
     "csv": lambda url: round_trip(io.write_csv, io.read_csv, "ids.csv"),
     "excel": lambda url: round_trip(io.write_excel, io.read_excel, "ids.xlsx"),
-    "frames": lambda url: io.read_frame(strip_fields.run(RECORDS).to_arrow()).run().items,
+    "frames": lambda url: io.read_frame(Pipeline([]).run(RECORDS).to_arrow()).run().items,
     "http": lambda url: io.read_http(url, paging=None).run().items,
     "json": lambda url: round_trip(io.write_jsonl, io.read_jsonl, "ids.jsonl"),
     "lines": lines,

@@ -125,7 +125,7 @@ def _opened(
 
 
 def _again(settings: Settings, missing: Texts, totals: str | None, source: Input) -> Iterator[Part]:
-    """Read a file for evidence, with no note and no thread."""
+    """Read a file for a sample, with no note and no thread."""
     form, blocks = open_csv(source, settings)
     rows = Rows(source, form, form.columns)
     read = chain(chain.from_iterable(map(rows.add, blocks)), rows.finish())

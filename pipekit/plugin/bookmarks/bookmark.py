@@ -307,6 +307,7 @@ class Bookmark(Transaction):
         )
 
     def at(self, place: Any) -> Checkpoint:
+        """Return the checkpoint that saves a place, once all before it is committed."""
         if self.context.state is None:
             return Checkpoint(self.key)
         entry = {

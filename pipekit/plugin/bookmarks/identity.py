@@ -25,6 +25,7 @@ from pipekit.core.traits import Role
 from pipekit.values.fields import listed
 
 Environment = Callable[[str], str]
+"""Gives the value of an environment variable, as `Context.environment` does."""
 Roles = Mapping[str, frozenset[Role]]
 """The roles of each of a stage's settings, by its name."""
 

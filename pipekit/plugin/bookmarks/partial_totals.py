@@ -15,6 +15,7 @@ Route = tuple[Stage, ...]
 """The stages that a record passes, from a source to a sink."""
 
 ALLOW_PARTIAL_TOTALS = "to overwrite them all the same, give the source allow_partial_totals=True"
+"""The hint that ends an error about the totals of new records alone."""
 
 
 class Cursor(NamedTuple):

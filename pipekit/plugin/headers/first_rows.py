@@ -12,6 +12,7 @@ from pipekit.runtime.context import Context
 from pipekit.values.fields import MISSING
 
 Units = Literal["keep", "drop"] | None
+"""What a reader does with a first row of units. With None, such a row fails."""
 
 _SYMBOL = (
     r"(?:[kcmµμnh]?(?:[mgls]|L|Pa|mol|bar)|[kMG]?(?:Wh?|Hz|[JVNB])|m?[AV]|[thK%‰$€£¥]|° ?[CF]?"
@@ -75,6 +76,7 @@ def _is_survey(first: HeaderRow, rest: list[HeaderRow]) -> bool:
 
 
 def units_error(source: Source, units: HeaderRow) -> DataError:
+    """Return the error for a row of units that no setting has told of."""
     cells = listing(filter(None, units.cells), 4)
     return source.error(
         units.start + 1,

@@ -53,6 +53,7 @@ def _stems_in(text: str) -> Iterator[re.Match[bytes]]:
 
 
 def has_total_stem(text: str) -> bool:
+    """Tell quickly whether raw text has the stem of a word for total."""
     return any(_stems_in(text))
 
 

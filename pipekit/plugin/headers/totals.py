@@ -40,6 +40,7 @@ class TotalError(DataError):
 
 
 def total_error(label: str) -> TotalError:
+    """Return the error for a row of totals with this label."""
     error = TotalError(
         "this row looks like a total, which would be counted twice\n"
         'add totals="drop" to leave out all such rows, or totals="keep" if they are records'
@@ -294,6 +295,7 @@ def with_known_totals(parts: Iterator[Part], labels: dict[Any, str]) -> Iterator
 
 
 def without_totals(parts: Iterator[Part]) -> Iterator[Part]:
+    """Leave out the parts that have failed as totals."""
     return (part for part in parts if not isinstance(part.error, TotalError))
 
 
