@@ -13,6 +13,7 @@ from pipekit.values.json_text import encode
 
 
 def cell_text(value: Any) -> str:
+    """Return a value as the text of a cell."""
     if isinstance(value, str):
         return value
     if value is None:
@@ -47,6 +48,7 @@ def number_texts(numbers: Sequence[int | float | None]) -> list[str]:
 
 
 def need_records(items: list[Any]) -> None:
+    """Raise `Refused` for the first item of a batch that is no record."""
     if set(map(type, items)) != {dict}:
         for item in items:
             if not isinstance(item, Mapping):

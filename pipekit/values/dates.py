@@ -239,6 +239,7 @@ def check_format(*, format: Any = None, zone: Any = None, **others: Any) -> None
 
 
 def date_question(*, format: Any = None, missing: Texts = None, **others: Any) -> Question | None:
+    """Return the question that a conversion to dates asks of its column."""
     return None if format else Question("date", _read_in_column, (tuple(listed(missing)),))
 
 

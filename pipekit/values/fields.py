@@ -19,6 +19,7 @@ class FieldError(DataError):
 
 
 def need_record(item: Any) -> Mapping[Any, Any]:
+    """Return an item if it is a record, and else raise `DataError`."""
     if type(item) is not dict and not isinstance(item, Mapping):
         raise DataError(
             f"the item is {show(item)}, not a record with fields\n"
@@ -86,6 +87,7 @@ def matching(fields: Collection[Any], name: Any, *, needs_one: bool = True) -> l
 
 
 def get_field(record: Any, name: Any) -> Any:
+    """Return a field's value, despite letter case. Raise `DataError` if there is no such field."""
     if type(record) is dict and name in record:
         return record[name]
     return record[find_key(need_record(record), name)]
@@ -104,10 +106,12 @@ def keyword(name: Any, value: str) -> str:
 
 
 def is_blank(value: Any) -> bool:
+    """Tell whether a value is None, or text with only white space."""
     return value is None or (isinstance(value, str) and not value.strip())
 
 
 Texts = str | list[str] | None
+"""One text, a list of texts, or None. `listed` makes it a list."""
 
 
 def listed(value: Texts) -> list[str]:
@@ -116,6 +120,7 @@ def listed(value: Texts) -> list[str]:
 
 
 Record = dict[str, Any]
+"""An item with named fields."""
 
 
 Named = Mapping[str, Any] | None

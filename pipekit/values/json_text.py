@@ -50,6 +50,7 @@ class JsonError(DataError):
 
 
 def decode(text: str) -> Any:
+    """Read JSON text, and lose no digit. Raise `JsonError` if it is not JSON."""
     if len(text) > 2 * MAX_VALUES and _has_too_many_values(text):  # a value takes two letters
         raise JsonError(
             f"the JSON has more values than the limit of {MAX_VALUES:,}\n"
@@ -169,4 +170,5 @@ def encode_lines(items: list[Any]) -> bytes:
 
 
 def encode(value: Any) -> str:
+    """Return a value as JSON text."""
     return encode_lines([value])[:-1].decode()

@@ -62,6 +62,7 @@ class _Given(NamedTuple):
 def number_question(
     read: Callable[..., Reading], *, missing: Texts = None, **settings: Any
 ) -> Question | None:
+    """Return the question that a conversion to numbers asks of its column."""
     if settings.get("decimal") or settings.get("thousands"):
         return None
     percent = bool(settings.get("percent"))

@@ -8,6 +8,7 @@ from pipekit.values.spellings import COMMA, POINT, Reading
 
 MAX_DIGITS = 4_000
 NUMERAL = re.compile(r"\s*+[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d{1,9})?\s*", re.ASCII)
+"""Matches a plain numeral, with a decimal point."""
 SPACES = " \u00a0\u202f\u2009"
 THOUSANDS = ",.'\u2019" + SPACES
 
