@@ -8,23 +8,30 @@ from typing import Any
 
 
 class _Stopped(BaseException):
-    pass
+    """Ends the thread's work once nobody wants its values."""
 
 
 class Background:
-    """Runs a function on a thread. It hands values over with `put`, which sets `ready`."""
+    """Runs a function on a thread, and hands its values to the caller's thread.
+
+    The function gives each value to `put`, which sets `ready`, and waits while `ahead` are not yet
+    taken. The caller calls `take` until it `is_spent`, looks at `error`, and in any case `stop`.
+    """
 
     def __init__(self, ready: threading.Event, ahead: int) -> None:
+        self.ready = ready
+        self.ahead = ahead
         self.waiting: deque[Any] = deque()
-        self.ready, self.room, self.ahead = ready, threading.Event(), ahead
         self.weight = 0
-        self.stopped = self.done = False
+        self.room = threading.Event()
+        self.stopped = False
+        self.done = False
         self.error: BaseException | None = None
 
     def start(self, work: Callable[[], None]) -> None:
-        self.thread = threading.Thread(
-            target=copy_context().run, args=[self._run, work], daemon=True
-        )
+        """Start the thread, with the caller's context variables."""
+        context = copy_context()
+        self.thread = threading.Thread(target=context.run, args=[self._run, work], daemon=True)
         self.thread.start()
 
     def _run(self, work: Callable[[], None]) -> None:
@@ -56,10 +63,11 @@ class Background:
 
     @property
     def is_spent(self) -> bool:
+        """Whether the function has ended, and all its values are taken."""
         return self.done and not self.waiting
 
     def stop(self) -> None:
-        """A source that is waiting for its next item ends when that comes."""
+        """End the thread. A source that is waiting for its next item ends when that comes."""
         self.stopped = True
         self.room.set()
         self.thread.join(0.1)

@@ -9,7 +9,7 @@ from pipekit.core.errors import PipekitError, PipelineError, explain, shorten, t
 
 
 def _own_frames(error: BaseException | None) -> list[str]:
-    """The frames of the user's code, in the deepest cause that has any."""
+    """Return the frames of the user's code, in the deepest cause that has any."""
     import sysconfig
     import traceback
 
@@ -18,31 +18,33 @@ def _own_frames(error: BaseException | None) -> list[str]:
         "<",
         *map(sysconfig.get_path, ("stdlib", "purelib", "scripts")),
     )
+
+    def is_the_users(path: str) -> bool:
+        return os.path.isabs(path) and not path.startswith(foreign)
+
     lines: list[str] = []
     while error is not None:
         frames = getattr(error, "remote_frames", None) or traceback.extract_tb(error.__traceback__)
-        own = [
-            f for f in frames if os.path.isabs(f.filename) and not f.filename.startswith(foreign)
-        ]
-        lines = traceback.format_list(own) or lines
+        own = [frame for frame in frames if is_the_users(frame.filename)]
+        if own:
+            lines = traceback.format_list(own)
         error = error.__cause__
     return lines
 
 
 def report_error(error: Exception) -> int:
     """Print the place, the cause and the fix. Return the exit status."""
-    if frames := _own_frames(error):
+    frames = _own_frames(error)
+    if frames:
         print("Traceback of your code:\n", *frames[-10:], sep="", end="", file=sys.stderr)
     text = explain(error)
     if isinstance(error, OSError) and error.filename and not isinstance(error, PipekitError):
         text = f"{error.filename}: {error.strerror}"
     first, *rest = (shorten(line, 5_000) for line in text.split("\n"))
-    print(
-        f"error: {first}",
-        *(line if line[:2] == "  " else f"  {line}" for line in rest),
-        sep="\n",
-        file=sys.stderr,
-    )
+    lines = [f"error: {first}"]
+    for line in rest:
+        lines.append("  " + line.removeprefix("  "))
+    print(*lines, sep="\n", file=sys.stderr)
     return 2 if isinstance(error, PipelineError) else 1
 
 

@@ -15,6 +15,8 @@ _PLACE = "the state in the table _pipekit_state"
 
 
 class DatabaseState(State):
+    """The state of a run whose `state=` is a URL. Each key is a row, and is locked by itself."""
+
     def __init__(self, run: Run, url: str) -> None:
         try:
             self.database = database_for(url, run.shared(Database, dict), run.join)
@@ -28,8 +30,9 @@ class DatabaseState(State):
         """The stored row of each key, as this run last read or wrote it."""
 
     def _read(self, key: str) -> list[Any]:
-        """Another run can get in at the instant of a commit, so each use checks for one."""
-        database, rows = self.database, []
+        """Return a key's row in a list, and fail if another run has got in during a commit."""
+        database = self.database
+        rows = []
         if not self.only_reads and not database.lock(key):
             raise in_use(_PLACE)
         if database.describe(TABLE) is not None:
@@ -42,14 +45,17 @@ class DatabaseState(State):
 
     def get(self, key: str) -> Any:
         rows = self._read(key)
+        if not rows:
+            return None
         try:
-            entry = json.loads(rows[0][0]) if rows else None
+            entry = json.loads(rows[0][0])
         except (ValueError, TypeError):
             raise damaged(_PLACE) from None
-        return from_entry(entry, _PLACE) if rows else None
+        return from_entry(entry, _PLACE)
 
     def put(self, key: str, value: Any) -> None:
-        database, text = self.database, json_line(to_entry(value)).decode().strip()
+        database = self.database
+        text = json_line(to_entry(value)).decode().strip()
         if not self._read(key) and database.describe(TABLE) is None:
             database.lock_table(TABLE)  # a run with other keys may be making it too
             if database.describe(TABLE) is None:

@@ -18,8 +18,11 @@ T = TypeVar("T")
 
 
 class _OnTheLoop(Waiter):
+    """Lets the run's thread wait for async stages, which run on the loop that made this."""
+
     def __init__(self, run: Run) -> None:
-        self.run, self.loop = run, asyncio.get_running_loop()
+        self.run = run
+        self.loop = asyncio.get_running_loop()
         self.waiting: set[concurrent.futures.Future[Any]] = set()
 
     def sleep(self, seconds: float) -> None:
@@ -46,6 +49,7 @@ class _OnTheLoop(Waiter):
 async def run_pipeline_async(
     pipeline: Pipeline[Any, Any], items: Any, given: Mapping[str, Any]
 ) -> Report[Any]:
+    """Do the work of `Pipeline.run_async`."""
     need_asyncio("run_async")
     run = new_run(pipeline.stages, given, verbose=pipeline.verbose)
     return await off_the_loop(run, partial(execute, run, items))
@@ -53,7 +57,8 @@ async def run_pipeline_async(
 
 async def off_the_loop(run: Run, do_work: Callable[[], T]) -> T:
     """Do a run's work on a thread, and await its async stages on this loop."""
-    waiter, context = _OnTheLoop(run), copy_context()
+    waiter = _OnTheLoop(run)
+    context = copy_context()
     context.run(WAITER.set, waiter)
     # A thread of its own, as the run's async stages may need those of the loop's pool.
     with contextlib.ExitStack() as exits:
@@ -65,7 +70,7 @@ async def off_the_loop(run: Run, do_work: Callable[[], T]) -> T:
         except asyncio.CancelledError:
             waiter.cancel()
             await asyncio.wait([work])  # for the rollback
-            work.exception()
+            work.exception()  # or asyncio would log it as never retrieved
             raise
         except Cancelled:
             raise asyncio.CancelledError from None

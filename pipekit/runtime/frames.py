@@ -12,6 +12,7 @@ from pipekit.tables.table import Table
 
 
 def layout_of(columns: Mapping[str, Any]) -> Layout:
+    """Return the layout of some Arrow fields, which are given by name."""
     types = {name: kind for name, one in columns.items() if (kind := arrow.python_type(one.type))}
     return Layout(columns, types=types)
 

@@ -9,6 +9,7 @@ from pipekit.core.failures import describe_record
 from pipekit.core.stage import Stage
 from pipekit.core.trace import TraceStep
 from pipekit.runtime.protocols import NO_LAYOUT, Layout
+from pipekit.tables.samples import Sample
 from pipekit.tables.table import Table
 from pipekit.transport.transaction import Checkpoint
 
@@ -30,22 +31,24 @@ class Step(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """Some neighbouring records of a source, of which a batch knows each item's index.
-
-    `first` is the number of the first, and `records` has them as they were read. `maker` is set in
-    place of `name` where a stage such as `sort` has made them. `traced` has the index of each item
-    that is traced, and whether it is a record. `sample` has the spellings for a replay.
-    """
+    """Some neighbouring records of a source, of which a batch knows each item's index."""
 
     name: str | None = None
     first: int = 1
+    """The number of the first record."""
     lines: Any = ()
+    """The line, or the like, of each record by its index."""
     records: Any = ()
+    """Each record as it was read, by its index, if the run may need that."""
     maker: str | None = None
+    """It is set in place of `name`, where a stage such as `sort` has made the records."""
     traced: dict[int, bool] | None = None
-    sample: Any = None
+    """The index of each item that is traced, and whether it is a record."""
+    sample: Sample | None = None
+    """It has the spellings for a replay."""
 
     def line(self, index: int) -> Any:
+        """Give a record's line, or None if that is not known."""
         try:
             return self.lines[index]
         except LookupError:
@@ -53,28 +56,40 @@ class Origin(NamedTuple):
 
     def record(self, index: int) -> Any:
         """Give a record as it was read, or None if it is not kept."""
+        if index < 0:
+            return None
         try:
-            return self.records[index] if index >= 0 else None
+            return self.records[index]
         except LookupError:
             return None
 
     def position(self, index: int) -> str:
         """Give a place such as `coffee.csv:18`, or nothing if the source has no name."""
-        if self.name is None or (line := self.line(index)) is None:
-            return self.name or ""
-        return f"{self.name}:{line}" if isinstance(line, int) else f"{self.name}{line}"
+        if self.name is None:
+            return ""
+        line = self.line(index)
+        if line is None:
+            return self.name
+        if isinstance(line, int):
+            return f"{self.name}:{line}"
+        return f"{self.name}{line}"
 
     def only(self, indices: Sequence[int], *, records: bool) -> "Origin":
         """Return what it knows of some items, so that the others' memory can be freed."""
-        is_small = type(self.lines) is range or not len(self.lines)
-        lines = self.lines if is_small else {index: self.line(index) for index in indices}
-        kept = {index: self.records[index] for index in indices if records and index >= 0}
+        lines = self.lines
+        if type(lines) is not range and len(lines):
+            lines = {index: self.line(index) for index in indices}
+        kept = {}
+        if records:
+            kept = {index: self.records[index] for index in indices if index >= 0}
         return self._replace(lines=lines, records=kept)
 
     def describe(self, index: int) -> str:
-        number = self.first + index
-        record = describe_record(number, self.maker)
-        return f"{record} ({self.position(index)})" if self.name and not self.maker else record
+        """Name an item for the user, as in `record 17 (coffee.csv:18)`."""
+        record = describe_record(self.first + index, self.maker)
+        if self.name and not self.maker:
+            return f"{record} ({self.position(index)})"
+        return record
 
 
 class Batch(NamedTuple):
@@ -91,12 +106,15 @@ class Batch(NamedTuple):
 
     def pruned(self) -> "Batch":
         """Return it without the other records of its origin, if those are the most."""
-        records = self.origin.records  # a table is compact, and slow to take rows from
-        if len(records) <= (64 if type(records) is Table else 2) * len(self.indices):
+        records = self.origin.records
+        # A table is compact, and slow to take rows from.
+        most_for_each_item = 64 if type(records) is Table else 2
+        if len(records) <= most_for_each_item * len(self.indices):
             return self
         return self._replace(origin=self.origin.only(self.indices, records=True))
 
     def sliced(self, start: int, stop: int | None = None) -> "Batch":
+        """Return some of its items, which must be at hand."""
         return Batch(self.items[start:stop], self.indices[start:stop], self.origin, self.layout)
 
 
@@ -163,6 +181,7 @@ class Unreached(Checkpoint):
 
 
 def end_of(step: Step, count: int = 0) -> End:
+    """Make the last checkpoint of a source that has given `count` records."""
     return End(f"the end of step {step.id}", step=step.id, count=count)
 
 
@@ -171,3 +190,7 @@ Operator = Callable[[Iterator[Message]], Iterator[Message]]
 Emit = Callable[[Message], None]
 """Takes a message straight to the loop. A stage that cannot yield, such as `sort` while it reads,
 needs that for the failures, counts and notes that pass it."""
+
+
+def emit_nothing(message: Message) -> None:
+    """Stand in for an `Emit` where stages are only planned, and get another as they run."""

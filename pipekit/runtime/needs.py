@@ -82,33 +82,58 @@ def check_needs(declared: list[tuple[str, Needs]], options: Options) -> bool:
 
     Each comes with the label of its stage.
     """
-    stores = [("rejects=", None if options.dry_run else options.rejects)]
-    stores += [("state=", options.state)] if "://" not in (options.state or "") else []
-    writers: dict[str, str] = {}
-    for writer, path in [*stores, *((label, needs.writes) for label, needs in declared)]:
-        if path and not is_device(path):
-            if other := writers.get(os.path.realpath(path)):
-                raise PipelineError(
-                    f"{other} and {writer} both write to {path}\ngive each its own file"
-                )
-            writers[os.path.realpath(path)] = writer
+    stores = _files_of_the_run(options)
+    outputs = [(label, needs.writes) for label, needs in declared]
+    writers = _writers_by_real_path([*stores.items(), *outputs])
     uses_up_input = False
     for label, needs in declared:
-        for _, source in declared if needs.replaces else ():
-            if reason := source.appends_only or (needs.exists and source.keeps_old):
-                raise PipelineError(f"{label} would replace what it holds, but {reason}")
+        if needs.replaces:
+            _check_may_replace(label, needs, declared)
         if needs.one_commit and options.commit_every and not options.dry_run:
             raise PipelineError(
                 f"commit_every cannot work here: {needs.one_commit}\nchange that, or do without"
             )
         for path in needs.reads:
-            other = writers.get(os.path.realpath(path))
-            if other and (needs.is_glob or other in dict(stores)):
+            writer = writers.get(os.path.realpath(path))
+            if writer and (needs.is_glob or writer in stores):
                 raise PipelineError(
-                    f"the run would read {path}, which {other} writes\nwrite elsewhere"
+                    f"the run would read {path}, which {writer} writes\nwrite elsewhere"
                 )
-            uses_up_input |= bool(other) or path == "-" or is_device(path)
+            if writer or path == "-" or is_device(path):
+                uses_up_input = True
     for _, needs in declared:
         if needs.check:
             needs.check()
     return uses_up_input
+
+
+def _files_of_the_run(options: Options) -> dict[str, str]:
+    """Return the files that the run itself writes, by the option that names each."""
+    files = {}
+    if options.rejects and not options.dry_run:
+        files["rejects="] = options.rejects
+    if options.state and "://" not in options.state:
+        files["state="] = options.state
+    return files
+
+
+def _writers_by_real_path(written: Sequence[tuple[str, str | None]]) -> dict[str, str]:
+    """Take writers with their paths, and refuse two that write to one file."""
+    writers: dict[str, str] = {}
+    for writer, path in written:
+        if not path or is_device(path):
+            continue
+        real_path = os.path.realpath(path)
+        if real_path in writers:
+            raise PipelineError(
+                f"{writers[real_path]} and {writer} both write to {path}\ngive each its own file"
+            )
+        writers[real_path] = writer
+    return writers
+
+
+def _check_may_replace(label: str, sink: Needs, declared: list[tuple[str, Needs]]) -> None:
+    for _, source in declared:
+        reason = source.appends_only or (sink.exists and source.keeps_old)
+        if reason:
+            raise PipelineError(f"{label} would replace what it holds, but {reason}")

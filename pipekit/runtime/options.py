@@ -15,11 +15,15 @@ from pipekit.core.trace import TraceStep, listener_of
 
 
 class StreamOptions(TypedDict, total=False):
+    """The keywords of `Pipeline.stream`."""
+
     params: Mapping[str, Any] | None
     now: datetime | date | str | None
 
 
 class RunOptions(StreamOptions, total=False):
+    """The keywords of `Pipeline.run`."""
+
     rejects: Path | None
     max_rejects: int | float | None
     state: Path | Env | None
@@ -48,8 +52,11 @@ class Options:
     params: Mapping[str, Any] | None = None
     now: datetime | None = None
     counts: bool = True
+    """The steps are counted, as they are for a report but not for a stream."""
     first_number: int = 1
+    """The number by which messages know the first stage."""
     colour: bool | None = None
+    """Whether a trace has colours. By default, stderr tells."""
 
     @property
     def traces(self) -> bool:
@@ -57,30 +64,22 @@ class Options:
 
     @classmethod
     def checked(cls, given: dict[str, Any], *, verbose: Any) -> Self:
+        """Make the options of a user's keywords, and refuse any that make no sense."""
         known = RunOptions.__annotations__.keys()
-        if unknown := sorted(given.keys() - known):
+        unknown = sorted(given.keys() - known)
+        if unknown:
             raise PipelineError(f"run has no option {unknown[0]}{suggestion(unknown[0], known)}")
         given = {name: value for name, value in given.items() if value is not None}
         for name in given.keys() & {"rejects", "state"}:
-            value = given[name]
-            if isinstance(value, Unfilled) or "\0" in str(value):
-                raise PipelineError(f"{name} is no setting of a stage, and takes no parameter")
-            given[name] = (
-                Binder().environment(value.name) if isinstance(value, Env) else os.fspath(value)
-            )
+            given[name] = _location(name, given[name])
         if "rejects" in given:
             check_local(given["rejects"])
         if not isinstance(given.get("params", {}), Mapping):
             raise PipelineError('params is a dict, such as {"month": "2024-03"}')
         if "now" in given:
             given["now"] = _instant(given["now"])
-        most = given.get("max_rejects", 0)
-        if not (type(most) is int and most >= 0) and not (type(most) is float and 0 <= most <= 1):
-            raise PipelineError(f"max_rejects is a count, or a share from 0.0 to 1.0, not {most!r}")
-        if "max_rejects" in given and "rejects" not in given:
-            raise PipelineError(
-                "max_rejects needs a file for the rejects\nadd rejects= (--rejects)"
-            )
+        if "max_rejects" in given:
+            _check_max_rejects(given["max_rejects"], has_file="rejects" in given)
         for name in given.keys() & {"follow", "commit_every"}:
             if not isinstance(given[name], int | float) or not given[name] > 0:
                 raise PipelineError(f"{name} must be a number above 0, not {given[name]!r}")
@@ -95,8 +94,29 @@ class Options:
         return replace(self, verbose=is_verbose, listener=listener if callable(listener) else None)
 
 
+def _location(name: str, value: Any) -> str:
+    """Return the path or the URL that an option names."""
+    if isinstance(value, Unfilled) or "\0" in str(value):
+        raise PipelineError(f"{name} is no setting of a stage, and takes no parameter")
+    if isinstance(value, Env):
+        return Binder().environment(value.name)
+    path: str = os.fspath(value)
+    return path
+
+
+def _check_max_rejects(most: object, *, has_file: bool) -> None:
+    is_count = type(most) is int and most >= 0
+    is_share = type(most) is float and 0 <= most <= 1
+    if not (is_count or is_share):
+        raise PipelineError(f"max_rejects is a count, or a share from 0.0 to 1.0, not {most!r}")
+    if not has_file:
+        raise PipelineError("max_rejects needs a file for the rejects\nadd rejects= (--rejects)")
+
+
 def _instant(now: Any) -> datetime:
+    if isinstance(now, datetime):
+        return now
     try:
-        return now if isinstance(now, datetime) else datetime.fromisoformat(str(now))
+        return datetime.fromisoformat(str(now))
     except ValueError:
         raise PipelineError(f'now is a time such as "2024-03-31T12:00Z", not {now!r}') from None

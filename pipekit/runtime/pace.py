@@ -1,9 +1,10 @@
 """Cutting a source's parts short: to a sample for a dry run, or by the clock for `commit_every`."""
 
+import math
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -17,9 +18,12 @@ SAMPLE = 100
 
 
 def paced(parts: Iterator[Part], options: Options, *, has_own_checkpoints: bool) -> Iterator[Part]:
+    """Return a source's parts as a dry run, or else as `commit_every`, needs them."""
     if options.dry_run:
         return _sample(parts, max(SAMPLE, options.follow or 0))
-    return parts if has_own_checkpoints else _by_the_clock(parts, options.commit_every or 0)
+    if has_own_checkpoints:
+        return parts
+    return _by_the_clock(parts, options.commit_every or 0)
 
 
 def _sample(parts: Iterator[Part], size: int) -> Iterator[Part]:
@@ -34,31 +38,38 @@ def _sample(parts: Iterator[Part], size: int) -> Iterator[Part]:
 def _by_the_clock(parts: Iterator[Part], seconds: float) -> Iterator[Part]:
     """Add a checkpoint whenever items have waited that long, even while the source is idle."""
 
-    def read() -> None:
-        copy, put = Copier(), reader.put
-        for part in parts:
-            if not isinstance(part.items, list):
-                for item, line in part.placed():
-                    lines: Any = [line]
-                    put(Part([copy(item)], part.layout, part.origin, lines, None, part.error))
-                part = part._replace(items=[])
-            put(part._replace(items=list(map(copy, part.items))))
-
-    with ExitStack() as exits:
-        reader = Background(threading.Event(), ahead=32)
-        reader.start(read)
-        exits.callback(reader.stop)
-        layout, due = Layout(), float("inf")
+    reader = Background(threading.Event(), ahead=32)
+    reader.start(partial(_read_ahead, parts, reader.put))
+    layout = Layout()
+    due = math.inf
+    try:
         while not reader.is_spent:
             reader.ready.wait(min(0.1, max(due - time.monotonic(), 0)))
             reader.ready.clear()
             # An empty part lets an idle run notice that it was cancelled.
             for part in reader.take() or [Part([], layout)]:
                 layout = part.layout
-                due = min(due, time.monotonic() + seconds) if part.items else due
+                if part.items:
+                    due = min(due, time.monotonic() + seconds)
                 if time.monotonic() >= due and not part.checkpoint:
                     part = part._replace(checkpoint=Checkpoint())
-                due = float("inf") if part.checkpoint else due
+                if part.checkpoint:
+                    due = math.inf
                 yield part
         if reader.error:
             raise reader.error
+    finally:
+        reader.stop()
+
+
+def _read_ahead(parts: Iterator[Part], put: Callable[[Part], None]) -> None:
+    """Hand on copies of the parts. Each lazy item is a part, as the next may be long in coming."""
+    copy = Copier()
+    for part in parts:
+        if isinstance(part.items, list):
+            put(part._replace(items=list(map(copy, part.items))))
+            continue
+        for item, line in part.placed():
+            lines: Any = [line]
+            put(Part([copy(item)], part.layout, part.origin, lines, error=part.error))
+        put(part._replace(items=[]))

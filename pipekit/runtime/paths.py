@@ -2,31 +2,41 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, takewhile
+from typing import NamedTuple
 
 from pipekit.core.binder import Binder
 from pipekit.core.labels import label
 from pipekit.core.stage import Stage
+from pipekit.runtime.messages import emit_nothing
 from pipekit.runtime.plan import Place
 from pipekit.runtime.tables import why_not_on_tables
 
 
-def _reasons(
+class _Path(NamedTuple):
+    """A stage with the reason why it gets records, or with None if it gets columns."""
+
+    stage: Stage
+    reason: str | None
+
+
+def _paths(
     stages: Sequence[Stage], after: Sequence[Stage], binder: Binder, reason: str | None
-) -> Iterator[tuple[Stage, str | None]]:
-    """Yield each stage with the reason why it gets records, or None if it gets columns."""
+) -> Iterator[_Path]:
+    """Yield the path of each stage. `reason` says why the first gets records, if it does."""
     for place, stage in enumerate(stages):
         rest = [*stages[place + 1 :], *after]
         if stage.chains:
             before = reason
             for chain in stage.chains:
-                for inner, reason in _reasons(chain, rest, binder, before):
-                    yield inner, reason
+                for path in _paths(chain, rest, binder, before):
+                    reason = path.reason
+                    yield path
             if stage.traits.gives == "records":
                 reason = f"{_names([stage])} looks at each record"
             continue
         if reason is None or stage.kind == "source":
             reason = _own_reason(stage, rest, binder)
-        yield stage, reason
+        yield _Path(stage, reason)
         if reason is None and stage.whole and stage.traits.gives != "tables":
             reason = f"{label(stage, 40)} gives records"
 
@@ -38,20 +48,25 @@ def _own_reason(stage: Stage, rest: Sequence[Stage], binder: Binder) -> str | No
         return None if stage.traits.gives == "tables" else f"{name} gives no columns"
     if stage.kind == "sink":
         return None if stage.traits.takes_tables else f"{name} takes no columns"
-    if Place(print).before([stage, *rest]).may_stop:
+    if Place(emit_nothing).before([stage, *rest]).may_stop:
         return "take, or a stream stage of yours, may stop at any record"
     why = why_not_on_tables(stage, binder)
-    return why and f"{name} {why.removeprefix('it ')}"
+    if why is None:
+        return None
+    return f"{name} {why.removeprefix('it ')}"
 
 
 def _on_views(stages: Sequence[Stage], binder: Binder) -> list[Stage]:
     """Return the first stages, if they take the dicts of the source as a table."""
-    has_source = bool(stages) and stages[0].kind == "source"
-    if has_source and (stages[0].chains or stages[0].traits.gives != "records"):
+    if stages and stages[0].kind == "source":
+        source, *stages = stages
+        if source.chains or source.traits.gives != "records":
+            return []
+    on_columns = takewhile(lambda path: not path.reason, _paths(stages, (), binder, None))
+    first = [path.stage for path in on_columns if path.stage.kind != "sink"]
+    if all(stage.traits.operations for stage in first):
         return []
-    reasons = _reasons(stages[has_source:], (), binder, None)
-    first = [one for one, _ in takewhile(lambda pair: not pair[1], reasons) if one.kind != "sink"]
-    return [] if all(one.traits.operations for one in first) else first
+    return first
 
 
 def _names(stages: Iterable[Stage]) -> str:
@@ -60,10 +75,17 @@ def _names(stages: Iterable[Stage]) -> str:
 
 def paths_of(stages: Sequence[Stage], binder: Binder, *, traces: bool = False) -> Iterator[str]:
     """Yield a line for each run of stages that take the same path."""
-    reasons = _reasons(stages, (), binder, "the items are not read from a file or a database")
-    pairs = ((stage, "a trace shows each" if traces else why) for stage, why in reasons)
-    for reason, group in groupby(pairs, lambda pair: pair[1]):
-        names = _names(stage for stage, _ in group)
-        yield f"on records: {names} ({reason})" if reason else f"on columns: {names}"
-    if not traces and (first := _on_views(stages, binder)):
+    paths = list(_paths(stages, (), binder, "the items are not read from a file or a database"))
+    if traces:
+        paths = [_Path(path.stage, "a trace shows each") for path in paths]
+    for reason, group in groupby(paths, lambda path: path.reason):
+        names = _names(path.stage for path in group)
+        if reason:
+            yield f"on records: {names} ({reason})"
+        else:
+            yield f"on columns: {names}"
+    if traces:
+        return
+    first = _on_views(stages, binder)
+    if first:
         yield f"on columns after all, where many dicts have the same fields: {_names(first)}"

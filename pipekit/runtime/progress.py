@@ -11,7 +11,9 @@ from pipekit.runtime.run import Run
 def progress_bar(run: Run) -> AbstractContextManager[None]:
     """Show a bar after a second. It looks at the counts from aside, at no cost to the run."""
     is_wanted = run.options.progress and not run.options.traces and sys.stderr.isatty()
-    return _showing(run) if is_wanted else nullcontext()
+    if is_wanted:
+        return _showing(run)
+    return nullcontext()
 
 
 @contextmanager
@@ -25,7 +27,8 @@ def _showing(run: Run) -> Iterator[None]:
 
         with tqdm(unit=" records", unit_scale=True, leave=False, initial=run.totals.read) as bar:
             while not done.wait(0.1):
-                if share := run.share_read():
+                share = run.share_read() if run.share_read else 0
+                if share:
                     bar.total = max(run.totals.read / share, run.totals.read)
                 bar.update(run.totals.read - bar.n)
 

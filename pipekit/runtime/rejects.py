@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from pipekit.core.errors import PipelineError, StageError
 from pipekit.runtime.messages import Failure, Step
@@ -24,13 +25,16 @@ class RejectsFile(Transaction):
 
     def __init__(self, path: str, *, append: bool) -> None:
         check_text_name(path, "rejects=")
-        self.path, self.append = path, append
+        self.path = path
+        self.append = append
         holds_old = not is_device(path) and os.path.isfile(path) and os.path.getsize(path) > 0
         if holds_old:
             _check_is_ours(path)
         self.replaces_old = holds_old and not append
-        self.keeps_all = self.is_only_copy = append  # a bookmark moves past the rejected records
-        self.kept = self.dropped = 0
+        self.is_only_copy = append  # a bookmark moves past the rejected records
+        """The source cannot give the rejected records again, so no old reject is dropped."""
+        self.kept = 0
+        self.dropped = 0
         self.is_replayed = False
         """The run reads its records from this very file."""
         self.stays_unchanged = False
@@ -38,7 +42,7 @@ class RejectsFile(Transaction):
 
     def outlast_source(self) -> None:
         """Learn that the source cannot be read again, as it is a pipe or is overwritten."""
-        self.keeps_all = self.is_only_copy = True
+        self.is_only_copy = True
 
     def replay(self) -> None:
         """Learn that the run reads this file, so that it keeps only what is rejected again."""
@@ -54,13 +58,8 @@ class RejectsFile(Transaction):
     def add(
         self, step: Step, failure: Failure, error: StageError, reason: str, *, assumes_point: bool
     ) -> None:
-        holds, item = "stage input", failure.item
-        if step.stage.kind == "source":
-            holds = "unread text"
-        elif failure.partly:
-            holds = "partly used"
-        elif step.gets_whole_records and failure.origin and failure.index >= 0:
-            holds, item = "record", failure.origin.records[failure.index]
+        """Write the entry for a reject."""
+        holds, item = _what_to_keep(step, failure)
         plain, types = pack(item)
         entry = {
             "format": FORMAT,
@@ -74,21 +73,25 @@ class RejectsFile(Transaction):
         }
         if types:
             entry["types"] = types
-        sample = failure.origin and failure.origin.sample
-        spellings = sample.stored(with_aliases=holds == "stage input") if sample else {}
-        if spellings := spellings | ({} if assumes_point else {"doubts_the_point": True}):
+        spellings: dict[str, Any] = {}
+        if failure.origin and failure.origin.sample:
+            spellings.update(failure.origin.sample.stored(with_aliases=holds == "stage input"))
+        if not assumes_point:
+            spellings["doubts_the_point"] = True
+        if spellings:
             entry["spellings"] = spellings
         if self.is_only_copy:
             entry["only_copy"] = True
         self.write(json_line(entry))
 
     def _carry_over(self) -> None:
+        """Copy to the draft, once, those of the old rejects that must stay."""
         if not (self.replaces_old and self.draft):
             return
         self.replaces_old = False
         with open(self.path, "rb") as old:
             for line in filter(bytes.strip, old):
-                if self.keeps_all or _ONLY_COPY.search(line):
+                if self.is_only_copy or _ONLY_COPY.search(line):
                     self.draft.file.write(line.rstrip() + b"\n")
                     self.kept += 1
                 else:
@@ -129,6 +132,17 @@ class RejectsFile(Transaction):
                 f"{self.path} keeps {self.kept:,} of an earlier run's rejects, "
                 "as their source may not give them again; replay them, or delete the file"
             )
+
+
+def _what_to_keep(step: Step, failure: Failure) -> tuple[str, Any]:
+    """Return what a reject holds, and that item: the source's record, if a replay can use it."""
+    if step.stage.kind == "source":
+        return "unread text", failure.item
+    if failure.partly:
+        return "partly used", failure.item
+    if step.gets_whole_records and failure.origin and failure.index >= 0:
+        return "record", failure.origin.records[failure.index]
+    return "stage input", failure.item
 
 
 def _check_is_ours(path: str) -> None:

@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar
 from pipekit.core.errors import PipelineError
 from pipekit.core.extras import optional
 from pipekit.core.labels import label
+from pipekit.core.traits import Kind
 from pipekit.runtime.messages import Step, StepCounts
 
 Item = TypeVar("Item", covariant=True)
-_NONE = 0, 0, 0, 0.0
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Report(Generic[Item]):
     paths: list[str] = field(default_factory=list, compare=False)
 
     def summary(self) -> str:
+        """The totals in one line."""
         counts = f"read {self.read:,}, written {self.written:,}, rejected {self.rejected:,}"
         guarded = f", guarded {self.guarded:,} cells" if self.guarded else ""
         return f"{counts}{guarded} in {self.seconds:.2f} s"
@@ -63,11 +64,14 @@ class Report(Generic[Item]):
     def rows(self) -> list[list[str]]:
         """A header, and a row for each stage with its share of the time, if that was measured."""
         total = sum(stage.seconds for stage in self.stages)
-        rows = [["stage", "in", "out", "dropped", "rejected", "time" if total else ""]]
+        time_header = "time" if total else ""
+        rows = [["stage", "in", "out", "dropped", "rejected", time_header]]
         for stage in self.stages:
             counts = stage.items_in, stage.items_out, stage.dropped, stage.rejected
-            share = stage.seconds / total if total else 0
-            bar = f"{share:4.0%} {'█' * round(share * 20)}" if total else ""
+            bar = ""
+            if total:
+                share = stage.seconds / total
+                bar = f"{share:4.0%} {'█' * round(share * 20)}"
             rows.append([stage.name, *(f"{count:,}" for count in counts), bar])
         return rows
 
@@ -77,61 +81,84 @@ class Report(Generic[Item]):
         return table(self.rows(), range(1, 5), self.summary())
 
     def __str__(self) -> str:
-        rows = [[name if len(name) < 50 else name[:48] + "…", *rest] for name, *rest in self.rows()]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join([name.ljust(widths[0]), *map(str.rjust, counts, widths[1:]), bar]).rstrip()
-            for name, *counts, bar in rows
-        ]
+        rows = self.rows()
+        for row in rows:
+            if len(row[0]) >= 50:
+                row[0] = row[0][:48] + "…"
+        name_width, *count_widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = []
+        for name, *counts, bar in rows:
+            cells = [name.ljust(name_width), *map(str.rjust, counts, count_widths), bar]
+            lines.append("  ".join(cells).rstrip())
         return "\n".join([*lines, *self.paths, self.summary()])
 
 
 class Totals:
-    """The counts of a run's steps so far."""
+    """The counts of a run's steps so far. The loop adds to them, and `report` sums them up."""
 
     def __init__(self, steps: list[Step]) -> None:
-        self.steps = steps
-        self.counts: dict[int, tuple[int, int, int, float]] = {}
-        self.rejects: dict[int, int] = {}
+        self.rejected = 0
         self.last_reject: Exception | None = None
-        self.started = time.perf_counter()
+        self._steps = steps
+        self._counts: dict[int, StepCounts] = {}
+        self._rejects: dict[int, int] = {}
+        self._started = time.perf_counter()
 
     def add(self, changes: list[StepCounts]) -> None:
-        counts = self.counts
-        for id, taken, made, dropped, seconds in changes:
-            old = counts.get(id, _NONE)
-            counts[id] = old[0] + taken, old[1] + made, old[2] + dropped, old[3] + seconds
+        """Add to the counts of some steps."""
+        for change in changes:
+            old = self._counts.get(change.step)
+            if old is None:
+                self._counts[change.step] = change
+                continue
+            self._counts[change.step] = StepCounts(
+                change.step,
+                old.taken + change.taken,
+                old.made + change.made,
+                old.dropped + change.dropped,
+                old.seconds + change.seconds,
+            )
 
     def add_reject(self, step: Step, error: Exception) -> None:
-        self.rejects[step.id], self.last_reject = self.rejects.get(step.id, 0) + 1, error
-        self.add([StepCounts(step.id, step.stage.kind == "source")])
+        """Count a reject. What a source rejects counts as read, though it is in no batch."""
+        self.rejected += 1
+        self.last_reject = error
+        self._rejects[step.id] = self._rejects.get(step.id, 0) + 1
+        if step.stage.kind == "source":
+            self.add([StepCounts(step.id, taken=1)])
 
-    def _of_kind(self, kind: str) -> list[tuple[int, int, int, float]]:
-        return [self.counts.get(step.id, _NONE) for step in self.steps if step.stage.kind == kind]
+    def _of(self, step: Step) -> StepCounts:
+        return self._counts.get(step.id) or StepCounts(step.id)
+
+    def _of_kind(self, kind: Kind) -> list[StepCounts]:
+        return [self._of(step) for step in self._steps if step.stage.kind == kind]
 
     @property
     def read(self) -> int:
-        return sum(counts[0] for counts in self._of_kind("source"))
-
-    @property
-    def rejected(self) -> int:
-        return sum(self.rejects.values())
+        """The number of records that the sources have read."""
+        return sum(counts.taken for counts in self._of_kind("source"))
 
     @property
     def most_items(self) -> int:
-        """Where records are split, it is their pieces that are rejected."""
-        return max([self.read, *(counts[1] for counts in self._of_kind("expand"))])
+        """The number that rejects are a share of. Where records are split, that of the pieces."""
+        pieces = [counts.made for counts in self._of_kind("expand")]
+        return max([self.read, *pieces])
 
     def report(self, items: list[Any], guarded: int = 0) -> Report[Any]:
-        stages, read, written = [], 0, len(items)
-        for id, stage, number, _ in self.steps:
-            (taken, made, dropped, seconds), kind = self.counts.get(id, _NONE), stage.kind
-            read += taken if kind == "source" else 0
-            written += made if kind == "sink" else 0
-            if number is not None:
-                rejected = self.rejects.get(id, 0)
-                stages.append(
-                    StageReport(label(stage), kind, taken, made, dropped, rejected, seconds)
-                )
-        seconds = time.perf_counter() - self.started
+        """Make the report of the run so far. `items` are its results, if it has no sink."""
+        stages = []
+        read = 0
+        written = len(items)
+        for step in self._steps:
+            _, taken, made, dropped, seconds = self._of(step)
+            kind = step.stage.kind
+            if kind == "source":
+                read += taken
+            elif kind == "sink":
+                written += made
+            if step.number is not None:
+                name = label(step.stage)
+                rejected = self._rejects.get(step.id, 0)
+                stages.append(StageReport(name, kind, taken, made, dropped, rejected, seconds))
+        seconds = time.perf_counter() - self._started
         return Report(read, written, self.rejected, stages, items, guarded, seconds)

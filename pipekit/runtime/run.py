@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from pipekit.core.errors import PipekitError, PipelineError, StageError, explain
 from pipekit.core.failures import stage_error, title
@@ -31,10 +31,18 @@ class Cancelled(BaseException):
     """Ends a run from outside. Like KeyboardInterrupt, no stage takes it for a failure."""
 
 
+class Joined(NamedTuple):
+    """A transaction of a run, with the step whose failure its errors are, if any."""
+
+    step: Step | None
+    transaction: Transaction
+
+
 class Run:
-    """A context that rolls back on the way out whatever was not committed.
+    """All that belongs to one run of some stages.
 
     The planner fills in `steps`, `needs` and `transactions`, and only the loop adds to `totals`.
+    Use it in a `with`, which rolls back on the way out whatever was not committed.
     """
 
     def __init__(
@@ -52,19 +60,26 @@ class Run:
             given = stages
             stages, self.absences = prepared(stages, options.params, options.now)
             self.is_reusable = stages is given
-        self.stages, self.options, self.state = stages, options, state
+        self.stages = stages
+        self.options = options
+        self.state = state
         self.binder = RunBinder(stages, [options.state] if options.state else ())
-        self.binder.watch = partial(watched, self.binder) if options.traces else None
+        if options.traces:
+            self.binder.watch = partial(watched, self.binder)
         self.rejects: RejectsFile | None = None
         self.steps: list[Step] = []
         self.totals = Totals(self.steps)
         self.needs: list[tuple[Step, Needs]] = []
-        self.transactions: list[tuple[Step | None, Transaction]] = []
-        self.paths: list[str] = []
-        self._shared: dict[Hashable, Any] = {}
+        self.transactions: list[Joined] = []
         self.exits = ExitStack()
-        self.cancelled = self.has_small_batches = False
-        self.share_read: Callable[[], float] = float
+        self.cancelled = False
+        self.has_small_batches = False
+        """A sink wants small batches, so no item should wait for a source that blocks."""
+        self.paths: list[str] = []
+        """How the sources say that they read, for `stats=`."""
+        self.share_read: Callable[[], float] | None = None
+        """Tells the progress bar how much of the input is read, from 0 to 1."""
+        self._shared: dict[Hashable, Any] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -81,7 +96,7 @@ class Run:
 
     def join(self, transaction: T, step: Step | None = None) -> T:
         """Have something committed or rolled back with the run."""
-        self.transactions.append((step, transaction))  # type: ignore[arg-type]
+        self.transactions.append(Joined(step, transaction))  # type: ignore[arg-type]
         return transaction
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -92,6 +107,7 @@ class Run:
 
     @cached_property
     def converts(self) -> bool:
+        """Whether some stage reads text as numbers or dates, and so needs a sample."""
         return needs_sample(self.stages)
 
     def declare(self, step: Step, needs: Needs) -> None:
@@ -117,31 +133,40 @@ class Run:
 
     @property
     def commits_once(self) -> bool:
+        """Whether some step allows no commit before the end."""
         return any(needs.one_commit for _, needs in self.needs)
 
     def check_rejects(self) -> None:
         """Fail if the run has rejected more records than `max_rejects` allows."""
-        most, totals = self.options.max_rejects, self.totals
-        if not totals.rejected or (isinstance(most, float) and most >= 1):
-            return
-        if totals.rejected > (most if isinstance(most, int) else most * totals.most_items):
+        totals = self.totals
+        if totals.rejected and self._has_too_many_rejects():
             raise PipekitError(
                 f"{totals.rejected:,} of {totals.read:,} records were rejected, which is too many\n"
                 f"the last one: {totals.last_reject}\n"
                 "fix the cause, or allow more with max_rejects= (--max-rejects)"
             ) from totals.last_reject
 
+    def _has_too_many_rejects(self) -> bool:
+        most = self.options.max_rejects
+        if isinstance(most, int):
+            return self.totals.rejected > most
+        return most < 1 and self.totals.rejected > most * self.totals.most_items
+
     def lacks_a_field(self) -> bool:
+        """Tell whether a `drop` or a `require` names a field that no record has had so far."""
         return any(one.error for one in self.absences)
 
     def check_absences(self) -> None:
         """Fail if a `drop` or a `require` names a field that no record has had."""
-        for one in self.absences:
-            if cause := one.error:
-                steps = (step for step in self.steps if label(step.stage) == label(one.stage))
-                if step := next(steps, None):
+        for absences in self.absences:
+            cause = absences.error
+            if not cause:
+                continue
+            name = label(absences.stage)
+            for step in self.steps:
+                if label(step.stage) == name:
                     raise self.error(Failure(step.id, cause))
-                raise StageError(self.binder.hide(f"{label(one.stage)} failed\n  {cause}"))
+            raise StageError(self.binder.hide(f"{name} failed\n  {cause}"))
 
     def once_sure(self, items: Iterable[T]) -> Iterable[T]:
         """Hold items back until each `drop` has found its fields, so that a typo leaks none."""
@@ -152,6 +177,7 @@ class Run:
         return held_back(items, self.lacks_a_field, self.check_absences, Spool())
 
     def check_cancelled(self) -> None:
+        """Raise `Cancelled` if the run has been ended from outside."""
         if self.cancelled:
             raise Cancelled
 
@@ -183,18 +209,16 @@ class Run:
 
     def error(self, failure: Failure) -> StageError:
         """Word a failure for the user, with its place and with no secret."""
-        step, binder = self.steps[failure.step], self.binder
+        step = self.steps[failure.step]
+        binder = self.binder
         origin = failure.origin if failure.index >= 0 else None
-        heading, hints = f"{title(step.stage, step.number)} failed", []
+        heading = f"{title(step.stage, step.number)} failed"
+        hints = []
         if origin:
             heading += f" on {origin.describe(failure.index)}"
-        if (
-            origin
-            and step.stage.kind == "source"
-            and self.options.counts
-            and not self.options.rejects
-        ):
-            hints.append("rejects= sets such records aside")
+            could_have_rejects = self.options.counts and not self.options.rejects
+            if could_have_rejects and step.stage.kind == "source":
+                hints.append("rejects= sets such records aside")
         binder.scrub(failure.error)
         secrets = self._secrets_in(failure)
         error = stage_error(

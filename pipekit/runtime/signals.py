@@ -10,47 +10,72 @@ from typing import Any
 from pipekit.core.errors import to_stderr
 from pipekit.runtime.run import Cancelled, Run
 
-_USUAL: dict[str, Any] = {
-    "SIGINT": signal.default_int_handler,
-    "SIGTERM": signal.SIG_DFL,
-    "SIGHUP": signal.SIG_DFL,
-}
-_NUMBERS = [getattr(signal, name) for name in _USUAL if hasattr(signal, name)]
+_ENDING = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+]
+"""The signals that ask a process to end. Windows lacks SIGHUP."""
 
 
-@contextmanager
-def ending_on_signals(run: Run, names: Iterable[str] = tuple(_USUAL)) -> Iterator[None]:
-    """Roll back on Ctrl-C, SIGTERM or SIGHUP. The last two then end the process as usual.
+def _usual_handler(number: int) -> Any:
+    if number == signal.SIGINT:
+        return signal.default_int_handler
+    return signal.SIG_DFL
 
-    The run is cancelled too, as a stage or a `__del__` may swallow the KeyboardInterrupt.
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+class EndingOnSignals:
+    """A `with` block that Ctrl-C, SIGTERM or SIGHUP ends with an exception, for a run to roll back.
+
+    The last two then end the process as usual. The run is cancelled too, as a stage or a `__del__`
+    may swallow the KeyboardInterrupt. A signal with a handler of the user's is left alone.
     """
-    received: list[int] = []
-    usual: dict[int, Any] = {}
 
-    def interrupt(number: int, frame: object) -> None:
-        received.append(number)
-        run.cancelled = True
-        signal.signal(number, usual[number])
-        sys.unraisablehook = lambda lost: lost.exc_type is KeyboardInterrupt or report(lost)
+    def __init__(self, run: Run, numbers: Iterable[int] = _ENDING) -> None:
+        self._run = run
+        self._numbers = numbers
+        self._handled: list[int] = []
+        self._received: set[int] = set()
+        self._unraisable_hook = sys.unraisablehook
+
+    def __enter__(self) -> None:
+        if not _is_main_thread():
+            return
+        try:
+            for number in self._numbers:
+                if signal.getsignal(number) is _usual_handler(number):
+                    self._handled.append(number)
+                    signal.signal(number, self._interrupt)
+        except BaseException:  # a signal came already
+            self._restore()
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._restore()
+        if self._received and isinstance(error, Cancelled):
+            raise KeyboardInterrupt from None
+
+    def _interrupt(self, number: int, frame: object) -> None:
+        self._received.add(number)
+        self._run.cancelled = True
+        signal.signal(number, _usual_handler(number))
+        sys.unraisablehook = self._report_unless_interrupt
         raise KeyboardInterrupt
 
-    report = sys.unraisablehook
-    try:
-        for name in names if threading.current_thread() is threading.main_thread() else ():
-            if (number := getattr(signal, name, None)) and signal.getsignal(number) is _USUAL[name]:
-                usual[number] = _USUAL[name]
-                signal.signal(number, interrupt)
-        yield
-    except Cancelled:
-        if received:
-            raise KeyboardInterrupt from None
-        raise
-    finally:
-        for number, handler in usual.items():
-            signal.signal(number, handler)
-        sys.unraisablehook = report if received else sys.unraisablehook
-        for number in set(received) - {signal.SIGINT}:
-            signal.raise_signal(number)
+    def _report_unless_interrupt(self, lost: "sys.UnraisableHookArgs") -> None:
+        if lost.exc_type is not KeyboardInterrupt:
+            self._unraisable_hook(lost)
+
+    def _restore(self) -> None:
+        """Put the usual handlers back, and let them have any signal other than Ctrl-C."""
+        for number in self._handled:
+            signal.signal(number, _usual_handler(number))
+        if self._received:
+            sys.unraisablehook = self._unraisable_hook
+            for number in self._received - {signal.SIGINT}:
+                signal.raise_signal(number)
 
 
 @contextmanager
@@ -59,13 +84,13 @@ def signals_after_commit() -> Iterator[None]:
 
     Only the main thread can set handlers. Another is not interrupted by them either.
     """
-    if threading.current_thread() is not threading.main_thread():
+    if not _is_main_thread():
         yield
         return
     received: list[int] = []
     try:
         with ExitStack() as handlers:
-            for number in _NUMBERS:
+            for number in _ENDING:
                 handler = signal.getsignal(number)
                 if handler not in (None, signal.SIG_IGN):  # None was set outside of Python
                     handlers.callback(signal.signal, number, handler)

@@ -28,51 +28,88 @@ def numbered(
 
     With `copies`, a reject gets a record as it was read, whatever the user's code does to it.
     """
-    count, traces = 0, run.options.traces
-    for part in chain.from_iterable(map(_in_slices, parts)):
-        sample = part.layout.schema.sample if run.options.rejects else None
-        if part.error:
-            for item, line in part.placed():
-                origin, count = Origin(part.origin, count + 1, [line], sample=sample), count + 1
-                yield run.reject_or_raise(Failure(step.id, part.error, item, origin))
-        elif _is_at_hand(part.items, copies):
-            items: Any = part.items
-            lines = part.lines or ()
-            lines = lines if isinstance(lines, range | Column) else list(islice(lines, len(items)))
-            records = items if run.options.rejects or run.state or traces else ()
-            origin = Origin(
-                part.origin, count + 1, lines, records, maker, {} if traces else None, sample
-            )
-            yield Batch(items, range(len(items)), origin, part.layout)
-            count += len(items)
-        else:
-            placed, size = chain(part.placed()), 1  # once spent, `chain` asks no more
-            keep = bool(run.options.rejects or traces) and not maker
-            while size:
-                origin = Origin(
-                    part.origin, count + 1, [], [], maker, {} if traces else None, sample
-                )
-                items = _recording(islice(placed, _LAZY_BATCH), origin, keep)
-                yield Batch(items, range(_LAZY_BATCH), origin, part.layout)
-                count += (size := len(origin.lines))
-        if part.checkpoint:
-            yield part.checkpoint
-        elif part.pause:
-            yield Pause()
+    count = 0
+    for whole in parts:
+        for part in _in_slices(whole):
+            origin = _origin_of(run, part, first=count + 1, maker=maker)
+            if part.error:
+                count += yield from _failures(run, step, part, origin)
+            elif _is_at_hand(part.items, copies):
+                batch = _whole_batch(run, part, origin)
+                yield batch
+                count += len(batch.items)
+            else:
+                count += yield from _lazy_batches(run, part, origin)
+            if part.checkpoint:
+                yield part.checkpoint
+            elif part.pause:
+                yield Pause()
     return count
 
 
-def _in_slices(part: Part) -> Iterable[Part]:
+def _origin_of(run: Run, part: Part, *, first: int, maker: str | None) -> Origin:
+    """Return the origin of a part's items, as yet without their lines and records."""
+    sample = part.layout.schema.sample if run.options.rejects else None
+    return Origin(part.origin, first, maker=maker, sample=sample)
+
+
+def _failures(run: Run, step: Step, part: Part, origin: Origin) -> Generator[Message, None, int]:
+    """Yield a reject for each item that could not be read, and return their number."""
+    assert part.error
+    count = 0
+    for item, line in part.placed():
+        own_origin = origin._replace(first=origin.first + count, lines=[line])
+        yield run.reject_or_raise(Failure(step.id, part.error, item, own_origin))
+        count += 1
+    return count
+
+
+def _whole_batch(run: Run, part: Part, origin: Origin) -> Batch:
+    """Return a part whose items are at hand as one batch."""
+    items: Any = part.items
+    if part.lines:
+        lines = part.lines
+        if not isinstance(lines, range | Column):
+            lines = list(islice(lines, len(items)))
+        origin = origin._replace(lines=lines)
+    if run.options.traces:
+        origin = origin._replace(records=items, traced={})
+    elif run.options.rejects or run.state:
+        origin = origin._replace(records=items)
+    return Batch(items, range(len(items)), origin, part.layout)
+
+
+def _lazy_batches(run: Run, part: Part, origin: Origin) -> Generator[Message, None, int]:
+    """Yield batches that read a part only as far as they are used. Return the number of items."""
+    traces = run.options.traces
+    keeps_records = bool(run.options.rejects or traces) and not origin.maker
+    placed = chain(part.placed())  # once spent, `chain` asks no more
+    count = 0
+    while True:
+        own_origin = origin._replace(
+            first=origin.first + count, lines=[], records=[], traced={} if traces else None
+        )
+        items = _recording(islice(placed, _LAZY_BATCH), own_origin, keeps_records)
+        yield Batch(items, range(_LAZY_BATCH), own_origin, part.layout)
+        if not own_origin.lines:
+            return count
+        count += len(own_origin.lines)
+
+
+def _in_slices(part: Part) -> Iterator[Part]:
     """Cut a long list, so that each slice stays in the processor's cache through all stages."""
     items: Any = part.items
     if type(items) not in (list, tuple) or len(items) <= MOST_LISTED or part.error:
-        return [part]
+        yield part
+        return
     size = min(MOST_LISTED, 1 + MOST_BYTES * len(items) // size_of(items))
     lines = part.lines or ()
-    lines = lines if isinstance(lines, Sequence) else list(islice(lines, len(items)))
-    spans = (slice(start, start + size) for start in range(0, len(items), size))
-    slices = (Part(list(items[span]), part.layout, part.origin, lines[span]) for span in spans)
-    return chain(slices, [part._replace(items=[], lines=None)])
+    if not isinstance(lines, Sequence):
+        lines = list(islice(lines, len(items)))
+    for start in range(0, len(items), size):
+        span = slice(start, start + size)
+        yield Part(list(items[span]), part.layout, part.origin, lines[span])
+    yield part._replace(items=[], lines=None)  # it has any checkpoint or pause
 
 
 def _is_at_hand(items: Any, copies: bool) -> bool:
@@ -84,7 +121,8 @@ def _is_at_hand(items: Any, copies: bool) -> bool:
 
 def _recording(placed: Iterable[Any], origin: Origin, keeps_records: bool) -> Iterator[Any]:
     """Yield items, and note them in their origin until that is large."""
-    lines, records = origin.lines, origin.records
+    lines = origin.lines
+    records = origin.records
     for item, line in placed:
         lines.append(line)
         if keeps_records:
@@ -105,14 +143,18 @@ def read_source(run: Run, step: Step, parts: Iterator[Part], *, copies: bool) ->
         parts = paced(parts, options, has_own_checkpoints=has_own)
         run.exits.callback(close_now, parts)
     if options.counts or step.stage is not INPUT:  # `stream` passes its input's errors as they are
-        parts = (
-            part
-            if type(part.items) in (list, tuple, range, Table)
-            else part._replace(items=blaming(run, step, part.items))
-            for part in blaming(run, step, parts)
-        )
+        parts = _blaming_parts(run, step, parts)
     count = yield from numbered(run, step, map(_SecretNames(run), parts), copies=copies)
     yield end_of(step, count)
+
+
+def _blaming_parts(run: Run, step: Step, parts: Iterator[Part]) -> Iterator[Part]:
+    """Yield the parts, and raise any error in getting them, or their items, as the step's."""
+    for part in blaming(run, step, parts):
+        if type(part.items) in (list, tuple, range, Table):
+            yield part
+        else:
+            yield part._replace(items=blaming(run, step, part.items))
 
 
 def blaming(run: Run, step: Step, values: Iterable[Any]) -> Iterator[Any]:
@@ -133,7 +175,9 @@ class _SecretNames:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.given: Layout | None = None
+        """The latest layout whose first records were looked at."""
         self.named = NO_LAYOUT
+        """What became of that layout."""
 
     def __call__(self, part: Part) -> Part:
         if part.layout is not self.given:
@@ -142,8 +186,11 @@ class _SecretNames:
             part, first = self._first_items(part)
             if not first:
                 return part
-            self.given, self.named = part.layout, with_secret_names(part.layout, first)
-        return part if self.named is part.layout else part._replace(layout=self.named)
+            self.given = part.layout
+            self.named = with_secret_names(part.layout, first)
+        if self.named is part.layout:
+            return part
+        return part._replace(layout=self.named)
 
     def _first_items(self, part: Part) -> tuple[Part, Sequence[Any]]:
         """Look ahead in lazy items only where a stage would read them all in any case."""
@@ -157,6 +204,7 @@ class _SecretNames:
 
 
 def _reads_ahead(stages: Sequence[Stage]) -> bool:
+    """Tell whether some stage takes many items, before any stage that may stop."""
     for stage in walk(stages, of_the_run=True):
         if stage.traits.gathers or stage.traits.reads_ahead:
             return True
@@ -170,9 +218,9 @@ def with_secret_names(layout: Layout, first: Sequence[Any]) -> Layout:
     if not first or type(first[0]) is not dict:
         return layout
     names = fields_of(first)
-    return (
-        layout.sampled(layout.schema.sample, names) if any(map(is_secret_name, names)) else layout
-    )
+    if any(map(is_secret_name, names)):
+        return layout.sampled(layout.schema.sample, names)
+    return layout
 
 
 def part_of(items: Any, *, converts: bool) -> Part:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from pipekit.core.binder import Binder
 from pipekit.core.stage import Bound, Stage, walk
@@ -14,6 +14,13 @@ from pipekit.values.spellings import PLAIN, InColumn, Notes, Question, Spelling,
 T = TypeVar("T")
 MOST_KEPT = 8
 """So many compiled forms of some stages are kept, beside the latest."""
+
+
+class _Conversion(NamedTuple):
+    """A field that some stage converts, with its source column and what is asked of that."""
+
+    field: Any
+    asked: Asked
 
 
 class RunBinder(Binder):
@@ -41,15 +48,21 @@ def needs_sample(stages: Sequence[Stage]) -> bool:
 
 
 class BySpelling(Generic[T]):
-    """Compiles some stages with `make`, once for each spelling of the columns that they convert."""
+    """Compiles some stages with `make`, once for each spelling of the columns that they convert.
+
+    Call it with the schema of some records, to get the form that reads those.
+    """
 
     def __init__(
         self, stages: Sequence[Stage], binder: RunBinder, make: Callable[[Sequence[Stage]], T]
     ) -> None:
-        self.stages, self.binder, self.make = stages, binder, make
+        self.stages = stages
+        self.binder = binder
+        self.make = make
         self.plain = make(stages)
+        """The stages for items that come with no sample."""
         self.converts = converts(stages)
-        self._questions: dict[Hashable, list[tuple[Any, Asked]]] = {}
+        self._conversions: dict[Hashable, list[_Conversion]] = {}
         self._made: dict[Hashable, T] = {}
 
     def __call__(self, schema: Schema, notice: Callable[[str], None]) -> T:
@@ -58,39 +71,43 @@ class BySpelling(Generic[T]):
             return self.plain
         chosen = self.spellings(schema, notice)
         key = schema.columns, *(spelling.key for spelling in chosen.values())
-        if key not in self._made:
+        if key in self._made:
+            return self._made[key]
 
-            def ask(name: Any, column: Any, question: Question) -> Spelling:
-                return chosen[column, question]
+        def ask(name: Any, column: Any, question: Question) -> Spelling:
+            return chosen[column, question]
 
-            made = self.make(follow(self.stages, self.binder, schema, ask).stages)
-            self._made = {**dict(list(self._made.items())[-MOST_KEPT:]), key: made}
-            return made
-        return self._made[key]
+        made = self.make(follow(self.stages, self.binder, schema, ask).stages)
+        # Threads may share it, so the dict is replaced and not changed.
+        latest = dict(list(self._made.items())[-MOST_KEPT:])
+        self._made = {**latest, key: made}
+        return made
 
     def spellings(self, schema: Schema, notice: Callable[[str], None]) -> dict[Asked, Spelling]:
         """Have the schema's sample choose each spelling that the stages need."""
-        sample, questions = schema.sample, self._questions_for(schema)
+        sample = schema.sample
         assert sample
-        for name, (column, _) in questions:
-            if name != column:
-                sample.aliases[name] = column
-        asked = [one for _, one in questions]
+        conversions = self._conversions_for(schema)
+        for field, (column, _) in conversions:
+            if field != column:
+                sample.aliases[field] = column
+        asked = [conversion.asked for conversion in conversions]
         chosen = dict(zip(asked, sample.spellings(asked, notice), strict=True))
-        return chosen | dict.fromkeys(sample.absent & chosen.keys(), self.binder.unknown_spelling)
+        for absent in sample.absent & chosen.keys():
+            chosen[absent] = self.binder.unknown_spelling
+        return chosen
 
-    def _questions_for(self, schema: Schema) -> list[tuple[Any, Asked]]:
-        """Return each field that the stages convert, with its column and what they ask of that."""
-        if schema.columns not in self._questions:
-            found: list[tuple[Any, Asked]] = []
+    def _conversions_for(self, schema: Schema) -> list[_Conversion]:
+        if schema.columns not in self._conversions:
+            found: list[_Conversion] = []
 
             def note(name: Any, column: Any, question: Question) -> Spelling:
-                found.append((name, (column, question)))
+                found.append(_Conversion(name, (column, question)))
                 return PLAIN
 
             follow(self.stages, self.binder, schema, note)
-            self._questions[schema.columns] = found
-        return self._questions[schema.columns]
+            self._conversions[schema.columns] = found
+        return self._conversions[schema.columns]
 
     def take_notes(self) -> Iterator[str]:
         """Yield what the conversions have assumed since the last call."""

@@ -28,11 +28,13 @@ class State(Transaction):
 
 
 def to_entry(value: Any) -> dict[str, Any]:
+    """Return a bookmark as the JSON that is stored."""
     plain, types = pack(value)
     return {"format": FORMAT, "value": plain, "types": types}
 
 
 def from_entry(entry: Any, place: str) -> Any:
+    """Undo `to_entry`. `place` says where the entry is stored, for an error."""
     try:
         if entry["format"] != FORMAT:
             raise DataError(too_new(place, entry["format"]))
@@ -60,18 +62,24 @@ class MemoryState(State):
     def __init__(self, entries: Any, place: str) -> None:
         if not isinstance(entries, dict):
             raise damaged(place)
-        self.entries, self.place, self.changed = entries, place, False
+        self.entries = entries
+        self.place = place
+        self.changed = False
         for key in entries:
             self.get(key)
 
     def get(self, key: str) -> Any:
-        return from_entry(self.entries[key], self.place) if key in self.entries else None
+        if key not in self.entries:
+            return None
+        return from_entry(self.entries[key], self.place)
 
     def put(self, key: str, value: Any) -> None:
-        self.entries[key], self.changed = to_entry(value), True
+        self.entries[key] = to_entry(value)
+        self.changed = True
 
 
 def _entries_in(path: str) -> Any:
+    """Return the entries of a state file, or None if it is damaged."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             return json.load(file)["bookmarks"]
@@ -86,11 +94,14 @@ class FileState(MemoryState):
 
     def __init__(self, path: str, *, only_reads: bool) -> None:
         check_local(path)
-        self.path, place = path, f"the state {path}"
+        place = f"the state {path}"
+        self.path = path
         self.draft: AtomicFile | None = None
-        self.lock = None if only_reads else lock_beside(path)
-        if self.lock is None and not only_reads:
-            raise in_use(place)
+        self.lock: int | None = None
+        if not only_reads:
+            self.lock = lock_beside(path)
+            if self.lock is None:
+                raise in_use(place)
         try:
             super().__init__(_entries_in(path), place)
         except BaseException:
@@ -107,7 +118,8 @@ class FileState(MemoryState):
         if self.draft:
             self.draft.commit()
             self.draft.close()
-        self.draft, self.changed = None, False
+        self.draft = None
+        self.changed = False
 
     def rollback(self) -> None:
         if self.draft:

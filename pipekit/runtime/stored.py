@@ -12,6 +12,8 @@ from pipekit.core.errors import DataError, show
 from pipekit.core.scalars import Written
 
 Types = list[tuple[list[Any], str]]
+"""For each piece of a value that JSON cannot hold, the keys that lead to it, and its type."""
+_MOST_DEPTH = 200
 
 
 def _uuid(text: str) -> Any:
@@ -43,7 +45,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 
 def pack(value: Any) -> tuple[Any, Types]:
-    """A value as plain JSON, and the path and type of each piece that had to change for that."""
+    """Return a value as plain JSON, with the types of the pieces that had to change for that."""
     types: Types = []
 
     def plain(value: Any, path: list[Any]) -> Any:
@@ -55,19 +57,24 @@ def pack(value: Any) -> tuple[Any, Types]:
         if isinstance(value, dict) and all(isinstance(key, str) for key in value):
             return {key: plain(inner, [*path, key]) for key, inner in value.items()}
         if isinstance(value, dict):
-            kind, value = "pairs", [list(pair) for pair in value.items()]
-        if len(path) > 200:
-            kind, value = "repr", "..."
+            kind = "pairs"
+            value = [list(pair) for pair in value.items()]
+        if len(path) > _MOST_DEPTH:
+            kind = "repr"
+            value = "..."
         elif isinstance(value, list | tuple | set | frozenset):
             value = [plain(inner, [*path, place]) for place, inner in enumerate(value)]
             if kind not in _READERS:
                 return value
         elif kind not in _READERS:
-            kind, value = "repr", show(value, 1_000)
+            kind = "repr"
+            value = show(value, 1_000)
         elif isinstance(value, timedelta):
             value = [value.days, value.seconds, value.microseconds]
+        elif isinstance(value, bytes):
+            value = value.hex()
         else:
-            value = value.hex() if isinstance(value, bytes) else str(value)
+            value = str(value)
         types.append((path, kind))
         return value
 
@@ -86,11 +93,12 @@ def unpack(value: Any, types: Types) -> Any:
             piece = holder[last]
         except (LookupError, TypeError):
             continue
-        holder[last] = None if piece is None else _READERS[kind](piece)
+        if piece is not None:
+            holder[last] = _READERS[kind](piece)
     return box[0]
 
 
 def json_line(document: Any, indent: int | None = None) -> bytes:
-    # A lone surrogate becomes the escape that JSON has for it.
+    """Return a document as UTF-8. A lone surrogate becomes the escape that JSON has for it."""
     text = json.dumps(document, ensure_ascii=False, indent=indent)
     return text.encode(errors="backslashreplace") + b"\n"

@@ -17,33 +17,38 @@ RECORDS_TRACED = 5
 
 
 class Tracer(NamedTuple):
-    """With `gives_steps`, it traces every item, and its notes are for a listener."""
+    """Picks the items to trace, and words their notes. A reader posts those among its output."""
 
     binder: Binder
     follow: int | None
+    """The number of the one record to trace."""
     colour: bool
     gives_steps: bool
+    """It traces every item, and its notes are for a listener."""
 
     def pick(self, batch: Batch, step: Step, post: Emit) -> Iterator[Any]:
         """Yield the items that a step brings into the pipeline, and note those to trace."""
         origin = batch.origin
         assert origin.traced is not None
         for index, item in enumerate(batch.items):
-            number, is_record = (
-                origin.first + index,
-                isinstance(item, Mapping) or bool(origin.maker),
-            )
-            if self.follow is not None:
-                is_wanted = number == self.follow and not origin.maker
-            else:
-                is_wanted = number <= RECORDS_TRACED or not is_record or self.gives_steps
-            if is_wanted:
+            is_record = isinstance(item, Mapping) or bool(origin.maker)
+            if self._wants(origin, index, is_record=is_record):
                 origin.traced[index] = is_record
-                if is_record and not self.gives_steps:
-                    post(Note(painted(self._place(origin, index), "1", self.colour)))
-                if step.stage is not INPUT if self.gives_steps else is_record:
+                if self.gives_steps:
+                    shows_item = step.stage is not INPUT
+                else:
+                    shows_item = is_record
+                    if is_record:
+                        post(Note(painted(self._place(origin, index), "1", self.colour)))
+                if shows_item:
                     post(self.note(step.stage, origin, index, describe(item, self.binder), item))
             yield item
+
+    def _wants(self, origin: Origin, index: int, *, is_record: bool) -> bool:
+        number = origin.first + index
+        if self.follow is not None:
+            return number == self.follow and not origin.maker
+        return number <= RECORDS_TRACED or not is_record or self.gives_steps
 
     def _place(self, origin: Origin, index: int) -> str:
         return shorten(self.binder.hide(origin.describe(index)), 300)
@@ -63,7 +68,9 @@ class Tracer(NamedTuple):
         result = self.binder.hide(result, origin.record(index))
         line = f"{'  ' * depth}{painted(name, '36', self.colour)} ==> {result}"
         if not self.gives_steps:
-            return Note("  " * bool(origin.traced and origin.traced[index]) + line)
+            if origin.traced and origin.traced[index]:  # it stands under its record's heading
+                return Note(f"  {line}")
+            return Note(line)
         step = TraceStep(label(stage), snapshot(output), seconds)
         step.depth = depth
         return Note(line, step, origin._replace(records=()), index)
@@ -92,6 +99,7 @@ def _differs(before: Any, after: Any) -> bool:
 
 
 def tracer_for(run: Run) -> Tracer | None:
+    """Return the tracer that a run's options ask for, if any."""
     options = run.options
     if not options.traces:
         return None

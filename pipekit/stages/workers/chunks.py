@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipekit.core.stage import Stage
 from pipekit.runtime.messages import Batch, Message, Origin, Pause
@@ -14,6 +14,14 @@ from pipekit.transport.transaction import Checkpoint
 
 _NO_WORK: Future[Any] = Future()
 _NO_WORK.set_result(None)
+
+
+class Work(NamedTuple):
+    """What a worker gets of a chunk: its batches, or else a source to read."""
+
+    batches: list[Batch]
+    source: Stage | None
+    assumes_point: bool
 
 
 @dataclass
@@ -32,24 +40,15 @@ class Chunk:
     assumes_point: bool = True
     sent: bytes = b""
     future: Future[Any] = _NO_WORK
-    executor: Any = None
+    executor: Executor | None = None
 
     @property
     def batches(self) -> list[Batch]:
         return [one for one in self.messages if type(one) is Batch and one.items]
 
     @property
-    def work(self) -> Any:
-        """What a worker gets. Of each item's origin, it needs to know only if that is traced."""
-        return self.assumes_point, self.source or [
-            Batch(
-                _sendable(items),
-                range(len(items)),
-                Origin(traced=traced and _by_place(indices, traced)),
-                Layout(schema=layout.schema),
-            )
-            for items, indices, (*_, traced, _), layout in self.batches
-        ]
+    def work(self) -> Work:
+        return Work(list(map(_sendable, self.batches)), self.source, self.assumes_point)
 
     def split(self, count: int) -> list[Message]:
         """Keep so many items, and return the messages from the next item on."""
@@ -62,8 +61,14 @@ class Chunk:
         return []
 
 
-def _sendable(items: Any) -> Any:
-    return items.packed() if type(items) is Table else items
+def _sendable(batch: Batch) -> Batch:
+    """Return a batch for a worker, which must know of an item's origin only if that is traced."""
+    items = batch.items
+    if type(items) is Table:
+        items = items.packed()
+    traced = batch.origin.traced and _by_place(batch.indices, batch.origin.traced)
+    layout = Layout(schema=batch.layout.schema)
+    return Batch(items, range(len(batch.items)), Origin(traced=traced), layout)
 
 
 def _by_place(indices: Iterable[int], traced: dict[int, bool]) -> dict[int, bool]:

@@ -1,6 +1,6 @@
 """The stage that runs other stages on workers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
 from itertools import groupby
@@ -24,6 +24,9 @@ from pipekit.stages.workers.pools import Pool, pool_for
 from pipekit.stages.workers.window import Window
 from pipekit.stages.workers.worker import Task
 from pipekit.tables.stream_classes import Reducer
+
+SourcePieces = Iterable[tuple[tuple[Any, ...], dict[str, Any]]]
+"""The arguments and the keywords with which a source reads each of its pieces."""
 
 
 def _can_be_shared(stages: Chain) -> Chain:
@@ -64,7 +67,8 @@ def _kind(pipeline: Chain, *settings: Any, **named: Any) -> Kind:
 def _window(
     planner: Planner, stages: list[Stage], place: Place, pool: Pool, ordered: bool
 ) -> Window:
-    run, steps = planner.run, []
+    run = planner.run
+    steps = []
     for index, one in enumerate(stages):
         steps.append(planner.add_step(one, place.after(stages[:index])))
         run.binder.bind(one)  # so that a variable that is not set fails here, and the rest travel
@@ -74,9 +78,18 @@ def _window(
     )
     if options.listener:  # it stays here, and the workers need to know only that there is one
         options = replace(options, listener=id)
-    binder, reduces = run.binder, stages[-1].whole
-    known = binder.variables, binder.secrets, binder.field_names, run.converts, run.absences
-    task = Task(steps, options, *known, place.may_stop, 4 * pool.chunk_seconds)
+    task = Task(
+        steps=steps,
+        options=options,
+        variables=run.binder.variables,
+        secrets=run.binder.secrets,
+        field_names=run.binder.field_names,
+        converts=run.converts,
+        absences=run.absences,
+        may_stop=place.may_stop,
+        most_seconds=4 * pool.chunk_seconds,
+    )
+    reduces = stages[-1].whole
     return Window(run, task, pool, place.emit, ordered=ordered or reduces)
 
 
@@ -95,7 +108,9 @@ def _mapping(planner: Planner, window: Window) -> Operator:
     return operator
 
 
-def _reducing(planner: Planner, window: Window, place: Place, pieces: Any = None) -> Operator:
+def _reducing(
+    planner: Planner, window: Window, place: Place, pieces: SourcePieces | None = None
+) -> Operator:
     """Workers reduce their chunks or their pieces, and the results are combined here."""
     run, step = planner.run, window.steps[-1]
     reducer, layout_after = planner.instance(step), planner.layout_function([step.stage])
@@ -121,7 +136,7 @@ def _reducing(planner: Planner, window: Window, place: Place, pieces: Any = None
     return in_a_row([reduced, planner.operator_of(planner.segment(step, [], place), place)])
 
 
-def _pieces(context: Context, stages: Chain, pool: Pool, place: Place) -> Any:
+def _pieces(context: Context, stages: Chain, pool: Pool, place: Place) -> SourcePieces | None:
     """Give the pieces of the source, if workers can read them and what they send back is small."""
     source, options, reduces = stages[0], context.options, stages[-1].whole
     is_simple = all(one.is_fused for one in stages[1 : len(stages) - reduces])
@@ -130,11 +145,15 @@ def _pieces(context: Context, stages: Chain, pool: Pool, place: Place) -> Any:
     if not reduces and (pool.shares_memory or place.may_stop or options.commit_every):
         return None
     _, _, args, kwargs = context.plan.planner.run.binder.bind(source)
-    pieces = source.traits.split(context, *args, **kwargs)
-    return pieces if reduces or isinstance(pieces, Pieces) else None
+    pieces: SourcePieces | None = source.traits.split(context, *args, **kwargs)
+    if reduces or isinstance(pieces, Pieces):
+        return pieces
+    return None
 
 
-def _read_by_workers(window: Window, pieces: Any) -> Iterator[tuple[Iterator[Message], Any]]:
+def _read_by_workers(
+    window: Window, pieces: SourcePieces
+) -> Iterator[tuple[Iterator[Message], Any]]:
     """Yield the messages that come of each piece of the source, with any partial result."""
     source, read = window.steps[0], 0
 
@@ -197,7 +216,8 @@ def parallel(
     operators, done = [], 0
     for is_shared, group in groupby(pipeline, lambda one: one.is_fused or one.whole):
         stages = list(group)
-        place = outer.after(pipeline[:done]).before(pipeline[(done := done + len(stages)) :])
+        place = outer.after(pipeline[:done]).before(pipeline[done + len(stages) :])
+        done += len(stages)
         if not is_shared:  # a source, or a stage such as `take`, which holds for the whole run
             operators.append(planner.plan(stages, place))
         elif stages[-1].whole:

@@ -58,7 +58,7 @@ class Pool:
             future.set_exception(error)
             return future
 
-    def recover(self, broken: Executor) -> bool:
+    def recover(self, broken: Executor | None) -> bool:
         """Get ready to run again a chunk whose worker has died. False if that cannot be."""
         return False
 
@@ -107,7 +107,7 @@ class Processes(Pool):
         self.exits.callback(pool.shutdown, kill_workers=True)
         return pool  # type: ignore[no-any-return]
 
-    def recover(self, broken: Executor) -> bool:
+    def recover(self, broken: Executor | None) -> bool:
         if broken is self.executor:
             self.exits.close()
             del self.executor

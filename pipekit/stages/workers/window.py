@@ -30,14 +30,14 @@ MOST_UNWEIGHED = 256
 
 
 class Window:
+    """Keeps a few chunks with each worker. `results` sends them, and `messages` unpacks one."""
+
     def __init__(self, run: Run, task: Task, pool: Pool, emit: Emit, *, ordered: bool) -> None:
         self.run, self.task, self.pool, self.ordered = run, task, pool, ordered
         self.steps, self.size = task.steps, 1
         stages = [step.stage for step in self.steps if step.stage.kind != "source"]
-        self.conversions, self.notice = (
-            BySpelling(stages, run.binder, len),
-            partial(note_spelling, run, emit),
-        )
+        self.conversions = BySpelling(stages, run.binder, len)
+        self.notice = partial(note_spelling, run, emit)
         run.exits.callback(setattr, task, "is_stopped", True)
         if not pool.shares_memory:
             self.modules = own_modules()

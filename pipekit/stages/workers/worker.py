@@ -10,13 +10,26 @@ from typing import Any, NamedTuple
 
 from pipekit.core.errors import DataError, StageError, explain, show
 from pipekit.core.stage import Stage
-from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Note, Step, StepCounts
+from pipekit.runtime.messages import (
+    Batch,
+    Counts,
+    End,
+    Failure,
+    Message,
+    Note,
+    Step,
+    StepCounts,
+    emit_nothing,
+)
 from pipekit.runtime.options import Options
 from pipekit.runtime.plan import Place, Planner
 from pipekit.runtime.run import Run
 from pipekit.runtime.segment import Segment
 from pipekit.runtime.stream_stages import WholeStream, feed_of
+from pipekit.stages.workers.chunks import Work
 from pipekit.stages.workers.pickles import dumps, dumps_result, portable
+from pipekit.tables.absences import Absences
+from pipekit.tables.stream_classes import Reducer
 from pipekit.tables.table import Table
 
 
@@ -36,9 +49,20 @@ class Result(NamedTuple):
     absences: Sequence[Any] = ()
 
 
-@dataclass
+class _Plan(NamedTuple):
+    """A task's steps, as a worker has planned them for all its chunks."""
+
+    run: Run
+    segment: Segment
+    reducer: Reducer | None
+
+
+@dataclass(kw_only=True)
 class Task:
-    """The steps for the workers. If the last needs the whole stream, it gives a partial result."""
+    """The steps for the workers, with what they must know of the run. `run` does one chunk.
+
+    If the last step needs the whole stream, it gives a partial result.
+    """
 
     steps: list[Step]
     options: Options
@@ -46,59 +70,64 @@ class Task:
     secrets: dict[str, str]
     field_names: set[str]
     converts: bool
-    absences: list[Any]
+    absences: list[Absences]
     may_stop: bool
     most_seconds: float
+    """A worker gives back what it has not begun of a chunk after this time."""
     is_stopped: bool = False
     decimals: decimal.Context = field(default_factory=lambda: decimal.getcontext().copy())
 
-    @property
-    def reduces(self) -> bool:
-        return self.steps[-1].stage.whole
-
     def _planner(self) -> Planner:
         run = Run(tuple(step.stage for step in self.steps), self.options, is_prepared=True)
-        run.steps += [self.steps[0]] * self.steps[0].id + self.steps
-        run.binder.variables, run.binder.secrets = self.variables, self.secrets
-        run.binder.field_names, run.converts = self.field_names, self.converts
+        fillers = [self.steps[0]] * self.steps[0].id  # a step's id is its index in the run
+        run.steps += fillers + self.steps
+        run.binder.variables = self.variables
+        run.binder.secrets = self.secrets
+        run.binder.field_names = self.field_names
+        run.converts = self.converts
         return Planner(run)
 
     @cached_property
-    def _plan(self) -> tuple[Run, Segment, Any]:
-        planner, steps = self._planner(), self.steps[: len(self.steps) - self.reduces]
+    def _plan(self) -> _Plan:
+        planner = self._planner()
+        steps = list(self.steps)
+        reducing = steps.pop() if steps[-1].stage.whole else None
         head = steps.pop(0) if steps and steps[0].stage.kind == "source" else None
-        segment = planner.segment(head, steps, Place(print, may_stop=self.may_stop))
+        segment = planner.segment(head, steps, Place(emit_nothing, may_stop=self.may_stop))
         segment = segment._replace(least=segment.most)  # all results go back together
-        return planner.run, segment, planner.instance(self.steps[-1]) if self.reduces else None
+        reducer = planner.instance(reducing) if reducing else None
+        return _Plan(planner.run, segment, reducer)
 
-    def run(self, given: tuple[bool, list[Batch] | Stage]) -> Result:
+    def run(self, work: Work) -> Result:
         """Pass batches through the steps, or else read a source in place of the first."""
         decimal.setcontext(self.decimals.copy())
-        progress, start = _Progress(self), time.perf_counter()
-        assumes_point, work = given
+        progress = _Progress(self)
+        start = time.perf_counter()
         try:
-            unknown_spelling = self._plan[0].binder.unknown_spelling
-            unknown_spelling.is_doubtful |= not assumes_point
-            if isinstance(work, Stage):
-                planner, step = self._planner(), self.steps[0]._replace(stage=work)
-                planner.run.binder.unknown_spelling = unknown_spelling
-                progress.answers.append([])
-                with planner.run:
-                    source = planner.open(step, Place(progress.add)).operator
-                    partial = self._through_steps(source(iter(())), progress)
+            unknown_spelling = self._plan.run.binder.unknown_spelling
+            unknown_spelling.is_doubtful |= not work.assumes_point
+            if work.source:
+                partial = self._from_source(work.source, progress)
             else:
-                partial = self._through_steps(progress.in_time(work), progress)
+                partial = self._through_steps(progress.in_time(work.batches), progress)
         except StageError as error:
             return Result(progress.answers or [[]], fatal=error.failure)
         return Result(
             progress.answers,
-            time.perf_counter() - start,
-            None,
-            partial,
-            progress.done,
-            progress.read,
-            [(set(one.found), dict(one.lacked)) for one in self.absences],
+            seconds=time.perf_counter() - start,
+            partial=partial,
+            done=progress.done,
+            read=progress.read,
+            absences=[(set(one.found), dict(one.lacked)) for one in self.absences],
         )
+
+    def _from_source(self, source: Stage, progress: "_Progress") -> Any:
+        planner = self._planner()
+        planner.run.binder.unknown_spelling = self._plan.run.binder.unknown_spelling
+        progress.answers.append([])
+        with planner.run:
+            opened = planner.open(self.steps[0]._replace(stage=source), Place(progress.add))
+            return self._through_steps(opened.operator(iter(())), progress)
 
     def _through_steps(self, messages: Iterator[Message], progress: "_Progress") -> Any:
         run, segment, reducer = self._plan
@@ -119,9 +148,11 @@ class _Progress:
     """A worker's progress through one chunk."""
 
     def __init__(self, task: Task) -> None:
-        self.task, self.deadline = task, time.monotonic() + task.most_seconds
+        self.task = task
+        self.deadline = time.monotonic() + task.most_seconds
         self.answers: list[list[Message]] = []
-        self.count = self.read = 0
+        self.count = 0
+        self.read = 0
         self.done: int | None = None
 
     def add(self, message: Message) -> None:
@@ -160,11 +191,11 @@ def run_remotely(task: bytes, work: bytes, ticket: bytes) -> bytes:
     """
     try:
         loaded: Task = _load(task)
-        batches = pickle.loads(work)
+        loaded_work: Work = pickle.loads(work)
     except Exception as error:
         cause = f"a worker could not load its work: {explain(error)}\ninstall that on the workers"
         return dumps(Result([[]], fatal=Failure(-1, DataError(cause))), [])
-    result = loaded.run(batches)
+    result = loaded.run(loaded_work)
     answers = [list(map(_portable, answer)) for answer in result.answers]
     result = result._replace(answers=answers, fatal=_portable(result.fatal))
     try:
@@ -199,12 +230,13 @@ def _up_to_the_unsendable(result: Result, step: int) -> Result:
     answers: list[list[Message]] = []
     for answer in result.answers:
         answers.append([])
-        message: Any
         for message in answer:
-            for place, item in enumerate(message.items) if type(message) is Batch else ():
-                if problem := _why_not(item):
-                    answers[-1].append(message.sliced(0, place))
-                    fatal = Failure(step, problem, None, message.origin, message.indices[place])
-                    return Result(answers, fatal=fatal)
+            if type(message) is Batch:
+                for place, item in enumerate(message.items):
+                    problem = _why_not(item)
+                    if problem:
+                        answers[-1].append(message.sliced(0, place))
+                        fatal = Failure(step, problem, None, message.origin, message.indices[place])
+                        return Result(answers, fatal=fatal)
             answers[-1].append(message)
     return Result(answers, fatal=Failure(step, _why_not(result.partial) or DataError("it failed")))
