@@ -17,7 +17,6 @@ from pipekit.runtime.run import Run
 from pipekit.runtime.state import State
 from pipekit.tables.samples import Sample
 from pipekit.tables.schema import Schema
-from pipekit.transport.atomic import Folders
 from pipekit.values.numerals import read_numeral
 from pipekit.values.spellings import PLAIN, Question, Spelling
 
@@ -51,8 +50,6 @@ class Context:
     """The file for failing records, if the run has `rejects=` and is not a dry run."""
     plan: "InnerPlanner"
     """`plan(stages)` turns a pipeline among the stage's settings into an operator of this run."""
-    folders: Folders | None
-    """What the files of a sink that writes many know of their folders."""
 
     def __init__(self, run: Run, step: Step, emit: Emit, plan: "InnerPlanner") -> None:
         self._run = run
@@ -65,7 +62,6 @@ class Context:
         self.state = run.state
         self.rejects = run.rejects
         self.plan = plan
-        self.folders = None
 
     @property
     def run(self) -> Self:

@@ -186,7 +186,9 @@ def end_of(step: Step, count: int = 0) -> End:
 
 
 Message = Batch | Failure | Checkpoint | Counts | Note | Pause
+"""Anything that passes from one operator to the next."""
 Operator = Callable[[Iterator[Message]], Iterator[Message]]
+"""Takes a run's messages and yields others. A stage that `takes_run` may return one."""
 Emit = Callable[[Message], None]
 """Takes a message straight to the loop. A stage that cannot yield, such as `sort` while it reads,
 needs that for the failures, counts and notes that pass it."""

@@ -53,9 +53,13 @@ class Needs(NamedTuple):
     own_checkpoints: bool = False
     """`commit_every` adds no checkpoints to this source's own."""
     reads: Sequence[str] = ()
+    """The paths of the files that this stage reads."""
     is_glob: bool = False
+    """Those files were found by a pattern, so the run must write none of them."""
     writes: str | None = None
+    """The path of the file that this sink writes."""
     replaces: bool = False
+    """This sink replaces what its output holds."""
     exists: bool = True
     """Whether the output that it replaces holds something now."""
     only_shows: bool = False
