@@ -21,6 +21,7 @@ from pipekit.core.stage import Stage, leaves, walk
 from pipekit.runtime.preparation import with_clock
 from pipekit.stages import each, parallel, where
 from pipekit.testing.comparing import Lazy, kept, replayed, same, shown
+from pipekit.testing.declarations import Declarations
 from pipekit.testing.search import Settings, search
 from pipekit.testing.walking import NOW, Fault, Route, Walker, cause_of, paths, raises, streams_in
 
@@ -61,13 +62,20 @@ def _for_each_stream(pipeline: Any, law: Any, inputs: Any, settings: Any) -> Non
 def check(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> None:
     """No stage raises, changes its input, or answers differently a second time or through text.
 
-    Streaming also gives what calling gives. A source supplies the examples; a sink is never opened.
+    Each does what it declares, and streaming gives what calling gives. A source supplies the
+    examples; a sink is never opened.
 
     >>> check(strip | lowercase)
     """
+    if isinstance(inputs, Iterator):  # each search reads them
+        inputs = list(inputs)
     for stream in streams_in(pipeline):
         for path in paths(Pipeline([pipeline]).stages, stream):
-            search(route := Route(path, stream), partial(_check, route), inputs, **settings)
+            route = Route(path, stream)
+            declarations = Declarations(route)
+            if declarations.walkers:
+                search(route, declarations, inputs, many=True, is_extra=True, **settings)
+            search(route, partial(_check, route), inputs, **settings)
 
 
 def _check(route: Route, start: list[Any], trace: list[str]) -> None:

@@ -2,9 +2,10 @@
 
 import inspect
 import typing
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from itertools import chain, islice
+from itertools import chain, cycle, islice
 from random import Random
 from typing import Any, TypedDict
 
@@ -30,6 +31,8 @@ Law = Callable[[list[Any], list[str]], object]
 """Takes items, and a trace to add to. Raises a `Fault`, or returns False if it does not apply."""
 
 MOST_FINDINGS = 4
+LONG = 200
+"""The length of the one long list that is tried, for what a stage does only after many items."""
 
 
 class Settings(TypedDict, total=False):
@@ -39,10 +42,14 @@ class Settings(TypedDict, total=False):
 
 
 class Finding(AssertionError):
-    """A broken law. `input` is the smallest that breaks it, and `stage` names the one at fault."""
+    """A broken law. `input` is the smallest that breaks it, and `stage` names the one at fault.
+
+    `trait` is the trait or the stream class that the stage falsely declares, if that is the fault.
+    """
 
     input: Any
     stage: str | None
+    trait: str | None
     seed: int
 
 
@@ -50,7 +57,9 @@ def _given(route: Route, inputs: Any) -> list[Any] | None:
     """Return the inputs that the caller or the source gives, or None if all must be made up."""
     stages = route.whole.stages
     if inputs is None and stages and stages[0].kind == "source":
-        given = _samples(stages[:1], route.stream)
+        if route.samples is None:  # a pipe can be read only once
+            route.samples = _samples(stages[:1], route.stream)
+        given = route.samples
     elif inputs is None or isinstance(inputs, st.SearchStrategy):
         return None
     elif isinstance(inputs, str | bytes) or is_record(inputs):
@@ -112,21 +121,26 @@ class _Search:
         self.shrunk: set[Any] = set()
         self.shrinking: Any = None
         self.passed = 0
+        self.longest_passed: list[Any] = []
 
     def fault_of(self, items: list[Any]) -> Any:
         trace: list[str] = []
         items = kept(items)
         try:
-            self.passed += self.law(snapshot(items), trace) is not False
+            applies = self.law(snapshot(items), trace) is not False
         except Fault as fault:
             key = fault.stage, fault.kind
             is_allowed = fault.is_allowable and isinstance(fault.__cause__, self.allowed)
             if is_allowed or key in self.shrunk:
                 return None
-            fault.items, fault.trace = items, trace
-            if len(shown(items)) <= len(shown(self.smallest.get(key, fault).items)):
+            fault.items = fault.own_items or items
+            fault.trace = [] if fault.own_items else trace
+            if len(shown(fault.items)) <= len(shown(self.smallest.get(key, fault).items)):
                 self.smallest[key] = fault
             return key
+        self.passed += applies
+        if applies and len(items) > len(self.longest_passed):
+            self.longest_passed = items
         return None
 
     def _has_the_fault(self, items: list[Any]) -> bool:
@@ -140,6 +154,12 @@ class _Search:
             self.fault_of([item])
         if many:
             self.fault_of(given)
+
+    def try_long(self) -> None:
+        """Repeat the longest list that has passed. If that fails, find how long it must be."""
+        items = list(islice(cycle(self.longest_passed), LONG))
+        if self.fault_of(items):
+            bisect_left(range(LONG), True, key=lambda size: bool(self.fault_of(items[:size])))
 
     def explore(self, one: st.SearchStrategy[Any], examples: int, seed: int, *, many: bool) -> None:
         """Try a strategy's edge cases, and then what it draws."""
@@ -168,17 +188,25 @@ def search(
     inputs: Any,
     *,
     many: bool = False,
+    is_extra: bool = False,
     allow: Any = (),
     examples: int = 200,
     seed: int = 0,
 ) -> None:
-    """Raise a `Finding` with each distinct fault, at its smallest input."""
+    """Raise a `Finding` with each distinct fault, at its smallest input.
+
+    A law that `is_extra` need not apply to any input. It gets a quarter as many, and a long one.
+    """
     __tracebackhide__ = True
     if examples < 0:
         raise PipelineError(f"examples is {examples}\ngive 0 or more")
     many = many or route.needs_many
     state = _Search(law, tuple(leaves(allow)))
-    if examples:
+    if examples and is_extra:
+        state.explore(_strategy_for(route, inputs), max(examples // 4, 1), seed, many=many)
+        if not state.smallest:
+            state.try_long()
+    elif examples:
         state.explore(_strategy_for(route, inputs), examples, seed, many=many)
     elif given := _given(route, inputs):
         state.try_given(given, many=many)
@@ -189,7 +217,7 @@ def search(
         )
     if state.smallest:
         raise _finding(route, sorted(state.smallest.values(), key=_rank), many, seed)
-    if not state.passed:
+    if not (state.passed or is_extra):
         raise AssertionError("nothing was tested: each input was allowed to fail, or did not apply")
 
 
@@ -212,5 +240,6 @@ def _finding(route: Route, faults: list[Fault], many: bool, seed: int) -> Findin
     fault = faults[0]
     finding.input, finding.seed = fault.items if many else fault.items[0], seed
     finding.stage = fault.stage.name if fault.stage else None
+    finding.trait = fault.trait
     finding.__cause__ = fault.__cause__
     return finding

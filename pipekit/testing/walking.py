@@ -32,7 +32,8 @@ class Fault(Exception):
     """A broken law. `kind` distinguishes the faults of one stage. The search adds the rest.
 
     `subject` is what the problem is said of, where no one stage is at fault. `is_allowable` says
-    whether `allow=` may excuse the exception that caused it.
+    whether `allow=` may excuse the exception that caused it. `trait` is the one that is false, and
+    `own_items` are those that show it, if the law made them up itself.
     """
 
     problem: str
@@ -40,6 +41,8 @@ class Fault(Exception):
     kind: Any = None
     subject: str = "the pipeline"
     is_allowable: bool = True
+    trait: str | None = None
+    own_items: list[Any] | None = None
     items: list[Any] = field(init=False, repr=False)
     trace: list[str] = field(init=False, repr=False)
 
@@ -184,6 +187,8 @@ class Route:
 
     def __init__(self, pipeline: Any, stream: str | None = None) -> None:
         self.stream = stream
+        self.samples: list[Any] | None = None
+        """The first items of its source, once those have been read."""
         self.whole = Pipeline(with_clock(list(unwrapped(Pipeline([pipeline]).stages, stream)), NOW))
         numbered = enumerate(self.whole.stages, 1)
         self.walkers = [Walker(f"stage {n},", stage) for n, stage in numbered if _is_tested(stage)]

@@ -1,0 +1,201 @@
+"""The quicker forms of a stage, each as a function of items that calls it as a run would."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from pipekit.runtime.tables import why_not_on_tables
+from pipekit.tables.operations import Applied
+from pipekit.tables.sorted_runs import Block, Order
+from pipekit.tables.sorter import Key, Sorter, blocks_of
+from pipekit.tables.stream_classes import Gatherer, Ranked, Reducer, TableStep
+from pipekit.tables.table import Offer, Table
+from pipekit.testing.comparing import shown
+from pipekit.testing.trials import Function, Subject, Trial, copies_of
+
+
+class Disagreement(NamedTuple):
+    """A trait or a base class, and how what it stands for differs from the form for records."""
+
+    trait: str
+    problem: str
+
+
+def _table_of(records: Sequence[Any]) -> Table:
+    return Table.of_rows(records[0], [tuple(record.values()) for record in records])
+
+
+def halves(items: list[Any]) -> list[list[Any]]:
+    middle = len(items) // 2
+    return [half for half in (items[:middle], items[middle:]) if half]
+
+
+def one_by_one(items: list[Any]) -> list[list[Any]]:
+    return [[item] for item in items]
+
+
+class Forms:
+    """Compares each quicker form that a stage declares with its form for records."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.traits = subject.stage.traits
+        self.inherits = subject.stage.definition.is_subclass
+
+    def disagreements(self, items: list[Any], expected: Trial) -> Iterator[Disagreement]:
+        is_table = bool(items) and Table.view_of(items) is not None
+        for trait, form, function in self._functions(is_table=is_table):
+            trial = self.subject.trial(items, function)
+            if not trial.agrees_with(expected):
+                yield Disagreement(trait, f"{form} it {trial}, and otherwise it {expected}")
+        if expected.error:
+            return
+        if is_table and (self.traits.on_table or self.inherits(TableStep)):
+            yield from self._wrong_selections(items, expected)
+        if self.inherits(Ranked) and items:
+            yield from self._by_rank(items, expected, is_table=is_table)
+        if self.inherits(Gatherer):
+            yield from self._when_few_are_wanted(items, expected)
+
+    def _functions(self, *, is_table: bool) -> Iterator[tuple[str, str, Function]]:
+        """Yield the trait of each form, some words for it, and the form itself."""
+        if self.traits.inline and self.subject.stage.is_fused:
+            yield "inline", "with its own code", self._inlined
+        if is_table and self.traits.on_table:
+            yield "on_table", "on a table", self._through_tables
+        if is_table and self.inherits(TableStep):
+            yield "TableStep", "on tables", self._through_tables
+        if is_table and self.traits.operations and self._takes_tables:
+            yield "operations", "on a table", self._through_tables
+        if is_table and self.inherits(Gatherer) and self._takes_tables:
+            yield "Gatherer", "when it is offered tables", self._offered_tables
+        if self.inherits(Gatherer):
+            yield "Gatherer", "when it is offered lists", self._offered_lists
+            yield "Gatherer", "by its sort_order", self._sorted
+        if self.inherits(Reducer) and self._may_be_shared:
+            yield "Reducer", "in two parts", lambda items: self._reduced(halves([*items]))
+            yield "Reducer", "in parts of one", lambda items: self._reduced(one_by_one([*items]))
+
+    @cached_property
+    def _inlined(self) -> Function:
+        return self.subject.loop_of(self.subject.stage)
+
+    @cached_property
+    def _takes_tables(self) -> bool:
+        return not why_not_on_tables(self.subject.stage, self.subject.binder)
+
+    @cached_property
+    def _may_be_shared(self) -> bool:
+        reducer: Any = self.subject.stage.definition.func
+        return not self.subject.stage.ask(reducer.why_not_in_parts)
+
+    @cached_property
+    def _operations(self) -> Sequence[Any]:
+        assert self.traits.operations
+        operations: Sequence[Any] = self.subject.bound.ask(self.traits.operations)
+        return operations
+
+    def _applied(self, instance: Any, table: Table) -> Applied:
+        applied: Applied = table, None
+        if self.traits.operations:
+            for operation in self._operations:
+                applied = operation.apply(applied[0])
+        elif self.traits.on_table:
+            applied = self.subject.bound.ask(self.traits.on_table, table)
+        else:
+            applied = instance.on_table(table)
+        return applied
+
+    def _through_tables(self, items: Iterator[Any]) -> Iterator[Any]:
+        instance = self.subject.new()
+        for half in halves(list(items)):
+            try:
+                table, _ = self._applied(instance, _table_of(half))
+            except Exception:  # a run then gives it the rows as records
+                yield from instance(iter(half))
+            else:
+                yield from table
+
+    def _wrong_selections(self, items: list[Any], expected: Trial) -> Iterator[Disagreement]:
+        """Check which rows the results are said to come from, which errors and rejects rely on."""
+        try:
+            _, selection = self._applied(self.subject.new(), _table_of(copies_of(items)))
+        except Exception:
+            return
+        places = list(selection.places if selection else range(len(items)))
+        if places != expected.places:
+            yield Disagreement(
+                "on_table" if self.traits.on_table else "TableStep",
+                f"its selection has the rows {places}, and its results are of {expected.places}",
+            )
+
+    def _offered(self, parts: list[list[Any]], offer_of: Callable[[Any, list[Any]], Any]) -> Any:
+        gatherer = self.subject.new()
+
+        def with_offers() -> Iterator[Any]:
+            for part in parts:
+                offer = offer_of(gatherer, part)
+                if offer:
+                    yield offer
+                if not offer or (isinstance(offer.table, Table) and not offer.is_taken):
+                    yield from part
+
+        return gatherer(with_offers())
+
+    def _offered_tables(self, items: Iterator[Any]) -> Any:
+        return self._offered(halves(list(items)), lambda _, part: Offer(_table_of(part)))
+
+    def _offered_lists(self, items: Iterator[Any]) -> Any:
+        def offer_of(gatherer: Gatherer, part: list[Any]) -> Offer | None:
+            return Offer(part) if gatherer.takes_list and gatherer.takes_list(part) else None
+
+        return self._offered(halves(list(items)), offer_of)
+
+    def _sorted(self, items: Iterator[Any]) -> Iterator[Any]:
+        gatherer = self.subject.new()
+        if gatherer.sort_order is None:
+            yield from gatherer(items)
+            return
+        keys = list(map(Key, gatherer.sort_order.keys))
+        sorter = Sorter(keys, Order(gatherer.sort_order.descending), math.inf, None)
+        with closing(sorter.spool):
+            for block in blocks_of(keys, items, math.inf):
+                sorter.add(block)
+            for block in sorter.finish():
+                yield from block.rows
+
+    def _when_few_are_wanted(self, items: list[Any], expected: Trial) -> Iterator[Disagreement]:
+        gatherer = self.subject.new()
+        gatherer.wanted = 2
+        trial = self.subject.trial(items, gatherer)
+        trial.results = trial.results[:2]
+        first = Trial([], results=expected.results[:2])
+        if not trial.agrees_with(first):
+            yield Disagreement("Gatherer", f"with wanted=2 it {trial}, and otherwise it {first}")
+
+    def _by_rank(
+        self, items: list[Any], expected: Trial, *, is_table: bool
+    ) -> Iterator[Disagreement]:
+        """Try the items as two groups in one block."""
+        size = len(items)
+        twice = Trial([], results=expected.results * 2)
+        for as_rows in (list, _table_of) if is_table else (list,):
+
+            def ranked(given: Iterator[Any], as_rows: Any = as_rows) -> Iterable[Any]:
+                block = Block([[0] * size + [1] * size], as_rows(list(given)))
+                rows: Iterable[Any] = self.subject.new().by_rank(block, [*range(size)] * 2).rows
+                return rows
+
+            trial = Trial.of(ranked, items * 2)
+            if not trial.agrees_with(twice):
+                problem = f"for two such groups by_rank {trial}, and calls give"
+                yield Disagreement("Ranked", f"{problem} {shown(twice.results)}")
+
+    def _reduced(self, parts: list[list[Any]]) -> Any:
+        reducer = self.subject.new()
+        total = reducer.partial(())
+        for part in parts:
+            total = reducer.combine(total, self.subject.new().partial(iter(part)))
+        return reducer.finish(total)
