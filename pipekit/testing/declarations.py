@@ -89,6 +89,7 @@ class Examiner:
         self.forms = Forms(self.subject)
         self.memory = Memory(self.stage) if self.stage.is_pure else None
         self.first_state = self.memory.state() if self.memory else []
+        self.last_state = self.first_state
         self.pickled = walker.pickled if self.memory else None
 
     def results_of(self, items: list[Any]) -> list[Any] | None:
@@ -154,8 +155,10 @@ class Examiner:
         """The first trial has filled any cache, so what changes in a second is no cache."""
         state = memory.state()
         second = self.subject.trial(items)
-        variable = memory.changed_since(state)
+        variable = memory.changed_since(state) if state != self.last_state else None
+        self.last_state = state
         if variable:
+            self.last_state = memory.state()
             yield Disagreement("pure", f"it changes {variable} as it works")
         if not second.agrees_with(first):
             yield Disagreement("pure", f"it {first}, and a second time it {second}")

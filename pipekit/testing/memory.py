@@ -64,6 +64,7 @@ class Memory:
         self.variables: list[Variable] = []
         self.packages: set[str] = set()
         self._visited: dict[int, Any] = {}
+        self._globals: set[tuple[int, str]] = set()
         for found in contents(stage):
             if isinstance(found, Stage):
                 self._add_settings(found)
@@ -123,22 +124,35 @@ class Memory:
         self.variables.append(Variable(name, partial(_attributes_of, owner)))
 
     def _add_class(self, kind: type) -> None:
-        self._add_attributes(kind, kind)
-        for member in [*vars(kind).values(), *kind.__bases__]:
-            self._follow(member)
+        for name, member in list(vars(kind).items()):
+            if name.startswith("__") or inspect.isdatadescriptor(member):
+                self._follow(member)
+            else:
+                self._add(f"an attribute of {name_of(kind)}", partial(vars(kind).get, name))
+        known = set(vars(kind))
+        self._add(
+            f"an attribute of {name_of(kind)}",
+            lambda: {name: one for name, one in vars(kind).items() if name not in known},
+        )
+        for base in kind.__bases__:
+            self._follow(base)
 
     def _add_function(self, func: FunctionType) -> None:
-        self._add_attributes(func, func)
-        self._add(f"a default of {name_of(func)}", lambda: (func.__defaults__, func.__kwdefaults__))
+        names = dict.fromkeys(_names_in(func.__code__))
+        if vars(func) or func.__name__ in (*names, *func.__code__.co_freevars):
+            self._add_attributes(func, func)
+        defaults = [*(func.__defaults__ or ()), *(func.__kwdefaults__ or {}).values()]
+        if not IMMUTABLE.issuperset(map(type, defaults)):
+            self._add(f"a default of {name_of(func)}", lambda: defaults)
         for name, cell in zip(func.__code__.co_freevars, func.__closure__ or (), strict=True):
             self._add(f"the variable {name}", partial(_content_of, cell))
-        names = dict.fromkeys(_names_in(func.__code__))
         namespaces = [func.__globals__]
         for value in map(func.__globals__.get, names):
             if isinstance(value, ModuleType) and _package_of(value) in self.packages:
                 namespaces.append(vars(value))
         for namespace, name in itertools.product(namespaces, names):
-            if name in namespace:
+            if name in namespace and (id(namespace), name) not in self._globals:
+                self._globals.add((id(namespace), name))
                 self._add(f"the global {name}", partial(namespace.get, name))
 
     def state(self) -> list[Any]:
@@ -153,7 +167,7 @@ class Memory:
         return None
 
     def _frozen(self, value: Any, depth: int) -> Any:
-        if type(value) in (str, bytes):
+        if value is None or type(value) in (str, bytes, int):
             return value
         if type(value) in IMMUTABLE or isinstance(value, itertools.count | bytearray):
             return repr(value)

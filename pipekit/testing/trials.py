@@ -81,7 +81,7 @@ class Subject:
     def loop_of(self, stage: Stage) -> Function:
         """Generate the loop of a map, filter or expand stage that has these settings."""
         loop = fuse([self.bound._replace(stage=stage)]).build()
-        return partial(loop, observer=Raising(lambda failed: None))  # type: ignore[call-arg]
+        return partial(loop, observer=Raising(lambda failed: None))
 
     def new(self) -> Any:
         """Make the function of items that a run would call. For a class, that is an instance."""

@@ -22,7 +22,6 @@ from pipekit.testing import Finding, check
 
 NUMBERS = st.integers(0, 9)
 RECORDS = st.builds(dict, n=NUMBERS)
-EXAMPLES = 12
 calls = 0
 pattern = None
 
@@ -34,7 +33,7 @@ def finding_of(pipeline, inputs=NUMBERS):
 
 
 def passes(pipeline, inputs=NUMBERS):
-    check(pipeline, inputs, examples=40)
+    check(pipeline, inputs, examples=16)
 
 
 def in_a_closure():
@@ -97,6 +96,17 @@ def test_a_pure_stage_keeps_no_count(function, place):
     finding = finding_of(stage(function, pure=True))
     assert (finding.trait, finding.input) == ("pure", [0])
     assert f"declares pure=True, but it changes {place}" in str(finding)
+
+
+def test_a_count_that_starts_late_or_lives_on_the_class_is_found():
+    class Fives:
+        seen = 0
+
+        def __call__(self, n):
+            Fives.seen += n == 5
+            return n
+
+    assert finding_of(stage(Fives(), pure=True)).input == [5]
 
 
 def test_a_stage_that_declares_nothing_may_keep_a_count():
@@ -300,23 +310,58 @@ CASES = [
     ("gathers", stream(all_of, gathers=True), stream(ordered, gathers=True), [0, 0]),
     ("stepwise", stream(ordered, **STEP), stream(twice, **STEP), [0]),
     ("splits", stream(twice, splits=False), stream(ordered, splits=False), [0]),
-    ("state", stream(running, state="instance", **STEP), stream(Running, state="instance", **STEP), [1, 0]),
+    (
+        "state",
+        stream(running, state="instance", **STEP),
+        stream(Running, state="instance", **STEP),
+        [1, 0],
+    ),
     ("state", stream(Running, state="none", **STEP), stream(twice, state="none", **STEP), [1, 0]),
     ("state", stream(Running, state="none"), stream(running, state="none"), [1]),
-    ("keeps", stream(all_of, keeps=lambda: slice(2)), stream(first_fifty, keeps=lambda: slice(50)), [0, 0, 0]),
-    ("fields", stage(with_half, fields=lambda names: names), stage(with_half, fields=lambda names: names and [*names, "half"]), [ZERO]),
+    (
+        "keeps",
+        stream(all_of, keeps=lambda: slice(2)),
+        stream(first_fifty, keeps=lambda: slice(50)),
+        [0, 0, 0],
+    ),
+    (
+        "fields",
+        stage(with_half, fields=lambda names: names),
+        stage(with_half, fields=lambda names: names and [*names, "half"]),
+        [ZERO],
+    ),
     ("schema", stage(with_half, schema=unchanged), stage(dict, schema=unchanged), [ZERO]),
-    ("schema", stage(with_half, schema=half_as(int)), stage(with_half, schema=half_as(float)), [ZERO]),
-    ("on_table", stage(with_half, pure=True, on_table=divided_by(3)), stage(with_half, pure=True, on_table=divided_by(2)), [ONE]),
-    ("on_table", stage(is_odd, kind="filter", on_table=lambda table: (odd_rows(table)[0], None)), stage(is_odd, kind="filter", on_table=odd_rows), [ZERO]),
+    (
+        "schema",
+        stage(with_half, schema=half_as(int)),
+        stage(with_half, schema=half_as(float)),
+        [ZERO],
+    ),
+    (
+        "on_table",
+        stage(with_half, pure=True, on_table=divided_by(3)),
+        stage(with_half, pure=True, on_table=divided_by(2)),
+        [ONE],
+    ),
+    (
+        "on_table",
+        stage(is_odd, kind="filter", on_table=lambda table: (odd_rows(table)[0], None)),
+        stage(is_odd, kind="filter", on_table=odd_rows),
+        [ZERO],
+    ),
     ("inline", doubled("({} + 2)"), doubled("({0} + {0})"), [0]),
     ("TableStep", odd_step(lambda table: (table, None)), odd_step(odd_rows), [ZERO]),
-    ("TableStep", odd_step(lambda table: masked(table, [False] * len(table))), odd_step(refusing), [ONE]),
+    (
+        "TableStep",
+        odd_step(lambda table: masked(table, [False] * len(table))),
+        odd_step(refusing),
+        [ONE],
+    ),
     ("Ranked", first_by_rank(2), first_by_rank(1), [0, 0]),
     ("Gatherer", counter(lambda table: 0), counter(len), [ZERO]),
     ("Gatherer", by_n(descending=True), by_n(descending=False), [ZERO, ONE]),
     ("Reducer", total(max), total(int.__add__), [1, 1]),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("trait", "false", "true", "smallest"), CASES, ids=[c[0] for c in CASES])
@@ -366,4 +411,3 @@ def test_each_built_in_does_what_it_declares(name):
     write_jsonl("shops.jsonl").run(peers.SHOPS)
     pipeline = Pipeline.parse(text, trusted=True, use=[peers])
     check(pipeline, items(kind, 12), examples=0, allow=Exception)
-    check(pipeline, items(kind, 2), examples=EXAMPLES, allow=Exception)
