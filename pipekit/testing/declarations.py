@@ -236,6 +236,8 @@ class Examiner:
         return whole
 
     def _wrong_schema(self, trait: str, items: list[Any], trial: Trial) -> Iterator[Disagreement]:
+        if self.stage.references and not same(trial.given, items, strictly=True):
+            return  # a function within it has changed the input, and another law names that one
         for before in dict.fromkeys([_schema_of(items), NO_SCHEMA]):
             try:
                 after = follow([self.stage], self.subject.binder, before).schema
