@@ -192,12 +192,12 @@ class InColumn:
     notes: Notes = field(default_factory=dict)
     name: Any = None
 
-    def __call__(self, value: Any, **settings: Any) -> Any:
+    def __call__(self, value: Any, /, *args: Any, **settings: Any) -> Any:
         if not isinstance(value, str):
-            return self.func(value, **settings)
+            return self.func(value, *args, **settings)
         cell = Cell(value)
         cell.spelling = self.spelling
-        result = self.func(cell, **settings)
+        result = self.func(cell, *args, **settings)
         if cell.read_with:
             self.notes[self.name, cell.read_with] = None
         return result

@@ -19,6 +19,8 @@ from pipekit.tables.operations import masked
 from pipekit.tables.stream_classes import Gatherer, Ranked, Reducer, SortOrder, TableStep
 from pipekit.tables.table import Offer, RowsFailed, Table
 from pipekit.testing import Finding, check
+from pipekit.testing.declarations import Declarations
+from pipekit.testing.walking import Route
 
 NUMBERS = st.integers(0, 9)
 RECORDS = st.builds(dict, n=NUMBERS)
@@ -410,4 +412,6 @@ def test_each_built_in_does_what_it_declares(name):
     text, kind, _ = peers.STAGES[name]
     write_jsonl("shops.jsonl").run(peers.SHOPS)
     pipeline = Pipeline.parse(text, trusted=True, use=[peers])
-    check(pipeline, items(kind, 12), examples=0, allow=Exception)
+    given = items(kind, 12)
+    assert Declarations(Route(pipeline))(given, []), "no stage fails on them, so all are examined"
+    check(pipeline, given, examples=0)
