@@ -20,7 +20,8 @@ _ON_24_HOURS = 'to_datetime("2000-01-01 " + {}).strftime("%H:%M:%S")'
 def is_none(symbol: str, node: Node, value: Any) -> bool:
     """Test `is None` or `is not None`."""
     if isinstance(value, str) and not value.strip():
-        negation, sign = ("", "==") if symbol == "is" else ("not ", "!=")
+        negation = "" if symbol == "is" else "not "
+        sign = "==" if symbol == "is" else "!="
         raise DataError(
             f"{node.source} is blank text, which is not None\n"
             f"write {negation}is_blank({as_code(node)}) for either, "
@@ -30,6 +31,7 @@ def is_none(symbol: str, node: Node, value: Any) -> bool:
 
 
 def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> Any:
+    """Compare `left` and `right`, which are the values of the nodes `first` and `second`."""
     if symbol in ("in", "not in"):
         return _contains(first, second, left, right) == (symbol == "in")
     if symbol in ("==", "!="):
@@ -38,15 +40,16 @@ def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> An
         return _equal(first, second, left, right) == (symbol == "==")
     if left is None or right is None:
         return False
-    if (is_blank(left) or is_blank(right)) and not (
-        _is_empty_text(first) or _is_empty_text(second)
-    ):
+    has_blank = is_blank(left) or is_blank(right)
+    if has_blank and not (_is_empty_text(first) or _is_empty_text(second)):
         return False  # an empty cell comes before no date and no name
     check_kinds(first, second, left, right)
-    if isinstance(left, str) and isinstance(right, str) and (ways := misordered(left, right)):
-        if first.operation == "constant":
+    if isinstance(left, str) and isinstance(right, str):
+        ways = misordered(left, right)
+        if ways and first.operation == "constant":
             raise order_error(second, ways[0], right, left)
-        raise order_error(first, ways[0], left, right)
+        if ways:
+            raise order_error(first, ways[0], left, right)
     if symbol == "<=" and second.operation == "constant":
         _check_not_within_day(first, left, right)
     elif symbol == ">=" and first.operation == "constant":
@@ -60,8 +63,10 @@ def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> An
 
 def _check_not_a_mark(node: Node, text: str, other: str) -> None:
     """Refuse to let a mark of a missing value, such as NA, win against a numeral or a date."""
-    if len(text) < 8 and is_missing_mark(text) and (ways := reads_as(other[:200])):
-        raise order_error(node, next(iter(ways)), text, other)
+    if len(text) < 8 and is_missing_mark(text):
+        ways = reads_as(other[:200])
+        if ways:
+            raise order_error(node, next(iter(ways)), text, other)
 
 
 def _check_not_a_member(symbol: str, first: Node, second: Node, left: Any, right: Any) -> None:
@@ -69,8 +74,10 @@ def _check_not_a_member(symbol: str, first: Node, second: Node, left: Any, right
     if {"constant", "list", "tuple"}.isdisjoint({first.operation, second.operation}):
         return
     if isinstance(left, list | tuple):
-        first, second, left, right = second, first, right, left
-    if isinstance(left, str | Number) and not (isinstance(left, bool) or is_blank(left)) and right:
+        first, second = second, first
+        left, right = right, left
+    is_member = isinstance(left, str | Number) and not isinstance(left, bool) and not is_blank(left)
+    if is_member and right:
         word = "in" if symbol == "==" else "not in"
         raise DataError(
             f"the list {show(right)} can never equal {show(left)}\n"
@@ -81,7 +88,9 @@ def _check_not_a_member(symbol: str, first: Node, second: Node, left: Any, right
 
 def _check_not_within_day(node: Node, value: Any, last_day: Any) -> None:
     """Refuse a time that is on the last day, and that as text would come after it."""
-    is_day = type(value) is type(last_day) is str and last_day[4::3] == "--" and len(last_day) == 10
+    if type(value) is not str or type(last_day) is not str:
+        return
+    is_day = len(last_day) == 10 and last_day[4] == last_day[7] == "-"
     if is_day and value.startswith((f"{last_day} ", f"{last_day}T")) and value[13:14] == ":":
         raise DataError(
             f"{node.source} is {show(value)}, which as text comes after {show(last_day)}\n"
@@ -108,11 +117,11 @@ def _contains(first: Node, second: Node, item: Any, whole: Any) -> bool:
         check_kinds(first, second, item, whole)
         return item in whole
     others = [other for other in whole if other is not None]
-    # Where the collection mixes text with numbers, its author meant to allow both.
-    alike = [other for other in others if isinstance(other, str) == isinstance(item, str)]
     if item is None:
         return len(others) < len(whole)
-    return any(_equal(first, second, item, other) for other in alike or others)
+    # Where the collection mixes text with numbers, its author meant to allow both.
+    of_its_kind = [other for other in others if isinstance(other, str) == isinstance(item, str)]
+    return any(_equal(first, second, item, other) for other in of_its_kind or others)
 
 
 def _conversion_for(node: Node, way: str, texts: str) -> str:
@@ -146,7 +155,8 @@ def _order_error(node: Node, way: str, own: str, other: str) -> DataError:
 
 def extreme(node: Node, values: Iterable[Any]) -> Any:
     """Return the `min` or `max` of some values, without the blanks."""
-    symbol, where = "<" if node.value == "min" else ">", node.operands[0]
+    symbol = "<" if node.value == "min" else ">"
+    where = node.operands[0]
     present = [value for value in values if not is_blank(value)]
 
     def better(best: Any, value: Any) -> Any:

@@ -25,6 +25,7 @@ class FieldConversion:
     """It gives None for None and for an empty text alike."""
 
     def with_spelling(self, name: Any, ask: Ask) -> Self:
+        """Return a copy that knows how the column of a field is spelled."""
         raise NotImplementedError
 
     def in_bulk(self, column: Any) -> Any:
@@ -55,14 +56,15 @@ def keeps_spelling(bound: Bound) -> bool:
 
 def respells(values: Iterable[Any]) -> bool:
     """Tell whether some settings name a comma, as those of a replacement that respells numerals."""
-    return any(isinstance(one, str) and "," in one for one in values)
+    return any(isinstance(value, str) and "," in value for value in values)
 
 
 def in_column(stages: tuple[Bound, ...], name: Any, ask: Ask) -> tuple[Bound, ...]:
     """Give a field's spelling to the first of some stages that does more than strip it."""
     for place, bound in enumerate(stages):
         make_question = bound.stage.traits.spelling
-        if make_question and (question := bound.ask(make_question)):
+        question = bound.ask(make_question) if make_question else None
+        if question:
             knowing = bound._replace(func=with_spelling(bound.func, ask(name, question)))
             return *stages[:place], knowing, *stages[place + 1 :]
         if respells([*bound.args, *bound.kwargs.values()]):
@@ -79,7 +81,7 @@ def source_of(node: Node) -> Any:
     if node.operation == "method" and node.value == "strip" and len(node.operands) == 1:
         return source_of(node.operands[0])
     for inner in node.walk():
-        is_replacement = (inner.operation, inner.value) == ("method", "replace")
+        is_replacement = inner.operation == "method" and inner.value == "replace"
         if is_replacement and respells(old.value for old in inner.operands[1:2]):
             return RESPELLED
     return UNKNOWN
@@ -87,10 +89,12 @@ def source_of(node: Node) -> Any:
 
 def with_spellings(node: Node, ask: Ask) -> Node:
     """Give each conversion of a field in an expression the spelling of that field."""
-    value, operands = node.value, node.operands
-    if operands and (source := source_of(operands[0])) is not UNKNOWN:
+    value = node.value
+    source = source_of(node.operands[0]) if node.operands else UNKNOWN
+    if source is not UNKNOWN:
         if node.operation in ("stage", "own stage"):
             value = in_column(value, source, ask)
         elif isinstance(value, FieldConversion):
             value = value.with_spelling(source, ask)
-    return replace(node, value=value, operands=tuple(with_spellings(one, ask) for one in operands))
+    operands = tuple(with_spellings(operand, ask) for operand in node.operands)
+    return replace(node, value=value, operands=operands)

@@ -28,6 +28,8 @@ from pipekit.values.text_order import CLOCK, NUMBER, reads_as
 NUMBERS = frozenset({int, float, Written})
 MAX_GROWTH = 1_000_000
 MAX_TEXT = 2**26
+_ROOMY = Context(prec=3 * MAX_DIGITS)
+_TAKE_TEXT = ("len", "int", "float", "str", "min", "max")
 
 
 def _round_half_up(number: Any, digits: int | None = None) -> Any:
@@ -37,11 +39,13 @@ def _round_half_up(number: Any, digits: int | None = None) -> Any:
     rounded = exact.quantize(Decimal(1).scaleb(-(digits or 0)), ROUND_HALF_UP, _ROOMY)
     if digits is None or isinstance(number, int):
         return int(rounded)
-    rounded = Decimal(int(rounded)) if digits < 0 else rounded or rounded.copy_abs()
+    if digits < 0:
+        rounded = Decimal(int(rounded))  # 30, and not 3E+1
+    elif not rounded:
+        rounded = rounded.copy_abs()  # 0.00, and not -0.00
     return float(rounded) if isinstance(number, float) else rounded
 
 
-_ROOMY = Context(prec=3 * MAX_DIGITS)
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "abs": abs, "round": round, "round_half_up": _round_half_up, "floor": math.floor,
     "ceil": math.ceil, "len": len, "int": int, "float": float, "str": as_text,
@@ -49,23 +53,19 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def _limit(size: float, most: int, node: Node) -> None:
+    """Refuse a result so large that a short expression could use up the memory."""
     if size > most:
         raise DataError(f"{node.source} would build a huge value\nuse a Python function for that")
 
 
 def calculate(node: Node, left: Any, right: Any) -> Any:
+    """Apply an arithmetic operator. None on either side gives None."""
     if left is None or right is None:
         return None
     for operand, value in zip(node.operands, (left, right), strict=True):
         if isinstance(value, str):
             other = right if value is left else left
-            is_time = isinstance(other, date | timedelta) or bool(
-                reads_as(value[:100]).keys() - {NUMBER, CLOCK}
-            )
-            kind = "datetime" if isinstance(other, datetime) or ":" in value else "date"
-            error = text_error(operand, value, "used in arithmetic", kind if is_time else "float")
-            to_join = '\nto join text, write f"{a}{b}"' if node.value == "+" else ""
-            raise DataError(f"{error}{to_join}")
+            raise _text_in_arithmetic(node, operand, value, other)
         if isinstance(value, list | tuple | bytes) and node.value != "+":
             raise not_a_number(operand, value)
     if node.value == "**" and isinstance(left, int) and isinstance(right, int) and abs(left) > 1:
@@ -78,13 +78,28 @@ def calculate(node: Node, left: Any, right: Any) -> Any:
     return OPERATORS[node.value](left, right)
 
 
+def _text_in_arithmetic(node: Node, operand: Node, text: str, other: Any) -> DataError:
+    """Make the error for a text operand, with the conversion that would likely read it."""
+    spells_a_date = bool(reads_as(text[:100]).keys() - {NUMBER, CLOCK})
+    if not (spells_a_date or isinstance(other, date | timedelta)):
+        kind = "float"
+    elif isinstance(other, datetime) or ":" in text:
+        kind = "datetime"
+    else:
+        kind = "date"
+    message = str(text_error(operand, text, "used in arithmetic", kind))
+    if node.value == "+":
+        message += '\nto join text, write f"{a}{b}"'
+    return DataError(message)
+
+
 def _with_dates(node: Node, left: Any, right: Any) -> Any:
     if node.value == "+" and isinstance(left, timedelta):
         left, right = right, left
     if node.value in ("+", "-") and isinstance(left, date) and isinstance(right, timedelta):
         return times.shifted(left, right if node.value == "+" else -right)
     if node.value == "-" and isinstance(left, date) and isinstance(right, date):
-        check_kinds(*node.operands[:2], left, right)  # type: ignore[call-arg]
+        check_kinds(node.operands[0], node.operands[1], left, right)
         return operator.sub(*alike(left, right))
     raise DataError(
         f"{node.source} has no meaning for a date"
@@ -96,24 +111,20 @@ def _need(node: Node, value: Any, kind: type) -> None:
     """Fail unless the first operand is a date, a time or a span, as an operation needs."""
     operand = node.operands[0]
     if isinstance(value, str) and kind is not timedelta:
-        raise text_error(
-            operand,
-            value,
-            f"asked for its {node.value}",
-            "datetime" if ":" in value else kind.__name__,
-        )
-    if not isinstance(value, kind) and not (
-        kind is datetime and isinstance(value, time) and node.operation == "attribute"
-    ):
-        hint = (
-            f'write {operand.source}["{node.value}"]'
-            if isinstance(value, Mapping)
-            else f"that needs a {kind.__name__}"
-        )
-        raise DataError(f"{operand.source} is {show(value)}, which has no {node.value}\n{hint}")
+        conversion = "datetime" if ":" in value else kind.__name__
+        raise text_error(operand, value, f"asked for its {node.value}", conversion)
+    if isinstance(value, kind):
+        return
+    if kind is datetime and isinstance(value, time) and node.operation == "attribute":
+        return  # a time of day has an hour and a minute too
+    hint = f"that needs a {kind.__name__}"
+    if isinstance(value, Mapping):
+        hint = f'write {operand.source}["{node.value}"]'
+    raise DataError(f"{operand.source} is {show(value)}, which has no {node.value}\n{hint}")
 
 
 def attribute(node: Node, value: Any) -> Any:
+    """Read a part of a date, a time or a span, as in `day.year`."""
     if is_blank(value):
         return None
     _need(node, value, times.ATTRIBUTES[node.value])
@@ -121,6 +132,7 @@ def attribute(node: Node, value: Any) -> Any:
 
 
 def time_method(node: Node, value: Any, *arguments: Any) -> Any:
+    """Call a method of a date, a time or a span, as in `day.weekday()`."""
     if is_blank(value):
         return None
     _need(node, value, times.METHODS[node.value].owner)
@@ -129,14 +141,13 @@ def time_method(node: Node, value: Any, *arguments: Any) -> Any:
             f"{node.operands[0].source} has no zone, so its timestamp would depend on the machine\n"
             f'write to_datetime({node.operands[0].source}, zone="UTC"), or name its own zone'
         )
-    return (
-        value
-        if node.value == "date" and type(value) is date
-        else getattr(value, node.value)(*arguments)
-    )
+    if node.value == "date" and type(value) is date:
+        return value
+    return getattr(value, node.value)(*arguments)
 
 
 def span(node: Node, *amounts: Any) -> timedelta | None:
+    """Make the span of `timedelta(...)`. The node's value has the unit of each amount."""
     for operand, amount in zip(node.operands, amounts, strict=True):
         if isinstance(amount, str):
             raise text_error(operand, amount, "a span of time")
@@ -148,13 +159,16 @@ def span(node: Node, *amounts: Any) -> timedelta | None:
 
 def interval(node: Node, *amounts: Any) -> times.Interval | None:
     """Make a span whose days and weeks follow the calendar."""
-    if (whole := span(node, *amounts)) is None:
+    whole = span(node, *amounts)
+    if whole is None:
         return None
     given = dict(zip(node.value, amounts, strict=True))
-    return times.Interval.of(whole, float(given.get("days", 0)) + 7 * float(given.get("weeks", 0)))
+    days = float(given.get("days", 0)) + 7 * float(given.get("weeks", 0))
+    return times.Interval.of(whole, days)
 
 
 def clock(node: Node, *zone: Any) -> Any:
+    """Read `today()` or `now()`."""
     return node.value.read(*zone)
 
 
@@ -164,12 +178,14 @@ def _floored(symbol: str, left: Any, right: Any) -> Any:
         raise ZeroDivisionError("division by zero")
     whole, rest = divmod(left, right)
     if rest and (rest < 0) != (right < 0):
-        whole, rest = whole - 1, rest + right
+        whole -= 1
+        rest += right
     result = whole if symbol == "//" else rest
-    return result or abs(result)
+    return result or abs(result)  # 0, and not -0
 
 
 def joined(node: Node, left: Any, right: Any) -> Any:
+    """Join two texts with `+`."""
     if left is None or right is None:
         return None
     for operand, value in zip(node.operands, (left, right), strict=True):
@@ -183,6 +199,7 @@ def joined(node: Node, left: Any, right: Any) -> Any:
 
 
 def whole_row(item: Any) -> Any:
+    """Return the record for a bare `row`, unless that could mean one of its fields."""
     if isinstance(item, Mapping) and ("row" in item or "Row" in item or "ROW" in item):
         raise DataError(
             "row is the whole record, which also has a field of that name\n"
@@ -192,6 +209,7 @@ def whole_row(item: Any) -> Any:
 
 
 def signed(node: Node, value: Any) -> Any:
+    """Apply the sign of `-x` or `+x`."""
     if value is None:
         return None
     if isinstance(value, str):
@@ -202,6 +220,7 @@ def signed(node: Node, value: Any) -> Any:
 
 
 def truth(node: Node, value: Any) -> bool:
+    """Take a value as a condition. Text is refused, as "no" and "0" would be true."""
     if isinstance(value, str):
         error = text_error(node, value, "a condition", "bool")
         raise DataError(f'{error}, or compare it: {node.source} != ""; fill gives a default')
@@ -209,13 +228,11 @@ def truth(node: Node, value: Any) -> bool:
 
 
 def _from_text(node: Node, text: str, spelling: Spelling = PLAIN) -> Any:
+    """Read a text for `int` or `float`, if it has just one exact reading."""
     if not text.strip():
         return None
-    if (
-        text[-4:-3] == "."
-        and grouped(",", ".").fullmatch(text.strip())
-        and not spelling.assumes_point
-    ):
+    may_be_thousands = text[-4:-3] == "." and grouped(",", ".").fullmatch(text.strip())
+    if may_be_thousands and not spelling.assumes_point:
         raise DataError(
             f"{node.operands[0].source} is {show(text)}, which has two readings in this file\n"
             f"write to_float({node.operands[0].source}), which goes by its column"
@@ -230,6 +247,7 @@ def _from_text(node: Node, text: str, spelling: Spelling = PLAIN) -> Any:
 
 
 def function(node: Node, value: Any, *more: Any) -> Any:
+    """Call one of the listed functions, which the node's value names."""
     name = node.value
     if name == "is_blank":
         return is_blank(value)
@@ -242,7 +260,7 @@ def function(node: Node, value: Any, *more: Any) -> Any:
     if name == "start_of":
         _need(node, value, date)
         return times.start_of(value, *more)
-    if isinstance(value, str) and name not in ("len", "int", "float", "str", "min", "max"):
+    if isinstance(value, str) and name not in _TAKE_TEXT:
         raise text_error(node.operands[0], value, f"given to {name}")
     if isinstance(value, str) and name in ("int", "float"):
         return _from_text(node, value, *more)
@@ -258,6 +276,7 @@ def function(node: Node, value: Any, *more: Any) -> Any:
 
 
 def method(node: Node, text: Any, *arguments: Any) -> Any:
+    """Call one of the listed methods of text."""
     if text is None:
         return None
     if not isinstance(text, str):
@@ -273,11 +292,13 @@ def method(node: Node, text: Any, *arguments: Any) -> Any:
 
 
 def index(node: Node, whole: Any, key: Any) -> Any:
+    """Read `whole[key]`. A key of a dict is found as the name of a field is."""
     if whole is None or key is None:
         return None
     if not isinstance(whole, Mapping):
         return whole[key]
-    if (found := key_for(whole, key)) not in whole:
+    found = key_for(whole, key)
+    if found not in whole:
         source = node.operands[0].source
         raise FieldError(
             f"{source} has no key {show(key)}; its keys are {listing(whole)}\n"
@@ -287,18 +308,20 @@ def index(node: Node, whole: Any, key: Any) -> Any:
 
 
 def get(node: Node, whole: Any, key: Any, default: Any = None) -> Any:
+    """Read `whole.get(key, default)`."""
     if whole is None:
         return default
     if not isinstance(whole, Mapping):
         source = node.operands[0].source
-        hint = (
-            f"\nfor JSON text, put convert({source}=dict) first" if isinstance(whole, str) else ""
-        )
-        raise DataError(f"{source} is {show(whole)}, which has no keys{hint}")
+        message = f"{source} is {show(whole)}, which has no keys"
+        if isinstance(whole, str):
+            message += f"\nfor JSON text, put convert({source}=dict) first"
+        raise DataError(message)
     return whole.get(key_for(whole, key), default)
 
 
 def formatted(node: Node, value: Any, spec: str = "") -> str:
+    """Format one `{value:spec}` of an f-string. None gives an empty text."""
     if value is None:
         return ""
     if not isinstance(value, date):
@@ -312,10 +335,16 @@ def formatted(node: Node, value: Any, spec: str = "") -> str:
         return format(as_text(value) if isinstance(value, timedelta) else value, spec)
     except (ValueError, TypeError):
         if isinstance(value, str):
-            kind = ("datetime" if ":" in value else "date") if re.search("%.", spec) else "float"
-            kind = "int" if kind == "float" and spec[-1] in "dxXob" else kind
+            kind = _type_for_format(value, spec)
             raise text_error(node.operands[0], value, f"formatted as {spec}", kind) from None
         raise DataError(
             f"{node.operands[0].source} is {show(value)}, which has no format {spec}"
             "\nwrite one such as ,.2f for a number, or %Y-%m for a date"
         ) from None
+
+
+def _type_for_format(text: str, spec: str) -> str:
+    """Name the type that a text would need to be converted to, for a format to fit it."""
+    if re.search("%.", spec):
+        return "datetime" if ":" in text else "date"
+    return "int" if spec[-1] in "dxXob" else "float"

@@ -24,12 +24,7 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 def text_error(node: Node, text: Any, role: str, kind: str = "float") -> DataError:
     """Make the error for text where a number, a date or a condition is needed."""
     if node.operation == "constant":
-        is_read = "date" in kind or node.source.startswith("param(")
-        hint = f"write to_{kind}({node.source})" if is_read else "leave out its quotes"
-        if not str(text).strip():
-            hint = "to test for a blank, use is_blank(...)"
-        elif not is_read and re.fullmatch(r"0\d+", str(text)):
-            hint = f"write {int(text)}"
+        hint = _hint_for_literal(node, str(text), kind)
     elif node.operation == "field":
         hint = f"put convert({keyword(node.value, kind)}) first"
     else:
@@ -37,7 +32,18 @@ def text_error(node: Node, text: Any, role: str, kind: str = "float") -> DataErr
     return DataError(f"{node.source} is the text {show(text)}, and cannot be {role}\n{hint}")
 
 
+def _hint_for_literal(node: Node, text: str, kind: str) -> str:
+    if not text.strip():
+        return "to test for a blank, use is_blank(...)"
+    if "date" in kind or node.source.startswith("param("):
+        return f"write to_{kind}({node.source})"
+    if re.fullmatch(r"0\d+", text):  # Python refuses a number with a leading zero
+        return f"write {int(text)}"
+    return "leave out its quotes"
+
+
 def not_a_number(node: Node, value: Any) -> DataError:
+    """Make the error for a list, a date or the like where a number is needed."""
     hint = "for the members of a list, put explode first"
     if isinstance(value, date | timedelta):
         hint = "take a number of it, such as .days or .total_seconds() of a difference"
@@ -47,6 +53,7 @@ def not_a_number(node: Node, value: Any) -> DataError:
 
 
 def alike(left: Any, right: Any) -> tuple[Any, Any]:
+    """Return two values in forms that can be compared and combined exactly."""
     if isinstance(left, float) and isinstance(right, Decimal):
         return as_decimal(left), right
     if isinstance(left, Decimal) and isinstance(right, float):
@@ -57,33 +64,40 @@ def alike(left: Any, right: Any) -> tuple[Any, Any]:
 
 
 def check_kinds(first: Node, second: Node, left: Any, right: Any) -> None:
+    """Refuse to compare two values whose types have no order, or a misleading one."""
     for node, value, other in ((first, left, right), (second, right, left)):
         if isinstance(value, str) and isinstance(other, Number | date):
             kind = type(other).__name__ if isinstance(other, bool | date) else "float"
             shown = str(other) if isinstance(other, date | Decimal) else show(other)
             raise text_error(node, value, f"compared with {shown}", kind)
         if isinstance(value, date | timedelta) and isinstance(other, Number):
-            part = (
-                f"({node.source}).days" if isinstance(value, timedelta) else f"{node.source}.year"
-            )
-            raise DataError(
-                f"{node.source} is {value}, and cannot be compared with a number\n"
-                f"write {part}, or another part of it"
-            )
-        are_times = isinstance(value, datetime) and isinstance(other, datetime)
-        if are_times and value.tzinfo and not other.tzinfo:
+            raise _time_and_number(node, value)
+        if not isinstance(value, datetime):
+            continue
+        if isinstance(other, datetime) and value.tzinfo and not other.tzinfo:
             raise DataError(
                 f"{value} has an offset, and cannot be compared with {other}, which has none"
                 '\ngive the other its zone, as in convert(at=to_datetime(zone="UTC"))'
             )
-        if isinstance(value, datetime) and type(other) is date:
-            hint = f"write to_date({node.source})"
-            if first is second and node.operation == "field":
-                hint = f"put convert({keyword(node.value, 'datetime')}) first"
-            raise DataError(
-                f"{node.source} has a time of day, and cannot be compared with the date {other}\n"
-                + hint
-            )
+        if type(other) is date:
+            raise _time_and_day(node, other, is_one_field=first is second)
+
+
+def _time_and_number(node: Node, value: date | timedelta) -> DataError:
+    part = f"({node.source}).days" if isinstance(value, timedelta) else f"{node.source}.year"
+    return DataError(
+        f"{node.source} is {value}, and cannot be compared with a number\n"
+        f"write {part}, or another part of it"
+    )
+
+
+def _time_and_day(node: Node, day: date, *, is_one_field: bool) -> DataError:
+    hint = f"write to_date({node.source})"
+    if is_one_field and node.operation == "field":
+        hint = f"put convert({keyword(node.value, 'datetime')}) first"
+    return DataError(
+        f"{node.source} has a time of day, and cannot be compared with the date {day}\n{hint}"
+    )
 
 
 def as_code(node: Node) -> str:

@@ -11,12 +11,16 @@ from pipekit.core.expression import loose
 from pipekit.core.stage import Stage
 from pipekit.expressions.inliner import Inliner
 from pipekit.tables.operations import Applied, Find, Operation
+from pipekit.tables.spool import Spool
 from pipekit.tables.table import Table
 from pipekit.values.fields import FieldError, hint_for_absent, keyword, matching
 
+_MOST_IN_MEMORY = 1_000
+_SEPARATOR_OR_DOUBLE = r"(?<=.)[\W_]|([^\W\d])(?=\1)"
+
 
 class Absences:
-    """What one stage has found in one run. `lacked` has the fields of a record without a name."""
+    """Which of a stage's names the records of one run have had, and which they have lacked."""
 
     def __init__(self, stage: Stage, *, is_strict: bool = False, is_optional: bool = False) -> None:
         self.is_optional = is_optional
@@ -25,10 +29,13 @@ class Absences:
         """All records have the fields of one header, so the first that lacks a name fails."""
         self.found: set[Any] = set()
         self.lacked: dict[Any, list[Any]] = {}
+        """For each name, the fields of the first record that lacked it."""
         self.stage = stage
 
     def matching(self, fields: Collection[Any], name: Any) -> list[Any]:
-        if keys := matching(fields, name, needs_one=False):
+        """Return the fields that a name stands for, and note whether there are any."""
+        keys = matching(fields, name, needs_one=False)
+        if keys:
             self.found.add(name)
         elif not self.is_optional or self._may_be_a_slip(name, fields):
             self.lacked.setdefault(name, list(fields))
@@ -38,35 +45,43 @@ class Absences:
         return name not in self.found and any(_is_a_slip(name, field) for field in fields)
 
     def merge(self, found: set[Any], lacked: dict[Any, list[Any]]) -> None:
+        """Add what a worker has seen."""
         self.found |= found
         self.lacked = lacked | self.lacked
 
     @property
     def error(self) -> FieldError | None:
-        for name in list(self.lacked):
-            fields = self.lacked[name]
+        """The error for the first name that no record has had so far, if there is one."""
+        for name in list(self.lacked):  # another thread may add to it
             if name not in self.found:
-                hint = suggestion(str(name), map(str, fields)) or "\ncorrect the name"
-                hint += f"\nif all may lack it, put fill({keyword(name, 'None')}) first"
-                hint = f"\n{other}" if (other := hint_for_absent(fields, name)) else hint
-                return FieldError(
-                    f"there is no field {show(name)} in any record read; one has "
-                    f"{listing(fields)}{hint}"
-                )
+                return _in_no_record(name, self.lacked[name])
         return None
+
+
+def _in_no_record(name: Any, fields: list[Any]) -> FieldError:
+    cause = f"there is no field {show(name)} in any record read; one has {listing(fields)}"
+    hint = hint_for_absent(fields, name)
+    if hint:
+        return FieldError(f"{cause}\n{hint}")
+    near = suggestion(str(name), map(str, fields)) or "\ncorrect the name"
+    return FieldError(f"{cause}{near}\nif all may lack it, put fill({keyword(name, 'None')}) first")
 
 
 def _is_a_slip(name: Any, field: Any) -> bool:
     """Tell whether two names differ only in separators, in doubled letters, or in two swapped."""
-    ours, theirs = (
-        re.sub(r"(?<=.)[\W_]|([^\W\d])(?=\1)", "", loose(str(one))) for one in (name, field)
-    )
-    swaps = (
-        ours[:n] + ours[n + 1] + ours[n] + ours[n + 2 :]
-        for n in range(len(ours) - 1)
-        if len(ours) > 3 and ours[n : n + 2].isalpha()
-    )
-    return theirs == ours or (len(theirs) == len(ours) and theirs in swaps)
+    ours = re.sub(_SEPARATOR_OR_DOUBLE, "", loose(str(name)))
+    theirs = re.sub(_SEPARATOR_OR_DOUBLE, "", loose(str(field)))
+    if ours == theirs:
+        return True
+    return len(ours) == len(theirs) and len(ours) > 3 and theirs in _swaps(ours)
+
+
+def _swaps(name: str) -> Iterator[str]:
+    """Yield a name with each pair of neighbouring letters swapped."""
+    for place in range(len(name) - 1):
+        pair = name[place : place + 2]
+        if pair.isalpha():
+            yield name[:place] + pair[::-1] + name[place + 2 :]
 
 
 @dataclass
@@ -90,7 +105,7 @@ class Watch(Operation):
 
 
 def held_back(
-    items: Iterable[Any], is_unsure: Callable[[], object], check: Callable[[], None], spool: Any
+    items: Iterable[Any], is_unsure: Callable[[], object], check: Callable[[], None], spool: Spool
 ) -> Iterator[Any]:
     """Keep items in a spool until nothing about them `is_unsure`, or else `check` raises."""
     rest = iter(items)
@@ -102,7 +117,7 @@ def held_back(
                 held.append(item)
                 if not is_unsure():
                     break
-                if len(held) >= 1_000:
+                if len(held) >= _MOST_IN_MEMORY:
                     spool.extend(held)
                     held = []
             check()

@@ -36,11 +36,13 @@ def compute() -> Any:
 
 
 def cores() -> int:
+    """Count the cores that this process may use."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return count or 1
 
 
 def from_buffers(kind: Any, size: int, *buffers: Any) -> Any:
+    """Make an array with no nulls, from buffers in Arrow's layout for its type."""
     return library().Array.from_buffers(kind, size, [None, *map(library().py_buffer, buffers)])
 
 
@@ -55,15 +57,18 @@ def scalar(text: str) -> Any:
 
 
 def split(data: bytes, separator: str) -> Any:
+    """Make an array of the texts between the separators in some UTF-8."""
     return compute().split_pattern(one_text(data), separator).values
 
 
 def texts_of(texts: Sequence[str]) -> Any:
+    """Make an array of texts. Only if one holds a NUL is pyarrow given the list."""
     cells = split("\0".join(texts).encode(), "\0")
     return cells if len(cells) == len(texts) else library().array(texts, library().string())
 
 
 def mask_of(flags: bytes) -> Any:
+    """Make an array of bools, from a byte for each."""
     return from_buffers(library().uint8(), len(flags), flags).cast(library().bool_())
 
 
@@ -75,7 +80,8 @@ def bytes_of(texts: Any) -> Any:
     """Return the buffer with the UTF-8 of all cells of an array of text, one after another."""
     _, offsets, data = texts.buffers()
     places = memoryview(offsets).cast("i")
-    start, end = places[texts.offset], places[texts.offset + len(texts)]
+    start = places[texts.offset]
+    end = places[texts.offset + len(texts)]
     return data.slice(start, end - start) if data else library().py_buffer(b"")
 
 
@@ -84,20 +90,24 @@ def matches(texts: Any, pattern: str) -> Any:
 
 
 def places_of(mask: Any) -> list[int]:
+    """Return the places at which an array of bools is true."""
     return compute().indices_nonzero(mask).to_pylist()  # type: ignore[no-any-return]
 
 
 @lru_cache(maxsize=256)
 def python_type(kind: Any) -> type | None:
     """Return the class of the cells of a type, if it is a plain one."""
-    return _TYPES.get(re.sub(r"^u?(?=int)|^large_|\d*(?:[(\[].*)?$|_view$", "", str(kind)))
+    # This leaves the family of a name: int of uint8, string of large_string, date of date32[day].
+    family = re.sub(r"^u?(?=int)|^large_|\d*(?:[(\[].*)?$|_view$", "", str(kind))
+    return _TYPES.get(family)
 
 
 def types_of(cells: Any) -> frozenset[type] | None:
     """Return the Python types of an array's cells, if it is of a plain type."""
-    if kind := python_type(cells.type):
-        return frozenset({kind, type(None)} if cells.null_count else {kind})
-    return None
+    kind = python_type(cells.type)
+    if kind is None:
+        return None
+    return frozenset({kind, type(None)} if cells.null_count else {kind})
 
 
 def is_list(kind: Any) -> bool:
@@ -174,6 +184,7 @@ def _holding(kind: Any, element: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def without_views(kind: Any) -> Any:
+    """Return a type with plain strings and bytes in the place of large ones and views."""
     plain = {"string": library().string(), "binary": library().binary()}
     return with_leaf_types(kind, lambda one: plain.get(re.sub("^large_|_view$", "", str(one)), one))
 
@@ -249,6 +260,7 @@ def _is_plain(kind: Any) -> bool:
 
 
 def to_python(cells: Any) -> list[Any]:
+    """Return the cells of an array as Python objects, or fail if one would change."""
     if _is_plain(cells.type):
         return cells.to_pylist()  # type: ignore[no-any-return]
     cells = with_leaves(as_printed(cells), _is_in_nanoseconds, _checked_microseconds)

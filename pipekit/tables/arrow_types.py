@@ -26,6 +26,7 @@ _SIMPLE: dict[type, str] = {
     NoneType: "null", bool: "bool_", int: "int64", float: "float64", str: "string",
     bytes: "binary", date: "date32", UUID: "uuid",
 }  # fmt: skip
+_TYPECODES = {"double": "d", "int64": "q"}
 _MOST_DIGITS = 76
 _PORTABLE_DIGITS = 38
 """polars refuses a decimal of more digits, and DuckDB reads it as a float."""
@@ -41,18 +42,23 @@ class _NoType(Exception):
 
 
 def _decimal(whole: int, scale: int) -> Any:
-    if (digits := whole + scale) > _MOST_DIGITS:
+    digits = whole + scale
+    if digits > _MOST_DIGITS:
         raise _NoType(f"needs more than {_MOST_DIGITS} digits", "str")
     library = arrow.library()
-    return (library.decimal128 if digits <= 38 else library.decimal256)(digits, scale)
+    if digits <= _PORTABLE_DIGITS:
+        return library.decimal128(digits, scale)
+    return library.decimal256(digits, scale)
 
 
 def _of_numbers(numbers: Sequence[Decimal]) -> Any:
     if not all(map(Decimal.is_finite, numbers)):
         raise _NoType("has a Decimal that is not finite", "str")
     scale = max(0, -min(int(one.as_tuple().exponent) for one in numbers))
+    whole = max(map(Decimal.adjusted, numbers)) + 1
     # Some room to spare saves widening the type for each longer number.
-    return _decimal(max(max(map(Decimal.adjusted, numbers)) + 1, min(12, 38 - scale), 1), scale)
+    roomy = min(12, _PORTABLE_DIGITS - scale)
+    return _decimal(max(whole, roomy, 1), scale)
 
 
 def _few(members: dict[str, Any]) -> dict[str, Any]:
@@ -70,12 +76,16 @@ def _is_known(zone: str) -> bool:
 
 
 def _zone(moment: datetime) -> str | None:
-    if (offset := moment.utcoffset()) is None:
+    """Name the zone of a time for Arrow: by its name, by its offset, or else as UTC."""
+    offset = moment.utcoffset()
+    if offset is None:
         return None
-    key = getattr(moment.tzinfo, "key", None)
-    key = key if key and _is_known(key) else None
-    is_whole = offset and not offset % timedelta(minutes=1)
-    return key or (moment.isoformat()[-6:] if is_whole else "UTC")
+    key: str | None = getattr(moment.tzinfo, "key", None)
+    if key and _is_known(key):
+        return key
+    if offset and not offset % timedelta(minutes=1):
+        return moment.isoformat()[-6:]
+    return "UTC"
 
 
 def _of_kind(kind: type, values: Sequence[Any]) -> Any:
@@ -84,9 +94,8 @@ def _of_kind(kind: type, values: Sequence[Any]) -> Any:
     if issubclass(kind, datetime):
         unit = "ns" if kind is not datetime and any(map(has_nanoseconds, values)) else "us"
         return reduce(common, (library.timestamp(unit, zone) for zone in set(map(_zone, values))))
-    if issubclass(kind, Decimal) or (
-        kind is int and not -(2**63) <= min(values) <= max(values) < 2**63
-    ):
+    is_past_int64 = kind is int and not -(2**63) <= min(values) <= max(values) < 2**63
+    if issubclass(kind, Decimal) or is_past_int64:
         return _of_numbers(list(map(Decimal, values)))
     if issubclass(kind, timedelta):
         return library.duration("ns" if any(map(has_nanoseconds, values)) else "us")
@@ -106,48 +115,81 @@ def _of_kind(kind: type, values: Sequence[Any]) -> Any:
 
 
 def type_of(values: Sequence[Any], types: Collection[type] | None = None) -> Any:
-    kinds = [
-        _of_kind(kind, own)
-        for kind in dict.fromkeys(map(type, values) if types is None or len(types) > 1 else types)
-        if (
-            own := values
-            if types and len(types) == 1
-            else [one for one in values if type(one) is kind]
-        )
-    ]
+    """Return the type that holds some values. `types` has their classes, if those are known."""
+    if types is None or len(types) > 1:
+        kinds = []
+        for kind in dict.fromkeys(map(type, values)):
+            own = [value for value in values if type(value) is kind]
+            kinds.append(_of_kind(kind, own))
+    else:
+        kinds = [_of_kind(kind, values) for kind in types if values]
     return reduce(common, kinds, arrow.library().null())
 
 
 def declared(kind: type | None) -> Any:
     """Return the type of a column that a conversion has fixed, and whose values are all None."""
     library = arrow.library()
-    others = {Decimal: _decimal(12, 0), datetime: library.timestamp("us")}
-    return others.get(kind) or getattr(library, _SIMPLE.get(kind or NoneType, "null"))()  # type: ignore[arg-type]
+    if kind is Decimal:
+        return _decimal(12, 0)
+    if kind is datetime:
+        return library.timestamp("us")
+    name = _SIMPLE.get(kind or NoneType, "null")
+    return getattr(library, name)()
+
+
+def _common_number(first: Any, second: Any) -> Any:
+    """Return the type that holds the numbers of two types, or None if there is none."""
+    library = arrow.library()
+    kinds = library.types
+    both = (first, second)
+    others = [kind for kind in both if not kinds.is_integer(kind)]
+    if not others and library.uint64() not in both:
+        return library.int64()
+    if others and all(map(kinds.is_floating, others)):
+        return library.float64()
+    if not all(map(kinds.is_decimal, others)):
+        return None
+    digits = _room_in(first) | _room_in(second)
+    return _decimal(digits.whole, digits.places)
+
+
+def _room_in(kind: Any) -> "_Digits":
+    """Return the digits that a type of decimals has room for. Any integer fits in 20."""
+    if arrow.library().types.is_decimal(kind):
+        return _Digits(kind.precision - kind.scale, kind.scale)
+    return _Digits(20, 0)
+
+
+def _common_time(first: Any, second: Any) -> Any:
+    """Return the type that holds the dates or times of two types, or None if there is none."""
+    library = arrow.library()
+    kinds = library.types
+    both = (first, second)
+    if not all(kinds.is_timestamp(kind) or kinds.is_date(kind) for kind in both):
+        return None
+    zones = {kind.tz if kinds.is_timestamp(kind) else None for kind in both}
+    is_fine = any(kinds.is_timestamp(kind) and kind.unit == "ns" for kind in both)
+    unit = "ns" if is_fine else "us"
+    if len(zones) == 1:
+        return library.timestamp(unit, zones.pop())
+    if None in zones:  # a time with no zone is no instant
+        return None
+    return library.timestamp(unit, "UTC")
 
 
 def common(first: Any, second: Any) -> Any:
     """Return the type that holds the values of two."""
-    library, both = arrow.library(), (first, second)
+    library = arrow.library()
     kinds = library.types
-    if first == second or kinds.is_null(first) or kinds.is_null(second):
-        return second if kinds.is_null(first) else first
-    if all(map(kinds.is_integer, both)) and library.uint64() not in both:
-        return library.int64()
-    if all(kinds.is_integer(one) or kinds.is_floating(one) for one in both) and any(
-        map(kinds.is_floating, both)
-    ):
-        return library.float64()
-    if all(kinds.is_integer(one) or kinds.is_decimal(one) for one in both):
-        digits = [
-            (one.precision - one.scale, one.scale) if kinds.is_decimal(one) else (20, 0)
-            for one in both
-        ]
-        return _decimal(*map(max, zip(*digits, strict=True)))
-    if all(kinds.is_timestamp(one) or kinds.is_date(one) for one in both):
-        zones = {getattr(one, "tz", None) for one in both}
-        if None not in zones or len(zones) == 1:
-            unit = "ns" if any(getattr(one, "unit", "") == "ns" for one in both) else "us"
-            return library.timestamp(unit, zones.pop() if len(zones) == 1 else "UTC")
+    if kinds.is_null(first):
+        return second
+    if first == second or kinds.is_null(second):
+        return first
+    for find in (_common_number, _common_time):
+        found = find(first, second)
+        if found is not None:
+            return found
+    both = (first, second)
     if all(map(arrow.is_list, both)):
         return library.list_(common(first.value_type, second.value_type))
     if all(map(kinds.is_struct, both)):
@@ -199,44 +241,50 @@ def _fitted(value: Any, kind: Any) -> Any:
 
 
 def _made(values: Sequence[Any], kind: Any, types: Collection[type] = ()) -> Any:
+    """Make an array of a type. The commonest are made from buffers, which imports no pandas."""
     library = arrow.library()
     if types == {str} and values:
         return arrow.texts_of(values)
-    if types in ({float}, {int}) and (code := {"double": "d", "int64": "q"}.get(str(kind))):
-        return arrow.from_buffers(kind, len(values), array.array(code, values))
+    if types in ({float}, {int}) and str(kind) in _TYPECODES:
+        return arrow.from_buffers(kind, len(values), array.array(_TYPECODES[str(kind)], values))
     if kind == library.float64() and types == {float, NoneType}:
-        cells = arrow.from_buffers(
-            kind, len(values), array.array("d", [0.0 if one is None else one for one in values])
-        )
-        return arrow.compute().if_else(
-            arrow.mask_of(bytes(one is not None for one in values)),
-            cells,
-            library.nulls(1, kind)[0],
-        )
-    is_simple = len({*types} - {NoneType}) == 1 and not (
-        kind.num_fields or UUID in types or int in types
-    )
+        return _floats_with_nulls(values)
+    has_one_type = len({*types} - {NoneType}) == 1
+    is_simple = has_one_type and not (kind.num_fields or UUID in types or int in types)
     if is_simple or not _needs_fitting(kind):
         return library.array(values, kind)
-    return library.array([_fitted(one, kind) for one in values], kind)
+    return library.array([_fitted(value, kind) for value in values], kind)
+
+
+def _floats_with_nulls(values: Sequence[float | None]) -> Any:
+    library = arrow.library()
+    kind = library.float64()
+    numbers = array.array("d", [0.0 if value is None else value for value in values])
+    cells = arrow.from_buffers(kind, len(values), numbers)
+    is_present = arrow.mask_of(bytes(value is not None for value in values))
+    return arrow.compute().if_else(is_present, cells, library.nulls(1, kind)[0])
+
+
+def _shared_array(shared: Column) -> Any:
+    """Return the array of the cells that many rows pick from, made once, or else None."""
+    if shared.cache is None:
+        return None
+    if "array" not in shared.cache:
+        shared.cache["array"] = None
+        with suppress(*_refusals()):  # a cell that no row has picked must not fail
+            types = shared.types - {NoneType}
+            if len(types) == 1 and types <= {str, int, float, date}:
+                shared.cache["array"] = _array_of(shared)
+    return shared.cache["array"]
 
 
 def _array_of(column: Column) -> Any:
     if column.is_arrow:
         return column.data
     if column.is_coded and isinstance(column, Taken):
-        base = column.base
-        if base.cache is not None and "array" not in base.cache:
-            base.cache["array"] = None
-            with suppress(*_refusals()):  # a cell that no row has picked must not fail
-                base.cache["array"] = (
-                    _array_of(base)
-                    if len(base.types - {NoneType}) == 1
-                    and base.types <= {str, int, float, date, NoneType}
-                    else None
-                )
-        if base.cache and base.cache["array"] is not None:
-            return column.selection.of_array(base.cache["array"])
+        shared = _shared_array(column.base)
+        if shared is not None:
+            return column.selection.of_array(shared)
     types = frozenset(map(type, column.values))
     if any(map(is_nat, types)):
         return _array_of(Column([None if is_nat(type(one)) else one for one in column.values]))
@@ -248,9 +296,11 @@ def _refusals() -> tuple[type[Exception], ...]:
 
 
 def _refused(name: Any, error: Exception) -> Refused:
-    cause, kind = (
-        error.args if isinstance(error, _NoType) else (f"would lose a value: {error}", "str")
-    )
+    if isinstance(error, _NoType):
+        cause, kind = error.args
+    else:
+        cause = f"would lose a value: {error}"
+        kind = "str"
     return Refused(f"{name} {cause}\ngive it one type, as with convert({keyword(name, kind)})")
 
 
@@ -259,7 +309,8 @@ def _columns_of(items: Sequence[Any]) -> dict[Any, Column]:
     if type(items) is Table:
         columns = items.columns
     else:
-        need_records(records := list(items))
+        records = list(items)
+        need_records(records)
         names = dict.fromkeys(chain.from_iterable(records))
         columns = {name: Column([record.get(name) for record in records]) for name in names}
     if (items and not columns) or len(set(map(str, columns))) < len(columns):
@@ -515,7 +566,7 @@ class GrowingSchema:
         digits = self.digits[name]
         kinds = arrow.library().types
         if kinds.is_decimal(kind) and kinds.is_decimal(wanted):
-            room = _Digits(wanted.precision - wanted.scale, wanted.scale)
+            room = _room_in(wanted)
             if digits | room == room:  # a quotient may be rounded to fit
                 return wanted
         return _in_38_digits(kind, digits)

@@ -25,7 +25,9 @@ _SHAPES = bytes(
     ord("0") if byte in b"0123456789" else byte if byte in b"-," else ord("?")
     for byte in range(256)
 )
+"""Translates each digit to 0, and all but digits, minus signs and commas to a question mark."""
 _TOO_LONG = b"0" * 16  # a float holds any 15 digits
+_SPACES = " \u00a0"
 
 
 def numbers(column: Column, kind: type, point: str, thousands: str, currency: str) -> Column | None:
@@ -34,51 +36,72 @@ def numbers(column: Column, kind: type, point: str, thousands: str, currency: st
     With no `point`, only whole numbers are known. `thousands` has the marks that may group digits.
     """
     if not point or thousands or currency:
-        is_arrow = column.is_arrow
-        text = (
-            arrow.bytes_of(column.data).to_pybytes().decode()
-            if is_arrow
-            else "\n".join(column.values)
-        )
+        text = _all_text(column)
         marks = [mark for mark in (currency, *thousands) if mark and mark in text]
-        bare = _bare(column, text, point, marks, currency) if marks else column
-        if bare is None or (not point and ("." in text or "," in text)):
+        if marks:
+            bare = _without_marks(column, text, point, marks, currency)
+            if bare is None:
+                return None
+            column = bare
+        if not point and ("." in text or "," in text):
             return None
-        column = bare
     point = point or "."
     if kind is Decimal:
         return _decimals(column.values, point)
-    return (
-        _from_arrow(column.data, kind, point)
-        if column.is_arrow
-        else _from_list(column, kind, point)
-    )
+    if column.is_arrow:
+        return _from_arrow(column.data, kind, point)
+    return _from_list(column, kind, point)
 
 
-def _bare(column: Column, text: str, point: str, marks: list[str], currency: str) -> Column | None:
-    """Take the marks out of cells such as `-$1,250.50`, if all are well formed."""
-    groups = [rf"[1-9]\d{{0,2}}(?:{_literal(one)}\d{{3}})+|" for one in marks if one != currency]
-    digits = rf"(?:{''.join(groups)}\d+)(?:[{point or '.'}]\d+)?"
-    sign, spaces = _literal(currency), " \u00a0"
-    cell = (
-        f"-?(?:{sign}[{spaces}]?{digits}|{digits}(?:[{spaces}]?{sign})?)"
-        if currency
-        else f"-?{digits}"
-    )
-    gone = [*marks, *(space for space in spaces if currency and space in text)]
+def _all_text(column: Column) -> str:
+    """Return all cells as one text, in which one search finds a mark in any of them."""
+    if column.is_arrow:
+        return str(arrow.bytes_of(column.data).to_pybytes(), "utf-8")
+    return "\n".join(column.values)
+
+
+def _cell_pattern(point: str, marks: list[str], currency: str) -> str:
+    """Return the pattern of a well formed cell such as `-$1,250.50`."""
+    grouped = [rf"[1-9]\d{{0,2}}(?:{_literal(mark)}\d{{3}})+" for mark in marks if mark != currency]
+    whole = "|".join([*grouped, r"\d+"])
+    digits = rf"(?:{whole})(?:[{point or '.'}]\d+)?"
+    if not currency:
+        return f"-?{digits}"
+    sign = _literal(currency)
+    return f"-?(?:{sign}[{_SPACES}]?{digits}|{digits}(?:[{_SPACES}]?{sign})?)"
+
+
+def _without_marks(
+    column: Column, text: str, point: str, marks: list[str], currency: str
+) -> Column | None:
+    """Take the currency and the thousands marks out of all cells, if all are well formed."""
+    cell = _cell_pattern(point, marks, currency)
+    unwanted = list(marks)
+    if currency:
+        unwanted += [space for space in _SPACES if space in text]
     if column.is_arrow:
         texts = column.data
-        if odd := arrow.places_of(arrow.compute().invert(arrow.matches(texts, f"^(?:{cell})?$"))):
+        odd = _places_unlike(texts, cell)
+        if odd:
             _raise_if_few(odd, len(texts))
             return None
-        for mark in gone:
+        for mark in unwanted:
             texts = arrow.compute().replace_substring(texts, mark, "")
         return Column(texts)
     if not re.fullmatch(rf"(?a)(?:(?:{cell})?\n)*+", text + "\n"):
         return None
-    for mark in gone:
+    for mark in unwanted:
         text = text.replace(mark, "")
-    return Column(cells) if len(cells := text.split("\n")) == len(column) else None
+    cells = text.split("\n")
+    if len(cells) != len(column):  # a cell has a line break of its own
+        return None
+    return Column(cells)
+
+
+def _places_unlike(texts: Any, pattern: str) -> list[int]:
+    """Return the places of the cells of an array that are neither empty nor match a pattern."""
+    matches = arrow.matches(texts, f"^(?:{pattern})?$")
+    return arrow.places_of(arrow.compute().invert(matches))
 
 
 def _literal(text: str) -> str:
@@ -87,6 +110,7 @@ def _literal(text: str) -> str:
 
 
 def _raise_if_few(odd: list[int], size: int) -> None:
+    """Send a few odd rows on as records, so that all others can still be converted at once."""
     if 0 < len(odd) < size / 2_000:
         raise RowsFailed(odd)
 
@@ -102,38 +126,46 @@ def _decimals(texts: Sequence[str], point: str) -> Column | None:
 
 
 def _from_list(column: Column, kind: type, point: str) -> Column | None:
-    text = "\n".join(["", *column.values, ""])
-    if ("," if point == "." else ".") in text or not text.isascii():
+    """Spell the cells as one JSON array, which msgspec reads with no call for each cell."""
+    text = "\n".join(["", *column.values, ""])  # each cell is between two separators
+    other_point = "," if point == "." else "."
+    if other_point in text or not text.isascii():
         return None
     data = text.encode().replace(b",", b".").replace(b"\n", b",")
     shapes = data.translate(_SHAPES, b".")
     if b"?" in shapes or _TOO_LONG in shapes or b",-0," in data:  # JSON reads that as an int
         return None
-    if has_blanks := b",," in data:
+    types = {kind}
+    if b",," in data:
+        types.add(NoneType)
+        # Neighbouring blanks share a comma, so one pass finds only every other one.
         data = data.replace(b",,", b",null,").replace(b",,", b",null,")
-    with suppress(msgspec.MsgspecError):
-        if len(values := _DECODERS[kind].decode(b"[%b]" % data[1:-1])) == len(column):
-            return Column(values, frozenset({kind, NoneType} if has_blanks else {kind}))
-    return None
+    try:
+        values = _DECODERS[kind].decode(b"[%b]" % data[1:-1])
+    except msgspec.MsgspecError:
+        return None
+    if len(values) != len(column):  # a cell has a line break of its own
+        return None
+    return Column(values, frozenset(types))
 
 
 def _from_arrow(texts: Any, kind: type, point: str) -> Column | None:
-    library, compute = arrow.library(), arrow.compute()
-    fraction = rf"(?:{re.escape(point)}\d+)?" if kind is float else ""
+    """Let Arrow cast the cells, if none has a character that it would read otherwise."""
+    library = arrow.library()
+    compute = arrow.compute()
+    allowed = b"-0123456789"
+    pattern = r"-?\d{1,9}"
+    if kind is float:
+        allowed += point.encode()
+        pattern += rf"(?:{re.escape(point)}\d+)?"
     lengths = compute.min_max(compute.binary_length(texts)).as_py()
-    letters = (
-        arrow.bytes_of(texts)
-        .to_pybytes()
-        .translate(None, b"-0123456789" + point.encode() * (kind is float))
-    )
-    if not letters and lengths["max"] < 16:
+    others = arrow.bytes_of(texts).to_pybytes().translate(None, allowed)
+    if not others and lengths["max"] < len(_TOO_LONG):
         plain = texts if point == "." else compute.replace_substring(texts, point, ".")
         if lengths["min"] == 0:
-            plain = compute.if_else(
-                compute.not_equal(plain, arrow.scalar("")), plain, library.nulls(1, plain.type)[0]
-            )
+            is_filled = compute.not_equal(plain, arrow.scalar(""))
+            plain = compute.if_else(is_filled, plain, library.nulls(1, plain.type)[0])
         with suppress(library.ArrowInvalid):
             return Column(plain.cast(library.int64() if kind is int else library.float64()))
-    odd = arrow.places_of(compute.invert(arrow.matches(texts, rf"^(?:-?\d{{1,9}}{fraction})?$")))
-    _raise_if_few(odd, len(texts))
+    _raise_if_few(_places_unlike(texts, pattern), len(texts))
     return None

@@ -28,23 +28,31 @@ def columns_of(schema: Any) -> dict[str, Any]:
     An index that pandas has not named is no field if it holds ints, which only number the rows.
     """
     columns = []
-    for one in schema:
-        extension = getattr(one.type, "extension_name", None) or (one.metadata or {}).get(
-            _EXTENSION
-        )
-        if extension in ("pandas.period", b"pandas.period"):
+    for field in schema:
+        if _holds_periods(field):
             raise DataError(
-                f"{one.name} holds periods, which Arrow gives as bare numbers\n"
+                f"{field.name} holds periods, which Arrow gives as bare numbers\n"
                 "in pandas, call to_timestamp() or astype(str) on it"
             )
-        if not (level := re.fullmatch(r"__index_level_(\d+)__", one.name)):
-            columns.append((one.name, one))
-        elif arrow.python_type(one.type) is not int:
+        level = re.fullmatch(r"__index_level_(\d+)__", field.name)
+        if not level:
+            columns.append((field.name, field))
+        elif arrow.python_type(field.type) is not int:
             is_first = level[1] == "0" and "index" not in schema.names
-            columns.append(("index" if is_first else f"level_{level[1]}", one))
-    if twice := [name for name, times in Counter(name for name, _ in columns).items() if times > 1]:
+            columns.append(("index" if is_first else f"level_{level[1]}", field))
+    counts = Counter(name for name, _ in columns)
+    twice = [name for name, count in counts.items() if count > 1]
+    if twice:
         raise DataError(f"two columns are named {listing(twice)}\nrename one")
     return dict(columns)
+
+
+def _holds_periods(field: Any) -> bool:
+    """Tell pandas' periods. Unless pandas has registered their type, only the metadata shows it."""
+    if isinstance(field.type, arrow.library().BaseExtensionType):
+        return bool(field.type.extension_name == "pandas.period")
+    metadata = field.metadata or {}
+    return bool(metadata.get(_EXTENSION) == b"pandas.period")
 
 
 def durations(name: str, intervals: Iterable[tuple[int, int, int] | None]) -> Any:
@@ -189,9 +197,10 @@ def _as_they_are(frame: Any, schema: Any) -> dict[str, list[Any]]:
 
     They are copies, with None for each of pandas' blanks.
     """
-    types, exact = arrow.library().types, {}
+    types = arrow.library().types
+    tests = (types.is_temporal, types.is_nested, types.is_binary)
+    exact = {}
     for one, (_, cells) in zip(schema, frame.items(), strict=False):  # the index comes last
-        tests = types.is_temporal, types.is_nested, types.is_binary
         if cells.dtype == object and any(test(one.type) for test in tests):
             values = cells.where(cells.notna(), None).tolist()
             if not any(map(_needs_arrow, leaves(values))):
@@ -201,7 +210,8 @@ def _as_they_are(frame: Any, schema: Any) -> dict[str, list[Any]]:
 
 def tables_of_frame(frame: Any, nanoseconds: Nanoseconds) -> tuple[dict[str, Any], Iterator[Table]]:
     """Return Arrow's description of each column of a frame, and its rows as tables."""
-    library, is_pandas = optional("pyarrow", "arrow"), hasattr(type(frame), "reset_index")
+    library = optional("pyarrow", "arrow")
+    is_pandas = hasattr(type(frame), "reset_index")  # isinstance would import pandas
     if is_pandas:
         frame = _with_index(frame)
     elif "Object" in map(str, getattr(frame, "dtypes", ())):

@@ -42,47 +42,57 @@ def keys_named(by: Any) -> dict[str, Node]:
         return {name: Node("own stage", bound, (Node("row"),))}
     if root is None:
         raise ValueError(f"{show(by)} is not a field's name, a list of them or an expression")
-    names, values = root.operands[::2], root.operands[1::2]
-    if root.operation == "dict" and all(name.operation == "constant" for name in names):
-        return {name.value: value for name, value in zip(names, values, strict=True)}
+    if root.operation == "dict":
+        names = root.operands[::2]
+        values = root.operands[1::2]
+        if all(name.operation == "constant" for name in names):
+            return {name.value: value for name, value in zip(names, values, strict=True)}
     if root.operation in ("list", "tuple"):
         return keys_named(root.operands)
-    return keys_named(root.value) if root.operation == "constant" else {root.source: root}
+    if root.operation == "constant":
+        return keys_named(root.value)
+    return {root.source: root}
 
 
 def check_by(by: Any) -> Any:
+    """Refuse a setting that names no keys, or that needs many records."""
     keys_named(by)
     return for_one_record(by)
 
 
 def tuple_of(nodes: Iterable[Node]) -> Callable[[Any], Any]:
+    """Make a function from an item to the values of some expressions."""
     return compile_expression(Node("tuple", None, tuple(nodes)))
 
 
 class GroupKey:
     """A sort key that is the number of an item's group. `keys` has the values of each group."""
 
-    suspects = None
-
     def __init__(self, by: Any) -> None:
         self.nodes = list(keys_named(by).values())
-        self.numbers, self.keys = Numbers(), list[Sequence[Any]]()
-        self.types, self.values = KeyTypes(self.nodes, self.numbers), tuple_of(self.nodes)
+        self.numbers = Numbers()
+        self.keys: list[Sequence[Any]] = []
+        self.types = KeyTypes(self.nodes, self.numbers)
+        self.values = tuple_of(self.nodes)
 
     @cached_property
     def kernels(self) -> list[Kernel]:
         return list(map(Kernel, self.nodes))
 
     def of_item(self, item: Any) -> int:
+        """Return the number of an item's group."""
         values = self.values(item)
-        if (key := key_of(values)) not in self.numbers:
+        key = key_of(values)
+        if key not in self.numbers:
             self.types.admit(values)
             self.keys.append(snapshot(values))
         return self.numbers[key]
 
     def of_table(self, table: Table) -> Sequence[int]:
+        """Return the number of each row's group."""
         columns = [kernel(table) for kernel in self.kernels]
-        if not (all(one.types <= IMMUTABLE for one in columns) and self.types.admits(columns)):
+        are_immutable = all(column.types <= IMMUTABLE for column in columns)
+        if not (are_immutable and self.types.admits(columns)):
             raise RowsFailed(range(len(table)))
         numbers = self.numbers.of_columns(columns, len(table))
         self.keys += self.numbers.first_rows(columns, numbers, len(self.keys))

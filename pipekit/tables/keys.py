@@ -1,6 +1,6 @@
 """When two values count as the same key, in `unique`, `aggregate`, `lookup` and `sort`."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from types import NoneType
@@ -31,10 +31,15 @@ def comparable(value: Any) -> Any:
 
 
 def identity(value: Any) -> Hashable:
+    """Return what stands for a value in a set of keys. The commonest types are tested first."""
     if isinstance(value, str):
-        return (value if value.isascii() else normalize("NFC", value)) if value.strip() else BLANK
-    if value is None or type(value) is int:
-        return BLANK if value is None else value
+        if not value.strip():
+            return BLANK
+        return value if value.isascii() else normalize("NFC", value)
+    if type(value) is int:
+        return value
+    if value is None:
+        return BLANK
     if isinstance(value, list | tuple):
         return tuple(map(identity, value))
     if isinstance(value, Mapping):
@@ -42,9 +47,9 @@ def identity(value: Any) -> Hashable:
     if isinstance(value, set):
         return frozenset(value)
     if isinstance(value, bool):
-        return bool, value
+        return bool, value  # True would equal 1
     if isinstance(value, float | Decimal) and value != value:
-        return float, "nan"
+        return float, "nan"  # NaN would not equal itself
     return comparable(value)  # type: ignore[no-any-return]
 
 
@@ -60,20 +65,25 @@ def key_of(values: Sequence[Any]) -> Hashable:
 
 def loose_key(key: Any) -> Any:
     """Return a key without what exports change: letter case, spaces, leading zeros and a ".0"."""
+    if type(key) is tuple:
+        return tuple(map(loose_key, key))
     if type(key) is not str or not key:
-        return tuple(map(loose_key, key)) if type(key) is tuple else key
+        return key
     return key.strip().lower().lstrip("0").removesuffix(".00").removesuffix(".0") or "0"
 
 
 def are_composed(texts: Sequence[str]) -> bool:
-    return (joined := "\n".join(texts)).isascii() or is_normalized("NFC", joined)
+    """Tell whether all texts are in Unicode's composed form, by one test of them all."""
+    joined = "\n".join(texts)
+    return joined.isascii() or is_normalized("NFC", joined)
 
 
 def identities(column: Column) -> Sequence[Hashable]:
-    values, types = column.values, column.types
-    if types <= {int, date} or (
-        types == TEXT and are_composed(values) and not any(map(str.isspace, values))
-    ):
+    """Return the identity of each cell. In most columns, the cells are their own."""
+    values = column.values
+    if column.types <= {int, date}:
+        return values
+    if column.types == TEXT and are_composed(values) and not any(map(str.isspace, values)):
         return values
     return list(map(identity, values))
 
@@ -92,28 +102,34 @@ class KeyTypes:
     """
 
     def __init__(self, nodes: Sequence[Node], known: Iterable[Any]) -> None:
-        self.nodes, self.known = nodes, known
+        self.nodes = nodes
+        self.known = known
         self.samples: list[dict[type, Any]] = [{} for _ in nodes]
+        """For each part of the key, one value of each type that it has had."""
         self.plain: set[tuple[type, ...]] = set()
         """The types of keys that need no check."""
         self.days: dict[Hashable, Sequence[Any]] = {}
         """The keys that hold a result of `start_of`, by what they are without its offset."""
 
     def admit(self, values: Sequence[Any]) -> None:
+        """Check the values of a new key against those so far, and learn their types."""
         types = tuple(map(type, values))
         if datetime in types:
             self._check_days(values)
         if types in self.plain:
             return
         for place, (samples, value) in enumerate(zip(self.samples, values, strict=True)):
-            is_new, texts = type(value) not in samples, [value]
+            is_new = type(value) not in samples
             samples.setdefault(type(value), value)
+            texts = [value]
             if is_new and type(value) in _SPELLED_AS_TEXT and str in samples:
                 texts = [key[place] if len(values) > 1 else key for key in self.known]
-            for other in [samples[kind] for kind in samples.keys() & _SPELLED_AS_TEXT]:
-                self._check(self.nodes[place], texts, other)
-        is_mixed = any(_is_mixed(samples.keys()) for samples in self.samples)
-        self.plain = set() if is_mixed else {*self.plain, types}
+            for kind in samples.keys() & _SPELLED_AS_TEXT:
+                self._check_texts(self.nodes[place], texts, samples[kind])
+        if any(_is_mixed(samples.keys()) for samples in self.samples):
+            self.plain = set()
+        else:
+            self.plain = {*self.plain, types}
 
     def _check_days(self, values: Sequence[Any]) -> None:
         if not any(map(_is_a_start, values)):
@@ -124,26 +140,10 @@ class KeyTypes:
             if identity(first) != identity(second):
                 raise _split_day(node, first, second)
 
-    def _check(self, node: Node, texts: list[Any], other: Any) -> None:
-        for text in texts:
-            if (
-                type(text) is str
-                and (ways := reads_as(text[:100]))
-                and CLOCK not in ways
-                and (NUMBER in ways) != isinstance(other, date)
-            ):
-                kind = "float" if type(other) is Written else type(other).__name__
-                hint = f"wrap {node.source} in str(...)"
-                if node.operation in ("field", "row"):
-                    hint = (
-                        f"put convert({keyword(node.value, kind)}) first"
-                        if node.value
-                        else "put str first"
-                    )
-                raise DataError(
-                    f"{node.source} is the text {show(text)} in one item and {show(other)} "
-                    f"in another, so equal keys would stay apart\n{hint}"
-                ).showing(node.holding(text), node.holding(other))
+    def _check_texts(self, node: Node, values: list[Any], other: Any) -> None:
+        for value in values:
+            if type(value) is str and _spells_the_like(value, other):
+                raise _text_beside_value(node, value, other)
 
     def admits(self, columns: Sequence[Column]) -> bool:
         """Learn the types of some columns, unless their keys must be checked one by one."""
@@ -158,8 +158,35 @@ class KeyTypes:
                 return False
         for samples, column in pairs:
             for kind in column.types - samples.keys() - {NoneType}:
-                samples.update((kind, one) for one in [v for v in column if type(v) is kind][:1])
+                for cell in column:
+                    if type(cell) is kind:
+                        samples[kind] = cell
+                        break
         return True
+
+
+def _spells_the_like(text: str, other: Any) -> bool:
+    """Tell whether a text spells a date where the other value is one, or else a number."""
+    ways = reads_as(text[:100])
+    if not ways or CLOCK in ways:
+        return False
+    return (NUMBER in ways) != isinstance(other, date)
+
+
+def _text_beside_value(node: Node, text: str, other: Any) -> DataError:
+    """Make the error for a key that is text in one item, and a number or a date in another."""
+    if node.operation not in ("field", "row"):
+        hint = f"wrap {node.source} in str(...)"
+    elif node.value:
+        kind = "float" if type(other) is Written else type(other).__name__
+        hint = f"put convert({keyword(node.value, kind)}) first"
+    else:
+        hint = "put str first"
+    error = DataError(
+        f"{node.source} is the text {show(text)} in one item and {show(other)} "
+        f"in another, so equal keys would stay apart\n{hint}"
+    )
+    return error.showing(node.holding(text), node.holding(other))
 
 
 def _is_a_start(value: Any) -> bool:
@@ -180,7 +207,7 @@ def _split_day(node: Node, first: datetime, second: datetime) -> DataError:
     )
 
 
-def _is_mixed(types: Any) -> bool:
+def _is_mixed(types: Collection[type]) -> bool:
     return str in types and not _SPELLED_AS_TEXT.isdisjoint(types)
 
 
@@ -194,15 +221,20 @@ class Numbers(dict[Hashable, int]):
         return self.setdefault(key, len(self))
 
     def of_columns(self, columns: Sequence[Column], size: int) -> Sequence[int]:
-        if len(columns) == 1 and (numbers := self._by_arrow(columns[0])):
-            return numbers
-        return list(map(self.__getitem__, keys_of(columns) if columns else [()] * size))
+        """Return the number of each row's key."""
+        if len(columns) == 1:
+            numbers = self._by_arrow(columns[0])
+            if numbers:
+                return numbers
+        keys = keys_of(columns) if columns else [()] * size
+        return list(map(self.__getitem__, keys))
 
     def first_rows(
         self, columns: Sequence[Column], numbers: Sequence[int], known: int
     ) -> list[Any]:
         """Return the values of each key past those `known`, as its first row has them."""
-        row, keys = 0, []
+        keys = []
+        row = 0
         for number in range(known, len(self)):
             row = numbers.index(number, row)
             keys.append(tuple(column.values[row] for column in columns))

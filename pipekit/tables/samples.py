@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import filterfalse
-from typing import Any
+from itertools import chain, filterfalse
+from typing import Any, NamedTuple
 
 from pipekit.core.errors import DataError, listing
 from pipekit.tables.table import Table
@@ -19,6 +19,7 @@ from pipekit.values.spellings import COMMA, PLAIN, WAYS, Question, Spelling
 
 ROWS = 1_000
 _TELLS_NOTHING = re.compile(r"-?[1-9]\d{0,2}(?:\.\d{3}|,000)?").fullmatch
+"""Matches the commonest numerals that fit either decimal mark, which saves reading them."""
 _HAS_MARKS = re.compile(r"\d[.,]\d").search
 
 Asked = tuple[Any, Question]
@@ -27,27 +28,35 @@ Batches = Iterable[Sequence[Any]]
 
 
 def _cells(items: Sequence[Any], name: Any) -> Sequence[Any]:
+    """Return the cells of a column, or of a tuple of columns that share one spelling."""
     if type(name) is tuple:
-        return [cell for item in items for one in name for cell in _cells([item], one)]
+        return [cell for item in items for part in name for cell in _cells([item], part)]
     if name is None:
         return () if type(items) is Table else items
-    with suppress(DataError):
+    try:
         if type(items) is Table:
             return items.column(name).values
-        records = (item for item in items if type(item) is dict or isinstance(item, Mapping))
-        return [
-            one[key]
-            for one in records
-            if (key := name if name in one else key_for(one, name)) in one
-        ]
-    return ()
+        return _cells_of_records(items, name)
+    except DataError:
+        return ()  # the run reports a name that fits no field, or two
+
+
+def _cells_of_records(items: Sequence[Any], name: Any) -> list[Any]:
+    cells = []
+    for item in items:
+        if type(item) is dict or isinstance(item, Mapping):  # the first test is far quicker
+            key = name if name in item else key_for(item, name)
+            if key in item:
+                cells.append(item[key])
+    return cells
 
 
 def fields_of(items: Sequence[Any]) -> tuple[Any, ...]:
     """Return the names of the fields of the first items."""
-    if columns := getattr(items, "columns", None):
-        return tuple(columns)
-    return tuple(dict.fromkeys(name for one in items[:100] if type(one) is dict for name in one))
+    if isinstance(items, Table):
+        return tuple(items.columns)
+    records = [item for item in items[:100] if type(item) is dict]
+    return tuple(dict.fromkeys(chain.from_iterable(records)))
 
 
 def _texts(cells: Sequence[Any]) -> list[str]:
@@ -62,31 +71,44 @@ def _rows(batches: Batches, start: int, stop: int) -> Iterator[Sequence[Any]]:
         for items in batches:
             if start - done < len(items):
                 yield items[max(start - done, 0) : min(stop - done, len(items))]
-            if (done := done + len(items)) >= stop:
+            done += len(items)
+            if done >= stop:
                 return
 
 
-def vote_on(batches: Batches, spellings: Mapping[Asked, Spelling]) -> tuple[set[Asked], int]:
-    """Let the first rows vote. Return what they have had cells for, and how many they are."""
-    found, count = set(), 0
+class Turnout(NamedTuple):
+    """The questions that the first rows had cells for, and how many rows those were."""
+
+    found: set[Asked]
+    rows: int
+
+
+def vote_on(batches: Batches, spellings: Mapping[Asked, Spelling]) -> Turnout:
+    """Let the cells of the first rows vote on the spelling of their columns."""
+    found = set()
+    count = 0
     for items in _rows(batches, 0, ROWS):
         count += len(items)
         for (name, question), spelling in spellings.items():
-            if cells := _cells(items, name):
+            cells = _cells(items, name)
+            if cells:
                 found.add((name, question))
-            for text in _texts(cells) if spelling.ways else ():
-                spelling.vote(question.read(text, *question.settings))
+            if spelling.ways:
+                for text in _texts(cells):
+                    spelling.vote(question.read(text, *question.settings))
     for spelling in spellings.values():
         spelling.take_likelier_way()
-    return found, count
+    return Turnout(found, count)
 
 
 class _Scan:
     """One pass over the later rows for several spellings. It goes on when one of them needs it."""
 
     def __init__(self, again: Callable[[], Batches], spellings: dict[Asked, Spelling]) -> None:
-        self.again, self.spellings = again, spellings
-        self.rows, self.lock = _rows_after_the_first(again), threading.Lock()
+        self.again = again
+        self.spellings = spellings
+        self.rows = _rows_after_the_first(again)
+        self.lock = threading.Lock()
         self.report: Callable[[Any, Spelling], None] | None = None
 
     def __call__(self, wanted: Spelling) -> None:
@@ -117,11 +139,12 @@ class _Scan:
 
 
 def _rows_after_the_first(again: Callable[[], Batches]) -> Iterator[Sequence[Any]]:
+    """Yield the later rows. As a generator, it opens the file only if one is asked for."""
     yield from _rows(again(), ROWS, sys.maxsize)
 
 
 class Sample:
-    """The evidence in one file or list: its `first` rows if they are at hand, or a way to read it.
+    """The sample of one file or list: its `first` rows if they are at hand, or a way to read it.
 
     `again` reads it from the start, and can be pickled. `inherited` has an earlier run's choices.
     """
@@ -135,14 +158,18 @@ class Sample:
         assumes_point: bool = True,
         inherited: Mapping[str, Any] | None = None,
     ) -> None:
-        self.name, self.first, self.again = name, first, again
-        self.assumes_point, self.inherited = assumes_point, inherited
+        self.name = name
+        self.first = first
+        self.again = again
+        self.assumes_point = assumes_point
+        self.inherited = inherited
         self.chosen: dict[Asked, Spelling] = {}
         self.aliases: dict[Any, Any] = {}
         """The column of each field that was converted under another name."""
         self.absent: set[Asked] = set()
         """What it has no cells for."""
         self.token = b""
+        """Tells the copies of one sample in another process, once it has been pickled."""
 
     def spellings(
         self, questions: Sequence[Asked], notice: Callable[[str], None]
@@ -154,23 +181,30 @@ class Sample:
                 name = listing(name, 3) if type(name) is tuple else name
                 notice(f"{self.name}: {name or 'each item'} is read with {spelling}")
 
-        if new := {one: self._open(*one) for one in questions if one not in self.chosen}:
+        new = {asked: self._open(*asked) for asked in questions if asked not in self.chosen}
+        if new:
             if self.inherited is None:
                 self._decide(new, report)
             else:
-                self.absent.update(one for one, spelling in new.items() if spelling is PLAIN)
+                self.absent.update(asked for asked in new if new[asked] is PLAIN)
             self.chosen = self.chosen | new
-        return [self.chosen[one] for one in questions]
+        return [self.chosen[asked] for asked in questions]
 
     def _open(self, name: Any, question: Question) -> Spelling:
+        """Return a spelling that no cell has voted on yet, or the one that is inherited."""
         if self.inherited is None:
             return Spelling(WAYS[question.kind], assumes_point=self.assumes_point)
         known = self.inherited.get(question.kind, {})
         choice = known.get(key_for(known, str(name or "")))
-        return Spelling(tuple(choice[0]), *choice[1:]) if choice else PLAIN
+        if not choice:
+            return PLAIN
+        ways, *details = choice
+        return Spelling(tuple(ways), *details)
 
     def _batches(self) -> Batches:
-        return self.first or (self.again() if self.again else ())
+        if self.first:
+            return self.first
+        return self.again() if self.again else ()
 
     def doubts_the_point(self) -> bool:
         """Tell whether some column has a decimal comma, or may have one."""
@@ -182,21 +216,21 @@ class Sample:
                 for text in filter(_HAS_MARKS, _texts(_cells(items, name))):
                     if len(text) < 40 and COMMA in columns[name].ways:
                         columns[name].vote(read_numeral(text, None, True))
-        return any(
-            one.ways == (COMMA,)
-            or (len(one.ways) > 1 and one.is_ambiguous and not self.assumes_point)
-            for one in columns.values()
-        )
+        return any(map(self._may_have_decimal_comma, columns.values()))
+
+    def _may_have_decimal_comma(self, spelling: Spelling) -> bool:
+        if spelling.ways == (COMMA,):
+            return True
+        return len(spelling.ways) > 1 and spelling.is_ambiguous and not self.assumes_point
 
     def without_rows(self) -> "Sample":
         """Return a copy that holds no rows, if it can read them again."""
-        return (
-            Sample(self.name, None, self.again, assumes_point=self.assumes_point)
-            if self.again
-            else self
-        )
+        if not self.again:
+            return self
+        return Sample(self.name, None, self.again, assumes_point=self.assumes_point)
 
     def _decide(self, new: dict[Asked, Spelling], report: Callable[[Any, Spelling], None]) -> None:
+        """Let the first rows vote. Where they leave a doubt, the later rows can be asked."""
         found, count = vote_on(self._batches(), new)
         scan = _Scan(self.again, new) if self.again and count == ROWS else None
         for asked, spelling in new.items():
@@ -204,7 +238,8 @@ class Sample:
                 spelling.ways = ()
                 self.absent.add(asked)
             if scan and len(spelling.ways) > 1:
-                spelling.read_more, scan.report = scan, report
+                spelling.read_more = scan
+                scan.report = report
             else:
                 report(asked[0], spelling)
         for spelling in new.values():
@@ -214,30 +249,60 @@ class Sample:
     def stored(self, *, with_aliases: bool) -> dict[str, Any]:
         """Return the choices that a replay must inherit, as JSON holds them."""
         stored: dict[str, Any] = {}
-        for (column, question), one in self.chosen.items():
+        for (column, question), spelling in self.chosen.items():
             if (column, question) in self.absent:
                 continue
-            aliases = [name for name, was in self.aliases.items() if with_aliases and was == column]
-            choice = [one.ways, one.currency, one.assumes_point and not one.read_more]
-            stored.setdefault(question.kind, {}).update(
-                dict.fromkeys([str(column or ""), *aliases], choice)
-            )
+            names = [str(column or "")]
+            if with_aliases:
+                names += [name for name, source in self.aliases.items() if source == column]
+            assumes_point = spelling.assumes_point and not spelling.read_more
+            choice = [spelling.ways, spelling.currency, assumes_point]
+            stored.setdefault(question.kind, {}).update(dict.fromkeys(names, choice))
         return stored
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self.token = self.token or os.urandom(12)
-        return _received, (self.token, vars(self) | {"first": None})
+        if not self.token:
+            self.token = os.urandom(12)
+        sent = _Sent(
+            self.name,
+            self.again,
+            self.assumes_point,
+            self.inherited,
+            self.chosen,
+            self.aliases,
+            self.absent,
+        )
+        return _received, (self.token, sent)
+
+
+class _Sent(NamedTuple):
+    """What another process is told of a sample, which is all but its rows."""
+
+    name: str
+    again: Callable[[], Batches] | None
+    assumes_point: bool
+    inherited: Mapping[str, Any] | None
+    chosen: dict[Asked, Spelling]
+    aliases: dict[Any, Any]
+    absent: set[Asked]
 
 
 @lru_cache(maxsize=16)
 def _by_token(token: bytes) -> Sample:
-    return Sample()
+    sample = Sample()
+    sample.token = token
+    return sample
 
 
-def _received(token: bytes, state: dict[str, Any]) -> Sample:
+def _received(token: bytes, sent: _Sent) -> Sample:
     """Return the copy that this process has of a sample, so that it reads the file only once."""
     sample = _by_token(token)
-    vars(sample).update(
-        state, chosen=state["chosen"] | sample.chosen, absent=state["absent"] | sample.absent
-    )
+    sample.name = sent.name
+    sample.again = sent.again
+    sample.assumes_point = sent.assumes_point
+    sample.inherited = sent.inherited
+    sample.aliases = sent.aliases
+    # What this process has found out by itself stays.
+    sample.chosen = sent.chosen | sample.chosen
+    sample.absent = sent.absent | sample.absent
     return sample

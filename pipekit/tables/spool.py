@@ -1,5 +1,6 @@
 """Keeping many items on disk, so that memory use stays constant."""
 
+import os
 import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -18,6 +19,7 @@ class Spool:
     def __init__(self) -> None:
         self.file: IO[bytes] | None = None
         self.blocks: list[int | tuple[Any, ...]] = []
+        """For each block, its offset in the file, or else its items."""
 
     def extend(self, items: Iterable[Any], at_a_time: int = 256) -> slice:
         """Add items, and return what `read` takes to get just those."""
@@ -28,20 +30,25 @@ class Spool:
             except (pickle.PicklingError, TypeError, AttributeError):
                 self.blocks.append(block)
                 continue
-            self.file = self.file or tempfile.TemporaryFile(prefix="pipekit-")  # noqa: SIM115
-            self.blocks.append(self.file.seek(0, 2))
+            if self.file is None:
+                self.file = tempfile.TemporaryFile(prefix="pipekit-")  # noqa: SIM115
+            self.blocks.append(self.file.seek(0, os.SEEK_END))
             self.file.write(data)
         return slice(start, len(self.blocks))
 
     def read(self, which: slice = slice(None)) -> Iterator[Any]:
+        """Yield all items, or those that one call of `extend` added."""
         for block in self.blocks[which]:
-            if isinstance(block, int) and self.file:
+            if isinstance(block, int):
+                assert self.file is not None, "the spool is closed"
                 self.file.seek(block)
-                block = pickle.load(self.file)
-            yield from block  # type: ignore[misc]
+                yield from pickle.load(self.file)
+            else:
+                yield from block
 
     def close(self) -> None:
         with suppress(OSError):  # a full disk has been reported already
             if self.file:
                 self.file.close()
-        self.file, self.blocks = None, []
+        self.file = None
+        self.blocks = []

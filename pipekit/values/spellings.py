@@ -170,7 +170,7 @@ def is_missing(value: Any, missing: Texts) -> bool:
 
 
 def spelling_of(text: str, kind: str, reading: Reading) -> Spelling:
-    """Return the spelling of a text's column. A text by itself is its own evidence."""
+    """Return the spelling of a text's column. A text by itself is its own sample."""
     if isinstance(text, Cell):
         return text.spelling
     spelling = Spelling(WAYS[kind])
