@@ -22,8 +22,8 @@ from pipekit.values.numerals import (
 )
 from pipekit.values.spellings import (
     COMMA,
-    PLAIN,
     POINT,
+    Cell,
     Question,
     Reading,
     is_missing,
@@ -147,9 +147,10 @@ def _not_a_number(value: str, name: str, missing: Texts, given: _Given) -> DataE
 
 def _is_simple(value: Any) -> bool:
     """Tell a short numeral that Python reads as its column does. Most are, so this comes first."""
-    return isinstance(value, str) and bool(
-        (_FRACTION(value) and COMMA not in getattr(value, "spelling", PLAIN).ways) or _DIGITS(value)
-    )
+    if not isinstance(value, str):
+        return False
+    may_have_comma = isinstance(value, Cell) and COMMA in value.spelling.ways
+    return bool((not may_have_comma and _FRACTION(value)) or _DIGITS(value))
 
 
 def float_would_lose(numeral: str) -> bool:
