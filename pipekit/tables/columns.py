@@ -12,6 +12,7 @@ from pipekit.tables import arrow
 
 Types = frozenset[type]
 TEXT: Types = frozenset({str})
+"""The types of a column that holds only text."""
 _COLLECTIONS = frozenset({dict, list, tuple})
 _MARSHALLED = frozenset({str, int, float, bool, type(None)})
 _EMPTY_TEXT_BYTES = 49

@@ -15,10 +15,12 @@ from pipekit.tables.columns import Column
 from pipekit.tables.table import Table
 
 Nanoseconds = Literal["keep", "drop"]
+"""Whether a time keeps its nanoseconds, or is cut to microseconds."""
 
 MOST_ROWS = 2**15
 MOST_CELLS = 2**19
 MOST_BYTES = 16 * 2**20
+"""The size that a table from Arrow should stay within."""
 _EXTENSION = b"ARROW:extension:name"
 
 
@@ -125,6 +127,7 @@ class ArrowCells(Column):
 
 
 def rows_per_table(width: int) -> int:
+    """Return how many rows a table of so many columns should have."""
     return max(64, min(MOST_ROWS, MOST_CELLS // max(width, 1)))
 
 

@@ -18,6 +18,7 @@ from pipekit.values.numerals import read_numeral
 from pipekit.values.spellings import COMMA, PLAIN, WAYS, Question, Spelling
 
 ROWS = 1_000
+"""A column's spelling is told from so many rows."""
 _TELLS_NOTHING = re.compile(r"-?[1-9]\d{0,2}(?:\.\d{3}|,000)?").fullmatch
 """Matches the commonest numerals that fit either decimal mark, which saves reading them."""
 _HAS_MARKS = re.compile(r"\d[.,]\d").search

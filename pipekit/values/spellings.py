@@ -8,8 +8,10 @@ from pipekit.values.conversion_errors import MISSING_MARKS, ConversionError, is_
 from pipekit.values.fields import Texts, listed
 
 POINT, COMMA, DAY_FIRST, MONTH_FIRST = ".", ",", "day first", "month first"
+"""The ways to spell: `POINT` and `COMMA` for a numeral, and the other two for a date."""
 MIXED = "several currency signs"
 WAYS = {"number": (POINT, COMMA), "date": (DAY_FIRST, MONTH_FIRST)}
+"""The ways to spell each kind of value, "number" and "date"."""
 _NAMES = {
     POINT: "a decimal point", COMMA: "a decimal comma",
     DAY_FIRST: "the day first", MONTH_FIRST: "the month first",
