@@ -1,9 +1,10 @@
-"""Property tests for pipelines, on Hypothesis. A failure names the smallest input and the stage."""
+"""Property tests for pipelines, on Hypothesis, and contract tests for sources and sinks."""
 
 from pipekit.core.extras import optional
 
 optional("hypothesis", "testing")
 
+from pipekit.testing.contracts import check_file_source, check_sink, check_source
 from pipekit.testing.laws import (
     check,
     ensures,
@@ -17,6 +18,6 @@ from pipekit.testing.search import Finding
 from pipekit.testing.strategies import messy_text, records_like
 
 __all__ = [
-    "Finding", "check", "ensures", "equivalent", "idempotent", "messy_text", "parallel_safe",
-    "preserves", "records_like", "round_trips",
+    "Finding", "check", "check_file_source", "check_sink", "check_source", "ensures", "equivalent",
+    "idempotent", "messy_text", "parallel_safe", "preserves", "records_like", "round_trips",
 ]  # fmt: skip

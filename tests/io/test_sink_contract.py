@@ -1,19 +1,134 @@
-"""Whatever ends a run, each sink leaves its destination as it was."""
+"""Each sink keeps the public contract, and leaves its destination alone if its process ends."""
 
+import json
 import os
 import resource
 import signal
 import stat
 import subprocess
+import sys
 import threading
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
 from pipekit import Pipeline, StageError
-from pipekit.io import read_csv, write_csv, write_lines
+from pipekit.io import (
+    read_csv,
+    read_excel,
+    read_json,
+    read_jsonl,
+    read_lines,
+    read_parquet,
+    read_singer,
+    read_sql,
+    singer_target,
+    write_csv,
+    write_excel,
+    write_json,
+    write_jsonl,
+    write_lines,
+    write_parquet,
+    write_singer,
+    write_sql,
+    write_table,
+)
 from pipekit.stages import convert
+from pipekit.testing import check_sink
 from tests.processes import PIPEKIT, pipekit, wait_until
+
+MODES = ["replace", "append"]
+NO_RECORD = 5
+UNWRITABLE = {"id": object()}
+TYPED = [
+    {"id": n, "share": n / 4, "ok": n % 2 == 0, "text": [None, "", "a"][n % 3]} for n in range(6)
+]
+
+
+@pytest.mark.parametrize(
+    ("write", "read", "name", "refused"),
+    [
+        (write_csv, read_csv, "a.csv", NO_RECORD),
+        (write_csv, read_csv, "a.csv.gz", NO_RECORD),
+        (write_json, read_json, "a.json", UNWRITABLE),
+        (write_jsonl, read_jsonl, "a.jsonl", UNWRITABLE),
+        (write_parquet, read_parquet, "a.parquet", UNWRITABLE),
+    ],
+)
+def test_file_sinks_keep_the_contract(write, read, name, refused):
+    check_sink(write, read, name=name, modes=MODES, by="group", refused=refused)
+
+
+@pytest.mark.parametrize(
+    ("write", "read"),
+    [(write_json, read_json), (write_parquet, read_parquet)],
+)
+def test_typed_values_come_back(write, read):
+    check_sink(write, read, TYPED)
+
+
+def test_parquet_keeps_dates_decimals_and_lists():
+    records = [
+        {"day": date(2024, 1, n), "price": Decimal(n) / 4, "tags": ["a"] * n} for n in range(1, 6)
+    ]
+    check_sink(write_parquet, read_parquet, records)
+
+
+def test_write_excel_keeps_the_contract():
+    records = [{"group": "ab"[n % 2], "text": f"text {n}"} for n in range(20)]
+    options = {"name": "a.xlsx", "modes": ["replace"], "by": "group", "refused": NO_RECORD}
+    check_sink(write_excel, read_excel, records, **options)
+
+
+def test_write_lines_keeps_the_contract():
+    texts = ["007", " padded ", 'say "so"', "Ünï 日本 😀"]
+    check_sink(write_lines, read_lines, "abcdef", modes=MODES, refused="\ud800", texts=texts)
+
+
+def test_write_table_keeps_the_contract():
+    def read(path):
+        return [{"n": word} for word in Path(path).read_text().split() if word.isdigit()]
+
+    records = [{"n": str(n)} for n in range(20)]
+    check_sink(write_table, read, records, modes=MODES, texts=["007"])
+
+
+def test_write_sql_keeps_the_contract(db):
+    def table(path):
+        return f"t{abs(hash(path))}"
+
+    def write(path, **settings):
+        return write_sql(db.url, table(path), key="id", **settings)
+
+    def read(path):
+        return read_sql(db.url, f"select * from {table(path)} order by id")
+
+    check_sink(write, read, modes=[*MODES, "upsert"], refused=UNWRITABLE)
+
+
+def test_write_singer_keeps_the_contract_but_cannot_take_back_what_it_prints(capfd):
+    def write(path):
+        capfd.readouterr()
+        return write_singer("rows")
+
+    def read(path):
+        messages = map(json.loads, capfd.readouterr().out.splitlines())
+        return [message["record"] for message in messages if message["type"] == "RECORD"]
+
+    undoing = ["failure_keeps_old_output", "commits_with_the_run", "dry_run_writes_nothing"]
+    check_sink(write, read, refused=NO_RECORD, skip=undoing)
+
+
+def test_singer_target_keeps_the_contract_but_commits_by_itself():
+    copy = "import sys; open(sys.argv[1], 'wb').write(sys.stdin.buffer.read())"
+
+    def write(path):
+        return singer_target([sys.executable, "-S", "-c", copy, path], stream="rows")
+
+    check_sink(write, read_singer, refused=NO_RECORD, skip=["commits_with_the_run"])
+
 
 STEPS = """
 import pathlib, time
@@ -84,14 +199,12 @@ def start(destination, then, **options):
     return before, subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
 
 
-def test_an_exception(destination):
+def test_an_exception_is_shown_and_ends_the_process_with_status_1():
+    destination = File("write_csv", "a.csv", "replace")
     before, process = start(destination, "fail")
     assert "no more" in process.communicate()[1]
-    assert (process.returncode, destination.contents(), destination.leftovers()) == (
-        1,
-        before,
-        set(),
-    )
+    assert process.returncode == 1
+    assert (destination.contents(), destination.leftovers()) == (before, set())
 
 
 @pytest.mark.parametrize(
