@@ -16,6 +16,7 @@ GROUPS = [
     "tables",
     "verbs",
     "formats",
+    "plugin",
     "databases",
     "singer",
     "scaling",

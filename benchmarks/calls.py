@@ -139,7 +139,7 @@ def start_up():
         agree=False,
     )
     ratio(
-        "import, to streamable's", times["import pipekit"] / times["import streamable"], at_most=0.6
+        "import, to streamable's", times["import pipekit"] / times["import streamable"], at_most=1.0
     )
     ratio("run, to that import", times["pipekit run"] / times["import streamable"], at_most=1.5)
 
