@@ -283,6 +283,7 @@ def assert_small_tables(parts, cells):
 )
 def test_a_frame_of_long_texts_is_read_in_small_tables(frame, monkeypatch):
     monkeypatch.setattr(frames, "MOST_BYTES", 20_000)
+    monkeypatch.setattr("pipekit.io.parquet.reader.MOST_TABLE_BYTES", 20_000)
     assert_small_tables(parts_of_frame(frame), TEXTS)
 
 
@@ -299,12 +300,14 @@ def test_a_text_that_lies_past_2_gib_in_its_buffer_is_read():
 @pytest.mark.parametrize("use_dictionary", [True, False])
 def test_a_row_group_of_long_texts_is_read_in_small_tables(cells, use_dictionary, monkeypatch):
     monkeypatch.setattr(frames, "MOST_BYTES", 20_000)
+    monkeypatch.setattr("pipekit.io.parquet.reader.MOST_TABLE_BYTES", 20_000)
     store(cells, use_dictionary=use_dictionary)
     assert_small_tables(parquet_reader.parts_of(Input("a.parquet", "utf-8")), cells)
 
 
 def test_the_batches_of_a_file_can_be_looked_at_in_any_order(monkeypatch):
     monkeypatch.setattr(frames, "MOST_BYTES", 20_000)
+    monkeypatch.setattr("pipekit.io.parquet.reader.MOST_TABLE_BYTES", 20_000)
     cells = [f"{n:{n}}" for n in range(1, 600)]
     store(cells, row_group_size=200)
     tables = [part.items for part in parquet_reader.parts_of(Input("a.parquet", "utf-8"))]
