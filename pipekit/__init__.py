@@ -11,7 +11,7 @@ from pipekit.core.references import env
 if TYPE_CHECKING:
     from pipekit.core.params import param
     from pipekit.core.text.available import available
-    from pipekit.core.text.formulas import expr
+    from pipekit.core.text.reader import expr
     from pipekit.core.trace import TraceStep
     from pipekit.runtime.protocols import Layout, Part, Sink
     from pipekit.runtime.report import Report

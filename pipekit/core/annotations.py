@@ -36,6 +36,7 @@ def between(low: float, high: float = sys.maxsize) -> Callable[[Any], Any]:
 
 
 Count = Annotated[int, between(0)]
+"""A whole number from 0 up."""
 
 
 def checked_setting(name: str, value: Any, annotation: Any) -> Any:
@@ -78,6 +79,8 @@ def _wanted(annotation: Any) -> str:
     """Say in words what an annotation asks for."""
     origin = typing.get_origin(annotation)
     options = typing.get_args(annotation)
+    if origin is Annotated:
+        return _wanted(options[0])
     if origin in _UNIONS:
         return " or ".join(_wanted(option) for option in options if option is not type(None))
     if origin is Literal:

@@ -15,7 +15,7 @@ _MODULES = {
         "transport.transaction": "Checkpoint",
         "runtime.report": "Report",
         "core.text.available": "available",
-        "core.text.formulas": "expr",
+        "core.text.reader": "expr",
         "core.trace": "TraceStep",
     },
     "pipekit.stages": {

@@ -10,7 +10,7 @@ from pipekit.core.expression import FIELDS, Expression, Node, for_one_record
 from pipekit.core.labels import label, name_of
 from pipekit.core.references import Env
 from pipekit.core.stage import Chain, leaves
-from pipekit.core.text.formulas import expr
+from pipekit.core.text.reader import expr
 from pipekit.core.traits import Kind, Role
 
 # Checks
@@ -97,7 +97,9 @@ def _check_is_a_test(node: Node) -> None:
 # Annotations
 
 Size = Annotated[int, between(1, 10_000_000)]
+"""A whole number from 1 to ten million."""
 FieldName = Annotated[str, Role.FIELD]
+"""A setting that names a field."""
 Condition = Annotated[Any, _condition, Role.CONDITION]
 """An expression, its text or a function. The stage must list it among its `expressions`."""
 SourcePipeline = Annotated[Any, _reads]

@@ -32,8 +32,8 @@ def optional(module: str, extra: str) -> Any:
             f"this needs pipekit's {extra} extra ({reason})\n{_install_command(extra)}"
         ) from None
     version = _version_of(package)
-    oldest = OLDEST_VERSIONS[package]
-    if version and _release(version) < _release(oldest):
+    oldest = OLDEST_VERSIONS.get(package)
+    if version and oldest and _release(version) < _release(oldest):
         raise PipelineError(
             f"this needs {package.replace('_', '-')} {oldest} or later, "
             f"and {version} is installed: {_install_command(extra)}"

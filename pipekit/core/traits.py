@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 Kind = Literal["map", "filter", "expand", "stream", "source", "sink"]
 ITEM_KINDS: tuple[Kind, ...] = ("map", "filter", "expand")
+"""The kinds of stage that handle one item at a time."""
 
 
 class Role(Enum):
@@ -91,11 +92,11 @@ class Traits:
     schema: Callable[..., Any] | None = None
     """Takes a `Schema`, and returns the one afterwards."""
     may_lack: Literal["some", "all"] | None = None
-    """How many of a run's records may lack the fields that it names."""
+    """How many of a run's records may lack the fields that its `operations` name."""
     spelling: Callable[..., Any] | None = None
     """Gives the `Question` that a conversion asks of its column, unless the settings answer it."""
     keeps_spelling: bool = False
-    """It hands on a numeral or a date as it was spelled, but for white space."""
+    """With no positional setting, it leaves the spelling of a numeral or a date as it is."""
     reads_numerals: bool = False
     """It reads text as numbers, so a file must come with a sample that shows their spelling."""
 
@@ -123,7 +124,7 @@ class Traits:
     one_header: Callable[..., bool] | bool = False
     """All records of a source have the same fields."""
     gives: Literal["tables", "records"] | None = None
-    """What a source, a container or a stage that gathers hands on, for `explain` to say."""
+    """What a source, a container or a stage that gathers hands on."""
     takes_tables: bool = False
     """A sink works on columns, for `explain` to say."""
     remark: Callable[..., str] | None = None

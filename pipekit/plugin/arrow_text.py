@@ -46,7 +46,7 @@ def render_cells(column: Column, spell: Spell, spell_shared: Spell, style: Hasha
                 column.cache[style] = spell_shared(column)
         return column.cache[style]
 
-    cells = picked(column) if column.is_coded else None
+    cells = picked(column) if column.is_dictionary_encoded else None
     return spell(column) if cells is None else cells
 
 

@@ -207,4 +207,4 @@ def batches_of(stages: tuple[Stage, ...], outer: Binder) -> Generator[Batch, Non
                 yield message
             else:
                 loop.handle(message)
-        run.check_absences()
+        run.check_missing_fields()

@@ -139,7 +139,7 @@ class Loop:
     def _commit(self) -> None:
         """Commit the data, and with or after it the state."""
         run = self.run
-        run.check_absences()
+        run.check_missing_fields()
         if run.options.dry_run:
             return
         run.check_cancelled()

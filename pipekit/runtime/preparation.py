@@ -11,7 +11,7 @@ from pipekit.core.params import with_params
 from pipekit.core.references import Unfilled
 from pipekit.core.stage import Stage, contents, fields_named_by, rewritten, walk
 from pipekit.core.traits import unchanged
-from pipekit.tables.absences import Absences, Watch
+from pipekit.tables.missing_fields import MissingFields, Watch
 from pipekit.tables.operations import Operation
 from pipekit.values.times import Clock
 
@@ -20,25 +20,25 @@ class Prepared(NamedTuple):
     """The stages as one run has them, and what they find of the fields that records may lack."""
 
     stages: tuple[Stage, ...]
-    absences: list[Absences]
+    missing_fields: list[MissingFields]
 
 
 def prepared(
     stages: tuple[Stage, ...], params: Mapping[str, Any] | None, now: datetime | None
 ) -> Prepared:
     """Fix what the stages leave open. If they leave nothing, the same tuple comes back."""
-    absences: list[Absences] = []
+    missing_fields: list[MissingFields] = []
     watches_filters = _may_write_nothing(stages)
     if not (params or watches_filters or any(stage.is_open for stage in stages)):
-        return Prepared(stages, absences)
+        return Prepared(stages, missing_fields)
     found = [one for stage in stages for one in contents(stage)]
     if params or any(isinstance(one, Unfilled) for one in found):
         stages = with_params(stages, params or {})
     if any(type(one) is Clock for one in found):
         stages = with_clock(stages, now or datetime.now().astimezone())
     if watches_filters:
-        stages = rewritten(stages, partial(_watched_for_slips, absences))
-    return Prepared(tuple(_each_watched(stages, absences)), absences)
+        stages = rewritten(stages, partial(_watched_for_slips, missing_fields))
+    return Prepared(tuple(_each_watched(stages, missing_fields)), missing_fields)
 
 
 def with_clock(stages: Sequence[Stage], instant: datetime) -> tuple[Stage, ...]:
@@ -65,23 +65,23 @@ def _keeps_one_header(stage: Stage) -> bool:
     return not traits.pipelines and bool(traits.fields or traits.schema is unchanged)
 
 
-def _each_watched(stages: Sequence[Stage], absences: list[Absences]) -> Iterator[Stage]:
+def _each_watched(stages: Sequence[Stage], missing_fields: list[MissingFields]) -> Iterator[Stage]:
     has_one_header = False
     for stage in stages:
         if stage.kind == "source":
             has_one_header = _has_one_header(stage)
         elif not _keeps_one_header(stage):
             has_one_header = False
-        yield from rewritten([stage], partial(_watched, absences, is_strict=has_one_header))
+        yield from rewritten([stage], partial(_watched, missing_fields, is_strict=has_one_header))
 
 
-def _watched(absences: list[Absences], stage: Stage, *, is_strict: bool) -> Stage:
+def _watched(missing_fields: list[MissingFields], stage: Stage, *, is_strict: bool) -> Stage:
     """Have a stage note which of its names the records have, if only some may lack them."""
     operations = stage.traits.operations
     if stage.traits.may_lack != "some" or not operations:
         return stage
-    own = Absences(stage, is_strict=is_strict)
-    absences.append(own)
+    own = MissingFields(stage, is_strict=is_strict)
+    missing_fields.append(own)
 
     def watched(*args: Any, **kwargs: Any) -> list[Operation]:
         return [operation.watched(own.matching) for operation in operations(*args, **kwargs)]
@@ -97,13 +97,13 @@ def _may_write_nothing(stages: Sequence[Stage]) -> bool:
     return has_lenient_stage and not _has_one_header(stages[0])
 
 
-def _watched_for_slips(absences: list[Absences], stage: Stage) -> Stage:
+def _watched_for_slips(missing_fields: list[MissingFields], stage: Stage) -> Stage:
     """Have a stage note the names that no record has, and that look like slips for others."""
     operations = stage.traits.operations
     if stage.traits.may_lack != "all" or not operations:
         return stage
-    own = Absences(stage, is_optional=True)
-    absences.append(own)
+    own = MissingFields(stage, is_optional=True)
+    missing_fields.append(own)
     watch = Watch(list(fields_named_by(stage)), own.matching)
     return stage.with_traits(
         operations=lambda *args, **kwargs: [watch, *operations(*args, **kwargs)], may_lack=None

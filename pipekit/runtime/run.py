@@ -20,7 +20,7 @@ from pipekit.runtime.rejects import RejectsFile
 from pipekit.runtime.report import Totals
 from pipekit.runtime.spellings import RunBinder, needs_sample
 from pipekit.runtime.state import State
-from pipekit.tables.absences import Absences, held_back
+from pipekit.tables.missing_fields import MissingFields, held_back
 from pipekit.transport.transaction import Transaction, call_if_defined
 
 T = TypeVar("T")
@@ -53,12 +53,12 @@ class Run:
         *,
         is_prepared: bool = False,
     ) -> None:
-        self.absences: list[Absences] = []
+        self.missing_fields: list[MissingFields] = []
         self.is_reusable = True
         """A plan of its stages can serve the next run too."""
         if not is_prepared:
             given = stages
-            stages, self.absences = prepared(stages, options.params, options.now)
+            stages, self.missing_fields = prepared(stages, options.params, options.now)
             self.is_reusable = stages is given
         self.stages = stages
         self.options = options
@@ -154,15 +154,15 @@ class Run:
 
     def lacks_a_field(self) -> bool:
         """Tell whether a `drop` or a `require` names a field that no record has had so far."""
-        return any(one.error for one in self.absences)
+        return any(one.error for one in self.missing_fields)
 
-    def check_absences(self) -> None:
+    def check_missing_fields(self) -> None:
         """Fail if a `drop` or a `require` names a field that no record has had."""
-        for absences in self.absences:
-            cause = absences.error
+        for missing_fields in self.missing_fields:
+            cause = missing_fields.error
             if not cause:
                 continue
-            name = label(absences.stage)
+            name = label(missing_fields.stage)
             for step in self.steps:
                 if label(step.stage) == name:
                     raise self.error(Failure(step.id, cause))
@@ -170,11 +170,11 @@ class Run:
 
     def once_sure(self, items: Iterable[T]) -> Iterable[T]:
         """Hold items back until each `drop` has found its fields, so that a typo leaks none."""
-        if not self.absences:
+        if not self.missing_fields:
             return items
         from pipekit.tables.spool import Spool  # it is slow to import, and few runs need it
 
-        return held_back(items, self.lacks_a_field, self.check_absences, Spool())
+        return held_back(items, self.lacks_a_field, self.check_missing_fields, Spool())
 
     def check_cancelled(self) -> None:
         """Raise `Cancelled` if the run has been ended from outside."""

@@ -73,7 +73,7 @@ class SinkWriter:
         return getattr(self._sink, name, getattr(Sink, name))
 
     def __call__(self, messages: Iterator[Message]) -> Iterator[Message]:
-        if self._run.absences:
+        if self._run.missing_fields:
             messages = _once_fields_are_found(self._run, messages)
         while True:
             try:
@@ -303,7 +303,7 @@ def _once_fields_are_found(run: Run, messages: Iterator[Message]) -> Iterator[Me
         for message in messages:
             is_checkpoint = isinstance(message, Checkpoint) and type(message) is not End
             if is_checkpoint and not run.commits_once:
-                run.check_absences()
+                run.check_missing_fields()
             if type(message) is Batch and run.lacks_a_field():
                 spool.extend([message])
                 continue
@@ -311,7 +311,7 @@ def _once_fields_are_found(run: Run, messages: Iterator[Message]) -> Iterator[Me
                 yield from spool.read()
                 spool.close()
             yield message
-        run.check_absences()
+        run.check_missing_fields()
         yield from spool.read()
 
 

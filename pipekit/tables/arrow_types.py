@@ -281,7 +281,7 @@ def _shared_array(shared: Column) -> Any:
 def _array_of(column: Column) -> Any:
     if column.is_arrow:
         return column.data
-    if column.is_coded and isinstance(column, Taken):
+    if column.is_dictionary_encoded and isinstance(column, Taken):
         shared = _shared_array(column.base)
         if shared is not None:
             return column.selection.of_array(shared)

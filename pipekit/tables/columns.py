@@ -124,7 +124,7 @@ class Column(Sequence[Any]):
     """
 
     is_arrow = False
-    is_coded = False
+    is_dictionary_encoded = False
     """Its cells are picked from a list that many rows share, so a sink may format just that."""
     cache: dict[Any, Any] | None = None
     """Where a sink keeps what it made of such a list, for the next table that picks from it."""
@@ -142,7 +142,7 @@ class Column(Sequence[Any]):
     def shared(values: Sequence[Any]) -> "Column":
         """Make a column for many rows to pick their cells from."""
         column = Column(values)
-        column.is_coded = True
+        column.is_dictionary_encoded = True
         column.cache = {}
         return column
 
@@ -253,7 +253,7 @@ class Taken(Column):
         self.selection = selection
         self.size = selection.size
         self.is_arrow = base.is_arrow
-        self.is_coded = base.is_coded
+        self.is_dictionary_encoded = base.is_dictionary_encoded
         self._types = base._types
 
     def _make(self) -> Any:

@@ -79,9 +79,14 @@ def all_output(attempt, capsys):
 @pytest.mark.parametrize("place", PLACES)
 @settings(max_examples=30)
 @example(key=f"{MARK}:Kw4{MARK}\n", reply="encoded echo", verbose=False)
+@example(key=f"{MARK}é{MARK}", reply="echo", verbose=False)
 @given(key=KEYS, reply=st.sampled_from(list(REPLIES)), verbose=st.booleans())
 def test_a_key_for_an_api_is_in_no_output(server, monkeypatch, capsys, place, key, reply, verbose):
-    server.answer = lambda request: REPLIES[reply](f"{request.path} {request.headers}", key.strip())
+    def answer(request):
+        headers = "\n".join(f"{name}: {text}" for name, text in request.headers.items())
+        return REPLIES[reply](f"{request.path} {headers}", key.strip())
+
+    server.answer = answer
     value, given = PLACES[place](server.url, key)
     monkeypatch.setenv("SECRET", value)
 

@@ -27,7 +27,7 @@ from pipekit.core.settings import configure, stages_of
 from pipekit.core.stage import Stage, leaves
 from pipekit.core.text.literals import NOT_CONSTANT, constant, dotted_name, read_template
 from pipekit.core.text.mistakes import missing_bars, wrong_setting
-from pipekit.core.text.names import Names
+from pipekit.core.text.names import Names, Use
 from pipekit.core.text.source import (
     Source,
     checked,
@@ -328,3 +328,13 @@ def _undeclared(function: Any) -> Any:
 def _takes_settings(value: Any) -> bool:
     """Tell a stage that gives a pipeline when it is called."""
     return isinstance(value, Declaration) and bool(value.definition.settings.parameters)
+
+
+def expr(text: str, *, use: Use = None, trusted: bool = False) -> Expression:
+    """Make an expression over a record's fields, for `where`, `derive` or `aggregate`.
+
+    >>> from pipekit.stages import derive
+    >>> derive(total=expr("qty * price"))({"qty": 2, "price": 4})
+    {'qty': 2, 'price': 4, 'total': 8}
+    """
+    return Reader.of_setting(text, Names(use, trusted=trusted)).expression()

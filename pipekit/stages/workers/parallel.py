@@ -85,7 +85,7 @@ def _window(
         secrets=run.binder.secrets,
         field_names=run.binder.field_names,
         converts=run.converts,
-        absences=run.absences,
+        missing_fields=run.missing_fields,
         may_stop=place.may_stop,
         most_seconds=4 * pool.chunk_seconds,
     )

@@ -130,7 +130,7 @@ class Window:
         if not (chunk.count or chunk.source):
             return chunk, Result([])
         result, weight = self._result(chunk)
-        for ours, theirs in zip(self.run.absences, result.absences, strict=False):
+        for ours, theirs in zip(self.run.missing_fields, result.missing_fields, strict=False):
             ours.merge(*theirs)
         if result.done is not None:
             size = -(-(chunk.count - result.done) // (2 * self.pool.workers))

@@ -28,7 +28,7 @@ from pipekit.runtime.segment import Segment
 from pipekit.runtime.stream_stages import WholeStream, feed_of
 from pipekit.stages.workers.chunks import Work
 from pipekit.stages.workers.pickles import dumps, dumps_result, portable
-from pipekit.tables.absences import Absences
+from pipekit.tables.missing_fields import MissingFields
 from pipekit.tables.stream_classes import Reducer
 from pipekit.tables.table import Table
 
@@ -46,7 +46,7 @@ class Result(NamedTuple):
     partial: Any = None
     done: int | None = None
     read: int = 0
-    absences: Sequence[Any] = ()
+    missing_fields: Sequence[Any] = ()
 
 
 class _Plan(NamedTuple):
@@ -70,7 +70,7 @@ class Task:
     secrets: dict[str, str]
     field_names: set[str]
     converts: bool
-    absences: list[Absences]
+    missing_fields: list[MissingFields]
     may_stop: bool
     most_seconds: float
     """A worker gives back what it has not begun of a chunk after this time."""
@@ -118,7 +118,7 @@ class Task:
             partial=partial,
             done=progress.done,
             read=progress.read,
-            absences=[(set(one.found), dict(one.lacked)) for one in self.absences],
+            missing_fields=[(set(one.found), dict(one.lacked)) for one in self.missing_fields],
         )
 
     def _from_source(self, source: Stage, progress: "_Progress") -> Any:

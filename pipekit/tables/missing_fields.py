@@ -19,7 +19,7 @@ _MOST_IN_MEMORY = 1_000
 _SEPARATOR_OR_DOUBLE = r"(?<=.)[\W_]|([^\W\d])(?=\1)"
 
 
-class Absences:
+class MissingFields:
     """Which of a stage's names the records of one run have had, and which they have lacked."""
 
     def __init__(self, stage: Stage, *, is_strict: bool = False, is_optional: bool = False) -> None:
