@@ -41,7 +41,7 @@ class Masker:
         self.urls = urls
         self.variables: dict[str, str] = {}
         self.others: Sequence[str] = ()
-        self.secret_fields: frozenset[str] = frozenset()
+        self.secret_fields: frozenset[str | None] = frozenset()
         """The folded names that a schema marks as secret, though they do not look so."""
         self._secrets: dict[str, str] | None = None
 
@@ -84,14 +84,16 @@ class Masker:
         found: list[str] = []
         for item in items:
             with suppress(Exception):  # an object may fail to show its fields
+                if None in self.secret_fields:  # an item that is no record is the field None
+                    found.extend(_plain_texts(item))
                 found.extend(self._secret_values(item))
         return starred(one for one in found if len(one) >= shortest)
 
     def _secret_values(self, item: Any, depth: int = 0) -> Iterator[str]:
         for name, value in islice(_fields_of(item), 2_000 if depth == 0 else 50):
-            if type(value) in _PLAIN_VALUES and self.is_secret_field(name):
-                yield str(value)[:1_000]
-            elif depth < 3:
+            if self.is_secret_field(name):
+                yield from _plain_texts(value)
+            if depth < 3:
                 yield from self._secret_values(value, depth + 1)
 
     def hide(self, text: str, *items: Any) -> str:
@@ -168,6 +170,12 @@ def _scrub(error: BaseException | None, secrets: Mapping[str, str]) -> None:
         if notes := getattr(error, "__notes__", None):
             notes[:] = [masked(str(note), secrets) for note in notes]
         error = error.__cause__ or error.__context__
+
+
+def _plain_texts(value: Any) -> list[str]:
+    """Give the text of a plain value, or of each of the first ones in a list."""
+    values = value[:100] if type(value) in (list, tuple) else [value]
+    return [str(one)[:1_000] for one in values if type(one) in _PLAIN_VALUES]
 
 
 def _fields_of(item: Any) -> Iterable[tuple[Any, Any]]:

@@ -69,6 +69,8 @@ class Schema:
     """By its folded name, each field that has been secret or has read the clock. It stays so."""
     unlisted: Field = _PLAIN_FIELD
     """The marks of the fields that are not listed."""
+    _is_joined: bool = False
+    """Fields that are not listed may come from another source, which the sample does not show."""
 
     def __getitem__(self, name: Any) -> Field:
         """Return what is known of a field, despite letter case, even if it is not listed."""
@@ -157,6 +159,8 @@ class Schema:
         """Return a field that has the cells of several others, one after another."""
         columns = tuple(self[name].column for name in names)
         is_known = all(type(column) is str for column in columns)
+        if self._is_joined and not self.is_complete:  # the caller could not name them all
+            is_known = False
         return self.made_from(*names)._replace(column=columns if is_known else UNKNOWN)
 
     def _listing(self, fields: Mapping[Any, Field], **changes: Any) -> "Schema":
@@ -230,7 +234,13 @@ class Schema:
             self.sample if self.sample is other.sample else None,
             self.with_marks_of(other).marks,
             self.unlisted.marked_like(other.unlisted),
+            self._is_joined or other._is_joined,
         )
+
+
+def joined(ours: Schema, theirs: Schema) -> Schema:
+    """Return the schema of records that have gained the fields of another source's records."""
+    return replace(ours.opened().with_marks_of(theirs), _is_joined=True)
 
 
 def _common(ours: Field, theirs: Field) -> Field:

@@ -57,6 +57,31 @@ def test_a_group_from_files_of_two_spellings_takes_neither():
         parse('read_csv("*.csv") | per_group("shop", convert(price=float))').run()
 
 
+def test_a_joined_field_is_not_melted_into_our_spelling():
+    Path("sales.csv").write_text(SALES)
+    Path("costs.csv").write_text("shop,cost\na,1.234\nb,2.500\n")
+    joined = 'read_csv("sales.csv") | lookup(read_csv("costs.csv"), on="shop")'
+    costs = 'melt("shop", "day") | where(name == "cost")'
+    with pytest.raises(StageError, match="'1.234', which has two readings"):
+        parse(f"{joined} | {costs} | convert(value=float)").run()
+
+
+@pytest.mark.parametrize("source", ['read_csv("sales.csv")', 'read_jsonl("sales.jsonl")'])
+@pytest.mark.parametrize(
+    "stages",
+    [
+        'lookup(read_csv("shops.csv"), on="shop") | rename(price="value")',
+        'drop("day") | rename(price="p") | melt("shop")',
+    ],
+)
+def test_a_column_keeps_its_spelling_beside_unknown_fields(source, stages):
+    Path("sales.csv").write_text(SALES)
+    Path("shops.csv").write_text("shop,city\na,Oslo\n")
+    parse('read_csv("sales.csv") | write_jsonl("sales.jsonl")').run()
+    found = parse(f"{source} | {stages} | convert(value=float)").run().items
+    assert [row["value"] for row in found] == [1299, 4.7, 2500]
+
+
 def test_a_function_that_declares_nothing_ends_the_spelling():
     Path("sales.csv").write_text(SALES)
     with pytest.raises(StageError, match="price is '1.299'"):
@@ -104,6 +129,11 @@ LEAKS = [
     'rename(password="p") | parallel(convert(p=int), 2, "threads")',
     'derive(p=password + "!") | drop("password") | sort("user") | convert(p=int)',
     'aggregate(by="user", p=first(password)) | convert(p=int)',
+    'aggregate(by="user", p=collect(password)) | convert(p=int)',
+    'derive(n="p") | pivot("user", "n", "password") | convert(p=int)',
+    'pluck("password") | sort | to_int',
+    'pluck("password") | unique | to_int',
+    'pluck("password") | batch(2) | to_int',
     'melt("user") | convert(value=int)',
     'melt("user") | sort("user") | convert(value=int)',
     'melt("user") | parallel(convert(value=int), 2, "threads")',

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pipekit.core.checks import FieldName
 from pipekit.core.copies import IMMUTABLE, snapshot
+from pipekit.core.credentials import is_secret_name
 from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, listing, show
 from pipekit.core.traits import Role
@@ -90,7 +91,8 @@ def _check_pivot(by: Any, name: Any = "name", value: Any = "value") -> None:
 
 
 def _pivoted_schema(schema: Schema, by: Any, name: str = "name", value: str = "value") -> Schema:
-    like = Field(reads_clock=schema[value].reads_clock)
+    # `melt` marks its one field for all that it holds, so only a secret name marks every new field.
+    like = Field(is_secret=is_secret_name(value), reads_clock=schema[value].reads_clock)
     return schema.with_only(key_fields(schema, by), is_complete=False).opened(like)
 
 

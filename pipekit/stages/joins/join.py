@@ -18,7 +18,7 @@ from pipekit.stages.joins.index import Index
 from pipekit.tables.columns import Gather
 from pipekit.tables.keys import key_of, keys_of
 from pipekit.tables.operations import Applied, masked
-from pipekit.tables.schema import NO_SCHEMA, Schema
+from pipekit.tables.schema import NO_SCHEMA, Schema, joined
 from pipekit.tables.stream_classes import TableStep
 from pipekit.tables.table import RowsFailed, Table, repeated
 from pipekit.values.fields import Record, get_field, keyword
@@ -143,7 +143,7 @@ class _Joining(TableStep):
 
 
 def _schema(schema: Schema, source: Nested, *settings: Any, **named: Any) -> Schema:
-    return schema.opened().with_marks_of(NO_SCHEMA.through(source))
+    return joined(schema, NO_SCHEMA.through(source))
 
 
 @stage(
