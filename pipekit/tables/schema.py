@@ -69,8 +69,6 @@ class Schema:
     """By its folded name, each field that has been secret or has read the clock. It stays so."""
     unlisted: Field = _PLAIN_FIELD
     """The marks of the fields that are not listed."""
-    _is_joined: bool = False
-    """Fields that are not listed may come from another source, which the sample does not show."""
 
     def __getitem__(self, name: Any) -> Field:
         """Return what is known of a field, despite letter case, even if it is not listed."""
@@ -159,8 +157,6 @@ class Schema:
         """Return a field that has the cells of several others, one after another."""
         columns = tuple(self[name].column for name in names)
         is_known = all(type(column) is str for column in columns)
-        if self._is_joined and not self.is_complete:  # the caller could not name them all
-            is_known = False
         return self.made_from(*names)._replace(column=columns if is_known else UNKNOWN)
 
     def _listing(self, fields: Mapping[Any, Field], **changes: Any) -> "Schema":
@@ -227,20 +223,29 @@ class Schema:
     def either(self, other: "Schema") -> "Schema":
         """Return what holds for records that have this schema or the other."""
         names = dict.fromkeys([*self.fields, *other.fields])
-        return Schema(
+        kind = type(other) if type(self) is Schema else type(self)
+        return kind(
             {name: _common(self[name], other[name]) for name in names},
             self.is_complete and other.is_complete and self.names == other.names,
             self.keeps_columns and other.keeps_columns,
             self.sample if self.sample is other.sample else None,
             self.with_marks_of(other).marks,
             self.unlisted.marked_like(other.unlisted),
-            self._is_joined or other._is_joined,
         )
+
+
+class _Joined(Schema):
+    """Fields that are not listed may come from another source, which the sample does not show."""
+
+    def cells_of(self, *names: Any) -> Field:
+        if self.is_complete:
+            return super().cells_of(*names)
+        return self.made_from(*names)  # the caller could not name them all
 
 
 def joined(ours: Schema, theirs: Schema) -> Schema:
     """Return the schema of records that have gained the fields of another source's records."""
-    return replace(ours.opened().with_marks_of(theirs), _is_joined=True)
+    return _Joined(**ours.opened().with_marks_of(theirs).__getstate__())
 
 
 def _common(ours: Field, theirs: Field) -> Field:
