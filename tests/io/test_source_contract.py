@@ -45,8 +45,7 @@ SINGER = "".join(json.dumps(message) + "\n" for message in MESSAGES)
         (read_csv, write_csv, "a.csv", 2, []),
         (read_json, write_json, "a.json", None, []),
         (read_jsonl, write_jsonl, "a.jsonl", 1, []),
-        # Its columns are read on demand, so the file stays open until the last table is collected.
-        (read_parquet, write_parquet, "a.parquet", 1, ["reads_gzip", "stops_early"]),
+        (read_parquet, write_parquet, "a.parquet", 1, ["reads_gzip"]),
         (read_excel, write_excel, "a.xlsx", None, ["reads_gzip"]),
     ],
 )

@@ -1,5 +1,6 @@
 """Reading Parquet files, a batch of rows at a time, and of that only the columns that are used."""
 
+import os
 import struct
 import threading
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from pipekit import DataError, Part, stage
 from pipekit.io.parquet.metadata import UNNAMED_INDEX, index_ranges, stored_keys
@@ -38,6 +39,14 @@ from pipekit.plugin import (
 BUFFER_BYTES = 2**20
 
 
+def _version_of(path: str) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 class _File:
     """An open file. `wanted` has the columns that some stage has asked for."""
 
@@ -46,8 +55,9 @@ class _File:
         self.path = path
         self.wanted = dict[str, None]()
         self.lock = threading.Lock()
+        self.groups = WeakSet["_RowGroup"]()
+        self.version = _version_of(path)
         with self._checked():
-            self.file = self._open()
             self.schema = self.file.schema_arrow
             self.metadata = self.file.metadata
             groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
@@ -61,6 +71,25 @@ class _File:
             self.leaves[path_of_leaf[0]].append(place)
             if self.file.schema.column(place).converted_type == "INTERVAL":
                 self.intervals.add(path_of_leaf[0])
+
+    @cached_property
+    def file(self) -> Any:
+        if _version_of(self.path) != self.version:
+            raise DataError(
+                f"{self.name} has changed or is gone, and a table of it has unread columns\n"
+                "read the table's columns before the run ends"
+            )
+        return self._open()
+
+    def close(self) -> None:
+        """Let go of the file. A table that is still in use opens it again for an unread column."""
+        with self.lock:
+            for group in self.groups:
+                group.readers.clear()
+            with suppress(AttributeError):
+                del self.file
+            with suppress(AttributeError):
+                del self._encoded
 
     def _open(self, **options: Any) -> Any:
         return optional("pyarrow.parquet", "arrow").ParquetFile(
@@ -171,6 +200,7 @@ class _RowGroup:
         self.batches = WeakValueDictionary[int, "_Batch"]()
         self.readers: dict[str, Iterator[tuple[int, Any]]] = {}
         self.errors: dict[str, Exception] = {}
+        file.groups.add(self)
 
     def __iter__(self) -> Iterator["_Batch"]:
         size = self.file.sizes[self.number]
@@ -279,10 +309,18 @@ def _with_keys(names: list[str], keys: dict[str, tuple[int, Any]]) -> list[str]:
 
 
 def parts_of(
-    source: Input, pool: Any = None, *, nanoseconds: Nanoseconds = "keep"
+    source: Input,
+    pool: Any = None,
+    *,
+    nanoseconds: Nanoseconds = "keep",
+    unfinished: set[_File] | None = None,
 ) -> Iterator[Part]:
+    """Yield the parts of a file, which is among the `unfinished` until all have been taken."""
+    if unfinished is None:
+        unfinished = set()
     with source.as_file() as path:
         file = _File(source, path)
+        unfinished.add(file)
         rows = file.metadata.num_rows
         columns = arrow_columns(file.schema)
         ranges = index_ranges(file.schema, rows)
@@ -302,6 +340,7 @@ def parts_of(
             yield Part(table, layout, lines=range(done + 1, done + len(table) + 1))
             done += len(table)
             source.bytes_read = source.size * done // rows
+        unfinished.remove(file)
 
 
 def stored_schema(source: Input) -> Any:
@@ -363,8 +402,16 @@ def read_parquet(
     [{'id': 1, 'tags': ['new']}]
     """
     optional("pyarrow", "arrow")
+    unfinished = set[_File]()
+
+    def close_unfinished() -> None:
+        # The tables that a stopped run leaves behind would keep them open until they are collected.
+        while unfinished:
+            unfinished.pop().close()
+
+    context.on_exit(close_unfinished)
     again = partial(parts_of, nanoseconds=nanoseconds)
-    read = partial(again, pool=threads_of(context))
+    read = partial(again, pool=threads_of(context), unfinished=unfinished)
     return read_files(
         context, path, "utf-8", read, again, file_field=file_field, find=find_parquet_files
     )
