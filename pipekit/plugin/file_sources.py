@@ -3,11 +3,13 @@
 import glob
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import islice
 from typing import Any, cast
 
+from pipekit.core.copies import Copier
 from pipekit.core.errors import DataError, show, suggestion
 from pipekit.core.locations import check_local
 from pipekit.expressions.conversions import converts
@@ -16,6 +18,7 @@ from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.protocols import Part
 from pipekit.tables.columns import Column, Gather
+from pipekit.tables.samples import ROWS
 from pipekit.tables.table import Table
 from pipekit.transport.atomic import is_device
 from pipekit.transport.input import Compression, Input, Located, is_url
@@ -109,6 +112,11 @@ def read_files(
 
     holds_back = context.converts and converts(context.stages)  # a load alone delays no pipe
 
+    needs_lists = context.converts or file_field is not None
+    read = partial(_checked_parts, read, needs_lists)
+    if again:
+        again = partial(_checked_parts, again, needs_lists)
+
     def parts() -> Iterator[Part]:
         sizes = [os.path.getsize(path) if path != "-" and not is_url(path) else 0 for path in paths]
         done, total = 0, sum(sizes) or 1
@@ -132,6 +140,41 @@ def read_files(
             done += size
 
     return parts()
+
+
+def _checked_parts(read: Read, needs_lists: bool, source: Input) -> Iterator[Part]:
+    """Yield the parts of a file. With `needs_lists`, their items can be read more than once."""
+    for part in read(source):
+        if not isinstance(part, Part):
+            raise TypeError(
+                f"the function that reads {source.name} gave a {type(part).__name__}, not a Part\n"
+                "yield the items in parts, as in Part([record], lines=[number])"
+            )
+        if needs_lists and not isinstance(part.items, Sequence | Table):
+            yield from _in_lists(part)
+        else:
+            yield part
+
+
+def _in_lists(part: Part) -> Iterator[Part]:
+    """Cut a part whose items come lazily into parts that have lists."""
+    lines = iter(part.lines or ())
+    items: list[Any] = []
+
+    def so_far() -> Part:
+        places = list(islice(lines, len(items)))
+        return Part(items, part.layout, part.origin, places or None, error=part.error)
+
+    try:
+        for item in map(Copier(), part.items):  # a reader may fill one object again and again
+            items.append(item)
+            if len(items) == ROWS:
+                yield so_far()
+                items = []
+    except Exception:
+        yield so_far()  # the failure comes after the items before it
+        raise
+    yield so_far()._replace(checkpoint=part.checkpoint, pause=part.pause)
 
 
 def _download(context: Context, path: str, takes_html: bool) -> Any:
