@@ -60,7 +60,7 @@ def check_sink(
     records: Iterable[Any] = TEXT_RECORDS,
     *,
     name: str = "output",
-    modes: Collection[WriteMode] = (),
+    modes: WriteMode | Collection[WriteMode] = (),
     by: str | None = None,
     refused: Any = None,
     texts: Iterable[str] = HARD_TEXTS,
@@ -80,6 +80,13 @@ def check_sink(
 
     >>> check_sink(write_jsonl, read_jsonl, modes=["replace", "append"], by="group")
     """
+    if isinstance(write, Pipeline) and write.stages and write.stages[-1].kind == "sink":
+        raise PipelineError(
+            "check_sink needs a function that makes the sink from a path, and not a sink\n"
+            "leave out the settings, or write lambda path: my_sink(path, ...)"
+        )
+    if isinstance(modes, str):
+        modes = [modes]
     records = list(records)
     if len(records) < 4:
         raise PipelineError("the laws need at least four records\ngive more, or leave them out")
@@ -163,7 +170,13 @@ def _check(subject: str, laws: Sequence[Law], skip: Collection[str]) -> None:
             broken[law.__name__] = error
     if broken:
         lines = [f"the {subject} breaks its contract"]
-        lines += [f"  {name}: {_finding(error)}" for name, error in broken.items()]
+        first_with: dict[str, str] = {}
+        for name, cause in broken.items():
+            finding = _finding(cause)
+            first = first_with.setdefault(finding, name)
+            if first != name:
+                finding = f"the same as for {first}"
+            lines.append(f"  {name}: {finding}")
         raise AssertionError("\n".join(lines)) from next(iter(broken.values()))
 
 

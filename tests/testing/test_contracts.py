@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from pipekit import DataError, Layout, Part, PipelineError, Refused, Sink, stage
-from pipekit.io import read_jsonl
+from pipekit.io import read_jsonl, write_jsonl
 from pipekit.plugin import Table, find_files
 from pipekit.testing import check_file_source, check_sink, check_source, contracts
 
@@ -315,3 +315,18 @@ def read_by_hand(context, path, lacks):
 def test_a_file_source_that_lacks_something_is_caught(lacks, law):
     read = partial(read_by_hand, lacks=lacks)
     assert broken_laws(check_file_source, read, LINES, RECORDS, skip=ON_WORKERS) == [law]
+
+
+def test_a_finding_that_several_laws_share_is_spelled_out_once():
+    with pytest.raises(AssertionError) as caught:
+        check_source(read_jsonl("missing.jsonl"), RECORDS, skip=ON_WORKERS)
+    assert "lets_go: the same as for gives_the_records" in str(caught.value)
+
+
+def test_a_sink_in_the_place_of_its_maker_is_refused():
+    with pytest.raises(PipelineError, match="makes the sink from a path"):
+        check_sink(write_jsonl("a.jsonl"), read_jsonl)
+
+
+def test_one_mode_needs_no_list():
+    check_sink(write_jsonl, read_jsonl, RECORDS, modes="append")
