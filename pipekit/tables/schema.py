@@ -242,6 +242,13 @@ class _Joined(Schema):
             return super().cells_of(*names)
         return self.made_from(*names)  # the caller could not name them all
 
+    def _by_loose_name(self, name: Any) -> Field:
+        """The other source may have this very name, beside ours in another letter case."""
+        known = super()._by_loose_name(name)
+        if self.is_complete or loose(name) not in self._alike:
+            return known
+        return known._replace(column=UNKNOWN, type=None)
+
 
 def joined(ours: Schema, theirs: Schema) -> Schema:
     """Return the schema of records that have gained the fields of another source's records."""

@@ -57,6 +57,14 @@ def test_a_group_from_files_of_two_spellings_takes_neither():
         parse('read_csv("*.csv") | per_group("shop", convert(price=float))').run()
 
 
+def test_a_joined_field_does_not_get_the_spelling_of_ours_in_another_letter_case():
+    Path("sales.csv").write_text(SALES)
+    Path("costs.csv").write_text("shop,Price\na,1.234\nb,2.500\n")
+    joined = 'read_csv("sales.csv") | lookup(read_csv("costs.csv"), on="shop")'
+    with pytest.raises(StageError, match="'1.234', which has two readings"):
+        parse(f"{joined} | convert(Price=float)").run()
+
+
 def test_a_joined_field_is_not_melted_into_our_spelling():
     Path("sales.csv").write_text(SALES)
     Path("costs.csv").write_text("shop,cost\na,1.234\nb,2.500\n")
