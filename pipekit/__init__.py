@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from pipekit.core.catalogue import lazy_exports
-from pipekit.core.decorator import StageClass, stage
+from pipekit.core.decorator import StageClass, pure, stage
 from pipekit.core.errors import DataError, PipekitError, PipelineError, Refused, StageError
 from pipekit.core.pipeline import Pipeline
 from pipekit.core.references import env
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pipekit.core.trace import TraceStep
     from pipekit.runtime.protocols import Layout, Part, Sink
     from pipekit.runtime.report import Report
+    from pipekit.stages.calls import of_fields
     from pipekit.transport.transaction import Checkpoint
 else:
     _, __getattr__, __dir__ = lazy_exports(__name__)
@@ -23,5 +24,5 @@ __version__ = "0.3.0.dev0"
 __all__ = [
     "Checkpoint", "DataError", "Layout", "Part", "PipekitError", "Pipeline", "PipelineError",
     "Refused", "Report", "Sink", "StageClass", "StageError", "TraceStep", "available", "env",
-    "expr", "param", "stage",
+    "expr", "of_fields", "param", "pure", "stage",
 ]  # fmt: skip

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from pipekit.cli.advice import advice_on
 from pipekit.cli.arguments import add_params, add_pipeline, with_given_params
 from pipekit.core.binder import Binder
 from pipekit.core.labels import label
@@ -83,6 +84,7 @@ def _with_paths(stages: tuple[Stage, ...]) -> Iterator[str]:
         source = next(one for one in walk(stages, of_the_run=True) if not one.chains)
         if source.traits.remark and paths[0].startswith("on columns"):
             yield source.ask(source.traits.remark)
+        yield from dict.fromkeys(advice_on(stages))
 
 
 def execute(arguments: Namespace) -> None:

@@ -15,6 +15,7 @@ from pipekit.core.functions import composed_of, is_async
 from pipekit.core.labels import label
 from pipekit.core.loops import Failed, Raising, compile_call, fuse, pieces
 from pipekit.core.masking import Masker
+from pipekit.core.memo import Memo
 from pipekit.core.references import Env, Unfilled
 from pipekit.core.settings import stages_of
 from pipekit.core.stage import (
@@ -24,6 +25,7 @@ from pipekit.core.stage import (
     contents,
     fields_named_by,
     rebuild,
+    traits_within,
     variables_of,
     walk,
 )
@@ -49,6 +51,12 @@ class Binder(Masker):
         super().__init__(stages, urls)
         self.verb = verb
         self._shared: dict[Hashable, Any] = {}
+
+    @property
+    def can_serve_again(self) -> bool:
+        """Whether what it has bound may serve another run. Variables and results must not."""
+        within = (traits for stage in self.stages for traits in traits_within(stage))
+        return not self.variables and not any(traits.reuses_results for traits in within)
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """Give the one thing that all its stages know by `key`, such as a pool of connections."""
@@ -83,7 +91,15 @@ class Binder(Masker):
             args, kwargs = self._resolved(stage)
         if stage.traits.bind:
             args, kwargs = stage.traits.bind(self, args, kwargs)
+        if self.verb == "run" and stage.is_remembered:
+            func = self._memo_of(stage, func, [*args, *kwargs.values()])
         return Bound(stage, func, args, kwargs)
+
+    def _memo_of(self, stage: Stage, func: Any, settings: list[Any]) -> Memo:
+        """Give the one memo of a function, for all stages that call it."""
+        memo = self.shared((Memo, id(stage.definition.func)), partial(Memo, func))
+        memo.add_settings(settings)
+        return memo
 
     def _needs_its_parts(self, func: Any) -> bool:
         """Tell a composition whose functions must be traced or awaited one by one."""

@@ -20,7 +20,7 @@ def read_expression(reader: Any, tree: ast.expr, *, bare: bool) -> "Expression":
     """Check the syntax tree of an expression, and turn it into nodes."""
     from pipekit.expressions.grammar import ExpressionReader
 
-    return ExpressionReader(reader.source, reader.names, reader.stage).read(tree, bare=bare)
+    return ExpressionReader(reader).read(tree, bare=bare)
 
 
 def compile_formula(

@@ -17,6 +17,7 @@ _MODULES = {
         "core.text.available": "available",
         "core.text.reader": "expr",
         "core.trace": "TraceStep",
+        "stages.calls": "of_fields",
     },
     "pipekit.stages": {
         "stages.text": """strip lowercase uppercase remove_spaces collapse_spaces replace truncate
@@ -25,6 +26,7 @@ _MODULES = {
         "stages.patterns": "sub",
         "stages.extraction": "extract",
         "stages.combinators": "each when recover do",
+        "stages.calls": "of_fields",
         "stages.filters": "where require expect",
         "stages.fields": """derive fill select drop rename strip_fields pluck explode flatten_fields
             number_rows""",

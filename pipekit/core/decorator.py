@@ -1,11 +1,11 @@
-"""`@stage`, which declares what a function is. decorator.pyi gives each kind its types."""
+"""`@stage` and `@pure`, which declare what a function is. decorator.pyi has their types."""
 
 from dataclasses import replace
 from typing import Any, get_args
 
 from pipekit.core.definition import Definition, definition_of
 from pipekit.core.errors import PipelineError, show, suggestion
-from pipekit.core.pipeline import Declared
+from pipekit.core.pipeline import Declared, PureFunction
 from pipekit.core.traits import Kind, Traits
 
 StageClass = object
@@ -33,3 +33,21 @@ def stage(func: Any = None, /, *, kind: Any = "map", **traits: Any) -> Any:
         raise PipelineError(f"{show(func)} is not a function\nfor a kind, write @stage(kind=...)")
     plain = definition_of(definition_of(func).func)  # Python's own functions have traits already
     return Declared(Definition(plain.func, kind, replace(plain.traits, **traits)))
+
+
+def pure(func: Any, /) -> Any:
+    """Declare that a function has no effects, and that its result depends only on its arguments.
+
+    A run then calls it once for each distinct input. It can still be called as before.
+
+    >>> @pure
+    ... def area(width, height):
+    ...     return width * height
+    >>> area(2, 3)
+    6
+    """
+    if not callable(func):
+        raise PipelineError(f"{show(func)} is not a function\nwrite @pure, with no brackets")
+    definition = definition_of(func)
+    declared = type(func) if isinstance(func, Declared) else PureFunction
+    return declared(replace(definition, traits=replace(definition.traits, pure=True)))

@@ -17,6 +17,7 @@ from pipekit.core.traits import Kind
 
 A = TypeVar("A")
 B = TypeVar("B")
+Function = TypeVar("Function", bound=Callable[..., Any])
 P = ParamSpec("P")
 
 StageClass: TypeAlias = Pipeline[Any, Any]
@@ -33,6 +34,7 @@ class StageOptions(TypedDict, total=False):
     secrets: tuple[str, ...]
     bind: Callable[..., Any]
     pure: bool
+    remember: bool
     mutates: bool
     gathers: bool
     may_stop: bool
@@ -46,8 +48,10 @@ class StageOptions(TypedDict, total=False):
     keeps_spelling: bool
     reads_numerals: bool
     on_table: Callable[..., Any]
+    as_expression: Callable[..., Any]
     inline: Callable[..., str]
     container: bool
+    plans_upstream: bool
     resumes: bool
     upserts: Callable[..., bool]
     prints: Callable[..., bool] | bool
@@ -111,3 +115,4 @@ def stage(*, kind: Literal["stream", "sink"], **options: Unpack[StageOptions]) -
 def stage(
     func: Any, /, *, kind: Kind = "map", **options: Unpack[StageOptions]
 ) -> Declared[Any, Any, ...]: ...
+def pure(func: Function, /) -> Function: ...

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pipekit.core.errors import PipelineError
 from pipekit.core.functions import is_pythons_own, is_text_method, may_give_coroutine, signature_of
-from pipekit.core.traits import PURE, UNDECLARED, Kind, Role, Traits
+from pipekit.core.traits import QUICK, UNDECLARED, Kind, Role, Traits
 
 if TYPE_CHECKING:
     from pipekit.core.stage import Stage
@@ -23,7 +23,7 @@ Place = int | str
 """Where a setting was given: at a position, or under a keyword."""
 
 _ANY_ARGUMENTS = Signature([Parameter("arguments", Parameter.VAR_POSITIONAL)])
-_STRIP = Traits(pure=True, keeps_spelling=True)
+_STRIP = Traits(pure=True, remember=False, keeps_spelling=True)
 
 
 @dataclass(unsafe_hash=True)  # a frozen one takes several times as long to make
@@ -151,6 +151,8 @@ class Declaration(Composable):
     """A function that `@stage` has declared, as those modules see it."""
 
     definition: Definition
+    makes_pipelines = True
+    """Calling it with its settings gives a pipeline, and not the function's result."""
 
 
 def is_pipeline(value: Any) -> bool:
@@ -164,4 +166,4 @@ def definition_of(value: Any) -> Definition:
         return value.definition
     if value is str.strip:
         return Definition(value, traits=_STRIP)
-    return Definition(value, traits=PURE if is_pythons_own(value) else UNDECLARED)
+    return Definition(value, traits=QUICK if is_pythons_own(value) else UNDECLARED)

@@ -52,6 +52,8 @@ class Expression:
     root: Node
     source: str = field(compare=False)
     bare: bool = field(default=False, compare=False)
+    why_no_text: str | None = field(default=None, compare=False)
+    """If it calls a function that `source` cannot name, such as a lambda, the message for that."""
 
     def __repr__(self) -> str:
         return f"expr({self.source!r})"

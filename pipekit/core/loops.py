@@ -5,12 +5,14 @@ The line on which an exception arises tells the stage, so an item that passes co
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from pipekit.core import bridges
 from pipekit.core.code import Code, Owner
-from pipekit.core.stage import Bound, Stage
+from pipekit.core.expression import Expression
+from pipekit.core.stage import Bound, Stage, contents
 
 MOST_EXPANDS = 6
 """Python nests at most 20 blocks, and each expand stage opens two."""
@@ -71,51 +73,79 @@ class Raising(NamedTuple):
         raise failed.error
 
 
-class _Writer:
-    """Writes some stages. It knows them by their index, which starts at `first`."""
+def works_on_fields(stage: Stage) -> bool:
+    """Tell whether a stage, or one within it, has an expression or the operations of a record."""
+    if not stage.references:
+        return stage.traits.operations is not None
+    return any(
+        isinstance(one, Expression) or (isinstance(one, Stage) and one.traits.operations)
+        for one in contents(stage)
+    )
 
-    def __init__(self, stages: Sequence[Bound], probes: Probes, first: int = 0) -> None:
+
+class Writer:
+    """Writes some stages into `code`. It knows them by their index, which starts at `first`."""
+
+    def __init__(
+        self, stages: Sequence[Bound], probes: Probes, first: int = 0, code: Code | None = None
+    ) -> None:
         self.stages = dict(enumerate(stages, first))
         self.probes = probes
-        has_fields = any(bound.stage.traits.operations for bound in stages)
-        self.code = bridges.record_code() if has_fields else Code()
-        self.code.constants["failure"] = self._failure
+        if code is None:
+            has_fields = any(works_on_fields(bound.stage) for bound in stages)
+            code = bridges.record_code() if has_fields else Code()
+        self.code = code
+        self.code.tells_failures = True
+        self.code.constants["failure"] = self.failure
         self.code.constants["DROPPED"] = DROPPED
         self.expanded: set[str] = set()
         """The variables that hold the input of an expand stage."""
+        self.on_failure = "observer.fail({})"
+        """The statement that is given the `Failed`."""
+        self.on_drop: str | None = None
+        """A statement for each item that a filter drops."""
+        self.copier: str | None = None
+        """If set, results are copied. It is a variable that the function starts as None."""
 
-    def _failure(self, error: Exception, variables: dict[str, Any]) -> Failed:
+    def failure(self, error: Exception, variables: dict[str, Any]) -> Failed:
         """Tell the stage and its input by the line that failed."""
         assert error.__traceback__
         _, _, owner = self.code.lines[error.__traceback__.tb_lineno - 1]
         if owner is None:
             raise error
-        item = variables[owner.variable]
-        entered = variables.get("entered", item)
-        return Failed(owner.stage, error, item, entered, owner.variable in self.expanded)
+        while True:
+            item = variables[owner.variable]
+            entered = variables.get("entered", item)
+            failed = Failed(owner.stage, error, item, entered, owner.variable in self.expanded)
+            if owner.scope is None:
+                return failed
+            owner.scope.add_note(failed)
+            owner = owner.scope.around
 
-    def write_all(self, last_line: str) -> None:
-        """Write what happens to one item."""
+    def write_all(self, finish: Callable[[], None]) -> None:
+        """Write what happens to one item. `finish` writes what becomes of each result."""
         if len(self.stages) > 1:
             self.code.line("entered = item")
-        self._write(list(self.stages), last_line)
+        self._write(list(self.stages), finish)
 
-    def _write(self, indices: list[int], last_line: str) -> None:
+    def _write(self, indices: list[int], finish: Callable[[], None]) -> None:
         """Write some stages. Each expand stage holds the rest in its loop."""
         code = self.code
         with code.block("try:"):
             for place, index in enumerate(indices):
                 self._enter(index)
                 if self.stages[index].stage.kind == "expand":
-                    self._expand(index, indices[place + 1 :], last_line)
+                    self._expand(index, indices[place + 1 :], finish)
                     break
-                self._apply(index)
+                self._apply(index, is_last=index == indices[-1])
             else:
                 code.owner = None
-                code.line(last_line)
+                if self.copier and not (indices and self.stages[indices[-1]].stage.kind == "map"):
+                    code.copied("item", self.copier)
+                finish()
         code.owner = None
         with code.block("except Exception as error:"):
-            code.line("observer.fail(failure(error, locals()))")
+            code.line(self.on_failure.format("failure(error, locals())"))
 
     def _enter(self, index: int) -> None:
         self.code.owner = None
@@ -132,16 +162,18 @@ class _Writer:
         if self.probes.traces:
             self.code.line(f"if traced: observer.watch({index}, before_{index}, {after})")
 
-    def _apply(self, index: int) -> None:
+    def _apply(self, index: int, *, is_last: bool) -> None:
         code, bound = self.code, self.stages[index]
-        keeps = code.apply(bound)
+        keeps = code.apply(bound, self.copier if is_last else None)
         if bound.stage.kind == "filter":
             with code.block(f"if not {keeps}:"):
                 self._report(index, "DROPPED", "dropped")
+                if self.on_drop:
+                    code.line(self.on_drop)
                 code.line("continue")
         self._report(index, "item")
 
-    def _expand(self, index: int, rest: list[int], last_line: str) -> None:
+    def _expand(self, index: int, rest: list[int], finish: Callable[[], None]) -> None:
         code = self.code
         whole = code.assign("item", "whole")
         pieces = code.assign(f"iter({code.call(self.stages[index], 'item')})", "items")
@@ -155,32 +187,39 @@ class _Writer:
             self._report(index, "item", "made")
             if notes_drops:
                 code.line(f"empty_{index} = False")
-            self._write(rest, last_line)
+            self._write(rest, finish)
         if notes_drops:
             with code.block(f"if empty_{index}:"):
                 self._report(index, "DROPPED", "dropped")
 
 
-def fuse(stages: Sequence[Bound], probes: Probes = NO_PROBES, first: int = 0) -> Code:
-    """Write a `Loop` over some stages. It knows them by their index, which starts at `first`."""
-    writer = _Writer(stages, probes, first)
+def fuse(
+    stages: Sequence[Bound], probes: Probes = NO_PROBES, first: int = 0, *, copies: bool = False
+) -> Code:
+    """Write a `Loop` over some stages. It knows them by their index, which starts at `first`.
+
+    With `copies`, it yields a copy of each mutable result.
+    """
+    writer = Writer(stages, probes, first)
     code = writer.code
     with code.block("def loop(given, observer):"):
         if probes.counts:
             code.line("dropped, made = observer.dropped, observer.made")
+        if copies:
+            writer.copier = code.assign("None", "copier")
         with code.block("for item in given:"):
             if probes.traces:
                 code.line("traced = observer.is_traced()")
-            writer.write_all("yield item")
+            writer.write_all(partial(code.line, "yield item"))
     return code
 
 
 def compile_call(stages: Sequence[Bound], observer: Raising) -> Callable[[Any], Any]:
     """Make a function of one value from map stages."""
-    writer = _Writer(stages, NO_PROBES)
+    writer = Writer(stages, NO_PROBES)
     writer.code.constants["observer"] = observer
     with writer.code.block("def call(item):"):
-        writer.write_all("return item")
+        writer.write_all(partial(writer.code.line, "return item"))
     return writer.code.build()
 
 
@@ -190,13 +229,13 @@ def compile_batch(stages: Sequence[Bound], first: int = 0) -> Callable[..., Any]
     It takes the items, their indices, and the counts `dropped` and `made`, which it adds to. It
     returns the results and their indices, unless expand stages make too many to hold.
     """
-    writer = _Writer(stages, Probes(counts=True), first)
+    writer = Writer(stages, Probes(counts=True), first)
     code = writer.code
     code.constants["observer"] = Raising(lambda failed: None)
     with code.block("def batch(given, indices, dropped, made):"):
         code.line("results, kept = [], []")
         with code.block("for item, index in zip(given, indices):"):
-            writer.write_all("results.append(item); kept.append(index)")
+            writer.write_all(partial(code.line, "results.append(item); kept.append(index)"))
             if writer.expanded:
                 code.line(f"if len(results) > {MOST_AT_ONCE}: raise OverflowError")
         code.line("return results, kept")

@@ -9,7 +9,8 @@ import functools
 import inspect
 import sys
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
-from types import FrameType
+from dataclasses import replace
+from types import FrameType, MethodType
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -201,7 +202,7 @@ class Pipeline(_Joinable[In, Out]):
         stream = self.cache.get(Stream)
         if stream is None:
             stream = Stream(self.stages, Binder(self.stages))
-            if not stream.binder.variables:  # those are read anew each time
+            if stream.binder.can_serve_again:
                 self.cache[Stream] = stream
         return stream(items)
 
@@ -354,8 +355,9 @@ class Declared(_Joinable[In, Out], Declaration, Generic[In, Out, Settings]):
         self.definition = definition
         self.func = definition.func
         self.home = _home()
-        has_settings = bool(definition.settings.parameters)
-        self._is_factory = has_settings or definition.is_class or definition.traits.takes_run
+        if self.makes_pipelines:
+            has_settings = bool(definition.settings.parameters)
+            self._is_factory = has_settings or definition.is_class or definition.traits.takes_run
 
     @functools.cached_property
     def stages(self) -> tuple[Stage, ...]:  # type: ignore[override]
@@ -381,7 +383,25 @@ class Declared(_Joinable[In, Out], Declaration, Generic[In, Out, Settings]):
         return hash(getattr(self, "__name__", None))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Declared, (self.definition,)
+        return type(self), (self.definition,)
 
     def __repr__(self) -> str:
         return f"<stage {name_of(self.func)}>"
+
+
+class PureFunction(Declared[Any, Any, ...]):
+    """A function that `@pure` has declared. Calling it always calls the function."""
+
+    makes_pipelines = False
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.func(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """Act as a method, where the function would."""
+        if instance is None or not inspect.isfunction(self.func):
+            return self
+        return PureFunction(replace(self.definition, func=MethodType(self.func, instance)))
+
+    def __repr__(self) -> str:
+        return f"<pure function {name_of(self.func)}>"

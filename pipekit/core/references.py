@@ -1,4 +1,4 @@
-"""Settings that stand for a value which comes later: variables and parameters."""
+"""Settings that stand for a value which comes later: variables, parameters and operands."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -37,3 +37,16 @@ PARAM_MARK = "\0param "
 
 class Unfilled(Env):
     """A parameter, or an f-string with parameters. The run's `params=` fill it in."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Stands for a setting that an expression computes for each record, as in `tag(zone, trip)`.
+
+    `index` is its place among the operands of the call, of which the first is the stage's item.
+    """
+
+    index: int
+
+    def __repr__(self) -> str:
+        return "..."

@@ -14,7 +14,7 @@ from pipekit.core.errors import PipelineError, show
 from pipekit.core.expression import Expression
 from pipekit.core.functions import is_plain_function, is_text_method
 from pipekit.core.labels import label, name_of
-from pipekit.core.references import PARAM_MARK, Unfilled
+from pipekit.core.references import PARAM_MARK, Operand, Unfilled
 from pipekit.core.signatures import check_is_ready, check_signature, try_text_method, usage
 from pipekit.core.stage import Chain, Stage, leaves, rebuild
 from pipekit.core.traits import Role
@@ -90,7 +90,8 @@ def configure(
     if not args:
         check_is_ready(definition.func, kwargs)
     try:
-        check_signature(definition, name, args, kwargs)
+        if not _has_operands(args, kwargs):  # their expression has checked the whole call
+            check_signature(definition, name, args, kwargs)
         return _configured(definition, args, dict(kwargs), alias)
     except (TypeError, ValueError) as error:
         has_hint = "\n" in str(error)
@@ -105,7 +106,9 @@ def _configured(
     given_args, given_kwargs = given
     args = tuple(_setting(definition, place, value) for place, value in enumerate(given_args))
     kwargs = {key: _setting(definition, key, value) for key, value in given_kwargs.items()}
-    if definition.traits.check:
+    if _has_operands(args, kwargs):
+        pass  # each record's values complete the settings, and are checked then
+    elif definition.traits.check:
         has_params = any(isinstance(leaf, Unfilled) for leaf in leaves(given))
         if not has_params:  # it is configured again when they are filled in
             definition.traits.check(*args, **kwargs)
@@ -116,6 +119,8 @@ def _configured(
 
 def _setting(definition: Definition, place: Place, value: Any) -> Any:
     """Check one setting, and return it in the form that the stage holds."""
+    if type(value) is Operand:
+        return value
     parameter = definition.parameter_for(place)
     assert parameter is not None
     name = place if isinstance(place, str) else parameter.name
@@ -155,8 +160,14 @@ def _expression_setting(name: str, value: Any, parameter: Parameter) -> Any:
     if type(value) in (list, tuple, dict) and _holds_expression(value):
         raise TypeError(f"{name} holds an expression\nwrite all of it as one expr(...)")
     if isinstance(value, Composable):
-        stages_of(value)  # fails now if it lacks a setting
+        stages = stages_of(value)  # fails now if it lacks a setting
+        if len(stages) == 1 and (as_expression := stages[0].traits.as_expression):
+            value = stages[0].ask(as_expression)
     return checked_setting(name, value, parameter.annotation)
+
+
+def _has_operands(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+    return Operand in map(type, (*args, *kwargs.values()))
 
 
 def _holds_expression(value: object) -> bool:

@@ -60,7 +60,8 @@ class Stage:
         settings = dict(self.kwargs)
         for place, value in enumerate(self.args):
             parameter = self.definition.parameter_for(place)
-            assert parameter
+            if parameter is None:  # an operand of a function that takes any number
+                continue
             if parameter.kind is Parameter.VAR_POSITIONAL:
                 settings[f"{parameter.name} {place}"] = value
             else:
@@ -107,6 +108,11 @@ class Stage:
     def mutates(self) -> bool:
         """Whether it, or something among its settings, may change an item that others hold."""
         return any(traits.may_mutate for traits in traits_within(self))
+
+    @property
+    def is_remembered(self) -> bool:
+        """Whether a run reuses its results."""
+        return self.traits.reuses_results and self.kind in ("map", "filter") and self.is_pure
 
     @cached_property
     def is_open(self) -> bool:

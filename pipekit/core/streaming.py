@@ -4,9 +4,10 @@ import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import compress, repeat
+from itertools import compress, islice, repeat
 from operator import length_hint
-from typing import Any
+from types import CodeType
+from typing import Any, NamedTuple
 
 from pipekit.core.binder import Binder, as_records
 from pipekit.core.copies import Copier
@@ -163,64 +164,111 @@ class Stream:
 
     def __init__(self, stages: Sequence[Stage], binder: Binder) -> None:
         self.stages, self.binder = stages, binder
+        self.links: list[_LoopLink | _StageLink] = []
         bound = list(map(binder.bind, stages))
-        self.links: dict[range, Loop | Bound] = {}
+        may_refill = False
         for piece in pieces(stages):
-            if stages[piece.start].is_fused:
-                self.links[piece] = fuse(bound[piece.start : piece.stop], first=piece.start).build()
+            first = stages[piece.start]
+            if first.is_fused:
+                may_refill |= any(map(_may_refill, stages[piece.start : piece.stop]))
+                copies = may_refill and any(one.whole for one in stages[piece.stop :][:1])
+                code = fuse(bound[piece.start : piece.stop], first=piece.start, copies=copies)
+                self.links.append(_LoopLink(code.build()))
+                may_refill &= not copies
             else:
-                self.links[piece] = bound[piece.start]
-        self.only_loop: Any = None
-        if len(self.links) == 1 and stages[0].is_fused:
-            [self.only_loop] = self.links.values()
+                self.links.append(_StageLink(piece.start, bound[piece.start], may_refill))
+                may_refill = _may_refill(first) or (may_refill and not first.whole)
         make_room_for(stages)
 
     def __call__(self, items: Any) -> Iterator[Any]:
-        if self.only_loop is None:
-            return self._results(items)
-        numbering = _Numbering(self)
-        results: Iterator[Any] = self.only_loop(numbering.counted(iterate(items)), numbering)
-        return results
+        if len(self.links) == 1 and type(link := self.links[0]) is _LoopLink:
+            numbering = _Numbering(self)
+            return link.loop(numbering.counted(iterate(items)), numbering)
+        return _Pass(self).results(items)
 
-    def _results(self, items: Any) -> Iterator[Any]:
-        numbering = _Numbering(self)
-        may_refill = items is not None and type(items) not in AT_HAND
-        with ExitStack() as exits:
-            if items is not None:
-                items = numbering.counted(iterate(items))
-            for piece, link in self.links.items():
-                if not isinstance(link, Bound):
-                    items = link(items, numbering)
-                elif link.stage.kind == "source":
-                    items = numbering.counted(self._read(link, numbering, exits))
-                elif link.stage.whole:
-                    if may_refill:
-                        items = map(Copier(), items)
-                    items = self._through(link, piece.start, items, numbering)
-                    numbering, may_refill = _Numbering(self, label(link.stage)), False
-                    items = numbering.counted(items)
-                else:
-                    items = self._through(link, piece.start, items, numbering)
-                may_refill |= any(map(_may_refill, self.stages[piece.start : piece.stop]))
-            yield from items
 
-    def _read(self, source: Bound, numbering: _Numbering, exits: ExitStack) -> Iterator[Any]:
-        function = self._function(source, 0, numbering)
+class _LoopLink(NamedTuple):
+    loop: Loop
+
+
+class _StageLink(NamedTuple):
+    """A source or a stream stage. An earlier stage `may_refill` the items that it is given."""
+
+    index: int  # type: ignore[assignment]
+    bound: Bound
+    may_refill: bool
+
+
+class _Unfed(NamedTuple):
+    """A pure stream stage that takes its items straight from a generated loop, with no `Feed`."""
+
+    index: int  # type: ignore[assignment]
+    loop: Any
+    numbering: _Numbering
+
+
+class _Pass:
+    """One pass of some items through the links of a stream."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        self.numbering = _Numbering(stream)
+        self.exits = ExitStack()
+        self.unfed: _Unfed | None = None
+
+    def results(self, items: Any) -> Iterator[Any]:
+        with self.exits:
+            try:
+                yield from self._linked(items)
+            except Exception as error:
+                raise self._blamed(error)
+
+    def _linked(self, items: Any) -> Iterable[Any]:
+        is_lazy = items is not None and type(items) not in AT_HAND
+        if items is not None:
+            items = self.numbering.counted(iterate(items))
+        follows_loop = False
+        for link in self.stream.links:
+            if isinstance(link, _LoopLink):
+                items = link.loop(items, self.numbering)
+            elif link.bound.stage.kind == "source":
+                items = self.numbering.counted(self._read(link))
+            else:
+                if link.bound.stage.whole and (link.may_refill or is_lazy):
+                    items, follows_loop = map(Copier(), items), False
+                is_lazy &= not link.bound.stage.whole
+                items = self._through(link, items, follows_loop)
+            follows_loop = isinstance(link, _LoopLink)
+        return items  # type: ignore[no-any-return]
+
+    def _read(self, source: _StageLink) -> Iterator[Any]:
+        function = self._function(source)
         try:
-            items = iterate(function if source.stage.definition.is_class else function())
-            exits.callback(close_now, items)
+            items = iterate(function if source.bound.stage.definition.is_class else function())
+            self.exits.callback(close_now, items)
             yield from items
         except Exception as error:
-            raise numbering.error(0, error, NOTHING)
+            raise _Numbering(self.stream).error(source.index, error, NOTHING)
 
-    def _through(
-        self, bound: Bound, index: int, items: Iterable[Any], numbering: _Numbering
-    ) -> Iterable[Any]:
-        feed = Feed(items, partial(numbering.error, index))
-        return as_records(bound.stage, feed.through(self._function(bound, index, numbering)))
+    def _through(self, link: _StageLink, items: Any, follows_loop: bool) -> Iterable[Any]:
+        stage = link.bound.stage
+        if stage.traits.keeps and stage.is_pure:
+            kept = link.bound.ask(stage.traits.keeps)
+            return islice(items, kept.start, kept.stop, kept.step)
+        is_last = link is self.stream.links[-1]
+        if is_last and follows_loop and stage.is_pure:  # a feed takes as long as a light function
+            self.unfed = _Unfed(link.index, items, self.numbering)
+            return as_records(stage, self._function(link)(items))
+        feed = Feed(items, partial(self.numbering.error, link.index))
+        output = as_records(stage, feed.through(self._function(link)))
+        if stage.whole:
+            self.numbering = _Numbering(self.stream, label(stage))
+            return self.numbering.counted(output)
+        return output
 
-    def _function(self, bound: Bound, index: int, numbering: _Numbering) -> Any:
+    def _function(self, link: _StageLink) -> Any:
         """Give a stage's function with its settings in place, or a new instance of its class."""
+        bound = link.bound
         if not bound.stage.definition.is_class:
             return partial(bound.ask, bound.func)
         try:
@@ -228,9 +276,26 @@ class Stream:
         except (PipelineError, StageError):
             raise
         except Exception as error:
-            raise numbering.error(index, error, NOTHING)
+            raise self.numbering.error(link.index, error, NOTHING)
+
+    def _blamed(self, error: Exception) -> Exception:
+        """Word an error as that of the stage with no feed, unless it came through the loop."""
+        if self.unfed is None or isinstance(error, StageError):
+            return error
+        index, loop, numbering = self.unfed
+        if _came_through(error, loop.gi_code):
+            return error
+        variables = loop.gi_frame.f_locals if loop.gi_frame else {}
+        return numbering.error(index, error, variables.get("item", NOTHING))
 
 
 def _may_refill(stage: Stage) -> bool:
     """Tell a stage that may hand on one object again and again, with other contents."""
     return stage.kind != "filter" and stage.mutates
+
+
+def _came_through(error: Exception, code: CodeType) -> bool:
+    entry = error.__traceback__
+    while entry and entry.tb_frame.f_code is not code:
+        entry = entry.tb_next
+    return entry is not None

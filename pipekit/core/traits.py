@@ -63,6 +63,8 @@ class Traits:
     # What it does.
     pure: bool = False
     """It has no effects, changes nothing that it is given, and its result depends only on that."""
+    remember: bool = True
+    """If it is pure, a run reuses its results. A stage that is as quick as a look-up says False."""
     mutates: bool = True
     """It may change an item that it is given, or one that it has handed on."""
     effects: bool | None = None
@@ -107,6 +109,8 @@ class Traits:
     """Does to a whole `Table` what the stage does to each record."""
     inline: Callable[..., str] | None = None
     """Takes the code being generated, the bound stage and a variable, and writes its own call."""
+    as_expression: Callable[..., Any] | None = None
+    """Gives the expression that takes its place, where it is given to a setting that takes one."""
 
     # Connectors, and other stages that take part in the run.
     takes_run: bool = False
@@ -115,6 +119,8 @@ class Traits:
     """It only routes items through its pipelines, and has no number and no counts of its own."""
     split: Callable[..., Any] | None = None
     """Gives the settings of each piece of a source, so that workers can read them."""
+    plans_upstream: bool = False
+    """A container plans the source before it too, if that splits, so that workers can read it."""
     resumes: bool | None = None
     """A source keeps its place in the run's state. None says that it may."""
     upserts: Callable[..., bool] | None = None
@@ -131,12 +137,18 @@ class Traits:
     """Gives a line for `explain` to add."""
 
     @property
+    def reuses_results(self) -> bool:
+        """Whether a run remembers results. One that holds stages leaves that to those."""
+        holds_stages = self.operations or self.expressions or self.pipelines
+        return self.pure and self.remember and not (holds_stages or self.stepwise or self.gathers)
+
+    @property
     def may_mutate(self) -> bool:
         return self.mutates and not self.pure
 
 
 UNDECLARED = Traits()
-PURE = Traits(pure=True)
+QUICK = Traits(pure=True, remember=False)
 
 
 def unchanged(schema: Any, /, *settings: Any, **named: Any) -> Any:

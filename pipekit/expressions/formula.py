@@ -9,9 +9,9 @@ from typing import Any
 from pipekit.core.binder import Binder
 from pipekit.core.expression import Expression, Node
 from pipekit.core.references import Env
+from pipekit.expressions.calls import bound_stages
 from pipekit.expressions.conversions import RESPELLED, source_of
 from pipekit.expressions.inliner import compile_expression
-from pipekit.values.spellings import of_field
 
 _PURE = ("arithmetic", "function", "attribute", "time method")
 _SPANS = ("span", "interval")
@@ -86,9 +86,7 @@ class Formula:
         if isinstance(value, Env):
             value = self.binder.environment(value.name)
         elif node.operation in ("stage", "own stage"):
-            name = node.operands[0].source
-            stages = map(self.binder.bind_for_items, value)
-            value = tuple(bound._replace(func=of_field(bound.func, name)) for bound in stages)
+            value = bound_stages(node, self.binder)
         elif node.operation == "function" and value == "float":
             spelling = self.binder.unknown_spelling
             if spelling and source_of(node.operands[0]) is not RESPELLED:

@@ -1,7 +1,7 @@
 """Reading an expression: a safe subset of Python over the fields of a record."""
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import date
 from itertools import takewhile
 from types import NoneType
@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from pipekit.core.errors import DataError, PipelineError, listing, suggestion
 from pipekit.core.expression import AGGREGATES, FIELDS, Expression, Node
 from pipekit.core.references import Env
-from pipekit.core.stage import Stage
 from pipekit.core.text.literals import NOT_CONSTANT, constant, dotted_name
-from pipekit.core.text.names import METHODS, Names, saved_name
-from pipekit.core.text.source import Source, one_line
+from pipekit.core.text.names import METHODS, full_name, saved_name
+from pipekit.core.text.reader import Reader
+from pipekit.core.text.source import one_line
+from pipekit.expressions.arguments import CallReader
 from pipekit.expressions.operands import as_code
 from pipekit.values import times
 
@@ -40,7 +41,10 @@ _SLIPS = {"or": [("==",), ("!=",)], "and": [("!=",)]}
 _MOST_QUOTED = 200
 """How many characters of its source a node keeps, for messages."""
 
-ReadStages = Callable[[ast.Call], tuple[Stage, ...]]
+
+def is_listed(name: str) -> bool:
+    """Tell the name of a function that expressions have of their own."""
+    return name in FUNCTIONS or name in AGGREGATES or name in _KEYWORDS
 
 
 class _Parts(NamedTuple):
@@ -152,7 +156,9 @@ def _refined(node: Node) -> Node:
             return Node("constant", tuple(member.value for member in operands), (), node.source)
         case "arithmetic" if node.value == "+" and any(map(_is_text, operands)):
             return Node("concat", node.value, operands, node.source)
-        case "index" | "get" | "own stage":
+        case "own stage":
+            operands = tuple(map(_as_record, operands))
+        case "index" | "get":
             operands = (_as_record(operands[0]), *operands[1:])
         case "compare" if node.value[-1] in ("in", "not in"):
             operands = (*operands[:-1], _as_record(operands[-1]))
@@ -187,10 +193,10 @@ def _why_not_allowed(tree: ast.expr) -> str:
 class ExpressionReader:
     """Turns a syntax tree into nodes, and refuses all that is not listed."""
 
-    def __init__(self, source: Source, names: Names, read_stages: ReadStages) -> None:
-        self.source = source
-        self.names = names
-        self.read_stages = read_stages
+    def __init__(self, reader: Reader) -> None:
+        self.reader = reader
+        self.source = reader.source
+        self.names = reader.names
         self.renamings: list[_Renaming] = []
         self.depth = 0
 
@@ -370,18 +376,21 @@ class ExpressionReader:
 
     def _stage_call(self, tree: ast.Call, name: str) -> _Parts:
         """Read `truncate(name, 3)` as the stage `truncate(3)`, which is applied to `name`."""
-        if not tree.args:
+        if not name:
             raise self._wrong_arguments(tree, name)
-        operand, *settings = tree.args
-        call = ast.copy_location(ast.Call(tree.func, settings, tree.keywords), tree)
-        stages = self.read_stages(call)
+        call = CallReader(self.reader, tree, name)
+        stages, operands = call.read()
         if any(stage.kind != "map" for stage in stages):
             raise self.source.error(tree, f"{name} is not a map stage, so it has no value")
-        saved = saved_name(self.names.find(name), name)
-        if saved != name and self.source.segment(tree.func) == name:
-            self.renamings.append(_Renaming(*self.source.span(tree.func), saved))
+        if self.source.segment(tree.func) == name:
+            self._rename(tree.func, saved_name(self.names.find(name), name))
+        for setting in call.bare_functions:
+            self._rename(setting, full_name(self.names.find(setting.id), setting.id))
         operation = "own stage" if self.names.is_own(name) else "stage"
-        return _Parts(operation, stages, [operand])
+        return _Parts(operation, stages, operands)
+
+    def _rename(self, tree: ast.expr, saved: str) -> None:
+        self.renamings.append(_Renaming(*self.source.span(tree), saved))
 
     def _wrong_arguments(self, tree: ast.Call, name: str) -> PipelineError:
         return self.source.error(tree, f"{name or 'this'} cannot be called with these arguments")

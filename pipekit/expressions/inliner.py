@@ -13,15 +13,18 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from itertools import pairwise
 from types import NoneType
 from typing import Any, NamedTuple, Protocol
 
 from pipekit.core.copies import snapshot
-from pipekit.core.expression import Node
+from pipekit.core.expression import Expression, Node
+from pipekit.core.functions import may_give_coroutine
 from pipekit.core.scalars import as_decimal
 from pipekit.core.stage import Bound
 from pipekit.expressions import comparisons, meaning
+from pipekit.expressions.calls import note_arguments
 from pipekit.expressions.meaning import NUMBERS
 from pipekit.expressions.record_code import RecordCode, dict_literal
 from pipekit.values.fields import is_blank
@@ -72,11 +75,21 @@ class Inliner(RecordCode):
         function = function_of_record(bound.ask(make_operations))
         return f"{self.constant(function, 'function')}({argument})"
 
-    def apply(self, bound: Bound) -> str | None:
+    def apply(self, bound: Bound, copier: str | None = None) -> str | None:
         make_operations = bound.stage.traits.operations
         if not make_operations:
-            return super().apply(bound)
-        return self.perform(bound.ask(make_operations))
+            return super().apply(bound, copier)
+        keeps = self.perform(bound.ask(make_operations))
+        if copier and bound.stage.kind == "map":
+            self.copied("item", copier)
+        return keeps
+
+    def test(self, condition: Any) -> str:
+        expression = getattr(condition, "expression", None)
+        if isinstance(expression, Expression):
+            return self.holds(expression.root)
+        self.share()
+        return super().test(condition)
 
     def perform(self, operations: Sequence[Writable]) -> str | None:
         """Write the operations of a record stage. For a filter, return whether to keep the item."""
@@ -105,7 +118,8 @@ class Inliner(RecordCode):
             case "call":
                 self.share()
                 function = self.constant(node.value, "function")
-                return self.not_a_coroutine(self.assign(f"{function}(item)"))
+                result = self.assign(f"{function}(item)")
+                return self.not_a_coroutine(result) if may_give_coroutine(node.value) else result
             case "field":
                 return self.get(node.value)
             case "optional field":
@@ -193,6 +207,9 @@ class Inliner(RecordCode):
                 types = self.constant({kind, datetime} if kind is date else {kind}, "types")
                 careful = f"operations.attribute({self.constant(node, 'node')}, {listed})"
                 return f"{values[0]}.{node.value} if type({values[0]}) in {types} else {careful}"
+            case "function" if node.value == "len":
+                careful = f"operations.function({self.constant(node, 'node')}, {listed})"
+                return f"len({values[0]}) if type({values[0]}) is str else {careful}"
             case "concat":
                 return f"operations.joined({self.constant(node, 'node')}, {listed})"
             case "not":
@@ -303,14 +320,33 @@ class Inliner(RecordCode):
 
     def _stages(self, node: Node) -> str:
         """Apply stages to a value. They are skipped for None, unless they are the user's own."""
-        result = self.assign(self.value(node.operands[0]))
-        if node.operation == "own stage":
+        first, *others = map(self.value, node.operands)
+        result = self.assign(first)
+        if node.operation == "stage":
             for bound in node.value:
-                self.line(f"{result} = {self.call(bound, result)}")
-            return self.not_a_coroutine(result)
-        for bound in node.value:
-            self.line(f"if {result} is not None: {result} = {self.call(bound, result)}")
+                self._call_unless_none(bound, result, others)
+            return result
+        with self.block("try:"):
+            for bound in node.value:
+                call = (
+                    self.plain_call(bound, result, *others) if others else self.call(bound, result)
+                )
+                self.line(f"{result} = {self.checked(bound, call)}")
+        with self.block("except Exception as failed:"):
+            note = self.constant(partial(note_arguments, node), "note_arguments")
+            self.line(f"{note}(failed, {', '.join([first, *others])})")
+            self.line("raise")
         return result
+
+    def _call_unless_none(self, bound: Bound, value: str, others: Sequence[str]) -> None:
+        """Replace a value by a stage's result, which is None if any operand is."""
+        with self.block(f"if {value} is not None:"):
+            if others:
+                is_missing = " or ".join(f"{other} is None" for other in others)
+                call = f"None if {is_missing} else {self.plain_call(bound, value, *others)}"
+            else:
+                call = self.call(bound, value)
+            self.line(f"{value} = {self.checked(bound, call)}")
 
 
 def _needs_no_check_as_condition(node: Node) -> bool:

@@ -111,11 +111,9 @@ class RecordCode(Code):
                     comments.append(f"# {variable} = {wanted.meaning}\n")
         return comments
 
-    def keep_input(self) -> None:
-        """Keep the stage's input for its errors, as it may fail after it has changed `item`."""
-        given = self.assign("item", "given")
-        self.owner = self._owner_with(given)
+    def keep_input(self) -> str:
         self.is_private = False
+        return super().keep_input()
 
     def _owner_with(self, variable: str) -> Owner | None:
         """Return the current stage as the owner of lines at which a variable has its input."""

@@ -85,6 +85,7 @@ NAMES_BY_JOB = {
         "Column": "tables.columns",
         "Later": "tables.columns",
         "Strided": "tables.columns",
+        "Selection": "tables.columns",
         "Taken": "tables.columns",
         "Mask": "tables.columns",
         "Gather": "tables.columns",

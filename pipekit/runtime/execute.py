@@ -136,7 +136,7 @@ def _fused_segment(run: Run, items: Any, cache: Cache | None) -> Segment | None:
     planner = Planner(run, items)
     segment = planner.operators(_with_input(run, items), Place(emit_nothing)).last
     planner.items = None  # the segment keeps its planner, and outlives this run in the cache
-    if segment and cache is not None and not run.binder.variables:
+    if segment and cache is not None and run.binder.can_serve_again:
         cache[key] = _CachedPlan(segment, run.steps)
     return segment
 
@@ -176,7 +176,7 @@ def _direct_stream(run: Run, cache: Cache) -> BySpelling[Stream] | None:
         return None
     direct = BySpelling(run.stages, run.binder, partial(Stream, binder=run.binder))
     run.binder.secret_fields |= follow(run.stages, run.binder, NO_SCHEMA).schema.secrets
-    if run.is_reusable and not run.binder.variables:
+    if run.is_reusable and run.binder.can_serve_again:
         cache[_direct_stream] = direct
     return direct
 

@@ -92,6 +92,17 @@ class Origin(NamedTuple):
         return record
 
 
+@dataclass(frozen=True)
+class Rendered:
+    """Stands for the items of a batch, which a worker has rendered for the sink that comes next."""
+
+    size: int
+    content: Any
+
+    def __len__(self) -> int:
+        return self.size
+
+
 class Batch(NamedTuple):
     """Items of one layout, each with its index in their origin.
 

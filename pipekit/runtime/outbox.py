@@ -11,7 +11,7 @@ from pipekit.tables.table import Table
 
 MOST_ITEMS = 256
 MOST_BYTES = 4 * 2**20
-_MOST_SECONDS = 0.01
+MOST_SECONDS = 0.01
 """A batch should fill within this time, so that a slow stage's output goes on soon."""
 _MOST_MESSAGES = 1_000
 _CHECK_EVERY = 64
@@ -144,6 +144,6 @@ class Outbox:
     def _adapt_limit(self) -> None:
         """Size the next batch by the time and the memory that this one took. It at most doubles."""
         seconds = time.monotonic() - self._filling_since + 1e-9
-        growth = min(_MOST_SECONDS / seconds, MOST_BYTES / self._estimated_bytes())
+        growth = min(MOST_SECONDS / seconds, MOST_BYTES / self._estimated_bytes())
         fitting = int(len(self.items) * growth)
         self.limit = max(1, min(fitting, 2 * self.limit, self.most))

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from pipekit.core.binder import Binder
 from pipekit.core.labels import label
+from pipekit.core.loops import NO_PROBES
 from pipekit.core.stage import Stage
 from pipekit.runtime.messages import emit_nothing
 from pipekit.runtime.plan import Place
-from pipekit.runtime.tables import why_not_on_tables
+from pipekit.runtime.table_stretches import OnFields, Stretch
+from pipekit.runtime.tables import stretch_of, why_not_on_tables
 
 
 class _Path(NamedTuple):
@@ -23,6 +25,8 @@ def _paths(
     stages: Sequence[Stage], after: Sequence[Stage], binder: Binder, reason: str | None
 ) -> Iterator[_Path]:
     """Yield the path of each stage. `reason` says why the first gets records, if it does."""
+    stretch_end = 0
+    within: str | None = None  # the reason for the stages up to there
     for place, stage in enumerate(stages):
         rest = [*stages[place + 1 :], *after]
         if stage.chains:
@@ -34,11 +38,28 @@ def _paths(
             if stage.traits.gives == "records":
                 reason = f"{_names([stage])} looks at each record"
             continue
+        is_free = reason is None and place >= stretch_end
+        if is_free and (stretch := _stretch_from(stages[place:], rest, binder)):
+            stretch_end = place + stretch.end
+            within = None if isinstance(stretch, OnFields) else _own_reason(stage, rest, binder)
+        if place < stretch_end:
+            yield _Path(stage, within)
+            continue
         if reason is None or stage.kind == "source":
             reason = _own_reason(stage, rest, binder)
         yield _Path(stage, reason)
         if reason is None and stage.whole and stage.traits.gives != "tables":
             reason = f"{label(stage, 40)} gives records"
+
+
+def _stretch_from(stages: Sequence[Stage], rest: Sequence[Stage], binder: Binder) -> Stretch | None:
+    """Return the loop in which the first of some stages takes a table through the user's code."""
+    group = list(takewhile(lambda one: one.is_fused or one.traits.stepwise, stages))
+    if not group or not why_not_on_tables(group[0], binder):
+        return None
+    if Place(emit_nothing).before([stages[0], *rest]).may_stop:
+        return None
+    return stretch_of(group, 0, binder, NO_PROBES)
 
 
 def _own_reason(stage: Stage, rest: Sequence[Stage], binder: Binder) -> str | None:

@@ -27,6 +27,7 @@ from pipekit.runtime.sinks import Discard, SinkWriter
 from pipekit.runtime.sources import part_of, read_source
 from pipekit.runtime.spellings import BySpelling
 from pipekit.runtime.stream_stages import counted, stepwise, through_whole_stream
+from pipekit.runtime.stretches import Loop, can_be_a_stretch, list_loop
 from pipekit.runtime.tables import TablePlan
 from pipekit.tables.schema import follow
 from pipekit.tables.stream_classes import Gatherer, first_items_taken
@@ -42,6 +43,10 @@ class Place(NamedTuple):
     """A later stage may stop early, so items go on one by one, and the counts stay exact."""
     flushes_each_item: bool = False
     """An item of a source that may block goes on at once."""
+    upstream: tuple[Stage, ...] = ()
+    """The source and the pure stages before a stage that `plans_upstream`, which are left to it."""
+    outlet: "Outlet | None" = None
+    """The way to the sink, if that is the very next stage."""
 
     def after(self, stages: Sequence[Stage]) -> "Place":
         """Return the place of what comes after some stages that stand here."""
@@ -60,6 +65,15 @@ class Place(NamedTuple):
             if stage.may_stop:
                 return place._replace(may_stop=True)
         return place
+
+
+class Outlet:
+    """Lets a stage ask the sink that follows it, which is opened later, for its renderer."""
+
+    writer: SinkWriter | None = None
+
+    def renderer(self) -> Any:
+        return self.writer.renderer() if self.writer else None
 
 
 class Opened(NamedTuple):
@@ -106,19 +120,28 @@ class Planner:
         operators: list[Operator] = []
         head: Step | None = None
         steps: list[Step] = []
+        upstream = _left_to_next(stages)
+        stages = stages[len(upstream) :]
+        outlet = Outlet()
         for index, stage in enumerate(stages):
             step = self.add_step(stage, place)
             if _has_own_operator(stage, is_dry_run=self.run.options.dry_run):
                 if head or steps:
                     segment = self.segment(head, steps, place.before(stages[index:]))
                     operators.append(self.operator_of(segment, place))
-                opened = self.open(step, place.before(stages[index + 1 :]))
+                later = stages[index + 1 :]
+                feeds_sink = len(later) == 1 and later[0].kind == "sink"
+                own = place._replace(upstream=upstream, outlet=outlet if feeds_sink else None)
+                opened = self.open(step, own.before(later))
+                if isinstance(opened.operator, SinkWriter):
+                    outlet.writer = opened.operator
                 operators.append(opened.operator)
                 head = step if opened.is_source else None
                 steps = []
             else:
                 steps.append(step)
-            place = place.after([stage])
+            place = place.after([*upstream, stage])
+            upstream = ()
         if head or steps:
             return Planned(operators, self.segment(head, steps, place))
         return Planned(operators, None)
@@ -170,13 +193,16 @@ class Planner:
         }
         spans_batches = any(one.kind == "stream" and one.traits.state == "call" for one in stages)
         takes_tables = not (may_stop or spans_batches or self.run.options.traces)
-        make_ways = partial(self._ways, instances=instances, takes_tables=takes_tables)
+        copies = any(self._may_change_its_output(step.stage) for step in [head, *steps] if step)
+        make_ways = partial(
+            self._ways, instances=instances, takes_tables=takes_tables, copies=copies
+        )
         return Group(
             head=head,
             steps=steps,
             ways=BySpelling(stages, self.run.binder, make_ways),
             layout_after=self.layout_function(stages),
-            copies=any(self._may_change_its_output(step.stage) for step in [head, *steps] if step),
+            copies=copies,
             spans_batches=spans_batches,
         )
 
@@ -187,16 +213,29 @@ class Planner:
         return stage.kind != "filter" and stage.mutates
 
     def _ways(
-        self, stages: Sequence[Stage], *, instances: Mapping[int, Any], takes_tables: bool
+        self,
+        stages: Sequence[Stage],
+        *,
+        instances: Mapping[int, Any],
+        takes_tables: bool,
+        copies: bool,
     ) -> Ways:
         links_from = cache(partial(self._links, stages, instances))
         lists = None
         if can_take_lists(stages):
             lists = ListPlan(stages, self.run.binder)
-        tables = None
-        if takes_tables:
-            tables = TablePlan(stages, self.run.binder, instances)
-        return Ways(links_from(0), links_from, lists, tables)
+        if not takes_tables:
+            return Ways(links_from(0), links_from, lists, own_lists=None, tables=None)
+        probes = Probes(counts=True, times=self.run.options.stats)
+        own_lists = None
+        if lists is None and can_be_a_stretch(stages):
+            own_lists = cache(partial(self._list_loop, stages, probes, copies=copies))
+        tables = TablePlan(stages, self.run.binder, instances, probes)
+        return Ways(links_from(0), links_from, lists, own_lists, tables)
+
+    def _list_loop(self, stages: Sequence[Stage], probes: Probes, *, copies: bool) -> Loop:
+        bound = [self.run.binder.bind(stage) for stage in stages]
+        return list_loop(bound, probes, copies=copies)
 
     def _links(
         self, stages: Sequence[Stage], instances: Mapping[int, Any], first: int
@@ -382,6 +421,18 @@ def in_a_row(operators: Sequence[Operator]) -> Operator:
         return messages
 
     return operate
+
+
+def _left_to_next(stages: Sequence[Stage]) -> tuple[Stage, ...]:
+    """Return a source that splits and the pure stages after it, if the next stage plans those."""
+    if not (stages and stages[0].traits.split):
+        return ()
+    for index, stage in enumerate(stages[1:], 1):
+        if stage.traits.plans_upstream:
+            return tuple(stages[:index])
+        if not (stage.is_fused and stage.is_pure):
+            break
+    return ()
 
 
 def _splits(stage: Stage) -> bool:

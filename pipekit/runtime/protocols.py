@@ -1,6 +1,6 @@
 """The protocols of sources and sinks."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -138,6 +138,18 @@ class Sink(Transaction):
 
     def write(self, items: list[Any]) -> None:
         """Take a batch whole, or raise `Refused` and keep none of it."""
+        raise NotImplementedError
+
+    def renderer(self) -> Callable[[Any], Any] | None:
+        """Return a function with which a worker can turn a `Table` into what the sink stores.
+
+        It must pickle. Its result goes to `write_rendered`, unless it is None or the function
+        raises: then `write` gets the table as usual. The sink is asked anew for each piece.
+        """
+        return None
+
+    def write_rendered(self, rendered: Any) -> None:
+        """Take what a renderer has made. It cannot be refused."""
         raise NotImplementedError
 
     def confirm(self) -> None:

@@ -27,9 +27,10 @@ from pipekit.runtime.protocols import Layout
 from pipekit.runtime.run import Cancelled, Run
 from pipekit.runtime.spellings import BySpelling
 from pipekit.runtime.stopwatch import Account, Stopwatch
+from pipekit.runtime.stretches import Loop, Pace, Rows
 from pipekit.runtime.tables import Piece, TablePlan
 from pipekit.runtime.tracer import Tracer
-from pipekit.tables.columns import Column
+from pipekit.tables.columns import Column, as_column
 from pipekit.tables.schema import NO_SCHEMA, Schema
 from pipekit.tables.table import Table
 from pipekit.transport.transaction import Checkpoint
@@ -55,6 +56,8 @@ class Ways(NamedTuple):
     """Gives that way from the stage at an index on, for rows that have left a table there."""
     lists: ListPlan | None
     """The quicker way for a whole list, if the stages are pure and so can be tried again."""
+    own_lists: Callable[[], Loop] | None
+    """Gives the quicker way for a list through the user's code."""
     tables: TablePlan | None
     """The way for a table, unless every count must be exact at each item."""
 
@@ -97,6 +100,8 @@ class Reader:
         """Its output goes to the outbox, and not to a joint."""
         self.streams: set[str] = set()
         """The names of the streams that its stream stages have seen."""
+        self.pace: Pace | None = None
+        """It is set if the output is taken in batches, so that the user's code may run ahead."""
 
         self.batch = NO_BATCH
         self.position = -1
@@ -145,6 +150,8 @@ class Reader:
         With `keeps_tables`, or if it passes `keeps_list`, output that is at hand comes as it is.
         With `wants_tables`, even records come as a table that is a view of them.
         """
+        if keeps_tables:
+            self.pace = Pace()
         layout_before = None
         layout = self.batch.layout
         while (message := self._take_message(messages)) is not None:
@@ -160,6 +167,8 @@ class Reader:
             if table is not None:
                 whole = message._replace(items=table, layout=layout)
                 yield from self._as_table(whole, keeps_tables, keeps_views=wants_tables)
+            elif self._is_own_list(message.items):
+                yield from self._as_own_list(message._replace(layout=layout))
             elif keeps_list and (results := self._as_list(message, layout, keeps_list)):
                 yield results
             else:
@@ -224,9 +233,11 @@ class Reader:
         self.position = -1
         self._rows_entered = 0
         pieces = ways.tables.pieces(Piece(whole, done=0, upto=size), self)
-        for batch, done, upto in self.timed(None, pieces):
+        for batch, done, upto, failed in self.timed(None, pieces):
             self.run.check_cancelled()
-            if keeps_tables and done == len(self.group.steps) and type(batch.items) is Table:
+            if failed:
+                yield from self._reported(batch, failed)
+            elif keeps_tables and done == len(self.group.steps) and type(batch.items) is Table:
                 self._rows_entered = upto
                 if not keeps_views and batch.items.records:
                     batch = batch._replace(
@@ -245,7 +256,42 @@ class Reader:
         self._has_failed = False
         return self._items(iter(()), batch.layout)
 
+    def _reported(self, batch: Batch, failed: Failed) -> Iterator[Message]:
+        """Report a failure that a stretch has met on the one item of a batch."""
+
+        def link(items: Iterable[Any], reader: Reader) -> Iterator[Any]:
+            for _ in items:
+                reader.fail(failed)
+            yield from ()
+
+        yield from self._by_item(batch, batch.layout, [link], iter(()))
+
     # Lists.
+
+    def _is_own_list(self, items: Any) -> bool:
+        """Tell a list that should pass the user's code in a loop of its own."""
+        has_loop = self.is_last and self.pace and self._ways.own_lists
+        return bool(has_loop) and type(items) is list and len(items) >= LEAST_AT_ONCE
+
+    def _as_own_list(self, whole: Batch) -> Iterator[Message]:
+        """Yield the results of a list, a few at a time."""
+        assert self.pace and self._ways.own_lists
+        loop = self._ways.own_lists()
+        rows = Rows([whole.items])
+        self.entered += self.position + 1
+        self.position = -1
+        while rows.left():
+            passed = self.pace.advance(loop, rows, self)
+            self.clock(None)
+            self.entered += passed.end - passed.start
+            indices = whole.indices[passed.start : passed.end]
+            if passed.kept:
+                indices = as_column(indices).take(passed.kept)
+            yield whole._replace(items=passed.outputs[0], indices=indices).pruned()
+            if isinstance(passed.stop, Failed):
+                yield from self._reported(whole.sliced(passed.end, passed.next_row), passed.stop)
+                self.entered += 1
+                self.position = -1
 
     def _as_list(
         self, batch: Batch, layout: Layout, is_kept: Callable[[list[Any]], bool]

@@ -8,7 +8,17 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from pipekit.core.errors import PipelineError, Refused
-from pipekit.runtime.messages import Batch, Counts, End, Failure, Message, Pause, Step, StepCounts
+from pipekit.runtime.messages import (
+    Batch,
+    Counts,
+    End,
+    Failure,
+    Message,
+    Pause,
+    Rendered,
+    Step,
+    StepCounts,
+)
 from pipekit.runtime.protocols import Layout, Sink
 from pipekit.runtime.reader import check_one_stream
 from pipekit.runtime.run import Run
@@ -72,6 +82,10 @@ class SinkWriter:
         """Return an attribute of the sink, which need not inherit from `Sink`, or its default."""
         return getattr(self._sink, name, getattr(Sink, name))
 
+    def renderer(self) -> Any:
+        """Return the function with which workers can render tables for the sink, if it has one."""
+        return self._call("renderer")
+
     def __call__(self, messages: Iterator[Message]) -> Iterator[Message]:
         if self._run.missing_fields:
             messages = _once_fields_are_found(self._run, messages)
@@ -120,6 +134,9 @@ class SinkWriter:
         self._layout = batch.layout
         self._taken += len(batch.items)
         if not batch.items:
+            return
+        if type(batch.items) is Rendered:
+            yield from self._write_rendered(batch.items)
             return
         if type(batch.items) is Table and not self.setting("takes_tables"):
             batch = batch._replace(items=list(batch.items))
@@ -191,6 +208,14 @@ class SinkWriter:
         self._layout = None
         if self._unwritten or self._unconfirmed:
             yield from self._write(confirms=True)
+
+    def _write_rendered(self, rendered: Rendered) -> Iterator[Message]:
+        if self._unwritten or self._unconfirmed:
+            yield from self._write(confirms=True)
+        yield self._counts(taken=rendered.size, written=rendered.size)
+        self._call("write_rendered", rendered.content)
+        self._decided += rendered.size
+        yield from self._release(self._decided)
 
     def _write(self, *, confirms: bool) -> Iterator[Message]:
         """Write the unwritten items. If the sink refuses them, write all but those at fault."""

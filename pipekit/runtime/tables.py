@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from itertools import count
 from typing import Any, NamedTuple, Protocol
 
 from pipekit.core.binder import Binder
+from pipekit.core.loops import Failed, Probes
 from pipekit.core.stage import Stage
 from pipekit.runtime.messages import Batch
+from pipekit.runtime.stretches import Pace, can_be_a_stretch
+from pipekit.runtime.table_stretches import OnFields, OnRecords, Stretch, uses_only_fields
 from pipekit.tables.columns import Gather, as_column
 from pipekit.tables.operations import Applied
 from pipekit.tables.stream_classes import Gatherer, TableStep
@@ -48,11 +52,31 @@ def why_not_on_tables(stage: Stage, binder: Binder) -> str | None:
     return None
 
 
+def stretch_of(
+    stages: Sequence[Stage], first: int, binder: Binder, probes: Probes
+) -> Stretch | None:
+    """Plan the user's code from the stage at `first` on, if that can hand on tables.
+
+    All of that code is in the one loop, so that its functions see each row in turn.
+    """
+    own = [index for index in range(first, len(stages)) if not stages[index].is_pure]
+    if not own or not can_be_a_stretch(stages[first : own[-1] + 1]):
+        return None
+    bound = [binder.bind(stage) for stage in stages[first : own[-1] + 1]]
+    if all(map(uses_only_fields, bound)):
+        return OnFields(bound, first, probes)
+    if can_be_a_stretch(stages[first:]):
+        return OnRecords([binder.bind(stage) for stage in stages[first:]], first, probes)
+    return None
+
+
 class Observer(Protocol):
     """What counts and times the stages that a table passes. Each is known by its index."""
 
     dropped: list[int]
     made: list[int]
+    pace: Pace | None
+    """It is None if each item must wait until it is asked for."""
 
     def clock(self, index: int | None) -> None:
         """Start charging the time to a stage, or to none."""
@@ -66,31 +90,46 @@ class Piece(NamedTuple):
     """The number of stages that they have passed."""
     upto: int
     """The number of rows of the whole table that come before their end."""
+    failed: Failed | None = None
+    """If set, it is one row, on which the user's code has failed."""
 
 
 class TablePlan:
-    """The stages at the start of a group that work on tables. They are bound when the first comes.
+    """The stages of a group, as far as tables can go. They are bound when the first comes.
 
     `instances` has the group's stream stages by their index. A reader calls `pieces` with each
     table, and passes whatever comes out early through the remaining stages as records.
     """
 
     def __init__(
-        self, stages: Sequence[Stage], binder: Binder, instances: Mapping[int, TableStep]
+        self,
+        stages: Sequence[Stage],
+        binder: Binder,
+        instances: Mapping[int, TableStep],
+        probes: Probes,
     ) -> None:
         self._stages = stages
         self._binder = binder
         self._instances = instances
+        self._probes = probes
 
     @cached_property
-    def _functions(self) -> list[list[TableFunction]]:
-        """The functions that each stage consists of, up to the first stage that needs records."""
-        functions = []
-        for index, stage in enumerate(self._stages):
-            if why_not_on_tables(stage, self._binder):
-                break
-            functions.append(self._functions_of(index, stage))
-        return functions
+    def _functions(self) -> dict[int, list[TableFunction]]:
+        """The functions that each stage consists of, if it works on whole columns."""
+        return {
+            index: self._functions_of(index, stage)
+            for index, stage in enumerate(self._stages)
+            if not why_not_on_tables(stage, self._binder)
+        }
+
+    @cached_property
+    def _on_columns(self) -> int:
+        """The number of stages at the start that work on whole columns."""
+        return next(index for index in count() if index not in self._functions)
+
+    @cached_property
+    def _stretch(self) -> Stretch | None:
+        return stretch_of(self._stages, self._on_columns, self._binder, self._probes)
 
     def _functions_of(self, index: int, stage: Stage) -> list[TableFunction]:
         bound = self._binder.bind(stage)
@@ -107,7 +146,7 @@ class TablePlan:
         """
         if len(items) < LEAST_RECORDS:
             return None
-        stages = self._stages[: len(self._functions)]
+        stages = self._stages[: self._on_columns]
         gains = not all(stage.traits.operations for stage in stages)
         reaches_the_end = len(stages) == len(self._stages)
         if gains or (is_wanted and reaches_the_end):
@@ -121,9 +160,12 @@ class TablePlan:
         `cuts` says how often these rows have been cut out from between failures.
         """
         batch = piece.batch
-        for index in range(piece.done, len(self._functions)):
+        for index in range(piece.done, len(self._stages)):
             if _is_quicker_as_records(batch.items, cuts):
                 yield _as_records(Piece(batch, index, piece.upto))
+                return
+            if index not in self._functions:
+                yield from self._through_stretch(Piece(batch, index, piece.upto), observer)
                 return
             observer.clock(index)
             try:
@@ -137,7 +179,33 @@ class TablePlan:
                 yield _as_records(Piece(batch, index, piece.upto))
                 return
             batch = _counted(batch, applied, observer, index)
-        yield Piece(batch, len(self._functions), piece.upto)
+        yield Piece(batch, len(self._stages), piece.upto)
+
+    def _through_stretch(self, piece: Piece, observer: Observer) -> Iterator[Piece]:
+        """Pass a table through the user's code. Rows that it leaves come out as they are."""
+        stretch = self._stretch
+        if not (stretch and stretch.first == piece.done and observer.pace):
+            yield piece
+            return
+        batch = piece.batch
+        size = len(batch.items)
+        taken = 0
+        for passed, table in stretch.passes(batch.items, observer.pace, observer):
+            taken = passed.next_row
+            if passed.start < passed.end:
+                indices = as_column(batch.indices[passed.start : passed.end])
+                if passed.kept:
+                    indices = indices.take(passed.kept)
+                upto = piece.upto if passed.end == size else batch.indices[passed.end]
+                results = batch._replace(items=table, indices=indices)
+                yield from self.pieces(Piece(results, stretch.end, upto), observer)
+            if passed.stop is not None:
+                index = batch.indices[passed.end]
+                alone = batch._replace(items=[passed.stop.item], indices=[index])
+                failed = passed.stop if isinstance(passed.stop, Failed) else None
+                yield Piece(alone, stretch.end, index + 1, failed)
+        if taken < size:
+            yield piece._replace(batch=batch.sliced(taken))
 
     def _apply(self, index: int, table: Table) -> Applied:
         selection = None

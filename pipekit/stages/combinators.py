@@ -6,13 +6,14 @@ from typing import Annotated, Any
 
 from pipekit.core.binder import Nested
 from pipekit.core.checks import Condition, exceptions, kind_within, made_of, not_a_function
+from pipekit.core.code import Code
 from pipekit.core.copies import snapshot
 from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, PipelineError, show
 from pipekit.core.inverse import FromSettings
 from pipekit.core.labels import label
 from pipekit.core.pipeline import Pipeline
-from pipekit.core.stage import Chain, leaves
+from pipekit.core.stage import Bound, Chain, leaves
 from pipekit.core.streaming import is_frame
 from pipekit.core.traits import ITEM_KINDS, Role, unchanged
 from pipekit.core.waiting import iterate, refuse_coroutine
@@ -40,12 +41,36 @@ ForItems = Annotated[
 ]
 
 
+def _settings(bound: Bound) -> dict[str, Any]:
+    """Return a stage's bound settings by name, with their defaults."""
+    settings = bound.stage.definition.settings.bind(*bound.args, **bound.kwargs)
+    settings.apply_defaults()
+    return settings.arguments
+
+
 @FromSettings
 def _each_back(pipeline: Chain) -> Any:
     return each(Pipeline(pipeline).inverse())
 
 
-@stage(pure=True, pipelines=("pipeline",), inverse=_each_back)
+def _each_inline(code: Code, bound: Bound, items: str) -> str:
+    """Write the loop over a list. The function takes any other iterable."""
+    pipeline = _settings(bound)["pipeline"]
+    if not code.can_nest(pipeline, items):
+        return code.plain_call(bound, items)
+    given = code.keep_input()
+    with code.block(f"if type({given}) is list:"):
+        results = code.assign("[]", "results")
+        copier = code.assign("None", "copier") if bound.stage.mutates else None
+        with code.block(f"for item in {given}:"):
+            code.nest(pipeline, copier)
+            code.line(f"{results}.append(item)")
+    with code.block("else:"):
+        code.line(f"{results} = {code.plain_call(bound, given)}")
+    return results
+
+
+@stage(pure=True, pipelines=("pipeline",), inverse=_each_back, inline=_each_inline)
 def each(items: Iterable[Any], pipeline: ForItems) -> list[Any]:
     """Pass the members of a list, or of another iterable, through stages. It gives a list.
 
@@ -74,6 +99,21 @@ def _to_split(value: Any) -> str:
     return "to leave None alone, write when(row is not None, each(...))"
 
 
+def _when_inline(code: Code, bound: Bound, item: str) -> str:
+    condition, pipeline, otherwise = _settings(bound).values()
+    pipelines = filter(None, (pipeline, otherwise))
+    if bound.stage.kind != "map" or not all(code.can_nest(one, item) for one in pipelines):
+        return code.plain_call(bound, item)
+    code.keep_input()
+    with code.block(f"if {code.test(condition)}:"):
+        code.nest(pipeline)
+        code.line("pass")
+    if otherwise and otherwise.stages:
+        with code.block("else:"):
+            code.nest(otherwise)
+    return "item"
+
+
 def _after_when(schema: Any, condition: Any, pipeline: Nested, otherwise: Any = None) -> Any:
     others = schema if otherwise is None else schema.through(otherwise)
     return schema.through(pipeline).either(others)
@@ -83,6 +123,7 @@ def _after_when(schema: Any, condition: Any, pipeline: Nested, otherwise: Any = 
     kind=kind_within,
     pure=True,
     schema=_after_when,
+    inline=_when_inline,
     expressions=("condition",),
     pipelines=("pipeline", "otherwise"),
 )
@@ -105,12 +146,31 @@ def when(
     return [item] if chosen is None else chosen.stream([item])
 
 
+def _recover_inline(code: Code, bound: Bound, item: str) -> str:
+    pipeline, errors, default = _settings(bound).values()
+    if not (pipeline.stages and pipeline.is_map and code.can_nest(pipeline, item)):
+        return code.plain_call(bound, item)
+    code.keep_input()
+    with code.block("try:"):
+        code.nest(pipeline)
+    code.line(f"except {code.constant(PipelineError, 'PipelineError')}: raise")
+    with code.block(f"except {code.constant(tuple(leaves(errors)), 'errors')}:"):
+        code.replace(f"{code.constant(snapshot, 'copy')}({code.constant(default)})")
+    return "item"
+
+
 def _after_recover(schema: Any, pipeline: Nested, errors: Any, default: Any = None) -> Any:
     """The default may have other fields and types, but has no cell whose spelling counts."""
     return schema.through(pipeline).without_types().opened()
 
 
-@stage(kind=kind_within, pure=True, pipelines=("pipeline",), schema=_after_recover)
+@stage(
+    kind=kind_within,
+    pure=True,
+    pipelines=("pipeline",),
+    schema=_after_recover,
+    inline=_recover_inline,
+)
 def recover(
     item: Any,
     pipeline: _ForOneItem,
@@ -132,7 +192,16 @@ def recover(
         return snapshot(default) if pipeline.is_map else [snapshot(default)]
 
 
-@stage(pure=True, pipelines=("function",), schema=unchanged)
+def _do_inline(code: Code, bound: Bound, item: str) -> str:
+    function = _settings(bound)["function"]
+    if not code.can_nest(function, item):
+        return code.plain_call(bound, item)
+    given = code.keep_input()
+    code.nest(function)
+    return given
+
+
+@stage(pure=True, pipelines=("function",), schema=unchanged, inline=_do_inline)
 def do(
     item: Any, function: Annotated[Any, made_of(("map",), "it calls a function"), Role.SAME_ITEMS]
 ) -> Any:

@@ -104,27 +104,31 @@ def _inline(code: Code, conversion: Bound, argument: str) -> str:
 
 _int_stage = stage(
     pure=True,
+    remember=False,
     check=numbers.check_separators,
     spelling=partial(numbers.number_question, read_whole_numeral),
     inline=_inline,
 )
 _fraction_stage = stage(
     pure=True,
+    remember=False,
     check=numbers.check_separators,
     spelling=partial(numbers.number_question, read_numeral),
     inline=_inline,
 )
-_date_stage = stage(pure=True, check=dates.check_format, spelling=dates.date_question)
+_date_stage = stage(
+    pure=True, remember=False, check=dates.check_format, spelling=dates.date_question
+)
 
 to_int = _int_stage(numbers.to_int)
 to_float = _fraction_stage(numbers.to_float)
 to_decimal = _fraction_stage(numbers.to_decimal)
-to_bool = stage(pure=True)(numbers.to_bool)
+to_bool = stage(pure=True, remember=False)(numbers.to_bool)
 to_date = _date_stage(dates.to_date)
 to_datetime = _date_stage(dates.to_datetime)
 
 
-@stage(pure=True)
+@stage(pure=True, remember=False)
 def _to_text(value: Any) -> str | None:
     if is_blank(value):
         return None
@@ -149,8 +153,8 @@ def _from_json(kind: type, value: Any) -> Any:
 _CONVERSIONS: list[tuple[type, Any]] = [
     (int, to_int), (float, to_float), (Decimal, to_decimal), (bool, to_bool),
     (date, to_date), (datetime, to_datetime), (str, _to_text),
-    (list, stage(pure=True)(partial(_from_json, list))),
-    (dict, stage(pure=True)(partial(_from_json, dict))),
+    (list, stage(pure=True, remember=False)(partial(_from_json, list))),
+    (dict, stage(pure=True, remember=False)(partial(_from_json, dict))),
 ]  # fmt: skip
 _RESULTS = [(definition_of(how).func, kind) for kind, how in _CONVERSIONS]
 

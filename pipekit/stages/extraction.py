@@ -54,7 +54,7 @@ def _extracted_schema(schema: Schema, pattern: str, field: str | None = None) ->
     return schema.with_only(groups) if field is None else schema.with_fields(groups)
 
 
-@stage(pure=True, schema=_extracted_schema, on_table=_extract_columns)
+@stage(pure=True, remember=False, schema=_extracted_schema, on_table=_extract_columns)
 def extract(
     item: Any,
     pattern: Annotated[Pattern, _has_names],

@@ -222,7 +222,7 @@ def _exploded_schema(schema: Schema, field: str, *, keep_empty: bool = False) ->
     )
 
 
-@stage(kind="expand", pure=True, schema=_exploded_schema, on_table=_explode_table)
+@stage(kind="expand", pure=True, remember=False, schema=_exploded_schema, on_table=_explode_table)
 def explode(
     record: Mapping[str, Any], field: FieldName, *, keep_empty: bool = False
 ) -> list[Record]:
@@ -280,7 +280,7 @@ def _flat_schema(schema: Schema, *, separator: str = ".") -> Schema:
     return schema.opened(like)
 
 
-@stage(pure=True, schema=_flat_schema, on_table=_flatten_table)
+@stage(pure=True, remember=False, schema=_flat_schema, on_table=_flatten_table)
 def flatten_fields(
     record: Mapping[str, Any], *, separator: Annotated[str, Role.SEPARATOR] = "."
 ) -> Record:

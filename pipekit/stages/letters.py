@@ -29,7 +29,7 @@ class _Signs(dict[int, str]):
 _REMOVED, _SPACED = _Signs(""), _Signs(" ")
 
 
-@stage(pure=True)
+@stage(pure=True, remember=False)
 def remove_special_chars(text: str) -> str:
     """Keep only letters, marks and digits, of any script.
 
@@ -45,7 +45,7 @@ def remove_special_chars(text: str) -> str:
     return text if text.isascii() or text.isalnum() else text.translate(_REMOVED)
 
 
-@stage(pure=True)
+@stage(pure=True, remember=False)
 def remove_accents(text: str) -> str:
     """Take the accents and strokes off Latin, Greek and Cyrillic letters.
 
@@ -58,7 +58,7 @@ def remove_accents(text: str) -> str:
     return text.translate(_WITHOUT_STROKES) if _HAS_STROKE.search(text) else text
 
 
-@stage(pure=True)
+@stage(pure=True, remember=False)
 def snake_case(text: str) -> str:
     """Join the words in lower case with underscores.
 

@@ -38,7 +38,7 @@ def _check_replacement(pattern: str, replacement: str) -> None:
             raise ValueError(f"the replacement does not fit the pattern: {error}") from None
 
 
-@stage(pure=True, check=_check_replacement)
+@stage(pure=True, remember=False, check=_check_replacement)
 def sub(text: str, pattern: Pattern, replacement: Annotated[str, _raw, Role.REPLACEMENT]) -> str:
     """Replace each match of a regular expression.
 

@@ -112,18 +112,37 @@ class unique(TableStep):
         )
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
-        seen, only = self.seen, self.fields[0] if len(self.fields) == 1 else None
+        seen = self.seen
+        only = self.fields[0] if len(self.fields) == 1 else None
+        is_whole = not self.fields
+        plain: Any = None  # the type of the latest key, if no other can be mistaken for it
         for item in items:
-            if only and type(item) is dict and type(one := item.get(only)) is str and one in seen:
-                continue  # the blank key is never among them
-            values = [get_field(item, name) for name in self.fields] or [item]
-            if (key := key_of(values)) == self.blank:
-                if self._is_new_without_key(item):
+            # An int, or a text that is ASCII and not blank, is its own key.
+            key: Any = item if is_whole else item.get(only) if only and type(item) is dict else None
+            if type(key) is plain:
+                if key in seen:  # the blank key of a field is never among them
+                    continue
+                if plain is int or (key.isascii() and key.strip()):
+                    seen.add(key)
                     yield item
-            elif key not in self.seen:
-                self.types.admit(values)
-                self.seen.add(key)
+                    continue
+            is_new = self._is_new(item)
+            plain = (
+                type(key) if type(key) in (int, str) and (type(key),) in self.types.plain else None
+            )
+            if is_new:
                 yield item
+
+    def _is_new(self, item: Any) -> bool:
+        values = [get_field(item, name) for name in self.fields] or [item]
+        key = key_of(values)
+        if key == self.blank:
+            return self._is_new_without_key(item)
+        if key in self.seen:
+            return False
+        self.types.admit(values)
+        self.seen.add(key)
+        return True
 
     def _is_new_without_key(self, record: Any) -> bool:
         count = len(self.seen_without_key)
@@ -151,7 +170,7 @@ class unique(TableStep):
         return masked(table, flags)
 
 
-@stage(kind="stream", pure=True, may_stop=False)
+@stage(kind="stream", pure=True, remember=False, may_stop=False)
 def batch(items: Iterator[Any], n: Size) -> Iterator[list[Any]]:
     """Gather the items in lists of `n`. The last may be shorter.
 

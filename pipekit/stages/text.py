@@ -1,11 +1,13 @@
 """Stages for text."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 from pipekit.core.annotations import Count
+from pipekit.core.code import Code
 from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, show
+from pipekit.core.stage import Bound
 
 
 def not_text(value: Any) -> NoReturn:
@@ -19,7 +21,32 @@ def not_text(value: Any) -> NoReturn:
     raise DataError(f"{cause}\n{hint}") from None
 
 
-@stage(pure=True, keeps_spelling=True)
+def _on_text(template: str) -> Callable[[Code, Bound, str], str]:
+    """Make the `inline=` of a stage that is one method of text. A call takes twice as long."""
+
+    def inline(code: Code, bound: Bound, text: str) -> str:
+        quick = template.format(text, *map(code.constant, [*bound.args, *bound.kwargs.values()]))
+        return f"({quick} if type({text}) is str else {code.plain_call(bound, text)})"
+
+    return inline
+
+
+def _join_inline(code: Code, bound: Bound, texts: str) -> str:
+    """Join a list with no call. The function says what is wrong with any other item."""
+    separator = code.constant(_separator(*bound.args, **bound.kwargs))
+    joined = code.variable()
+    with code.block("try:"):
+        code.line(f"{joined} = {separator}.join({texts}) if type({texts}) is list else None")
+    with code.block("except TypeError:"):
+        code.line(f"{joined} = None")
+    return f"({code.plain_call(bound, texts)} if {joined} is None else {joined})"
+
+
+def _separator(separator: str = " ") -> str:
+    return separator
+
+
+@stage(pure=True, remember=False, keeps_spelling=True, inline=_on_text("{}.strip()"))
 def strip(text: str) -> str:
     """Remove the white space at both ends.
 
@@ -32,7 +59,7 @@ def strip(text: str) -> str:
         not_text(text)
 
 
-@stage(pure=True)
+@stage(pure=True, remember=False, inline=_on_text("{}.lower()"))
 def lowercase(text: str) -> str:
     """Put text in lower case.
 
@@ -42,7 +69,7 @@ def lowercase(text: str) -> str:
     return text.lower() if isinstance(text, str) else not_text(text)
 
 
-@stage(pure=True)
+@stage(pure=True, remember=False, inline=_on_text("{}.upper()"))
 def uppercase(text: str) -> str:
     """Put text in upper case.
 
@@ -52,7 +79,7 @@ def uppercase(text: str) -> str:
     return text.upper() if isinstance(text, str) else not_text(text)
 
 
-@stage(pure=True)
+@stage(pure=True, remember=False)
 def remove_spaces(text: str) -> str:
     """Remove all white space, also that of no width.
 
@@ -63,7 +90,7 @@ def remove_spaces(text: str) -> str:
     return text if text.isascii() else text.replace("\u200b", "").replace("\ufeff", "")
 
 
-@stage(pure=True)
+@stage(pure=True, remember=False)
 def collapse_spaces(text: str) -> str:
     """Leave one space between words, and none at the ends.
 
@@ -73,7 +100,7 @@ def collapse_spaces(text: str) -> str:
     return " ".join(text.split()) if isinstance(text, str) else not_text(text)
 
 
-@stage(pure=True)
+@stage(pure=True, remember=False)
 def replace(text: str, old: str, new: str) -> str:
     """Replace each `old` with `new`.
 
@@ -83,7 +110,7 @@ def replace(text: str, old: str, new: str) -> str:
     return text.replace(old, new) if isinstance(text, str) else not_text(text)
 
 
-@stage(pure=True)
+@stage(pure=True, remember=False, inline=_on_text("{}[:{}]"))
 def truncate(text: str, n: Count) -> str:
     """Keep the first `n` characters.
 
@@ -93,7 +120,7 @@ def truncate(text: str, n: Count) -> str:
     return text[:n] if isinstance(text, str) else not_text(text)
 
 
-@stage(kind="expand", pure=True)
+@stage(kind="expand", pure=True, remember=False)
 def words(text: str) -> list[str]:
     """Give each word as an item of its own.
 
@@ -103,7 +130,7 @@ def words(text: str) -> list[str]:
     return text.split() if isinstance(text, str) else not_text(text)
 
 
-@stage(pure=True)
+@stage(pure=True, remember=False, inline=_join_inline)
 def join_text(texts: Iterable[str], separator: str = " ") -> str:
     """Join a list of texts into one.
 

@@ -32,6 +32,12 @@ def restore(dump, database):
         link.executescript(dump.read_text())
 
 
+def in_version_2(saved):
+    """A type in a call has its module's name there, as a bare name is a field."""
+    text = saved.read_text().replace("# pipekit 1", "# pipekit 2")
+    return text.replace("cast(qty, float)", "cast(qty, builtins.float)")
+
+
 def test_a_saved_pipeline_loads_runs_and_saves_the_same(release):
     p = Pipeline.load(release / "saved.pipe", use=steps, trusted=True)
     Path("orders.csv").write_text("1;2024-01-02 10:00;4,70; ANN \n2;2024-01-02 11:00;1,20;Bo\n")
@@ -39,7 +45,7 @@ def test_a_saved_pipeline_loads_runs_and_saves_the_same(release):
     assert json.loads(Path("all.jsonl").read_text())["label"] == "ANN OF NORTH"
     assert Path("top.csv").read_text() == "n,top\n1,4.70\n"
     p.save("again.pipe")
-    assert Path("again.pipe").read_text() == (release / "saved.pipe").read_text()
+    assert Path("again.pipe").read_text() == in_version_2(release / "saved.pipe")
 
 
 @since_0_2
@@ -55,7 +61,8 @@ def test_a_saved_pipeline_with_combinators_and_parameters_keeps_its_meaning(rele
     }
     assert '"value":"none"' in Path("out/south.jsonl").read_text()
     p.save("again.pipe")
-    assert Path("again.pipe").read_text() == (release / "saved_since_0_2.pipe").read_text()
+    assert Path("again.pipe").read_text() == in_version_2(release / "saved_since_0_2.pipe")
+    assert Pipeline.load("again.pipe", use=steps, trusted=True) == p
 
 
 @since_0_2

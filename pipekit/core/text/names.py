@@ -16,6 +16,9 @@ from pipekit.core.references import env
 from pipekit.core.text.mistakes import unknown_name
 from pipekit.core.text.providers import Namespace, offers_of, plugin_offers
 
+VERSION = 2
+"""That of the text form. In version 1, an expression could give a function only one field."""
+
 Use = ModuleType | Mapping[str, Any] | list[Any] | tuple[Any, ...] | None
 
 _PLAIN_TYPES = int, float, Decimal, bool, date, datetime, str, list, dict
@@ -32,6 +35,10 @@ PYTHONS_OWN: dict[str, Any] = {
     **{f"str.{name}": getattr(str, name) for name in METHODS},
     **EXCEPTIONS,
 }
+_WITH_MODULE = {
+    f"{value.__module__}.{name}": value for name, value in PYTHONS_OWN.items() if "." not in name
+}
+"""The same under names such as `datetime.date`, for where a bare name is a field."""
 
 
 class Scope(TypedDict, total=False):
@@ -76,7 +83,7 @@ class Names:
         value = self.own.get(name)
         if value is None and self.has_builtins:
             bare = name.removeprefix("pipekit.")
-            value = built_in(bare) or PYTHONS_OWN.get(bare)
+            value = built_in(bare) or PYTHONS_OWN.get(bare) or _WITH_MODULE.get(name)
         if value is None:
             value = self.own.defined_as.get(name)
         if value is None:
@@ -116,3 +123,14 @@ def saved_name(value: Any, name: str) -> str:
     if other is None or definition_of(other) == definition:
         return name
     return qualified_name(definition.func, name)
+
+
+def full_name(value: Any, name: str) -> str:
+    """Return a name that cannot be taken for a field's, as it starts with that of a module."""
+    if "." in name:
+        return name
+    if PYTHONS_OWN.get(name) is value:
+        return f"{value.__module__}.{name}"
+    if built_in(name) is value:
+        return f"pipekit.{name}"
+    return qualified_name(definition_of(value).func, name)

@@ -27,7 +27,7 @@ from pipekit.core.settings import configure, stages_of
 from pipekit.core.stage import Stage, leaves
 from pipekit.core.text.literals import NOT_CONSTANT, constant, dotted_name, read_template
 from pipekit.core.text.mistakes import missing_bars, wrong_setting
-from pipekit.core.text.names import Names, Use
+from pipekit.core.text.names import VERSION, Names, Use
 from pipekit.core.text.source import (
     Source,
     checked,
@@ -47,20 +47,21 @@ def parse(text: str, names: Names) -> tuple[Stage, ...]:
         with suppress(PipelineError):  # the long way says where in the text the error is
             declared: Composable = names.find(text)
             return declared.stages
-    version = _VERSION.match(text)
-    if version and version[1] != "1":
-        raise PipelineError(too_new("this pipeline", version[1]))
+    header = _VERSION.match(text)
+    version = int(header[1]) if header else VERSION
+    if not 1 <= version <= VERSION:
+        raise PipelineError(too_new("this pipeline", str(version)))
     sources = list(split_stages(text))
-    return tuple(stage for source in sources for stage in _stages_in(source, names))
+    return tuple(stage for source in sources for stage in _stages_in(source, names, version))
 
 
 def _is_bare_built_in(text: str, names: Names) -> bool:
     return text in BUILT_IN_NAMES and text != "env" and not names.is_own(text)
 
 
-def _stages_in(source: Source, names: Names) -> tuple[Stage, ...]:
+def _stages_in(source: Source, names: Names, version: int) -> tuple[Stage, ...]:
     try:
-        return Reader(source, names).stages(source.tree())
+        return Reader(source, names, version).stages(source.tree())
     except PipelineError:
         if pieces := stages_without_bars(source, names):
             message = missing_bars([piece.text for piece in pieces])
@@ -84,15 +85,16 @@ def stages_without_bars(source: Source, names: Names) -> list[Source]:
 class Reader:
     """Turns the syntax tree of a stage into stages and settings."""
 
-    def __init__(self, source: Source, names: Names) -> None:
+    def __init__(self, source: Source, names: Names, version: int = VERSION) -> None:
         self.source = source
         self.names = names
+        self.version = version
 
     @classmethod
-    def of_setting(cls, text: str, names: Names) -> "Reader":
+    def of_setting(cls, text: str, names: Names, version: int = VERSION) -> "Reader":
         """Make the reader of a text that is one setting."""
         text = one_line(checked(text))
-        return cls(Source(text, 0, len(text)), names)
+        return cls(Source(text, 0, len(text)), names, version)
 
     # Stages
 
@@ -128,7 +130,7 @@ class Reader:
                 raise self.source.error(node, f"{name} is a pipeline, and takes no settings")
             return stages_of(value)
         definition = definition_of(value)
-        args = [self._setting(definition, place, arg) for place, arg in enumerate(call.args)]
+        args = [self.setting(definition, place, arg) for place, arg in enumerate(call.args)]
         kwargs = self._keyword_settings(definition, call)
         with self.source.placing(node):
             return (configure(definition, args, kwargs, self.names.alias(name)),)
@@ -141,13 +143,13 @@ class Reader:
 
     def _keyword_settings(self, definition: Definition, call: ast.Call) -> dict[str, Any]:
         settings: dict[str, Any] = {}
-        for key, node in self._keywords(call):
+        for key, node in self.keywords(call):
             if key in settings:
                 raise self.source.error(node, f"{key} is given twice")
-            settings[key] = self._setting(definition, key, node)
+            settings[key] = self.setting(definition, key, node)
         return settings
 
-    def _keywords(self, call: ast.Call) -> Iterator[tuple[str, ast.expr]]:
+    def keywords(self, call: ast.Call) -> Iterator[tuple[str, ast.expr]]:
         """Yield the name and the node of each keyword, with those in a `**{...}`."""
         for keyword in call.keywords:
             if keyword.arg is not None:
@@ -158,7 +160,8 @@ class Reader:
                 raise self.source.error(keyword, "** takes a dict with text keys")
             yield from entries.items()
 
-    def _setting(self, definition: Definition, place: Place, node: ast.expr) -> Any:
+    def setting(self, definition: Definition, place: Place, node: ast.expr) -> Any:
+        """Read the setting at a position, or under a keyword."""
         parameter = definition.parameter_for(place)
         if parameter is None:
             # `configure` says what is wrong, and may show a constant in its right place.
@@ -179,7 +182,7 @@ class Reader:
         match node:
             case ast.Call(func=ast.Name(id="expr"), args=[ast.Constant(value=str(text))]):
                 with self.source.placing(node):
-                    return Reader.of_setting(text, self.names).expression()
+                    return Reader.of_setting(text, self.names, self.version).expression()
         if self._is_plain_data(node) or self._is_function(node):
             return self._literal(node)
         return bridges.read_expression(self, node, bare=True)
@@ -288,7 +291,7 @@ class Reader:
         self, name: str, call: ast.Call, nodes: list[ast.expr]
     ) -> tuple[list[Any], dict[str, Any]]:
         args = [self._fixed_argument(name, node) for node in nodes]
-        keywords = list(self._keywords(call))
+        keywords = list(self.keywords(call))
         kwargs = {key: self._fixed_argument(name, node) for key, node in keywords}
         if len(kwargs) < len(keywords):
             raise self.source.error(call, "a keyword is given twice")
@@ -327,7 +330,9 @@ def _undeclared(function: Any) -> Any:
 
 def _takes_settings(value: Any) -> bool:
     """Tell a stage that gives a pipeline when it is called."""
-    return isinstance(value, Declaration) and bool(value.definition.settings.parameters)
+    if not (isinstance(value, Declaration) and value.makes_pipelines):
+        return False
+    return bool(value.definition.settings.parameters)
 
 
 def expr(text: str, *, use: Use = None, trusted: bool = False) -> Expression:

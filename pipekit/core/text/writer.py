@@ -19,6 +19,7 @@ from pipekit.core.definition import (
     is_pipeline,
 )
 from pipekit.core.errors import PipelineError, show
+from pipekit.core.expression import Expression
 from pipekit.core.functions import is_curried, is_text_method, parts_of
 from pipekit.core.labels import Writer, label, name_of, qualified_name, quote
 from pipekit.core.locations import check_local
@@ -26,9 +27,9 @@ from pipekit.core.references import Env, Unfilled
 from pipekit.core.secrets import secrets_within
 from pipekit.core.settings import configure
 from pipekit.core.stage import Stage, leaves, rebuild, walk
-from pipekit.core.text.names import PYTHONS_OWN, saved_name
+from pipekit.core.text.names import PYTHONS_OWN, VERSION, saved_name
 
-HEADER = "# pipekit 1"
+HEADER = f"# pipekit {VERSION}"
 
 
 def names_of(stages: tuple[Stage, ...]) -> list[str]:
@@ -120,6 +121,11 @@ class _ExactWriter(Writer):
         theirs = (_member_of(module, name) for module in self.modules - {"builtins"})
         return any(callable(one) and not is_built_in(one) for one in theirs)
 
+    def value(self, value: Any) -> str:
+        if type(value) is Expression and value.why_no_text:
+            raise PipelineError(value.why_no_text)
+        return super().value(value)
+
     def other(self, value: Any) -> str:
         if callable(value) and not is_pipeline(value):
             return self._function(value)
@@ -161,7 +167,8 @@ class _ExactWriter(Writer):
         assert parts
         inner, args, kwargs = parts
         has_env = any(isinstance(one, Env) for one in leaves([args, kwargs]))
-        if isinstance(inner, Composable) or has_env:
+        is_function = isinstance(inner, Declaration) and not inner.makes_pipelines
+        if has_env or (isinstance(inner, Composable) and not is_function):
             raise PipelineError("a partial of a stage, or with env, cannot be written\nuse @stage")
         curried = _curried_by_name(inner)
         name = saved_name(curried, inner.__name__) if curried else self.other(inner)
@@ -204,6 +211,11 @@ def _module_of(func: object) -> str:
 def _member_of(module: str, name: str) -> Any:
     """Return what a module has under a name, or None. It imports nothing."""
     return getattr(sys.modules.get(module), name, None)
+
+
+def name_to_save(definition: Definition) -> str:
+    """Return the name under which text calls a function, or raise if it has none."""
+    return saved_name(definition, _own_name(definition))
 
 
 def _own_name(definition: Definition) -> str:

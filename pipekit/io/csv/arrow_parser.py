@@ -7,20 +7,20 @@ the wrong width, goes to the csv module, which so has the last word on what is a
 import csv
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
 from pipekit import Part
-from pipekit.io.csv.dialect import allow_cells_of, lines_of
+from pipekit.io.csv.dialect import DELIMITERS, allow_cells_of, lines_of
 from pipekit.io.csv.rows import Rows
+from pipekit.io.csv.verbatim import SourceColumn, pattern_of
 from pipekit.plugin import (
     TEXT,
     TOTAL_STEM,
     TOTAL_STEM_END,
-    Column,
     Later,
     Table,
     TextBlock,
@@ -47,6 +47,15 @@ class _Parser:
         )
         self.has_line_breaks = False
         """Some quoted cell has had one, so a block must not end at just any line."""
+        self.wants_lines = False
+        """A writer has asked for a block's lines as they are, so each later one is tested."""
+
+    def verbatim_end(self, data: bytes) -> str | None:
+        """Return the line end of a block, if a writer would spell each line as it stands."""
+        if self.quote != '"' or self.delimiter not in DELIMITERS:
+            return None
+        end = "\r\n" if data.endswith(b"\r\n") else "\n"
+        return end if _has(data, pattern_of(self.delimiter, end)) else None
 
     def is_plain(self, data: bytes, *, within_cells: str) -> bool:
         """Check that each quoted cell is closed, and followed by nothing but its separator."""
@@ -93,8 +102,11 @@ class _Parser:
             for mark in (form.comment, form.dialect.get("escapechar"))
         ):
             return None
+        is_tested = self.wants_lines
+        verbatim_end = self.verbatim_end(data) if is_tested else None
         has_breaks = (
-            bool(self.quote)
+            verbatim_end is None
+            and bool(self.quote)
             and self.quote.encode() in data
             and not self.is_plain(data, within_cells=r"\r\n")
         )
@@ -108,6 +120,8 @@ class _Parser:
             parsed = _Parsed(self, data, has_breaks)
         except arrow.library().ArrowInvalid:
             return None
+        parsed.is_tested = is_tested
+        parsed.verbatim_end = verbatim_end
         return parsed if len(parsed.blank) <= MOST_ODD_ROWS else None
 
     def pieces(self) -> Iterator[bytes]:
@@ -140,18 +154,23 @@ class _Parsed:
 
     def __init__(self, parser: _Parser, data: bytes, has_breaks: bool) -> None:
         self.parser, self.data, self.has_breaks = parser, data, has_breaks
+        self.verbatim_end: str | None = None
+        """Its line end, if it `is_tested` and a writer can use its lines as they stand."""
+        self.is_tested = False
+        self.width = parser.rows.width
         self.odd: list[int] = []
         self.parsing = threading.Lock()
-        has_stem = parser.seeks_totals and _has(data, TOTAL_STEM + TOTAL_STEM_END)
+        self.line_array: Any = None
+        has_any = parser.seeks_totals and _has(data, TOTAL_STEM + TOTAL_STEM_END)
         places = sorted(parser.wanted.copy())
         # The search for totals reads the last row, which line breaks in cells make slow to find.
-        if has_stem or (has_breaks and parser.seeks_totals):
+        if has_any or (has_breaks and parser.seeks_totals):
             places = list(range(parser.rows.width))
         self.arrays = parser.arrays(data, places, self.odd, has_breaks=has_breaks)
         self.suspects = frozenset(
             name
             for place, name in enumerate(parser.rows.names)
-            if has_stem and _has(self.arrays[place].buffers()[2], TOTAL_STEM)
+            if has_any and _has(self.arrays[place].buffers()[2], TOTAL_STEM)
         )
         self.rows_read: dict[int, list[str]] = {}
         self.size = len(self.arrays[0])
@@ -175,6 +194,24 @@ class _Parsed:
                 others = [one for one in range(self.parser.rows.width) if one not in self.arrays]
                 self.arrays |= self.parser.arrays(self.data, others, [], has_breaks=self.has_breaks)
         return self.arrays[place]
+
+    def verbatim_lines(self, delimiter: str) -> Callable[[], Any] | None:
+        if delimiter != self.parser.delimiter:
+            return None
+        self.parser.wants_lines = True
+        if not self.is_tested:
+            self.is_tested = True
+            self.verbatim_end = self.parser.verbatim_end(self.data)
+        if self.verbatim_end is None or self.odd:
+            return None
+        return self._line_array
+
+    def _line_array(self) -> Any:
+        assert self.verbatim_end
+        with self.parsing:
+            if self.line_array is None:
+                self.line_array = arrow.split(self.data, self.verbatim_end).slice(0, self.size)
+        return self.line_array
 
     @cached_property
     def lines(self) -> list[bytes]:
@@ -236,10 +273,11 @@ class _Parsed:
         return [line + offset for offset in self.starts[start:stop]]
 
 
-class _Cells(Column):
+class _Cells(SourceColumn):
     """A column of a block. Asking for all of it has it parsed with the later blocks at once."""
 
     is_arrow, _types = True, TEXT
+    block: _Parsed
 
     def __init__(self, block: _Parsed, place: int) -> None:
         self.block, self.place, self.size = block, place, block.size
@@ -278,3 +316,17 @@ def arrow_parts(rows: Rows, line: int, pool: Any, *, seeks_totals: bool) -> Iter
             for block in rows.source.decoded(data, line):
                 yield from rows.add(block)
                 line = block.next_line()
+
+
+def parts_of_piece(rows: Rows, block: TextBlock) -> Iterator[Part] | None:
+    """Return the parts of some whole rows, unless Arrow cannot be given them."""
+    parser = _Parser(rows, seeks_totals=False)
+    parser.wanted = set(range(rows.width))
+    parser.wants_lines = True
+    parsed = parser.parse(block.text.encode())
+    return parsed.parts(block.line) if parsed else None
+
+
+def has_stem(text: str) -> bool:
+    """Tell whether raw text has the stem of a word for total."""
+    return _has(text.encode(), TOTAL_STEM + TOTAL_STEM_END)

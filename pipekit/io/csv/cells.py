@@ -20,7 +20,7 @@ from pipekit.plugin import (
     render_numerals,
 )
 
-_SIGNS = "-+=@＝＠＋－"
+SIGNS = "-+=@＝＠＋－"
 _MAY_BE_A_FORMULA = rf"^{arrow.SPACE}*(?:[=@＝＠＋－]|[-+][\d.]*[^\d.])"
 _STARTS_LIKE_A_FORMULA = re.compile(r"\0\s*+(?:[=@＝＠＋－]|[-+][\d.]*+[^\0])")
 _NUMBER = r"[\d\s().,'/%$€£-]*+(?:(?:[eE][-+]?|x|ext\.? ?)\d+)?"
@@ -32,10 +32,15 @@ _FORMULA = re.compile(
 
 def _may_have_formula(cells: str, count: int) -> bool:
     """Check a whole column at once. Its cells are joined by NUL, which one of them may hold too."""
-    has_sign = any(map(cells.__contains__, _SIGNS))
+    has_sign = any(map(cells.__contains__, SIGNS))
     return has_sign and bool(
         _STARTS_LIKE_A_FORMULA.search("\0" + cells) or cells.count("\0") >= count
     )
+
+
+def _has_sign(data: bytes) -> bool:
+    """Tell whether some UTF-8 has a sign. One byte is found many times as fast as three."""
+    return any(sign[:1] in data and sign in data for sign in map(str.encode, SIGNS))
 
 
 def _quoted(cell: str) -> str:
@@ -83,6 +88,10 @@ class CellStyle:
         marks, alone = {mark for mark in self.special if mark in joined}, self.alone
         if marks == {delimiter := self.delimiter} and not alone:
             return [f'"{cell}"' if delimiter in cell else cell for cell in cells], count
+        if marks <= {delimiter, '"'} and marks and not alone:  # `in` is quicker than a set's test
+            return [
+                _quoted(cell) if delimiter in cell or '"' in cell else cell for cell in cells
+            ], count
         if not marks and not alone:
             return cells, count
         return [
@@ -109,7 +118,7 @@ class CellStyle:
     def _quote(self, texts: Any) -> Any:
         """Quote an array of text, or return None if some of it may need a guard."""
         compute, data = arrow.compute(), arrow.bytes_of(texts).to_pybytes()
-        if self.guards and any(sign.encode() in data for sign in _SIGNS):
+        if self.guards and _has_sign(data):
             bounds = compute.min_max(texts).as_py()
             is_plain = "0" <= bounds["min"] <= bounds["max"] < "\x80" and not (
                 b"=" in data or b"@" in data
@@ -123,3 +132,25 @@ class CellStyle:
         inner = compute.replace_substring(inner, '"', '""') if '"' in marks else inner
         quoted = compute.binary_join_element_wise(quote, inner, quote, arrow.scalar(""))
         return compute.replace_with_mask(texts, mask, quoted)
+
+
+@dataclass(frozen=True)
+class LineStyle:
+    """How the cells of a row are joined, and how its line ends."""
+
+    separator: str
+    end: str
+
+    def of_columns(self, columns: Sequence[Sequence[str]]) -> str:
+        rows = list(map(self.separator.join, zip(*columns, strict=True)))
+        return self.of_rows(rows, len(columns))
+
+    def of_rows(self, rows: list[str], width: int) -> str:
+        bare, quoted = self.blank_row(width)
+        if bare in rows:
+            rows = [quoted if row == bare else row for row in rows]
+        return self.end.join(rows) + self.end
+
+    def blank_row(self, width: int) -> tuple[str, str]:
+        """Return a row of bare separators, which readers pass over, and what stands for it."""
+        return self.separator * (width - 1), self.separator.join(['""'] * width)

@@ -26,8 +26,16 @@ from pipekit.plugin import (
 LEAST_BYTES = 4 * 2**20
 """A smaller file is parsed where the run is."""
 MOST_LETTERS = 2**20
+LEAST_ARROW_LETTERS = 2**17
+"""A shorter piece is parsed without Arrow."""
 NOTE_LETTERS = 4_096
 """A shorter text may be the notes below a total, which the last piece must have."""
+
+
+def _arrow_parser() -> Any:
+    from pipekit.io.csv import arrow_parser  # few files are large enough for it
+
+    return arrow_parser
 
 
 class Piece(str):
@@ -39,11 +47,16 @@ class Piece(str):
     layout: Layout
     totals: dict[Any, str]
     """The labels of its totals, by line."""
+    suits_arrow: bool
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self, *, by_arrow: bool) -> Iterator[Part]:
         rows = Rows(Input(str(self)), self.form, self.names)
         rows.layout = self.layout
         yield Part([], rows.layout)
+        if by_arrow and (parsed := _arrow_parser().parts_of_piece(rows, self.block)):
+            yield from parsed
+            yield from rows.finish()
+            return
         text, line, start = self.block.text, self.block.line, 0
         while start < len(text):
             end = text.find("\n", start + rows.block_size) + 1 or len(text)
@@ -94,10 +107,11 @@ class Totals:
         """The search has got so far."""
         self.labels: dict[Any, str] = {}
 
-    def of(self, block: TextBlock, *, is_last: bool) -> dict[Any, str]:
+    def of(self, block: TextBlock, *, is_last: bool, by_arrow: bool) -> dict[Any, str]:
         if is_last and _may_end_in_a_total(block.text):
             self.is_needed = True
-        self.is_needed = self.is_needed or has_total_stem(block.text)
+        has_stem = _arrow_parser().has_stem if by_arrow else has_total_stem
+        self.is_needed = self.is_needed or has_stem(block.text)
         if not self.is_needed:
             return {}
         end = block.next_line() + is_last
@@ -120,9 +134,11 @@ class CsvPieces(Pieces):
         sample: Callable[[], Sample | None],
         settings: Any,
         totals: Totals | None,
+        suits_arrow: Callable[[Rows], bool],
     ) -> None:
         self.start, self.sample, self.settings, self.size = start, sample, settings, 1
         self.totals = totals
+        self.suits_arrow = suits_arrow
 
     def took(self, piece: Piece, share: float) -> None:
         """Learn that a piece has taken some share of the time that one should."""
@@ -172,5 +188,8 @@ class CsvPieces(Pieces):
         piece = Piece(rows.source.name)
         piece.block, piece.form, piece.names = block, rows.form, rows.names
         piece.layout = self.layout
-        piece.totals = self.totals.of(block, is_last=is_last) if self.totals else {}
+        piece.suits_arrow = len(block.text) >= LEAST_ARROW_LETTERS and self.suits_arrow(rows)
+        piece.totals = {}
+        if self.totals:
+            piece.totals = self.totals.of(block, is_last=is_last, by_arrow=piece.suits_arrow)
         return (piece,), self.settings

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import fields
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from itertools import chain
 from typing import Annotated, Any
@@ -79,6 +79,10 @@ def _why_arrow_fails() -> str | None:
     except PipelineError as error:
         return str(error).replace("\n", ": ")
     return None
+
+
+def _suits_arrow(rows: Rows) -> bool:
+    return not (why_not_arrow(rows) or _why_arrow_fails())
 
 
 def _parts(
@@ -168,7 +172,7 @@ def _split(context: Context, path: str = "-", **named: Any) -> Any:
 
     start = partial(_opened, context, source, settings, {})
     found = None if totals == "keep" else csv_pieces.Totals(searched())
-    return csv_pieces.CsvPieces(start, find_sample, named, found)
+    return csv_pieces.CsvPieces(start, find_sample, named, found, cache(_suits_arrow))
 
 
 def _remark(*settings: Any, **named: Any) -> str:
@@ -233,7 +237,8 @@ def read_csv(
         return as_totals_say(given, totals, notice, suspects=rows.suspects)
 
     if isinstance(path, csv_pieces.Piece):
-        own = with_known_totals(without_marks(path.parts(), listed(missing)), path.totals)
+        parsed = path.parts(by_arrow=path.suits_arrow and not _why_arrow_fails())
+        own = with_known_totals(without_marks(parsed, listed(missing)), path.totals)
         if totals == "drop":
             own = without_totals(own)
         return (one for part in own for one in with_name(part, str(path), file_field))

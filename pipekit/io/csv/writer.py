@@ -2,15 +2,16 @@
 
 import csv
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain, islice, repeat
 from operator import itemgetter
 from types import NoneType
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pipekit import DataError, Refused, Sink, stage
-from pipekit.io.csv.cells import CellStyle
+from pipekit.io.csv.cells import CellStyle, LineStyle
 from pipekit.io.csv.decimal_commas import columns_with_commas, with_commas
 from pipekit.io.csv.dialect import (
     DELIMITERS,
@@ -19,6 +20,7 @@ from pipekit.io.csv.dialect import (
     allow_cells_of,
     open_csv,
 )
+from pipekit.io.csv.verbatim import verbatim_start
 from pipekit.plugin import (
     MAX_LINE,
     By,
@@ -49,6 +51,66 @@ Places = dict[Any, Any]
 
 SPARSE = 32
 """With this many times more cells than values, it is quicker to write a row at a time."""
+
+
+class _Rendered(NamedTuple):
+    """Some lines in UTF-8, and how many of their cells got an apostrophe."""
+
+    data: Any
+    guarded: int
+
+
+def _suits_arrow(items: Any, style: CellStyle) -> bool:
+    is_plain = style.delimiter in DELIMITERS and not style.alone
+    return is_plain and type(items) is Table and items.has_arrow
+
+
+def _arrow_renderer(
+    columns: list[Column], style: CellStyle, lines: LineStyle
+) -> Callable[[], _Rendered]:
+    """Spell Python's own cells now, as they may be refused. The function does the rest."""
+    counts: list[int] = []
+    blank_row = lines.blank_row(len(columns))
+    verbatim = None if style.space else verbatim_start(columns, style.delimiter)
+    if verbatim:
+        columns = columns[verbatim.width :]
+
+    def spell(column: Column) -> Any:
+        cells, count = style.array(column)
+        counts.append(count)
+        return cells
+
+    def spell_now(column: Column) -> Any:
+        if column.is_arrow and column.types <= {str, int, float, NoneType}:
+            return None
+        return render_cells(column, spell, style.shared_array, style)
+
+    try:
+        ready = list(map(spell_now, columns))
+    except UnicodeEncodeError:
+        raise Refused("a cell is not valid Unicode") from None
+
+    def render() -> _Rendered:
+        pairs = zip(columns, ready, strict=True)
+        cells = [spell(column) if array is None else array for column, array in pairs]
+        if verbatim:
+            cells.insert(0, verbatim.lines())
+        return _Rendered(render_lines(cells, lines.separator, lines.end, blank_row), sum(counts))
+
+    return render
+
+
+def _rendered(
+    header: list[Any], style: CellStyle, lines: LineStyle, table: Table
+) -> _Rendered | None:
+    """Render a table in a worker, if it has just the columns of the header."""
+    if list(table.columns) != header:
+        return None
+    if _suits_arrow(table, style):
+        rendered = _arrow_renderer(list(table.columns.values()), style, lines)()
+        return rendered._replace(data=rendered.data.to_pybytes())
+    cells, counts = zip(*map(style.cells, table.columns.values()), strict=True)
+    return _Rendered(lines.of_columns(cells).encode(), sum(counts))
 
 
 class _Csv(TextSink):
@@ -117,48 +179,27 @@ class _Csv(TextSink):
             values[place] = with_commas(values[place])
         style = CellStyle(self.delimiter, self.space, self.guards, len(columns) == 1)
         header, count = ("", 0) if self.header_width else self._header(columns)
-        if self.header_width and self._suits_arrow(items, style):
+        if self.header_width and self.takes_arrow and _suits_arrow(items, style):
             self._write_by_arrow(values, style)
         else:
             cells, counts = zip(*map(style.cells, values), strict=True)
-            self.put(header + self._rows(cells))
-            with self.counting:
-                self.guarded += count + sum(counts)
+            self.put(header + self._lines.of_columns(cells))
+            self._count_guarded(count + sum(counts))
         self.columns, self.header_width = columns, self.header_width or len(columns)
 
-    def _suits_arrow(self, items: Any, style: CellStyle) -> bool:
-        is_plain = self.takes_arrow and self.delimiter in DELIMITERS and not style.alone
-        return is_plain and type(items) is Table and items.has_arrow
+    def _count_guarded(self, count: int) -> None:
+        with self.counting:
+            self.guarded += count
 
     def _write_by_arrow(self, columns: list[Column], style: CellStyle) -> None:
-        """Spell Python's own cells now, as they may be refused, and the others on a thread."""
-        counts: list[int] = []
+        render = _arrow_renderer(columns, style, self._lines)
 
-        def spell(column: Column) -> Any:
-            cells, count = style.array(column)
-            counts.append(count)
-            return cells
+        def render_and_count() -> Any:
+            rendered = render()
+            self._count_guarded(rendered.guarded)
+            return rendered.data
 
-        try:
-            ready = [
-                None
-                if one.is_arrow and one.types <= {str, int, float, NoneType}
-                else render_cells(one, spell, style.shared_array, style)
-                for one in columns
-            ]
-        except UnicodeEncodeError:
-            raise Refused("a cell is not valid Unicode") from None
-
-        def render() -> Any:
-            pairs = zip(columns, ready, strict=True)
-            cells = [spell(column) if array is None else array for column, array in pairs]
-            with self.counting:
-                self.guarded += sum(counts)
-            return render_lines(
-                cells, self.delimiter + self.space, self.line_end, self._blank_row(len(cells))
-            )
-
-        self.put_later(render)
+        self.put_later(render_and_count)
 
     def _known_columns(self, records: list[Any]) -> list[Sequence[Any]] | None:
         """Return the values by column, or None if a record has a new field or spelling."""
@@ -206,10 +247,9 @@ class _Csv(TextSink):
                 row[numbers[name]] = cell
             rows.append(separator.join(row))
             guarded += count
-        self.put(self._lines(rows, len(columns)))
+        self.put(self._lines.of_rows(rows, len(columns)))
         self.columns = columns
-        with self.counting:
-            self.guarded += guarded
+        self._count_guarded(guarded)
 
     def _places(self, shape: tuple[Any, ...], columns: dict[Any, None], index: int) -> Places:
         """Map each column to its field in records of this shape. New fields become columns."""
@@ -232,19 +272,20 @@ class _Csv(TextSink):
         check_width(columns)
         return places
 
-    def _rows(self, columns: Sequence[Sequence[str]]) -> str:
-        rows = list(map((self.delimiter + self.space).join, zip(*columns, strict=True)))
-        return self._lines(rows, len(columns))
+    @property
+    def _lines(self) -> LineStyle:
+        return LineStyle(self.delimiter + self.space, self.line_end)
 
-    def _lines(self, rows: list[str], width: int) -> str:
-        bare, quoted = self._blank_row(width)
-        rows = [quoted if row == bare else row for row in rows] if bare in rows else rows
-        return self.line_end.join(rows) + self.line_end
+    def renderer(self) -> Callable[[Table], Any] | None:
+        is_settled = self.header_width and not (self.unseen or self.commas)
+        if not (is_settled and self.takes_arrow):
+            return None
+        style = CellStyle(self.delimiter, self.space, self.guards, len(self.columns) == 1)
+        return partial(_rendered, list(self.columns), style, self._lines)
 
-    def _blank_row(self, width: int) -> tuple[str, str]:
-        """Return a row of bare separators, which readers pass over, and what stands for it."""
-        separator = self.delimiter + self.space
-        return separator * (width - 1), separator.join(['""'] * width)
+    def write_rendered(self, rendered: _Rendered) -> None:
+        self.put_bytes(rendered.data)
+        self._count_guarded(rendered.guarded)
 
     def _header(self, columns: Iterable[Any]) -> tuple[str, int]:
         style = CellStyle(self.delimiter, self.space, self.guards, alone=True)
@@ -276,7 +317,11 @@ class _Csv(TextSink):
         self._put_header(chain(old_header, self.columns[len(old_header) :]))
         style = CellStyle(self.delimiter, self.space, guards=False)
         while block := [row + [""] * (width - len(row)) for row in islice(rows, self.batch_size)]:
-            self.put(self._rows([style.cells(column)[0] for column in zip(*block, strict=True)]))
+            self.put(
+                self._lines.of_columns(
+                    [style.cells(column)[0] for column in zip(*block, strict=True)]
+                )
+            )
 
 
 def _by_column(

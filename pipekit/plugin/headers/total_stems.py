@@ -47,7 +47,7 @@ def _stems_in(text: str) -> Iterator[re.Match[bytes]]:
     if not text.isascii():
         # One letter is found many times as fast, and rules out most stems.
         forms = (form for form in _SPELLINGS if max(form) in text)
-        patterns += {form.encode().lower() for form in forms}
+        patterns += {form.encode().lower() for form in forms if form in text}
     for pattern in patterns:
         yield from re.finditer(pattern + f"(?={TOTAL_STEM_END})".encode(), data)
 

@@ -69,7 +69,14 @@ def _melted_schema(schema: Schema, *keep: str, name: str = "name", value: str = 
     return schema.with_only(fields, is_complete=schema.is_complete)
 
 
-@stage(kind="expand", pure=True, schema=_melted_schema, on_table=_melt_table, check=_check_names)
+@stage(
+    kind="expand",
+    pure=True,
+    remember=False,
+    schema=_melted_schema,
+    on_table=_melt_table,
+    check=_check_names,
+)
 def melt(
     record: Mapping[str, Any], *keep: FieldName, name: str = "name", value: str = "value"
 ) -> list[Record]:

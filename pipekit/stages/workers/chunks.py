@@ -22,6 +22,8 @@ class Work(NamedTuple):
     batches: list[Batch]
     source: Stage | None
     assumes_point: bool
+    renderer: Callable[[Table], Any] | None = None
+    """That of the sink which gets the results."""
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Chunk:
     messages: list[Message] = field(default_factory=list)
     count: int = 0
     source: Stage | None = None
+    renderer: Callable[[Table], Any] | None = None
     is_barrier: bool = False
     was_slow: bool = False
     error: Exception | None = None
@@ -48,7 +51,8 @@ class Chunk:
 
     @property
     def work(self) -> Work:
-        return Work(list(map(_sendable, self.batches)), self.source, self.assumes_point)
+        batches = list(map(_sendable, self.batches))
+        return Work(batches, self.source, self.assumes_point, self.renderer)
 
     def split(self, count: int) -> list[Message]:
         """Keep so many items, and return the messages from the next item on."""

@@ -15,7 +15,7 @@ from pipekit.core.trace import wants_colour
 from pipekit.core.traits import Kind
 from pipekit.runtime.context import Context
 from pipekit.runtime.messages import Batch, Message, Operator, end_of
-from pipekit.runtime.plan import Place, Planner, in_a_row
+from pipekit.runtime.plan import Outlet, Place, Planner, in_a_row
 from pipekit.runtime.protocols import Layout, Part, Pieces
 from pipekit.runtime.sources import blaming, numbered
 from pipekit.runtime.stream_stages import WholeStream
@@ -152,7 +152,7 @@ def _pieces(context: Context, stages: Chain, pool: Pool, place: Place) -> Source
 
 
 def _read_by_workers(
-    window: Window, pieces: SourcePieces
+    window: Window, pieces: SourcePieces, outlet: Outlet | None = None
 ) -> Iterator[tuple[Iterator[Message], Any]]:
     """Yield the messages that come of each piece of the source, with any partial result."""
     source, read = window.steps[0], 0
@@ -162,7 +162,8 @@ def _read_by_workers(
             for args, kwargs in blaming(window.run, source, pieces):
                 if isinstance(pieces, Pieces):
                     window.choose_spellings(pieces.schema)
-                yield Chunk(source=replace(source.stage, args=args, kwargs=tuple(kwargs.items())))
+                piece = replace(source.stage, args=args, kwargs=tuple(kwargs.items()))
+                yield Chunk(source=piece, renderer=outlet.renderer() if outlet else None)
         except Exception as error:
             yield Chunk(is_barrier=True, error=error)
 
@@ -178,6 +179,7 @@ def _read_by_workers(
     kind=_kind,
     takes_run=True,
     container=True,
+    plans_upstream=True,
     pipelines=("pipeline",),
     effects=True,
     mutates=False,
@@ -202,18 +204,26 @@ def parallel(
     >>> list(parallel(strip | uppercase, executor="threads").stream([" a", "b "]))
     ['A', 'B']
     """
-    planner, outer = context.plan.planner, context.plan.place._replace(flushes_each_item=False)
+    planner = context.plan.planner
+    upstream = context.plan.place.upstream
+    outer = context.plan.place._replace(flushes_each_item=False, upstream=())
     waits = executor == "processes" and any(is_async(one.definition.func) for one in walk(pipeline))
     pool = pool_for("threads" if waits else executor, workers)
     planner.run.exits.push(pool.exits)
-    if pipeline and (pieces := _pieces(context, pipeline, pool, outer)) is not None:
-        window = _window(planner, [*pipeline], outer, pool, True)
+    # Other executors may be on machines that lack the files, unless the user says that they read.
+    reads_upstream = executor == "processes" and not pool.shares_memory
+    shared = Chain((*upstream, *pipeline)) if reads_upstream else pipeline
+    if pipeline and (pieces := _pieces(context, shared, pool, outer)) is not None:
+        window = _window(planner, [*shared], outer, pool, True)
         if pipeline[-1].whole:
             return _reducing(planner, window, outer, pieces)
         return lambda nothing: (
-            one for given, _ in _read_by_workers(window, pieces) for one in given
+            one for given, _ in _read_by_workers(window, pieces, outer.outlet) for one in given
         )
     operators, done = [], 0
+    if upstream:
+        operators.append(planner.plan(upstream, outer.before(pipeline)))
+        outer = outer.after(upstream)
     for is_shared, group in groupby(pipeline, lambda one: one.is_fused or one.whole):
         stages = list(group)
         place = outer.after(pipeline[:done]).before(pipeline[done + len(stages) :])

@@ -3,7 +3,8 @@
 import decimal
 import pickle
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from pipekit.runtime.messages import (
     Failure,
     Message,
     Note,
+    Rendered,
     Step,
     StepCounts,
     emit_nothing,
@@ -101,7 +103,7 @@ class Task:
     def run(self, work: Work) -> Result:
         """Pass batches through the steps, or else read a source in place of the first."""
         decimal.setcontext(self.decimals.copy())
-        progress = _Progress(self)
+        progress = _Progress(self, work.renderer)
         start = time.perf_counter()
         try:
             unknown_spelling = self._plan.run.binder.unknown_spelling
@@ -147,8 +149,9 @@ class Task:
 class _Progress:
     """A worker's progress through one chunk."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, renderer: Callable[[Table], Any] | None) -> None:
         self.task = task
+        self.renderer = renderer
         self.deadline = time.monotonic() + task.most_seconds
         self.answers: list[list[Message]] = []
         self.count = 0
@@ -159,10 +162,19 @@ class _Progress:
         if type(message) is End:
             self.read = message.count
         elif type(message) is Batch and type(message.items) is Table:
-            # Its cells are still in the processor's cache, and need not be kept.
-            self.answers[-1].append(message._replace(items=message.items.packed()))
+            self.answers[-1].append(self._compact(message))
         else:
             self.answers[-1].append(message)
+
+    def _compact(self, batch: Batch) -> Batch:
+        """Render or pack a table now, while its cells are in the processor's cache."""
+        content = None
+        if self.renderer and batch.items:
+            with suppress(Exception):  # the sink meets it again, and can say which item it was
+                content = self.renderer(batch.items)
+        if content is None:
+            return batch._replace(items=batch.items.packed())
+        return Batch(Rendered(len(batch.items), content), layout=batch.layout)
 
     def in_time(self, batches: list[Batch]) -> Iterator[Batch]:
         """A chunk that was sized for quicker items is given back, to be shared out."""
@@ -231,7 +243,7 @@ def _up_to_the_unsendable(result: Result, step: int) -> Result:
     for answer in result.answers:
         answers.append([])
         for message in answer:
-            if type(message) is Batch:
+            if type(message) is Batch and type(message.items) is not Rendered:
                 for place, item in enumerate(message.items):
                     problem = _why_not(item)
                     if problem:

@@ -103,9 +103,9 @@ def test_stages_are_separated_by_bars_lines_or_arguments():
 
 def test_a_saved_file_has_a_version_and_a_stage_a_line():
     (read_csv(Path("a.csv")) | rename({"a b": "c"})).save("p.pipe")
-    assert Path("p.pipe").read_text() == '# pipekit 1\nread_csv("a.csv")\nrename({"a b": "c"})\n'
+    assert Path("p.pipe").read_text() == '# pipekit 2\nread_csv("a.csv")\nrename({"a b": "c"})\n'
     with pytest.raises(PipelineError, match="newer pipekit"):
-        Pipeline.parse("# pipekit 2\nstrip")
+        Pipeline.parse("# pipekit 3\nstrip")
 
 
 def test_long_decimals_and_odd_names_keep_their_spelling():

@@ -1,0 +1,61 @@
+"""Saying what each of the user's functions is given, and how it could run faster."""
+
+from collections.abc import Iterator, Sequence
+
+from pipekit.core.catalogue import is_built_in
+from pipekit.core.definition import Definition, definition_of, is_pipeline
+from pipekit.core.expression import Expression, Node
+from pipekit.core.functions import is_pythons_own
+from pipekit.core.labels import name_of
+from pipekit.core.stage import Stage
+from pipekit.core.traits import Role
+
+_DECLARE_PURE = "if it is pure, @pure has it called once for each distinct input"
+
+
+def advice_on(stages: Sequence[Stage]) -> Iterator[str]:
+    """Yield a line for each function of the user's that gets records, or their fields."""
+    for stage in stages:
+        if stage.is_fused and _is_users(stage.definition):
+            yield _given_the_record(stage.definition, stage.kind)
+        for chain in stage.chains:
+            yield from advice_on(chain)
+        for place, references in stage.references.items():
+            is_test = Role.CONDITION in stage.definition.roles_of(place)
+            for value in references:
+                if isinstance(value, Expression):
+                    yield from _calls_in(value.root)
+                elif stage.traits.expressions and callable(value) and not is_pipeline(value):
+                    definition = definition_of(value)
+                    if _is_users(definition):
+                        yield _given_the_record(definition, "filter" if is_test else "map")
+
+
+def _is_users(definition: Definition) -> bool:
+    return not (is_built_in(definition.func) or is_pythons_own(definition.func))
+
+
+def _given_the_record(definition: Definition, kind: str) -> str:
+    name = name_of(definition.func)
+    line = f"{name} is given each whole item"
+    if kind == "expand" or definition.traits.operations or definition.traits.on_table:
+        return line
+    call = f"where({name}(a, b))" if kind == "filter" else f"derive(c={name}(a, b))"
+    return f"{line}; a function of some fields is faster, as in {call}"
+
+
+def _calls_in(root: Node) -> Iterator[str]:
+    for node in root.walk():
+        if node.operation != "own stage":
+            continue
+        name = node.source.partition("(")[0]
+        if any(operand.operation == "row" for operand in node.operands):
+            yield f"{name} is given each whole item; it is faster to give it only some fields"
+            continue
+        given = ", ".join(operand.source for operand in node.operands)
+        if all(stage.is_remembered for stage in node.value):
+            yield f"{name} is given {given}, once for each distinct input"
+        elif all(stage.is_pure for stage in node.value):
+            yield f"{name} is given {given}, for each record"
+        else:
+            yield f"{name} is given {given}, for each record; {_DECLARE_PURE}"
