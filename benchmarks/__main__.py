@@ -11,6 +11,8 @@ from benchmarks.timing import ROOT
 
 GROUPS = [
     "calls",
+    "combinators",
+    "functions",
     "text",
     "files",
     "tables",

@@ -24,11 +24,11 @@ def orders(count):
         }
 
 
-def csv_file(count=ROWS, records=orders):
+def csv_file(count=ROWS, records=orders, line_end="\n"):
     path = f"{records.__name__}-{count}.csv"
     if not os.path.exists(path):
         with open(path, "w", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
+            writer = csv.writer(file, lineterminator=line_end)
             writer.writerow(next(records(1)))
             writer.writerows(map(dict.values, records(count)))
     return path
@@ -59,4 +59,25 @@ def sales(count):
             "discount": "" if pick.random() < 0.3 else f"0.{pick.randrange(1, 40):02}",
             "product": f"SKU-{pick.randrange(5_000):05}",
             "note": pick.choice(NOTES),
+        }
+
+
+REMARKS = ["всё хорошо", 'he said "thanks"', "оставить у двери", "ok", "late, again", "谢谢"]
+REMARKS += ["as described", "call first", "none", "will order again"]
+
+
+def trips(count):
+    """Nine columns, with doubled quotes and text that is not Latin. Its file has CRLF."""
+    pick = random.Random(3)
+    for number in range(count):
+        yield {
+            "id": number,
+            "driver": pick.choice(["Иван", "Ольга", "Wei", "Amara"]) + str(pick.randrange(9_000)),
+            "city": pick.choice(["Москва", "Київ", "Almaty", "Riga", "北京"]),
+            "day": f"2025-{pick.randint(1, 12):02}-{pick.randint(1, 28):02}",
+            "product": f"T{pick.randrange(5_000):04}",
+            "zone": f"Z{pick.randrange(200):03}",
+            "qty": pick.randint(0, 6),
+            "price": f"{pick.randrange(200, 9_000) / 100:.2f}",
+            "remark": pick.choice(REMARKS),
         }

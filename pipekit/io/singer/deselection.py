@@ -51,7 +51,7 @@ def _without(value: Any, path: list[str]) -> Any:
     return rest
 
 
-@stage(pure=True, fields=lambda fields, paths: reduce(_without, paths, fields))
+@stage(pure=True, remember=False, fields=lambda fields, paths: reduce(_without, paths, fields))
 def deselect(record: Mapping[str, Any], paths: Paths) -> Any:
     """Remove the fields at these paths, where the record has them."""
     return reduce(_without, paths, need_record(record))
