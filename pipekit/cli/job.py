@@ -17,9 +17,12 @@ from datetime import datetime
 from typing import Any
 
 from pipekit import io, jobs
+from pipekit.cli.arguments import add_params
 from pipekit.core.errors import PipelineError, shorten
 from pipekit.jobs.jobfile import JobFile
 from pipekit.jobs.scheduling import keep_schedule, on_this_machine
+
+_RUN_OPTIONS = "set", "now", "dry_run", "sample", "follow", "report"
 
 
 def _list(arguments: Namespace) -> None:
@@ -39,7 +42,8 @@ def _list(arguments: Namespace) -> None:
 
 
 def _run(arguments: Namespace) -> int:
-    attempts = jobs.run(arguments.name, file=arguments.file)
+    options = {name: getattr(arguments, name) for name in _RUN_OPTIONS if name != "set"}
+    attempts = jobs.run(arguments.name, file=arguments.file, params=dict(arguments.set), **options)
     if attempts[-1].status != "done":
         return 1
     return 3 if any(attempt.rejected for attempt in attempts) else 0
@@ -47,6 +51,9 @@ def _run(arguments: Namespace) -> int:
 
 def _schedule(arguments: Namespace) -> None:
     found = JobFile.load(arguments.file)
+    for job in found.jobs.values():
+        if job.schedule:
+            found.params_for(job.name, {})  # those that it comes after need theirs too
     if jobs.queue_url(arguments.queue):
         queue = jobs.open_queue(arguments.queue)
         keep_schedule(found, lambda job, tick: queue.enqueue(job.name, tick))
@@ -95,6 +102,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--json", action="store_true", help="for list and status: print JSON")
     add("--limit", type=int, default=20, metavar="N", help="for status: how many runs")
     add("--burst", action="store_true", help="for worker: exit when the queue is empty")
+    add_params(parser)
+    add("--now", metavar="TIME", help="for run: the time that now() and today() give")
+    add("--dry-run", action="store_true", help="for run: trace a sample, and write nothing")
+    add("--sample", type=int, metavar="N", help="for run: the size of a dry run (default 100)")
+    add("--follow", type=int, metavar="N", help="for run: trace record N alone")
+    add("--report", metavar="FILE", help="for run: write the job's report as JSON")
 
 
 def execute(arguments: Namespace) -> Any:
@@ -102,4 +115,8 @@ def execute(arguments: Namespace) -> Any:
     if needs_name != bool(arguments.name) and arguments.action != "status":
         wanted = "one name" if needs_name else "no name"
         raise PipelineError(f"job {arguments.action} takes {wanted}\nsee --help")
+    for name in _RUN_OPTIONS:
+        if getattr(arguments, name) and arguments.action != "run":
+            option = "--" + name.replace("_", "-")
+            raise PipelineError(f"job {arguments.action} takes no {option}\nit is for job run")
     return ACTIONS[arguments.action](arguments)

@@ -19,8 +19,9 @@ from pipekit.core.errors import PipelineError, StageError, to_stderr
 from pipekit.core.stage import Stage
 from pipekit.plugin.stdout import StdoutClosed
 from pipekit.runtime.execute import execute as execute_run
+from pipekit.runtime.execute import reporting_failure
 from pipekit.runtime.garbage import collect_less_often
-from pipekit.runtime.options import Options
+from pipekit.runtime.options import Options, RunOptions
 from pipekit.runtime.report import Report
 from pipekit.runtime.run import Run
 
@@ -38,9 +39,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--now", metavar="TIME", help="the time that now() and today() give")
     add("--value", metavar="TEXT", help="the one item to run on, in place of stdin")
     add("-v", "--verbose", action="store_true", help="trace each line, or the first five records")
-    add("--follow", type=int, metavar="N", help="trace record N alone")
+    add("--follow", type=int, metavar="N", help="trace record N alone; a dry run runs only it")
     add("--stats", action="store_true", help="print each stage's counts and share of the time")
     add("--dry-run", action="store_true", help="trace a sample, and write nothing")
+    add("--sample", type=int, metavar="N", help="the size of a dry run (default 100)")
+    add("--report", metavar="FILE", help="write the report as JSON, also when the run fails")
     add("--rejects", metavar="FILE", help="set failing records aside in this file, and go on")
     add(
         "--max-rejects", type=count_or_share, metavar="N", help="fail past N, or 5%% (default 50%%)"
@@ -49,24 +52,31 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--commit-every", type=float, metavar="SECONDS", help="commit as an endless source goes")
 
 
-def execute(arguments: Namespace) -> int:
+def _run_of(arguments: Namespace) -> Run:
     stages = pipeline_from(arguments).stages
-    names = "rejects", "max_rejects", "state", "commit_every", "follow", "stats", "dry_run", "now"
+    names = RunOptions.__annotations__.keys() & vars(arguments).keys()
     given = {name: getattr(arguments, name) for name in names} | {"params": dict(arguments.set)}
     options = Options.checked(given, verbose=arguments.verbose)
-    items = None if arguments.value is None else [arguments.value]
+    has_value = arguments.value is not None
     has_source = bool(stages) and stages[0].kind == "source"
-    if items and has_source:
+    if has_value and has_source:
         raise PipelineError("--value is for a pipeline with no source\nleave out one of the two")
-    if not items and not has_source:
+    if not has_value and not has_source:
         if sys.stdin.isatty():
             to_stderr("input is expected: type lines and end with Ctrl-D, or use a pipe or --value")
         stages, options = io.read_lines.stages + stages, replace(options, first_number=0)
     if not (stages and stages[-1].kind == "sink"):
         stages += io.write_lines.stages
     prints = sys.stdout.isatty() and _prints_lines(stages[-1])
-    run = Run(stages, replace(options, progress=not prints and options.first_number == 1))
-    collect_less_often(has_unknown_code=any(stage.mutates for stage in stages))
+    return Run(stages, replace(options, progress=not prints and options.first_number == 1))
+
+
+def execute(arguments: Namespace) -> int:
+    with reporting_failure(vars(arguments)):
+        run = _run_of(arguments)
+    options = run.options
+    items = None if arguments.value is None else [arguments.value]
+    collect_less_often(has_unknown_code=any(stage.mutates for stage in run.stages))
     sys.setswitchinterval(0.0005)  # Arrow's threads need the GIL between any two calls
     try:
         report = execute_run(run, items)

@@ -225,7 +225,9 @@ class Pipeline(_Joinable[In, Out]):
         - `follow`: the number of the one record to trace.
         - `stats`: measure each stage's time.
         - `progress`: show a bar on long runs at a terminal. It is on unless turned off.
-        - `dry_run`: trace a sample, and write nothing.
+        - `dry_run`: trace a sample, and write nothing. With `follow`, run just that record.
+        - `sample`: how many records of each source a dry run takes, if not 100.
+        - `report`: a file for the report as JSON, which is written also when the run fails.
         """
         report: Report[Out] = bridges.run(self, items, options)
         return report

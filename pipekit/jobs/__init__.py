@@ -5,6 +5,8 @@ URL, which by default is PIPEKIT_QUEUE.
 """
 
 import os
+from collections.abc import Mapping
+from datetime import date, datetime
 from importlib import import_module
 from typing import Any
 
@@ -13,7 +15,9 @@ from pipekit.core.errors import PipelineError
 from pipekit.core.extras import optional
 from pipekit.jobs.history import Attempt, History
 from pipekit.jobs.jobfile import JobFile
-from pipekit.jobs.running import Runner
+from pipekit.jobs.running import Overrides, Runner
+from pipekit.runtime.execute import reporting_failure
+from pipekit.runtime.options import Options
 
 __all__ = ["Attempt", "cancel", "enqueue", "run", "status"]
 
@@ -30,14 +34,35 @@ def open_queue(queue: str | None) -> Any:
     return import_module("pipekit.jobs.queueing").JobQueue(url)
 
 
-def run(name: str, *, file: Path | None = None) -> list[Attempt]:
-    """Run a job now, after those in its `after`. The last attempt has the outcome."""
-    return Runner(JobFile.load(file)).run(name)
+def run(
+    name: str,
+    *,
+    file: Path | None = None,
+    params: Mapping[str, Any] | None = None,
+    now: datetime | date | str | None = None,
+    dry_run: bool = False,
+    sample: int | None = None,
+    follow: int | None = None,
+    report: Path | None = None,
+) -> list[Attempt]:
+    """Run a job now, after those in its `after`. The last attempt has the outcome.
+
+    The options are those of `Pipeline.run`. They hold for each of these jobs, but for `report`.
+    """
+    options = {"now": now, "dry_run": dry_run, "sample": sample, "follow": follow}
+    with reporting_failure({"report": report, "dry_run": dry_run}):
+        Options.checked({**options, "params": params, "report": report}, verbose=False)
+        jobs = JobFile.load(file)
+        values = jobs.params_for(name, params or {})
+    reports = {name: os.path.abspath(report)} if report else {}
+    return Runner(jobs, overrides=Overrides(values, options, reports)).run(name)
 
 
 def enqueue(name: str, *, file: Path | None = None, queue: str | None = None) -> str:
     """Put a job on the queue, and return its id at once."""
-    return open_queue(queue).enqueue(JobFile.load(file).job(name).name)  # type: ignore[no-any-return]
+    jobs = JobFile.load(file)
+    jobs.params_for(name, {})  # the queue carries no parameters, so the file must have them
+    return open_queue(queue).enqueue(name)  # type: ignore[no-any-return]
 
 
 def cancel(id: str, *, queue: str | None = None) -> None:

@@ -17,7 +17,7 @@ from pipekit.runtime.execute import execute, new_run
 from pipekit.transport.processes import end_with_parent
 
 
-def attempt(path: str, name: str, descriptor: str, parent: str) -> int:
+def attempt(path: str, name: str, descriptor: str, parent: str, overrides: str) -> int:
     end_with_parent(int(parent))
     claim = os.environ.pop(CLAIM_VARIABLE, None)  # the job's own programs must not get it
     outcome: dict[str, Any] = {}
@@ -28,11 +28,13 @@ def attempt(path: str, name: str, descriptor: str, parent: str) -> int:
         if pipeline.stages[-1].kind != "sink":
             pipeline |= io.write_lines
         variable = re.fullmatch(r"""env\(["'](.+)["']\)""", job.state or "")
-        options = {
-            "params": job.params,
+        given = json.loads(overrides)
+        options = given | {
+            "params": job.params | given["params"],
             "rejects": job.rejects,
             "max_rejects": job.max_rejects,
             "state": env(variable[1]) if variable else job.state,
+            "commit_every": job.commit_every,
         }
         run = new_run(pipeline.stages, options, verbose=pipeline.verbose)
         if claim:

@@ -6,6 +6,7 @@ import pathlib
 import re
 import time
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Any, Self
@@ -14,7 +15,7 @@ from zoneinfo import ZoneInfo
 from pipekit.core.definition import Path
 from pipekit.core.errors import PipelineError, listing, show, suggestion
 from pipekit.core.locations import check_local
-from pipekit.core.params import with_params
+from pipekit.core.params import params_in, with_params
 from pipekit.core.pipeline import Pipeline
 from pipekit.core.text.modules import load_module
 from pipekit.jobs.ticks import next_tick
@@ -22,16 +23,17 @@ from pipekit.values.fields import listed
 
 _KEYS: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(
-        ["description", "pipeline", "file", "schedule", "timezone", "rejects", "state"],
+        ["description", "pipeline", "file", "schedule", "timezone", "rejects", "state", "report"],
         (str, "text"),
     ),
     "retries": (int, "a whole number from 0 up"),
     "max_rejects": (int | float, "a count, or a share such as 0.05"),
     "timeout": (int | float, "a number of seconds above 0"),
+    "commit_every": (int | float, "a number of seconds above 0"),
     "params": (dict, 'a table, such as { month = "2024-03" }'),
     "after": (list, "a list of jobs' names"),
 }
-_LEAST = {"retries": 0, "max_rejects": 0, "timeout": 0.001}
+_LEAST = {"retries": 0, "max_rejects": 0, "timeout": 0.001, "commit_every": 0.001}
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class Job:
     rejects: str | None = None
     max_rejects: int | float | None = None
     state: str | None = None
+    commit_every: float | None = None
+    report: str | None = None
     retries: int = 0
     timeout: float | None = None
     after: list[str] = field(default_factory=list)
@@ -153,11 +157,34 @@ class JobFile:
                         raise PipelineError(f"after names {show(other)}, which is no job")
                 if check:
                     _check_schedule(job)
-                    with_params(self.pipeline(job).stages, job.params)
+                    self._check_pipeline(job)
             except PipelineError as error:
                 raise PipelineError(f"{found.name}, job {name}: {error}") from error.__cause__
         self.in_order(*self.jobs)
         return self
+
+    def _check_pipeline(self, job: Job) -> None:
+        """Build a job's pipeline. Unless it is scheduled, `--set` may yet give its parameters."""
+        stages = self.pipeline(job).stages
+        found = [one for _, one in params_in(stages)]
+        needed = {one.name for one in found if one.default is ...}
+        is_open = needed - job.params.keys() and job.params.keys() <= {one.name for one in found}
+        if job.schedule or not is_open:
+            with_params(stages, job.params)
+
+    def params_for(self, name: str, given: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+        """Share out values among a job and those before it, and check that none lacks one."""
+        stages = {job.name: self.pipeline(job).stages for job in self.in_order(name)}
+        known = {job: {one.name for _, one in params_in(own)} for job, own in stages.items()}
+        unknown = given.keys() - set().union(*known.values())
+        params = {}
+        for job in reversed(stages):  # the named job is the one to refuse the unknown
+            params[job] = {key: given[key] for key in given if key in known[job] | unknown}
+            try:
+                with_params(stages[job], self.jobs[job].params | params[job])
+            except PipelineError as error:
+                raise PipelineError(f"{self.path.name}, job {job}: {error}") from None
+        return params
 
     @property
     def folder(self) -> pathlib.Path:

@@ -2,6 +2,7 @@
 
 import signal
 from collections.abc import Generator, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -49,14 +50,32 @@ def new_run(stages: tuple[Stage, ...], given: Mapping[str, Any], *, verbose: Any
     return Run(stages, Options.checked({"progress": True, **given}, verbose=verbose))
 
 
+def reporting_failure(given: Mapping[str, Any]) -> AbstractContextManager[None]:
+    """Have an error in getting a run ready go into its report, if the options ask for one."""
+    if not given.get("report"):
+        return nullcontext()
+    from pipekit.runtime.report_file import reporting_errors
+
+    return reporting_errors(str(given["report"]), is_dry_run=bool(given.get("dry_run")))
+
+
 def run_pipeline(pipeline: Pipeline[Any, Any], items: Any, given: Mapping[str, Any]) -> Report[Any]:
     """Do the work of `Pipeline.run`."""
-    run = new_run(pipeline.stages, given, verbose=pipeline.verbose)
+    with reporting_failure(given):
+        run = new_run(pipeline.stages, given, verbose=pipeline.verbose)
     return execute(run, items, pipeline.cache)
 
 
 def execute(run: Run, items: Any, cache: Cache | None = None) -> Report[Any]:
-    """Run to the end, and commit."""
+    """Run to the end, commit, and write the report if one is wanted."""
+    if not run.options.report:
+        return _execute(run, items, cache)
+    from pipekit.runtime.report_file import reported
+
+    return reported(run, partial(_execute, run, items, cache))
+
+
+def _execute(run: Run, items: Any, cache: Cache | None) -> Report[Any]:
     check_input(run.stages, items)
     options = run.options
     if not (options.rejects or options.state or options.dry_run or options.commit_every):

@@ -154,6 +154,7 @@ class Loop:
         self._call_all("prepare")
         with signals_after_commit():
             self._call_all("commit")
+            run.totals.note_commit()
             for checkpoint in reached.values():
                 if checkpoint.committed:
                     checkpoint.committed()

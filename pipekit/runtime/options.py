@@ -32,6 +32,8 @@ class RunOptions(StreamOptions, total=False):
     stats: bool
     progress: bool
     dry_run: bool
+    sample: int | None
+    report: Path | None
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,9 @@ class Options:
     stats: bool = False
     progress: bool = False
     dry_run: bool = False
+    sample: int | None = None
+    """How many records of each source a dry run takes, if not the usual number."""
+    report: str | None = None
     params: Mapping[str, Any] | None = None
     now: datetime | None = None
     counts: bool = True
@@ -62,6 +67,13 @@ class Options:
     def traces(self) -> bool:
         return self.verbose or self.follow is not None
 
+    @property
+    def first_record(self) -> int:
+        """The number of the first record of a source that enters the run."""
+        if self.dry_run and self.follow:
+            return self.follow
+        return 1
+
     @classmethod
     def checked(cls, given: dict[str, Any], *, verbose: Any) -> Self:
         """Make the options of a user's keywords, and refuse any that make no sense."""
@@ -70,10 +82,10 @@ class Options:
         if unknown:
             raise PipelineError(f"run has no option {unknown[0]}{suggestion(unknown[0], known)}")
         given = {name: value for name, value in given.items() if value is not None}
-        for name in given.keys() & {"rejects", "state"}:
+        for name in given.keys() & {"rejects", "state", "report"}:
             given[name] = _location(name, given[name])
-        if "rejects" in given:
-            check_local(given["rejects"])
+        for name in given.keys() & {"rejects", "report"}:
+            check_local(given[name])
         if not isinstance(given.get("params", {}), Mapping):
             raise PipelineError('params is a dict, such as {"month": "2024-03"}')
         if "now" in given:
@@ -83,6 +95,8 @@ class Options:
         for name in given.keys() & {"follow", "commit_every"}:
             if not isinstance(given[name], int | float) or not given[name] > 0:
                 raise PipelineError(f"{name} must be a number above 0, not {given[name]!r}")
+        if "sample" in given:
+            _check_sample(given)
         return cls(**given).tracing(verbose)
 
     def tracing(self, verbose: Any) -> Self:
@@ -111,6 +125,19 @@ def _check_max_rejects(most: object, *, has_file: bool) -> None:
         raise PipelineError(f"max_rejects is a count, or a share from 0.0 to 1.0, not {most!r}")
     if not has_file:
         raise PipelineError("max_rejects needs a file for the rejects\nadd rejects= (--rejects)")
+
+
+def _check_sample(given: Mapping[str, Any]) -> None:
+    size = given["sample"]
+    if type(size) is not int or size < 1:
+        raise PipelineError(f"sample must be a whole number above 0, not {size!r}")
+    if not given.get("dry_run"):
+        raise PipelineError(
+            "sample is the size of a dry run\n"
+            f"add dry_run=True (--dry-run); to write only so many records, use take({size})"
+        )
+    if "follow" in given:
+        raise PipelineError("a dry run with follow runs just that record\nleave out sample")
 
 
 def _instant(now: Any) -> datetime:

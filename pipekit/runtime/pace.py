@@ -3,12 +3,13 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from pipekit.core.copies import Copier
+from pipekit.core.errors import to_stderr
 from pipekit.runtime.background import Background
 from pipekit.runtime.options import Options
 from pipekit.runtime.protocols import Layout, Part
@@ -19,11 +20,29 @@ SAMPLE = 100
 
 def paced(parts: Iterator[Part], options: Options, *, has_own_checkpoints: bool) -> Iterator[Part]:
     """Return a source's parts as a dry run, or else as `commit_every`, needs them."""
+    if options.dry_run and options.follow:
+        return _only_record(parts, options.follow)
     if options.dry_run:
-        return _sample(parts, max(SAMPLE, options.follow or 0))
+        return _sample(parts, options.sample or SAMPLE)
     if has_own_checkpoints:
         return parts
     return _by_the_clock(parts, options.commit_every or 0)
+
+
+def _only_record(parts: Iterator[Part], number: int) -> Iterator[Part]:
+    """Yield a part of just one record, with its place in the source."""
+    count = 0
+    for part in parts:
+        if isinstance(part.items, Sized) and count + len(part.items) < number:
+            count += len(part.items)
+            continue
+        for item, line in part.placed():
+            count += 1
+            if count == number:
+                lines: Any = [line]
+                yield part._replace(items=[Copier()(item)], lines=lines, checkpoint=None)
+                return
+    to_stderr(f"note: a source has {count:,} records, so it has no record {number:,} to follow")
 
 
 def _sample(parts: Iterator[Part], size: int) -> Iterator[Part]:

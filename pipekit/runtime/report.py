@@ -99,6 +99,8 @@ class Totals:
     def __init__(self, steps: list[Step]) -> None:
         self.rejected = 0
         self.last_reject: Exception | None = None
+        self.committed = 0
+        """How many records the sinks had written at the last commit."""
         self._steps = steps
         self._counts: dict[int, StepCounts] = {}
         self._rejects: dict[int, int] = {}
@@ -126,6 +128,10 @@ class Totals:
         self._rejects[step.id] = self._rejects.get(step.id, 0) + 1
         if step.stage.kind == "source":
             self.add([StepCounts(step.id, taken=1)])
+
+    def note_commit(self) -> None:
+        """Note that what the sinks have written so far will last."""
+        self.committed = sum(counts.made for counts in self._of_kind("sink"))
 
     def _of(self, step: Step) -> StepCounts:
         return self._counts.get(step.id) or StepCounts(step.id)

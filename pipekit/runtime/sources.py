@@ -22,7 +22,13 @@ MOST_LISTED = 2_048
 
 
 def numbered(
-    run: Run, step: Step, parts: Iterable[Part], *, copies: bool = False, maker: str | None = None
+    run: Run,
+    step: Step,
+    parts: Iterable[Part],
+    *,
+    copies: bool = False,
+    maker: str | None = None,
+    first: int = 1,
 ) -> Generator[Message, None, int]:
     """Yield the parts as batches, and return the number of their items.
 
@@ -31,7 +37,7 @@ def numbered(
     count = 0
     for whole in parts:
         for part in _in_slices(whole):
-            origin = _origin_of(run, part, first=count + 1, maker=maker)
+            origin = _origin_of(run, part, first=first + count, maker=maker)
             if part.error:
                 count += yield from _failures(run, step, part, origin)
             elif _is_at_hand(part.items, copies):
@@ -144,7 +150,8 @@ def read_source(run: Run, step: Step, parts: Iterator[Part], *, copies: bool) ->
         run.exits.callback(close_now, parts)
     if options.counts or step.stage is not INPUT:  # `stream` passes its input's errors as they are
         parts = _blaming_parts(run, step, parts)
-    count = yield from numbered(run, step, map(_SecretNames(run), parts), copies=copies)
+    named = map(_SecretNames(run), parts)
+    count = yield from numbered(run, step, named, copies=copies, first=options.first_record)
     yield end_of(step, count)
 
 
