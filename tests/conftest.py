@@ -9,6 +9,12 @@ import pytest
 from tests import servers
 from tests.processes import ENVIRONMENT
 
+# A test that names s3:// and has no `bucket` finds no login, and so sends nothing.
+for _environment in (os.environ, ENVIRONMENT):
+    for _name in list(filter(servers.is_aws_setting, _environment)):
+        del _environment[_name]
+    _environment.update(servers.NO_AWS_LOGIN)
+
 
 def started(server):
     """Without the server's program a test is skipped, except in CI."""
@@ -86,3 +92,49 @@ def queue(monkeypatch):
         monkeypatch.setitem(ENVIRONMENT, "PIPEKIT_QUEUE", url)
         monkeypatch.setenv("PIPEKIT_QUEUE", url)
         yield url
+
+
+@pytest.fixture(scope="session")
+def s3_client():
+    """A client of the S3 server for tests, to which all clients of this session turn."""
+    with servers.s3() as variables, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            patch.delenv(name)
+            patch.delitem(ENVIRONMENT, name, raising=False)
+        for name, value in variables.items():
+            patch.setenv(name, value)
+            patch.setitem(ENVIRONMENT, name, value)
+        import boto3
+
+        with closing(boto3.client("s3")) as client:
+            yield client
+
+
+class Bucket:
+    """Looks at a bucket through boto3. `url` is s3://name."""
+
+    def __init__(self, client):
+        self.client, self.name = client, f"test-{uuid.uuid4().hex}"
+        self.url = f"s3://{self.name}"
+        client.create_bucket(Bucket=self.name)
+
+    def put(self, key, content):
+        """Store text or bytes, and return the object's path."""
+        self.client.put_object(Bucket=self.name, Key=key, Body=content)
+        return f"{self.url}/{key}"
+
+    def get(self, key):
+        return self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
+
+    def delete(self, key):
+        self.client.delete_object(Bucket=self.name, Key=key)
+
+    def keys(self):
+        listed = self.client.list_objects_v2(Bucket=self.name)
+        return [one["Key"] for one in listed.get("Contents", [])]
+
+
+@pytest.fixture
+def bucket(s3_client):
+    """A new, empty bucket."""
+    return Bucket(s3_client)

@@ -6,6 +6,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -132,5 +133,41 @@ def redis():
         try:
             assert any("Ready to accept" in line for line in server.stdout)
             yield f"redis://127.0.0.1:{port}/0"
+        finally:
+            server.kill()
+
+
+NO_AWS_LOGIN = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    "BOTO_CONFIG": os.devnull,
+}
+
+
+def is_aws_setting(name):
+    return name.startswith(("AWS_", "FSSPEC_S3"))
+
+
+@contextmanager
+def s3():
+    """Start moto, and give the environment variables that send a client to it."""
+    port = free_port()
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    variables = NO_AWS_LOGIN | {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "dummy-key",
+        "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+        "AWS_DEFAULT_REGION": "us-east-1",
+    }
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, env=os.environ | variables, stdout=log, stderr=log) as server,
+    ):
+        try:
+            while not _is_listening(port):
+                assert server.poll() is None, os.pread(log.fileno(), 10_000, 0)
+                time.sleep(0.02)
+            yield variables
         finally:
             server.kill()

@@ -16,6 +16,7 @@ OLDEST_VERSIONS = {
     "python_calamine": "0.12",
     "redis": "8.2",
     "rq": "3.1",
+    "s3fs": "2026.9",
     "xlsxwriter": "3.3.7",
 }
 """The lower bounds of the extras. pip holds a package to them only if its extra is asked for."""

@@ -16,6 +16,7 @@ from pipekit.core.errors import listing, shorten, show, suggestion
 from pipekit.core.expression import Node, field_node, loose
 from pipekit.core.extras import optional
 from pipekit.core.labels import label, quote
+from pipekit.core.locations import in_bucket
 from pipekit.core.quoting import in_url
 from pipekit.core.references import Env
 from pipekit.core.scalars import Written, as_decimal
@@ -131,8 +132,11 @@ from pipekit.tables.sorted_runs import Block
 from pipekit.tables.spool import Spool
 from pipekit.tables.stream_classes import Gatherer, Ranked, Reducer, SortOrder, TableStep
 from pipekit.tables.table import Offer, RowsFailed, Table
-from pipekit.transport.input import MAX_COLUMNS, MAX_LINE, Compression, Encoding, Input, count_lines
+from pipekit.transport.buckets import FileInfo
+from pipekit.transport.compression import Compression, Member, plain_name
+from pipekit.transport.input import MAX_COLUMNS, MAX_LINE, Encoding, Input, count_lines, open_file
 from pipekit.transport.input import Block as TextBlock
+from pipekit.transport.listing import Located, file_info, is_folder, list_files
 from pipekit.transport.scratch import scratch_folder
 from pipekit.transport.transaction import Transaction
 from pipekit.values.cells import (
@@ -212,6 +216,7 @@ __all__ = [
     "Failure",
     "Field",
     "FieldName",
+    "FileInfo",
     "Gather",
     "Gatherer",
     "Grouping",
@@ -228,7 +233,9 @@ __all__ = [
     "KeyFiles",
     "Keys",
     "Later",
+    "Located",
     "Mask",
+    "Member",
     "Message",
     "Method",
     "Mode",
@@ -301,6 +308,7 @@ __all__ = [
     "encode_json_lines",
     "end_of",
     "field_node",
+    "file_info",
     "file_sink",
     "find_files",
     "get_field",
@@ -308,9 +316,11 @@ __all__ = [
     "has_total_label",
     "has_total_stem",
     "header_of",
+    "in_bucket",
     "in_schema",
     "in_url",
     "is_blank",
+    "is_folder",
     "is_frame",
     "is_nat",
     "is_one_file",
@@ -325,6 +335,7 @@ __all__ = [
     "label",
     "layout_from_arrow",
     "leaves",
+    "list_files",
     "listed",
     "listing",
     "loose",
@@ -336,11 +347,13 @@ __all__ = [
     "need_records",
     "number_question",
     "number_texts",
+    "open_file",
     "optional",
     "parse_json_lines",
     "part_of_reject",
     "parts_from_arrow",
     "percent_escaped",
+    "plain_name",
     "quote",
     "read_decimal",
     "read_files",

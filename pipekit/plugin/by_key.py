@@ -9,7 +9,8 @@ from itertools import chain, filterfalse, groupby
 from typing import Any
 
 from pipekit.core.errors import DataError, Refused, listing
-from pipekit.plugin.drafts import folders_of
+from pipekit.core.locations import in_bucket
+from pipekit.plugin.drafts import folders_of, holds_data, uploads_of
 from pipekit.plugin.key_files import KeyFiles, Make, context_for_file
 from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs, Output
@@ -40,6 +41,9 @@ class ByKey(Sink):
         """Where the spool has the rows of each key."""
         self.paths: dict[int, str] = {}
         self.files: list[AtomicFile] = []
+        self.uploads = self.may_fail_to_commit = in_bucket(path)
+        if self.uploads:
+            uploads_of(context).check_bucket(path)
         context.declare(Needs(replaces=mode == "replace"))
 
     def _key(self, group: int) -> Sequence[Any]:
@@ -52,7 +56,9 @@ class ByKey(Sink):
         def name(found: re.Match[str]) -> str:
             return self.format.name_of(values[found[0][1:-1]], found)
 
-        path = os.path.join(os.curdir, re.sub(places, name, self.template))
+        path = re.sub(places, name, self.template)
+        if not self.uploads:
+            path = os.path.join(os.curdir, path)
         if max(len(os.fsencode(part)) for part in path.split(os.sep)) > 255:
             raise DataError(f"{listing(key)} is too long for a file's name\nderive a shorter key")
         return path
@@ -95,6 +101,8 @@ class ByKey(Sink):
         taken, folded = self.context.files_in_use(), dict[str, str]()
         self._spill()
         paths = [self.paths[group] for group in self.places]
+        if self.uploads:
+            uploads_of(self.context).look_up(paths)
         self.format.plan(paths, self._batches(chain.from_iterable(self.places.values())))
         for group, places in self.places.items():
             self.context.check_cancelled()
@@ -108,9 +116,14 @@ class ByKey(Sink):
                     "\nchange the path or the key"
                 )
             taken[place] = folded[place.casefold()] = f"the key {listing(key)}"
-            output = Output.of_file(path)
-            self.context.declare(Needs(output=output))
+            self.context.declare(Needs(output=self._output(path)))
             self._write_file(path, key, self._batches(places))
+
+    def _output(self, path: str) -> Output:
+        if not self.uploads:
+            return Output.of_file(path)
+        exists = holds_data(self.context, path)
+        return Output(path, exists, held_records=exists)
 
     def _batches(self, places: Iterable[slice]) -> Iterator[Any]:
         return chain.from_iterable(map(self.spool.read, places))
@@ -131,7 +144,8 @@ class ByKey(Sink):
             sink.finish()
             sink.prepare()
         except Refused as error:
-            raise DataError(f"{os.path.normpath(path)}: {error}") from None
+            name = path if self.uploads else os.path.normpath(path)
+            raise DataError(f"{name}: {error}") from None
         finally:
             sink.close()
         self.guarded += sink.guarded

@@ -1,20 +1,18 @@
-"""What all file sinks share: one atomic file or stdout, an encoding, and gzip."""
+"""What all file sinks share: one atomic file or stdout, an encoding, and compression."""
 
 import codecs
-import gzip
 import io
 import os
 import re
 import sys
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import Any
 
 from pipekit.core.errors import DataError, PipelineError, Refused, show
 from pipekit.core.labels import quote
-from pipekit.core.locations import check_local
-from pipekit.plugin.drafts import start_draft
+from pipekit.core.locations import check_location, in_bucket, is_url
+from pipekit.plugin.drafts import holds_data, start_draft
 from pipekit.plugin.settings import Mode
 from pipekit.plugin.stdout import stdout_sinks, write_stdout
 from pipekit.plugin.threads import thread_count, threads_of
@@ -22,8 +20,10 @@ from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.protocols import Layout, Sink
 from pipekit.transport.atomic import AtomicFile, is_device
+from pipekit.transport.compression import compression_of, compressor, open_compressed, plain_name
 from pipekit.transport.file_types import check_text_name
-from pipekit.transport.input import MAX_COLUMNS, Input, is_compressed, is_url
+from pipekit.transport.input import MAX_COLUMNS, Input
+from pipekit.transport.uploads import check_target
 from pipekit.values.fields import Texts, listed
 
 _TEXT_ENDINGS = (".csv", ".tsv", ".json", ".jsonl", ".txt", ".gz", ".xlsx")
@@ -31,7 +31,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class TextSink(Sink):
-    """A sink that writes text to a draft or to stdout, in an encoding, and with gzip for `.gz`.
+    """A sink that writes text to a draft or to stdout, encoded, and compressed as its name says.
 
     A subclass defines `write`, which calls `put`. `appends` says that the file has older lines,
     and `rewritable` that what it wrote can still be taken back.
@@ -43,10 +43,11 @@ class TextSink(Sink):
     def __init__(self, context: Context, path: Any, mode: Mode, encoding: str = "utf-8") -> None:
         self.context, self.path, self.encoding = context, os.path.expanduser(path), encoding
         self.rendering: deque[Any] = deque()
-        check_text_name(self.path[:-3] if is_compressed(self.path) else self.path, context.label)
+        check_text_name(plain_name(self.path), context.label)
+        self.compression = compression_of(self.path)
         self.rewritable = path != "-" and not is_device(self.path)
         self.commits_often = self.is_live = not self.rewritable
-        exists = self.rewritable and os.path.exists(self.path) and os.path.getsize(self.path) > 0
+        exists = self.rewritable and holds_data(context, self.path)
         self.appends = exists and mode == "append"
         self.atomic: AtomicFile | None = None
         self.is_terminal = path == "-" and sys.stdout.isatty()
@@ -67,7 +68,7 @@ class TextSink(Sink):
 
     def _restart(self) -> None:
         self.encoder = codecs.getincrementalencoder(self.encoding)()
-        self.zipper = zlib.compressobj(wbits=31) if is_compressed(self.path) else None
+        self.zipper = compressor(self.compression) if self.compression else None
 
     def continue_file(self) -> None:
         """Get ready to add lines after those of the old file."""
@@ -97,7 +98,7 @@ class TextSink(Sink):
             shutil.copyfileobj(self.atomic.file, copy)
             self.start_over()
             copy.seek(0)
-            binary: Any = gzip.open(copy, "rb") if self.zipper else copy  # noqa: SIM115
+            binary: Any = open_compressed(copy, self.compression) if self.compression else copy
             yield from io.TextIOWrapper(binary, self.encoding, newline="")
 
     def put(self, text: str) -> None:
@@ -172,7 +173,7 @@ class BinarySink(Sink):
             raise PipelineError(
                 f"{context.label} writes a file of its own format\nend the name in .{ending}"
             )
-        exists = os.path.isfile(self.path) and os.path.getsize(self.path) > 0
+        exists = holds_data(context, self.path)
         self.appends = exists and mode == "append"
         context.declare(Needs(writes=self.path, replaces=mode == "replace", exists=exists))
         self.atomic = start_draft(context, self.path, append=self.appends)
@@ -195,7 +196,9 @@ def check_by(path: Any = "-", *settings: Any, by: Texts = None, **others: Any) -
     if isinstance(path, str):
         if is_url(path):
             raise PipelineError("a URL can only be read\ngive the path of a file")
-        check_local(path)
+        check_location(path)
+        if in_bucket(path):
+            check_target(path, append=others.get("mode") == "append")
     for name in listed(by) if isinstance(path, str) and isinstance(by, str | list) else ():
         if f"{{{name}}}" not in path:
             raise ValueError(f'the path has no {{{name}}}\nwrite one such as "out/{{{name}}}.csv"')
@@ -226,11 +229,13 @@ def file_sink(
 
     `make(context, path)` returns the `TextSink` or the `BinarySink` of one file.
     """
+    if in_bucket(os.fspath(path)):
+        check_target(path, append=mode == "append")
     _check_is_filled(os.path.expanduser(path), listed(by))
     if not by:
         return make(context, path)
     from pipekit.plugin.by_key import ByKey
 
     if is_text:
-        check_text_name(re.sub(r"(?i)\.gz$", "", path), context.label)
+        check_text_name(plain_name(path), context.label)
     return ByKey(context, path, listed(by), mode, make)

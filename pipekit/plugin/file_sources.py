@@ -2,7 +2,6 @@
 
 import glob
 import os
-import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -10,8 +9,8 @@ from itertools import islice
 from typing import Any, cast
 
 from pipekit.core.copies import Copier
-from pipekit.core.errors import DataError, show, suggestion
-from pipekit.core.locations import check_local
+from pipekit.core.errors import DataError, PipekitError, show, suggestion
+from pipekit.core.locations import check_location, in_bucket, is_url
 from pipekit.expressions.conversions import converts
 from pipekit.plugin.samples import Read, with_sample
 from pipekit.runtime.context import Context
@@ -21,7 +20,9 @@ from pipekit.tables.columns import Column, Gather
 from pipekit.tables.samples import ROWS
 from pipekit.tables.table import Table
 from pipekit.transport.atomic import is_device
-from pipekit.transport.input import Compression, Input, Located, is_url
+from pipekit.transport.compression import Compression
+from pipekit.transport.input import Input
+from pipekit.transport.listing import Located, is_folder, list_files, matching_files, size_of
 
 Find = Callable[[str], list[str]]
 """Gives the files that a path or a glob names."""
@@ -29,7 +30,9 @@ Find = Callable[[str], list[str]]
 
 def find_files(pattern: str) -> list[str]:
     """Return the file of that name, or else those that match it as a glob, in name order."""
-    check_local(pattern)
+    check_location(pattern)
+    if in_bucket(pattern):
+        return _find_objects(pattern)
     path = os.path.expanduser(pattern)
     if path == "-" or os.path.exists(path):
         if os.path.isdir(path):
@@ -38,38 +41,25 @@ def find_files(pattern: str) -> list[str]:
                 f'{pattern} is a folder\nfor the files in it, write "{pattern}/{inner}"'
             )
         return [path]
-    for attempt in (path, path.replace("[", "[[]")):
-        if found := sorted(filter(os.path.isfile, _matches(attempt))):
-            return found
+    if found := matching_files(path):
+        return found
     folder, name = os.path.split(path)
     near = suggestion(name, os.listdir(folder or ".")) if os.path.isdir(folder or ".") else ""
-    problem = "no file matches" if glob.escape(path) != path else "there is no file"
-    raise DataError(f"{problem} {pattern}{near}")
+    raise DataError(_none_found(pattern) + near)
 
 
-def _matches(pattern: str) -> list[str]:
-    """Expand a glob. `glob` alone skips what it cannot open, so each level is checked."""
-    from pathlib import PurePath  # it is slow to import, and only a glob needs it
-
-    parts = PurePath(pattern).parts
-    try:
-        for depth, part in enumerate(parts):
-            start = os.path.join(os.curdir, *parts[:depth])
-            for folder in filter(_is_folder, glob.glob(start, recursive=True)):
-                os.stat(os.path.join(folder, os.curdir))
-                if glob.escape(part) != part:
-                    os.scandir(folder).close()
-        return [path for path in glob.glob(pattern, recursive=True) if not _is_folder(path)]
-    except OSError as error:
-        raise DataError(
-            f"{os.path.normpath(error.filename)} cannot be read: {error.strerror}\n"
-            "repair its permissions or its link, or write a path that leaves it out"
-        ) from None
+def _find_objects(pattern: str) -> list[str]:
+    if found := list_files(pattern):
+        return [Located(info.path, info) for info in found]
+    if is_folder(pattern):
+        inner = pattern.rstrip("/") + "/*"
+        raise DataError(f'{pattern} is a folder\nfor the files in it, write "{inner}"')
+    raise DataError(_none_found(pattern))
 
 
-def _is_folder(path: str) -> bool:
-    """Check for a folder. Unlike `os.path.isdir`, raise for a broken link."""
-    return os.path.lexists(path) and stat.S_ISDIR(os.stat(path).st_mode)
+def _none_found(pattern: str) -> str:
+    problem = "no file matches" if glob.escape(pattern) != pattern else "there is no file"
+    return f"{problem} {pattern}"
 
 
 def _inputs(context: Context, pattern: str, find: Find) -> list[str]:
@@ -97,6 +87,7 @@ def read_files(
     waits: bool = False,
     takes_html: bool = False,
     compression: Compression = None,
+    member: str | None = None,
     file_field: str | None = None,
     find: Find = find_files,
 ) -> Iterator[Part]:
@@ -105,11 +96,14 @@ def read_files(
     `read` takes the `Input` of one file, and yields its parts. A conversion may need to read the
     file once more for a sample. `again` does that, or else `read`, so it must print no note, and
     pickle must be able to send it to a worker. With `waits`, an idle pipe is waited for until it
-    has given a whole sample.
+    has given a whole sample. With `member`, each file is a zip archive, and `read` gets those of
+    its members that match.
     """
     is_one = isinstance(pattern, Located) or is_url(pattern)
     paths = [pattern] if is_one else _inputs(context, pattern, find)
 
+    is_glob = paths != [os.path.expanduser(pattern)]
+    is_one_of_many = is_glob or isinstance(pattern, Located) or member is not None
     holds_back = context.converts and converts(context.stages)  # a load alone delays no pipe
 
     needs_lists = context.converts or file_field is not None
@@ -117,29 +111,45 @@ def read_files(
     if again:
         again = partial(_checked_parts, again, needs_lists)
 
+    def parts_of(source: Input) -> Iterator[Part]:
+        given = read(source)
+        if context.converts:
+            given = with_sample(
+                source, given, again or read, context.add_sample, waits=waits, holds_back=holds_back
+            )
+        with closing(source):
+            for part in given:
+                yield from with_name(part, source.name, file_field)
+
     def parts() -> Iterator[Part]:
-        sizes = [os.path.getsize(path) if path != "-" and not is_url(path) else 0 for path in paths]
+        sizes = [0 if path == "-" else size_of(path) for path in paths]
         done, total = 0, sum(sizes) or 1
         for path, size in zip(paths, sizes, strict=True):
             download = _download(context, path, takes_html)
-            source = Input(path, encoding, download, context.check_cancelled, compression)
-            context.show_progress(partial(_progress, source, done, total))
-            given = read(source)
-            if context.converts:
-                given = with_sample(
-                    source,
-                    given,
-                    again or read,
-                    context.add_sample,
-                    waits=waits,
-                    holds_back=holds_back,
-                )
-            with closing(source):
-                for part in given:
-                    yield from with_name(part, source.name, file_field)
+            file = Input(path, encoding, download, context.check_cancelled, compression)
+            for source in [file] if member is None else file.members(member):
+                context.show_progress(partial(_progress, source, done, total))
+                try:
+                    yield from parts_of(source)
+                except Exception as error:
+                    if not is_one_of_many or not _lacks_place(error, source.name):
+                        raise
+                    raise _in_file(error, source.name) from error
             done += size
 
     return parts()
+
+
+def _lacks_place(error: Exception, name: str) -> bool:
+    """Tell an error of a reader's parser that does not say which file it was reading."""
+    is_the_parsers = type(error) is DataError or not isinstance(error, PipekitError | MemoryError)
+    return is_the_parsers and name not in str(error)
+
+
+def _in_file(error: Exception, name: str) -> DataError:
+    if isinstance(error, DataError):
+        return DataError(f"{name}: {error}")
+    return DataError(f"{name}: {type(error).__name__}: {error}")
 
 
 def _checked_parts(read: Read, needs_lists: bool, source: Input) -> Iterator[Part]:
@@ -217,4 +227,9 @@ def _progress(source: Input, done: int, total: int) -> float:
 
 def is_one_file(path: Any = "-", *settings: Any, **named: Any) -> bool:
     """Tell whether a reader's settings name one file, and no glob. It serves as `one_header=`."""
-    return path == "-" or os.path.exists(str(path))
+    text = str(path)
+    if named.get("member") is not None:
+        return False
+    if in_bucket(text):  # it may be a folder unless its name has an ending
+        return glob.escape(text) == text and bool(os.path.splitext(text)[1])
+    return text == "-" or (os.path.exists(text) and not os.path.isdir(text))

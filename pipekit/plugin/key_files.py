@@ -11,6 +11,7 @@ from pipekit.runtime.needs import Needs
 from pipekit.runtime.protocols import Layout, Sink
 from pipekit.tables.table import Table
 from pipekit.transport.atomic import AtomicFile
+from pipekit.transport.compression import compression_of
 from pipekit.values.cells import cell_text
 from pipekit.values.fields import is_blank
 
@@ -25,13 +26,15 @@ def percent_escaped(found: re.Match[str]) -> str:
     return "".join(f"%{byte:02X}" for byte in found[0].encode(errors="surrogatepass"))
 
 
-def _name_of(value: Any, *, is_last: bool) -> str:
+def _name_of(value: Any, before: str, *, is_last: bool) -> str:
     """Spell a value as a part of a file's name, which no other text has."""
     if is_blank(value):
         return BLANK
     text = _UNSAFE.sub(percent_escaped, cell_text(value))
     if is_last:  # an ending would choose the format
         text = re.sub(r"(?i)\.|(?<=g)z\Z", percent_escaped, text)
+        if compression_of(before + text):
+            text = re.sub(r".\Z", percent_escaped, text)
     return unicodedata.normalize("NFC", text)
 
 
@@ -50,7 +53,9 @@ class KeyFiles:
 
     def name_of(self, value: Any, place: re.Match[str]) -> str:
         """Spell a key's value for its `{place}` in the path."""
-        return _name_of(value, is_last=place.end() == len(place.string))
+        return _name_of(
+            value, place.string[: place.start()], is_last=place.end() == len(place.string)
+        )
 
     def check(self, context: Context, items: Any) -> None:
         """Write items to nowhere, so that any that would be refused later is refused now."""

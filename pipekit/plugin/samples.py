@@ -1,6 +1,5 @@
 """Giving the parts of a file the sample that shows how its columns are spelled."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -8,29 +7,27 @@ from typing import Any
 
 from pipekit.runtime.protocols import Part
 from pipekit.tables.samples import ROWS, Sample, fields_of
-from pipekit.transport.input import Compression, Input
+from pipekit.transport.input import Input
+from pipekit.transport.listing import Located
 
 Read = Callable[[Input], Iterator[Part]]
 
 
-def _batches(
-    read: Read, path: str, encoding: str, compression: Compression
-) -> Iterator[Sequence[Any]]:
-    source = Input(path, encoding, compression=compression)
-    return (part.items for part in read(source) if not part.error)  # type: ignore[misc]
-
-
-def _is_pipe(source: Input) -> bool:
-    return source.path == "-" or not os.path.isfile(source.path)
+def _batches(read: Read, open_input: Callable[[], Input]) -> Iterator[Sequence[Any]]:
+    return (part.items for part in read(open_input()) if not part.error)  # type: ignore[misc]
 
 
 def sample_of(source: Input, again: Read, first: Any = None) -> Sample:
     """Make the sample of a file. `again` reads it with no note, and can be pickled."""
-    path = os.path.abspath(source.path)
-    reread = partial(_batches, again, path, source.encoding, source.compression)
-    return Sample(
-        source.name, first, None if _is_pipe(source) else reread, assumes_point=source.assumes_point
+    open_input = partial(
+        Input,
+        Located(source.path),
+        source.encoding,
+        compression=source.compression,
+        member=source.member,
     )
+    reread = partial(_batches, again, open_input) if source.is_stored else None
+    return Sample(source.name, first, reread, assumes_point=source.assumes_point)
 
 
 def with_sample(
@@ -48,7 +45,7 @@ def with_sample(
     Unless it `holds_back`, the first part with anything in it has.
     """
     held, count, failure = list[Part](), 0, None
-    is_pipe = _is_pipe(source)
+    is_pipe = not source.is_stored
     try:
         for part in parts:
             held.append(part)

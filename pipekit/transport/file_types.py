@@ -1,4 +1,4 @@
-"""Types of file that are not plain text, and that pipekit therefore neither reads nor writes."""
+"""Types of file that are not plain text, and how to tell them by name and by first bytes."""
 
 import re
 from typing import NamedTuple
@@ -14,26 +14,34 @@ class FileType(NamedTuple):
     signature: bytes
     read_hint: str
     write_hint: str = "end the name in .csv, .jsonl or .txt"
+    compression: str | None = None
+    """The `compression=` that unpacks it."""
 
+
+def _packed(name: str, suffixes: str, signature: bytes, compression: str) -> FileType:
+    read_hint = f'write compression="{compression}"'
+    return FileType(name, suffixes, signature, read_hint, _UNPACK[1], compression)
+
+
+SIGNATURE_BYTES = 512
 
 _ZIP = rb"PK(\x03\x04|\x05\x06)"
 _EXPORT = "export it as CSV or JSON Lines first"
 _WORKBOOK = "use read_excel", "use write_excel, with a name that ends in .xlsx"
-_UNPACK = "unpack it first", "leave that ending out; write_csv and the like compress to .gz"
-GZIP = FileType("gzip data", "gz", rb"\x1f\x8b", 'write compression="gzip"', "leave out the .gz")
+_UNPACK = "unpack it first", "leave that ending out; text is compressed to .gz, .bz2, .xz or .zst"
 
 # Where several share a signature, the name decides, and else the first one stands.
 _TYPES = [
-    GZIP,
-    FileType("a zip archive", "zip", _ZIP, *_UNPACK),
+    _packed("gzip data", "gz", rb"\x1f\x8b", "gzip"),
+    _packed("a zip archive", "zip", _ZIP, "zip"),
     FileType("an Excel workbook", "xls[xmb]?", _ZIP + rb"|\xd0\xcf\x11\xe0", *_WORKBOOK),
     FileType("an OpenDocument spreadsheet", "ods", _ZIP, *_WORKBOOK),
     FileType("a Numbers spreadsheet", "numbers", _ZIP, "save the sheet as CSV first", _WORKBOOK[1]),
     FileType("a word processor's document", "docx|odt", _ZIP, _EXPORT),
     FileType("a PDF document", "pdf", rb"%PDF-\d", _EXPORT),
-    FileType("bzip2 data", "bz2", rb"BZh[1-9](1AY&SY|\x17rE8)", *_UNPACK),
-    FileType("xz data", "xz|lzma", rb"\xfd7zXZ\0|\x5d\0\0\x80\0", *_UNPACK),
-    FileType("Zstandard data", "zstd?", rb"\x28\xb5\x2f\xfd", *_UNPACK),
+    _packed("bzip2 data", "bz2", rb"BZh[1-9](1AY&SY|\x17rE8)", "bz2"),
+    _packed("xz data", "xz|lzma", rb"\xfd7zXZ\0|\x5d\0\0\x80\0", "xz"),
+    _packed("Zstandard data", "zstd?", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", "zstd"),
     FileType("LZ4 data", "lz4", rb"\x04\x22\x4d\x18", *_UNPACK),
     FileType("a 7-Zip archive", "7z", rb"7z\xbc\xaf\x27\x1c", *_UNPACK),
     FileType("a RAR archive", "rar", rb"Rar!\x1a\x07", *_UNPACK),
@@ -61,6 +69,11 @@ def binary_type(path: str, start: bytes) -> FileType | None:
     """Tell a file's type by its first bytes. Text is text, whatever the file is called."""
     matches = [kind for kind in _TYPES if re.match(kind.signature, start)]
     return max(matches, key=lambda kind: _is_named(path, kind), default=None)
+
+
+def is_packed(start: bytes, compression: str) -> bool:
+    """Tell whether a file's first bytes are those of a compression."""
+    return any(re.match(one.signature, start) for one in _TYPES if one.compression == compression)
 
 
 def check_text_name(path: str, writer: str) -> None:

@@ -1,29 +1,32 @@
-"""Reading a file or a pipe as blocks of whole lines."""
+"""Reading a file, an object or a pipe as blocks of whole lines."""
 
 import codecs
 import contextlib
-import gzip
 import io
 import os
 import select
 import stat
 import sys
-import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, BinaryIO, cast
 
 from pipekit.core.errors import DataError
+from pipekit.core.locations import in_bucket, is_url
 from pipekit.core.traits import Role
-from pipekit.transport.file_types import GZIP, binary_type
+from pipekit.transport.buckets import ObjectReader
+from pipekit.transport.compression import Compression, Unpacked, compression_of, matching_members
+from pipekit.transport.file_types import SIGNATURE_BYTES, binary_type, is_packed
+from pipekit.transport.listing import Located, file_info, size_of
 
 MAX_LINE = 64 * 2**20
 """The most bytes that one line may have."""
 MAX_COLUMNS = 100_000
 """The most columns that a file may have."""
 _BLOCK = 2**14  # small, so that the records of a block stay in the processor's cache
+_REQUEST_BYTES = 16 * 2**20
 codecs.register_error("pipekit", lambda error: ("\udcff", error.end))
 
 
@@ -37,8 +40,6 @@ def _known(encoding: str) -> str:
 
 Encoding = Annotated[str, _known, Role.METHOD]
 """The name of a text encoding that Python knows."""
-Compression = Annotated[Literal["gzip", "none"] | None, Role.METHOD]
-"""How an input is compressed. With None, its name tells."""
 Piece = tuple[bytes, bool]
 """Some bytes, and whether the pipe that they came from is now idle."""
 
@@ -75,34 +76,32 @@ def count_lines(text: str) -> int:
     return text.count("\n") + returns
 
 
-def is_url(path: str) -> bool:
-    return path[:8].lower().startswith(("http://", "https://"))
-
-
-def is_compressed(path: str) -> bool:
-    return path.lower().endswith(".gz")
-
-
-class Located(str):
-    """A full path, for a worker in another folder. `name` is what messages call it."""
-
-    name: str
-
-    def __new__(cls, name: str) -> Self:
-        self = super().__new__(cls, os.path.abspath(name))
-        self.name = name
-        return self
+def open_file(path: str, *, buffered: bool = True) -> BinaryIO:
+    """Open a file or an object to read bytes. Unless `buffered`, each read is a request."""
+    if not in_bucket(path):
+        return open(path, "rb", buffering=-1 if buffered else 0)
+    info = file_info(path)
+    if info is None:
+        raise DataError(f"there is no file {path}")
+    reader: Any = ObjectReader(info)
+    if buffered:
+        reader = io.BufferedReader(reader, min(info.size + 1, _REQUEST_BYTES))
+    return cast(BinaryIO, reader)
 
 
 @dataclass
 class Input:
-    """One file, stdin, or a program's `pipe`. `while_waiting` is called while a pipe is idle."""
+    """One file or object, stdin, or a program's `pipe`.
+
+    `while_waiting` is called while a pipe is idle. `member` is the one to read of a zip archive.
+    """
 
     path: str
     encoding: str = "utf-8"
     pipe: Any = None
     while_waiting: Callable[[], None] | None = None
     compression: Compression = None
+    member: str | None = None
 
     def __post_init__(self) -> None:
         self.name = self.path
@@ -120,48 +119,72 @@ class Input:
         """A cell such as `1.299` is a fraction unless another shows otherwise."""
         if self.path == "-":
             self.name = "stdin"
+        if self.path == "-" and not self.pipe:
             self.pipe = sys.stdin.buffer
             if isinstance(self.pipe, io.BufferedReader):
                 # A thread that waits inside stdin's buffer would block Python's exit.
                 self.pipe = self.pipe.raw
 
     @property
-    def is_gzip(self) -> bool:
-        """Whether the bytes are gzip data. A server's `Content-Encoding` holds in any case."""
+    def is_stored(self) -> bool:
+        """Whether it is a file or an object, which can be read again."""
+        return not self.pipe and (in_bucket(self.path) or os.path.isfile(self.path))
+
+    @property
+    def packing(self) -> str | None:
+        """The compression of the bytes, if any. A server's `Content-Encoding` holds in any case."""
+        if self.member:
+            return "zip"
         name = self.path
         if is_url(self.path) and self.pipe:
             if self.pipe.is_gzip_encoded():
-                return True
+                return "gzip"
             name = self.pipe.path
         if self.compression is None:
-            return is_compressed(name)
-        return self.compression == "gzip"
+            return compression_of(name)
+        return None if self.compression == "none" else self.compression
 
     def close(self) -> None:
         """Close its file. Half-read `pieces` refer back to it, and would wait for the collector."""
         self.opened.close()
 
+    def members(self, pattern: str) -> Iterator["Input"]:
+        """Yield an input for each member of this zip archive that matches a pattern."""
+        with self._as_it_is(downloads=False) as path:
+            with open_file(path, buffered=False) as file:
+                members = matching_members(file, self.name, pattern)
+            for member in members:
+                source = replace(self, path=path, pipe=None, member=member)
+                source.name = f"{self.name}/{member}"
+                yield source
+
+    def _open(self) -> BinaryIO:
+        return open_file(self.path, buffered=in_bucket(self.path))
+
     def _chunks(self) -> Iterator[Piece]:
         """Yield bytes as they arrive."""
         with contextlib.ExitStack() as exits:
-            raw = file = self.pipe or exits.enter_context(open(self.path, "rb", buffering=0))
+            raw = file = self.pipe or exits.enter_context(self._open())
             self.opened.callback(exits.close)
             is_file, is_first = raw.seekable(), True
             is_download = is_url(self.path)
-            is_pipe = not is_download and self.path != os.devnull
+            is_pipe = not (is_download or self.is_stored) and self.path != os.devnull
+            if in_bucket(self.path):
+                self.size = size_of(self.path)
             with contextlib.suppress(OSError):  # a stream in memory has no size
                 status = os.fstat(raw.fileno())
                 if stat.S_ISREG(status.st_mode):
                     is_pipe = False
                     self.size = status.st_size
-            if self.is_gzip:
-                file = exits.enter_context(gzip.open(raw))
+            if packing := self.packing:
+                file = Unpacked(raw, packing, self.name, self.member)
+                exits.callback(file.close)
             if is_download:
                 self.size = self.pipe.size
             while True:
                 while self.while_waiting and file is raw and not is_file and _is_idle(raw):
                     self.while_waiting()
-                chunk = file.read(self.block_size) if file is raw else self._unzipped(file)
+                chunk = file.read(self.block_size)
                 if not chunk:
                     self.is_empty_pipe = is_pipe and is_first
                     return
@@ -171,44 +194,40 @@ class Input:
                 yield chunk, not is_file and _is_idle(raw)
 
     def _check_is_text(self, start: bytes) -> None:
-        kind = binary_type(self.path, start)
-        if kind is GZIP and self.is_gzip:
+        kind = binary_type(self.member or self.path, start)
+        if kind and kind.compression and self.packing:
             raise DataError(f"{self.name} is compressed twice\nunpack it once first")
         if kind:
             raise DataError(f"{self.name} is {kind.name}, not text\n{kind.read_hint}")
 
     @contextlib.contextmanager
-    def as_file(self) -> Iterator[str]:
-        """Give the path of a file with its bytes, for a format that cannot be read in one pass."""
-        from pipekit.transport.scratch import scratch_folder
+    def as_file(self, *, downloads: bool = True) -> Iterator[str]:
+        """Give the path of a file with its bytes, for a format that cannot be read in one pass.
 
-        if not self.pipe and os.path.isfile(self.path):
-            self.size = os.path.getsize(self.path)
-            yield str(self.path)
-            return
+        A compressed file is unpacked. With `downloads=False`, a plain object stays in its bucket,
+        and the path is one for `open_file`.
+        """
+        packing = self.packing
         with contextlib.ExitStack() as exits:
-            folder = exits.enter_context(scratch_folder())
-            raw = self.pipe or exits.enter_context(open(self.path, "rb"))
-            read = partial(raw.read, self.block_size)
-            if is_url(self.path) and self.is_gzip:
-                read = partial(self._unzipped, exits.enter_context(gzip.open(raw)))
-            with open(path := os.path.join(folder, "input"), "wb") as copy:
-                copy.writelines(iter(read, b""))
+            path = exits.enter_context(self._as_it_is(downloads=downloads or bool(packing)))
+            # The name alone proves nothing: `.parquet.gz` often means compression within the file.
+            if packing and is_packed(_start_of(path), packing):
+                file = exits.enter_context(open(path, "rb"))
+                unpacked = Unpacked(file, packing, self.name, self.member)
+                exits.callback(unpacked.close)
+                path = exits.enter_context(_copy_of(unpacked))
+            self.size = size_of(path)
             yield path
 
-    def _unzipped(self, file: Any) -> bytes:
-        try:
-            chunk: bytes = file.read(self.block_size)
-            if file.mtime is None:  # no header was read, and gzip takes that for no data
-                raise EOFError("it has no bytes")
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            hint = "get the file again"
-            if file.mtime is None and isinstance(error, gzip.BadGzipFile):
-                hint = 'if it is plain text, take the .gz off its name or add compression="none"'
-            raise DataError(
-                f"{self.name}: the compressed file is damaged or cut short: {error}\n{hint}"
-            ) from None
-        return chunk
+    @contextlib.contextmanager
+    def _as_it_is(self, *, downloads: bool) -> Iterator[str]:
+        """Give the path of the bytes, still compressed. Those of a pipe are copied to a file."""
+        if self.is_stored and not (downloads and in_bucket(self.path)):
+            yield self.path
+            return
+        with contextlib.ExitStack() as exits:
+            raw = self.pipe or exits.enter_context(self._open())
+            yield exits.enter_context(_copy_of(raw))
 
     def whole_text(self, limit: int) -> str | None:
         """Read all of the text. Past `limit` bytes, return None without loading that much."""
@@ -216,14 +235,14 @@ class Input:
 
         chunks = self._chunks()
         with tempfile.SpooledTemporaryFile(_BLOCK * 256) as copy:
-            if self.pipe or self.is_gzip or not os.path.isfile(self.path):
+            if self.packing or not self.is_stored:
                 for chunk, _ in chunks:  # only reading tells the size
                     copy.write(chunk)
                     if copy.tell() > limit:
                         return None
                 copy.seek(0)
                 chunks = ((chunk, False) for chunk in iter(partial(copy.read, _BLOCK), b""))
-            elif os.path.getsize(self.path) > limit:
+            elif size_of(self.path) > limit:
                 return None
             self.longest = limit
             self.pieces = self._whole_lines(self._in_utf8(chunks))
@@ -300,6 +319,23 @@ class Input:
         if codecs.lookup(self.encoding).name == "cp1252":
             hint = 'try encoding="mac-roman" (old Macs), or encoding="latin-1" to read any bytes'
         return self.error(line, f"this is not {self.encoding.upper()} text\n{hint}")
+
+
+def _start_of(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(SIGNATURE_BYTES)
+
+
+@contextlib.contextmanager
+def _copy_of(stream: Any) -> Iterator[str]:
+    """Give the path of a temporary file with the rest of a stream."""
+    from pipekit.transport.scratch import scratch_folder
+
+    with scratch_folder() as folder:
+        path = os.path.join(folder, "input")
+        with open(path, "wb") as copy:
+            copy.writelines(iter(partial(stream.read, 2**18), b""))
+        yield path
 
 
 def _is_idle(pipe: Any) -> bool:

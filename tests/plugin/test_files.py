@@ -73,7 +73,7 @@ def test_a_glob_stops_at_a_dangling_link(folders, pattern, link):
     assert read_csv("d/[ab]/s.csv").run().read == 2
 
 
-@pytest.mark.parametrize(("data", "hint"), [(b"", "get the file again"), (TEXT, "take the .gz")])
+@pytest.mark.parametrize(("data", "hint"), [(b"", "get the file again"), (TEXT, "if it is plain text")])
 def test_a_gz_file_with_no_gzip_data_wipes_nothing(data, hint):
     Path("in.gz").write_bytes(data)
     Path("out").write_text("old")

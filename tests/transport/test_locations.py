@@ -10,7 +10,7 @@ from pipekit import PipekitError, Pipeline, PipelineError, env, jobs, param
 from pipekit.io import read_jsonl, write_csv, write_jsonl, write_sql
 
 SINKS = ["csv", "json", "jsonl", "lines", "table", "excel", "parquet"]
-URLS = ["s3://b/o", "GS://b/o", "file:///o", "simplecache::s3://b/o", Path("s3://b/o")]
+URLS = ["ftp://b/o", "GS://b/o", "file:///o", "simplecache::s3://b/o", Path("gs://b/o")]
 REFUSAL = ":// is not supported"
 
 
@@ -28,7 +28,7 @@ def test_a_sink_refuses_a_scheme_when_it_is_built(format, url):
         getattr(pipekit.io, f"write_{format}")(url)
 
 
-@pytest.mark.parametrize("url", ["s3://b/{k}.csv", "https://host.example/{k}.csv"])
+@pytest.mark.parametrize("url", ["gs://b/{k}.csv", "https://host.example/{k}.csv"])
 def test_a_sink_refuses_a_url_from_the_environment_or_a_parameter(monkeypatch, url):
     monkeypatch.setenv("OUT", url)
     refusal = f"{REFUSAL}|can only be read"
@@ -38,7 +38,7 @@ def test_a_sink_refuses_a_url_from_the_environment_or_a_parameter(monkeypatch, u
         write_csv(param("out"), by="k").run([{"k": 1}], params={"out": url})
 
 
-@pytest.mark.parametrize("url", [*URLS, "https://host.example/o"])
+@pytest.mark.parametrize("url", [*URLS, "s3://b/o", "https://host.example/o"])
 def test_the_rejects_the_state_and_the_job_file_refuse_a_scheme(url):
     with pytest.raises(PipelineError, match="give a local path"):
         write_jsonl("o.jsonl").run([1], rejects=url)
@@ -49,11 +49,11 @@ def test_the_rejects_the_state_and_the_job_file_refuse_a_scheme(url):
 
 
 def test_a_saved_pipeline_and_an_sqlite_file_refuse_a_scheme():
-    with pytest.raises(PipelineError, match=REFUSAL):
+    with pytest.raises(PipelineError, match="must be a local file"):
         write_jsonl().save("s3://b/o.pipe")
-    with pytest.raises(PipelineError, match=REFUSAL):
+    with pytest.raises(PipelineError, match="must be a local file"):
         Pipeline.load("s3://b/o.pipe")
-    with pytest.raises(PipekitError, match=REFUSAL):
+    with pytest.raises(PipekitError, match="must be a local file"):
         write_sql("sqlite:///s3://b/o.db", "t").run([{"a": 1}])
 
 

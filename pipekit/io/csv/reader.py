@@ -1,6 +1,5 @@
 """Reading CSV files."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import fields
 from functools import cache, partial
@@ -19,6 +18,7 @@ from pipekit.plugin import (
     Context,
     Encoding,
     Input,
+    Member,
     Method,
     Role,
     Sample,
@@ -30,6 +30,7 @@ from pipekit.plugin import (
     Units,
     as_totals_say,
     by_file,
+    file_info,
     is_one_file,
     key_for,
     listed,
@@ -55,7 +56,7 @@ ARROW_COLUMNS = 200
 def why_not_arrow(rows: Rows) -> str | None:
     dialect, size = (
         rows.form.dialect,
-        rows.source.size * (4 if rows.source.is_gzip else 1),
+        rows.source.size * (4 if rows.source.packing else 1),
     )
     if not rows.source.size:
         return "it is a pipe"
@@ -144,8 +145,12 @@ def _notice(context: Context, source: Input, text: str) -> None:
 def _split(context: Context, path: str = "-", **named: Any) -> Any:
     """Return the settings for each file of a glob, or for each piece of one large file."""
     files = list(by_file(context, path, **named) or ())
-    if len(files) != 1 or os.path.getsize(only := files[0][0][0]) < csv_pieces.LEAST_BYTES:
+    if len(files) != 1 or named.get("member") is not None:
         return files or None
+    only = files[0][0][0]
+    info = file_info(only)
+    if info is None or info.size < csv_pieces.LEAST_BYTES:
+        return files
     opened = partial(
         Input, only, named.get("encoding", "utf-8"), compression=named.get("compression")
     )
@@ -212,6 +217,7 @@ def read_csv(
     comment: Annotated[str | None, _some_text, Role.METHOD] = None,
     escape: Method[Letter] = None,
     pad: Method[bool] = False,
+    member: Member = None,
     file_field: Method[str | None] = None,
 ) -> Iterator[Part]:
     """Read each row as a record of texts. The separator and the header's line are worked out.
@@ -220,7 +226,8 @@ def read_csv(
     no header. `totals` says what to do with rows of totals, and `units` with a first row
     such as "kg, cm". A cell listed in `missing` is None, a line that starts with `comment` is
     passed over, and `pad` fills short rows.
-    `file_field` adds the name of its file to each record, as it does for every reader.
+    As for every reader, `member` says what to read of a zip archive, and `file_field` adds the
+    name of its file to each record.
 
     >>> _ = write_lines("people.csv").run(["name;age", "Ann;30"])
     >>> list(read_csv("people.csv").stream())
@@ -251,5 +258,6 @@ def read_csv(
         again,
         waits=not context.options.commit_every,
         compression=compression,
+        member=member,
         file_field=file_field,
     )

@@ -41,6 +41,7 @@ from pipekit.plugin import (
     key_for,
     listing,
     need_records,
+    plain_name,
     render_cells,
     render_lines,
     show,
@@ -139,7 +140,7 @@ class _Csv(TextSink):
         self.unseen = set(self.picked)
         self.present: dict[Any, None] = {}
         super().__init__(context, path, mode, encoding)
-        is_tsv = self.path.lower().endswith((".tsv", ".tsv.gz"))
+        is_tsv = plain_name(self.path).lower().endswith(".tsv")
         self.delimiter = self.delimiter or ("\t" if is_tsv else ",")
 
     def continue_file(self) -> None:

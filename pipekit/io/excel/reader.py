@@ -13,6 +13,7 @@ from pipekit.plugin import (
     Columns,
     Context,
     Input,
+    Member,
     Method,
     Skip,
     SourcePath,
@@ -71,6 +72,7 @@ def read_excel(
     units: Units = None,
     merged: Method[Literal["fill", "first"] | None] = None,
     missing: Method[Texts] = None,
+    member: Member = None,
     file_field: Method[str | None] = None,
 ) -> Iterator[Part]:
     """Read the rows of a sheet in an xlsx, xls or ods file. Cells keep their types.
@@ -89,4 +91,4 @@ def read_excel(
     def read(source: Input) -> Iterator[Part]:
         return again(source, context.notice, next(skips))
 
-    return read_files(context, path, "utf-8", read, again, file_field=file_field)
+    return read_files(context, path, "utf-8", read, again, member=member, file_field=file_field)

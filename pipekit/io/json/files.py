@@ -14,6 +14,7 @@ from pipekit.plugin import (
     Input,
     JsonError,
     Later,
+    Member,
     Method,
     Mode,
     Role,
@@ -69,6 +70,7 @@ def read_json(
     *,
     encoding: Encoding = "utf-8",
     compression: Compression = None,
+    member: Member = None,
     file_field: Method[str | None] = None,
 ) -> Iterator[Part]:
     """Read the items of a JSON list: the whole file, or the list under `root`, such as "data.rows".
@@ -82,7 +84,14 @@ def read_json(
     again = partial(_items, root)
     read = partial(again, notice=context.notice)
     return read_files(
-        context, path, encoding, read, again, compression=compression, file_field=file_field
+        context,
+        path,
+        encoding,
+        read,
+        again,
+        compression=compression,
+        member=member,
+        file_field=file_field,
     )
 
 
@@ -132,6 +141,7 @@ def read_jsonl(
     *,
     encoding: Encoding = "utf-8",
     compression: Compression = None,
+    member: Member = None,
     file_field: Method[str | None] = None,
     allow_empty: Method[bool] = False,
 ) -> Iterator[Part]:
@@ -145,7 +155,14 @@ def read_jsonl(
     """
     read = _records if allow_empty else partial(refusing_empty_pipe, context, _records)
     return read_files(
-        context, path, encoding, read, _records, compression=compression, file_field=file_field
+        context,
+        path,
+        encoding,
+        read,
+        _records,
+        compression=compression,
+        member=member,
+        file_field=file_field,
     )
 
 

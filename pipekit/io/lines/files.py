@@ -11,6 +11,7 @@ from pipekit.plugin import (
     Context,
     Encoding,
     Input,
+    Member,
     Method,
     Mode,
     SinkPath,
@@ -38,6 +39,7 @@ def read_lines(
     *,
     encoding: Encoding = "utf-8",
     compression: Compression = None,
+    member: Member = None,
     file_field: Method[str | None] = None,
     allow_empty: Method[bool] = False,
 ) -> Iterator[Part]:
@@ -58,6 +60,7 @@ def read_lines(
         _lines,
         compression=compression,
         takes_html=True,
+        member=member,
         file_field=file_field,
     )
 

@@ -3,11 +3,14 @@
 import glob
 import os
 import re
+from contextlib import suppress
 from fnmatch import fnmatch
+from itertools import accumulate, chain
+from pathlib import Path
 from urllib.parse import unquote
 
 from pipekit import DataError
-from pipekit.plugin import find_files
+from pipekit.plugin import file_info, find_files, in_bucket, is_folder, list_files
 
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _ICEBERG_VERSION = re.compile(r"(v\d+|\d{5,}-[-\da-f]{36})(\.gz)?\.metadata\.json(\.gz)?")
@@ -32,28 +35,41 @@ def folder_keys(template: str) -> list[str]:
 
 def _table_format(folder: str) -> str | None:
     """Name the kind of table that a folder is the root of, if any."""
-    if os.path.lexists(os.path.join(folder, "_delta_log")):
-        return "a Delta Lake"
-    if os.path.lexists(os.path.join(folder, ".hoodie")):
-        return "a Hudi"
-    names = glob.iglob("*.metadata.json*", root_dir=os.path.join(folder, "metadata"))
-    if any(map(_ICEBERG_VERSION.fullmatch, names)):
-        return "an Iceberg"
+    with suppress(DataError):  # the folders above the files may be closed to this user
+        if is_folder(os.path.join(folder, "_delta_log")):
+            return "a Delta Lake"
+        if is_folder(os.path.join(folder, ".hoodie")):
+            return "a Hudi"
+        if any(map(_ICEBERG_VERSION.fullmatch, _metadata_files(folder))):
+            return "an Iceberg"
     return None
+
+
+def _metadata_files(folder: str) -> list[str]:
+    if not in_bucket(folder):
+        return glob.glob("*.metadata.json*", root_dir=os.path.join(folder, "metadata"))
+    found = list_files(f"{glob.escape(folder)}/metadata/*.metadata.json*")
+    return [os.path.basename(one.path) for one in found]
+
+
+def _possible_roots(folder: str) -> list[str]:
+    """Return a folder and those above it. In a bucket each costs requests, so no partition."""
+    if not in_bucket(folder):
+        path = Path(os.path.abspath(folder))
+        return [str(one) for one in (path, *path.parents)]
+    scheme, _, *names = folder.rstrip("/").split("/")
+    roots = accumulate(names, lambda above, name: f"{above}/{name}")
+    return [f"{scheme}//{root}" for root in roots if "=" not in os.path.basename(root)]
 
 
 def _refuse_table_formats(folders: set[str]) -> None:
     """Refuse folders within a table whose log says which of its files count."""
-    seen: set[str] = set()
-    for folder in map(os.path.abspath, sorted(folders)):
-        while folder not in seen:
-            seen.add(folder)
-            if name := _table_format(folder):
-                raise DataError(
-                    f"{folder} is {name} table, whose files may hold rows that were removed\n"
-                    "open it with its own library and give that to read_frame, or name one file"
-                )
-            folder = os.path.dirname(folder)
+    for folder in dict.fromkeys(chain.from_iterable(map(_possible_roots, sorted(folders)))):
+        if name := _table_format(folder):
+            raise DataError(
+                f"{folder} is {name} table, whose files may hold rows that were removed\n"
+                "open it with its own library and give that to read_frame, or name one file"
+            )
 
 
 def _is_left_out(path: str, named: list[str]) -> bool:
@@ -69,10 +85,16 @@ def _is_left_out(path: str, named: list[str]) -> bool:
 
 
 def find_parquet_files(pattern: str) -> list[str]:
-    """Find files as `find_files` does, but for those such as `_SUCCESS` and `_temporary/`."""
+    """Find files as `find_files` does, or those below a folder.
+
+    Those such as `_SUCCESS` and `_temporary/` are left out.
+    """
     path = os.path.expanduser(pattern)
-    if os.path.isdir(path):
-        _refuse_table_formats({path})
+    may_be_folder = not in_bucket(path) or (glob.escape(path) == path and not file_info(path))
+    if may_be_folder and is_folder(path):
+        if not in_bucket(path):
+            _refuse_table_formats({path})
+        path = pattern = os.path.join(glob.escape(path), "**", "*")
     found = find_files(pattern)
     if found == [path]:
         return found
@@ -95,12 +117,12 @@ def key_pattern(template: str) -> str:
 
 def files_of_other_keys(template: str, own: list[str]) -> list[str]:
     """Return the files that match a path's wildcard, in name order, but for a run's `own`."""
-    written = set(map(os.path.normpath, own))
-    found = map(os.path.normpath, glob.iglob(key_pattern(os.path.expanduser(template))))
+    pattern = key_pattern(os.path.expanduser(template))
+    if in_bucket(pattern):
+        found = {one.path for one in list_files(pattern)} - set(own)
+    else:
+        files = filter(os.path.isfile, glob.iglob(pattern))
+        found = set(map(os.path.normpath, files)) - set(map(os.path.normpath, own))
     named = [part for part in os.path.expanduser(template).split(os.sep) if part.startswith("_")]
     named = list(map(key_pattern, named))
-    return sorted(
-        path
-        for path in found
-        if path not in written and os.path.isfile(path) and not _is_left_out(path, named)
-    )
+    return sorted(path for path in found if not _is_left_out(path, named))

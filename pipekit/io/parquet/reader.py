@@ -20,6 +20,7 @@ from pipekit.plugin import (
     Context,
     Gather,
     Input,
+    Member,
     Method,
     Nanoseconds,
     SourcePath,
@@ -28,8 +29,11 @@ from pipekit.plugin import (
     arrow_columns,
     arrow_durations,
     by_file,
+    file_info,
+    in_bucket,
     is_one_file,
     layout_from_arrow,
+    open_file,
     optional,
     read_files,
     rows_per_table,
@@ -37,9 +41,13 @@ from pipekit.plugin import (
 )
 
 BUFFER_BYTES = 2**20
+REQUEST_BYTES = 8 * 2**20
+"""The most of a column that one request to a bucket fetches."""
 
 
-def _version_of(path: str) -> tuple[int, int, int] | None:
+def _version_of(path: str) -> tuple[Any, ...] | None:
+    if in_bucket(path):
+        return file_info(path)
     try:
         status = os.stat(path)
     except FileNotFoundError:
@@ -92,9 +100,10 @@ class _File:
                 del self._encoded
 
     def _open(self, **options: Any) -> Any:
+        is_object = in_bucket(self.path)
         return optional("pyarrow.parquet", "arrow").ParquetFile(
-            self.path,
-            buffer_size=BUFFER_BYTES,
+            open_file(self.path, buffered=False) if is_object else str(self.path),
+            buffer_size=REQUEST_BYTES if is_object else BUFFER_BYTES,
             pre_buffer=False,
             coerce_int96_timestamp_unit="us",  # in nanoseconds, the year 9999 would wrap around
             page_checksum_verification=True,
@@ -107,7 +116,7 @@ class _File:
         try:
             yield
         except (arrow.library().ArrowException, OSError, ValueError) as error:
-            if getattr(error, "errno", None):
+            if getattr(error, "errno", None) or isinstance(error, DataError):
                 raise
             raise DataError(
                 f"{self.name} is no whole Parquet file: {str(error).strip()}\nget the file again"
@@ -318,7 +327,7 @@ def parts_of(
     """Yield the parts of a file, which is among the `unfinished` until all have been taken."""
     if unfinished is None:
         unfinished = set()
-    with source.as_file() as path:
+    with source.as_file(downloads=False) as path:
         file = _File(source, path)
         unfinished.add(file)
         rows = file.metadata.num_rows
@@ -390,11 +399,13 @@ def read_parquet(
     context: Context,
     path: SourcePath,
     *,
+    member: Member = None,
     file_field: Method[str | None] = None,
     nanoseconds: Method[Nanoseconds] = "keep",
 ) -> Iterator[Part]:
     """Read each row of a Parquet file as a record, with its types. Unused columns are not read.
 
+    A folder stands for all files below it.
     `nanoseconds="drop"` cuts times to microseconds, which is all that Python holds.
 
     >>> _ = write_parquet("stock.parquet").run([{"id": 1, "tags": ["new"]}])
@@ -413,5 +424,12 @@ def read_parquet(
     again = partial(parts_of, nanoseconds=nanoseconds)
     read = partial(again, pool=threads_of(context), unfinished=unfinished)
     return read_files(
-        context, path, "utf-8", read, again, file_field=file_field, find=find_parquet_files
+        context,
+        path,
+        "utf-8",
+        read,
+        again,
+        member=member,
+        file_field=file_field,
+        find=find_parquet_files,
     )

@@ -1,0 +1,175 @@
+"""Compressed files and zip archives. The libraries of all formats have one interface."""
+
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from fnmatch import fnmatchcase
+from importlib import import_module
+from typing import Annotated, Any, Literal
+
+from pipekit.core.errors import DataError, PipekitError, listing, show
+from pipekit.core.traits import Role
+
+Compression = Annotated[Literal["gzip", "bz2", "xz", "zstd", "zip", "none"] | None, Role.METHOD]
+"""How an input is compressed. With None, its name tells."""
+Member = str | None
+"""The name of the member to read from a zip archive, or a pattern such as "*.csv"."""
+
+_ENDING = re.compile(r"\.(gz|bz2|xz|zst|zip)\Z", re.IGNORECASE)
+_BY_ENDING = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd", "zip": "zip"}
+_LIBRARIES = {
+    "gzip": "gzip",
+    "bz2": "bz2",
+    "xz": "lzma",
+    "zstd": "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
+}
+
+
+def compression_of(path: str) -> str | None:
+    """Return the compression that the ending of a name stands for.
+
+    >>> compression_of("sales.csv.zst"), compression_of("sales.csv")
+    ('zstd', None)
+    """
+    ending = _ENDING.search(path)
+    return _BY_ENDING[ending[1].lower()] if ending else None
+
+
+def plain_name(path: str) -> str:
+    """Return a name without the ending of a compression that can be written.
+
+    >>> plain_name("sales.tsv.xz")
+    'sales.tsv'
+    """
+    return _ENDING.sub("", path) if compression_of(path) in _LIBRARIES else path
+
+
+def compressor(compression: str) -> Any:
+    """Return an object whose `compress` and `flush` give the bytes of a compressed file."""
+    if compression == "gzip":
+        return zlib.compressobj(wbits=31)
+    library = import_module(_LIBRARIES[compression])
+    if compression == "zstd":
+        return library.ZstdCompressor(options={library.CompressionParameter.checksum_flag: 1})
+    return library.BZ2Compressor() if compression == "bz2" else library.LZMACompressor()
+
+
+def open_compressed(file: Any, compression: str) -> Any:
+    """Open a binary file of compressed data, to read it unpacked."""
+    return import_module(_LIBRARIES[compression]).open(file, "rb")
+
+
+@contextmanager
+def _checked(name: str, hint: str = "get the file again") -> Iterator[None]:
+    """Explain what a library raises for damage. Each has its own kinds of error."""
+    try:
+        yield
+    except (PipekitError, MemoryError):
+        raise
+    except Exception as error:
+        if getattr(error, "errno", None):
+            raise
+        raise DataError(
+            f"{name}: the compressed file is damaged or cut short: {error}\n{hint}"
+        ) from None
+
+
+class Unpacked:
+    """The unpacked bytes of a binary file, which stays open. `name` is what errors call it."""
+
+    def __init__(self, file: Any, compression: str, name: str, member: str | None = None) -> None:
+        self.name = name
+        self.compression = compression
+        self.exits = ExitStack()
+        self.has_started = False
+        if compression == "zip":
+            self.stream = self._open_member(file, member)
+        else:
+            self.stream = open_compressed(file, compression)
+
+    def _open_member(self, file: Any, member: str | None) -> Any:
+        import shutil
+        import tempfile
+
+        if not file.seekable():  # the list of members is at the end
+            copy = self.exits.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            shutil.copyfileobj(file, copy)
+            file = copy
+        try:
+            archive = _archive(file, self.name)
+            return archive.open(member or _only_member(archive, self.name))
+        except RuntimeError as error:  # a password, or a rare method
+            self.exits.close()
+            cause = "it needs a password" if "password" in str(error) else error
+            raise DataError(f"{self.name} cannot be unpacked: {cause}\nunpack it first") from None
+        except BaseException:
+            self.exits.close()
+            with _checked(self.name):
+                raise
+
+    def read(self, size: int) -> bytes:
+        """Return up to `size` bytes. None come only once the whole file has proved sound."""
+        if self.has_started:
+            with _checked(self.name):
+                return bytes(self.stream.read(size))
+        self.has_started = True
+        hint = 'get the file again; if it is plain text, rename it or add compression="none"'
+        with _checked(self.name, hint):
+            chunk = bytes(self.stream.read(size))
+            if self.compression == "gzip" and self.stream.mtime is None:
+                raise EOFError("it has no bytes")  # gzip takes a file with no header for no data
+        return chunk
+
+    def close(self) -> None:
+        with self.exits:
+            self.stream.close()
+
+
+def _archive(file: Any, name: str) -> Any:
+    import zipfile
+
+    try:
+        return zipfile.ZipFile(file)
+    except zipfile.BadZipFile:
+        raise DataError(
+            f"{name} is no zip archive, or is damaged or cut short\n"
+            'get the file again; if it is plain text, rename it or add compression="none"'
+        ) from None
+
+
+def _members(archive: Any, name: str) -> list[str]:
+    """Return an archive's files in name order, without those that macOS adds."""
+    added = re.compile(r"__MACOSX/.*|(.*/)?\.DS_Store")
+    members = [one for one in archive.namelist() if not (one.endswith("/") or added.fullmatch(one))]
+    if not members:
+        raise DataError(f"{name} is an archive with no files\nget the file again")
+    if len(set(members)) < len(members):
+        raise DataError(f"{name} has two members of one name\nunpack it first")
+    return sorted(members)
+
+
+def _only_member(archive: Any, name: str) -> str:
+    members = _members(archive, name)
+    if len(members) > 1:
+        raise DataError(
+            f"{name} has {len(members)} members: {listing(members)}\n"
+            'say which to read, as in member="*.csv"'
+        )
+    return members[0]
+
+
+def matching_members(file: Any, name: str, pattern: str) -> list[str]:
+    """Return the member of that name, or else those that match it in any of the folders."""
+    members = _members(_archive(file, name), name)
+    if pattern in members:
+        return [pattern]
+    found = [
+        one for one in members if fnmatchcase(one, pattern) or fnmatchcase(one, f"*/{pattern}")
+    ]
+    if not found:
+        raise DataError(
+            f"no member of {name} matches {show(pattern)}\nname one of {listing(members)}"
+        )
+    return found
