@@ -24,6 +24,8 @@ StageClass: TypeAlias = Pipeline[Any, Any]
 
 class StageOptions(TypedDict, total=False):
     effects: bool
+    unrepeatable: Callable[..., bool] | bool
+    varies: Callable[..., Any]
     expressions: tuple[str, ...]
     pipelines: tuple[str, ...]
     stepwise: bool

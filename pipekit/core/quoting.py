@@ -53,7 +53,7 @@ def quoted_for(stage: Stage, place: Place, before: str, text: str) -> str:
         return without_places(text)
     if before.startswith("sqlite:"):
         return _in_path(before, text)
-    if _HOST.match(before) or Role.URL in roles:
+    if _HOST.match(before) or Role.URL in roles or (before and Role.URL_PATH in roles):
         return in_url(before, text)
     if Role.GLOB in roles:
         return glob.escape(_in_path(before, text))

@@ -4,7 +4,7 @@ Each default assumes the worst, so a function that declares nothing is safe. doc
 an example of each.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Literal
@@ -25,6 +25,7 @@ class Role(Enum):
     PATH = "the path of a file"
     GLOB = "the path of a file, or a pattern for several"
     URL = "a URL"
+    URL_PATH = "a URL, or the part of one that follows a base"
     COMMAND = "a command line"
     SQL = "SQL"
     SQL_PARAMS = "the values that are bound to a query"
@@ -59,6 +60,8 @@ class Traits:
     """Raises `ValueError` if the settings do not go together."""
     bind: Callable[..., tuple[tuple[Any, ...], dict[str, Any]]] | None = None
     """Takes the binder, the arguments and the keywords, and returns those that the stage gets."""
+    varies: Callable[..., Mapping[str, Any]] | None = None
+    """Gives the traits that are different with these settings, by their names."""
 
     # What it does.
     pure: bool = False
@@ -69,6 +72,8 @@ class Traits:
     """It may change an item that it is given, or one that it has handed on."""
     effects: bool | None = None
     """Untrusted text must not use it."""
+    unrepeatable: Callable[..., bool] | bool = False
+    """Each call sends a request that may cost money or have effects, so it is never tried out."""
     inverse: Callable[..., Any] | None = None
     """The function that undoes it."""
 

@@ -148,6 +148,10 @@ def read_source(run: Run, step: Step, parts: Iterator[Part], *, copies: bool) ->
         has_own = any(needs.own_checkpoints for one, needs in run.needs if one is step)
         parts = paced(parts, options, has_own_checkpoints=has_own)
         run.exits.callback(close_now, parts)
+    if options.dry_run:
+        from pipekit.runtime.unrepeatable import announced
+
+        parts = announced(parts, run.stages)
     if options.counts or step.stage is not INPUT:  # `stream` passes its input's errors as they are
         parts = _blaming_parts(run, step, parts)
     named = map(_SecretNames(run), parts)

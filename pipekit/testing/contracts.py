@@ -28,6 +28,7 @@ from pipekit.core.stage import walk
 from pipekit.runtime.context import Context
 from pipekit.runtime.frames import parts_of_frame
 from pipekit.runtime.protocols import Layout, Part, Sink
+from pipekit.runtime.unrepeatable import refuse_unrepeatable
 from pipekit.stages import fold, parallel, take
 from pipekit.tables.arrow_types import arrow_table
 from pipekit.tables.table import Table
@@ -112,6 +113,7 @@ def check_source(
     >>> _ = write_lines("notes.txt").run(["one", "two"])
     >>> check_source(read_lines("notes.txt"), ["one", "two"], missing=read_lines("other.txt"))
     """
+    refuse_unrepeatable(Pipeline([source]).stages, "the test kit")
     laws = _SourceLaws(source, _some(records), missing, position)
     _check("source", laws.all(), skip)
 

@@ -331,9 +331,10 @@ def parallel_safe(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings
 
     >>> parallel_safe(lowercase | words)
     """
+    routes = [Route(pipeline, stream) for stream in streams_in(pipeline)]
     try:
-        for stream in streams_in(pipeline):
-            parallel(Route(pipeline, stream).pipeline)
+        for one in routes:
+            parallel(one.pipeline)
     except PipelineError as error:
         raise AssertionError(str(error)) from None
 

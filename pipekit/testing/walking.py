@@ -18,6 +18,7 @@ from pipekit.core.trace import Event, Raised, called, watched, watching
 from pipekit.core.traits import Role
 from pipekit.core.waiting import WAITER, Waiter
 from pipekit.runtime.preparation import with_clock
+from pipekit.runtime.unrepeatable import refuse_unrepeatable
 from pipekit.stages.workers.pickles import dumps, loads, own_modules
 from pipekit.testing.comparing import kept, replayed, shown
 
@@ -186,6 +187,7 @@ class Route:
     """The pure stages of a pipeline, which the records of one stream pass."""
 
     def __init__(self, pipeline: Any, stream: str | None = None) -> None:
+        refuse_unrepeatable(Pipeline([pipeline]).stages, "the test kit")
         self.stream = stream
         self.samples: list[Any] | None = None
         """The first items of its source, once those have been read."""

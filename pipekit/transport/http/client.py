@@ -8,6 +8,7 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
@@ -41,6 +42,10 @@ class Request(NamedTuple):
     cursor_header: tuple[str, str] | None = None
     body: str | None = None
     """JSON, which makes it a POST."""
+    has_effects: bool = False
+    """It does more than read. So its reply may be empty."""
+    is_repeatable: bool = True
+    """It may be sent again even if the server may have acted on it."""
 
 
 class Reply(NamedTuple):
@@ -58,6 +63,12 @@ class RequestError(DataError):
     wait: float | None = None
     is_transient = True
     is_rate_limit = False
+    may_have_acted = True
+    """Nothing shows that the server has left the request undone."""
+
+
+class MovedPost(DataError):
+    """A POST was answered with a 301 or a 302."""
 
 
 class Outage(DataError, ConnectionError):
@@ -68,6 +79,7 @@ def bearer(token: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {token.strip()}"} if token else {}
 
 
+@lru_cache(maxsize=64)  # one request asks several times
 def origin_of(url: str) -> tuple[str, str, int]:
     """Return a URL's scheme, host and port. No error quotes a URL that is not valid."""
     with suppress(ValueError):
@@ -104,6 +116,25 @@ def is_html(response: BaseHTTPResponse, start: str) -> bool:
     )
 
 
+def _has_not_connected(error: Exception) -> bool:
+    """Tell a failure that came before any byte of the request was sent."""
+    if isinstance(error, urllib3.exceptions.ProxyError):
+        error = error.original_error
+    return isinstance(error, urllib3.exceptions.ConnectTimeoutError)  # a refusal is one too
+
+
+def _not_sent_again(failure: RequestError) -> RequestError:
+    """Return the error of a POST that the server may have acted on."""
+    if not failure.is_transient:
+        return failure
+    error = RequestError(
+        f"{failure}\nthe server may have acted on the POST, so it was not sent again; "
+        "if sending it twice does no harm, give retries="
+    )
+    error.status = None if failure.is_rate_limit else failure.status
+    return error
+
+
 class Caller(Protocol):
     """What a client needs of the run that uses it. A `Context` has it."""
 
@@ -134,6 +165,7 @@ class Client:
         self.pools: dict[str | None, urllib3.PoolManager] = {
             None: urllib3.PoolManager(maxsize=MOST_CONNECTIONS)
         }
+        self.pool_by_origin: dict[tuple[str, str, int], urllib3.PoolManager] = {}
 
     def _set_headers(self, headers: Mapping[str, str]) -> None:
         for name, value in headers.items():
@@ -151,6 +183,8 @@ class Client:
 
     def with_headers(self, headers: Mapping[str, str]) -> Self:
         """Return a client that sends these headers too, over the same connections."""
+        if not headers:
+            return self
         client = copy.copy(self)
         client.headers = self.headers.copy()
         client._set_headers(headers)
@@ -191,12 +225,18 @@ class Client:
         while True:
             try:
                 with self.opened(request.url, headers, request.body) as response:
-                    reply = self._reply(response.url or "", response, self._read(response))
+                    data = self._read(response)
+                    if request.has_effects and not data.strip():
+                        data = bytearray(b"null")
+                    reply = self._reply(response.url or "", response, data)
                 return read(reply._replace(sent=request.body))
             except urllib3.exceptions.HTTPError as error:
-                wait_after(self.unreachable(request.url, error))
+                failure = self.unreachable(request.url, error)
             except RequestError as error:
-                wait_after(error)
+                failure = error
+            if failure.may_have_acted and not request.is_repeatable:
+                raise _not_sent_again(failure)
+            wait_after(failure)
 
     def attempts(self) -> Callable[[RequestError], None]:
         """Make the function that waits after each failed attempt, or else raises.
@@ -235,11 +275,14 @@ class Client:
         self, url: str, headers: Mapping[str, str] | None = None, body: str | None = None
     ) -> Iterator[BaseHTTPResponse]:
         """Give the response at the end of any redirects, unless it is a refusal."""
+        has_acted = False
         for _ in range(MAX_REDIRECTS + 1):
             try:
                 response = self._request(url, headers or self.headers, body)
             except urllib3.exceptions.HTTPError as error:
-                raise self.unreachable(url, error) from None
+                failure = self.unreachable(url, error)
+                failure.may_have_acted = has_acted or not _has_not_connected(error)
+                raise failure from None
             with response:  # once it is read to its end, its connection is back in the pool
                 response.url = url
                 if response.status < 300:
@@ -248,34 +291,41 @@ class Client:
                 data = self._read(response)
             if not (location := response.get_redirect_location()):
                 start = data[:20_000].decode(errors="replace").strip()
-                raise self._refusal(
-                    url,
-                    response,
-                    "an HTML page" if is_html(response, start) else start or "no more",
-                )
+                said = "an HTML page" if is_html(response, start) else start or "no more"
+                failure = self._refusal(url, response, said)
+                failure.may_have_acted = has_acted or response.status not in (429, 503)
+                raise failure
             target = header_url(url, location)
             if body is not None and response.status in (301, 302):
                 raise self._moved_post(url, response.status, target)
             if response.status == 303:
+                has_acted = True
                 body = None
             url = target
         raise DataError(
             f"{self.shown(url)} redirects more than {MAX_REDIRECTS} times\ncheck the URL"
         )
 
-    def _moved_post(self, url: str, status: int, target: str) -> DataError:
+    def _moved_post(self, url: str, status: int, target: str) -> MovedPost:
         """Return the error for a redirect that does not say whether the POST is still to be sent.
 
         Another POST could do its work twice, and a GET would lose the query in the body.
         """
         target = masked(_without_user(target), starred(secrets_in(target)))
-        return DataError(
+        return MovedPost(
             f"{self.shown(url)} answered the POST with {status}, "
             f"and points to {self.excerpt(target)}\n"
             "if the API has moved, write that URL; if the results are there, leave out json= too"
         )
 
     def _pool(self, url: str) -> urllib3.PoolManager:
+        """Return the pool for a URL. Reading the proxy variables is slow, so it is done once."""
+        origin = origin_of(url)
+        if origin not in self.pool_by_origin:
+            self.pool_by_origin[origin] = self._pool_by_proxy(url)
+        return self.pool_by_origin[origin]
+
+    def _pool_by_proxy(self, url: str) -> urllib3.PoolManager:
         parts, proxies = urlsplit(_without_user(url)), urllib.request.getproxies()
         proxy = proxies.get(parts.scheme) or proxies.get("all")
         if not proxy or urllib.request.proxy_bypass(parts.netloc):
@@ -353,7 +403,7 @@ class Client:
             cause = f"{str(error).partition(', at ')[0]}, in {self.excerpt(start)}"
         raise DataError(f"{self.shown(url)}: {cause}")
 
-    def _refusal(self, url: str, response: BaseHTTPResponse, body: str) -> Exception:
+    def _refusal(self, url: str, response: BaseHTTPResponse, body: str) -> RequestError:
         status, headers = response.status, response.headers
         answer = f"{self.shown(url)} answered {status} {self.excerpt(f'{response.reason}: {body}')}"
         is_limited = is_rate_limit(status, headers, body)
