@@ -1,7 +1,7 @@
 """What stages need of a run, and the check that those needs go together."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pipekit.core.errors import PipelineError
@@ -79,6 +79,8 @@ class Needs(NamedTuple):
     grouping: Grouping | None = None
     check: Callable[[], object] | None = None
     """It is called once all stages have declared their needs, and may refuse the run."""
+    closing_lines: Callable[[], Iterable[str]] | None = None
+    """Gives lines for stderr, which come after all output if the run succeeds."""
 
 
 def check_needs(declared: list[tuple[str, Needs]], options: Options) -> bool:
