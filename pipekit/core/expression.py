@@ -9,7 +9,7 @@ from pipekit.core.errors import PipelineError
 
 AGGREGATES = (
     "count", "sum", "mean", "min", "max", "count_distinct", "median", "quantile", "stdev",
-    "first", "last", "collect",
+    "first", "last", "collect", "max_by", "min_by",
 )  # fmt: skip
 FIELDS = ("field", "optional field")
 """The operations that read a field."""

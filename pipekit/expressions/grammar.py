@@ -15,6 +15,7 @@ from pipekit.core.text.names import METHODS, full_name, saved_name
 from pipekit.core.text.reader import Reader
 from pipekit.core.text.source import one_line
 from pipekit.expressions.arguments import CallReader
+from pipekit.expressions.meaning import months_of, pattern_of
 from pipekit.expressions.operands import as_code
 from pipekit.values import times
 
@@ -24,7 +25,7 @@ FUNCTIONS = {
     **dict.fromkeys(["round", "round_half_up"], range(1, 3)),
     "is_blank": range(1, 2),
     "coalesce": range(2, 100),
-    "start_of": range(2, 3),
+    **dict.fromkeys(["start_of", "add_months", "matches"], range(2, 3)),
 }
 """How many arguments each function takes."""
 _KEYWORDS = {"timedelta": times.SPANS, "today": ("zone",), "now": ("zone",)}
@@ -130,13 +131,18 @@ def _check_constants(node: Node) -> None:
             times.zone_named(last.value)
         case "function", "start_of" if _is_fixed(last):
             times.start_of(date.max, last.value)
+        case "function", "matches" if _is_fixed(last):
+            pattern_of(last, last.value)
+        case "function", "add_months" if _is_fixed(last):
+            months_of(last, last.value)
         case "time method", "strftime" if _is_fixed(last):
             times.check_directives(last.value, needs_one=True)
 
 
 def _check_not_a_quoted_field(node: Node) -> None:
     """Refuse `"price" > 3` and `sum("price")`, in which the quotes make a text of the field."""
-    if node.operation not in ("aggregate", "compare") or not node.operands:
+    is_test = node.operation == "compare" or (node.operation, node.value) == ("function", "matches")
+    if not (is_test or node.operation == "aggregate") or not node.operands:
         return
     first = node.operands[0]
     are_constants = all(operand.operation == "constant" for operand in node.operands)
@@ -144,6 +150,14 @@ def _check_not_a_quoted_field(node: Node) -> None:
         raise DataError(
             f"{first.source} is text, and no field\nfor the field, write row[{first.source}]"
         )
+
+
+def _check_key_is_a_field(node: Node) -> None:
+    """Refuse `max_by(name, "price")`, in which each record would have the same key."""
+    if node.operation == "aggregate" and node.value in ("max_by", "min_by"):
+        key = node.operands[1]
+        if key.operation == "constant":
+            raise DataError(f"{key.source} never varies\nname a field, with no quotes")
 
 
 def _refined(node: Node) -> Node:
@@ -169,7 +183,7 @@ def _refined(node: Node) -> Node:
 
 def _aggregate_takes(name: str, count: int) -> bool:
     """Tell whether an aggregate takes so many arguments."""
-    if name == "quantile":
+    if name in ("quantile", "max_by", "min_by"):
         return count == 2
     if name == "count":
         return count <= 1
@@ -236,6 +250,7 @@ class ExpressionReader:
         try:
             _check_constants(node)
             _check_not_a_quoted_field(node)
+            _check_key_is_a_field(node)
         except DataError as error:
             raise self.source.error(tree, str(error)) from None
         return _refined(node)
@@ -359,7 +374,7 @@ class ExpressionReader:
         if is_any_lost or not given.keys() <= set(known):
             message = f"{name} takes {listing(known)}, by name"
             if name == "timedelta":
-                message += '\nfor a month or a year, use start_of(day, "month")'
+                message += '\nfor a month or a year, use add_months or start_of(day, "month")'
             raise self.source.error(tree, message)
         if name == "timedelta":
             return _Parts("span", tuple(given), given.values())

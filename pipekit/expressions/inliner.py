@@ -40,6 +40,10 @@ _CAREFUL_FUNCTIONS = {
 """The function in `meaning` for each operation that does not have its own name there."""
 
 
+def _is_fixed_text(node: Node) -> bool:
+    return node.operation == "constant" and isinstance(node.value, str)
+
+
 class Writable(Protocol):
     """An operation of a record stage, as far as generated code is concerned."""
 
@@ -210,6 +214,11 @@ class Inliner(RecordCode):
             case "function" if node.value == "len":
                 careful = f"operations.function({self.constant(node, 'node')}, {listed})"
                 return f"len({values[0]}) if type({values[0]}) is str else {careful}"
+            case "function" if node.value == "matches" and _is_fixed_text(node.operands[1]):
+                pattern = meaning.pattern_of(node.operands[1], node.operands[1].value)
+                found = f"{self.constant(pattern.search, 'search')}({values[0]}) is not None"
+                careful = f"operations.function({self.constant(node, 'node')}, {listed})"
+                return f"{found} if type({values[0]}) is str else {careful}"
             case "concat":
                 return f"operations.joined({self.constant(node, 'node')}, {listed})"
             case "not":

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
+from functools import lru_cache
 from typing import Any
 
 from pipekit.core.errors import DataError, listing, show
@@ -22,6 +23,7 @@ from pipekit.values.cells import as_text
 from pipekit.values.fields import FieldError, is_blank, key_for
 from pipekit.values.numbers import float_would_lose
 from pipekit.values.numerals import MAX_DIGITS, NUMERAL, grouped
+from pipekit.values.patterns import check_pattern, check_raw, compiled_pattern
 from pipekit.values.spellings import PLAIN, Spelling
 from pipekit.values.text_order import CLOCK, NUMBER, reads_as
 
@@ -246,6 +248,57 @@ def _from_text(node: Node, text: str, spelling: Spelling = PLAIN) -> Any:
     )
 
 
+def pattern_of(operand: Node, pattern: Any) -> re.Pattern[str]:
+    """Return the regular expression that an operand has given."""
+    if not isinstance(pattern, str):
+        raise DataError(f'{operand.source} is {show(pattern)}, not text\nwrite a pattern as r"..."')
+    try:
+        return _checked_pattern(pattern)
+    except ValueError as error:
+        if operand.operation == "constant":
+            raise DataError(str(error)) from None
+        raise DataError(f"{operand.source} is {show(pattern)}: {error}") from None
+
+
+@lru_cache(maxsize=256)
+def _checked_pattern(pattern: str) -> re.Pattern[str]:
+    return compiled_pattern(check_pattern(check_raw(pattern)))
+
+
+def _matches(node: Node, text: Any, pattern: Any) -> bool | None:
+    is_given = node.operands[1].operation == "constant" or not is_blank(pattern)
+    if text is None or not is_given:
+        return None
+    if not isinstance(text, str):
+        raise DataError(f"{node.operands[0].source} is {show(text)}, not text\nwrap it in str(...)")
+    return pattern_of(node.operands[1], pattern).search(text) is not None
+
+
+def months_of(operand: Node, months: Any) -> int:
+    """Return the number of months that an operand has given, which must be whole."""
+    if type(months) is int:
+        return months
+    if isinstance(months, str) and operand.operation != "constant":
+        raise text_error(operand, months, "a number of months", "int")
+    if isinstance(months, float | Decimal) and math.isfinite(months) and months == int(months):
+        return int(months)
+    raise DataError(
+        f"{show(months)} is no whole number of months\n"
+        "give one such as 3 or -1; for days, add timedelta(days=...)"
+    )
+
+
+def _add_months(node: Node, moment: Any, months: Any) -> date | None:
+    if is_blank(moment) or is_blank(months):
+        return None
+    if isinstance(moment, str):
+        kind = "datetime" if ":" in moment else "date"
+        raise text_error(node.operands[0], moment, "given to add_months", kind)
+    if not isinstance(moment, date):
+        raise DataError(f"{node.operands[0].source} is {show(moment)}\nadd_months needs a date")
+    return times.add_months(moment, months_of(node.operands[1], months))
+
+
 def function(node: Node, value: Any, *more: Any) -> Any:
     """Call one of the listed functions, which the node's value names."""
     name = node.value
@@ -255,6 +308,10 @@ def function(node: Node, value: Any, *more: Any) -> Any:
         return next((one for one in (value, *more) if not is_blank(one)), None)
     if name in ("min", "max") and more:
         return extreme(node, [value, *more])
+    if name == "matches":
+        return _matches(node, value, *more)
+    if name == "add_months":
+        return _add_months(node, value, *more)
     if value is None or (name == "start_of" and is_blank(value)):
         return None
     if name == "start_of":

@@ -8,13 +8,14 @@ from typing import Annotated, Any
 from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, show
 from pipekit.core.traits import Role
-from pipekit.stages.patterns import Pattern, compiled_pattern
+from pipekit.stages.patterns import Pattern
 from pipekit.stages.text import not_text
 from pipekit.tables.columns import Column
 from pipekit.tables.operations import Applied
 from pipekit.tables.schema import Schema
 from pipekit.tables.table import RowsFailed, Table
 from pipekit.values.fields import Record, find_key, is_blank, keyword, need_record
+from pipekit.values.patterns import compiled_pattern
 
 
 def _has_names(pattern: str) -> str:

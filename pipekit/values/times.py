@@ -143,6 +143,24 @@ def shifted(moment: date, span: timedelta) -> date:
     return (moment.astimezone(UTC) + span).astimezone(moment.tzinfo)
 
 
+def add_months(moment: date, months: int) -> date:
+    """Move a date or a time by whole months. A day that the month lacks becomes its last."""
+    years, month = divmod(moment.month - 1 + months, 12)
+    year = moment.year + years
+    if not date.min.year <= year <= date.max.year:
+        raise DataError(f"{months:,} months from {moment} is no date\ncheck the number of months")
+    day = moment.day
+    if day > 28:
+        from calendar import monthrange  # it is slow to import, as it loads locale
+
+        day = min(day, monthrange(year, month + 1)[1])
+    target = date(year, month + 1, day)
+    if not isinstance(moment, datetime):
+        return target
+    span = target - moment.date()
+    return shifted(moment, Interval.of(span, span.days))
+
+
 class StartOffset(str):
     """The name of a fixed offset that `start_of` carried over to the start of a `unit`.
 

@@ -22,7 +22,7 @@ from pipekit.expressions.formula import node_of
 from pipekit.expressions.grammar import check_share
 from pipekit.expressions.inliner import Inliner
 from pipekit.stages.groups.needs import field_of, needs_whole_groups
-from pipekit.stages.groups.statistics import TOTALS
+from pipekit.stages.groups.statistics import TOTALS, ExtremeBy
 from pipekit.stages.groups.totals import Total, without_blanks
 from pipekit.tables.group_keys import By, key_fields, keys_named, tuple_of
 from pipekit.tables.kernels import Kernel, why_not_on_columns
@@ -53,11 +53,26 @@ class Groups(NamedTuple):
             total.grow(len(self.keys))
 
 
+def _inputs_of(total: Node) -> tuple[Node, ...]:
+    """Return what a total takes from each record. Where the first is blank, it takes nothing."""
+    if TOTALS[total.value] is ExtremeBy:
+        value, key = total.operands
+        return key, value
+    return total.operands[:1]
+
+
+def _adder_of(total: Node) -> str:
+    return "add_with" if TOTALS[total.value] is ExtremeBy else "add"
+
+
 def _loop(keys: list[Node], totals: list[Node]) -> Callable[..., Any]:
     """Generate the loop that adds each item to the totals of its group."""
     code = Inliner()
     with code.block("def add_items(items, add_table, start, numbers, keys, totals, types):"):
-        adders = [code.assign(f"totals[{place}].add", "add") for place in range(len(totals))]
+        adders = [
+            code.assign(f"totals[{place}].{_adder_of(total)}", "add")
+            for place, total in enumerate(totals)
+        ]
         with code.block("for item in items:"):
             with code.block(f"if type(item) is {code.constant(Offer, 'Offer')}:"):
                 code.line("item.is_taken = add_table(item.table)")
@@ -72,9 +87,10 @@ def _loop(keys: list[Node], totals: list[Node]) -> Callable[..., Any]:
                 code.line(f"if group == len(keys): start({key})")
             for add, total in zip(adders, totals, strict=True):
                 if total.operands:
-                    value = code.value(total.operands[0])
+                    inputs = [code.value(one) for one in _inputs_of(total)]
+                    value = inputs[0]
                     is_there = f"{value}.strip() if type({value}) is str else {value} is not None"
-                    code.line(f"if {is_there}: {add}(group, {value})")
+                    code.line(f"if {is_there}: {add}(group, {', '.join(inputs)})")
                 else:
                     code.line(f"{add}(group, None)")
     return code.build()
@@ -157,9 +173,11 @@ _Total = Annotated[Any, _total, Role.FIELD]
 class aggregate(Reducer, Gatherer):
     """Give a record for each group, with totals. They skip blanks.
 
-    count, sum, mean, min, max, stdev, first and last hold one entry for each group. count_distinct,
-    median, quantile(x, 0.95) and collect hold their values. `count` of a condition counts where it
-    holds. `by` is a field, a list of fields or an expression. Groups come in the order first seen.
+    count, sum, mean, min, max, stdev, first and last hold one entry for each group. So do
+    max_by(value, key) and min_by, which give the value of the first record with the best key.
+    count_distinct, median, quantile(x, 0.95) and collect hold their values. `count` of a condition
+    counts where it holds. `by` is a field, a list of fields or an expression. Groups come in the
+    order first seen.
 
     >>> totals = aggregate(by="origin", n=expr("count()"), top=expr("max(rating)"))
     >>> list(totals.stream([{"origin": "Peru", "rating": 91}, {"origin": "Peru", "rating": 94}]))
@@ -187,7 +205,7 @@ class aggregate(Reducer, Gatherer):
         self.loop = _loop(list(keys.values()), self.totals)
         self.inputs = [
             *keys.values(),
-            *(node for total in self.totals for node in total.operands[:1]),
+            *(node for total in self.totals for node in _inputs_of(total)),
         ]
 
         if (
@@ -221,23 +239,24 @@ class aggregate(Reducer, Gatherer):
         try:
             columns = iter([kernel(table) for kernel in self.kernels])
             keys = list(islice(columns, len(self.keys)))
+            given = [list(islice(columns, len(_inputs_of(total)))) for total in self.totals]
         except Exception:
             return False
         if not (all(key.types <= IMMUTABLE for key in keys) and groups.types.admits(keys)):
             return False
-        inputs = [
-            without_blanks(next(columns)) if total.node.operands else (None, rows, frozenset())
-            for total in groups.totals
-        ]
+        inputs = [without_blanks(own[0]) if own else (None, rows, frozenset()) for own in given]
         pairs = list(zip(groups.totals, inputs, strict=True))
         if not all(total.takes_all(values, types) for total, (_, values, types) in pairs):
             return False
         numbers = groups.numbers.of_columns(keys, len(table))
         groups.start(*groups.numbers.first_rows(keys, numbers, len(groups.keys)))
-        for total, (flags, values, types) in pairs:
-            total.add_all(
-                numbers if flags is None else list(compress(numbers, flags)), values, types
-            )
+        for (total, (flags, values, types)), own in zip(pairs, given, strict=True):
+            present = numbers if flags is None else list(compress(numbers, flags))
+            if isinstance(total, ExtremeBy):
+                carried = own[1].values if flags is None else compress(own[1].values, flags)
+                total.add_all_with(present, values, types, carried)
+            else:
+                total.add_all(present, values, types)
         return True
 
     def _count(self, groups: Groups, texts: Counter[str]) -> None:

@@ -3,7 +3,7 @@
 import decimal
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any, Self
 
@@ -116,6 +116,48 @@ class FirstOrLast(Total):
         return self.values.get(group)
 
 
+class ExtremeBy(Extreme):
+    """The value that came with the least or the greatest key. Of equal keys, the first counts."""
+
+    def __init__(self, node: Node) -> None:
+        _, key = node.operands
+        super().__init__(Node("aggregate", node.value.removesuffix("_by"), (key,), node.source))
+        self.values: dict[int, Any] = {}
+
+    def add_with(self, group: int, key: Any, value: Any) -> None:
+        """Add a key, with the value to keep if it is the best so far."""
+        before = self.best.get(group)
+        self.add(group, key)
+        if self.best.get(group) is not before:
+            self.values[group] = snapshot(value)
+
+    def add_all_with(
+        self, groups: Groups, keys: Sequence[Any], types: Types, values: Iterable[Any]
+    ) -> None:
+        """Add keys that `takes_all` has passed, each with its value."""
+        best = self.best
+        before = {group: best.get(group) for group in set(groups)}
+        self.add_all(groups, keys, types)
+        improved = {group for group, key in before.items() if best.get(group) is not key}
+        for group, key, value in zip(groups, keys, values, strict=True):
+            if not improved:
+                return
+            if group in improved and key == best[group]:
+                self.values[group] = snapshot(value)
+                improved.remove(group)
+
+    def merge(self, other: Self, groups: Groups) -> None:
+        before = {group: self.best.get(groups[group]) for group in other.values}
+        super().merge(other, groups)
+        for group, key in before.items():
+            if self.best.get(groups[group]) is not key:
+                self.values[groups[group]] = other.values[group]
+
+    def result(self, group: int) -> Any:
+        super().result(group)  # it refuses keys that are in the wrong order as text
+        return self.values.get(group)
+
+
 class Deviation(Count):
     """The standard deviation of a sample, from exact sums of the values in millionths."""
 
@@ -173,4 +215,5 @@ TOTALS: dict[str, type[Total]] = {
     "count": Count, "sum": Sum, "mean": Sum, "min": Extreme, "max": Extreme,
     "count_distinct": Distinct, "median": Quantile, "quantile": Quantile, "stdev": Deviation,
     "first": FirstOrLast, "last": FirstOrLast, "collect": Collect,
+    "max_by": ExtremeBy, "min_by": ExtremeBy,
 }  # fmt: skip
