@@ -1,9 +1,7 @@
 """What all file sources and sinks share: globs, file types and limits."""
 
-import bz2
 import gzip
 import io
-import lzma
 import os
 import sqlite3
 import tarfile
@@ -73,7 +71,9 @@ def test_a_glob_stops_at_a_dangling_link(folders, pattern, link):
     assert read_csv("d/[ab]/s.csv").run().read == 2
 
 
-@pytest.mark.parametrize(("data", "hint"), [(b"", "get the file again"), (TEXT, "if it is plain text")])
+@pytest.mark.parametrize(
+    ("data", "hint"), [(b"", "get the file again"), (TEXT, "if it is plain text")]
+)
 def test_a_gz_file_with_no_gzip_data_wipes_nothing(data, hint):
     Path("in.gz").write_bytes(data)
     Path("out").write_text("old")
@@ -106,10 +106,7 @@ BINARY = {
     "a.xlsx": (zipped(), "an Excel workbook"),
     "a.xls": (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "an Excel workbook"),
     "a.ods": (zipped(), "an OpenDocument spreadsheet"),
-    "a.csv.zip": (zipped(), "a zip archive"),
-    "a.csv.bz2": (bz2.compress(TEXT), "bzip2 data"),
-    "a.csv.XZ": (lzma.compress(TEXT), "xz data"),
-    "a.csv.zst": (b"\x28\xb5\x2f\xfd\x04", "Zstandard data"),
+    "a.csv.LZ4": (b"\x04\x22\x4d\x18", "LZ4 data"),
     "a.tar.gz": (tarred(), "a tar archive"),
     "a.parquet": (b"PAR1\x15\x04", "a Parquet file"),
     "a.db": (database(), "a SQLite database"),
