@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -117,17 +117,18 @@ def _filled_url(template: str, record: Any) -> str:
     return _PLACE.sub(escaped, template)
 
 
-def _url_for(template: str, base: str | None, record: Any) -> str:
-    """Fill in a URL. After a base, it adds to the path and to the query of that."""
+@lru_cache(maxsize=64)
+def _after_base(base: str | None, template: str) -> str:
+    """Return the whole template. Its path and its query follow those of the base."""
     if base is None:
-        return _filled_url(template, record)
-    own = urlsplit(_filled_url("/" + template.lstrip("/"), record))
-    start = urlsplit(base)
+        return template
+    start = urlsplit(base.replace("{", "%7B").replace("}", "%7D"))  # it names no field
+    own_path, _, own_query = template.partition("?")
     path = start.path
-    if template.partition("?")[0]:
-        path = path.rstrip("/") + own.path
-    query = "&".join(filter(None, [start.query, own.query]))
-    return start._replace(path=path, query=query).geturl()
+    if own_path:
+        path = f"{path.rstrip('/')}/{own_path.lstrip('/')}"
+    query = "&".join(filter(None, [start.query, own_query]))
+    return start._replace(path=path, query=query, fragment="").geturl()
 
 
 def _field_value(record: Any, name: str, place: str) -> Any:
@@ -281,10 +282,10 @@ def fetch(
     """
     endpoint = _endpoint_of(url_template)
     variables = list(endpoint.binder.variables.values())
-    params = _filled_setting(params or {}, "params=", record, variables)
-    headers = _filled_setting(headers or {}, "headers=", record, variables)
-    url = _url_for(endpoint.template, base, record)
-    url = with_params(url, params)
+    url = _filled_url(_after_base(base, endpoint.template), record)
+    if params:
+        url = with_params(url, _filled_setting(params, "params=", record, variables))
+    headers = _filled_setting(headers, "headers=", record, variables) if headers else {}
     client = endpoint.client(base, float(timeout), _RETRIES if retries is None else retries)
     client = client.with_headers(bearer(token) | headers)
     try:

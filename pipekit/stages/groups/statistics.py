@@ -135,6 +135,25 @@ class ExtremeBy(Extreme):
         self, groups: Groups, keys: Sequence[Any], types: Types, values: Iterable[Any]
     ) -> None:
         """Add keys that `takes_all` has passed, each with its value."""
+        if str in types:
+            return self._add_texts_with(groups, keys, types, values)
+        self.note_type(keys)
+        best = self.best
+        is_better = self.is_better
+        improved = {}
+        for group, key, value in zip(groups, keys, values, strict=True):
+            known = best.get(group)
+            if key == key and (known is None or is_better(key, known)):
+                best[group] = key
+                improved[group] = value
+        if not IMMUTABLE.issuperset(map(type, improved.values())):
+            improved = snapshot(improved)
+        self.values.update(improved)
+
+    def _add_texts_with(
+        self, groups: Groups, keys: Sequence[Any], types: Types, values: Iterable[Any]
+    ) -> None:
+        """Let `add_all` check the order of the texts, and then find the values of the new best."""
         best = self.best
         before = {group: best.get(group) for group in set(groups)}
         self.add_all(groups, keys, types)

@@ -257,9 +257,13 @@ class Extreme(Total):
         )
         return is_ordered and len(self.samples.keys() | kinds) <= 1
 
+    def note_type(self, values: Sequence[Any]) -> None:
+        """Keep a sample of some values, which all have one type."""
+        self.samples.update((_kind(value), value) for value in values[:1])
+
     def add_all(self, groups: Groups, values: Sequence[Any], types: Types) -> None:
         pairs, best = zip(groups, values, strict=True), self.best
-        self.samples.update((_kind(value), value) for value in values[:1])
+        self.note_type(values)
         was_found = self.suspects.found
         if str in types:
             self.tally.add(values)

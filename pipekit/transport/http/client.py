@@ -91,6 +91,7 @@ def origin_of(url: str) -> tuple[str, str, int]:
     raise DataError(_NOT_A_URL)
 
 
+@lru_cache(maxsize=64)
 def _without_user(url: str) -> str:
     parts = urlsplit(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
@@ -213,8 +214,9 @@ class Client:
 
     def get(self, request: Request, read: Callable[[Reply], T]) -> T:
         """Get a reply and `read` it, with retries. `read` may raise a `RequestError` too."""
-        headers = self.headers.copy()
+        headers = self.headers
         if request.cursor_header:
+            headers = headers.copy()
             name, cursor = request.cursor_header
             if not (cursor.isascii() and cursor.isprintable()):
                 raise DataError(
@@ -356,9 +358,9 @@ class Client:
                 )
             headers = {**_COMMON, "Accept": headers["Accept"]}
         if body is not None and "Content-Type" not in headers:
-            headers = {**headers, "Content-Type": "application/json"}
+            headers = dict([*headers.items(), ("Content-Type", "application/json")])
         method = "GET" if body is None else "POST"
-        return self._pool(url).request(
+        return self._pool(url).urlopen(
             method, _without_user(url), headers=headers, body=body and body.encode(),
             timeout=self.timeout, retries=False, redirect=False, preload_content=False,
         )  # fmt: skip
@@ -373,6 +375,8 @@ class Client:
                     f"{MAX_REPLY >> 20} MiB\n"
                     "ask for smaller pages, with params="
                 )
+            if response.length_remaining == 0 and "Content-Encoding" not in response.headers:
+                break  # it saves one more read, which would only find the end
             if time.monotonic() > deadline:
                 raise RequestError(
                     f"{self.shown(response.url or '')} took more than 20 times timeout= to reply"
