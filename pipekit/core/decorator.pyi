@@ -41,6 +41,7 @@ class StageOptions(TypedDict, total=False):
     gathers: bool
     may_stop: bool
     reads_ahead: bool
+    restarts: bool
     splits: bool
     state: Literal["call", "instance", "none"]
     keeps: Callable[..., slice]

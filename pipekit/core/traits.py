@@ -86,6 +86,8 @@ class Traits:
     """It may end before its input does."""
     reads_ahead: bool = False
     """It takes many items before it hands on the first, so they need not come one by one."""
+    restarts: bool = False
+    """With `commit_every`, its input may end before each commit, and it is then called again."""
     splits: bool | None = None
     """One item may become several. None says that this is not known."""
     state: Literal["call", "instance", "none"] = "call"

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from pipekit.core.binder import Binder
 from pipekit.core.errors import PipelineError, to_stderr
-from pipekit.core.labels import label
 from pipekit.core.pipeline import Pipeline
 from pipekit.core.stage import Stage
 from pipekit.core.streaming import Stream, check_input, is_frame, needs_planner
@@ -122,7 +121,7 @@ def _with_input(run: Run, items: Any) -> tuple[Stage, ...]:
 
 
 def _check_needs(run: Run) -> None:
-    declared = [(label(step.stage), needs) for step, needs in run.needs]
+    declared = [(step.stage, needs) for step, needs in run.needs]
     uses_up_input = check_needs(declared, run.options)
     if uses_up_input and run.rejects:
         run.rejects.outlast_source()

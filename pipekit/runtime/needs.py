@@ -1,10 +1,13 @@
 """What stages need of a run, and the check that those needs go together."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pipekit.core.errors import PipelineError
+from pipekit.core.expression import loose
+from pipekit.core.labels import label
+from pipekit.core.stage import Stage
 from pipekit.runtime.options import Options
 from pipekit.transport.atomic import is_device
 
@@ -81,20 +84,24 @@ class Needs(NamedTuple):
     """It is called once all stages have declared their needs, and may refuse the run."""
     closing_lines: Callable[[], Iterable[str]] | None = None
     """Gives lines for stderr, which come after all output if the run succeeds."""
+    replaces_by: Sequence[str] = ()
+    """This sink `replaces` only the records that share these fields' values with one of the run."""
+    whole_keys: Callable[[Stage], Collection[str]] | None = None
+    """Gives the fields of a sink's records for which one run has all records of each value.
 
-
-def check_needs(declared: list[tuple[str, Needs]], options: Options) -> bool:
-    """Refuse needs that conflict, and tell whether the run uses up its input.
-
-    Each comes with the label of its stage.
+    In spite of `appends_only`, that sink may replace by one of them.
     """
+
+
+def check_needs(declared: list[tuple[Stage, Needs]], options: Options) -> bool:
+    """Refuse needs that conflict, and tell whether the run uses up its input."""
     stores = _files_of_the_run(options)
-    outputs = [(label, needs.writes) for label, needs in declared]
+    outputs = [(label(stage), needs.writes) for stage, needs in declared if needs.writes]
     writers = _writers_by_real_path([*stores.items(), *outputs])
     uses_up_input = False
-    for label, needs in declared:
+    for stage, needs in declared:
         if needs.replaces:
-            _check_may_replace(label, needs, declared)
+            _check_may_replace(stage, needs, declared)
         if needs.one_commit and options.commit_every and not options.dry_run:
             raise PipelineError(
                 f"commit_every cannot work here: {needs.one_commit}\nchange that, or do without"
@@ -138,8 +145,15 @@ def _writers_by_real_path(written: Sequence[tuple[str, str | None]]) -> dict[str
     return writers
 
 
-def _check_may_replace(label: str, sink: Needs, declared: list[tuple[str, Needs]]) -> None:
+def _check_may_replace(stage: Stage, sink: Needs, declared: list[tuple[Stage, Needs]]) -> None:
+    key = set(map(loose, sink.replaces_by))
     for _, source in declared:
+        if key and source.whole_keys and key & set(map(loose, source.whole_keys(stage))):
+            continue
         reason = source.appends_only or (sink.exists and source.keeps_old)
-        if reason:
-            raise PipelineError(f"{label} would replace what it holds, but {reason}")
+        if not reason:
+            continue
+        replaced = "what it holds"
+        if key:
+            replaced += f" for each {' and '.join(sink.replaces_by)}"
+        raise PipelineError(f"{label(stage)} would replace {replaced}, but {reason}")

@@ -26,7 +26,7 @@ from pipekit.runtime.segment import Joint, Segment
 from pipekit.runtime.sinks import Discard, SinkWriter
 from pipekit.runtime.sources import part_of, read_source
 from pipekit.runtime.spellings import BySpelling
-from pipekit.runtime.stream_stages import counted, stepwise, through_whole_stream
+from pipekit.runtime.stream_stages import between_commits, counted, stepwise, through_whole_stream
 from pipekit.runtime.stretches import Loop, can_be_a_stretch, list_loop
 from pipekit.runtime.tables import TablePlan
 from pipekit.tables.schema import follow
@@ -276,15 +276,17 @@ class Planner:
         function = self._instance(step, bound)
         if isinstance(function, Gatherer) and later:
             function.wanted = first_items_taken(later[0])
+        layout_function = self.layout_function([step.stage])
         if step.stage.kind == "sink":
             self.run.limit_to_one_commit(step, "commits only once")
             function = partial(_call_sink_function, function)
+        elif step.stage.traits.restarts and self.run.options.commit_every:
+            return partial(between_commits, step, function, layout_function)
         else:
             self.run.limit_to_one_commit(step, "needs the whole stream")
         pipelines = []
         if step.stage.traits.gathers:
             pipelines = _pipelines_of_its_items(bound)
-        layout_function = self.layout_function([step.stage])
         return partial(through_whole_stream, step, function, pipelines, layout_function)
 
     def instance(self, step: Step, place: Place | None = None) -> Any:

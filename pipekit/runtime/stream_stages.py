@@ -15,6 +15,7 @@ from pipekit.core.streaming import NOTHING, Feed
 from pipekit.runtime.messages import (
     Batch,
     Counts,
+    End,
     Failure,
     Message,
     Operator,
@@ -160,7 +161,10 @@ def feed_of(
     step: Step, function: Function, reader: Reader, messages: Iterator[Message], whole: WholeStream
 ) -> Feed:
     """Give all of a group's output as one stream. A `Gatherer` gets offers among the items."""
-    output = _output_for(step, function, reader, messages)
+    return _feed_from(step, reader, _output_for(step, function, reader, messages), whole)
+
+
+def _feed_from(step: Step, reader: Reader, output: Iterator[Message], whole: WholeStream) -> Feed:
     items: Iterator[Any] = chain.from_iterable(_runs_of_items(step, reader, output, whole))
     if reader.group.copies:
         items = map(Copier(), items)
@@ -233,9 +237,66 @@ def through_whole_stream(
 
     `pipelines` are those among its settings that it gives the items to, once it has them all.
     """
-    run = reader.run
-    whole = WholeStream(run, step)
+    whole = WholeStream(reader.run, step)
     feed = feed_of(step, function, reader, messages, whole)
+    parts = _parts_made_of(feed, step, function, pipelines, layout_after, reader, whole)
+    yield from numbered(reader.run, step, parts, maker=label(step.stage))
+    if feed.is_exhausted:
+        yield from whole.release(layout_after)
+
+
+def between_commits(
+    step: Step,
+    function: Function,
+    layout_after: Callable[[Layout], Layout],
+    reader: Reader,
+    messages: Iterator[Message],
+) -> Iterator[Message]:
+    """Run a stream stage anew on the items up to each checkpoint, which follows its output."""
+    output = _output_for(step, function, reader, messages)
+
+    def parts() -> Iterator[Part]:
+        while True:
+            whole = WholeStream(reader.run, step)
+            feed = _feed_from(step, reader, _up_to_commit(output), whole)
+            yield from _parts_made_of(feed, step, function, (), layout_after, reader, whole)
+            if not feed.is_exhausted:
+                return
+            layout = layout_after(whole.input_layout)
+            for message in whole.release(layout_after):
+                if isinstance(message, Checkpoint):
+                    yield Part([], layout, checkpoint=message)
+                elif type(message) is Batch:
+                    yield Part([], message.layout)
+            if not any(map(_commits, whole.checkpoints.values())):
+                return
+
+    yield from numbered(reader.run, step, parts(), maker=label(step.stage))
+
+
+def _commits(message: Message) -> bool:
+    return isinstance(message, Checkpoint) and type(message) is not End
+
+
+def _up_to_commit(messages: Iterator[Message]) -> Iterator[Message]:
+    """Yield the messages up to the next checkpoint that commits, and that one too."""
+    for message in messages:
+        yield message
+        if _commits(message):
+            return
+
+
+def _parts_made_of(
+    feed: Feed,
+    step: Step,
+    function: Function,
+    pipelines: Sequence[Nested],
+    layout_after: Callable[[Layout], Layout],
+    reader: Reader,
+    whole: WholeStream,
+) -> Iterable[Part]:
+    """Start a stream stage on its feed, and return its lazy output."""
+    run = reader.run
     items = _started(iter(feed.items))  # the first item tells the layout
     run.binder.secret_fields |= layout_after(whole.input_layout).schema.secrets
     feed.items = chain(items, _respelling(pipelines, whole, reader))
@@ -243,12 +304,9 @@ def through_whole_stream(
     if step.stage.traits.gathers:
         output = _started(output)  # only reading all shows how many files there are
     layout = layout_after(whole.input_layout)
-    parts: Iterable[Part] = [Part(output, layout)]
     if step.stage.traits.gives == "tables":
-        parts = _parts_of_tables_and_items(output, layout)
-    yield from numbered(run, step, parts, maker=label(step.stage))
-    if feed.is_exhausted:
-        yield from whole.release(layout_after)
+        return _parts_of_tables_and_items(output, layout)
+    return [Part(output, layout)]
 
 
 def _started(items: Iterator[Any]) -> Iterator[Any]:

@@ -170,9 +170,11 @@ class unique(TableStep):
         return masked(table, flags)
 
 
-@stage(kind="stream", pure=True, remember=False, may_stop=False)
+@stage(kind="stream", pure=True, remember=False, may_stop=False, restarts=True)
 def batch(items: Iterator[Any], n: Size) -> Iterator[list[Any]]:
     """Gather the items in lists of `n`. The last may be shorter.
+
+    With `commit_every`, so may the last before each commit.
 
     >>> list(batch(2).stream([1, 2, 3]))
     [[1, 2], [3]]

@@ -25,6 +25,17 @@ def _check(
         )
     if isinstance(table, list | tuple) and not 0 < len(table) < 3:
         raise ValueError('a table is "name", "schema.name" or ["schema", "name"]')
+    if others.get("by") is not None:
+        _check_by(others["by"], table, mode)
+
+
+def _check_by(by: Any, table: Any, mode: Any) -> None:
+    if not by:
+        raise ValueError("by= names no field\nto replace all rows, leave it out")
+    if mode != "replace":
+        raise ValueError('by= says which rows to replace\ngive mode="replace", or leave by= out')
+    if not table:
+        raise ValueError('by= is for one table\nname it: write_sql(url, "table", ...)')
 
 
 def _upserts(
@@ -49,6 +60,7 @@ def write_sql(
     mode: Method[Mode] = "append",
     key: Method[Keys] = None,
     *,
+    by: Method[Texts] = None,
     schema: Annotated[str | None, Role.TABLE_SCHEMA] = None,
     before: Annotated[Texts, Role.SQL, Role.METHOD] = None,
     after: Annotated[Texts, Role.SQL, Role.METHOD] = None,
@@ -60,6 +72,7 @@ def write_sql(
 
     `key` is the primary key of a new table, and what an upsert matches on. `before` and `after`
     are SQL to run within the transaction, and `params` has the value of each `:name` in them.
+    With `by`, `mode="replace"` replaces only the rows of those of its values that the run has.
     With no `table`, each Singer stream gets its own, in `schema` if that is given.
     `evolve` adds columns and widens types in a table that is there.
 
@@ -75,7 +88,7 @@ def write_sql(
         from pipekit.io.sql.streams import StreamSink  # the Singer modules load only if needed
 
         return StreamSink(*settings, schema=schema)
-    sink = TableSink(*settings)
+    sink = TableSink(*settings, by=by)
     sink.evolve = evolve
     if schema:
         sink.set_table([schema, *listed(table)])

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
-from pipekit import DataError, Layout, Refused, Sink
+from pipekit import DataError, Layout, PipelineError, Refused, Sink
 from pipekit.plugin import (
     Context,
     Keys,
@@ -64,13 +64,15 @@ class TableSink(Sink):
         after: Texts,
         allow_empty: bool,
         params: Mapping[str, Any] | None = None,
+        by: Texts = None,
     ) -> None:
+        self.by = tuple(listed(by))
         self.context, self.mode = context, mode
         self.after = [Script(text, params or {}) for text in listed(after)]
         self.key, self.allow_empty = key, allow_empty
         self.commits_often = mode != "replace" and not after and not before
         self.database = database_for(url, open_databases(context), context.join)
-        context.declare(Needs(replaces=mode == "replace"))
+        context.declare(Needs(replaces=mode == "replace", replaces_by=self.by))
         self.database.first += [Script(text, params or {}) for text in listed(before)]
         self.database.runs_scripts |= bool(before or after)
         self.to_replace: list[str] = []
@@ -89,10 +91,17 @@ class TableSink(Sink):
         output = Output(f"the table {self.name}", exists(), exists)
         self.context.declare(Needs(output=output))
         self.database.after_first.append(partial(self._look_again, self.name, output))
-        if self.mode == "replace":
+        if self.database.replaced_by.setdefault(self.name, self.by) != self.by:
+            raise PipelineError(
+                f"one sink's by= could delete the rows that another has written to {self.name}\n"
+                'give both mode="replace" and the same by=, or load in two runs'
+            )
+        self.database.replaces_a_table |= self.mode == "replace"
+        if self.by:
+            self.database.after_first.append(partial(self.database.lock_table, self.name))
+        elif self.mode == "replace":
             self.to_replace += [self.name] if self.database.has_rows(self.name) else []
             self.database.to_empty.append(self.name)
-            self.database.replaces_a_table = True
 
     def _exists(self, table: str) -> bool:
         return self.database.describe(table) is not None
@@ -129,6 +138,8 @@ class TableSink(Sink):
             table = Destination(database, self.name, evolves=evolves)
             table.separators = sorted(set(_nesting_separators(self.context.stages)))
             database.tables[self.name] = table
+            if table.replaced_keys:
+                self._check_no_cascade()
         return database.tables[self.name]  # type: ignore[no-any-return]
 
     def _empty(self, table: str) -> None:
@@ -142,6 +153,15 @@ class TableSink(Sink):
                     f'use mode="upsert", or empty {other} first, with before='
                 )
         self.database.execute(f"DELETE FROM {table}")
+
+    def _check_no_cascade(self) -> None:
+        """Refuse to replace some rows, if others would go with them, even in the same table."""
+        for other in self.database.cascades_from(self.name):
+            if self.database.execute(f"SELECT 1 FROM {other} LIMIT 1"):
+                raise DataError(
+                    f"replacing rows of {self.name} could also delete or change rows of {other}\n"
+                    'use mode="upsert", or delete the rows yourself, with before='
+                )
 
     def begin(self, layout: Layout) -> None:
         self.layout = layout
@@ -224,7 +244,7 @@ class TableSink(Sink):
                 f"{cause}, so {', '.join(self.to_replace)} is left as it was\n"
                 "if it should be emptied, add allow_empty=True"
             )
-        if self.mode == "replace":
+        if self.mode == "replace" and not self.by:
             self._check_numbers_stay_numbers()
         self.database.advance_sequences()
         while self.database.notes:

@@ -182,6 +182,8 @@ class Database(Transaction):
         self.after_first: list[Callable[[], None]] = []
         """What looks at the tables between those two steps."""
         self.to_empty: list[str] = []
+        self.replaced_by: dict[str, tuple[str, ...]] = {}
+        """For each table that a sink loads, the fields by which it replaces rows, if any."""
         self.replaces_a_table = False
         self.runs_scripts = False
         self.notes: list[str] = []
@@ -222,6 +224,10 @@ class Database(Transaction):
         parts = [f"{quoted(name)} {kind}".rstrip() for name, kind in types.items()]
         parts += [f"PRIMARY KEY ({quoted_list(key)})"] * bool(key)
         self.execute(f"CREATE TABLE {table} ({', '.join(parts)})")
+
+    def create_temporary(self, table: str, query: str) -> None:
+        """Make a table of a query's result. It need last only until the commit."""
+        self.execute(f"CREATE TEMP TABLE {table} AS {query}")
 
     def add_column(self, table: str, name: str, type_name: str) -> None:
         self.execute(f"ALTER TABLE {table} ADD COLUMN {quoted(name)} {type_name}")

@@ -27,6 +27,7 @@ from pipekit.transport.databases.database import (
 )
 from pipekit.transport.databases.evolution import refused_texts
 from pipekit.transport.databases.nesting import with_old_forms_cleared
+from pipekit.transport.databases.replaced_keys import ReplacedKeys
 from pipekit.transport.databases.trial import find_refusals
 from pipekit.values.cells import need_records
 from pipekit.values.digest import digest
@@ -70,6 +71,12 @@ class Destination:
         self.is_new = self.expects_new_keys = not self.columns
         """A table made in this run gets rows as if their keys were new, until one is refused."""
         self.primary_key: tuple[str, ...] = ()
+        self.by = database.replaced_by.get(name, ())
+        """The fields for each of whose values the run's rows replace the old ones."""
+        self.replaced_keys: ReplacedKeys | None = None
+        """It is set if there are such fields, and old rows."""
+        if self.by and database.has_rows(name):
+            self.replaced_keys = ReplacedKeys(database, name)
         known = {name: database.kinds_in(column.type) for name, column in self.columns.items()}
         self.kinds = {name: kinds for name, kinds in known.items() if kinds and evolves}
 
@@ -89,9 +96,10 @@ class Destination:
         try:
             with self._undoing():
                 if self.refusals is not None:
-                    find_refusals(self.database, records, plan, self.refusals)
+                    find_refusals(self.database, records, plan, self._make_room, self.refusals)
                     raise Refused("a trial keeps nothing")
                 if loads := plan(records):
+                    self._make_room(loads)
                     self.database.load(loads)
         except NoUniqueKeyError:
             if not self.follows_stream:
@@ -103,6 +111,15 @@ class Destination:
                 f"CREATE UNIQUE INDEX {index} ON {self.name} ({quoted_list(key)})"
             )
             self.write(records, key, declared, upserts=upserts)
+
+    def _make_room(self, loads: list[Load]) -> None:
+        """Delete the old rows that some loads replace."""
+        if self.replaced_keys is None:
+            return
+        names = [key_for(self.columns, field) for field in self.by]
+        columns = {name: self.columns[name] for name in names}
+        values: list[Sequence[Any]] = [_cells_of(name, loads) for name in columns]
+        self.replaced_keys.delete_old_rows(columns, values)
 
     def _plan(
         self, records: Any, key: tuple[str, ...], declared: Mapping[str, Kinds], upserts: bool
@@ -118,6 +135,8 @@ class Destination:
             else _even_columns(records)
         )
         values = even or _columns(records)
+        if self.by and records:
+            _check_has_fields([even] if even else records, self.by)
         for name, promised in declared.items():
             if "decimal" in promised and "text" not in promised and name in values:
                 values[name] = _as_decimals(values[name])
@@ -205,6 +224,8 @@ class Destination:
             with self._undoing():
                 self.database.execute("RELEASE pipekit")
             self.savepoint = None
+            if self.replaced_keys:
+                self.replaced_keys.confirm()
 
     @contextmanager
     def _undoing(self) -> Iterator[None]:
@@ -214,6 +235,8 @@ class Destination:
             assert self.savepoint
             (self.columns, self.kinds), self.savepoint = self.savepoint, None
             self.expects_new_keys = False
+            if self.replaced_keys:
+                self.replaced_keys.undo()
             self.database.undo()
             raise
 
@@ -267,6 +290,24 @@ class Destination:
         self.kinds = kinds
         if new or wider:
             self.columns = database.describe(self.name) or {}
+
+
+def _cells_of(name: str, loads: list[Load]) -> list[Any]:
+    cells: list[Any] = []
+    for load in loads:
+        cells += load.values[list(load.columns).index(name)]
+    return cells
+
+
+def _check_has_fields(records: Sequence[Mapping[str, Any]], by: tuple[str, ...]) -> None:
+    """Refuse a record that lacks a field of `by`, as its row could get any default."""
+    for record in records:
+        for field in by:
+            if key_for(record, field) not in record:
+                raise Refused(
+                    f"the record has no field {show(field)}; it has {listing(record)}\n"
+                    "give another by=, or put fill first"
+                )
 
 
 def _has_blank_key(parts: list[Sequence[Any]]) -> bool:

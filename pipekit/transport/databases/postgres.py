@@ -216,6 +216,9 @@ class Postgres(Database):
             self.execute(f"CREATE SCHEMA {schema[1]}")
         super().create(table, types, key)
 
+    def create_temporary(self, table: str, query: str) -> None:
+        self.execute(f"CREATE TEMP TABLE {table} ON COMMIT DROP AS {query}")
+
     def wider_type(self, column: Column, values: Sequence[Any]) -> str | None:
         return wider_in_postgres(column, values)
 

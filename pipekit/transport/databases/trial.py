@@ -10,9 +10,16 @@ Plan = Callable[[list[Any]], list[Load]]
 
 
 def find_refusals(
-    database: Database, records: list[Any], plan: Plan, found: dict[int, Refused]
+    database: Database,
+    records: list[Any],
+    plan: Plan,
+    make_room: Callable[[list[Load]], None],
+    found: dict[int, Refused],
 ) -> None:
-    """Add each refusal to `found`, by its record's index. The caller undoes what this loads."""
+    """Add each refusal to `found`, by its record's index. The caller undoes what this loads.
+
+    `make_room` deletes the rows that the loads replace, which must not count as duplicates.
+    """
 
     def find_unencodable(start: int, batch: list[Any]) -> None:
         """Narrow down with no rows sent. Eighths waste less than halves when many rows are bad."""
@@ -29,8 +36,12 @@ def find_refusals(
 
     find_unencodable(0, records)
     left = [index for index in range(len(records)) if index not in found]
+    if not left:
+        return
+    loads = plan([records[index] for index in left])
+    make_room(loads)
     start = 0
-    for load in plan([records[index] for index in left]) if left else ():
+    for load in loads:
         for place, refusal in database.try_rows(load):
             found[left[start + place]] = refusal
         start += len(load.values[0]) if load.values else 1
