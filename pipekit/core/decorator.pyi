@@ -54,6 +54,7 @@ class StageOptions(TypedDict, total=False):
     as_expression: Callable[..., Any]
     inline: Callable[..., str]
     container: bool
+    find: Callable[[str], list[str]]
     plans_upstream: bool
     resumes: bool
     upserts: Callable[..., bool]

@@ -126,6 +126,8 @@ class Traits:
     """It only routes items through its pipelines, and has no number and no counts of its own."""
     split: Callable[..., Any] | None = None
     """Gives the settings of each piece of a source, so that workers can read them."""
+    find: Callable[[str], list[str]] | None = None
+    """Takes a source's glob, and gives its files, if those are not just the ones that match."""
     plans_upstream: bool = False
     """A container plans the source before it too, if that splits, so that workers can read it."""
     resumes: bool | None = None

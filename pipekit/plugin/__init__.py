@@ -211,6 +211,10 @@ NAMES_BY_JOB = {
     "Bookmarks": {
         "Bookmark": "plugin.bookmarks.bookmark",
         "Watermark": "plugin.bookmarks.watermark",
+        "Inbox": "plugin.bookmarks.inbox",
+        "Changed": "plugin.bookmarks.inbox",
+        "file_field_of": "plugin.bookmarks.file_field",
+        "names_at_sink": "plugin.bookmarks.file_field",
         "Cursor": "plugin.bookmarks.partial_totals",
         "check_totals": "plugin.bookmarks.partial_totals",
         "ALLOW_PARTIAL_TOTALS": "plugin.bookmarks.partial_totals",

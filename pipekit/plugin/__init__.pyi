@@ -25,7 +25,9 @@ from pipekit.core.streaming import is_frame
 from pipekit.core.traits import ITEM_KINDS, Role, unchanged
 from pipekit.plugin.arrow_text import render_cells, render_lines, render_numerals
 from pipekit.plugin.bookmarks.bookmark import Bookmark
+from pipekit.plugin.bookmarks.file_field import file_field_of, names_at_sink
 from pipekit.plugin.bookmarks.identity import Environment, resolved
+from pipekit.plugin.bookmarks.inbox import Changed, Inbox
 from pipekit.plugin.bookmarks.partial_totals import ALLOW_PARTIAL_TOTALS, Cursor, check_totals
 from pipekit.plugin.bookmarks.watermark import Watermark
 from pipekit.plugin.drafts import start_draft
@@ -200,6 +202,7 @@ __all__ = [
     "Bookmark",
     "By",
     "Change",
+    "Changed",
     "Column",
     "Columns",
     "Compression",
@@ -223,6 +226,7 @@ __all__ = [
     "GrowingSchema",
     "Header",
     "HeaderRow",
+    "Inbox",
     "Input",
     "ItemContext",
     "JsonCheck",
@@ -308,6 +312,7 @@ __all__ = [
     "encode_json_lines",
     "end_of",
     "field_node",
+    "file_field_of",
     "file_info",
     "file_sink",
     "find_files",
@@ -342,6 +347,7 @@ __all__ = [
     "made_of",
     "masked",
     "meaning",
+    "names_at_sink",
     "names_in",
     "need_record",
     "need_records",

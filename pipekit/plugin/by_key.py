@@ -44,7 +44,8 @@ class ByKey(Sink):
         self.uploads = self.may_fail_to_commit = in_bucket(path)
         if self.uploads:
             uploads_of(context).check_bucket(path)
-        context.declare(Needs(replaces=mode == "replace"))
+        if mode == "replace":
+            context.declare(Needs(replaces=True, replaces_by=by))
 
     def _key(self, group: int) -> Sequence[Any]:
         return self.group.keys[group][: len(self.by)]

@@ -146,3 +146,18 @@ def arrive(orders):
     parse('write_sql("sqlite:///shop.db", "orders")').run(orders)
     for sink in ('write_csv("all.csv")', 'write_excel("all.xlsx")', 'write_parquet("all.parquet")'):
         parse(f"{_ORDERS} | {sink}").run()
+
+
+def inbox(kept_in):
+    """The outputs are not stored with the state, so they may be missing."""
+    reader = 'read_jsonl("inbox/*.jsonl", file_field="file")'
+    sinks = {
+        "file": 'write_jsonl("inbox.jsonl", mode="append")',
+        "table": 'write_sql("sqlite:///shop.db", "inbox", mode="replace", by="file")',
+    }
+    return parse(f"incremental({reader}, allow_missing_output=True) | {sinks[kept_in]}")
+
+
+def arrive_in_inbox(name, orders):
+    Path("inbox").mkdir(exist_ok=True)
+    Path("inbox", name).write_text("".join(json.dumps(order) + "\n" for order in orders))

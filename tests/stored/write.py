@@ -58,6 +58,14 @@ def write_states(folder):
     (folder / "state.sql").write_text(dump("shop.db", "_pipekit_state"))
 
 
+def write_inbox_states(folder):
+    steps.arrive_in_inbox("b.jsonl", steps.OLD)
+    for kept_in, state in steps.STATES.items():
+        steps.inbox(kept_in).run(state=state)
+    shutil.copy("state.json", folder)
+    (folder / "state.sql").write_text(dump("shop.db", "_pipekit_state"))
+
+
 def write_history(folder):
     Path("pipekit.toml").write_text(steps.JOBS)
     for name in ("good", "bad"):
@@ -77,6 +85,9 @@ def main():
         write_rejects_that_know_their_source(folder)
         write_states(folder)
         write_history(folder)
+    (folder / "inbox").mkdir()
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        write_inbox_states(folder / "inbox")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import partial
 from typing import Annotated, Any
 
 from pipekit import Checkpoint, DataError, PipelineError, stage
@@ -10,10 +11,12 @@ from pipekit.plugin import (
     ALLOW_PARTIAL_TOTALS,
     Batch,
     Bookmark,
+    Changed,
     Context,
     Count,
     Cursor,
     End,
+    Inbox,
     Message,
     Needs,
     Operator,
@@ -24,8 +27,11 @@ from pipekit.plugin import (
     Watermark,
     check_totals,
     end_of,
+    file_field_of,
     label,
     listed,
+    loose,
+    names_at_sink,
     show,
 )
 
@@ -37,11 +43,28 @@ def _span(lookback: Any) -> Any:
     return lookback
 
 
+def _check(
+    source: Any,
+    by: Any = None,
+    key: Any = None,
+    param: Any = None,
+    lookback: Any = None,
+    **others: Any,
+) -> None:
+    if by is None and any(one is not None for one in (key, param, lookback)):
+        raise ValueError(
+            'key=, param= and lookback= need by=, a field that grows\nsuch as by="updated_at"'
+        )
+    if by is not None and others.get("changed"):
+        raise ValueError("changed= is for whole files\nleave out either by= or changed=")
+
+
 @stage(
     kind="source",
     takes_run=True,
     mutates=False,
     pipelines=("source",),
+    check=_check,
     container=True,
     resumes=True,
     gives="records",
@@ -49,12 +72,13 @@ def _span(lookback: Any) -> Any:
 def incremental(
     context: Context,
     source: SourcePipeline,
-    by: str,
+    by: str | None = None,
     key: Texts = None,
     param: str | None = None,
     lookback: Annotated[Any, _span] = None,
     *,
     name: Annotated[str | None, Role.METHOD, Role.BOOKMARK] = None,
+    changed: Changed = None,
     reload: Count = 0,
     allow_duplicates: bool = False,
     allow_missing_output: bool = False,
@@ -62,6 +86,8 @@ def incremental(
 ) -> Operator:
     """Let through the records of `source` that are new since the last run, by the field `by`.
 
+    With no `by`, it reads each file of the source's glob once. `changed` says whether to "skip"
+    or "read" again one whose content has changed.
     `key` tells apart records that tie; without it, all fields do. `param` passes the bookmark
     to the source. `lookback`, in seconds for times, reads again a window for late records.
     Raise `reload` by one to read all records again, once; `allow_duplicates` lets that append to
@@ -73,23 +99,78 @@ def incremental(
     >>> new.run(state="state.json").items, new.run(state="state.json").items
     ([{'at': 1}], [])
     """
-    endless = bool(context.options.commit_every)
     if context.state is None and not context.options.dry_run:
         raise PipelineError(
             "incremental needs a place for its bookmark\nrun it with state= (--state)"
         )
+    file_field = file_field_of(source[0], context)
+    if by is not None and (lookback or file_field is None or loose(by) != loose(file_field)):
+        file_field = None  # a run may have just some of a file's records
     reason = 'an incremental source has only the new records\nuse mode="append", or upsert'
-    one_commit = None if endless else "the bookmark is known only at the end"
-    context.declare(Needs(appends_only=reason, one_commit=one_commit))
+    if by is None:
+        reason += "; or give the reader a file_field=, and replace by that"
+    whole_keys = partial(names_at_sink, context, file_field)
+    context.declare(Needs(appends_only=reason, whole_keys=whole_keys))
     bookmark = Bookmark(
         context,
         source[:1],
         name,
-        by,
+        by or "",
         reload=reload,
         allow_duplicates=allow_duplicates,
         allow_missing_output=allow_missing_output,
     )
+    if by is not None:
+        return _new_records(bookmark, source, by, key, param, lookback, allow_partial_totals)
+    if not allow_partial_totals:
+        cursor = Cursor(file_field, watches_ties=True, looks_back=True) if file_field else None
+        context.declare(Needs(check=partial(check_totals, context, cursor, reads_only_new=True)))
+    return _new_files(bookmark, source, changed)
+
+
+def _count_sources(context: Context) -> int:
+    stages = [step.stage for step in context.steps_within()]
+    return sum(one.kind == "source" and not one.chains for one in stages)
+
+
+def _replaces_by_key(context: Context, sink: Stage) -> bool:
+    return any(needs.replaces_by for needs in context.plan.needs_of(sink))
+
+
+def _new_files(bookmark: Bookmark, source: SourcePipeline, changed: Changed) -> Operator:
+    """Make the operator that reads each file once."""
+    context = bookmark.context
+    inbox = Inbox(bookmark, bookmark.load(), source[0], changed)
+    inner = context.plan([inbox.stage, *source[1:]])
+    sources = _count_sources(context)
+
+    def operator(nothing: Iterator[Message]) -> Iterator[Message]:
+        ended = 0
+        for message in inner(nothing):
+            if type(message) is End:
+                ended += 1
+            yield message
+        if ended >= sources:
+            yield from inbox.reached()
+            yield end_of(context.step)
+
+    return operator
+
+
+def _new_records(
+    bookmark: Bookmark,
+    source: SourcePipeline,
+    by: str,
+    key: Texts,
+    param: str | None,
+    lookback: Any,
+    allow_partial_totals: bool,
+) -> Operator:
+    """Make the operator that lets through the records that are new by a field."""
+    context = bookmark.context
+    endless = bool(context.options.commit_every)
+    if not endless:
+        context.declare(Needs(one_commit="the bookmark is known only at the end"))
     stored = bookmark.load() or {}
     is_table = sql_settings(source[0], context.environment) is not None
     watermark = Watermark.resume(
@@ -99,9 +180,7 @@ def incremental(
         reading = Reading(tuple(source), param, watermark, stored, context.environment)
     only_new = watermark.as_filter("incremental")
     inner = context.plan([reading.stage, *source[1:], only_new])
-    sources = sum(
-        one.stage.kind == "source" and not one.stage.chains for one in context.steps_within()
-    )
+    sources = _count_sources(context)
 
     groups_by_cursor: Stage | None = None
 
@@ -124,8 +203,19 @@ def incremental(
                 f"{ALLOW_PARTIAL_TOTALS}"
             )
 
+    def check_files_are_whole() -> None:
+        sinks = [one for one in bookmark.sinks if _replaces_by_key(context, one)]
+        if sinks:
+            raise DataError(
+                f"an earlier run also had records of {show(watermark.late_tie)}, "
+                f"which {label(sinks[0])} would delete\n"
+                "to read a file again when it changes, leave by= out of incremental"
+            )
+
     def reached() -> list[Checkpoint]:
         try:
+            if watermark.late_tie is not None:
+                check_files_are_whole()
             check_groups_are_whole()
             with bookmark.hinting_at_name():
                 known = reading.stored()

@@ -391,6 +391,7 @@ def stored_tables(source: Input) -> Iterator[Table]:
     takes_run=True,
     mutates=False,
     split=partial(by_file, find=find_parquet_files),
+    find=find_parquet_files,
     resumes=False,
     gives="tables",
     one_header=is_one_file,

@@ -30,19 +30,25 @@ class Cursor(NamedTuple):
     """A new record may be older than one that an earlier run gave."""
 
 
-def check_totals(context: Context, cursor: Cursor | None) -> Stage | None:
+def check_totals(
+    context: Context, cursor: Cursor | None, *, reads_only_new: bool = False
+) -> Stage | None:
     """Refuse a stage that totals or numbers this source's records for a sink that upserts.
 
     One that groups by the cursor is returned instead, and the source must then watch for ties.
+    With `reads_only_new`, the stages within the source get no old record either.
     """
     by_cursor = None
-    for route in _routes(context.stages):
+    for route in routes(context.stages):
         sink = route[-1]
         places = [place for place, stage in enumerate(route) if stage is context.stage]
         if not places or not any(needs.upserts for needs in context.plan.needs_of(sink)):
             continue
         within, after = route[: places[0]], route[places[0] + 1 : -1]
-        if cursor and cursor.limits_reading:
+        if reads_only_new:
+            after = within[1:] + after
+            _check_numbers(context, after, sink, "")
+        elif cursor and cursor.limits_reading:
             _check_within(context, within, sink, cursor.field)
             _check_numbers(context, within + after, sink, "")
         else:
@@ -52,23 +58,23 @@ def check_totals(context: Context, cursor: Cursor | None) -> Stage | None:
     return by_cursor
 
 
-def _routes(stages: Sequence[Stage]) -> Iterator[Route]:
+def routes(stages: Sequence[Stage]) -> Iterator[Route]:
     """Yield each route. A source follows the stages within it, and a branch gives way to them."""
     if not stages:
         yield ()
         return
     for start in _routes_within(stages[0]):
-        for rest in _routes(stages[1:]):
+        for rest in routes(stages[1:]):
             yield start + rest
 
 
 def _routes_within(stage: Stage) -> list[Route]:
-    routes = [route for chain in stage.chains for route in _routes(chain)]
-    if not routes:
+    inner = [route for chain in stage.chains for route in routes(chain)]
+    if not inner:
         return [(stage,)]
     if stage.kind == "source":
-        return [(*route, stage) for route in routes]
-    return routes
+        return [(*route, stage) for route in inner]
+    return inner
 
 
 def _grouping_of(context: Context, stage: Stage) -> Grouping | None:
@@ -102,7 +108,7 @@ def _names_of(context: Context, field: str, stages: Route) -> set[str]:
     """Return each loose name that a field has on its way through some stages."""
     names = {loose(field)}
     for end in range(1, len(stages) + 1):
-        names |= _copies_of(context, field, stages[:end])
+        names |= copies_of(context, field, stages[:end])
     return names
 
 
@@ -128,7 +134,7 @@ def _check_after(
         grouping = _grouping_of(context, stage)
         if grouping is None:
             continue
-        copies = _copies_of(context, field, stages[start:place])
+        copies = copies_of(context, field, stages[start:place])
         start = place + 1
         keys = [name for name, source in grouping.keys.items() if loose(source) in copies]
         keeps_latest = loose(grouping.keeps_latest_by) in copies
@@ -147,7 +153,7 @@ def _check_after(
     return by_cursor
 
 
-def _copies_of(context: Context, field: str | None, stages: Route) -> set[str]:
+def copies_of(context: Context, field: str | None, stages: Route) -> set[str]:
     """Return the loose names of the fields that still hold a field's values after some stages."""
     if field is None:
         return set()

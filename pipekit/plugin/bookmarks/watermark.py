@@ -78,6 +78,10 @@ class Watermark:
         """
         context = bookmark.context
         stored = place or {}
+        if isinstance(stored, dict) and "files" in stored:
+            raise PipelineError(
+                f"the bookmark follows files, not {by}\nleave by= out, or give another name="
+            )
         fingerprint = digest(as_text(described(stages, context.environment)))
         try:
             seen = Seen(by, key, fingerprint, stored, upserts=bookmark.upserts, is_table=is_table)

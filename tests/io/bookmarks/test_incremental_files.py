@@ -1,0 +1,208 @@
+"""With no `by`, `incremental` reads each file once."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from pipekit import Pipeline, PipelineError, StageError, stage
+from pipekit.io import incremental, read_csv, read_parquet, read_sql, write_parquet, write_sql
+from pipekit.plugin import SourcePath
+from pipekit.stages import batch, take
+from tests.processes import ROOT
+
+
+def arrive(name, *ids):
+    Path("inbox").mkdir(exist_ok=True)
+    Path("inbox", name).write_text("".join(f"{line}\n" for line in ["id", *ids]))
+
+
+def inbox(pattern="inbox/*.csv", **settings):
+    return incremental(read_csv(pattern, file_field="file"), **settings)
+
+
+def ids(pipeline):
+    return [record["id"] for record in pipeline.run(state="state.json").items]
+
+
+def stored(db):
+    return db.column("select id from t order by id")
+
+
+def parse(text):
+    return Pipeline.parse(text, trusted=True)
+
+
+BY_FILE = 'write_sql("sqlite:///t.db", "t", mode="replace", by="file")'
+
+
+def test_each_file_is_read_once_in_whatever_order_they_arrive():
+    Path("inbox").mkdir()
+    assert ids(inbox()) == []
+    arrive("b.csv", 1)
+    assert ids(inbox()) == ["1"]
+    arrive("a[1].csv", 2)
+    arrive("c.csv", 3)
+    assert [ids(inbox()), ids(inbox())] == [["2", "3"], []]
+    assert ids(inbox(reload=1)) == ["2", "1", "3"]
+
+
+def test_a_missing_folder_is_an_error():
+    with pytest.raises(StageError, match="there is no folder inbox"):
+        ids(inbox())
+
+
+def test_an_old_file_is_opened_only_if_its_size_or_time_has_changed():
+    arrive("a.csv", 1)
+    ids(inbox())
+    os.utime("inbox/a.csv", (5, 5))
+    assert ids(inbox()) == []
+    arrive("a.csv", 2)
+    os.utime("inbox/a.csv", (5, 5))
+    assert ids(inbox()) == []
+
+
+@pytest.mark.parametrize(("changed", "expected"), [("skip", ["1"]), ("read", ["1", "1", "2"])])
+def test_a_changed_file_is_an_error_that_names_the_ways_on(sqlite, changed, expected):
+    arrive("a.csv", 1)
+    (inbox() | write_sql(sqlite.url, "t")).run(state=sqlite.url)
+    arrive("a.csv", 1, 2)
+    with pytest.raises(StageError, match=f'(?s)a.csv has changed.*changed="{changed}"'):
+        (inbox() | write_sql(sqlite.url, "t")).run(state=sqlite.url)
+    (inbox(changed=changed) | write_sql(sqlite.url, "t")).run(state=sqlite.url)
+    (inbox() | write_sql(sqlite.url, "t")).run(state=sqlite.url)
+    assert stored(sqlite) == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"mode": "replace", "by": "file"}, ["1", "3", "4", "5"]),
+        ({"mode": "upsert", "key": "id"}, ["1", "2", "3", "4", "5"]),
+    ],
+)
+def test_a_changed_file_is_read_again_where_that_does_no_harm(db, settings, expected):
+    load = inbox() | (lambda record: record) | write_sql(db.url, "t", **settings)
+    arrive("a.csv", 1, 2)
+    arrive("b.csv", 3)
+    load.run(state=db.url)
+    arrive("a.csv", 1, 4, 5)
+    assert [load.run(state=db.url).read for _ in range(2)] == [3, 0]
+    assert stored(db) == expected
+
+
+def test_the_key_must_still_be_the_name_of_the_file():
+    arrive("a.csv", 1)
+    source = 'incremental(read_csv("inbox/*.csv", file_field="f"))'
+    assert parse(f'{source} | rename(f="file") | {BY_FILE}').run(state="state.json").written == 1
+    source = source.replace('"f"', '"file"')
+    with pytest.raises(PipelineError, match="would replace what it holds for each file"):
+        parse(f'{source} | derive(file="all") | {BY_FILE}').run(state="state.json")
+
+
+def test_a_late_record_of_a_file_does_not_wipe_its_rows():
+    arrive("2024-01-01.csv", 1)
+    (inbox(by="file") | parse(BY_FILE)).run(state="state.json")
+    arrive("2024-01-01.csv", 1, 2)
+    with pytest.raises(StageError, match="would delete"):
+        (inbox(by="file") | parse(BY_FILE)).run(state="state.json")
+    with pytest.raises(PipelineError, match="only the new records"):
+        (inbox(by="id") | parse(BY_FILE)).run(state="other.json")
+
+
+def test_totals_are_upserted_only_for_each_file():
+    arrive("a.csv", 1, 2)
+    text = 'incremental(read_csv("inbox/*.csv", file_field="file") | aggregate(by="K", n=count()))'
+    text += '| write_sql("sqlite:///t.db", "t", mode="upsert", key="K")'
+    with pytest.raises(PipelineError, match="gets only the new records"):
+        parse(text.replace("K", "id")).run(state="state.json")
+    assert parse(text.replace("K", "file")).run(state="state.json").written == 1
+
+
+@pytest.mark.parametrize(("commit_every", "kept"), [(None, []), (1e-9, ["1", "2"])])
+def test_the_state_commits_with_the_data_and_between_files(sqlite, commit_every, kept):
+    sqlite("create table t (id text check (id != 'x'), file text)")
+    load = inbox() | batch(9) | parse("unbatch") | write_sql(sqlite.url, "t")
+    arrive("a.csv", 1, 2)
+    arrive("b.csv", 3, "x")
+    with pytest.raises(StageError):
+        load.run(state=sqlite.url, commit_every=commit_every)
+    assert stored(sqlite) == kept
+    arrive("b.csv", 3, 4)
+    load.run(state=sqlite.url, commit_every=commit_every)
+    assert stored(sqlite) == ["1", "2", "3", "4"]
+
+
+def test_a_run_that_stops_early_or_is_dry_leaves_the_files_new():
+    arrive("a.csv", 1, 2)
+    inbox().run(state="state.json", dry_run=True)
+    assert ids(inbox() | take(1)) == ["1"]
+    assert ids(inbox()) == ["1", "2"]
+
+
+@stage(kind="source")
+def read_words(folder: SourcePath, grows=False):
+    yield {"id": Path(folder).read_text().split()[-1]}
+    if grows:
+        arrive("a.csv", 1, 2)
+
+
+def test_a_source_of_the_users_needs_only_a_glob():
+    arrive("a.csv", 1)
+    assert ids(incremental(read_words("inbox/*"))) == ["1"]
+    arrive("b.csv", 2)
+    assert ids(incremental(read_words("inbox/*"))) == ["2"]
+
+
+def test_a_file_that_changes_while_it_is_read_fails_the_run():
+    arrive("a.csv", 1)
+    with pytest.raises(StageError, match="changed while it was read"):
+        ids(incremental(read_words("inbox/*", grows=True)))
+
+
+def test_a_reader_chooses_its_own_files():
+    pytest.importorskip("pyarrow")
+    write_parquet("lake/day=1/a.parquet").run([{"id": 1}])
+    write_parquet("lake/_temporary/b.parquet").run([{"id": 2}])
+    new = incremental(read_parquet("lake"))
+    runs = [new.run(state="state.json").items for _ in range(2)]
+    assert runs == [list(read_parquet("lake").stream()), []]
+    assert len(runs[0]) == 1
+
+
+@pytest.mark.parametrize("source", [read_csv(), read_sql("sqlite:///t.db", "select 1")])
+def test_a_source_with_no_files_needs_by(source):
+    with pytest.raises(PipelineError, match="incremental needs by="):
+        ids(incremental(source))
+
+
+def test_a_named_bookmark_does_not_change_its_kind():
+    arrive("a.csv", 1)
+    ids(inbox(name="files"))
+    ids(inbox(name="records", by="id"))
+    with pytest.raises(PipelineError, match="follows files"):
+        ids(inbox(name="files", by="id"))
+    with pytest.raises(PipelineError, match="follows id"):
+        ids(inbox(name="records"))
+
+
+def test_the_nightly_load_of_the_cookbook_runs_from_a_bucket(bucket, postgres, monkeypatch):
+    cookbook = (ROOT / "docs/cookbook.md").read_text()
+    load = parse(re.search(r"(?s)title=nightly.pipe\n(.*?)```", cookbook)[1])
+    monkeypatch.setenv("INBOX", f"{bucket.url}/inbox/*.csv")
+    monkeypatch.setenv("DATABASE_URL", postgres.url)
+
+    def night(**files):
+        for name, numbers in files.items():
+            rows = "".join(f"{number},2024-01-02,{number},4.50\n" for number in numbers)
+            bucket.put(f"inbox/{name}.csv", "id,day,qty,price\n" + rows)
+        load.run(state=postgres.url, rejects="bad.jsonl", max_rejects=1, report="report.json")
+        return json.loads(Path("report.json").read_text())["written"]
+
+    assert [night(), night(b=[0, 1, 2]), night(a=[3]), night(b=[1, 4]), night()] == [0, 2, 1, 2, 0]
+    assert postgres.column("select id from sales order by id") == [1, 3, 4]
+    monkeypatch.setenv("INBOX", f"{bucket.url}-missing/*.csv")
+    with pytest.raises(StageError, match="no such bucket"):
+        night()

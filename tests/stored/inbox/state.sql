@@ -1,0 +1,3 @@
+CREATE TABLE "_pipekit_state" ("name" TEXT, "bookmark" TEXT, PRIMARY KEY ("name"));
+INSERT INTO "_pipekit_state" VALUES('bookmark-e0aa8cb126a51c193daa','{"format": 1, "value": {"scope": "58ed50cfdcdfba9656c5", "account": "e14034fa872b96e4291c", "variables": "", "by": "", "index": "index-e2392013c14a35be3966", "is_named": false, "place": {"files": {"inbox/b.jsonl": {"size": 114, "modified": 1798863341900906891, "content": "7456336fd5056a4cef03de8427b5bceb5dda250d5769899633d3305eb5f2e5ff"}}}, "outputs": {"3d0a8e9f682cb87607b6": ["9bcec4ee13ae24d0c2de"]}, "reload": 0}, "types": []}');
+INSERT INTO "_pipekit_state" VALUES('index-e2392013c14a35be3966','{"format": 1, "value": ["bookmark-e0aa8cb126a51c193daa"], "types": []}');
