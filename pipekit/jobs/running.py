@@ -109,7 +109,9 @@ class Runner:
         if path:
             message = attempt.error or "the run was interrupted"
             is_dry_run = self.overrides.is_dry_run
-            report_failure(path, message, status=attempt.status, is_dry_run=is_dry_run)
+            report_failure(
+                path, message, is_dry_run=is_dry_run, status=attempt.status, started=attempt.started
+            )
 
     def wait_until(self, condition: Callable[[], object]) -> None:
         while not condition():

@@ -38,7 +38,7 @@ class ReportFile:
             ) from None
 
     def write(
-        self, status: str, report: Report[Any] = _NOTHING_DONE, error: dict[str, Any] | None = None
+        self, status: str, report: Report[Any] | None, error: dict[str, Any] | None = None
     ) -> None:
         """Replace the file. A failure is only shown, as it must not hide how the run has ended."""
         document = {
@@ -47,13 +47,13 @@ class ReportFile:
             "dry_run": self.is_dry_run,
             "started": self.started,
             "ended": _now(),
-            "seconds": round(report.seconds, 3),
-            "read": report.read,
-            "written": report.written,
-            "rejected": report.rejected,
-            "guarded": report.guarded,
+            "seconds": report and round(report.seconds, 3),
+            "read": report and report.read,
+            "written": report and report.written,
+            "rejected": report and report.rejected,
+            "guarded": report and report.guarded,
             "error": error,
-            "stages": list(map(asdict, report.stages)),
+            "stages": list(map(asdict, report.stages if report else [])),
         }
         try:
             self.draft.file.write(json.dumps(document, indent=1).encode() + b"\n")
@@ -96,15 +96,20 @@ def reported(run: Run, execute: Callable[[], Report[Any]]) -> Report[Any]:
     return report
 
 
-def report_failure(path: str, message: str, *, status: str = "failed", is_dry_run: bool) -> None:
-    """Write the report of a run that never began, or could not write its own.
+def report_failure(
+    path: str, message: str, *, is_dry_run: bool, status: str = "failed", started: str | None = None
+) -> None:
+    """Write the report of a run that never began, or that `started` and has left no counts.
 
     It replaces only an earlier report, as nothing has shown that the run has no other use for the
     file.
     """
-    if not os.path.isfile(path) or _is_a_report(path):
-        with suppress(PipelineError):  # the first failure is the one to show
-            ReportFile(path, is_dry_run=is_dry_run).write(status, error=_error_entry(message))
+    if os.path.isfile(path) and not _is_a_report(path):
+        return
+    with suppress(PipelineError):  # the first failure is the one to show
+        file = ReportFile(path, is_dry_run=is_dry_run)
+        file.started = started or file.started
+        file.write(status, None if started else _NOTHING_DONE, _error_entry(message))
 
 
 def _is_a_report(path: str) -> bool:

@@ -67,3 +67,11 @@ def test_commit_every_reaches_the_run():
 def test_the_options_of_run_are_refused_elsewhere(capsys):
     assert main(["job", "enqueue", "first", "--dry-run"]) == 2
     assert "takes no --dry-run" in capsys.readouterr().err
+
+
+def test_a_job_that_times_out_reports_that_and_no_counts():
+    Path("pipekit.toml").write_text(JOBS + "timeout = 0.01\n")
+    jobs.run("streaming")
+    found = loaded("report.json")
+    assert (found["status"], found["written"]) == ("failed", None)
+    assert "timeout" in found["error"]["message"]
