@@ -17,6 +17,7 @@ GROUPS = [
     "files",
     "tables",
     "verbs",
+    "requests_and_rules",
     "formats",
     "plugin",
     "databases",

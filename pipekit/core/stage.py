@@ -35,6 +35,8 @@ class Stage:
         kind = self.definition.kind
         self.kind = self.ask(kind) if callable(kind) else kind
         self.traits = self.definition.traits
+        if self.traits.varies:
+            self.traits = replace(self.traits, **self.ask(self.traits.varies))
         self.references = {}
         if self.args or self.kwargs:
             for place, value in self.placed_settings():

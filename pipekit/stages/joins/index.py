@@ -26,6 +26,10 @@ from pipekit.values.fields import (
 )
 
 
+class _OnlyFields(dict[str, Any]):
+    """Stands in for the records of a source that has none, to give the names of its fields."""
+
+
 def _records_of(source: Any) -> Iterator[Mapping[str, Any]]:
     """Yield a source's records, or one of all None if it has fields but no records."""
     fields, is_empty = None, True
@@ -34,7 +38,7 @@ def _records_of(source: Any) -> Iterator[Mapping[str, Any]]:
         fields, is_empty = batch.layout.fields or fields, is_empty and not batch.items
         yield from map(need_record, batch.items)
     if fields and is_empty:
-        yield dict.fromkeys(fields)
+        yield _OnlyFields.fromkeys(fields)
 
 
 class Index:
@@ -43,15 +47,20 @@ class Index:
     The last record is for no match. It has None in every field of the source.
     """
 
-    def __init__(self, source: Any, on: dict[str, str], *, is_one_to_one: bool) -> None:
+    def __init__(
+        self, source: Any, on: dict[str, str], *, is_one_to_one: bool, keeps_keys: bool = False
+    ) -> None:
         self.on, self.added = on, list[Record]()
+        self.keys: list[list[Any]] = []
+        """With `keeps_keys`, the values of each record's key."""
         self.first: dict[Hashable, int] = {}
         self.all: dict[int, list[int]] = {}
         """By its first place, all places of a key that repeats."""
         self.plain_types: set[tuple[type, ...]] = set()
         """The types of a key, if they are the only ones in the source, and so need no check."""
         self.types = KeyTypes(list(map(field_node, on.values())), self.first)
-        for record in map(dict, _records_of(source)):
+        for given in _records_of(source):
+            record = dict(given)
             try:
                 names = [find_key(record, name) for name in on.values()]
             except FieldError as error:
@@ -64,6 +73,8 @@ class Index:
             for name in names:
                 record.pop(name, None)
             self.added.append(record)
+            if keeps_keys and type(given) is not _OnlyFields:
+                self.keys.append(values)
             if not any(map(matches_nothing, values)):
                 self._add(names, values, is_one_to_one)
         self.added.append(dict.fromkeys(chain.from_iterable(self.added)))

@@ -13,7 +13,9 @@ from pipekit.core.copies import snapshot
 from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, listing, show
 from pipekit.core.expression import loose
+from pipekit.core.references import Env
 from pipekit.core.traits import Role
+from pipekit.stages.groups.needs import needs_whole_groups
 from pipekit.stages.joins.index import Index
 from pipekit.tables.columns import Gather
 from pipekit.tables.keys import key_of, keys_of
@@ -21,9 +23,11 @@ from pipekit.tables.operations import Applied, masked
 from pipekit.tables.schema import NO_SCHEMA, Schema, joined
 from pipekit.tables.stream_classes import TableStep
 from pipekit.tables.table import RowsFailed, Table, repeated
-from pipekit.values.fields import Record, get_field, keyword
+from pipekit.values.fields import Record, get_field, key_for, keyword, need_record
 
 On = Annotated[str | list[str] | dict[str, str], Role.FIELD]
+_UNMATCHED = {"inner": "drop", "left": "keep", "full": "keep", "semi": "drop", "anti": "only"}
+"""For each kind of join, what becomes of a record with no match."""
 MOST_REMEMBERED = 200_000
 """So many cells of the matches of keys are kept ready."""
 
@@ -32,6 +36,10 @@ class _Joining(TableStep):
     """What `lookup` and `join` share. `unmatched` is what becomes of a record with no match."""
 
     is_one_to_one = True
+    only_filters = False
+    """The records stay as they are: those with no match if `unmatched` is "only", else the rest."""
+    matched: set[int] | None = None
+    """In a full join, the places of the source's records that have had a match."""
 
     def start(self, source: Any, on: On, unmatched: str, prefix: str | None, exact: bool) -> None:
         self.source, self.unmatched, self.prefix, self.exact = source, unmatched, prefix, exact
@@ -46,7 +54,8 @@ class _Joining(TableStep):
 
     @cached_property
     def index(self) -> Index:
-        return Index(self.source, self.on, is_one_to_one=self.is_one_to_one)
+        is_full = self.matched is not None
+        return Index(self.source, self.on, is_one_to_one=self.is_one_to_one, keeps_keys=is_full)
 
     def _names_beside(self, fields: Collection[Any]) -> dict[Any, Any]:
         added, spell = self.index.added[-1], loose if self.prefix else identity
@@ -86,7 +95,12 @@ class _Joining(TableStep):
     def _matches(self, record: Mapping[str, Any], key: Any) -> list[Record]:
         """Return the fields of each match, and remember them if the key is plain."""
         added = self.index.added
-        matches = [added[-1] | added[place] for place in self._places(record)]
+        places = self._places(record)
+        if self.matched is not None:
+            self.matched.update(places)
+        if self.only_filters:
+            places = places[:1]
+        matches = [added[-1] | added[place] for place in places]
         if type(key) in (str, int) and len(matches) < 8 and self.room > 0:
             self.known[key] = matches
             self.room -= 8 + len(matches) * len(added[-1])
@@ -98,8 +112,9 @@ class _Joining(TableStep):
             key = record.get(only) if only and type(record) is dict else None
             if type(key) not in (str, int) or (matches := known.get(key)) is None:
                 matches = self._matches(record, key)
-            if self.unmatched == "only":
-                yield from () if matches else [record]
+            if self.only_filters:
+                if bool(matches) != (self.unmatched == "only"):
+                    yield record
                 continue
             for fields in matches if is_flat else map(snapshot, matches):
                 if self.prefix:
@@ -124,6 +139,8 @@ class _Joining(TableStep):
             raise RowsFailed([row for row, place in enumerate(places) if place == nowhere])
         if self.unmatched == "only":
             return masked(table, [place == nowhere for place in places])
+        if self.only_filters:
+            return masked(table, [place != nowhere for place in places])
         if index.columns is None:
             raise RowsFailed(range(len(table)))
         names, kept = self._names_beside(table.columns), None
@@ -180,6 +197,24 @@ class lookup(_Joining):
         self.start(source, on, unmatched, prefix, exact)
 
 
+def _join_schema(
+    schema: Schema, source: Nested, on: On, how: str = "inner", **named: Any
+) -> Schema:
+    if how == "semi":
+        return schema
+    if how == "full":  # some keys are the source's, which may spell them in another way
+        keys = [key_for(schema.fields, name) for name in ([on] if isinstance(on, str) else on)]
+        schema = schema.with_fields({name: schema.made_from(name) for name in keys})
+    return _schema(schema, source)
+
+
+def _join_traits(source: Any, on: Any, how: Any = "inner", **named: Any) -> dict[str, Any]:
+    """A full join gives its last records after the end of its input. A variable may ask for one."""
+    if how == "full" or isinstance(how, Env):
+        return {"stepwise": False, "state": "call"}
+    return {}
+
+
 @stage(
     kind="stream",
     stepwise=True,
@@ -188,15 +223,19 @@ class lookup(_Joining):
     pure=True,
     may_stop=False,
     pipelines=("source",),
-    schema=_schema,
+    schema=_join_schema,
+    varies=_join_traits,
 )
 class join(_Joining):
     """Give a record for each record of `source` that has the same key, with its fields added.
 
     `on` is as for `lookup`. With "left", a record with no match stays, with None in those fields.
-    "anti" keeps only such records, as they are. `prefix` goes before each name of the source that
-    the records have too. A key that would match but for letter case, outer spaces, leading zeros or
-    a ".0" is an error, unless `exact` is set. All of the source is held in memory.
+    "full" also ends with the source's records that had no match. "anti" keeps only the records with
+    no match, and "semi" only those with one, each once and as it is.
+
+    `prefix` goes before each name of the source that the records have too. A key that would match
+    but for letter case, outer spaces, leading zeros or a ".0" is an error, unless `exact` is set.
+    All of the source is held in memory.
 
     >>> orders = stage(lambda: [{"id": 1, "n": 5}, {"id": 1, "n": 7}], kind="source")
     >>> list(join(orders, on="id").stream([{"id": 1}, {"id": 2}]))
@@ -209,11 +248,40 @@ class join(_Joining):
         self,
         source: SourcePipeline,
         on: On,
-        how: Literal["inner", "left", "anti"] = "inner",
+        how: Literal["inner", "left", "full", "semi", "anti"] = "inner",
         *,
         prefix: str | None = None,
         exact: bool = False,
     ) -> None:
-        self.start(
-            source, on, {"inner": "drop", "left": "keep", "anti": "only"}[how], prefix, exact
-        )
+        self.start(source, on, _UNMATCHED[how], prefix, exact)
+        self.only_filters = how in ("semi", "anti")
+        if how == "full":
+            self.matched = set()
+            self.needs = needs_whole_groups(by=None)
+
+    def __call__(self, records: Iterator[Mapping[str, Any]]) -> Iterator[Any]:
+        if self.matched is None:
+            return super().__call__(records)
+        return self._full(records, self.matched)
+
+    def _full(self, records: Iterator[Mapping[str, Any]], matched: set[int]) -> Iterator[Any]:
+        """Yield a left join, and then each record of the source that has had no match."""
+        seen: Record = {}
+        yield from super().__call__(_noting_fields(records, seen))
+        keys = [key_for(seen, name) for name in self.on]
+        ours = dict.fromkeys([*seen, *keys])
+        names = self._names_beside(ours).values()
+        added = self.index.added
+        for place, values in enumerate(self.index.keys):
+            if place not in matched:
+                key = dict(zip(keys, values, strict=True))
+                theirs = dict(zip(names, (added[-1] | added[place]).values(), strict=True))
+                yield ours | key | theirs
+
+
+def _noting_fields(
+    records: Iterator[Mapping[str, Any]], seen: Record
+) -> Iterator[Mapping[str, Any]]:
+    for record in records:
+        seen.update(need_record(record))
+        yield record

@@ -1,0 +1,51 @@
+"""Full and semi joins."""
+
+from pathlib import Path
+
+import pytest
+
+from pipekit import PipelineError, env, param
+from pipekit.io import read_csv, write_csv
+from pipekit.stages import join, parallel
+
+
+@pytest.fixture(autouse=True)
+def _files():
+    Path("ours.csv").write_text("id,name\n1,Ann\n2,Bo\n,Cy\n")
+    Path("theirs.csv").write_text("key,name\n1,a\n3,c\n1,b\n,d\n")
+
+
+def joined(how):
+    return join(read_csv("theirs.csv"), on={"id": "key"}, how=how, prefix="their_")
+
+
+@pytest.mark.parametrize("how", ["full", env("HOW"), param("how", "full")])
+def test_a_full_join_ends_with_the_unmatched_records_of_the_source(how, monkeypatch):
+    monkeypatch.setenv("HOW", "full")
+    (read_csv("ours.csv") | joined(how) | write_csv("out.csv")).run()
+    lines = ["id,name,their_name", "1,Ann,a", "1,Ann,b", "2,Bo,", ",Cy,", "3,,c", ",,d"]
+    assert Path("out.csv").read_text().split() == lines
+
+
+def test_the_unmatched_records_come_once_however_many_batches_there_are():
+    records = [{"id": "1", "name": "x"}] * 5_000 + [{"id": "3", "name": "y"}]
+    for results in (joined("full").run(records).items, list(joined("full").stream(records))):
+        assert [one["their_name"] for one in results if one["name"] is None] == ["d"]
+
+
+def test_a_full_join_with_an_empty_side_gives_the_other():
+    assert len(joined("full").run([]).items) == 4
+    Path("theirs.csv").write_text("key,name\n")
+    assert len((read_csv("ours.csv") | joined("full")).run().items) == 3
+
+
+def test_workers_cannot_share_a_full_join():
+    with pytest.raises(PipelineError):
+        parallel(joined("full"))
+
+
+def test_a_semi_join_keeps_each_matched_record_once_and_as_it_is():
+    Path("ours.csv").write_text("id,name\n" + "1,Ann\n2,Bo\n,Cy\n" * 500)
+    expected = [{"id": "1", "name": "Ann"}] * 500
+    assert (read_csv("ours.csv") | joined("semi")).run().items == expected
+    assert list(joined("semi").stream(read_csv("ours.csv").stream())) == expected
