@@ -21,6 +21,7 @@ GROUPS = [
     "formats",
     "plugin",
     "databases",
+    "reloading",
     "singer",
     "scaling",
     "baselines",

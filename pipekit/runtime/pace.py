@@ -13,9 +13,11 @@ from pipekit.core.errors import to_stderr
 from pipekit.runtime.background import Background
 from pipekit.runtime.options import Options
 from pipekit.runtime.protocols import Layout, Part
+from pipekit.tables.table import Table
 from pipekit.transport.transaction import Checkpoint
 
 SAMPLE = 100
+_MOST_ROWS = 1_024
 
 
 def paced(parts: Iterator[Part], options: Options, *, has_own_checkpoints: bool) -> Iterator[Part]:
@@ -88,7 +90,21 @@ def _read_ahead(parts: Iterator[Part], put: Callable[[Part], None]) -> None:
         if isinstance(part.items, list):
             put(part._replace(items=list(map(copy, part.items))))
             continue
+        if type(part.items) is Table:
+            for piece in _as_lists(part):
+                put(piece)
+            continue
         for item, line in part.placed():
             lines: Any = [line]
             put(Part([copy(item)], part.layout, part.origin, lines, error=part.error))
         put(part._replace(items=[]))
+
+
+def _as_lists(part: Part) -> Iterator[Part]:
+    """Yield a table's rows in short lists, so that its lazy columns stay on the reader's thread."""
+    rows = map(Copier(), part.items)
+    lines = iter(part.lines or ())
+    while items := list(islice(rows, _MOST_ROWS)):
+        places = list(islice(lines, len(items)))
+        yield Part(items, part.layout, part.origin, places or None, error=part.error)
+    yield part._replace(items=[], lines=None)

@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from pipekit import Checkpoint, Part, PipelineError, Sink, StageError, stage
+from pipekit.io import read_csv
 from pipekit.plugin import Needs
 from pipekit.stages import batch, take
 
@@ -77,3 +78,12 @@ def test_a_failure_keeps_the_earlier_commits_and_counts_from_the_first_batch():
 def test_a_stage_that_does_not_declare_it_is_refused():
     with pytest.raises(PipelineError, match="needs the whole stream"):
         (pages | stage(sums, kind="stream")).run(commit_every=9)
+
+
+def test_the_rows_of_a_file_keep_their_lines_with_commit_every():
+    with open("numbers.csv", "w") as file:
+        file.write("n\n" + "1\n" * 3_000 + "0\n")
+    failing = read_csv("numbers.csv") | (lambda record: 1 / int(record["n"])) | Store().sink()
+    with pytest.raises(StageError) as caught:
+        failing.run(commit_every=9)
+    assert (caught.value.record, caught.value.position) == (3_001, "numbers.csv:3002")

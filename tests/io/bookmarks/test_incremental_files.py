@@ -93,6 +93,16 @@ def test_a_changed_file_is_read_again_where_that_does_no_harm(db, settings, expe
     assert stored(db) == expected
 
 
+def test_a_changed_file_replaces_its_own_output_file():
+    load = inbox() | parse('write_csv("out/{file}.csv", by="file")')
+    arrive("a.csv", 1)
+    arrive("b.csv", 2)
+    load.run(state="state.json")
+    arrive("a.csv", 3, 4)
+    load.run(state="state.json")
+    assert sorted(record["id"] for record in read_csv("out/*").stream()) == ["2", "3", "4"]
+
+
 def test_the_key_must_still_be_the_name_of_the_file():
     arrive("a.csv", 1)
     source = 'incremental(read_csv("inbox/*.csv", file_field="f"))'

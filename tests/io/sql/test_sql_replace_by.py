@@ -70,6 +70,12 @@ def test_many_keys_are_replaced(db):
     assert numbers(db) == [0] * 50 + [1] * 100
 
 
+def test_runs_through_a_pooler_leave_no_temporary_table(pooled):
+    for n in range(3):
+        replacing(pooled).run(records(("a", n)))
+    assert numbers(pooled) == [2]
+
+
 def test_a_record_that_lacks_the_field_fails_and_leaves_the_rows(db):
     replacing(db).run(records(("a", 1)))
     with pytest.raises(StageError, match="no field 'day'"):
