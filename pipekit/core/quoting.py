@@ -7,6 +7,7 @@ from urllib.parse import quote
 from pipekit.core.definition import Place
 from pipekit.core.errors import PipelineError
 from pipekit.core.labels import label
+from pipekit.core.locations import in_bucket
 from pipekit.core.stage import Stage
 from pipekit.core.traits import Role
 
@@ -53,11 +54,16 @@ def quoted_for(stage: Stage, place: Place, before: str, text: str) -> str:
         return without_places(text)
     if before.startswith("sqlite:"):
         return _in_path(before, text)
-    if _HOST.match(before) or Role.URL in roles or (before and Role.URL_PATH in roles):
+    is_key = in_bucket(before) and not _HOST.fullmatch(before)  # which has no percent escapes
+    if (
+        (_HOST.match(before) and not is_key)
+        or Role.URL in roles
+        or (before and Role.URL_PATH in roles)
+    ):
         return in_url(before, text)
     if Role.GLOB in roles:
         return glob.escape(_in_path(before, text))
-    if Role.PATH in roles:
+    if Role.PATH in roles or is_key:
         return _in_path(before, text)
     if Role.COMMAND in roles and not re.fullmatch(r"\w[\w.,:@+=-]*", text):
         raise ValueError("within a command it must be one plain word")

@@ -2,8 +2,8 @@
 
 import glob
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from itertools import islice
 from typing import Any, cast
@@ -127,29 +127,36 @@ def read_files(
         for path, size in zip(paths, sizes, strict=True):
             download = _download(context, path, takes_html)
             file = Input(path, encoding, download, context.check_cancelled, compression)
-            for source in [file] if member is None else file.members(member):
-                context.show_progress(partial(_progress, source, done, total))
-                try:
-                    yield from parts_of(source)
-                except Exception as error:
-                    if not is_one_of_many or not _lacks_place(error, source.name):
-                        raise
-                    raise _in_file(error, source.name) from error
+            with closing(_itself_or_members(file, member)) as sources:
+                for source in sources:
+                    context.show_progress(partial(_progress, source, done, total))
+                    with _naming(source.name) if is_one_of_many else nullcontext():
+                        yield from parts_of(source)
             done += size
 
     return parts()
 
 
-def _lacks_place(error: Exception, name: str) -> bool:
-    """Tell an error of a reader's parser that does not say which file it was reading."""
-    is_the_parsers = type(error) is DataError or not isinstance(error, PipekitError | MemoryError)
-    return is_the_parsers and name not in str(error)
+def _itself_or_members(file: Input, member: str | None) -> Generator[Input, None, None]:
+    if member is None:
+        yield file
+    else:
+        yield from file.members(member)
 
 
-def _in_file(error: Exception, name: str) -> DataError:
-    if isinstance(error, DataError):
-        return DataError(f"{name}: {error}")
-    return DataError(f"{name}: {type(error).__name__}: {error}")
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    """Add the name of the file to an error of its parser that lacks it."""
+    try:
+        yield
+    except Exception as error:
+        if name in str(error):
+            raise
+        if type(error) is DataError:
+            raise DataError(f"{name}: {error}") from error
+        if isinstance(error, PipekitError | MemoryError):
+            raise
+        raise DataError(f"{name}: {type(error).__name__}: {error}") from error
 
 
 def _checked_parts(read: Read, needs_lists: bool, source: Input) -> Iterator[Part]:

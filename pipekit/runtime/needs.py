@@ -7,9 +7,11 @@ from typing import NamedTuple
 from pipekit.core.errors import PipelineError
 from pipekit.core.expression import loose
 from pipekit.core.labels import label
+from pipekit.core.locations import in_bucket
 from pipekit.core.stage import Stage
 from pipekit.runtime.options import Options
 from pipekit.transport.atomic import is_device
+from pipekit.transport.listing import file_info
 
 
 class Grouping(NamedTuple):
@@ -36,7 +38,10 @@ class Output(NamedTuple):
 
     @classmethod
     def of_file(cls, path: str) -> "Output":
-        """Describe a file that the run has not yet written to."""
+        """Describe a file or an object that the run has not yet written to."""
+        if in_bucket(path):
+            info = file_info(path)
+            return cls(path, info is not None, held_records=info is not None and info.size > 0)
         exists = os.path.exists(path)
         held_records = os.path.isfile(path) and os.path.getsize(path) > 0
         return cls(os.path.normpath(path), exists, held_records=held_records)

@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from pipekit.core.errors import DataError
@@ -125,17 +125,42 @@ def has_objects(start: str) -> bool:
     return bool(next(_pages(start, MaxKeys=1)).get("Contents"))
 
 
+def _content(info: FileInfo) -> bytes | None:
+    """Fetch an object in one request, where `open` takes two. Return None if it breaks off."""
+    bucket, key = bucket_and_key(info.path)
+    store = _store(info.path)
+    from_loop = optional("fsspec.asyn", "s3").sync
+    with _explained(info.path):
+        reply = store.call_s3("get_object", Bucket=bucket, Key=key)
+    try:
+        _check_version(info, reply)
+        with suppress(Exception):  # `open` tries again, and explains a failure
+            return bytes(from_loop(store.loop, reply["Body"].read))
+        return None
+    finally:
+        store.loop.call_soon_threadsafe(reply["Body"].close)
+
+
+def _opened(info: FileInfo) -> Any:
+    store = _store(info.path)
+    with _explained(info.path):
+        file = store.open(info.path, "rb", cache_type="none")
+    _check_version(info, file.details)
+    return file
+
+
+def _check_version(info: FileInfo, reply: dict[str, Any]) -> None:
+    if reply.get("ETag", "").strip('"') != info.etag:
+        raise _error(info.path, "FileExpired")
+
+
 class ObjectReader(io.RawIOBase):
-    """One version of an object. Each read is a request, which fails if the object has changed."""
+    """One version of an object. Each read of a large one is a request, which checks that."""
 
     def __init__(self, info: FileInfo) -> None:
         self.path = info.path
-        store = _store(info.path)
-        cache = "all" if info.size <= SMALL_OBJECT else "none"
-        with _explained(info.path):
-            self.file = store.open(info.path, "rb", cache_type=cache)
-        if self.file.details.get("ETag", "").strip('"') != info.etag:
-            raise _error(info.path, "FileExpired")
+        data = _content(info) if info.size <= SMALL_OBJECT else None
+        self.file = _opened(info) if data is None else io.BytesIO(data)
 
     def readable(self) -> bool:
         return True

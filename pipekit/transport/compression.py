@@ -1,9 +1,10 @@
 """Compressed files and zip archives. The libraries of all formats have one interface."""
 
+import io
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 from importlib import import_module
@@ -17,6 +18,7 @@ Compression = Annotated[Literal["gzip", "bz2", "xz", "zstd", "zip", "none"] | No
 Member = str | None
 """The name of the member to read from a zip archive, or a pattern such as "*.csv"."""
 
+_PACKED_BYTES = 2**16
 _ENDING = re.compile(r"\.(gz|bz2|xz|zst|zip)\Z", re.IGNORECASE)
 _BY_ENDING = {"gz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd", "zip": "zip"}
 _LIBRARIES = {
@@ -58,7 +60,52 @@ def compressor(compression: str) -> Any:
 
 def open_compressed(file: Any, compression: str) -> Any:
     """Open a binary file of compressed data, to read it unpacked."""
-    return import_module(_LIBRARIES[compression]).open(file, "rb")
+    library = import_module(_LIBRARIES[compression])
+    if compression == "bz2":
+        return io.BufferedReader(_Streams(file, library.BZ2Decompressor))
+    if compression == "xz":
+        return io.BufferedReader(_Streams(file, library.LZMADecompressor))
+    return library.open(file, "rb")
+
+
+class _Streams(io.RawIOBase):
+    """The data of compressed streams that follow one another, as they do after an append.
+
+    `bz2.open` and `lzma.open` take a later stream that is damaged for the end of the file.
+    """
+
+    def __init__(self, file: Any, new_decompressor: Callable[[], Any]) -> None:
+        self.file = file
+        self.new_decompressor = new_decompressor
+        self.decompressor = new_decompressor()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = b""
+        while not data:
+            packed = b""
+            if self.decompressor.eof:
+                packed = self._after_padding(self.decompressor.unused_data)
+                if not packed:
+                    return 0
+                self.decompressor = self.new_decompressor()
+            elif self.decompressor.needs_input:
+                packed = self.file.read(_PACKED_BYTES)
+                if not packed:
+                    raise EOFError("it ends within a stream")
+            data = self.decompressor.decompress(packed, len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _after_padding(self, packed: bytes) -> bytes:
+        """Return the start of the next stream, or nothing at the end of the file."""
+        while not (start := packed.lstrip(b"\0")):
+            packed = self.file.read(_PACKED_BYTES)
+            if not packed:
+                break
+        return start
 
 
 @contextmanager
@@ -110,7 +157,7 @@ class Unpacked:
                 raise
 
     def read(self, size: int) -> bytes:
-        """Return up to `size` bytes. None come only once the whole file has proved sound."""
+        """Return up to `size` bytes. The end comes only once the whole file has proved sound."""
         if self.has_started:
             with _checked(self.name):
                 return bytes(self.stream.read(size))

@@ -16,7 +16,7 @@ from typing import Annotated, Any, BinaryIO, cast
 from pipekit.core.errors import DataError
 from pipekit.core.locations import in_bucket, is_url
 from pipekit.core.traits import Role
-from pipekit.transport.buckets import ObjectReader
+from pipekit.transport.buckets import SMALL_OBJECT, ObjectReader
 from pipekit.transport.compression import Compression, Unpacked, compression_of, matching_members
 from pipekit.transport.file_types import SIGNATURE_BYTES, binary_type, is_packed
 from pipekit.transport.listing import Located, file_info, size_of
@@ -76,16 +76,16 @@ def count_lines(text: str) -> int:
     return text.count("\n") + returns
 
 
-def open_file(path: str, *, buffered: bool = True) -> BinaryIO:
-    """Open a file or an object to read bytes. Unless `buffered`, each read is a request."""
+def open_file(path: str, *, read_ahead: int = _REQUEST_BYTES) -> BinaryIO:
+    """Open a file or an object to read bytes. Each request fetches `read_ahead` or more."""
     if not in_bucket(path):
-        return open(path, "rb", buffering=-1 if buffered else 0)
+        return open(path, "rb", buffering=0)
     info = file_info(path)
     if info is None:
         raise DataError(f"there is no file {path}")
     reader: Any = ObjectReader(info)
-    if buffered:
-        reader = io.BufferedReader(reader, min(info.size + 1, _REQUEST_BYTES))
+    if read_ahead:
+        reader = io.BufferedReader(reader, min(info.size + 1, read_ahead))
     return cast(BinaryIO, reader)
 
 
@@ -113,6 +113,8 @@ class Input:
         self.block_size, self.longest = _BLOCK, MAX_LINE
         self.failure: DataError | None = None
         self.opened = contextlib.ExitStack()
+        self.is_copy = False
+        """Its file is a temporary copy of what came from a pipe."""
         self.is_empty_pipe = False
         """It is a pipe or the like, which has ended without a byte."""
         self.assumes_point = True
@@ -128,7 +130,9 @@ class Input:
     @property
     def is_stored(self) -> bool:
         """Whether it is a file or an object, which can be read again."""
-        return not self.pipe and (in_bucket(self.path) or os.path.isfile(self.path))
+        if self.pipe or self.is_copy:
+            return False
+        return in_bucket(self.path) or os.path.isfile(self.path)
 
     @property
     def packing(self) -> str | None:
@@ -151,15 +155,18 @@ class Input:
     def members(self, pattern: str) -> Iterator["Input"]:
         """Yield an input for each member of this zip archive that matches a pattern."""
         with self._as_it_is(downloads=False) as path:
-            with open_file(path, buffered=False) as file:
+            with open_file(path, read_ahead=0) as file:
                 members = matching_members(file, self.name, pattern)
             for member in members:
                 source = replace(self, path=path, pipe=None, member=member)
                 source.name = f"{self.name}/{member}"
+                source.is_copy = not self.is_stored
                 yield source
 
     def _open(self) -> BinaryIO:
-        return open_file(self.path, buffered=in_bucket(self.path))
+        if self.member:  # an archive may hold many small ones
+            return open_file(self.path, read_ahead=SMALL_OBJECT)
+        return open_file(self.path)
 
     def _chunks(self) -> Iterator[Piece]:
         """Yield bytes as they arrive."""

@@ -40,19 +40,19 @@ SINGER = "".join(json.dumps(message) + "\n" for message in MESSAGES)
 
 
 @pytest.mark.parametrize(
-    ("read", "write", "name", "first_line", "skip"),
+    ("read", "write", "name", "first_line"),
     [
-        (read_csv, write_csv, "a.csv", 2, []),
-        (read_json, write_json, "a.json", None, []),
-        (read_jsonl, write_jsonl, "a.jsonl", 1, []),
-        (read_parquet, write_parquet, "a.parquet", 1, ["reads_gzip"]),
-        (read_excel, write_excel, "a.xlsx", None, ["reads_gzip"]),
+        (read_csv, write_csv, "a.csv", 2),
+        (read_json, write_json, "a.json", None),
+        (read_jsonl, write_jsonl, "a.jsonl", 1),
+        (read_parquet, write_parquet, "a.parquet", 1),
+        (read_excel, write_excel, "a.xlsx", None),
     ],
 )
-def test_file_sources_keep_the_contract(read, write, name, first_line, skip):
+def test_file_sources_keep_the_contract(read, write, name, first_line):
     write(name).run(RECORDS)
     content = Path(name).read_bytes()
-    check_file_source(read, content, RECORDS, name=name, first_line=first_line, skip=skip)
+    check_file_source(read, content, RECORDS, name=name, first_line=first_line)
 
 
 def test_read_lines_keeps_the_contract():

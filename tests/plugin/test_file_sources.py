@@ -53,3 +53,18 @@ def test_a_reader_that_yields_records_is_told_to_yield_parts():
     Path("a").write_text("1\n")
     with pytest.raises(StageError, match="gave a dict, not a Part"):
         read_prices("a", prices_in).run()
+
+
+def test_a_parsers_own_exception_under_a_glob_names_the_file():
+    def numbers(source):
+        for block in source.blocks():
+            yield Part([int(line) for line in block.split()])
+
+    @stage(kind="source", takes_run=True)
+    def read_numbers(context, path):
+        return read_files(context, path, "utf-8", numbers)
+
+    Path("a.txt").write_text("1")
+    Path("b.txt").write_text("x")
+    with pytest.raises(StageError, match="b.txt: ValueError: invalid literal"):
+        read_numbers("*.txt").run()

@@ -12,6 +12,7 @@ from pipekit.plugin import (
     Count,
     Encoding,
     Input,
+    Member,
     Method,
     SourcePath,
     Table,
@@ -84,6 +85,7 @@ def read_fixed_width(
     skip: Method[Count] = 0,
     encoding: Encoding = "utf-8",
     compression: Compression = None,
+    member: Member = None,
     file_field: Method[str | None] = None,
 ) -> Iterator[Part]:
     """Read each line as a record of texts, without their padding.
@@ -92,4 +94,6 @@ def read_fixed_width(
     and so are blank ones. A line may end early, but one that is too long is an error.
     """
     read = partial(_parts, widths, skip)
-    return read_files(context, path, encoding, read, compression=compression, file_field=file_field)
+    return read_files(
+        context, path, encoding, read, compression=compression, member=member, file_field=file_field
+    )

@@ -99,11 +99,11 @@ class _File:
             with suppress(AttributeError):
                 del self._encoded
 
-    def _open(self, **options: Any) -> Any:
+    def _open(self, request_bytes: int = REQUEST_BYTES, **options: Any) -> Any:
         is_object = in_bucket(self.path)
         return optional("pyarrow.parquet", "arrow").ParquetFile(
-            open_file(self.path, buffered=False) if is_object else str(self.path),
-            buffer_size=REQUEST_BYTES if is_object else BUFFER_BYTES,
+            open_file(self.path, read_ahead=0) if is_object else str(self.path),
+            buffer_size=request_bytes if is_object else BUFFER_BYTES,
             pre_buffer=False,
             coerce_int96_timestamp_unit="us",  # in nanoseconds, the year 9999 would wrap around
             page_checksum_verification=True,
@@ -161,7 +161,9 @@ class _File:
     def _encoded(self) -> Any:
         """A reader that leaves text in its dictionaries."""
         places = range(self.metadata.num_columns)
-        return self._open(metadata=self.metadata, read_dictionary=places).reader
+        return self._open(
+            request_bytes=2**16, metadata=self.metadata, read_dictionary=places
+        ).reader
 
     def _repeated_bytes(self, group: int, places: list[int]) -> int:
         """Estimate a row's bytes of text from dictionaries, where a text is stored just once.

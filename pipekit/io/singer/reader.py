@@ -12,6 +12,7 @@ from pipekit.plugin import (
     Compression,
     Context,
     Input,
+    Member,
     Method,
     Needs,
     SourcePath,
@@ -246,6 +247,7 @@ def read_singer(
     *,
     validate: Method[bool] = True,
     compression: Compression = None,
+    member: Member = None,
 ) -> Iterator[Part]:
     """Read the records of Singer messages, of all streams or of `stream`.
 
@@ -277,7 +279,7 @@ def read_singer(
         reader = Reader(context, partial(is_among, wanted), at, validate)
         return reader.parts(source, lambda: check_streams_seen(wanted, reader.streams))
 
-    return read_files(context, path, "utf-8", parts, compression=compression)
+    return read_files(context, path, "utf-8", parts, compression=compression, member=member)
 
 
 def is_among(wanted: Collection[str], stream: str) -> bool:
