@@ -19,6 +19,7 @@ GROUPS = [
     "verbs",
     "requests_and_rules",
     "formats",
+    "buckets",
     "plugin",
     "databases",
     "reloading",
