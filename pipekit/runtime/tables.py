@@ -33,7 +33,7 @@ def why_not_on_tables(stage: Stage, binder: Binder) -> str | None:
     definition = stage.definition
     traits = stage.traits
     if definition.is_subclass(TableStep):
-        return None if traits.stepwise else "it needs the whole stream"
+        return None
     has_form = traits.operations or traits.on_table or definition.is_subclass(Gatherer)
     if stage.mutates or (has_form and not stage.is_pure):
         return "it runs your code"

@@ -42,7 +42,14 @@ class Forms:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
         self.traits = subject.stage.traits
-        self.inherits = subject.stage.definition.is_subclass
+
+    def inherits(self, base: type) -> bool:
+        """Tell whether a class is in force. With both, `stepwise` picks TableStep or Gatherer."""
+        is_subclass = self.subject.stage.definition.is_subclass
+        unused = Gatherer if self.traits.stepwise else TableStep
+        if base is unused and is_subclass(TableStep) and is_subclass(Gatherer):
+            return False
+        return is_subclass(base)
 
     def disagreements(self, items: list[Any], expected: Trial) -> Iterator[Disagreement]:
         is_table = bool(items) and Table.view_of(items) is not None

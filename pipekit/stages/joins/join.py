@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, compress, repeat
+from itertools import chain, compress, groupby, repeat
 from typing import Annotated, Any, Literal
 
 from toolz import identity
@@ -21,8 +21,8 @@ from pipekit.tables.columns import Gather
 from pipekit.tables.keys import key_of, keys_of
 from pipekit.tables.operations import Applied, masked
 from pipekit.tables.schema import NO_SCHEMA, Schema, joined
-from pipekit.tables.stream_classes import TableStep
-from pipekit.tables.table import RowsFailed, Table, repeated
+from pipekit.tables.stream_classes import Gatherer, TableStep
+from pipekit.tables.table import Offer, RowsFailed, Table, repeated
 from pipekit.values.fields import Record, get_field, key_for, keyword, need_record
 
 On = Annotated[str | list[str] | dict[str, str], Role.FIELD]
@@ -147,6 +147,8 @@ class _Joining(TableStep):
         if index.all or (has_misses and self.unmatched == "drop"):
             kept, places = self._pairs(table, places)
             table = table.take(kept)
+        if self.matched is not None:
+            self.matched.update(places)
         added = index.columns.take(Gather(places)).columns
         return Table(table.columns | {names[name]: added[name] for name in added}, len(table)), kept
 
@@ -211,7 +213,7 @@ def _join_schema(
 def _join_traits(source: Any, on: Any, how: Any = "inner", **named: Any) -> dict[str, Any]:
     """A full join gives its last records after the end of its input. A variable may ask for one."""
     if how == "full" or isinstance(how, Env):
-        return {"stepwise": False, "state": "call"}
+        return {"stepwise": False, "state": "call", "gives": "tables"}
     return {}
 
 
@@ -226,7 +228,7 @@ def _join_traits(source: Any, on: Any, how: Any = "inner", **named: Any) -> dict
     schema=_join_schema,
     varies=_join_traits,
 )
-class join(_Joining):
+class join(_Joining, Gatherer):
     """Give a record for each record of `source` that has the same key, with its fields added.
 
     `on` is as for `lookup`. With "left", a record with no match stays, with None in those fields.
@@ -267,16 +269,31 @@ class join(_Joining):
     def _full(self, records: Iterator[Mapping[str, Any]], matched: set[int]) -> Iterator[Any]:
         """Yield a left join, and then each record of the source that has had no match."""
         seen: Record = {}
-        yield from super().__call__(_noting_fields(records, seen))
+        added = self.index.added
+        for kind, items in groupby(records, type):
+            if issubclass(kind, Offer):
+                yield from self._joined_tables(items, seen)
+            else:
+                yield from super().__call__(_noting_fields(items, seen))
         keys = [key_for(seen, name) for name in self.on]
         ours = dict.fromkeys([*seen, *keys])
         names = self._names_beside(ours).values()
-        added = self.index.added
         for place, values in enumerate(self.index.keys):
             if place not in matched:
                 key = dict(zip(keys, values, strict=True))
                 theirs = dict(zip(names, (added[-1] | added[place]).values(), strict=True))
                 yield ours | key | theirs
+
+    def _joined_tables(self, offers: Iterator[Any], seen: Record) -> Iterator[Table]:
+        """Take each table that can be joined whole. The rows of any other come one by one."""
+        for offer in offers:
+            try:
+                table, _ = self.on_table(offer.table)
+            except (RowsFailed, DataError):
+                continue
+            offer.is_taken = True
+            seen.update(dict.fromkeys(offer.table.columns))
+            yield table
 
 
 def _noting_fields(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pipekit import PipelineError, env, param
+from pipekit import PipelineError, env, param, testing
 from pipekit.io import read_csv, write_csv
 from pipekit.stages import join, parallel
 
@@ -49,3 +49,15 @@ def test_a_semi_join_keeps_each_matched_record_once_and_as_it_is():
     expected = [{"id": "1", "name": "Ann"}] * 500
     assert (read_csv("ours.csv") | joined("semi")).run().items == expected
     assert list(joined("semi").stream(read_csv("ours.csv").stream())) == expected
+
+
+def test_a_full_join_of_tables_is_that_of_their_records():
+    Path("ours.csv").write_text("id,name\n" + "1,Ann\n2,Bo\n,Cy\n" * 2_000)
+    expected = list(joined("full").stream(read_csv("ours.csv").stream()))
+    assert len(expected) == 8_002
+    assert (read_csv("ours.csv") | joined("full")).run().items == expected
+
+
+@pytest.mark.parametrize("how", ["inner", "semi", "full"])
+def test_each_kind_keeps_to_what_it_declares(how):
+    testing.check(joined(how), [{"id": "1", "name": "a"}, {"id": "2", "name": "b"}], examples=0)
