@@ -21,7 +21,7 @@ from pipekit.io import (
     write_parquet,
 )
 from pipekit.plugin import Output, list_files
-from pipekit.stages import branch, convert, select
+from pipekit.stages import branch, convert, parallel, select
 from pipekit.testing import check_sink, check_source
 from pipekit.transport import buckets, uploads
 from tests.processes import ENVIRONMENT, PIPEKIT, wait_until
@@ -270,3 +270,17 @@ def test_a_refusal_is_no_empty_listing_and_quotes_nothing_of_the_reply(bucket, s
 def test_an_object_counts_as_an_output_that_exists(bucket):
     assert not Output.of_file(f"{bucket.url}/a.csv").existed
     assert Output.of_file(bucket.put("a.csv", "n\n1\n")).existed
+
+
+def test_an_object_may_be_both_input_and_output(bucket):
+    path = bucket.put("a.csv", "k,n\na,1\n")
+    (read_csv(path) | select("n") | write_csv(path)).run()
+    assert bucket.get("a.csv").split() == [b"n", b"1"]
+
+
+def test_a_large_object_is_cut_into_pieces_for_workers(bucket, monkeypatch):
+    monkeypatch.setattr("pipekit.io.csv.pieces.LEAST_BYTES", 1)
+    path = bucket.put("a.csv", "n\n" + "1\n" * 5_000)
+    job = read_csv(path, file_field="file") | convert(n=int)
+    items = parallel(job, workers=2, executor="threads").run().items
+    assert items == [{"n": 1, "file": path}] * 5_000
