@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 import pipekit
-from pipekit.core.text.names import Names, Use
+from pipekit.core.text.names import Use
 from pipekit.runtime.console import guarded
 
 __all__ = ["main", "run_main"]
@@ -76,17 +76,9 @@ def run_main(
     `use` has your functions, which `--help` lists. It returns the exit status.
     """
     from pipekit.cli import run
+    from pipekit.cli.own_help import OwnParser
 
-    class Parser(argparse.ArgumentParser):
-        def format_help(self) -> str:
-            from pipekit.cli.stages import with_settings
-
-            own = Names(use).own.listed()
-            others = "\n`pipekit stages` lists the built-in stages, which work here too.\n"
-            lines = "".join(f"{line}\n" for line in with_settings(own))
-            return f"{super().format_help()}\nstages:\n{lines}{others * builtins}"
-
-    parser = Parser(description=description or "Run stages on each line of stdin, or on --value.")
+    parser = OwnParser(use, builtins, description)
     run.add_arguments(parser)
     own = use if isinstance(use, list | tuple) else [] if use is None else [use]
     parser.set_defaults(own=own, builtins=builtins, words=sys.argv if argv is None else argv)

@@ -1,13 +1,16 @@
 """The arguments by which commands are given a pipeline."""
 
+import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from itertools import takewhile
 from typing import Any
 
 from pipekit.core.errors import PipelineError
 from pipekit.core.pipeline import Pipeline
+from pipekit.core.text.files import is_config
 from pipekit.core.text.modules import load_module
 from pipekit.core.text.names import Scope
+from pipekit.core.text.neighbours import joined
 
 
 def add_use(parser: ArgumentParser) -> None:
@@ -21,7 +24,12 @@ def add_use(parser: ArgumentParser) -> None:
 def add_pipeline(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("stages", nargs="*", metavar="STAGE", help="a stage, or several joined by |")
-    add("-f", "--file", help="a saved pipeline; it may follow a source, and else comes first")
+    add(
+        "-f",
+        "--file",
+        help="a saved pipeline, or a config in JSON, TOML or YAML; "
+        "it may follow a source, and else comes first",
+    )
     add_use(parser)
 
 
@@ -34,7 +42,7 @@ def pipeline_from(arguments: Namespace) -> Pipeline[Any, Any]:
         raise PipelineError("no stages were given\nname some, or a saved pipeline with -f FILE")
     scope: Scope = {"use": modules(arguments), "trusted": True, "builtins": arguments.builtins}
     for text in arguments.stages:
-        if text.endswith(".pipe"):
+        if text.endswith(".pipe") or (is_config(text) and os.path.isfile(text)):
             raise PipelineError(f"{text} looks like a saved pipeline\nwrite -f {text}")
     try:
         saved = Pipeline.load(arguments.file, **scope) if arguments.file else Pipeline()
@@ -42,13 +50,13 @@ def pipeline_from(arguments: Namespace) -> Pipeline[Any, Any]:
         raise PipelineError(f"{arguments.file}: {error.strerror}") from None
     others = Pipeline.from_names(arguments.stages, **scope)
     if not (saved and others and others.stages[0].kind == "source"):
-        return saved | others
+        return Pipeline(joined([saved.stages, others.stages]))
     before = takewhile(lambda word: not word.startswith(("-f", "--fi")), arguments.words)
     count = (
         len(Pipeline.from_names([word for word in before if word in arguments.stages], **scope))
         or 1
     )
-    return others[:count] | saved | others[count:]
+    return Pipeline(joined([others.stages[:count], saved.stages, others.stages[count:]]))
 
 
 def _pair(text: str) -> tuple[str, str]:

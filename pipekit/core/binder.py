@@ -11,6 +11,7 @@ from pipekit.core.copies import copied
 from pipekit.core.definition import Declaration, Place, definition_of
 from pipekit.core.errors import PipelineError, show
 from pipekit.core.expression import Expression
+from pipekit.core.failures import type_notes
 from pipekit.core.functions import composed_of, is_async
 from pipekit.core.labels import label
 from pipekit.core.loops import Failed, Raising, compile_call, fuse, pieces
@@ -167,8 +168,10 @@ class Binder(Masker):
         def add_note(failed: Failed) -> None:
             secrets = self.clean(failed.error, [failed.item, failed.entered])
             item = self.hide_all(show(failed.item, 200), secrets)
-            note = f"in stage {failed.stage + 1}, {label(stages[failed.stage])}, on {item}"
-            failed.error.add_note(self.hide(note))
+            stage = stages[failed.stage]
+            place = f"in stage {failed.stage + 1}, {label(stage)}, on {item}"
+            for note in [place, *type_notes(stage, failed.item, failed.error)]:
+                failed.error.add_note(self.hide(note))
 
         return Raising(add_note)
 

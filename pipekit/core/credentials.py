@@ -105,15 +105,26 @@ def secrets_of_variable(value: str) -> Iterator[str]:
 
 
 def blanked(text: str) -> str:
-    """Put stars in the place of what looks secret, in text that may not parse."""
+    """Put stars in the place of what looks secret, in text that may not parse.
+
+    A short secret counts only as a whole word.
+    """
     secrets = set(_named_secrets(text))
     # A quote may be missing, or be of the other kind within a string, so it is cut both ways.
     pieces = re.split("[\"']", text) + re.findall(r"""(?<=")[^"]*|(?<=')[^']*""", text)
     for piece in pieces:
         secrets.update(secrets_in(piece))
     for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, "*" * len(secret))
+        pattern = as_whole_word(secret) if len(secret) < 8 else re.escape(secret)
+        text = re.sub(pattern, "*" * len(secret), text)
     return text
+
+
+def as_whole_word(form: str) -> str:
+    """Make the pattern for a text that is no part of a longer word. It may follow a `%20`."""
+    start = r"(?:(?<![^\W_])|(?<=%\w\w))" if form[0].isalnum() else ""
+    end = r"(?![^\W_])" if form[-1].isalnum() else ""
+    return start + re.escape(form) + end
 
 
 def _named_secrets(text: str) -> Iterator[str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
 from inspect import Parameter, Signature
+from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pipekit.core.errors import PipelineError
@@ -23,6 +24,10 @@ Place = int | str
 """Where a setting was given: at a position, or under a keyword."""
 
 _ANY_ARGUMENTS = Signature([Parameter("arguments", Parameter.VAR_POSITIONAL)])
+_KEY_AND_DEFAULT = Signature(
+    [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in ("key", "default")]
+)
+"""The settings of `min` and `max`, which have no signature."""
 _STRIP = Traits(pure=True, remember=False, keeps_spelling=True)
 
 
@@ -53,12 +58,33 @@ class Definition:
         return not self.is_class and may_give_coroutine(self.func)
 
     @cached_property
+    def _signature(self) -> Signature | None:
+        try:
+            return signature_of(self.func)
+        except (TypeError, ValueError):  # many functions in C have no signature
+            return None
+
+    @cached_property
+    def item_class(self) -> type | None:
+        """The class that the parameter for one item is annotated with, if it is a plain one."""
+        if self.traits.takes_run or self.traits.operations or self._signature is None:
+            return None
+        first = next(iter(self._signature.parameters.values()), None)
+        return _plain_class(first.annotation) if first else None
+
+    @cached_property
+    def result_class(self) -> type | None:
+        """The class that the function is annotated to return, if it is a plain one."""
+        return _plain_class(self._signature.return_annotation) if self._signature else None
+
+    @cached_property
     def settings(self) -> Signature:
         """The parameters that follow the item."""
-        try:
-            parameters = list(signature_of(self.func).parameters.values())
-        except (TypeError, ValueError):  # many functions in C have no signature
+        if self.func is min or self.func is max:
+            return _KEY_AND_DEFAULT
+        if self._signature is None:
             return _ANY_ARGUMENTS if is_text_method(self.func) else Signature()
+        parameters = list(self._signature.parameters.values())
         has_only_settings = self.is_class or self.kind == "source"
         if has_only_settings and not self.traits.takes_run:
             return Signature(parameters)
@@ -123,6 +149,18 @@ class Definition:
 
 def _definition_at(module: str, name: str) -> Definition:
     return definition_of(getattr(import_module(module), name))
+
+
+def _plain_class(annotation: Any) -> type | None:
+    """Return the class of `str` or `list[str]`. A union, a protocol and `Any` have none."""
+    if typing.get_origin(annotation) is Annotated:
+        annotation = typing.get_args(annotation)[0]
+    kind = typing.get_origin(annotation) or annotation
+    if typing.is_typeddict(kind):
+        return dict
+    if not isinstance(kind, type) or kind in (Any, Parameter.empty, UnionType, typing.Union):
+        return None
+    return None if typing.Protocol in kind.__bases__ else kind
 
 
 def _roles_in(annotation: Any) -> frozenset[Role]:

@@ -17,6 +17,7 @@ OLDEST_VERSIONS = {
     "redis": "8.2",
     "rq": "3.1",
     "xlsxwriter": "3.3.7",
+    "yaml": "6.0.1",
 }
 """The lower bounds of the extras. pip holds a package to them only if its extra is asked for."""
 

@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pipekit.core.errors import StageError, explain, shorten
-from pipekit.core.labels import label
+from pipekit.core.catalogue import is_built_in
+from pipekit.core.errors import PipekitError, StageError, explain, shorten
+from pipekit.core.labels import label, name_of
 from pipekit.core.masking import Masker
 from pipekit.core.stage import Stage
 
 MOST_LINES = 20
+_STAND_INS: dict[type, tuple[type, ...]] = {float: (int,), complex: (int, float)}
+"""What a type checker accepts in the place of a class."""
 
 
 def title(stage: Stage, number: int | None) -> str:
@@ -19,6 +22,27 @@ def title(stage: Stage, number: int | None) -> str:
 def describe_record(number: int, maker: str | None) -> str:
     """Name an item by its number. `maker` is the stage, such as `sort`, whose output it counts."""
     return f"item {number} of the output of {maker}" if maker else f"record {number}"
+
+
+def type_notes(stage: Stage, item: Any, cause: Exception) -> list[str]:
+    """Say so if a stage has failed on an item of another class than its annotation names."""
+    func = stage.definition.func
+    has_own_wording = isinstance(cause, PipekitError) and is_built_in(func)
+    if has_own_wording or not stage.is_fused:
+        return []
+    wanted = stage.definition.item_class
+    if wanted is None or _is_instance(item, wanted):
+        return []
+    name = stage.alias or name_of(func)
+    given = "None" if item is None else type(item).__name__
+    return [f"{name} is annotated to take {wanted.__name__}, but was given {given}"]
+
+
+def _is_instance(item: Any, kind: type) -> bool:
+    try:
+        return isinstance(item, (kind, *_STAND_INS.get(kind, ())))
+    except TypeError:  # some classes are only for annotations
+        return True
 
 
 def stage_error(
@@ -33,6 +57,7 @@ def stage_error(
     """Make the error of a stage. `secrets` are those that `Masker.clean` found in the item."""
     lines = explain(cause).split("\n")[:MOST_LINES]
     lines += getattr(cause, "__notes__", ())
+    lines += [note for note in type_notes(stage, item, cause) if note not in lines]
     lines = [masker.hide_all(line, secrets) for line in lines]
     lines += hints
     detail = "".join(f"\n  {shorten(line, 1_000)}" for line in lines)

@@ -3,11 +3,12 @@
 import dis
 import inspect
 from collections.abc import Callable
-from types import FunctionType, MethodDescriptorType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType
 from typing import Any, NamedTuple
 
 _CALL_OPCODES = frozenset(code for name, code in dis.opmap.items() if name.startswith("CALL"))
 _PARTIALS = "functools.partial", "toolz.functoolz.curry", "cytoolz.functoolz.curry"
+_PURE_FUNCTIONS = len, sorted, sum, min, max, abs, round
 
 
 class Parts(NamedTuple):
@@ -55,8 +56,10 @@ def is_text_method(func: Any) -> bool:
 
 
 def is_pythons_own(func: Any) -> bool:
-    """Tell a plain type, `len` or a method of text. All of them are pure."""
-    if func is len or is_text_method(func):
+    """Tell a plain type, a function such as `len`, or a method of text. All of them are pure."""
+    if type(func) is BuiltinFunctionType:
+        return func in _PURE_FUNCTIONS
+    if is_text_method(func):
         return True
     return isinstance(func, type) and func.__module__ in ("builtins", "decimal", "datetime")
 

@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
-from pipekit.core.credentials import is_secret_name, secrets_of_variable
+from pipekit.core.credentials import as_whole_word, is_secret_name, secrets_of_variable
 from pipekit.core.errors import DataError, PipekitError, show
 from pipekit.core.expression import loose
 from pipekit.core.references import Env
@@ -222,7 +222,7 @@ def masked(text: str, secrets: Mapping[str, str]) -> str:
         if len(form) >= _RUN and not _is_a_word(form):
             text = text.replace(form, placeholder)
         elif form in text:
-            text = re.sub(_as_whole_word(form), placeholder.replace("\\", ""), text)
+            text = re.sub(as_whole_word(form), placeholder.replace("\\", ""), text)
     if "…" in text:
         for form, placeholder in index.forms:
             text = _without_cut_ends(text, form, placeholder)
@@ -279,13 +279,6 @@ def _forms(secret: str) -> set[str]:
 
 def _is_a_word(text: str) -> bool:
     return text.isalpha() and text.islower() and len(text) < 12
-
-
-def _as_whole_word(form: str) -> str:
-    """Make the pattern for a text that is no part of a longer word. It may follow a `%20`."""
-    start = r"(?:(?<![^\W_])|(?<=%\w\w))" if form[0].isalnum() else ""
-    end = r"(?![^\W_])" if form[-1].isalnum() else ""
-    return start + re.escape(form) + end
 
 
 def _without_cut_ends(text: str, form: str, placeholder: str) -> str:

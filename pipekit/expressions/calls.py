@@ -10,6 +10,7 @@ from pipekit.core.credentials import is_secret_name
 from pipekit.core.definition import Definition
 from pipekit.core.errors import DataError, PipelineError, show
 from pipekit.core.expression import FIELDS, Node
+from pipekit.core.failures import type_notes
 from pipekit.core.labels import name_of
 from pipekit.core.references import Operand
 from pipekit.core.settings import configure
@@ -93,6 +94,9 @@ class _ConfiguredPerRecord:
 
 def note_arguments(node: Node, error: Exception, *values: Any) -> None:
     """Say in an error which call has failed, and what it was given."""
+    if len(node.value) == 1:  # of several stages, only the first is given this value
+        for note in type_notes(node.value[0].stage, values[0], error):
+            error.add_note(note)
     if node.operands[0].operation == "row" and len(values) == 1:
         return  # the error shows the record already
     described = [

@@ -386,7 +386,7 @@ class ExpressionReader:
             self._rename(tree.func, saved_name(self.names.find(name), name))
         for setting in call.bare_functions:
             self._rename(setting, full_name(self.names.find(setting.id), setting.id))
-        operation = "own stage" if self.names.is_own(name) else "stage"
+        operation = "own stage" if self.names.is_users(name) else "stage"
         return _Parts(operation, stages, operands)
 
     def _rename(self, tree: ast.expr, saved: str) -> None:

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from pipekit import stage
+from pipekit.cli import run_main
 from tests.processes import ENVIRONMENT, ROOT
 
 SCRIPT = """
@@ -49,3 +51,16 @@ def test_help_describes_the_settings_and_leaves_pathlib_alone():
     output = python("tool.py", "--help", "--value a patched", "--value a strip").stdout
     assert '  patched(name="ls")\n        name: a method that fastcore adds\n' in output
     assert output.endswith("false\n[0, 0, 2]\n")
+
+
+def test_help_leads_with_the_stages_and_has_only_the_options_that_they_can_use(capsys):
+    assert run_main({"loud": lambda text: text.upper()}, ["--help"]) == 0
+    output = capsys.readouterr().out
+    assert output.index("  loud\n") < output.index("--value TEXT")
+    for option in ("--state", "--commit-every", "--now", "--set", "--use"):
+        assert option not in output
+
+    assert run_main({"rows": stage(lambda: [1], kind="source")}, ["--help"]) == 0
+    output = capsys.readouterr().out
+    assert "--state" in output
+    assert "--commit-every" in output

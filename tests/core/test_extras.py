@@ -22,6 +22,7 @@ def test_the_oldest_versions_are_those_that_the_extras_ask_for():
             for requirement in requirements:
                 name, version = re.match(r"([\w-]+).*?>=([\d.]+)", requirement).groups()
                 bounds[name.lower().replace("-", "_")] = version
+    bounds["yaml"] = bounds.pop("pyyaml")
     assert bounds == OLDEST_VERSIONS
 
 

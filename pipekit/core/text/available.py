@@ -38,7 +38,7 @@ def available(use: Use = None, builtins: bool = True) -> dict[str, StageInfo]:
 
 def groups_of(names: Names) -> dict[str, dict[str, Any]]:
     """Return the functions under each heading, in the order in which a name is looked up."""
-    own = names.own.listed()
+    own = names.listed()
     if not names.has_builtins:
         return {"yours": own}
     return {

@@ -13,7 +13,8 @@ from pipekit.core.expression import Expression
 from pipekit.core.functions import is_curried
 from pipekit.core.settings import configure, stages_of
 from pipekit.core.stage import Stage
-from pipekit.core.text.names import PYTHONS_OWN, Names
+from pipekit.core.text.names import ONLY_STAGES, PYTHONS_OWN, Names
+from pipekit.core.text.neighbours import check_neighbours, joined
 from pipekit.core.text.reader import Reader, parse
 from pipekit.core.text.source import MAX_NESTING, MAX_TEXT
 
@@ -34,9 +35,11 @@ class ConfigReader:
         stages: list[Stage] = []
         for number, entry in enumerate(_plain(list(config)), 1):
             try:
-                stages += self._entry(entry)
+                more = self._entry(entry)
+                check_neighbours(stages, more)
             except PipelineError as error:
                 raise PipelineError(f"entry {number}: {error}") from None
+            stages += more
         return stages
 
     def _entry(self, entry: object) -> Sequence[Stage]:
@@ -68,7 +71,9 @@ class ConfigReader:
         """A curried function has no annotations to tell a text from the name of a function."""
         texts = (argument for argument in arguments if isinstance(argument, str))
         for text in texts:
-            if self.names.is_own(text) or text in PYTHONS_OWN or built_in(text):
+            # A word such as "max" or "set" is far likelier the name of a field.
+            is_pythons_own = text in PYTHONS_OWN and text not in ONLY_STAGES
+            if self.names.is_own(text) or is_pythons_own or built_in(text):
                 raise PipelineError(
                     f"{show(text)} could be text, or the function of that name\n"
                     f"write the entry as text: {name}({text}), or {name}({show(text)})"
@@ -93,7 +98,7 @@ class ConfigReader:
 
     def _pipeline(self, value: object) -> list[Stage]:
         entries = value if isinstance(value, list) else [value]
-        return [stage for entry in entries for stage in self._entry(entry)]
+        return joined(map(self._entry, entries))
 
     def _named(self, value: object) -> Any:
         if isinstance(value, list):

@@ -11,6 +11,8 @@ from pipekit.core.labels import quote
 from pipekit.core.references import ENV_STANDS_ALONE
 from pipekit.core.text.source import Source
 
+_WHERE_NAMES_ARE = "`pipekit stages` lists the built-ins; yours come from use= (--use)"
+
 
 def missing_bars(stages: list[str]) -> str:
     """Word the mistake of stages with only spaces or commas between them."""
@@ -43,13 +45,20 @@ def unknown_name(name: str, known: Iterable[str], *, has_builtins: bool) -> str:
     if not has_builtins:
         hint = suggestion(name, known) or f"\nthe names are {listing(known)}"
     elif callable(getattr(builtins, name, None)):
-        hint = f'\nfor Python\'s own, pass use={{"{name}": {name}}}'
+        hint = f'\nfor Python\'s own, pass use={{"{name}": {name}}}\n{_WHERE_NAMES_ARE}'
     elif module and module not in ("pipekit", "str"):
         hint = f"\nif it is in your module {module}, pass that as use= (--use {module})"
     else:
-        hint = suggestion(name.removeprefix("pipekit."), known)
-    hint = hint or "\n`pipekit stages` lists the built-ins; yours come from use= (--use)"
+        hint = suggestion(name.removeprefix("pipekit."), known) + f"\n{_WHERE_NAMES_ARE}"
     return f"there is nothing named {show(name)}{hint}"
+
+
+def withheld_name(name: str) -> str:
+    """Word the mistake of a built-in's bare name, in an expression or in a text of version 1."""
+    return (
+        f"there is nothing named {show(name)} here\n"
+        f"if it is yours, pass its module as use= (--use); for the built-in, write pipekit.{name}"
+    )
 
 
 def wrong_setting(source: Source, node: ast.expr, name: str | None, cause: str) -> str:

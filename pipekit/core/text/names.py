@@ -1,7 +1,8 @@
 """What a name in text stands for, and what a function is called in text."""
 
 import builtins
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from copy import copy
 from datetime import date, datetime
 from decimal import Decimal
 from functools import cached_property
@@ -13,8 +14,8 @@ from pipekit.core.definition import Definition, definition_of
 from pipekit.core.errors import DataError, PipelineError
 from pipekit.core.labels import qualified_name
 from pipekit.core.references import env
-from pipekit.core.text.mistakes import unknown_name
-from pipekit.core.text.providers import Namespace, offers_of, plugin_offers
+from pipekit.core.text.mistakes import unknown_name, withheld_name
+from pipekit.core.text.providers import Namespace, classes_of, offers_of, plugin_offers
 
 VERSION = 2
 """That of the text form. In version 1, an expression could give a function only one field."""
@@ -30,8 +31,15 @@ EXCEPTIONS: dict[str, type[Exception]] = {
 METHODS = """capitalize casefold count endswith find isalnum isalpha isascii isdigit islower isspace
     isupper join lower lstrip partition removeprefix removesuffix replace rpartition rsplit rstrip
     split splitlines startswith strip title upper zfill""".split()
+ONLY_STAGES = {func.__name__: func for func in (sorted, sum, min, max, abs, round, set, tuple)}
+"""Python's functions that an expression does not know by these names, as it has its own."""
+_NOT_IN_VERSION_1 = frozenset(
+    [*ONLY_STAGES, "of_fields", "fork", "unpack", "fallback", "timeout", "cached"]
+)
+"""In a text of version 1, such a name is the user's or a plug-in's."""
 PYTHONS_OWN: dict[str, Any] = {
     **{func.__name__: func for func in (*_PLAIN_TYPES, len)},
+    **ONLY_STAGES,
     **{f"str.{name}": getattr(str, name) for name in METHODS},
     **EXCEPTIONS,
 }
@@ -39,6 +47,7 @@ _WITH_MODULE = {
     f"{value.__module__}.{name}": value for name, value in PYTHONS_OWN.items() if "." not in name
 }
 """The same under names such as `datetime.date`, for where a bare name is a field."""
+_NO_NAMES = Namespace()
 
 
 class Scope(TypedDict, total=False):
@@ -55,15 +64,44 @@ class Names:
     def __init__(self, use: Use = None, *, trusted: bool = False, builtins: bool = True) -> None:
         self.trusted = trusted
         self.has_builtins = builtins
-        self.own = Namespace(() if use is None else offers_of(use))
+        self.own = _NO_NAMES if use is None else Namespace(offers_of(use))
+        self.classes = _NO_NAMES if use is None else Namespace(classes_of(use))
+        """Those that the modules of `use=` define. They never hide a field or a built-in."""
+        self._withheld: frozenset[str] = frozenset()
+        """The bare names of built-ins that are not known here."""
+        self._whole: Names | None = None
+        """The names that these are a part of. The plug-ins are loaded once for both."""
+
+    def in_version_1(self) -> "Names":
+        """Return the names of a text from before the later built-ins."""
+        return self._without(_NOT_IN_VERSION_1)
+
+    def in_expression(self, version: int) -> "Names":
+        """Return the names within an expression. In version 1, that of a class is a field's."""
+        names = self._without(ONLY_STAGES)
+        if version == 1:
+            names.classes = _NO_NAMES
+        return names
+
+    def _without(self, built_ins: Iterable[str]) -> "Names":
+        names = copy(self)
+        names._whole = self
+        names._withheld = self._withheld.union(built_ins)
+        return names
 
     @cached_property
     def plugins(self) -> Namespace:
+        if self._whole:
+            return self._whole.plugins
         return Namespace(plugin_offers() if self.has_builtins else ())
 
     def is_own(self, name: str) -> bool:
-        """Tell a name that `use=` gives."""
-        return name in self.own
+        """Tell a name that `use=` gives, and that comes before any other meaning."""
+        return name in self.own or name in self.classes.qualified
+
+    def is_users(self, name: str) -> bool:
+        """Tell a name that stands for a function or a class of `use=`."""
+        return self.is_own(name) or (name in self.classes and self._built_in(name) is None)
 
     def alias(self, name: str) -> str:
         """Return the shortest spelling of a name that still means the same."""
@@ -74,27 +112,46 @@ class Names:
         """Return the function, stage, pipeline or type of that name, if the text may use it."""
         value = self._look_up(name)
         if value is None:
-            raise PipelineError(unknown_name(name, self._known(), has_builtins=self.has_builtins))
+            raise PipelineError(self._why_unknown(name))
         if self._has_effects(name, value):
             self.need_trust(name)
         return value
 
     def _look_up(self, name: str) -> Any:
         value = self.own.get(name)
-        if value is None and self.has_builtins:
-            bare = name.removeprefix("pipekit.")
-            value = built_in(bare) or PYTHONS_OWN.get(bare) or _WITH_MODULE.get(name)
+        if value is None:
+            value = self._built_in(name)
         if value is None:
             value = self.own.defined_as.get(name)
+        if value is None:
+            value = self.classes.get(name)
         if value is None:
             value = self.plugins.get(name)
         return value
 
-    def _known(self) -> list[str]:
-        known = list(self.own.bare)
+    def _built_in(self, name: str) -> Any:
+        bare = name.removeprefix("pipekit.")
+        if not self.has_builtins:  # `use=` may give one of Python's, which is saved as a built-in
+            given = self.own.defined_as.get(bare)
+            return given if given is PYTHONS_OWN.get(bare) else None
+        if name in self._withheld:
+            return None
+        return built_in(bare) or PYTHONS_OWN.get(bare) or _WITH_MODULE.get(name)
+
+    def _why_unknown(self, name: str) -> str:
+        known = [*self.own.bare, *self.classes.bare]
         if self.has_builtins:
+            if name in self._withheld:
+                return withheld_name(name)
             known += [*BUILT_IN_NAMES, *PYTHONS_OWN, *self.plugins.bare]
-        return known
+        offered = [one for one in known if one not in self._withheld or self.is_own(one)]
+        return unknown_name(name, offered, has_builtins=self.has_builtins)
+
+    def listed(self) -> dict[str, Any]:
+        """Return what `use=` gives that can be a stage, each under a name that finds it."""
+        own = self.own.listed()
+        classes = self.classes.listed(taken=[*self.own.bare, *BUILT_IN_NAMES, *PYTHONS_OWN])
+        return own | {name: one for name, one in classes.items() if not issubclass(one, Exception)}
 
     def _has_effects(self, name: str, value: Any) -> bool:
         """Tell what needs trust. A source or a sink does by default, unless `use=` gives it."""

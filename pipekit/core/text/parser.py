@@ -8,8 +8,10 @@ from pipekit.core.errors import PipelineError
 from pipekit.core.locations import check_local
 from pipekit.core.stage import Stage
 from pipekit.core.text.config import ConfigReader
+from pipekit.core.text.files import entries_in
 from pipekit.core.text.mistakes import not_a_list
 from pipekit.core.text.names import Names, Scope
+from pipekit.core.text.neighbours import joined
 from pipekit.core.text.reader import parse, stages_without_bars
 from pipekit.core.text.source import MAX_TEXT, Source, checked
 
@@ -22,7 +24,7 @@ def parse_all(entries: Iterable[str | Mapping[str, Any]], scope: Scope) -> list[
     if (type(entries) is list or type(entries) is tuple) and all(
         isinstance(entry, str) for entry in entries
     ):
-        return [stage for text in entries for stage in parse(text, names)]
+        return joined(parse(text, names) for text in entries)
     return ConfigReader(names).stages(entries)
 
 
@@ -38,11 +40,11 @@ def _parse_in_place_of_list(text: str, names: Names) -> tuple[Stage, ...]:
 
 
 def parse_file(path: Path, scope: Scope) -> list[Stage]:
-    """Read the stages of a saved pipeline."""
+    """Read the stages of a saved pipeline, or of a config."""
     check_local(path)
     try:
         with open(path, encoding="utf-8-sig") as file:
-            return parse_all([file.read(2 * MAX_TEXT)], scope)
+            return parse_all(entries_in(file.read(2 * MAX_TEXT), path), scope)
     except UnicodeDecodeError:
         raise PipelineError(f"{path} is not UTF-8 text\nsave it as UTF-8") from None
     except PipelineError as error:

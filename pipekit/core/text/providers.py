@@ -89,6 +89,18 @@ def offers_of(use: object) -> Iterator[Offer]:
             yield Offer(name, value, module)
 
 
+def classes_of(use: object) -> Iterator[Offer]:
+    """Yield the public classes that the modules of `use=` define, if they have no `__all__`."""
+    providers = use if isinstance(use, list | tuple) else [use]
+    for module in providers:
+        if not isinstance(module, ModuleType) or hasattr(module, "__all__"):
+            continue
+        for name, value in vars(module).items():
+            is_public_class = issubclass(type(value), type) and not name.startswith("_")
+            if is_public_class and _is_within(value.__module__, module):
+                yield Offer(name, value, module.__name__)
+
+
 def plugin_offers() -> list[Offer]:
     """Load the installed plug-ins. One that is broken is left out, with a note."""
     from importlib.metadata import entry_points  # it is slow to import

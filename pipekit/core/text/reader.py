@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from inspect import Parameter
@@ -28,6 +28,7 @@ from pipekit.core.stage import Stage, leaves
 from pipekit.core.text.literals import NOT_CONSTANT, constant, dotted_name, read_template
 from pipekit.core.text.mistakes import missing_bars, wrong_setting
 from pipekit.core.text.names import VERSION, Names, Use
+from pipekit.core.text.neighbours import check_neighbours
 from pipekit.core.text.source import (
     Source,
     checked,
@@ -51,8 +52,22 @@ def parse(text: str, names: Names) -> tuple[Stage, ...]:
     version = int(header[1]) if header else VERSION
     if not 1 <= version <= VERSION:
         raise PipelineError(too_new("this pipeline", str(version)))
-    sources = list(split_stages(text))
-    return tuple(stage for source in sources for stage in _stages_in(source, names, version))
+    if version == 1:
+        names = names.in_version_1()
+    stages: list[Stage] = []
+    for source in list(split_stages(text)):
+        more = _stages_in(source, names, version)
+        try:
+            _check_neighbours(stages, more, version)
+        except PipelineError as error:
+            raise error_at(text, source.start, str(error)) from None
+        stages += more
+    return tuple(stages)
+
+
+def _check_neighbours(before: Sequence[Stage], after: Sequence[Stage], version: int) -> None:
+    if version > 1:  # what was saved before the check existed still opens
+        check_neighbours(before, after)
 
 
 def _is_bare_built_in(text: str, names: Names) -> bool:
@@ -109,7 +124,11 @@ class Reader:
                 case ast.List(elts=items):
                     waiting += reversed(items)
                 case single:
-                    found += self.stage(single)
+                    more = self.stage(single)
+                    if found:
+                        with self.source.placing(single):
+                            _check_neighbours(found, more, self.version)
+                    found += more
         return tuple(found)
 
     def stage(self, node: ast.expr) -> tuple[Stage, ...]:
@@ -185,11 +204,14 @@ class Reader:
                     return Reader.of_setting(text, self.names, self.version).expression()
         if self._is_plain_data(node) or self._is_function(node):
             return self._literal(node)
-        return bridges.read_expression(self, node, bare=True)
+        return bridges.read_expression(self._for_expression(), node, bare=True)
 
     def expression(self) -> Expression:
         """Read the whole source as an expression."""
-        return bridges.read_expression(self, self.source.tree(), bare=False)
+        return bridges.read_expression(self._for_expression(), self.source.tree(), bare=False)
+
+    def _for_expression(self) -> "Reader":
+        return Reader(self.source, self.names.in_expression(self.version), self.version)
 
     def _is_function(self, node: ast.expr) -> bool:
         """Tell a function from an expression, in which a bare built-in's name is a field."""

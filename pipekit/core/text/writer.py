@@ -116,10 +116,11 @@ class _ExactWriter(Writer):
 
     def _is_shadowed(self, name: str, definition: Definition) -> bool:
         """Tell a built-in whose name means another function in a module that `use=` must give."""
-        if not is_built_in(definition.func):
+        func = definition.func
+        if not (is_built_in(func) or PYTHONS_OWN.get(name) is func):
             return False
         theirs = (_member_of(module, name) for module in self.modules - {"builtins"})
-        return any(callable(one) and not is_built_in(one) for one in theirs)
+        return any(callable(one) and not is_built_in(one) and one is not func for one in theirs)
 
     def value(self, value: Any) -> str:
         if type(value) is Expression and value.why_no_text:
@@ -154,11 +155,15 @@ class _ExactWriter(Writer):
             return self._partial(value, is_stage=False)
         definition = definition_of(value)
         name = self.name(definition, None)
-        # A bare built-in's name would be a field wherever an expression may stand.
-        is_among_fields = self.entered[-1].traits.expressions and PYTHONS_OWN.get(name) is value
+        if "." in name:
+            return name
+        # The bare name of a built-in or a class would be a field wherever an expression may stand.
+        is_among_fields = bool(self.entered[-1].traits.expressions)
         is_ours = is_built_in(definition.func) and not isinstance(value, type)
-        if (is_among_fields or is_ours) and "." not in name:
+        if is_ours or (is_among_fields and PYTHONS_OWN.get(name) is value):
             return f"pipekit.{name}"
+        if is_among_fields and isinstance(value, type) and not is_built_in(value):
+            return qualified_name(value, name)
         return name
 
     def _partial(self, func: Any, *, is_stage: bool) -> str:

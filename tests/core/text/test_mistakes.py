@@ -34,7 +34,7 @@ def test_a_name_that_only_shares_letters_with_a_stage_gets_no_offer(name):
 )
 def test_a_slip_gets_the_name_that_was_meant(written, meant):
     offers = error_of(Pipeline.parse, written).partition("did you mean ")[2]
-    assert meant in offers.rstrip("?").split(" or ")
+    assert meant in offers.partition("?")[0].split(" or ")
 
 
 def test_a_name_is_not_offered_in_place_of_itself():

@@ -55,7 +55,7 @@ exec(SOURCE, vars(steps))
         (toolz.curried.get("a"), 'get("a")', {"a": 1}, 1),
         (toolz.curried.get("b", default=0), 'get("b", default=0)', {}, 0),
         (toolz.curried.valmap(steps.inc), "valmap(inc)", {"a": 1}, {"a": 2}),
-        (toolz.curried.sorted(key=len), "sorted(key=len)", ["bb", "a"], ["a", "bb"]),
+        (toolz.curried.sorted(key=len), "builtins.sorted(key=len)", ["bb", "a"], ["a", "bb"]),
         (partial(toolz.get, 0), "partial(get, 0)", [7], 7),
         (steps.power(2), "power(2)", 3, 9),
         (toolz.curry(steps.minus)(10), "partial(minus, 10)", 3, 7),
