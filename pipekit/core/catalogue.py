@@ -26,6 +26,8 @@ _MODULES = {
         "stages.patterns": "sub",
         "stages.extraction": "extract",
         "stages.combinators": "each when recover do",
+        "stages.forks": "fork fallback unpack",
+        "stages.timeouts": "timeout",
         "stages.calls": "of_fields",
         "stages.filters": "where require expect",
         "stages.fields": """derive fill select drop rename strip_fields pluck explode flatten_fields

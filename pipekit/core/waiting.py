@@ -2,12 +2,14 @@
 
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from types import AsyncGeneratorType
 from typing import Any, NoReturn
 
 from pipekit.core.errors import PipelineError
+from pipekit.core.functions import composed_of, is_async
+from pipekit.core.stage import Stage, contents
 
 
 class Waiter:
@@ -49,6 +51,12 @@ async def awaited(awaitable: Awaitable[Any]) -> Any:
     """Await something on behalf of a waiter."""
     WAITER.set(_DEFAULT)  # a pipeline that an async stage calls must not wait on this very loop
     return await awaitable
+
+
+def has_async(stages: Sequence[Stage]) -> bool:
+    """Tell whether some stages have an async function, however deep among their settings."""
+    functions = (one for stage in stages for one in contents(stage) if callable(one))
+    return any(is_async(part) for one in functions for part in composed_of(one) or [one])
 
 
 def blocking(func: Callable[..., Any], *, spares_loop: bool = False) -> Callable[..., Any]:

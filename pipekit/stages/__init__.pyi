@@ -25,6 +25,7 @@ from pipekit.stages.fields import (
     strip_fields,
 )
 from pipekit.stages.filters import expect, require, where
+from pipekit.stages.forks import fallback, fork, unpack
 from pipekit.stages.groups.aggregate import aggregate, fold
 from pipekit.stages.groups.describe import describe
 from pipekit.stages.groups.per_group import per_group
@@ -47,14 +48,16 @@ from pipekit.stages.text import (
     uppercase,
     words,
 )
+from pipekit.stages.timeouts import timeout
 from pipekit.stages.workers.parallel import parallel
 
 __all__ = [
     "aggregate", "batch", "branch", "collapse_spaces", "convert", "derive", "describe", "do",
-    "drop", "each", "expect", "explode", "extract", "fill", "flatten_fields", "fold", "join",
-    "join_text", "lookup", "lowercase", "melt", "merge", "number_rows", "parallel", "per_group",
-    "pivot", "pluck", "recover", "remove_accents", "remove_spaces", "remove_special_chars",
-    "rename", "replace", "require", "retry", "select", "skip", "snake_case", "sort", "strip",
-    "strip_fields", "sub", "take", "throttle", "to_bool", "to_date", "to_datetime", "to_decimal",
-    "to_float", "to_int", "truncate", "unbatch", "unique", "uppercase", "when", "where", "words",
+    "drop", "each", "expect", "explode", "extract", "fallback", "fill", "flatten_fields", "fold",
+    "fork", "join", "join_text", "lookup", "lowercase", "melt", "merge", "number_rows", "parallel",
+    "per_group", "pivot", "pluck", "recover", "remove_accents", "remove_spaces",
+    "remove_special_chars", "rename", "replace", "require", "retry", "select", "skip", "snake_case",
+    "sort", "strip", "strip_fields", "sub", "take", "throttle", "timeout", "to_bool", "to_date",
+    "to_datetime", "to_decimal", "to_float", "to_int", "truncate", "unbatch", "unique", "unpack",
+    "uppercase", "when", "where", "words",
 ]  # fmt: skip

@@ -14,6 +14,8 @@ KEPT = [
     "stages/letters.py",
     "stages/patterns.py",
     "stages/combinators.py",
+    "stages/forks.py",
+    "stages/timeouts.py",
 ]
 
 MINE = """

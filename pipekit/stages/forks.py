@@ -1,0 +1,270 @@
+"""Stages that send one value several ways, and join the results: fork, fallback and unpack."""
+
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from functools import partial, reduce
+from types import CoroutineType
+from typing import Annotated, Any
+
+from pipekit.core.binder import Binder, Nested
+from pipekit.core.checks import exceptions, made_of
+from pipekit.core.code import Code
+from pipekit.core.copies import IMMUTABLE, snapshot
+from pipekit.core.decorator import stage
+from pipekit.core.definition import definition_of
+from pipekit.core.errors import DataError, PipelineError, explain, show
+from pipekit.core.functions import is_async, may_give_coroutine
+from pipekit.core.labels import label, name_of
+from pipekit.core.stage import Bound, leaves
+from pipekit.core.traits import Role
+from pipekit.core.waiting import blocking, has_async, refuse_coroutine
+
+_Arm = Annotated[
+    Any,
+    made_of(("map",), "an arm gives one result for a value; for a list, put its stages in each"),
+    Role.SAME_ITEMS,
+]
+
+
+class _BoundArm(Nested):
+    """An arm, with the facts about it that each call needs."""
+
+    def __init__(self, arm: Nested) -> None:
+        super().__init__(arm.stages, arm.binder)
+        self.is_pure = all(one.is_pure for one in arm.stages)
+        self.is_async = has_async(arm.stages)
+
+    def input_for(self, item: Any) -> Any:
+        """Return the item, or a copy if the arm could change it."""
+        return item if self.is_pure else snapshot(item)
+
+
+def _bind_arms(binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def bound(setting: Any) -> Any:
+        return _BoundArm(setting) if isinstance(setting, Nested) else setting
+
+    return tuple(map(bound, args)), {name: bound(one) for name, one in kwargs.items()}
+
+
+def _refuse_iterator(item: Any) -> None:
+    if type(item) in IMMUTABLE or type(item) in (dict, list, tuple):
+        return  # the test below takes as long as a light arm
+    if isinstance(item, Iterator | AsyncIterator):
+        raise DataError(
+            f"{show(item)} is an iterator, which the first arm would use up\n"
+            "put list before this stage"
+        )
+
+
+# fork
+
+
+def _check_fork(*arms: Any, **named: Any) -> None:
+    if bool(arms) == bool(named):
+        raise ValueError(
+            "it takes arms that all have names, or that all have none\n"
+            "write fork(a=p, b=q) for a dict, or fork(p, q) for a tuple"
+        )
+
+
+def _fork_inline(code: Code, bound: Bound, item: str) -> str:
+    """Write the arms in a row, for an immutable value. The function takes any other."""
+    arms = [*bound.args, *bound.kwargs.values()]
+    if not all(code.can_nest(arm, item) for arm in arms) or _overlap(arms):
+        return code.plain_call(bound, item)
+    given = code.keep_input()
+    with code.block(f"if type({given}) in IMMUTABLE:"):
+        results = []
+        for arm in arms:
+            if results:
+                code.replace(given)
+            code.nest(arm)
+            results.append(code.assign("item", "result"))
+        if bound.kwargs:
+            pairs = zip(map(code.constant, bound.kwargs), results, strict=True)
+            code.replace("{" + ", ".join(f"{name}: {result}" for name, result in pairs) + "}")
+        else:
+            code.replace(f"({', '.join(results)},)")
+    with code.block("else:"):
+        code.replace(code.plain_call(bound, given))
+    return "item"
+
+
+def _after_fork(schema: Any, /, *arms: Nested, **named: Nested) -> Any:
+    """Each result is what its arm makes of the item. A tuple is secret if a member is."""
+    outputs = [schema.through(arm) for arm in (*arms, *named.values())]
+    results = [output[None] for output in outputs]
+    for output in outputs:
+        schema = schema.with_marks_of(output)
+    if named:
+        return schema.with_only(dict(zip(named, results, strict=True)))
+    return schema.cleared().with_fields({None: schema.made_from().marked_like(*results)})
+
+
+@stage(
+    pure=True,
+    pipelines=("arms", "named"),
+    check=_check_fork,
+    bind=_bind_arms,
+    schema=_after_fork,
+    inline=_fork_inline,
+)
+def fork(item: Any, /, *arms: _Arm, **named: Annotated[_Arm, Role.FIELD]) -> Any:
+    """Pass one value through several pipelines. Named arms give a dict, and others a tuple.
+
+    Async arms run at the same time, and the first failure cancels the rest. An arm that is not
+    pure gets its own copy of a mutable value.
+
+    >>> fork(n=len, slug=lowercase | replace(" ", "-"))("Big News")
+    {'n': 8, 'slug': 'big-news'}
+    >>> fork(min, max)([3, 1, 2])
+    (1, 3)
+    """
+    _refuse_iterator(item)
+    every = arms or tuple(named.values())
+    if _overlap(every):
+        results = _concurrently(every, item)
+    else:
+        results = [arm.function(arm.input_for(item)) for arm in every]
+    return dict(zip(named, results, strict=True)) if named else tuple(results)
+
+
+def _overlap(arms: Sequence[_BoundArm]) -> bool:
+    """Tell whether some arms can wait at the same time."""
+    return sum([arm.is_async for arm in arms]) > 1
+
+
+def _concurrently(arms: Sequence[_BoundArm], item: Any) -> list[Any]:
+    """Run arms as tasks. A trace gets their steps arm by arm, or it would nest them wrongly."""
+    from pipekit.core.tasks import run_tasks  # asyncio is slow to import
+    from pipekit.core.trace import WATCHER, Event, watching
+
+    calls = [partial(arm.function, arm.input_for(item)) for arm in arms]
+    watcher = WATCHER.get()
+    if watcher is None:
+        return run_tasks(calls)
+    report, depth = watcher
+    held: list[list[Event]] = [[] for _ in arms]
+
+    def hold(events: list[Event], event: Event) -> None:
+        events.append(event._replace(after=snapshot(event.after)))
+
+    pairs = zip(held, calls, strict=True)
+    try:
+        return run_tasks([partial(watching, partial(hold, own), depth, one) for own, one in pairs])
+    finally:
+        for events in held:
+            for event in events:
+                report(event)
+
+
+# fallback
+
+
+def _check_fallback(*arms: Any, errors: Any = Exception) -> None:
+    if len(arms) < 2:
+        raise ValueError(
+            "it needs at least two arms\nfor a fixed value after a failure, use recover"
+        )
+
+
+def _not_an_exception(chain: Any) -> Any:
+    for one in chain:
+        if one.definition.is_subclass(BaseException):
+            raise ValueError(f"{label(one)} would be called as an arm\nwrite errors={label(one)}")
+    return chain
+
+
+def _after_fallback(schema: Any, /, *arms: Nested, errors: Any = Exception) -> Any:
+    return reduce(lambda ours, theirs: ours.either(theirs), map(schema.through, arms))
+
+
+@stage(
+    pure=True, pipelines=("arms",), check=_check_fallback, bind=_bind_arms, schema=_after_fallback
+)
+def fallback(
+    item: Any,
+    *arms: Annotated[_Arm, _not_an_exception],
+    errors: Annotated[type[Exception] | Sequence[type[Exception]], exceptions] = Exception,
+) -> Any:
+    """Try pipelines in turn on one value, and give the result of the first that does not fail.
+
+    Only `errors` lead on to the next. If all fail, it raises the last error, with a note for each
+    cause. An arm that is not pure gets its own copy of a mutable value.
+
+    >>> list(fallback(int, float, errors=ValueError).stream(["2", "2.5"]))
+    [2, 2.5]
+    """
+    _refuse_iterator(item)
+    causes: list[Exception] = []
+    for arm in arms:
+        try:
+            return arm.function(arm.input_for(item))
+        except PipelineError:  # no item is at fault
+            raise
+        except Exception as error:
+            causes.append(error)
+            if len(causes) == len(arms) or not isinstance(error, tuple(leaves(errors))):
+                _note_causes(error, arms, causes)
+                raise
+
+
+def _note_causes(error: Exception, arms: Sequence[Nested], causes: list[Exception]) -> None:
+    for number, (arm, cause) in enumerate(zip(arms, causes, strict=False), 1):
+        name = " | ".join(map(label, arm.stages))
+        reason = explain(cause).partition("\n")[0]
+        error.add_note(arm.binder.hide(f"arm {number} of {len(arms)}, {name}, failed: {reason}"))
+
+
+# unpack
+
+
+def _gives_a_value(function: Any) -> Any:
+    if not callable(function):
+        raise ValueError(f"{show(function)} is not a function")
+    kind = definition_of(function).kind
+    if isinstance(kind, str) and kind != "map":
+        raise ValueError(f"{name_of(function)} is a {kind} stage\ngive a function or a map stage")
+    return function
+
+
+def _bind_function(binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Give the plain function, as calling a declared stage would only set its settings."""
+    [given] = [*args, *kwargs.values()]
+    function = definition_of(given).func
+    if is_async(function) or binder.verb == "call_async":
+        function = blocking(function, spares_loop=binder.verb == "call")
+    return (function,), {}
+
+
+def _unpack_inline(code: Code, bound: Bound, item: str) -> str:
+    """Write the call for a tuple and for a dict. The function takes any other value."""
+    [function] = bound.args
+    if item != "item":
+        return code.plain_call(bound, item)
+    name = code.constant(function, "function")
+    result = code.variable("result")
+    code.line(f"if type(item) is tuple: {result} = {name}(*item)")
+    code.line(f"elif type(item) is dict: {result} = {name}(**item)")
+    code.line(f"else: {result} = {code.plain_call(bound, item)}")
+    return code.not_a_coroutine(result) if may_give_coroutine(function) else result
+
+
+@stage(pure=True, remember=False, bind=_bind_function, inline=_unpack_inline)
+def unpack(item: Any, function: Annotated[Callable[..., Any], _gives_a_value]) -> Any:
+    """Call a function with the members of a tuple or a list, or with a dict as its keywords.
+
+    >>> (fork(sum, len) | unpack(divmod))([3, 4, 7])
+    (4, 2)
+    """
+    if isinstance(item, tuple | list):
+        result = function(*item)
+    elif isinstance(item, Mapping):
+        result = function(**item)
+    else:
+        raise DataError(
+            f"{show(item)} is not a tuple or a dict\n"
+            "put fork before this stage, or use the function without unpack"
+        )
+    if type(result) is CoroutineType:
+        refuse_coroutine(result)
+    return result
