@@ -23,7 +23,7 @@ from pipekit.io import read_frame
 SIZES = 10, int(os.environ.get("EVERY_ITEMS", 300_000))
 INTERFACES = os.environ.get("EVERY_INTERFACES", "call stream run command").split()
 STAGES = stages.STAGES | {"fetch": ('fetch(env("SHOP"), into="shop")', "narrow", connectors.fetch)}
-SHARES = {"fetch": 300, "write_excel": 5, "read_excel": 5, "parallel": 5}
+SHARES = {"fetch": 300, "write_excel": 5, "read_excel": 5, "parallel": 5, "timeout": 100}
 """These take that many times fewer items, as each is slow for the script too."""
 UNTIMED = {"env"}
 """A reference, and no stage."""
@@ -60,7 +60,9 @@ def share(ours, theirs, rounds, outcome):
 
 def commands(name, *texts):
     line = "sh", "-c", AS_OUT, "-", PIPEKIT, "run"
-    options = ["--use", "benchmarks.peers.stages"] * (name in ("fold", "parallel"))
+    options = ["--use", "benchmarks.peers.stages"] * (
+        name in ("fold", "parallel", "timeout", "unpack")
+    )
     options += ["--state", "state"] * (name == "incremental")
     return process(*line, *texts, *options), script("connectors", "command", name)
 

@@ -47,6 +47,22 @@ def checked(record):
     return record
 
 
+def widest(*texts):
+    return max(map(len, texts), default=0)
+
+
+async def echo(text):
+    return text
+
+
+def in_time(text):
+    import asyncio
+
+    from fastcore.aio import run_sync
+
+    return run_sync(asyncio.wait_for(echo(text), 60))
+
+
 def recovered(text):
     try:
         return int(text)
@@ -145,7 +161,8 @@ _MAPS = [
     ("recover(to_int, ValueError)", "ints", recovered),
     ("fork(len, lowercase)", "texts", lambda text: (len(text), text.lower())),
     ("fallback(to_int, len)", "ints", recovered),
-    ("unpack(total)", "lists", lambda texts: total(*texts)),
+    ("unpack(widest)", "lists", lambda texts: widest(*texts)),
+    ("timeout(echo, 60)", "texts", in_time),
     ("do(len)", "texts", seen),
     ("retry(to_int)", "ints", recovered),
     ("to_int", "ints", lambda text: int(text)),

@@ -51,6 +51,10 @@ class StageError(PipekitError):
     """In a run, the `Failure` that it words, which a worker sends back in its place."""
 
 
+class Cause(str):
+    """A note on an error that gives one of its causes. Rejects keep it, unlike a note of place."""
+
+
 def explain(error: BaseException) -> str:
     """Say what went wrong. Our own errors need no type name in front."""
     text = str(error)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
 from pipekit.core.credentials import as_whole_word, is_secret_name, secrets_of_variable
-from pipekit.core.errors import DataError, PipekitError, show
+from pipekit.core.errors import Cause, DataError, PipekitError, show
 from pipekit.core.expression import loose
 from pipekit.core.references import Env
 from pipekit.core.secrets import secrets_within
@@ -168,8 +168,13 @@ def _scrub(error: BaseException | None, secrets: Mapping[str, str]) -> None:
             if isinstance(error, OSError) and isinstance(error.filename, str):
                 error.filename = masked(error.filename, secrets)
         if notes := getattr(error, "__notes__", None):
-            notes[:] = [masked(str(note), secrets) for note in notes]
+            notes[:] = [_masked_note(note, secrets) for note in notes]
         error = error.__cause__ or error.__context__
+
+
+def _masked_note(note: object, secrets: Mapping[str, str]) -> str:
+    text = masked(str(note), secrets)
+    return Cause(text) if isinstance(note, Cause) else text
 
 
 def _plain_texts(value: Any) -> list[str]:

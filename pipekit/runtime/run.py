@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self, TypeVar
 
-from pipekit.core.errors import PipekitError, PipelineError, StageError, explain
+from pipekit.core.errors import Cause, PipekitError, PipelineError, StageError, explain
 from pipekit.core.failures import stage_error, title
 from pipekit.core.labels import label
 from pipekit.core.stage import Stage
@@ -205,7 +205,9 @@ class Run:
     def reason(self, failure: Failure) -> str:
         """Say what went wrong, with no secret of the settings or of the item."""
         secrets = self._secrets_in(failure)
-        return self.binder.hide_all(explain(failure.error), secrets)
+        notes = getattr(failure.error, "__notes__", ())
+        lines = [explain(failure.error), *(note for note in notes if isinstance(note, Cause))]
+        return self.binder.hide_all("\n".join(lines), secrets)
 
     def error(self, failure: Failure) -> StageError:
         """Word a failure for the user, with its place and with no secret."""

@@ -11,7 +11,7 @@ from pipekit.core.code import Code
 from pipekit.core.copies import IMMUTABLE, snapshot
 from pipekit.core.decorator import stage
 from pipekit.core.definition import definition_of
-from pipekit.core.errors import DataError, PipelineError, explain, show
+from pipekit.core.errors import Cause, DataError, PipelineError, explain, show
 from pipekit.core.functions import is_async, may_give_coroutine
 from pipekit.core.labels import label, name_of
 from pipekit.core.stage import Bound, leaves
@@ -73,7 +73,7 @@ def _fork_inline(code: Code, bound: Bound, item: str) -> str:
         return code.plain_call(bound, item)
     given = code.keep_input()
     with code.block(f"if type({given}) in IMMUTABLE:"):
-        results = []
+        results: list[str] = []
         for arm in arms:
             if results:
                 code.replace(given)
@@ -212,7 +212,8 @@ def _note_causes(error: Exception, arms: Sequence[Nested], causes: list[Exceptio
     for number, (arm, cause) in enumerate(zip(arms, causes, strict=False), 1):
         name = " | ".join(map(label, arm.stages))
         reason = explain(cause).partition("\n")[0]
-        error.add_note(arm.binder.hide(f"arm {number} of {len(arms)}, {name}, failed: {reason}"))
+        note = f"arm {number} of {len(arms)}, {name}, failed: {reason}"
+        error.add_note(Cause(arm.binder.hide(note)))
 
 
 # unpack
