@@ -1,6 +1,7 @@
 """What editors and type checkers see of the names that `__init__.py` loads lazily."""
 
 from pipekit.stages.branches import branch
+from pipekit.stages.calls import of_fields
 from pipekit.stages.combinators import do, each, recover, when
 from pipekit.stages.conversions import (
     convert,
@@ -54,8 +55,8 @@ from pipekit.stages.workers.parallel import parallel
 __all__ = [
     "aggregate", "batch", "branch", "collapse_spaces", "convert", "derive", "describe", "do",
     "drop", "each", "expect", "explode", "extract", "fallback", "fill", "flatten_fields", "fold",
-    "fork", "join", "join_text", "lookup", "lowercase", "melt", "merge", "number_rows", "parallel",
-    "per_group", "pivot", "pluck", "recover", "remove_accents", "remove_spaces",
+    "fork", "join", "join_text", "lookup", "lowercase", "melt", "merge", "number_rows", "of_fields",
+    "parallel", "per_group", "pivot", "pluck", "recover", "remove_accents", "remove_spaces",
     "remove_special_chars", "rename", "replace", "require", "retry", "select", "skip", "snake_case",
     "sort", "strip", "strip_fields", "sub", "take", "throttle", "timeout", "to_bool", "to_date",
     "to_datetime", "to_decimal", "to_float", "to_int", "truncate", "unbatch", "unique", "unpack",
