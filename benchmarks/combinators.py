@@ -10,12 +10,14 @@ from pipekit.stages import (
     batch,
     do,
     each,
+    fork,
     join_text,
     lowercase,
     recover,
     skip,
     take,
     unique,
+    unpack,
     when,
     where,
 )  # fmt: skip
@@ -69,6 +71,34 @@ def do_by_hand(number):
     return number
 
 
+def fork_by_hand(number):
+    return double(number), add_one(number)
+
+
+def named_fork_by_hand(number):
+    return {"twice": double(number), "next": add_one(number)}
+
+
+def area(width, height):
+    return width * height
+
+
+def unpack_by_hand(pair):
+    return area(*pair)
+
+
+def unpack_dict_by_hand(record):
+    return area(**record)
+
+
+def both_by_hand(number):
+    return area(double(number), add_one(number))
+
+
+def tuple_fork_by_hand(pair):
+    return min(pair), max(pair)
+
+
 def versus(title, ours, theirs, most, other="by hand"):
     times = race(title, {"pipekit": ours, other: theirs}, rounds=9)
     ratio(f"time, to the same {other}", times["pipekit"] / times[other], at_most=most)
@@ -79,6 +109,8 @@ def calls(numbers):
     titles = [" ".join(pick.choices(WORDS, k=6)) for _ in range(COUNT // 4)]
     lists = [numbers[start : start + 10] for start in range(0, COUNT, 10)]
     texts = [str(number) if number % 50 else "n/a" for number in numbers]
+    pairs = [(number, 2) for number in numbers]
+    sizes = [{"width": number, "height": 2} for number in numbers]
     long_words = each(lowercase | where("len(row) > 2"))
     cases = {
         "the slug": (str.split | long_words | join_text("-"), slug, titles),
@@ -86,6 +118,12 @@ def calls(numbers):
         "when": (when(is_odd, double), when_by_hand, numbers),
         "recover": (recover(int, ValueError, 0), recover_by_hand, texts),
         "do": (do(double), do_by_hand, numbers),
+        "fork": (fork(double, add_one), fork_by_hand, numbers),
+        "fork with names": (fork(twice=double, next=add_one), named_fork_by_hand, numbers),
+        "fork of a tuple": (fork(min, max), tuple_fork_by_hand, pairs),
+        "unpack": (unpack(area), unpack_by_hand, pairs),
+        "unpack of a dict": (unpack(area), unpack_dict_by_hand, sizes),
+        "fork and unpack": (fork(double, add_one) | unpack(area), both_by_hand, numbers),
     }
     for title, (pipeline, function, items) in cases.items():
         by_hand = _calling(function, items)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator, Mapping
 from dataclasses import replace
 from types import FrameType, MethodType
 from typing import (
@@ -93,12 +93,18 @@ class _Joinable(Composable, Generic[In, Out]):
     @overload
     def __or__(self, other: _Joinable[Out, B]) -> Pipeline[In, B]: ...
     @overload
+    def __or__(self, other: Callable[[Out], Coroutine[Any, Any, B]]) -> Pipeline[In, B]: ...
+    @overload
     def __or__(self, other: Callable[[Out], B]) -> Pipeline[In, B]: ...
     def __or__(self, other: Any) -> Any:
         _refuse_tuple(other)
         return Pipeline([self, other])
 
-    def __ror__(self, other: Callable[[A], In]) -> Pipeline[A, Out]:
+    @overload
+    def __ror__(self, other: Callable[[A], Coroutine[Any, Any, In]]) -> Pipeline[A, Out]: ...
+    @overload
+    def __ror__(self, other: Callable[[A], In]) -> Pipeline[A, Out]: ...
+    def __ror__(self, other: Any) -> Any:
         _refuse_tuple(other)
         return Pipeline([other, self])
 
@@ -134,6 +140,14 @@ class Pipeline(_Joinable[In, Out]):
                 return _ONE_VALUE
             return object.__getattribute__(self, name)
 
+    @overload
+    def __init__(
+        self: Pipeline[A, B],
+        stages: Callable[[A], Coroutine[Any, Any, B]]
+        | tuple[Callable[[A], Any], *tuple[Any, ...], Callable[[Any], Coroutine[Any, Any, B]]],
+        *,
+        verbose: Verbose = False,
+    ) -> None: ...
     @overload
     def __init__(
         self: Pipeline[A, B],

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from types import CoroutineType
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pipekit.core.binder import Nested
 from pipekit.core.checks import Condition, exceptions, kind_within, made_of, not_a_function
@@ -16,7 +16,11 @@ from pipekit.core.pipeline import Pipeline
 from pipekit.core.stage import Bound, Chain, leaves
 from pipekit.core.streaming import is_frame
 from pipekit.core.traits import ITEM_KINDS, Role, unchanged
+from pipekit.core.typed import typed_as
 from pipekit.core.waiting import iterate, refuse_coroutine
+
+if TYPE_CHECKING:
+    from pipekit.stages import signatures  # noqa: F401
 
 _ForOneItem = Annotated[
     Any,
@@ -70,6 +74,7 @@ def _each_inline(code: Code, bound: Bound, items: str) -> str:
     return results
 
 
+@typed_as["signatures.Each"]()
 @stage(pure=True, pipelines=("pipeline",), inverse=_each_back, inline=_each_inline)
 def each(items: Iterable[Any], pipeline: ForItems) -> list[Any]:
     """Pass the members of a list, or of another iterable, through stages. It gives a list.
@@ -119,6 +124,7 @@ def _after_when(schema: Any, condition: Any, pipeline: Nested, otherwise: Any = 
     return schema.through(pipeline).either(others)
 
 
+@typed_as["signatures.When"]()
 @stage(
     kind=kind_within,
     pure=True,
@@ -164,6 +170,7 @@ def _after_recover(schema: Any, pipeline: Nested, errors: Any, default: Any = No
     return schema.through(pipeline).without_types().opened()
 
 
+@typed_as["signatures.Recover"]()
 @stage(
     kind=kind_within,
     pure=True,

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from types import CoroutineType
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pipekit.core.binder import Binder, Nested
 from pipekit.core.checks import exceptions, made_of
@@ -16,7 +16,13 @@ from pipekit.core.functions import is_async, may_give_coroutine
 from pipekit.core.labels import label, name_of
 from pipekit.core.stage import Bound, leaves
 from pipekit.core.traits import Role
+from pipekit.core.typed import typed_as
 from pipekit.core.waiting import blocking, has_async, refuse_coroutine
+
+if TYPE_CHECKING:
+    from pipekit.stages import signatures  # noqa: F401
+
+_NO_ITERATORS = IMMUTABLE | {dict, list, tuple, set, frozenset}
 
 _Arm = Annotated[
     Any,
@@ -46,7 +52,7 @@ def _bind_arms(binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 
 def _refuse_iterator(item: Any) -> None:
-    if type(item) in IMMUTABLE or type(item) in (dict, list, tuple):
+    if type(item) in _NO_ITERATORS:
         return  # the test below takes as long as a light arm
     if isinstance(item, Iterator | AsyncIterator):
         raise DataError(
@@ -67,12 +73,17 @@ def _check_fork(*arms: Any, **named: Any) -> None:
 
 
 def _fork_inline(code: Code, bound: Bound, item: str) -> str:
-    """Write the arms in a row, for an immutable value. The function takes any other."""
+    """Write the arms in a row, for a value that needs no copy. The function takes any other."""
     arms = [*bound.args, *bound.kwargs.values()]
     if not all(code.can_nest(arm, item) for arm in arms) or _overlap(arms):
         return code.plain_call(bound, item)
     given = code.keep_input()
-    with code.block(f"if type({given}) in IMMUTABLE:"):
+    if all(arm.is_pure for arm in arms):
+        can_share = f"type({given}) in {code.constant(_NO_ITERATORS, 'kinds')}"
+    else:
+        is_flat_tuple = f"type({given}) is tuple and is_flat(map(type, {given}))"
+        can_share = f"type({given}) in IMMUTABLE or {is_flat_tuple}"
+    with code.block(f"if {can_share}:"):
         results: list[str] = []
         for arm in arms:
             if results:
@@ -100,6 +111,7 @@ def _after_fork(schema: Any, /, *arms: Nested, **named: Nested) -> Any:
     return schema.cleared().with_fields({None: schema.made_from().marked_like(*results)})
 
 
+@typed_as["signatures.Fork"]()
 @stage(
     pure=True,
     pipelines=("arms", "named"),
@@ -178,6 +190,7 @@ def _after_fallback(schema: Any, /, *arms: Nested, errors: Any = Exception) -> A
     return reduce(lambda ours, theirs: ours.either(theirs), map(schema.through, arms))
 
 
+@typed_as["signatures.Fallback"]()
 @stage(
     pure=True, pipelines=("arms",), check=_check_fallback, bind=_bind_arms, schema=_after_fallback
 )
@@ -250,6 +263,7 @@ def _unpack_inline(code: Code, bound: Bound, item: str) -> str:
     return code.not_a_coroutine(result) if may_give_coroutine(function) else result
 
 
+@typed_as["signatures.Unpack"]()
 @stage(pure=True, remember=False, bind=_bind_function, inline=_unpack_inline)
 def unpack(item: Any, function: Annotated[Callable[..., Any], _gives_a_value]) -> Any:
     """Call a function with the members of a tuple or a list, or with a dict as its keywords.

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pipekit.core.annotations import between
 from pipekit.core.binder import Nested
@@ -12,8 +12,12 @@ from pipekit.core.decorator import StageClass, stage
 from pipekit.core.errors import PipekitError
 from pipekit.core.stage import leaves
 from pipekit.core.traits import ITEM_KINDS, Role, unchanged
+from pipekit.core.typed import typed_as
 from pipekit.core.waiting import WAITER
 from pipekit.transport.backoff import backoff
+
+if TYPE_CHECKING:
+    from pipekit.stages import signatures  # noqa: F401
 
 
 def _if_given(errors: Any) -> Any:
@@ -30,6 +34,7 @@ def _after_retry(schema: Any, pipeline: Nested, *settings: Any, **named: Any) ->
     return schema.through(pipeline)
 
 
+@typed_as["signatures.Retry"]()
 @stage(kind=kind_within, mutates=False, pipelines=("pipeline",), schema=_after_retry)
 def retry(
     item: Any,

@@ -1,7 +1,7 @@
 """`timeout`, which limits the time that async stages may take."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pipekit.core.annotations import between
 from pipekit.core.binder import Nested
@@ -10,7 +10,11 @@ from pipekit.core.decorator import stage
 from pipekit.core.labels import name_of
 from pipekit.core.stage import Chain, walk
 from pipekit.core.traits import ITEM_KINDS, Role
+from pipekit.core.typed import typed_as
 from pipekit.core.waiting import has_async
+
+if TYPE_CHECKING:
+    from pipekit.stages import signatures  # noqa: F401
 
 
 def _can_be_cancelled(chain: Chain) -> Chain:
@@ -27,6 +31,7 @@ def _after_timeout(schema: Any, pipeline: Nested, seconds: float) -> Any:
     return schema.through(pipeline)
 
 
+@typed_as["signatures.Timeout"]()
 @stage(kind=kind_within, mutates=False, pipelines=("pipeline",), schema=_after_timeout)
 def timeout(
     item: Any,

@@ -11,14 +11,19 @@ from pipekit.io import read_csv
 from pipekit.stages import (
     convert,
     each,
+    fallback,
+    fork,
     join_text,
     lowercase,
     recover,
     remove_spaces,
+    retry,
     strip,
     take,
+    timeout,
     to_float,
     truncate,
+    unpack,
     when,
     words,
 )
@@ -30,6 +35,19 @@ def length(text: str) -> int:
 
 def half(number: int) -> float:
     return number / 2
+
+
+async def count(text: str) -> int:
+    return len(text)
+
+
+def area(width: int, height: float) -> float:
+    return width * height
+
+
+@stage
+async def ask(text: str, model: str = "small") -> bytes:
+    return (model + text).encode()
 
 
 @stage
@@ -66,6 +84,34 @@ def accepted() -> None:
     read_csv("a.csv", skip=1) | convert({"a b": int}, c=float) | take(3)
 
 
+def combined() -> None:
+    assert_type(each(length)(["a"]), list[int])
+    assert_type(each(strip | length | half)(["a"]), list[float])
+    assert_type(each(quote)(["a"]), list[str])
+    assert_type((strip | str.split | each(count))("a"), list[int])
+    assert_type(when(str.isdigit, length)("1"), str | int)
+    assert_type(when("row > 1", half, otherwise=scale(2)), Pipeline[int, float])
+    assert_type(recover(length, ValueError)("a"), int | None)
+    assert_type(recover(strip | length, [ValueError, OSError], 0), Pipeline[str, int])
+    assert_type(retry(length, 5, wait=1), Pipeline[str, int])
+    assert_type(retry(timeout(count, 2)) | half, Pipeline[str, float])
+    assert_type(timeout(ask, 2), Pipeline[str, bytes])
+    assert_type(fork(length, strip)("a"), tuple[int, str])
+    assert_type(fork(count, ask("large")), Pipeline[str, tuple[int, bytes]])
+    assert_type(fork(n=len, slug=strip | lowercase)("a"), dict[str, Any])
+    assert_type((fork(length, count) | unpack(area))("a"), float)
+    assert_type(fallback(count, length, errors=OSError), Pipeline[str, int])
+    each([strip, length])
+
+
+def with_async_stages() -> None:
+    assert_type(strip | count | half, Pipeline[str, float])
+    assert_type(count | scale(2), Pipeline[str, float])
+    assert_type(Pipeline(count), Pipeline[str, int])
+    assert_type(Pipeline((strip, count)), Pipeline[str, int])
+    assert_type(strip | ask, Pipeline[str, bytes])
+
+
 async def awaited() -> None:
     assert_type(await (strip | length).call_async("a"), int)
 
@@ -78,3 +124,7 @@ def refused() -> None:
     strip | scale(2)  # type: ignore[operator]
     (strip | length)(3)  # type: ignore[arg-type]
     Pipeline((length, half))(3)  # type: ignore[arg-type]
+    each(length)([1])  # type: ignore[list-item]
+    retry(count) | strip  # type: ignore[operator]
+    strip | recover(half, ValueError)  # type: ignore[operator]
+    timeout(count, "2")  # type: ignore[call-overload]
