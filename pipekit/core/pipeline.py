@@ -81,7 +81,7 @@ def _refuse_tuple(operand: object) -> None:
         raise PipelineError(
             "a tuple cannot stand beside |\n"
             "for one stage after another, write p | f | g; "
-            "for both results, write p | (lambda value: (f(value), g(value)))"
+            "for both results, write p | fork(f, g)"
         )
 
 

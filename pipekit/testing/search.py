@@ -18,11 +18,12 @@ from pipekit.core.copies import snapshot
 from pipekit.core.errors import DataError, PipelineError
 from pipekit.core.expression import loose
 from pipekit.core.stage import Stage, leaves, variables_of, walk
+from pipekit.core.traits import Role
 from pipekit.runtime.execute import batches_of, execute
 from pipekit.runtime.options import Options
 from pipekit.runtime.pace import SAMPLE
 from pipekit.runtime.run import Run
-from pipekit.stages import do, each, recover, retry, when
+from pipekit.stages import each
 from pipekit.testing.comparing import kept, shown
 from pipekit.testing.strategies import inputs_like, is_record, messy_text, records_like
 from pipekit.testing.walking import Fault, Route, pipelines_of, without_sleep
@@ -97,7 +98,8 @@ def _samples(source: tuple[Stage, ...], stream: str | None) -> list[Any]:
 def _from_annotation(stages: tuple[Stage, ...]) -> st.SearchStrategy[Any]:
     with suppress(TypeError, ValueError, NameError, StopIteration, IndexError, HypothesisException):
         first = stages[0]
-        if first.definition in [one.definition for one in (each, when, recover, retry, do)]:
+        hands_on = first.is_fused and first.settings_with(Role.SAME_ITEMS)
+        if hands_on or first.definition == each.definition:
             inner = _from_annotation(pipelines_of(first)[0])
             return st.lists(inner, max_size=6) if first.definition == each.definition else inner
         parameters = inspect.signature(first.definition.func, eval_str=True).parameters

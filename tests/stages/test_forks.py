@@ -237,6 +237,13 @@ def test_a_secret_stays_hidden_under_the_name_of_an_arm():
     assert "hunter2" not in str(caught.value)
 
 
+def test_the_test_kit_draws_what_the_first_arm_is_annotated_with():
+    def half(number: int):
+        return number // 2
+
+    check(fork(half, str), examples=5)
+
+
 def test_the_test_kit_names_the_stage_within_an_arm():
     with pytest.raises(AssertionError, match=r"at int"):
         check(each(fork(len, int)), [["a"]])

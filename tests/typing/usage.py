@@ -101,6 +101,14 @@ def combined() -> None:
     assert_type(fork(n=len, slug=strip | lowercase)("a"), dict[str, Any])
     assert_type((fork(length, count) | unpack(area))("a"), float)
     assert_type(fallback(count, length, errors=OSError), Pipeline[str, int])
+    assert_type((strip | recover(length, ValueError))("a"), int | None)
+    assert_type((strip | recover(int, ValueError, 0) | half)("a"), float)
+    assert_type((strip | when(str.isdigit, length))("a"), str | int)
+    assert_type((strip | when(str.isdigit, lowercase) | length)("a"), int)
+    assert_type((strip | retry(count) | half)("a"), float)
+    assert_type((strip | fork(length, count))("a"), tuple[int, int])
+    assert_type((strip | fallback(length, count) | half)("a"), float)
+    assert_type(each(recover(length, ValueError))(["a"]), list[int | None])
     each([strip, length])
 
 
@@ -126,5 +134,5 @@ def refused() -> None:
     Pipeline((length, half))(3)  # type: ignore[arg-type]
     each(length)([1])  # type: ignore[list-item]
     retry(count) | strip  # type: ignore[operator]
-    strip | recover(half, ValueError)  # type: ignore[operator]
+    recover(half, ValueError)("a")  # type: ignore[arg-type]
     timeout(count, "2")  # type: ignore[call-overload]
