@@ -61,7 +61,7 @@ def share(ours, theirs, rounds, outcome):
 def commands(name, *texts):
     line = "sh", "-c", AS_OUT, "-", PIPEKIT, "run"
     options = ["--use", "benchmarks.peers.stages"] * (
-        name in ("fold", "parallel", "timeout", "unpack")
+        name in ("fold", "of_fields", "parallel", "timeout", "unpack")
     )
     options += ["--state", "state"] * (name == "incremental")
     return process(*line, *texts, *options), script("connectors", "command", name)
@@ -123,12 +123,15 @@ def of_sink(name, given):
         yield "command", *commands(name, 'read_jsonl("items")', text), outcome
 
 
+def cases_with(name):
+    for cases, ways in [(STAGES, of_stage), (SOURCES, of_source), (SINKS, of_sink)]:
+        if name in cases:
+            return cases, ways
+    raise SystemExit(f"{name} has no plain script\nadd one in benchmarks/peers")
+
+
 def rows_of(name):
-    cases, ways = next(
-        pair
-        for pair in [(STAGES, of_stage), (SOURCES, of_source), (SINKS, of_sink)]
-        if name in pair[0]
-    )
+    cases, ways = cases_with(name)
     for kind in [cases[name][1]] if cases[name][1] else SHAPES:
         row = {}
         for size in SIZES:

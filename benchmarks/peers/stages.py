@@ -51,6 +51,10 @@ def widest(*texts):
     return max(map(len, texts), default=0)
 
 
+def worth(units, cost):
+    return units * cost
+
+
 async def echo(text):
     return text
 
@@ -162,6 +166,7 @@ _MAPS = [
     ("fork(len, lowercase)", "texts", lambda text: (len(text), text.lower())),
     ("fallback(to_int, len)", "ints", recovered),
     ("unpack(widest)", "lists", lambda texts: widest(*texts)),
+    ("of_fields(worth)", "records", lambda r: worth(r["units"], r["cost"])),
     ("timeout(echo, 60)", "texts", in_time),
     ("do(len)", "texts", seen),
     ("retry(to_int)", "ints", recovered),
