@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from pipekit.core.catalogue import is_built_in
 from pipekit.core.definition import Definition, definition_of, is_pipeline
 from pipekit.core.expression import Expression, Node
-from pipekit.core.functions import is_pythons_own
 from pipekit.core.labels import name_of
 from pipekit.core.stage import Stage
 from pipekit.core.traits import Role
@@ -16,7 +14,7 @@ _DECLARE_PURE = "if it is pure, @pure has it called once for each distinct input
 def advice_on(stages: Sequence[Stage]) -> Iterator[str]:
     """Yield a line for each function of the user's that gets records, or their fields."""
     for stage in stages:
-        if stage.is_fused and _is_users(stage.definition):
+        if stage.is_fused and stage.kind != "expand" and _is_plain(stage.definition):
             yield _given_the_record(stage.definition, stage.kind)
         for chain in stage.chains:
             yield from advice_on(chain)
@@ -27,21 +25,21 @@ def advice_on(stages: Sequence[Stage]) -> Iterator[str]:
                     yield from _calls_in(value.root)
                 elif stage.traits.expressions and callable(value) and not is_pipeline(value):
                     definition = definition_of(value)
-                    if _is_users(definition):
+                    if _is_plain(definition):
                         yield _given_the_record(definition, "filter" if is_test else "map")
 
 
-def _is_users(definition: Definition) -> bool:
-    return not (is_built_in(definition.func) or is_pythons_own(definition.func))
+def _is_plain(definition: Definition) -> bool:
+    """Tell a function that has no quicker form, and does not say that it is quick as it is."""
+    traits = definition.traits
+    has_form = traits.operations or traits.on_table or traits.inline or traits.pipelines
+    return traits.remember and not has_form
 
 
 def _given_the_record(definition: Definition, kind: str) -> str:
     name = name_of(definition.func)
-    line = f"{name} is given each whole item"
-    if kind == "expand" or definition.traits.operations or definition.traits.on_table:
-        return line
     call = f"where({name}(a, b))" if kind == "filter" else f"derive(c={name}(a, b))"
-    return f"{line}; a function of some fields is faster, as in {call}"
+    return f"{name} is given each whole item; a function of some fields is faster, as in {call}"
 
 
 def _calls_in(root: Node) -> Iterator[str]:

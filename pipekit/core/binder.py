@@ -51,6 +51,8 @@ class Binder(Masker):
     ) -> None:
         super().__init__(stages, urls)
         self.verb = verb
+        self.remembers = verb == "run"
+        """The results of pure functions are reused."""
         self._shared: dict[Hashable, Any] = {}
 
     @property
@@ -92,7 +94,7 @@ class Binder(Masker):
             args, kwargs = self._resolved(stage)
         if stage.traits.bind:
             args, kwargs = stage.traits.bind(self, args, kwargs)
-        if self.verb == "run" and stage.is_remembered:
+        if self.remembers and stage.is_remembered:
             func = self._memo_of(stage, func, [*args, *kwargs.values()])
         return Bound(stage, func, args, kwargs)
 

@@ -75,6 +75,7 @@ class Subject:
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
         self.binder = Binder([stage])
+        self.binder.remembers = False
         self.bound = self.binder.bind(stage)
         self._loop = self.loop_of(stage.with_traits(inline=None)) if stage.is_fused else None
 

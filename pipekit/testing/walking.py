@@ -109,6 +109,7 @@ class Walker:
     @cached_property
     def _watched(self) -> Nested:
         binder = Binder([self.stage])
+        binder.remembers = False  # that would hide a function that is not as pure as it says
         binder.watch = partial(watched, binder)
         return Nested((self.stage,), binder)
 

@@ -61,7 +61,9 @@ def find_key(fields: Collection[Any], name: Any) -> Any:
 
 
 def hint_for_absent(fields: Collection[Any], name: Any) -> str | None:
-    """Return the hint for a name that is the path of a nested field, where `fill` is no fix."""
+    """Return the hint for a type's name or the path of a nested field, where `fill` is no fix."""
+    if name in ("int", "float", "bool", "str"):
+        return f"a bare name is a field here; for the type, write builtins.{name}"
     is_path = "." in str(name) and str(name).partition(".")[0] in fields
     return "for a nested field, put flatten_fields first" if is_path else None
 

@@ -157,3 +157,8 @@ def test_of_fields_is_awaited_and_sent_to_workers():
     assert asyncio.run(derive(t=of_fields(looked_up)).call_async(TRIP))["t"] == "N:3"
     items = parallel(derive(t=of_fields(tag)), workers=2).run([TRIP] * 3).items
     assert [item["t"] for item in items] == ["N/3"] * 3
+
+
+def test_a_type_that_is_taken_for_a_field_says_how_to_name_it():
+    with pytest.raises(StageError, match=r"write builtins\.float"):
+        parse("derive(t=cast(trip, float))").run([TRIP])
