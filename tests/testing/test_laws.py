@@ -170,13 +170,20 @@ SETTINGS = {
     "parallel": "(dict)", "retry": "(dict)", "throttle": "(1)",
     "each": "(str | take(2))", "when": "(b > 1, dict)", "recover": "(int, TypeError)",
     "do": "(len)", "expect": "(b > 1)", "extract": '("(?P<z>.)", "a")', "join": '(table, on="b")',
+    "fork": "(len, dict)", "fallback": "(int, len, errors=TypeError)", "unpack": "(keywords)",
+    "timeout": "(echo, 5)", "of_fields": '(keywords, "a", b="b")', "cached": "(dict)",
     "melt": '("a")', "pivot": '("a", "b", "c")', "per_group": '("a", sort("b") | take(1))',
 }  # fmt: skip
+
+
+async def echo(item):
+    return item
 
 
 @pytest.mark.parametrize("name", sorted(set(pipekit.stages.__all__) - {"merge", "branch"}))
 def test_every_built_in_pure_stage_passes(name):
     use = {"table": stage(lambda: [{"b": 2, "z": [0]}], kind="source"), "add": lambda a, b: [*a, b]}
+    use |= {"keywords": lambda *values, **named: sorted(named), "echo": echo}
     p = Pipeline.parse(name + SETTINGS.get(name, ""), use=use, trusted=True)
     module = p.stages[0].definition.func.__module__.rpartition(".")[2]
     module = "text" if module in ("patterns", "letters") else module
