@@ -16,13 +16,14 @@ if TYPE_CHECKING:
     from pipekit.runtime.protocols import Layout, Part, Sink
     from pipekit.runtime.report import Report
     from pipekit.stages.calls import of_fields
+    from pipekit.testing.differences import Comparison, compare
     from pipekit.transport.transaction import Checkpoint
 else:
     _, __getattr__, __dir__ = lazy_exports(__name__)
 
 __version__ = "0.3.0.dev0"
 __all__ = [
-    "Checkpoint", "DataError", "Layout", "Part", "PipekitError", "Pipeline", "PipelineError",
-    "Refused", "Report", "Sink", "StageClass", "StageError", "TraceStep", "available", "env",
-    "expr", "of_fields", "param", "pure", "stage",
+    "Checkpoint", "Comparison", "DataError", "Layout", "Part", "PipekitError", "Pipeline",
+    "PipelineError", "Refused", "Report", "Sink", "StageClass", "StageError", "TraceStep",
+    "available", "compare", "env", "expr", "of_fields", "param", "pure", "stage",
 ]  # fmt: skip

@@ -17,6 +17,7 @@ COMMANDS = {
     "stages": "list the stages, or show one",
     "explain": "show the shape of a pipeline, or its generated code",
     "check": "search for inputs that break a pipeline",
+    "compare": "run two pipelines on real inputs, and show where they differ",
     "job": "run named jobs: now, on a schedule, or from a queue",
 }
 

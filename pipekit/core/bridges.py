@@ -4,7 +4,7 @@ A pipeline of plain functions calls none of them, unless it is run or given run 
 """
 
 import ast
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
@@ -75,6 +75,15 @@ def stream_in_run(pipeline: Any, items: Any, options: Mapping[str, Any]) -> Iter
     from pipekit.runtime.execute import stream_pipeline
 
     return stream_pipeline(pipeline, items, options)
+
+
+def stream_async(
+    pipeline: Any, items: Any, options: Mapping[str, Any]
+) -> AsyncGenerator[Any, None]:
+    """Stream without blocking the event loop."""
+    from pipekit.runtime.event_loop import stream_pipeline_async
+
+    return stream_pipeline_async(pipeline, items, options)
 
 
 def through_own_run(stage: "Stage", binder: "Binder", items: Iterable[Any]) -> Iterator[Any]:

@@ -17,6 +17,7 @@ _MODULES = {
         "core.text.available": "available",
         "core.text.reader": "expr",
         "core.trace": "TraceStep",
+        "testing.differences": "compare Comparison",
         "stages.calls": "of_fields",
     },
     "pipekit.stages": {

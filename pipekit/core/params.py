@@ -149,7 +149,38 @@ def with_params(stages: Sequence[Stage], values: Values) -> tuple[Stage, ...]:
                 f"{label(stage)} needs the parameter {one.name}\n"
                 f"give it with --set {one.name}=VALUE, or with params= in Python or a job"
             )
-    return rewritten(stages, partial(_filled_stage, values), partial(_filled_expression, values))
+    return _Filling(values, keeps_others=False).applied_to(stages)
+
+
+def with_some_params(stages: Sequence[Stage], values: Values) -> tuple[Stage, ...]:
+    """Write out the parameters that have values, and leave the others open."""
+    _refuse_unknown(values, list(defaults_of(stages)))
+    return _Filling(values, keeps_others=True).applied_to(stages)
+
+
+def defaults_of(stages: Sequence[Stage]) -> dict[str, Any]:
+    """Return each parameter's default, or `...` if some stage needs a value for it."""
+    defaults: dict[str, Any] = {}
+    for _, one in params_in(stages):
+        if one.name not in defaults or one.default is ...:
+            defaults[one.name] = one.default
+    return defaults
+
+
+class _Filling(NamedTuple):
+    """Values for parameters. The others take their defaults, unless it keeps them."""
+
+    values: Values
+    keeps_others: bool
+
+    def applied_to(self, stages: Sequence[Stage]) -> tuple[Stage, ...]:
+        return rewritten(stages, partial(_filled_stage, self), partial(_filled_expression, self))
+
+    def keeps(self, value: Any) -> bool:
+        """Tell a parameter or a template that stays open."""
+        if not (self.keeps_others and isinstance(value, Param)):
+            return False
+        return any(one.name not in self.values for one in value.params)
 
 
 def _refuse_unknown(given: Iterable[str], known: list[str]) -> None:
@@ -161,31 +192,33 @@ def _refuse_unknown(given: Iterable[str], known: list[str]) -> None:
         raise PipelineError(f"the pipeline has no parameter {show(name)}{hint}")
 
 
-def _filled_stage(values: Values, stage: Stage) -> Stage:
+def _filled_stage(filling: _Filling, stage: Stage) -> Stage:
     if not any(isinstance(one, Param) for one in stage.referenced()):
         return stage
-    args = [_filled_setting(values, stage, place, one) for place, one in enumerate(stage.args)]
-    kwargs = {name: _filled_setting(values, stage, name, one) for name, one in stage.kwargs}
+    args = [_filled_setting(filling, stage, place, one) for place, one in enumerate(stage.args)]
+    kwargs = {name: _filled_setting(filling, stage, name, one) for name, one in stage.kwargs}
     return configure(stage.definition, args, kwargs, stage.alias)
 
 
-def _filled_setting(values: Values, stage: Stage, place: Place, setting: Any) -> Any:
+def _filled_setting(filling: _Filling, stage: Stage, place: Place, setting: Any) -> Any:
     if not any(isinstance(leaf, Param) for leaf in leaves(setting)):
         return setting
     check_place(stage, place)
     parameter = stage.definition.parameter_for(place)
-    if type(setting) is Param and parameter:
-        return _as_annotated(_value_of(setting, values), parameter.annotation)
-    return rebuild(setting, partial(_filled_leaf, values, stage, place))
+    if type(setting) is Param and parameter and not filling.keeps(setting):
+        return _as_annotated(_value_of(setting, filling.values), parameter.annotation)
+    return rebuild(setting, partial(_filled_leaf, filling, stage, place))
 
 
-def _filled_leaf(values: Values, stage: Stage, place: Place, leaf: Any) -> Any:
+def _filled_leaf(filling: _Filling, stage: Stage, place: Place, leaf: Any) -> Any:
     """Fill in a template, or a parameter that stands within a list or a dict."""
     if isinstance(leaf, Template):
-        return _filled_template(values, stage, place, leaf)
-    if not isinstance(leaf, Param):
+        if filling.keeps(leaf):
+            return Template.of(_with_default(part, filling.values) for part in leaf.parts)
+        return _filled_template(filling, stage, place, leaf)
+    if not isinstance(leaf, Param) or filling.keeps(leaf):
         return leaf
-    value = _value_of(leaf, values)
+    value = _value_of(leaf, filling.values)
     roles = stage.definition.roles_of(place)
     if Role.TEMPLATE in roles and isinstance(value, str):
         return without_places(value)
@@ -195,13 +228,20 @@ def _filled_leaf(values: Values, stage: Stage, place: Place, leaf: Any) -> Any:
     return value
 
 
-def _filled_template(values: Values, stage: Stage, place: Place, template: Template) -> str:
+def _with_default(part: str | Placeholder, values: Values) -> str | Placeholder:
+    """Make a value its parameter's default. How it is quoted depends on the rest of the text."""
+    if isinstance(part, str) or part.param.name not in values:
+        return part
+    return part._replace(param=Param(part.param.name, _value_of(part.param, values)))
+
+
+def _filled_template(filling: _Filling, stage: Stage, place: Place, template: Template) -> str:
     text = ""
     for part in template.parts:
         if isinstance(part, str):
             text += part
             continue
-        value = _value_of(part.param, values)
+        value = _value_of(part.param, filling.values)
         try:
             formatted = format("" if value is None else value, part.spec)
             text += quoted_for(stage, place, text, formatted)
@@ -211,17 +251,21 @@ def _filled_template(values: Values, stage: Stage, place: Place, template: Templ
     return text
 
 
-def _filled_expression(values: Values, expression: Expression) -> Expression:
+def _filled_expression(filling: _Filling, expression: Expression) -> Expression:
     source = expression.source
 
     def filled(node: Node) -> Node:
         nonlocal source
+        if filling.keeps(node.value):
+            return node
         if isinstance(node.value, Param):
-            value = _value_of(node.value, values)
+            value = _value_of(node.value, filling.values)
             if "param" in node.source:
                 source = source.replace(node.source, Label().value(value))
             return replace(node, value=value)
-        operands = _with_list_after_in(node)
+        operands = node.operands
+        if operands and not filling.keeps(operands[-1].value):
+            operands = _with_list_after_in(node)
         return _folded(replace(node, operands=tuple(map(filled, operands))))
 
     root = filled(expression.root)

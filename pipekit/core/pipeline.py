@@ -8,18 +8,29 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from dataclasses import replace
 from types import FrameType, MethodType
 from typing import (
     TYPE_CHECKING,
+    Annotated,
     Any,
     Generic,
     ParamSpec,
     Protocol,
+    Self,
     TypeAlias,
     TypeVar,
     Unpack,
+    get_origin,
     overload,
 )
 
@@ -49,6 +60,13 @@ B = TypeVar("B")
 Settings = ParamSpec("Settings")
 
 _ONE_VALUE = inspect.Signature([inspect.Parameter("value", inspect.Parameter.POSITIONAL_ONLY)])
+_OF_STAGES = inspect.Signature(
+    [
+        inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD),
+        inspect.Parameter("stages", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=()),
+        inspect.Parameter("verbose", inspect.Parameter.KEYWORD_ONLY, default=False),
+    ]
+)
 
 
 def _home() -> str | None:
@@ -83,6 +101,19 @@ def _refuse_tuple(operand: object) -> None:
             "for one stage after another, write p | f | g; "
             "for both results, write p | fork(f, g)"
         )
+
+
+def _without_roles(settings: inspect.Signature) -> inspect.Signature:
+    """Leave out of the annotations all that is there for the engine."""
+    parameters = []
+    for parameter in settings.parameters.values():
+        annotation = parameter.annotation
+        if get_origin(annotation) is Annotated:
+            annotation = annotation.__origin__
+        if annotation is Any:
+            annotation = parameter.empty
+        parameters.append(parameter.replace(annotation=annotation))
+    return inspect.Signature(parameters)
 
 
 class _Joinable(Composable, Generic[In, Out]):
@@ -182,6 +213,9 @@ class Pipeline(_Joinable[In, Out]):
         assign(self, "cache", {})
         assign(self, "__call__", self._first_call)
 
+    # `*others` is there only to word a mistake, so `help` leaves it out.
+    __init__.__signature__ = _OF_STAGES  # type: ignore[attr-defined]
+
     def _function(self, verb: Verb) -> Callable[[Any], Any]:
         if self.verbose is False:
             return function_of(self.stages, verb)
@@ -219,6 +253,16 @@ class Pipeline(_Joinable[In, Out]):
             if stream.binder.can_serve_again:
                 self.cache[Stream] = stream
         return stream(items)
+
+    def stream_async(
+        self,
+        items: Iterable[In] | AsyncIterable[In] | None = None,
+        **options: Unpack[StreamOptions],
+    ) -> AsyncGenerator[Out, None]:
+        """Like `stream`, without blocking the event loop. Closing it closes its input."""
+        check_input(self.stages, items)
+        check_has_output(self.stages)
+        return bridges.stream_async(self, items, options)
 
     def _streams_alone(self) -> bool:
         if streams_alone not in self.cache:
@@ -259,6 +303,28 @@ class Pipeline(_Joinable[In, Out]):
         from pipekit.core.trace import trace
 
         return trace(self.stages, value)
+
+    async def trace_async(self, value: In) -> Trace:
+        """Like `trace`, with async stages awaited on the caller's loop."""
+        from pipekit.core.awaiting import call_async
+        from pipekit.core.trace import trace
+
+        traced = functools.partial(trace, self.stages, verb="call_async")
+        steps: Trace = await call_async(traced, value)
+        return steps
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The default of each parameter, by its name. One that has none has `...`."""
+        from pipekit.core.params import defaults_of
+
+        return defaults_of(self.stages)
+
+    def with_params(self, /, **values: Any) -> Pipeline[In, Out]:
+        """Return the pipeline with these parameters filled in. Any others stay open."""
+        from pipekit.core.params import with_some_params
+
+        return Pipeline(with_some_params(self.stages, values), verbose=self.verbose)
 
     def inverse(self) -> Pipeline[Any, Any]:
         """Return the pipeline that undoes this one."""
@@ -389,6 +455,17 @@ class Declared(_Joinable[In, Out], Declaration, Generic[In, Out, Settings]):
         if self._is_factory or not (args or kwargs or self.definition.kind == "source"):
             return Pipeline([configure(self.definition, args, kwargs)])
         return self.func(*args, **kwargs)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """What a user writes in the brackets: the settings, or if it has none, the item."""
+        if self.makes_pipelines and self._is_factory:
+            return _without_roles(self.definition.settings)
+        return inspect.signature(self.func)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """Stay a stage within a class. With this method, `help` shows it as a function."""
+        return self
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Declared) and self.definition == other.definition

@@ -73,6 +73,10 @@ class Trace(list[TraceStep]):
             yield from Trace(step.steps).flat()
             yield step
 
+    def with_times(self) -> str:
+        """Write its lines, each after the time of its step. That includes the steps within it."""
+        return "\n".join(f"{step.seconds * 1e3:10.3f} ms  {step.line}" for step in self.flat())
+
     def __repr__(self) -> str:
         return "\n".join(map(str, self.flat()))
 
@@ -85,12 +89,17 @@ class Trace(list[TraceStep]):
         return table(rows, numeric=range(2, 3))
 
 
-def trace(stages: tuple[Stage, ...], value: Any) -> Trace:
+def trace(stages: tuple[Stage, ...], value: Any, verb: Verb = "run") -> Trace:
     """Pass a value through stages, and return their steps. An exception gets those before it."""
     steps = Trace()
-    function = function_of(stages, "run", watched)
+    function = function_of(stages, verb, watched)
+
+    def add(event: Event) -> None:
+        if event.depth or not isinstance(event.after, Raised):
+            steps.add(event.step(value))
+
     try:
-        watching(lambda event: steps.add(event.step(value)), 0, function, value)
+        watching(add, 0, function, value)
     except Exception as error:
         vars(error)["trace"] = steps  # its class may forbid setting attributes
         raise
@@ -121,7 +130,24 @@ def listener_of(verbose: Any) -> Callable[[TraceStep], object] | bool:
         return verbose  # type: ignore[no-any-return]
     if not verbose.isEnabledFor(_DEBUG):
         return False
-    return lambda step: verbose.debug("%s", step.line)
+    return partial(_log, verbose)
+
+
+def _log(logger: Any, step: TraceStep) -> None:
+    """Log a step's line, with its facts as fields of the record."""
+    fields = {
+        "stage": step.name,
+        "depth": step.depth,
+        "seconds": step.seconds,
+        "record": step.record,
+    }
+    message = "%s"
+    options: dict[str, Any] = {}
+    while hasattr(type(logger), "process"):  # an adapter would put its fields in place of ours
+        message, options = logger.process(message, options)
+        fields = {**(options.pop("extra", None) or {}), **fields}
+        logger = logger.logger
+    logger.debug(message, step.line, extra=fields, **options)
 
 
 # Watching stages
@@ -152,7 +178,7 @@ class Event(NamedTuple):
 
 
 class Raised(NamedTuple):
-    """The output of a nested stage that failed."""
+    """The output of a stage that failed."""
 
     error: BaseException
 
@@ -198,7 +224,13 @@ def watched(binder: Binder, bound: Bound) -> Bound:
         if depth:
             return _NestedCall(bound, binder, report, depth).run(item)
         start = time.perf_counter()
-        output = watching(report, 1, func, item, *args, **kwargs)
+        try:
+            output = watching(report, 1, func, item, *args, **kwargs)
+        except Exception as error:
+            seconds = time.perf_counter() - start
+            with suppress(Exception):  # the stage's error says more than a listener's would
+                report(Event(stage, binder, 0, item, Raised(error), seconds))
+            raise
         report(Event(stage, binder, 0, item, output, time.perf_counter() - start))
         return output
 

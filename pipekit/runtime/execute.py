@@ -141,17 +141,22 @@ def _fused_segment(run: Run, items: Any, cache: Cache | None) -> Segment | None:
     return segment
 
 
-def stream_pipeline(
-    pipeline: Pipeline[Any, Any], items: Any, given: Mapping[str, Any]
-) -> Iterator[Any]:
-    """Give the results of a pipeline that has no sink, each as it is asked for."""
+def run_for_stream(pipeline: Pipeline[Any, Any], given: Mapping[str, Any]) -> Run:
+    """Make the run of a stream, with the options that a user has given."""
     options = _FOR_STREAMS
     if given:
         unknown = given.keys() - StreamOptions.__annotations__.keys()
         if unknown:
             raise PipelineError(f"stream has no option {min(unknown)}\nuse .run()")
         options = replace(Options.checked(dict(given), verbose=False), counts=False)
-    run = Run(pipeline.stages, options.tracing(pipeline.verbose))
+    return Run(pipeline.stages, options.tracing(pipeline.verbose))
+
+
+def stream_pipeline(
+    pipeline: Pipeline[Any, Any], items: Any, given: Mapping[str, Any]
+) -> Iterator[Any]:
+    """Give the results of a pipeline that has no sink, each as it is asked for."""
+    run = run_for_stream(pipeline, given)
     if run.options.traces or is_frame(items):
         return results_of(run, items)
     direct = _direct_stream(run, pipeline.cache)

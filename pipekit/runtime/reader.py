@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from pipekit.core.copies import snapshot
-from pipekit.core.errors import DataError
+from pipekit.core.errors import DataError, shorten
 from pipekit.core.loops import Failed
 from pipekit.core.stage import Stage
-from pipekit.core.trace import WATCHER, Event
+from pipekit.core.trace import WATCHER, Event, Raised
 from pipekit.runtime.lists import ListPlan, Results
 from pipekit.runtime.messages import (
     NO_BATCH,
@@ -423,7 +423,15 @@ class Reader:
             WATCHER.set(None)
         step = self.group.steps[failed.stage]
         failure = self.failure(step, failed.error, failed.item, failed.entered)
-        reject = self.run.reject_or_raise(failure._replace(partly=failed.partly))
+        try:
+            reject = self.run.reject_or_raise(failure._replace(partly=failed.partly))
+        except Exception:
+            if self.tracer and self.is_traced():
+                raised = Raised(failed.error)
+                result = self.run.binder.hide_all(repr(raised), failure.secrets or {})
+                seconds = time.perf_counter() - self._traced_since
+                self.say(step.stage, shorten(result, 500), raised, seconds)
+            raise
         self._failed[failed.stage] += 1
         self._has_failed = not self.group.spans_batches
         self.outbox.post(reject._replace(item=snapshot(failed.item)))  # a stage may fill it again

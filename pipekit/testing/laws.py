@@ -5,6 +5,7 @@ exceptions that are expected; `examples`, how many inputs to make up, or 0 to tr
 given; and `seed`.
 """
 
+import inspect
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial, reduce
 from typing import Any, NamedTuple, Unpack
@@ -14,13 +15,14 @@ from pipekit.core.copies import snapshot
 from pipekit.core.definition import definition_of
 from pipekit.core.errors import PipelineError, explain
 from pipekit.core.expression import Expression
-from pipekit.core.functions import parts_of
+from pipekit.core.functions import is_async, parts_of
 from pipekit.core.labels import name_of
 from pipekit.core.pipeline import Declared, Pipeline
 from pipekit.core.stage import Stage, leaves, walk
+from pipekit.core.waiting import blocking
 from pipekit.runtime.preparation import with_clock
 from pipekit.stages import each, parallel, where
-from pipekit.testing.comparing import Lazy, kept, replayed, same, shown
+from pipekit.testing.comparing import Lazy, check_rtol, kept, parting, replayed, same, shown
 from pipekit.testing.declarations import Declarations
 from pipekit.testing.search import Settings, search
 from pipekit.testing.walking import NOW, Fault, Route, Walker, cause_of, paths, raises, streams_in
@@ -159,11 +161,16 @@ def _stage_at_fault(route: Route, is_good: list[bool]) -> Walker:
     return route.walkers[max(place for place, good in enumerate(is_good) if good)]
 
 
-def equivalent(first: Any, second: Any, inputs: Any = None, **settings: Unpack[Settings]) -> None:
+def equivalent(
+    first: Any, second: Any, inputs: Any = None, *, rtol: float = 0, **settings: Unpack[Settings]
+) -> None:
     """Two pipelines give the same results, or fail on the same inputs in the same way.
+
+    Two numbers may differ by `rtol` times the larger.
 
     >>> equivalent(strip | remove_spaces, remove_spaces)
     """
+    check_rtol(rtol)
 
     def outcome(route: Route, items: list[Any], trace: list[str]) -> Any:
         try:
@@ -183,12 +190,10 @@ def equivalent(first: Any, second: Any, inputs: Any = None, **settings: Unpack[S
         if failures:
             fault = failures[0]
             raise Fault(f"{fault.problem}, and the other does not", fault.stage, fault.kind)
-        if not same(ours[-1], theirs[-1]):
-            is_passed = any(same(ours[-1], state) for state in theirs)  # the second does more
-            side, states, others = (1, theirs, ours) if is_passed else (0, ours, theirs)
-            shared = [any(same(state, other) for other in others) for state in states[:-1]]
+        if not same(ours[-1], theirs[-1], rtol=rtol):
+            side, place = parting(ours, theirs, rtol)
             problem = f"is where the two part: {shown(ours[-1])} is not {shown(theirs[-1])}"
-            raise Fault(problem, _stage_at_fault(routes[side], shared))
+            raise Fault(problem, routes[side].walkers[place])
         return True
 
     for stream in streams_in(first, second):
@@ -238,19 +243,42 @@ def _raised_on_result(
     return Fault(problem, stage, ("predicate", type(error)), is_allowable=False)
 
 
+def _takes_input_too(predicate: Any) -> bool:
+    """Tell a predicate that needs two arguments."""
+    try:
+        parameters = inspect.signature(predicate).parameters.values()
+    except (TypeError, ValueError):  # an expression, or a function in C
+        return False
+    positional = [one for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
+    return sum(one.default is one.empty for one in positional) == 2
+
+
+def _with_input(predicate: Any, items: list[Any]) -> Callable[[list[Any]], _Verdict]:
+    """Make the test of the results of one input, from a predicate of the input and a result."""
+    ask = blocking(predicate) if is_async(predicate) else predicate
+    return _test_of(lambda result: ask(replayed(snapshot(items[0])), result))
+
+
 def ensures(
     pipeline: Any,
-    predicate: Callable[[Any], object] | Expression | str,
+    predicate: Callable[[Any], object] | Callable[[Any, Any], object] | Expression | str,
     inputs: Any = None,
     **settings: Unpack[Settings],
 ) -> None:
-    """Something is true of every result.
+    """Something is true of every result. A predicate of two arguments gets the input first.
 
     >>> ensures(strip | truncate(5), lambda text: len(text) <= 5)
+    >>> ensures(strip, lambda text, result: result in text)
     """
-    test = _test_of(predicate)
+    test_of_results = None if _takes_input_too(predicate) else _test_of(predicate)
 
     def law(route: Route, items: list[Any], trace: list[str]) -> bool:
+        if route.needs_many and not test_of_results:
+            raise PipelineError(
+                "the pipeline has a stream stage, so a result has no single input\n"
+                "give ensures a predicate of the result alone, or test the other stages"
+            )
+        test = test_of_results or _with_input(predicate, items)
         states = route.walk(items, trace)
         verdicts = [test(state) for state in states]
         holds, error = verdicts[-1]

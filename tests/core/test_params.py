@@ -145,3 +145,17 @@ def test_a_parameter_in_a_request_is_sent_as_it_is(serve):
     settings = {"q": param("q"), "r": f"<{param('q')}>{{id}}"}
     fetch(url, into="x", params=settings).run([{"id": 1, "pin": 7}], params={"q": "{pin}"})
     assert seen == [{"q": "{pin}", "r": "<{pin}>1"}]
+
+
+def test_parameters_are_listed_and_can_be_filled_in_one_at_a_time():
+    pipeline = Pipeline.parse(
+        """where(row in param("known")) | truncate(param("n", 5))"""
+        """ | replace("a", f"{param('left')}{param('right')}")"""
+    )
+    assert pipeline.params == {"known": ..., "n": 5, "left": ..., "right": ...}
+    partly = pipeline.with_params(n="2", left="<")
+    assert partly.params == {"known": ..., "left": "<", "right": ...}
+    whole = partly.with_params(known=["abc"], right=">")
+    assert whole.run(["abc", "ab"]).items == ["<>b"]
+    with pytest.raises(PipelineError, match="no parameter 'm'"):
+        pipeline.with_params(m=1)

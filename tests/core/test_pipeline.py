@@ -3,6 +3,7 @@ import inspect
 import math
 import operator
 import pickle
+import pydoc
 import traceback
 from collections import namedtuple
 from types import SimpleNamespace
@@ -246,3 +247,11 @@ def test_an_array_among_the_settings_is_compared_whole(make):
     assert scale([make([1.0, 2.0])]) != scale([make([1.0, 3.0])])
     assert scale(make([1.0, 1.0])) != scale(make([1.0]))
     assert scale(make([1.0, 1.0])) != scale(1.0)
+
+
+def test_help_shows_what_a_user_writes():
+    assert str(inspect.signature(Pipeline)) == "(stages=(), *, verbose=False)"
+    assert list(inspect.signature(truncate).parameters) == ["n"]
+    assert list(inspect.signature(strip).parameters) == ["text"]
+    assert "truncate(n: int)" in pydoc.plain(pydoc.render_doc(truncate))
+    assert "*others" not in pydoc.render_doc(Pipeline)

@@ -123,3 +123,45 @@ def test_a_trace_changes_no_result():
         each(lambda n: double(n)).trace([1])
     with pytest.raises(PipelineError, match="the trace failed"):
         Pipeline(recover(abs, ValueError), verbose=lambda step: int("x"))(1)
+
+
+@pytest.mark.parametrize("verb", ["call", "stream", "run"])
+def test_verbose_mode_shows_the_stage_that_failed(verb, capsys):
+    pipeline = Pipeline([strip, int], verbose=True)
+    verbs = {
+        "call": lambda: pipeline("x"),
+        "stream": lambda: list(pipeline.stream(["x"])),
+        "run": lambda: pipeline.run(["x"]),
+    }
+    with pytest.raises(Exception, match="invalid literal"):
+        verbs[verb]()
+    assert capsys.readouterr().err.splitlines()[-1].startswith("int() ==> raised ValueError")
+
+
+def test_a_log_record_has_the_step_as_fields_beside_those_of_an_adapter(caplog):
+    logger = logging.LoggerAdapter(logging.getLogger("steps"), {"job": "night"})
+    with caplog.at_level(logging.DEBUG, "steps"):
+        Pipeline([each(strip)], verbose=logger)(["a"])
+    fields = [(one.stage, one.depth, one.job) for one in caplog.records]
+    assert fields == [("strip", 1, "night"), ("each(strip)", 0, "night")]
+    assert all(one.seconds > 0 for one in caplog.records)
+
+
+def test_a_trace_can_be_printed_with_its_times():
+    steps = Pipeline([strip]).trace(" a")
+    assert steps.with_times().strip() == f"{steps[0].seconds * 1e3:.3f} ms  strip() ==> a"
+
+
+def test_async_traces_run_together_and_keep_their_own_steps():
+    barrier = asyncio.Barrier(2)
+
+    async def meet(text):
+        await barrier.wait()
+        return text
+
+    async def main():
+        pipeline = each(meet | lowercase)
+        return await asyncio.gather(pipeline.trace_async(["A"]), pipeline.trace_async(["B"]))
+
+    outputs = [[step.output for step in trace.flat()] for trace in asyncio.run(main())]
+    assert outputs == [["A", "a", ["a"]], ["B", "b", ["b"]]]
