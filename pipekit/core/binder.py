@@ -30,6 +30,7 @@ from pipekit.core.stage import (
     variables_of,
     walk,
 )
+from pipekit.core.tally import Tally
 from pipekit.core.traits import Role
 from pipekit.core.waiting import blocking
 
@@ -53,13 +54,14 @@ class Binder(Masker):
         self.verb = verb
         self.remembers = verb == "run"
         """The results of pure functions are reused."""
+        self.tally = Tally()
         self._shared: dict[Hashable, Any] = {}
 
     @property
     def can_serve_again(self) -> bool:
         """Whether what it has bound may serve another run. Variables and results must not."""
         within = (traits for stage in self.stages for traits in traits_within(stage))
-        return not self.variables and not any(traits.reuses_results for traits in within)
+        return not self.variables and not any(one.reuses_results or one.counters for one in within)
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """Give the one thing that all its stages know by `key`, such as a pool of connections."""
@@ -92,7 +94,11 @@ class Binder(Masker):
         args, kwargs = stage.args, dict(stage.kwargs)
         if stage.references:
             args, kwargs = self._resolved(stage)
-        if stage.traits.bind:
+        for name in stage.traits.counters:
+            self.tally.count(name, 0)
+        if stage.traits.bind and stage.traits.memory:
+            args, kwargs = stage.traits.bind(self, args, kwargs, stage.memory)
+        elif stage.traits.bind:
             args, kwargs = stage.traits.bind(self, args, kwargs)
         if self.remembers and stage.is_remembered:
             func = self._memo_of(stage, func, [*args, *kwargs.values()])

@@ -44,6 +44,7 @@ _MODULES = {
         "stages.merges": "merge",
         "stages.branches": "branch",
         "stages.workers.parallel": "parallel",
+        "stages.caching.cached": "cached",
         "stages.retries": "retry throttle",
     },
     "pipekit.io": {

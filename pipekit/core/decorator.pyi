@@ -23,7 +23,10 @@ P = ParamSpec("P")
 StageClass: TypeAlias = Pipeline[Any, Any]
 
 class StageOptions(TypedDict, total=False):
-    effects: bool
+    effects: Callable[..., bool] | bool
+    why_not_remote: Callable[..., str | None]
+    counters: tuple[str, ...]
+    memory: Callable[[], Any]
     expressions: tuple[str, ...]
     pipelines: tuple[str, ...]
     stepwise: bool

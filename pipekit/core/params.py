@@ -197,7 +197,9 @@ def _filled_stage(filling: _Filling, stage: Stage) -> Stage:
         return stage
     args = [_filled_setting(filling, stage, place, one) for place, one in enumerate(stage.args)]
     kwargs = {name: _filled_setting(filling, stage, name, one) for name, one in stage.kwargs}
-    return configure(stage.definition, args, kwargs, stage.alias)
+    filled = configure(stage.definition, args, kwargs, stage.alias)
+    filled.memory = stage.memory
+    return filled
 
 
 def _filled_setting(filling: _Filling, stage: Stage, place: Place, setting: Any) -> Any:

@@ -24,6 +24,8 @@ class Stage:
     alias: str | None = None
     given: Any = field(default=None, repr=False)
     """Its `args` and a dict of its `kwargs`, before they were converted."""
+    memory: Any = field(default=None, repr=False)
+    """What its trait `memory` has made. Its copies share that, but not those in other processes."""
     kind: Kind = field(init=False)
     traits: Traits = field(init=False, repr=False)
     references: dict[Place, list[Any]] = field(init=False, repr=False)
@@ -35,6 +37,8 @@ class Stage:
         kind = self.definition.kind
         self.kind = self.ask(kind) if callable(kind) else kind
         self.traits = self.definition.traits
+        if self.traits.memory and self.memory is None:
+            self.memory = self.traits.memory()
         self.references = {}
         if self.args or self.kwargs:
             for place, value in self.placed_settings():

@@ -67,8 +67,14 @@ class Traits:
     """If it is pure, a run reuses its results. A stage that is as quick as a look-up says False."""
     mutates: bool = True
     """It may change an item that it is given, or one that it has handed on."""
-    effects: bool | None = None
-    """Untrusted text must not use it."""
+    effects: Callable[..., bool] | bool | None = None
+    """Untrusted text must not use it. A function tells that from the settings."""
+    why_not_remote: Callable[..., str | None] | None = None
+    """Gives the reason why it cannot run on a remote cluster, if these settings have one."""
+    counters: tuple[str, ...] = ()
+    """What it counts in `binder.tally`, for the report. Each run binds such a stage anew."""
+    memory: Callable[[], Any] | None = None
+    """Makes what a built stage keeps in each process. `bind` gets that as a fourth argument."""
     inverse: Callable[..., Any] | None = None
     """The function that undoes it."""
 

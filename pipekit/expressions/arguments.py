@@ -44,7 +44,8 @@ class CallReader:
             return self.reader.stage(call), self.operands
         with self.reader.source.placing(self.tree):
             alias = self.reader.names.alias(self.name)
-            return (stage_with_operands(self.definition, args, kwargs, alias),), self.operands
+            stage = stage_with_operands(self.definition, args, kwargs, alias)
+            return (self.reader.names.allowed(stage, self.name),), self.operands
 
     def _without_item(self) -> ast.Call:
         """Take the first argument as an operand, and return the call with the others."""

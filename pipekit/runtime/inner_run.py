@@ -21,6 +21,7 @@ def through_own_run(stage: Stage, binder: Binder, items: Iterable[Any]) -> Itera
         yield from map(binder.bind_for_items(stage).func, first)
         return
     run = Run((stage,), Options(counts=False))
+    run.binder.tally = binder.tally
     if binder.unknown_spelling:
         run.binder.unknown_spelling = binder.unknown_spelling
     try:

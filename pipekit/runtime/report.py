@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from pipekit.core.errors import PipelineError
 from pipekit.core.extras import optional
 from pipekit.core.labels import label
+from pipekit.core.tally import Tally
 from pipekit.core.traits import Kind
 from pipekit.runtime.messages import Step, StepCounts
 
@@ -33,6 +34,7 @@ class Report(Generic[Item]):
 
     `guarded` counts the cells that got an apostrophe, so that no spreadsheet runs them. With
     `stats=True`, `paths` says which stages worked on columns, and why the others did not.
+    `counters` has what stages have counted by themselves, such as "cache hits".
     """
 
     read: int
@@ -43,10 +45,12 @@ class Report(Generic[Item]):
     guarded: int = 0
     seconds: float = field(default=0.0, compare=False)
     paths: list[str] = field(default_factory=list, compare=False)
+    counters: dict[str, int] = field(default_factory=dict, compare=False)
 
     def summary(self) -> str:
         """The totals in one line."""
         counts = f"read {self.read:,}, written {self.written:,}, rejected {self.rejected:,}"
+        counts += "".join(f", {name} {count:,}" for name, count in self.counters.items())
         guarded = f", guarded {self.guarded:,} cells" if self.guarded else ""
         return f"{counts}{guarded} in {self.seconds:.2f} s"
 
@@ -96,7 +100,8 @@ class Report(Generic[Item]):
 class Totals:
     """The counts of a run's steps so far. The loop adds to them, and `report` sums them up."""
 
-    def __init__(self, steps: list[Step]) -> None:
+    def __init__(self, steps: list[Step], tally: Tally) -> None:
+        self._tally = tally
         self.rejected = 0
         self.last_reject: Exception | None = None
         self._steps = steps
@@ -161,4 +166,5 @@ class Totals:
                 rejected = self._rejects.get(step.id, 0)
                 stages.append(StageReport(name, kind, taken, made, dropped, rejected, seconds))
         seconds = time.perf_counter() - self._started
-        return Report(read, written, self.rejected, stages, items, guarded, seconds)
+        counters = dict(self._tally.counts)
+        return Report(read, written, self.rejected, stages, items, guarded, seconds, [], counters)

@@ -68,7 +68,7 @@ class Run:
             self.binder.watch = partial(watched, self.binder)
         self.rejects: RejectsFile | None = None
         self.steps: list[Step] = []
-        self.totals = Totals(self.steps)
+        self.totals = Totals(self.steps, self.binder.tally)
         self.needs: list[tuple[Step, Needs]] = []
         self.transactions: list[Joined] = []
         self.exits = ExitStack()

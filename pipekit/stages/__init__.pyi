@@ -1,6 +1,7 @@
 """What editors and type checkers see of the names that `__init__.py` loads lazily."""
 
 from pipekit.stages.branches import branch
+from pipekit.stages.caching.cached import cached
 from pipekit.stages.calls import of_fields
 from pipekit.stages.combinators import do, each, recover, when
 from pipekit.stages.conversions import (
@@ -53,6 +54,7 @@ from pipekit.stages.timeouts import timeout
 from pipekit.stages.workers.parallel import parallel
 
 __all__ = [
+    "cached",
     "aggregate", "batch", "branch", "collapse_spaces", "convert", "derive", "describe", "do",
     "drop", "each", "expect", "explode", "extract", "fallback", "fill", "flatten_fields", "fold",
     "fork", "join", "join_text", "lookup", "lowercase", "melt", "merge", "number_rows", "of_fields",

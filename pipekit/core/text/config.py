@@ -65,7 +65,8 @@ class ConfigReader:
             return stages_of(value.bind(*args, **kwargs))
         args = [self._setting(definition, place, one) for place, one in enumerate(args)]
         kwargs = {key: self._setting(definition, key, one) for key, one in kwargs.items()}
-        return [configure(definition, args, kwargs, self.names.alias(name))]
+        stage = configure(definition, args, kwargs, self.names.alias(name))
+        return [self.names.allowed(stage, name)]
 
     def _refuse_names_of_functions(self, name: str, arguments: list[Any]) -> None:
         """A curried function has no annotations to tell a text from the name of a function."""
@@ -104,7 +105,7 @@ class ConfigReader:
         if isinstance(value, list):
             return [self._named(member) for member in value]
         if isinstance(value, str):
-            return self.names.find(value)
+            return self.names.find_setting(value)
         return value
 
     def _formula(self, value: object) -> Any:

@@ -14,6 +14,7 @@ from pipekit.core.definition import Definition, definition_of
 from pipekit.core.errors import DataError, PipelineError
 from pipekit.core.labels import qualified_name
 from pipekit.core.references import env
+from pipekit.core.stage import Stage
 from pipekit.core.text.mistakes import unknown_name, withheld_name
 from pipekit.core.text.providers import Namespace, classes_of, offers_of, plugin_offers
 
@@ -159,8 +160,21 @@ class Names:
             return True
         definition = definition_of(value)
         if definition.traits.effects is not None:
-            return definition.traits.effects
+            return definition.traits.effects is True  # a function is asked by `allowed`
         return definition.kind in ("source", "sink") and not self.is_own(name)
+
+    def allowed(self, stage: Stage, name: str) -> Stage:
+        """Return a stage, unless its settings give it effects that the text may not have."""
+        if callable(stage.traits.effects) and stage.ask(stage.traits.effects):
+            self.need_trust(f"with these settings, {name}")
+        return stage
+
+    def find_setting(self, name: str) -> Any:
+        """Return what a name in a setting stands for. A stage there may get any settings."""
+        value = self.find(name)
+        if callable(definition_of(value).traits.effects):
+            self.need_trust(name)
+        return value
 
     def need_trust(self, name: str) -> None:
         """Refuse a name unless the text is trusted."""

@@ -152,7 +152,8 @@ class Reader:
         args = [self.setting(definition, place, arg) for place, arg in enumerate(call.args)]
         kwargs = self._keyword_settings(definition, call)
         with self.source.placing(node):
-            return (configure(definition, args, kwargs, self.names.alias(name)),)
+            stage = configure(definition, args, kwargs, self.names.alias(name))
+            return (self.names.allowed(stage, name),)
 
     def _find(self, name: str, node: ast.expr) -> Any:
         with self.source.placing(node):
@@ -250,7 +251,7 @@ class Reader:
         cause = "this setting must be a literal or a name"
         if name is not None:
             try:
-                return self.names.find(name)
+                return self.names.find_setting(name)
             except PipelineError as error:
                 cause = str(error)
         raise self.source.error(node, wrong_setting(self.source, node, name, cause))

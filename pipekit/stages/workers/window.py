@@ -7,10 +7,13 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, 
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from pipekit.core.errors import DataError, PipelineError, explain
 from pipekit.core.failures import title
+from pipekit.core.labels import label
+from pipekit.core.stage import Stage, contents
 from pipekit.runtime.messages import Batch, Emit, Failure, Message, Note
 from pipekit.runtime.notes import is_repeat, note_spelling
 from pipekit.runtime.run import Run
@@ -29,6 +32,13 @@ MOST_UNWEIGHED = 256
 """Threads are sent no bytes by which to tell how large the items are."""
 
 
+def _check_can_be_remote(stages: list[Stage]) -> None:
+    for found in chain.from_iterable(map(contents, stages)):
+        why_not = isinstance(found, Stage) and found.traits.why_not_remote
+        if why_not and (reason := found.ask(why_not)):
+            raise PipelineError(f"{label(found)} cannot run on a remote cluster: {reason}")
+
+
 class Window:
     """Keeps a few chunks with each worker. `results` sends them, and `messages` unpacks one."""
 
@@ -39,6 +49,8 @@ class Window:
         self.conversions = BySpelling(stages, run.binder, len)
         self.notice = partial(note_spelling, run, emit)
         run.exits.callback(setattr, task, "is_stopped", True)
+        if pool.is_remote:
+            _check_can_be_remote(stages)
         if not pool.shares_memory:
             self.modules = own_modules()
             self.sent = self._pickled_task()
@@ -132,6 +144,8 @@ class Window:
         result, weight = self._result(chunk)
         for ours, theirs in zip(self.run.missing_fields, result.missing_fields, strict=False):
             ours.merge(*theirs)
+        if result.tallied:
+            self.run.binder.tally.merge(result.tallied)
         if result.done is not None:
             size = -(-(chunk.count - result.done) // (2 * self.pool.workers))
             rest = list(chunks_of(chunk.split(result.done), lambda: size))

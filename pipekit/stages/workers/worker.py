@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from pipekit.core.errors import DataError, StageError, explain, show
 from pipekit.core.stage import Stage
+from pipekit.core.tally import Tallied
 from pipekit.runtime.messages import (
     Batch,
     Counts,
@@ -49,6 +50,7 @@ class Result(NamedTuple):
     done: int | None = None
     read: int = 0
     missing_fields: Sequence[Any] = ()
+    tallied: Tallied | None = None
 
 
 class _Plan(NamedTuple):
@@ -86,6 +88,7 @@ class Task:
         run.binder.variables = self.variables
         run.binder.secrets = self.secrets
         run.binder.field_names = self.field_names
+        run.binder.tally.prints_notes = False
         run.converts = self.converts
         return Planner(run)
 
@@ -121,6 +124,7 @@ class Task:
             done=progress.done,
             read=progress.read,
             missing_fields=[(set(one.found), dict(one.lacked)) for one in self.missing_fields],
+            tallied=self._plan.run.binder.tally.take(),
         )
 
     def _from_source(self, source: Stage, progress: "_Progress") -> Any:

@@ -1,0 +1,179 @@
+"""Where results are kept, as bytes under a key: in memory, or in a SQLite file."""
+
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections import OrderedDict
+from contextlib import suppress
+from typing import Any
+
+from pipekit.core.errors import PipelineError, too_new
+
+MOST_ENTRIES = 100_000
+MOST_BYTES = 64 * 2**20
+FORMAT = 1
+APPLICATION_ID = int.from_bytes(b"pkch")
+"""SQLite keeps it in the file's header, where it tells a cache from any other database."""
+BUSY_SECONDS = 60
+
+_TABLES = (
+    "create table results (key blob primary key, stored_at real not null, result blob not null)",
+    "create table codes (stages blob, code blob, primary key (stages, code)) without rowid",
+)
+_CREATING = threading.Lock()
+"""Closing a file drops all locks that the process has on it, so no thread may connect meanwhile."""
+
+Entry = tuple[float, bytes]
+"""When a result was stored, and its pickle."""
+
+
+class MemoryStore:
+    """Keeps the results that were used last."""
+
+    def __init__(self) -> None:
+        self.place = id(self)
+        self._entries: OrderedDict[bytes, Entry] = OrderedDict()
+        self._bytes = 0
+        self._codes: dict[bytes, set[bytes]] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: bytes) -> Entry | None:
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry:
+                self._entries.move_to_end(key)
+        return entry
+
+    def put(self, key: bytes, result: bytes) -> None:
+        with self._lock:
+            _, replaced = self._entries.pop(key, (0, b""))
+            self._entries[key] = time.time(), result
+            self._bytes += len(result) - len(replaced)
+            while len(self._entries) > 1 and self._is_full():
+                _, (_, oldest) = self._entries.popitem(last=False)
+                self._bytes -= len(oldest)
+
+    def _is_full(self) -> bool:
+        return len(self._entries) > MOST_ENTRIES or self._bytes > MOST_BYTES
+
+    def is_edit(self, stages: bytes, code: bytes) -> bool:
+        """Record the code of some stages, and tell whether it is new beside another."""
+        with self._lock:
+            codes = self._codes.setdefault(stages, set())
+            is_new = code not in codes
+            codes.add(code)
+            return is_new and len(codes) > 1
+
+
+class FileStore:
+    """Keeps results in a SQLite file, which it opens when first asked. Each write is a commit."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.place = os.path.realpath(path)
+        self._connections: dict[int, sqlite3.Connection] = {}
+        """By process, as a connection must not be used after a fork."""
+        self._lock = threading.Lock()
+
+    def get(self, key: bytes) -> Entry | None:
+        rows = self._execute("select stored_at, result from results where key = ?", key)
+        return rows[0] if rows else None
+
+    def put(self, key: bytes, result: bytes) -> None:
+        self._execute("replace into results values (?, ?, ?)", key, time.time(), result)
+
+    def is_edit(self, stages: bytes, code: bytes) -> bool:
+        """Record the code of some stages, and tell whether it is new beside another."""
+        known = self._execute("select code from codes where stages = ?", stages)
+        if (code,) in known:
+            return False
+        added = self._execute("insert or ignore into codes values (?, ?) returning 1", stages, code)
+        return bool(known and added)
+
+    def _execute(self, query: str, *values: Any) -> list[Any]:
+        try:
+            with self._lock:
+                connection = self._connections.get(os.getpid()) or self._open()
+                return connection.execute(query, values).fetchall()
+        except (sqlite3.Error, OSError) as error:
+            raise self._unusable(error) from None
+
+    def _unusable(self, error: Exception) -> PipelineError:
+        name = getattr(error, "sqlite_errorname", "")
+        if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")):
+            return PipelineError(
+                f"the cache {self.path} is damaged, or is no cache: {error}\n"
+                "delete it to start afresh, or give store= another path"
+            )
+        return PipelineError(
+            f"the cache {self.path} cannot be used: {error}\n"
+            "store= needs a file that you can write, on a local disk with free space"
+        )
+
+    def _open(self) -> sqlite3.Connection:
+        os.makedirs(os.path.dirname(self.place), exist_ok=True)
+        with _CREATING, suppress(FileExistsError):
+            os.close(os.open(self.place, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        connection = sqlite3.connect(
+            self.place, BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            self._prepare(connection)
+        except BaseException:
+            connection.close()
+            raise
+        weakref.finalize(self, _close, connection, os.getpid())
+        self._connections[os.getpid()] = connection
+        return connection
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        is_empty = self._is_empty(connection)
+        if is_empty:
+            os.chmod(self.place, 0o600)
+        _use_write_ahead_log(connection)
+        connection.execute("pragma synchronous = normal")  # a commit outlasts a kill, with no fsync
+        if not is_empty:
+            return
+        connection.execute("begin immediate")
+        if self._is_empty(connection):  # another process may have come first
+            for statement in _TABLES:
+                connection.execute(statement)
+            connection.execute(f"pragma application_id = {APPLICATION_ID}")
+            connection.execute(f"pragma user_version = {FORMAT}")
+        connection.execute("commit")
+
+    def _is_empty(self, connection: sqlite3.Connection) -> bool:
+        """Tell a new file from a cache, and refuse any other."""
+        [(application, version, tables)] = connection.execute(
+            "select application_id, user_version, (select count(*) from sqlite_master) "
+            "from pragma_application_id, pragma_user_version"
+        )
+        if not (application or tables):
+            return True
+        if application != APPLICATION_ID:
+            raise PipelineError(
+                f"{self.path} is a database, and no cache\ngive store= a file of its own"
+            )
+        if version > FORMAT:
+            raise PipelineError(too_new(f"the cache {self.path}", version))
+        return False
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    """Let readers go on beside a writer. SQLite does not wait for the lock that this takes."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("pragma journal_mode = wal")
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+        time.sleep(0.01)
+
+
+def _close(connection: sqlite3.Connection, process: int) -> None:
+    if os.getpid() == process:
+        connection.close()
