@@ -12,6 +12,7 @@ from benchmarks.timing import ROOT
 GROUPS = [
     "calls",
     "combinators",
+    "caching",
     "functions",
     "text",
     "files",

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 from pipekit.core import bridges
 from pipekit.core.annotations import from_variable
 from pipekit.core.copies import copied
-from pipekit.core.definition import Declaration, Place, definition_of
+from pipekit.core.definition import Declaration, Place, definition_of, is_pipeline
 from pipekit.core.errors import PipelineError, show
 from pipekit.core.expression import Expression
 from pipekit.core.failures import type_notes
@@ -61,7 +61,9 @@ class Binder(Masker):
     def can_serve_again(self) -> bool:
         """Whether what it has bound may serve another run. Variables and results must not."""
         within = (traits for stage in self.stages for traits in traits_within(stage))
-        return not self.variables and not any(one.reuses_results or one.counters for one in within)
+        if self.variables or self.tally.counts:
+            return False
+        return not any(one.reuses_results or one.counters for one in within)
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """Give the one thing that all its stages know by `key`, such as a pool of connections."""
@@ -90,6 +92,8 @@ class Binder(Masker):
         if not (stage.args or stage.kwargs) and self._needs_its_parts(func):
             parts = [Stage(definition_of(part)) for part in composed_of(func)]
             return Bound(stage, Nested(tuple(parts), self), (), {})
+        if _counts_for_the_report(func):
+            return Bound(stage, Nested(stages_of(func), self), (), {})
         func = self._waiting_for(func, stage.definition.may_give_coroutine)
         args, kwargs = stage.args, dict(stage.kwargs)
         if stage.references:
@@ -152,6 +156,8 @@ class Binder(Masker):
             return Nested(value, self)
         if isinstance(value, Declaration) and stage.traits.expressions:
             return Nested(value.stages, self)
+        if stage.traits.expressions and _counts_for_the_report(value):
+            return Nested(value.stages, self)
         if callable(value) and roles & {Role.FUNCTION, Role.CONDITION}:
             return self._waiting_for(value, definition_of(value).may_give_coroutine)
         return value
@@ -192,6 +198,13 @@ class Binder(Masker):
                     "so a value has no single result\nuse .stream(items) or .run(items)"
                 )
         return compile_call(self.bind_all(stages), self.noting(stages))
+
+
+def _counts_for_the_report(value: Any) -> bool:
+    """Tell a pipeline whose counts would be lost if it were called as a plain function."""
+    if not is_pipeline(value):
+        return False
+    return any(traits.counters for stage in value.stages for traits in traits_within(stage))
 
 
 class Nested:

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, TypedDict
 
 from pipekit.core.catalogue import BUILT_IN_NAMES, built_in
-from pipekit.core.definition import Definition, definition_of
+from pipekit.core.definition import Declaration, Definition, definition_of
 from pipekit.core.errors import DataError, PipelineError
 from pipekit.core.labels import qualified_name
 from pipekit.core.references import env
@@ -117,6 +117,13 @@ class Names:
         if self._has_effects(name, value):
             self.need_trust(name)
         return value
+
+    def declared(self, name: str) -> Definition | None:
+        """Return the definition of the user's or the built-in stage of that name, if any."""
+        value = self.own.get(name)
+        if value is None and self.has_builtins:
+            value = built_in(name.removeprefix("pipekit."))
+        return value.definition if isinstance(value, Declaration) else None
 
     def _look_up(self, name: str) -> Any:
         value = self.own.get(name)

@@ -22,6 +22,7 @@ from pipekit.core.definition import (
 from pipekit.core.errors import PipelineError, too_new
 from pipekit.core.expression import Expression
 from pipekit.core.functions import is_curried
+from pipekit.core.pipeline import Pipeline
 from pipekit.core.references import Env
 from pipekit.core.settings import configure, stages_of
 from pipekit.core.stage import Stage, leaves
@@ -203,6 +204,8 @@ class Reader:
             case ast.Call(func=ast.Name(id="expr"), args=[ast.Constant(value=str(text))]):
                 with self.source.placing(node):
                     return Reader.of_setting(text, self.names, self.version).expression()
+        if isinstance(node, ast.Call) and self._wraps_fields(node):
+            return Pipeline(self.stage(node))
         if self._is_plain_data(node) or self._is_function(node):
             return self._literal(node)
         return bridges.read_expression(self._for_expression(), node, bare=True)
@@ -213,6 +216,19 @@ class Reader:
 
     def _for_expression(self) -> "Reader":
         return Reader(self.source, self.names.in_expression(self.version), self.version)
+
+    def _wraps_fields(self, call: ast.Call) -> bool:
+        """Tell a stage around one that stands for an expression: `cached(of_fields(f, "a"))`."""
+        first = call.args[0] if call.args else None
+        while isinstance(first, ast.BinOp) and isinstance(first.op, ast.BitOr):
+            first = first.left
+        if not isinstance(first, ast.Call):
+            return False
+        outer = self.names.declared(dotted_name(call.func) or "")
+        if not (outer and wraps_a_pipeline(outer)):
+            return False
+        inner = self.names.declared(dotted_name(first.func) or "")
+        return bool(inner and inner.traits.as_expression) or self._wraps_fields(first)
 
     def _is_function(self, node: ast.expr) -> bool:
         """Tell a function from an expression, in which a bare built-in's name is a field."""
@@ -335,6 +351,12 @@ class Reader:
                 return value
         hint = "to apply stages to the members of a list, write each(...)"
         raise self.source.error(node, f"{name} takes literals and plain functions\n{hint}")
+
+
+def wraps_a_pipeline(definition: Definition) -> bool:
+    """Tell a stage whose first setting is a pipeline."""
+    first = definition.parameter_for(0)
+    return first is not None and first.name in definition.traits.pipelines
 
 
 def _is_no_pipeline(parameter: Parameter, node: ast.expr) -> bool:

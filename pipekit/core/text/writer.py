@@ -28,6 +28,7 @@ from pipekit.core.secrets import secrets_within
 from pipekit.core.settings import configure
 from pipekit.core.stage import Stage, leaves, rebuild, walk
 from pipekit.core.text.names import PYTHONS_OWN, VERSION, saved_name
+from pipekit.core.text.reader import wraps_a_pipeline
 
 HEADER = f"# pipekit {VERSION}"
 
@@ -130,6 +131,9 @@ class _ExactWriter(Writer):
     def other(self, value: Any) -> str:
         if callable(value) and not is_pipeline(value):
             return self._function(value)
+        may_be_expression = is_pipeline(value) and self.entered[-1].traits.expressions
+        if may_be_expression and len(value.stages) == 1 and _wraps_fields(value.stages[0]):
+            return self.stage(value.stages[0])
         if isinstance(value, Unfilled):
             return repr(value)
         if isinstance(value, pathlib.Path):
@@ -181,6 +185,14 @@ class _ExactWriter(Writer):
             return self.call(name, args, kwargs.items())
         maker = "bind" if type(func).__name__ == "bind" else "partial"
         return f"{maker}({', '.join([name, *self.arguments(args, kwargs.items())])})"
+
+
+def _wraps_fields(stage: Stage) -> bool:
+    """Tell a stage around one that stands for an expression: `cached(of_fields(f, "a"))`."""
+    if not (wraps_a_pipeline(stage.definition) and stage.args and stage.args[0]):
+        return False
+    first: Stage = stage.args[0][0]
+    return bool(first.traits.as_expression) or _wraps_fields(first)
 
 
 def _as_literal(value: Any) -> Any:

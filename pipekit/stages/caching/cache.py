@@ -89,7 +89,7 @@ class Cache:
 
     def _take_fingerprint(self) -> Fingerprint:
         code = fingerprint(self.pipeline.stages, self.binder, self.version)
-        if self.store.is_edit(code.stages, code.code) and self.version is None:
+        if self.version is None and self.store.is_edit(code.stages, code.code):
             stages = " | ".join(map(label, self.pipeline.stages))
             note = f"the code of {stages} has changed, so its cached results are computed again"
             self.binder.tally.note(self.binder.hide(note))

@@ -248,7 +248,6 @@ class _Code(_Describer):
         self._texts: list[Any] = []
         self._variables: dict[tuple[int, str], tuple[_Variable, Any]] = {}
         self._changed: set[tuple[int, str]] = set()
-        self._methods: set[int] = set()
         self._root_files = {one.__code__.co_filename for one in roots if _is_third_party(one)}
         self.named += roots
         seen = set()
@@ -276,10 +275,7 @@ class _Code(_Describer):
             for name, member in sorted(vars(kind).items())
             if isinstance(member, FunctionType) or not (name[0] == name[-1] == "_")
         }
-        start = len(self.named)
-        described = self.describe((kind.__bases__, members))
-        self._methods.update(map(id, self.named[start:]))
-        return described
+        return self.describe((kind.__bases__, members))
 
     def _body(self, function: FunctionType) -> Any:
         code = function.__code__
@@ -290,7 +286,8 @@ class _Code(_Describer):
         if not (_is_own_file(code.co_filename) or code.co_filename in self._root_files):
             return self._wrapped_by(function, variables)
         source = source_of(code, code.co_filename)
-        if not source.is_found and id(function) in self._methods:  # as a dataclass writes them
+        is_special = function.__name__.startswith("__") and function.__name__ != "__call__"
+        if is_special and not source.is_found:  # a dataclass generates such methods
             return source.text, self.describe(function.__defaults__)
         if self.needs_source and not source.is_found:
             raise PipelineError(
