@@ -169,6 +169,7 @@ _MAPS = [
     ("of_fields(worth)", "records", lambda r: worth(r["units"], r["cost"])),
     ("timeout(echo, 60)", "texts", in_time),
     ("do(len)", "texts", seen),
+    ("cached(to_int)", "ints", recovered),
     ("retry(to_int)", "ints", recovered),
     ("to_int", "ints", lambda text: int(text)),
     ("to_float", "fractions", lambda text: float(text)),

@@ -92,7 +92,7 @@ class Binder(Masker):
         if not (stage.args or stage.kwargs) and self._needs_its_parts(func):
             parts = [Stage(definition_of(part)) for part in composed_of(func)]
             return Bound(stage, Nested(tuple(parts), self), (), {})
-        if _counts_for_the_report(func):
+        if self._adopts_counters(func):
             return Bound(stage, Nested(stages_of(func), self), (), {})
         func = self._waiting_for(func, stage.definition.may_give_coroutine)
         args, kwargs = stage.args, dict(stage.kwargs)
@@ -107,6 +107,16 @@ class Binder(Masker):
         if self.remembers and stage.is_remembered:
             func = self._memo_of(stage, func, [*args, *kwargs.values()])
         return Bound(stage, func, args, kwargs)
+
+    def _adopts_counters(self, function: Any) -> bool:
+        """Take on the counters of a pipeline that is given as a function, if it has any."""
+        if not is_pipeline(function):
+            return False
+        within = (traits for stage in function.stages for traits in traits_within(stage))
+        names = [name for traits in within for name in traits.counters]
+        for name in names:
+            self.tally.count(name, 0)
+        return bool(names)
 
     def _memo_of(self, stage: Stage, func: Any, settings: list[Any]) -> Memo:
         """Give the one memo of a function, for all stages that call it."""
@@ -156,7 +166,7 @@ class Binder(Masker):
             return Nested(value, self)
         if isinstance(value, Declaration) and stage.traits.expressions:
             return Nested(value.stages, self)
-        if stage.traits.expressions and _counts_for_the_report(value):
+        if stage.traits.expressions and self._adopts_counters(value):
             return Nested(value.stages, self)
         if callable(value) and roles & {Role.FUNCTION, Role.CONDITION}:
             return self._waiting_for(value, definition_of(value).may_give_coroutine)
@@ -198,13 +208,6 @@ class Binder(Masker):
                     "so a value has no single result\nuse .stream(items) or .run(items)"
                 )
         return compile_call(self.bind_all(stages), self.noting(stages))
-
-
-def _counts_for_the_report(value: Any) -> bool:
-    """Tell a pipeline whose counts would be lost if it were called as a plain function."""
-    if not is_pipeline(value):
-        return False
-    return any(traits.counters for stage in value.stages for traits in traits_within(stage))
 
 
 class Nested:
