@@ -55,6 +55,8 @@ class Binder(Masker):
         self.remembers = verb == "run"
         """The results of pure functions are reused."""
         self.tally = Tally()
+        self.at_end: list[Callable[[], object]] = []
+        """What stages want called when the run ends, such as to close a file."""
         self._shared: dict[Hashable, Any] = {}
 
     @property
@@ -64,6 +66,11 @@ class Binder(Masker):
         if self.variables or self.tally.counts:
             return False
         return not any(one.reuses_results or one.counters for one in within)
+
+    def end(self) -> None:
+        """Call what the stages have left for the end of the run."""
+        for callback in self.at_end:
+            callback()
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """Give the one thing that all its stages know by `key`, such as a pool of connections."""

@@ -72,7 +72,10 @@ def _execute_segment(run: Run, segment: Segment, items: Any) -> Report[Any]:
     with EndingOnSignals(run, [signal.SIGINT]), progress_bar(run):
         part = part_of(items, converts=segment.groups[0].ways.converts)
         messages = read_source(run, run.steps[0], iter([part]), copies=False)
-        loop.consume(segment.operate(run, loop.handle, messages))
+        try:
+            loop.consume(segment.operate(run, loop.handle, messages))
+        finally:
+            run.binder.end()
     return run.totals.report(loop.results)
 
 

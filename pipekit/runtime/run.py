@@ -88,6 +88,7 @@ class Run:
         self.cancelled = True  # for the threads that still read ahead
         with ExitStack() as last:
             last.push(lambda kind, raised, traceback: self.binder.scrub(raised or error))
+            last.callback(self.binder.end)
             for _, transaction in self.transactions:
                 last.callback(call_if_defined, transaction, "close")
                 if error is not None:

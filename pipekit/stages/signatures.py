@@ -6,9 +6,10 @@ imports this module.
 """
 
 from collections.abc import Callable, Coroutine, Iterable, Sequence
+from datetime import timedelta
 from typing import Any, Protocol, TypeAlias, TypeVar, overload
 
-from pipekit.core.definition import Definition
+from pipekit.core.definition import Definition, Path
 from pipekit.core.pipeline import Pipeline, _Joinable
 
 A = TypeVar("A")
@@ -118,6 +119,36 @@ class Timeout(_Declared, Protocol):
     def __call__(self, pipeline: Callable[[A], B], seconds: float) -> Pipeline[A, B]: ...
     @overload
     def __call__(self, pipeline: _Several, seconds: float) -> Pipeline[Any, Any]: ...
+
+
+class Cached(_Declared, Protocol):
+    @overload
+    def __call__(
+        self,
+        pipeline: _Stage[A, B],
+        store: Path | None = ...,
+        *,
+        version: str | int | None = ...,
+        max_age: float | timedelta | None = ...,
+    ) -> Pipeline[A, B]: ...
+    @overload
+    def __call__(
+        self,
+        pipeline: Callable[[A], B],
+        store: Path | None = ...,
+        *,
+        version: str | int | None = ...,
+        max_age: float | timedelta | None = ...,
+    ) -> Pipeline[A, B]: ...
+    @overload
+    def __call__(
+        self,
+        pipeline: _Several,
+        store: Path | None = ...,
+        *,
+        version: str | int | None = ...,
+        max_age: float | timedelta | None = ...,
+    ) -> Pipeline[Any, Any]: ...
 
 
 class Fork(_Declared, Protocol):

@@ -9,6 +9,7 @@ from typing import Any, assert_type
 from pipekit import Pipeline, stage
 from pipekit.io import read_csv
 from pipekit.stages import (
+    cached,
     convert,
     each,
     fallback,
@@ -95,6 +96,7 @@ def combined() -> None:
     assert_type(recover(strip | length, [ValueError, OSError], 0), Pipeline[str, int])
     assert_type(retry(length, 5, wait=1), Pipeline[str, int])
     assert_type(retry(timeout(count, 2)) | half, Pipeline[str, float])
+    assert_type(cached(retry(count), "calls.db") | half, Pipeline[str, float])
     assert_type(timeout(ask, 2), Pipeline[str, bytes])
     assert_type(fork(length, strip)("a"), tuple[int, str])
     assert_type(fork(count, ask("large")), Pipeline[str, tuple[int, bytes]])

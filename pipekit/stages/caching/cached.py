@@ -2,7 +2,7 @@
 
 import os
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pipekit.core.binder import Binder, Nested
 from pipekit.core.checks import kind_within, made_of
@@ -10,9 +10,13 @@ from pipekit.core.decorator import stage
 from pipekit.core.definition import Path
 from pipekit.core.locations import check_local
 from pipekit.core.traits import ITEM_KINDS, Role
+from pipekit.core.typed import typed_as
 from pipekit.expressions.conversions import converts
 from pipekit.stages.caching.cache import HITS, MISSES, Cache
 from pipekit.stages.caching.stores import FileStore, MemoryStore
+
+if TYPE_CHECKING:
+    from pipekit.stages import signatures  # noqa: F401
 
 
 def _seconds(age: Any) -> Any:
@@ -44,7 +48,10 @@ def _bind(
     settings = dict(zip(("pipeline", "store"), args, strict=False)) | kwargs
     pipeline = settings["pipeline"]
     path = settings.get("store")
-    store = memory if path is None else FileStore(os.fspath(path))
+    store: MemoryStore | FileStore = memory
+    if path is not None:
+        store = FileStore(os.fspath(path))
+        binder.at_end.append(store.close)
     max_age = _seconds(settings.get("max_age"))
     return (pipeline, Cache(binder, pipeline, store, settings.get("version"), max_age)), {}
 
@@ -56,6 +63,7 @@ def _after_cached(schema: Any, pipeline: Nested, *settings: Any, **named: Any) -
     return schema.through(pipeline)
 
 
+@typed_as["signatures.Cached"]()
 @stage(
     kind=kind_within,
     mutates=False,

@@ -92,6 +92,13 @@ class FileStore:
         added = self._execute("insert or ignore into codes values (?, ?) returning 1", stages, code)
         return bool(known and added)
 
+    def close(self) -> None:
+        """Close the file, which moves the log into it. It opens again if it is asked."""
+        with self._lock:
+            connection = self._connections.pop(os.getpid(), None)
+            if connection:
+                connection.close()
+
     def _execute(self, query: str, *values: Any) -> list[Any]:
         try:
             with self._lock:

@@ -17,8 +17,19 @@ import numpy
 import pytest
 
 from pipekit import DataError, Pipeline, PipelineError, StageError, env, param, stage
-from pipekit.stages import cached, derive, of_fields, parallel, retry, truncate, uppercase, where
-from pipekit.stages.caching import stores
+from pipekit.stages import (
+    cached,
+    derive,
+    fork,
+    of_fields,
+    parallel,
+    retry,
+    timeout,
+    truncate,
+    uppercase,
+    where,
+)
+from pipekit.stages.caching import cache, stores
 from pipekit.stages.caching.keys import key_of
 from pipekit.testing import check
 
@@ -276,3 +287,22 @@ def test_an_async_function_of_some_fields_is_awaited():
 
     p = derive(n=cached(of_fields(length, "text")))
     assert asyncio.run(p.call_async({"text": "ab"})) == {"text": "ab", "n": 2}
+
+
+def test_the_arms_of_a_fork_share_one_call_and_a_timeout_leaves_none_under_way():
+    async def slow(seconds):
+        await asyncio.sleep(seconds)
+        return seconds
+
+    p = cached(slow)
+    assert counts(fork(p, p), [0.01]) == (1, 1)
+    for _ in range(2):
+        with pytest.raises(TimeoutError):
+            timeout(p, 0.01)(5)
+    assert not cache._UNDER_WAY
+
+
+@pytest.mark.parametrize("options", [{}, {"rejects": "r"}])
+def test_a_run_leaves_its_results_in_the_one_file(options):
+    cached(shout, "calls.db").run(["a"], **options)
+    assert list(map(str, Path().glob("calls.db*"))) == ["calls.db"]
