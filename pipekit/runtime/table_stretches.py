@@ -232,7 +232,9 @@ class OnRecords(Stretch):
     def _completed(self, passed: Passed, table: Table) -> Passed:
         self._rows += passed.end - passed.start
         if isinstance(passed.stop, Odd):
-            self._learn(passed.stop.item, table[passed.end])
+            # These are the very objects that the loop was given. `table[row]` may make new ones.
+            record = {name: column.values[passed.end] for name, column in table.columns.items()}
+            self._learn(passed.stop.item, record)
         return passed
 
     def _learn(self, result: Any, record: dict[Any, Any]) -> None:
