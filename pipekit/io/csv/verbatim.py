@@ -40,10 +40,14 @@ def pattern_of(delimiter: str, line_end: str) -> str:
     """Return the pattern of whole lines with no needless quotes, and no cell that needs a guard."""
     separator = f"\\x{ord(delimiter):02x}"
     special = rf'"\r\n{separator}'
-    first = f"[^{SIGNS}{arrow.SPACE[1:-1]}{special}]"
-    bare = f"{first}[^{special}]*"
-    quoted = rf'"(?:{bare})?(?:{separator}|"")(?:[^"\r\n]|"")*"'
-    cell = rf"(?:{bare}|{quoted}|[-+][\d.]*|)"
+    harmless_start = f"[^{SIGNS}{arrow.SPACE[1:-1]}{special}]"
+    bare = f"{harmless_start}[^{special}]*"
+    up_to_a_mark = f'(?:{bare})?(?:{separator}|"")'
+    if delimiter.isspace():  # a formula may follow a tab at the start of a cell
+        up_to_a_mark = f'(?:{bare}{separator}|(?:{bare})?"")'
+    quoted = rf'"{up_to_a_mark}(?:[^"\r\n]|"")*"'
+    signed_number = r"[-+][\d.]*"
+    cell = f"(?:{bare}|{quoted}|{signed_number}|)"
     return rf"\A(?:{cell}(?:{separator}{cell})*{line_end})*\z"
 
 
