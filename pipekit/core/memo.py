@@ -38,6 +38,16 @@ def _is_immutable(value: Any) -> bool:
     return type(value) in IMMUTABLE or type(value) in (timedelta, time_of_day)
 
 
+def _bytes_within(key: tuple[Any, ...]) -> int:
+    """Return the size of the values in a key's inner tuples, which each start with a tag."""
+    size = 0
+    for part in key:
+        if type(part) is tuple:
+            size += sum(map(sys.getsizeof, part[1:]))
+            size += _bytes_within(part)
+    return size
+
+
 class Memo:
     """Calls a pure function once for each distinct input, for as long as that pays.
 
@@ -54,14 +64,14 @@ class Memo:
         self._settings: dict[int, Any] = {}
         self._hits = self._misses = self._bytes = 0
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
     def add_settings(self, settings: Iterable[Any]) -> None:
         """Learn some arguments that stay as they are for the whole run, whatever their type."""
         self._settings.update((id(value), value) for value in settings)
 
-    def _remembering(self, *args: Any, **kwargs: Any) -> Any:
+    def _remembering(self, /, *args: Any, **kwargs: Any) -> Any:
         key: Any = args
         if kwargs or not _OWN_KEYS.issuperset(map(type, args)):
             try:
@@ -75,6 +85,7 @@ class Memo:
         return result
 
     def _key(self, value: Any) -> Any:
+        """Return what equals the key of another value only if the two cannot be told apart."""
         kind = type(value)
         if kind in _OWN_KEYS:
             return value
@@ -95,6 +106,8 @@ class Memo:
             result = self.func(*args, **kwargs)
             self._give_up_if_useless(time.perf_counter() - start)
         if key is not None and (type(result) in IMMUTABLE or _is_immutable(result)):
+            if key is not args:
+                self._bytes += _bytes_within(key)
             self._store(key, result)
         return result
 

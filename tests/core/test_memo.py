@@ -110,6 +110,19 @@ def test_its_memory_is_bounded(monkeypatch):
     assert calls.count("0") == 2
 
 
+def test_the_bound_counts_what_is_within_keywords_and_tuples(monkeypatch):
+    monkeypatch.setattr(memo, "MOST_BYTES", 100_000)
+    remembering = memo.Memo(lambda text: calls.append(text))
+    texts = [f"{number:10000}" for number in range(20)]
+    for text in [*texts, texts[0]]:
+        remembering(text=(text,))
+    assert len(calls) == 21
+
+
+def test_a_keyword_may_be_named_self():
+    assert memo.Memo(lambda self: self)(self=1) == 1
+
+
 def test_it_stops_looking_where_the_inputs_of_a_quick_function_do_not_repeat():
     remembering = memo.Memo(abs)
     for number in range(3 * memo.LEAST_MISSES):
