@@ -14,7 +14,7 @@ from pipekit.core.stage import Chain, Stage, walk
 from pipekit.core.trace import wants_colour
 from pipekit.core.traits import Kind
 from pipekit.runtime.context import Context
-from pipekit.runtime.messages import Batch, Message, Operator, end_of
+from pipekit.runtime.messages import Batch, Message, Operator, Rendered, end_of
 from pipekit.runtime.plan import Outlet, Place, Planner, in_a_row
 from pipekit.runtime.protocols import Layout, Part, Pieces
 from pipekit.runtime.sources import blaming, numbered
@@ -175,6 +175,23 @@ def _read_by_workers(
     yield iter([end_of(source, read)]), None
 
 
+def _reading(
+    context: Context, window: Window, pieces: SourcePieces, outlet: Outlet | None
+) -> Operator:
+    """Workers read the pieces, and render their results if the sink that follows lets them."""
+
+    def operator(nothing: Iterator[Message]) -> Iterator[Message]:
+        has_rendered = False
+        for messages, _ in _read_by_workers(window, pieces, outlet):
+            for message in messages:
+                if not has_rendered and type(message) is Batch and type(message.items) is Rendered:
+                    has_rendered = True
+                    context.note_path("workers render the output for the sink")
+                yield message
+
+    return operator
+
+
 @stage(
     kind=_kind,
     takes_run=True,
@@ -215,11 +232,10 @@ def parallel(
     shared = Chain((*upstream, *pipeline)) if reads_upstream else pipeline
     if pipeline and (pieces := _pieces(context, shared, pool, outer)) is not None:
         window = _window(planner, [*shared], outer, pool, True)
+        context.note_path("workers parse the input")
         if pipeline[-1].whole:
             return _reducing(planner, window, outer, pieces)
-        return lambda nothing: (
-            one for given, _ in _read_by_workers(window, pieces, outer.outlet) for one in given
-        )
+        return _reading(context, window, pieces, outer.outlet)
     operators, done = [], 0
     if upstream:
         operators.append(planner.plan(upstream, outer.before(pipeline)))
