@@ -43,6 +43,8 @@ def run_tasks(functions: Sequence[Callable[[], Any]], seconds: float | None = No
 class _Task(Waiter):
     """One function on its greenlet, and the waiter of the stages within it."""
 
+    is_task = True
+
     def __init__(self, function: Callable[[], Any], outer: Waiter) -> None:
         self.outer = outer
         self.blocks_a_loop = outer.would_block_a_loop()
@@ -115,7 +117,7 @@ class _Task(Waiter):
         """Let a cancelled task clean up. How it then ends gives way to the cause of that."""
         try:
             if self.future:
-                self.outer.wait(_ended(self.future))
+                self.outer.wait(asyncio.wait([self.future]))
         finally:
             with suppress(Exception, asyncio.CancelledError):
                 self._keep(self.child.throw(asyncio.CancelledError))
@@ -133,13 +135,16 @@ async def _first_ready(tasks: list[_Task], deadline: float | None) -> list[_Task
     for task in tasks:
         if task.future is None:
             task.future = asyncio.create_task(awaited(task.awaitable))
+            task.future.add_done_callback(_mark_as_seen)
         futures.append(task.future)
     done, _ = await asyncio.wait(futures, timeout=left, return_when=asyncio.FIRST_COMPLETED)
     return [task for task in tasks if task.future in done]
 
 
-async def _ended(future: asyncio.Future[Any]) -> None:
-    await asyncio.gather(future, return_exceptions=True)
+def _mark_as_seen(future: asyncio.Future[Any]) -> None:
+    """Keep asyncio from logging the failure of a task whose outcome is no longer wanted."""
+    if not future.cancelled():
+        future.exception()
 
 
 def _cancel(tasks: list[_Task]) -> None:

@@ -15,6 +15,9 @@ from pipekit.core.stage import Stage, contents
 class Waiter:
     """How stages wait. `run_async` and `call_async` each have one that uses the caller's loop."""
 
+    is_task = False
+    """Other tasks run, and this one can be cancelled, only while it is in `wait` or `sleep`."""
+
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 

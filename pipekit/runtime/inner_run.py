@@ -26,6 +26,8 @@ def through_own_run(stage: Stage, binder: Binder, items: Iterable[Any]) -> Itera
         run.binder.unknown_spelling = binder.unknown_spelling
     try:
         if binder.verb == "call_async":
+            need_asyncio("parallel")
+        if binder.verb == "call_async" or WAITER.get().is_task:
             yield from _without_blocking(run, [*first, *rest])
         else:
             yield from results_of(run, chain(first, rest))
@@ -39,7 +41,6 @@ def through_own_run(stage: Stage, binder: Binder, items: Iterable[Any]) -> Itera
 def _without_blocking(run: Run, items: list[Any]) -> list[Any]:
     from pipekit.runtime.event_loop import off_the_loop  # asyncio is slow to import
 
-    need_asyncio("parallel")
     work = off_the_loop(run, lambda: list(results_of(run, items)))
     results: list[Any] = WAITER.get().wait(work)
     return results

@@ -173,6 +173,11 @@ def test_timeout_ends_the_waits_of_a_retry_within_it():
         timeout(retry(refuse, wait=60), 0.02)("a")
 
 
+def test_timeout_reaches_the_workers_of_a_list(verb):
+    workers = each(parallel(hanging([]), executor="threads"))
+    assert verb(recover(timeout(workers, 0.05), TimeoutError, "late"), [1, 2, 3]) == "late"
+
+
 def test_timeout_takes_a_filter():
     assert list(timeout(shout | where("len(row) > 2"), 20).stream(["a", "ab"])) == ["ab!"]
 
