@@ -113,25 +113,32 @@ class unique(TableStep):
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
         seen = self.seen
-        only = self.fields[0] if len(self.fields) == 1 else None
         is_whole = not self.fields
-        plain: Any = None  # the type of the latest key, if no other can be mistaken for it
+        only_field = self.fields[0] if len(self.fields) == 1 else None
+        quick_type: Any = None
         for item in items:
-            # An int, or a text that is ASCII and not blank, is its own key.
-            key: Any = item if is_whole else item.get(only) if only and type(item) is dict else None
-            if type(key) is plain:
+            key: Any = None
+            if is_whole:
+                key = item
+            elif only_field and type(item) is dict:
+                key = item.get(only_field)
+            # An int, or a text that is ASCII and not blank, is its own key. That saves calls.
+            if type(key) is quick_type:
                 if key in seen:  # the blank key of a field is never among them
                     continue
-                if plain is int or (key.isascii() and key.strip()):
+                if quick_type is int or (key.isascii() and key.strip()):
                     seen.add(key)
                     yield item
                     continue
             is_new = self._is_new(item)
-            plain = (
-                type(key) if type(key) in (int, str) and (type(key),) in self.types.plain else None
-            )
+            quick_type = self._quick_type(key)
             if is_new:
                 yield item
+
+    def _quick_type(self, key: Any) -> type | None:
+        """Return a key's type if it is int or str, and no key so far could be mistaken for one."""
+        kind = type(key)
+        return kind if kind in (int, str) and (kind,) in self.types.plain else None
 
     def _is_new(self, item: Any) -> bool:
         values = [get_field(item, name) for name in self.fields] or [item]
