@@ -18,7 +18,7 @@ from pipekit.core.traits import Role
 from pipekit.core.waiting import iterate
 from pipekit.runtime.options import Options
 from pipekit.testing.comparing import check_rtol, kept, parting, same
-from pipekit.testing.outcomes import Outcome, ProbedRun, paths_to_sinks
+from pipekit.testing.outcomes import Failed, Outcome, ProbedRun, paths_to_sinks
 from pipekit.testing.walking import unwrapped
 
 _SIDES = "first", "second"
@@ -181,7 +181,7 @@ class _Pair:
 
     def _by_place(self, ours: Iterable[Outcome], theirs: Iterable[Outcome]) -> Iterator["_Item"]:
         outcomes = _joined(self.runs[0], ours), _joined(self.runs[1], theirs)
-        first, second = (outcome.states[-1] for outcome in outcomes)
+        first, second = (_failures_last(outcome.states[-1]) for outcome in outcomes)
         for place in range(max(len(first), len(second))):
             yield _Item([], first[place : place + 1], second[place : place + 1], outcomes)
 
@@ -248,6 +248,11 @@ def _common_length(ours: tuple[Stage, ...], theirs: tuple[Stage, ...]) -> int:
     while ours[length : length + 1] == theirs[length : length + 1]:
         length += 1
     return length
+
+
+def _failures_last(results: list[Any]) -> list[Any]:
+    """Move the failures to the end, so that one does not shift all results after it."""
+    return sorted(results, key=lambda result: type(result) is Failed)
 
 
 def _joined(run: ProbedRun, outcomes: Iterable[Outcome]) -> Outcome:

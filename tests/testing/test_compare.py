@@ -88,6 +88,12 @@ def test_whole_outputs_are_compared_by_place():
     assert (one.number, one.input, one.first, one.step) == (3, None, [{"a": 3}], "take(2)")
 
 
+def test_a_failure_does_not_shift_a_whole_output():
+    records = [{"a": "2.5"}, {"a": "1"}, {"a": "2"}]
+    old, new = (parse(f'convert(a={kind}) | sort("a")') for kind in ("int", "float"))
+    assert [one.number for one in compare(old, new, records).differences] == [3]
+
+
 def test_a_parameter_may_be_in_only_one_pipeline():
     assert compare(truncate(2), truncate(param("n")), ["abc"], params={"n": 2}).differing == 0
 
