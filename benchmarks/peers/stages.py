@@ -47,6 +47,26 @@ def checked(record):
     return record
 
 
+def widest(*texts):
+    return max(map(len, texts), default=0)
+
+
+def worth(units, cost):
+    return units * cost
+
+
+async def echo(text):
+    return text
+
+
+def in_time(text):
+    import asyncio
+
+    from fastcore.aio import run_sync
+
+    return run_sync(asyncio.wait_for(echo(text), 60))
+
+
 def recovered(text):
     try:
         return int(text)
@@ -143,7 +163,13 @@ _MAPS = [
     ("each(lowercase)", "lists", lambda texts: [text.lower() for text in texts]),
     ("when(len(row) > 20, uppercase)", "texts", lambda t: t.upper() if len(t) > 20 else t),
     ("recover(to_int, ValueError)", "ints", recovered),
+    ("fork(len, lowercase)", "texts", lambda text: (len(text), text.lower())),
+    ("fallback(to_int, len)", "ints", recovered),
+    ("unpack(widest)", "lists", lambda texts: widest(*texts)),
+    ("of_fields(worth)", "records", lambda r: worth(r["units"], r["cost"])),
+    ("timeout(echo, 60)", "texts", in_time),
     ("do(len)", "texts", seen),
+    ("cached(to_int)", "ints", recovered),
     ("retry(to_int)", "ints", recovered),
     ("to_int", "ints", lambda text: int(text)),
     ("to_float", "fractions", lambda text: float(text)),

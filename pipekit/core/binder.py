@@ -8,9 +8,10 @@ from typing import Any, Literal, TypeVar
 from pipekit.core import bridges
 from pipekit.core.annotations import from_variable
 from pipekit.core.copies import copied
-from pipekit.core.definition import Declaration, Place, definition_of
+from pipekit.core.definition import Declaration, Place, definition_of, is_pipeline
 from pipekit.core.errors import PipelineError, show
 from pipekit.core.expression import Expression
+from pipekit.core.failures import type_notes
 from pipekit.core.functions import composed_of, is_async
 from pipekit.core.labels import label
 from pipekit.core.loops import Failed, Raising, compile_call, fuse, pieces
@@ -29,6 +30,7 @@ from pipekit.core.stage import (
     variables_of,
     walk,
 )
+from pipekit.core.tally import Tally
 from pipekit.core.traits import Role
 from pipekit.core.waiting import blocking
 
@@ -50,13 +52,25 @@ class Binder(Masker):
     ) -> None:
         super().__init__(stages, urls)
         self.verb = verb
+        self.remembers = verb == "run"
+        """The results of pure functions are reused."""
+        self.tally = Tally()
+        self.at_end: list[Callable[[], object]] = []
+        """What stages want called when the run ends, such as to close a file."""
         self._shared: dict[Hashable, Any] = {}
 
     @property
     def can_serve_again(self) -> bool:
         """Whether what it has bound may serve another run. Variables and results must not."""
         within = (traits for stage in self.stages for traits in traits_within(stage))
-        return not self.variables and not any(traits.reuses_results for traits in within)
+        if self.variables or self.tally.counts:
+            return False
+        return not any(one.reuses_results or one.counters for one in within)
+
+    def end(self) -> None:
+        """Call what the stages have left for the end of the run."""
+        for callback in self.at_end:
+            callback()
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
         """Give the one thing that all its stages know by `key`, such as a pool of connections."""
@@ -85,15 +99,31 @@ class Binder(Masker):
         if not (stage.args or stage.kwargs) and self._needs_its_parts(func):
             parts = [Stage(definition_of(part)) for part in composed_of(func)]
             return Bound(stage, Nested(tuple(parts), self), (), {})
+        if self._adopts_counters(func):
+            return Bound(stage, Nested(stages_of(func), self), (), {})
         func = self._waiting_for(func, stage.definition.may_give_coroutine)
         args, kwargs = stage.args, dict(stage.kwargs)
         if stage.references:
             args, kwargs = self._resolved(stage)
-        if stage.traits.bind:
+        for name in stage.traits.counters:
+            self.tally.count(name, 0)
+        if stage.traits.bind and stage.traits.memory:
+            args, kwargs = stage.traits.bind(self, args, kwargs, stage.memory)
+        elif stage.traits.bind:
             args, kwargs = stage.traits.bind(self, args, kwargs)
-        if self.verb == "run" and stage.is_remembered:
+        if self.remembers and stage.is_remembered:
             func = self._memo_of(stage, func, [*args, *kwargs.values()])
         return Bound(stage, func, args, kwargs)
+
+    def _adopts_counters(self, function: Any) -> bool:
+        """Take on the counters of a pipeline that is given as a function, if it has any."""
+        if not is_pipeline(function):
+            return False
+        within = (traits for stage in function.stages for traits in traits_within(stage))
+        names = [name for traits in within for name in traits.counters]
+        for name in names:
+            self.tally.count(name, 0)
+        return bool(names)
 
     def _memo_of(self, stage: Stage, func: Any, settings: list[Any]) -> Memo:
         """Give the one memo of a function, for all stages that call it."""
@@ -143,6 +173,8 @@ class Binder(Masker):
             return Nested(value, self)
         if isinstance(value, Declaration) and stage.traits.expressions:
             return Nested(value.stages, self)
+        if stage.traits.expressions and self._adopts_counters(value):
+            return Nested(value.stages, self)
         if callable(value) and roles & {Role.FUNCTION, Role.CONDITION}:
             return self._waiting_for(value, definition_of(value).may_give_coroutine)
         return value
@@ -167,8 +199,10 @@ class Binder(Masker):
         def add_note(failed: Failed) -> None:
             secrets = self.clean(failed.error, [failed.item, failed.entered])
             item = self.hide_all(show(failed.item, 200), secrets)
-            note = f"in stage {failed.stage + 1}, {label(stages[failed.stage])}, on {item}"
-            failed.error.add_note(self.hide(note))
+            stage = stages[failed.stage]
+            place = f"in stage {failed.stage + 1}, {label(stage)}, on {item}"
+            for note in [place, *type_notes(stage, failed.item, failed.error)]:
+                failed.error.add_note(self.hide(note))
 
         return Raising(add_note)
 

@@ -17,6 +17,7 @@ _MODULES = {
         "core.text.available": "available",
         "core.text.reader": "expr",
         "core.trace": "TraceStep",
+        "testing.differences": "compare Comparison",
         "stages.calls": "of_fields",
     },
     "pipekit.stages": {
@@ -26,6 +27,8 @@ _MODULES = {
         "stages.patterns": "sub",
         "stages.extraction": "extract",
         "stages.combinators": "each when recover do",
+        "stages.forks": "fork fallback unpack",
+        "stages.timeouts": "timeout",
         "stages.calls": "of_fields",
         "stages.filters": "where require expect",
         "stages.fields": """derive fill select drop rename strip_fields pluck explode flatten_fields
@@ -41,6 +44,7 @@ _MODULES = {
         "stages.merges": "merge",
         "stages.branches": "branch",
         "stages.workers.parallel": "parallel",
+        "stages.caching.cached": "cached",
         "stages.retries": "retry throttle",
     },
     "pipekit.io": {

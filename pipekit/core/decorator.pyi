@@ -23,9 +23,12 @@ P = ParamSpec("P")
 StageClass: TypeAlias = Pipeline[Any, Any]
 
 class StageOptions(TypedDict, total=False):
-    effects: bool
+    effects: Callable[..., bool] | bool
     unrepeatable: Callable[..., bool] | bool
     varies: Callable[..., Any]
+    why_not_remote: Callable[..., str | None]
+    counters: tuple[str, ...]
+    memory: Callable[[], Any]
     expressions: tuple[str, ...]
     pipelines: tuple[str, ...]
     stepwise: bool

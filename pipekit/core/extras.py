@@ -18,6 +18,7 @@ OLDEST_VERSIONS = {
     "rq": "3.1",
     "s3fs": "2026.9",
     "xlsxwriter": "3.3.7",
+    "yaml": "6.0.1",
 }
 """The lower bounds of the extras. pip holds a package to them only if its extra is asked for."""
 

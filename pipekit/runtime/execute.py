@@ -90,7 +90,10 @@ def _execute_segment(run: Run, segment: Segment, items: Any) -> Report[Any]:
     with EndingOnSignals(run, [signal.SIGINT]), progress_bar(run):
         part = part_of(items, converts=segment.groups[0].ways.converts)
         messages = read_source(run, run.steps[0], iter([part]), copies=False)
-        loop.consume(segment.operate(run, loop.handle, messages))
+        try:
+            loop.consume(segment.operate(run, loop.handle, messages))
+        finally:
+            run.binder.end()
     return run.totals.report(loop.results)
 
 
@@ -159,17 +162,22 @@ def _fused_segment(run: Run, items: Any, cache: Cache | None) -> Segment | None:
     return segment
 
 
-def stream_pipeline(
-    pipeline: Pipeline[Any, Any], items: Any, given: Mapping[str, Any]
-) -> Iterator[Any]:
-    """Give the results of a pipeline that has no sink, each as it is asked for."""
+def run_for_stream(pipeline: Pipeline[Any, Any], given: Mapping[str, Any]) -> Run:
+    """Make the run of a stream, with the options that a user has given."""
     options = _FOR_STREAMS
     if given:
         unknown = given.keys() - StreamOptions.__annotations__.keys()
         if unknown:
             raise PipelineError(f"stream has no option {min(unknown)}\nuse .run()")
         options = replace(Options.checked(dict(given), verbose=False), counts=False)
-    run = Run(pipeline.stages, options.tracing(pipeline.verbose))
+    return Run(pipeline.stages, options.tracing(pipeline.verbose))
+
+
+def stream_pipeline(
+    pipeline: Pipeline[Any, Any], items: Any, given: Mapping[str, Any]
+) -> Iterator[Any]:
+    """Give the results of a pipeline that has no sink, each as it is asked for."""
+    run = run_for_stream(pipeline, given)
     if run.options.traces or is_frame(items):
         return results_of(run, items)
     direct = _direct_stream(run, pipeline.cache)

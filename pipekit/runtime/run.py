@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self, TypeVar
 
-from pipekit.core.errors import PipekitError, PipelineError, StageError, explain
+from pipekit.core.errors import Cause, PipekitError, PipelineError, StageError, explain
 from pipekit.core.failures import stage_error, title
 from pipekit.core.labels import label
 from pipekit.core.stage import Stage
@@ -68,7 +68,7 @@ class Run:
             self.binder.watch = partial(watched, self.binder)
         self.rejects: RejectsFile | None = None
         self.steps: list[Step] = []
-        self.totals = Totals(self.steps)
+        self.totals = Totals(self.steps, self.binder.tally)
         self.needs: list[tuple[Step, Needs]] = []
         self.transactions: list[Joined] = []
         self.exits = ExitStack()
@@ -88,6 +88,7 @@ class Run:
         self.cancelled = True  # for the threads that still read ahead
         with ExitStack() as last:
             last.push(lambda kind, raised, traceback: self.binder.scrub(raised or error))
+            last.callback(self.binder.end)
             for _, transaction in self.transactions:
                 last.callback(call_if_defined, transaction, "close")
                 if error is not None:
@@ -205,7 +206,9 @@ class Run:
     def reason(self, failure: Failure) -> str:
         """Say what went wrong, with no secret of the settings or of the item."""
         secrets = self._secrets_in(failure)
-        return self.binder.hide_all(explain(failure.error), secrets)
+        notes = getattr(failure.error, "__notes__", ())
+        lines = [explain(failure.error), *(note for note in notes if isinstance(note, Cause))]
+        return self.binder.hide_all("\n".join(lines), secrets)
 
     def error(self, failure: Failure) -> StageError:
         """Word a failure for the user, with its place and with no secret."""

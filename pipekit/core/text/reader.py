@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from inspect import Parameter
@@ -22,12 +22,14 @@ from pipekit.core.definition import (
 from pipekit.core.errors import PipelineError, too_new
 from pipekit.core.expression import Expression
 from pipekit.core.functions import is_curried
+from pipekit.core.pipeline import Pipeline
 from pipekit.core.references import Env
 from pipekit.core.settings import configure, stages_of
 from pipekit.core.stage import Stage, leaves
 from pipekit.core.text.literals import NOT_CONSTANT, constant, dotted_name, read_template
 from pipekit.core.text.mistakes import missing_bars, wrong_setting
 from pipekit.core.text.names import VERSION, Names, Use
+from pipekit.core.text.neighbours import check_neighbours
 from pipekit.core.text.source import (
     Source,
     checked,
@@ -51,8 +53,22 @@ def parse(text: str, names: Names) -> tuple[Stage, ...]:
     version = int(header[1]) if header else VERSION
     if not 1 <= version <= VERSION:
         raise PipelineError(too_new("this pipeline", str(version)))
-    sources = list(split_stages(text))
-    return tuple(stage for source in sources for stage in _stages_in(source, names, version))
+    if version == 1:
+        names = names.in_version_1()
+    stages: list[Stage] = []
+    for source in list(split_stages(text)):
+        more = _stages_in(source, names, version)
+        try:
+            _check_neighbours(stages, more, version)
+        except PipelineError as error:
+            raise error_at(text, source.start, str(error)) from None
+        stages += more
+    return tuple(stages)
+
+
+def _check_neighbours(before: Sequence[Stage], after: Sequence[Stage], version: int) -> None:
+    if version > 1:  # what was saved before the check existed still opens
+        check_neighbours(before, after)
 
 
 def _is_bare_built_in(text: str, names: Names) -> bool:
@@ -109,7 +125,11 @@ class Reader:
                 case ast.List(elts=items):
                     waiting += reversed(items)
                 case single:
-                    found += self.stage(single)
+                    more = self.stage(single)
+                    if found:
+                        with self.source.placing(single):
+                            _check_neighbours(found, more, self.version)
+                    found += more
         return tuple(found)
 
     def stage(self, node: ast.expr) -> tuple[Stage, ...]:
@@ -133,7 +153,8 @@ class Reader:
         args = [self.setting(definition, place, arg) for place, arg in enumerate(call.args)]
         kwargs = self._keyword_settings(definition, call)
         with self.source.placing(node):
-            return (configure(definition, args, kwargs, self.names.alias(name)),)
+            stage = configure(definition, args, kwargs, self.names.alias(name))
+            return (self.names.allowed(stage, name),)
 
     def _find(self, name: str, node: ast.expr) -> Any:
         with self.source.placing(node):
@@ -183,13 +204,31 @@ class Reader:
             case ast.Call(func=ast.Name(id="expr"), args=[ast.Constant(value=str(text))]):
                 with self.source.placing(node):
                     return Reader.of_setting(text, self.names, self.version).expression()
+        if isinstance(node, ast.Call) and self._wraps_fields(node):
+            return Pipeline(self.stage(node))
         if self._is_plain_data(node) or self._is_function(node):
             return self._literal(node)
-        return bridges.read_expression(self, node, bare=True)
+        return bridges.read_expression(self._for_expression(), node, bare=True)
 
     def expression(self) -> Expression:
         """Read the whole source as an expression."""
-        return bridges.read_expression(self, self.source.tree(), bare=False)
+        return bridges.read_expression(self._for_expression(), self.source.tree(), bare=False)
+
+    def _for_expression(self) -> "Reader":
+        return Reader(self.source, self.names.in_expression(self.version), self.version)
+
+    def _wraps_fields(self, call: ast.Call) -> bool:
+        """Tell a stage around one that stands for an expression: `cached(of_fields(f, "a"))`."""
+        first = call.args[0] if call.args else None
+        while isinstance(first, ast.BinOp) and isinstance(first.op, ast.BitOr):
+            first = first.left
+        if not isinstance(first, ast.Call):
+            return False
+        outer = self.names.declared(dotted_name(call.func) or "")
+        if not (outer and wraps_a_pipeline(outer)):
+            return False
+        inner = self.names.declared(dotted_name(first.func) or "")
+        return bool(inner and inner.traits.as_expression) or self._wraps_fields(first)
 
     def _is_function(self, node: ast.expr) -> bool:
         """Tell a function from an expression, in which a bare built-in's name is a field."""
@@ -228,7 +267,7 @@ class Reader:
         cause = "this setting must be a literal or a name"
         if name is not None:
             try:
-                return self.names.find(name)
+                return self.names.find_setting(name)
             except PipelineError as error:
                 cause = str(error)
         raise self.source.error(node, wrong_setting(self.source, node, name, cause))
@@ -312,6 +351,12 @@ class Reader:
                 return value
         hint = "to apply stages to the members of a list, write each(...)"
         raise self.source.error(node, f"{name} takes literals and plain functions\n{hint}")
+
+
+def wraps_a_pipeline(definition: Definition) -> bool:
+    """Tell a stage whose first setting is a pipeline."""
+    first = definition.parameter_for(0)
+    return first is not None and first.name in definition.traits.pipelines
 
 
 def _is_no_pipeline(parameter: Parameter, node: ast.expr) -> bool:

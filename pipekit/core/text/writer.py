@@ -28,6 +28,7 @@ from pipekit.core.secrets import secrets_within
 from pipekit.core.settings import configure
 from pipekit.core.stage import Stage, leaves, rebuild, walk
 from pipekit.core.text.names import PYTHONS_OWN, VERSION, saved_name
+from pipekit.core.text.reader import wraps_a_pipeline
 
 HEADER = f"# pipekit {VERSION}"
 
@@ -116,10 +117,11 @@ class _ExactWriter(Writer):
 
     def _is_shadowed(self, name: str, definition: Definition) -> bool:
         """Tell a built-in whose name means another function in a module that `use=` must give."""
-        if not is_built_in(definition.func):
+        func = definition.func
+        if not (is_built_in(func) or PYTHONS_OWN.get(name) is func):
             return False
         theirs = (_member_of(module, name) for module in self.modules - {"builtins"})
-        return any(callable(one) and not is_built_in(one) for one in theirs)
+        return any(callable(one) and not is_built_in(one) and one is not func for one in theirs)
 
     def value(self, value: Any) -> str:
         if type(value) is Expression and value.why_no_text:
@@ -129,6 +131,9 @@ class _ExactWriter(Writer):
     def other(self, value: Any) -> str:
         if callable(value) and not is_pipeline(value):
             return self._function(value)
+        may_be_expression = is_pipeline(value) and self.entered[-1].traits.expressions
+        if may_be_expression and len(value.stages) == 1 and _wraps_fields(value.stages[0]):
+            return self.stage(value.stages[0])
         if isinstance(value, Unfilled):
             return repr(value)
         if isinstance(value, pathlib.Path):
@@ -154,11 +159,15 @@ class _ExactWriter(Writer):
             return self._partial(value, is_stage=False)
         definition = definition_of(value)
         name = self.name(definition, None)
-        # A bare built-in's name would be a field wherever an expression may stand.
-        is_among_fields = self.entered[-1].traits.expressions and PYTHONS_OWN.get(name) is value
+        if "." in name:
+            return name
+        # The bare name of a built-in or a class would be a field wherever an expression may stand.
+        is_among_fields = bool(self.entered[-1].traits.expressions)
         is_ours = is_built_in(definition.func) and not isinstance(value, type)
-        if (is_among_fields or is_ours) and "." not in name:
+        if is_ours or (is_among_fields and PYTHONS_OWN.get(name) is value):
             return f"pipekit.{name}"
+        if is_among_fields and isinstance(value, type) and not is_built_in(value):
+            return qualified_name(value, name)
         return name
 
     def _partial(self, func: Any, *, is_stage: bool) -> str:
@@ -176,6 +185,14 @@ class _ExactWriter(Writer):
             return self.call(name, args, kwargs.items())
         maker = "bind" if type(func).__name__ == "bind" else "partial"
         return f"{maker}({', '.join([name, *self.arguments(args, kwargs.items())])})"
+
+
+def _wraps_fields(stage: Stage) -> bool:
+    """Tell a stage around one that stands for an expression: `cached(of_fields(f, "a"))`."""
+    if not (wraps_a_pipeline(stage.definition) and stage.args and stage.args[0]):
+        return False
+    first: Stage = stage.args[0][0]
+    return bool(first.traits.as_expression) or _wraps_fields(first)
 
 
 def _as_literal(value: Any) -> Any:
