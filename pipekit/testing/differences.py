@@ -17,6 +17,7 @@ from pipekit.core.streaming import check_input, is_frame
 from pipekit.core.traits import Role
 from pipekit.core.waiting import iterate
 from pipekit.runtime.options import Options
+from pipekit.runtime.unrepeatable import refuse_unrepeatable
 from pipekit.testing.comparing import check_rtol, kept, parting, same
 from pipekit.testing.outcomes import Failed, Outcome, ProbedRun, paths_to_sinks
 from pipekit.testing.walking import unwrapped
@@ -145,6 +146,8 @@ def _paths(stages: tuple[Stage, ...], items: Any) -> list[tuple[Stage, ...]]:
         stages = stages[1:]
     check_input(stages, items)
     paths = [tuple(unwrapped(path, None)) for path in paths_to_sinks(stages)]
+    for path in paths:
+        refuse_unrepeatable(path, "compare")
     return paths
 
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from pipekit import Pipeline, PipelineError, compare, param
+from pipekit import Pipeline, PipelineError, compare, param, stage
 from pipekit.stages import strip, take, truncate
 from pipekit.testing import Finding, ensures, equivalent
 from pipekit.testing.comparing import same
@@ -96,6 +96,12 @@ def test_a_failure_does_not_shift_a_whole_output():
 
 def test_a_parameter_may_be_in_only_one_pipeline():
     assert compare(truncate(2), truncate(param("n")), ["abc"], params={"n": 2}).differing == 0
+
+
+def test_an_unrepeatable_stage_is_refused():
+    pay = stage(unrepeatable=True)(lambda item: pytest.fail("it was called"))
+    with pytest.raises(PipelineError, match="compare would send it"):
+        compare(strip, pay, ["a"])
 
 
 def test_the_command_exits_with_1_on_a_difference(folder):
