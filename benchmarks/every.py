@@ -1,6 +1,8 @@
 """Every name of the catalogue, through each interface, beside its plain script.
 
-`EVERY="sort take"` times only those. `EVERY_ITEMS` is the large size.
+`EVERY="sort take"` times only those. `EVERY_ITEMS` is the large size, and `EVERY_ROUNDS` the number
+of rounds at that size. On a busy machine, `EVERY_CLOCK=process_time` gives steadier figures, but
+it counts neither waits nor other processes, and so is of no use for the interface `command`.
 """
 
 import gc
@@ -22,6 +24,8 @@ from pipekit.io import read_frame
 
 SIZES = 10, int(os.environ.get("EVERY_ITEMS", 300_000))
 INTERFACES = os.environ.get("EVERY_INTERFACES", "call stream run command").split()
+ROUNDS = int(os.environ.get("EVERY_ROUNDS", 2))
+CLOCK = getattr(time, os.environ.get("EVERY_CLOCK", "perf_counter"))
 STAGES = stages.STAGES | {"fetch": ('fetch(env("SHOP"), into="shop")', "narrow", connectors.fetch)}
 SHARES = {"fetch": 300, "write_excel": 5, "read_excel": 5, "parallel": 5, "timeout": 100}
 """These take that many times fewer items, as each is slow for the script too."""
@@ -40,9 +44,9 @@ def seconds(contender):
     for name in ("out", "state"):
         Path(name).unlink(missing_ok=True)
     gc.collect()
-    start = time.perf_counter()
+    start = CLOCK()
     result = contender()
-    return time.perf_counter() - start, result
+    return CLOCK() - start, result
 
 
 def share(ours, theirs, rounds, outcome):
@@ -138,7 +142,7 @@ def rows_of(name):
             given = items(kind, max(size // SHARES.get(name, 1), 10))
             for interface, ours, theirs, outcome in ways(name, given):
                 if interface in INTERFACES:
-                    rounds = (1, 2) if interface == "command" else (2, 10)
+                    rounds = (1, 2) if interface == "command" else (ROUNDS, 10)
                     row[size, interface] = share(ours, theirs, rounds[size == 10], outcome)
         yield f"{name}, {kind}", row
 

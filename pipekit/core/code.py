@@ -222,6 +222,10 @@ class Code:
             self.copied("item", copier)
         self.replace()
 
+    def add_notes(self, error: str) -> None:
+        """Have a caught error say where in a nested pipeline it arose, as if that were called."""
+        self.line(f"failure({error}, locals(), {self.constant(self.scope, 'scope')})")
+
     def source(self) -> str:
         lines = []
         for depth, text, _ in self.lines:

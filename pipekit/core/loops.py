@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from pipekit.core import bridges
-from pipekit.core.code import Code, Owner
+from pipekit.core.code import Code, Owner, Scope
 from pipekit.core.expression import Expression
 from pipekit.core.stage import Bound, Stage, contents
 
@@ -107,8 +107,10 @@ class Writer:
         self.copier: str | None = None
         """If set, results are copied. It is a variable that the function starts as None."""
 
-    def failure(self, error: Exception, variables: dict[str, Any]) -> Failed:
-        """Tell the stage and its input by the line that failed."""
+    def failure(
+        self, error: Exception, variables: dict[str, Any], scope: Scope | None = None
+    ) -> Failed:
+        """Tell the stage of a scope, and its input, by the line that failed."""
         assert error.__traceback__
         _, _, owner = self.code.lines[error.__traceback__.tb_lineno - 1]
         if owner is None:
@@ -117,7 +119,7 @@ class Writer:
             item = variables[owner.variable]
             entered = variables.get("entered", item)
             failed = Failed(owner.stage, error, item, entered, owner.variable in self.expanded)
-            if owner.scope is None:
+            if owner.scope is None or owner.scope is scope:
                 return failed
             owner.scope.add_note(failed)
             owner = owner.scope.around

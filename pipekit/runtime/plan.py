@@ -223,7 +223,7 @@ class Planner:
         links_from = cache(partial(self._links, stages, instances))
         lists = None
         if can_take_lists(stages):
-            lists = ListPlan(stages, self.run.binder)
+            lists = ListPlan(stages, self.run.binder, instances)
         if not takes_tables:
             return Ways(links_from(0), links_from, lists, own_lists=None, tables=None)
         probes = Probes(counts=True, times=self.run.options.stats)

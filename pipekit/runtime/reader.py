@@ -217,6 +217,8 @@ class Reader:
             return None
         if type(items) is Table:
             return items
+        if self._ways.lists and self._ways.lists.beats_a_table and not is_wanted:
+            return None
         # A view reads ahead, so no code of the user's may get at the dicts in the meantime.
         if type(items) is list and may_view and not self.group.copies:
             return plan.view_of(items, is_wanted=is_wanted)
@@ -298,10 +300,13 @@ class Reader:
     ) -> Batch | None:
         """Return a whole batch's results. If any item fails, the links must say which and why."""
         plan = self._ways.lists
-        if plan is None or type(batch.items) is not list:
+        if plan is None or type(batch.items) is not list or not plan.accepts(batch.items):
             return None
         if self.group.steps and len(batch.items) < LEAST_AT_ONCE:
             return None
+        for step in self.group.steps:
+            if step.stage.kind == "stream":
+                check_one_stream(self.run, step, self.streams, batch.layout)
         dropped = self.dropped.copy()
         made = self.made.copy()
         try:
@@ -310,6 +315,7 @@ class Reader:
             return None
         if not is_kept(items):
             return None
+        plan.commit()
         self.dropped[:] = dropped
         self.made[:] = made
         self.entered += len(batch.items)

@@ -102,6 +102,18 @@ def _inline(code: Code, conversion: Bound, argument: str) -> str:
     return f"({shortcut}{code.plain_call(conversion, argument)})"
 
 
+def _date_inline(code: Code, conversion: Bound, argument: str) -> str:
+    """Write a conversion's call, which an ISO date does not need, whatever its column holds."""
+    call = code.plain_call(conversion, argument)
+    function = _function_of(conversion)
+    if conversion.kwargs or function not in (dates.to_date, dates.to_datetime):
+        return call
+    moment = code.variable("moment")
+    read = f"{code.constant(dates.simple_moment, 'simple_moment')}({argument})"
+    result = f"{moment}.date()" if function is dates.to_date else moment
+    return f"({result} if ({moment} := {read}) else {call})"
+
+
 _int_stage = stage(
     pure=True,
     remember=False,
@@ -117,7 +129,11 @@ _fraction_stage = stage(
     inline=_inline,
 )
 _date_stage = stage(
-    pure=True, remember=False, check=dates.check_format, spelling=dates.date_question
+    pure=True,
+    remember=False,
+    check=dates.check_format,
+    spelling=dates.date_question,
+    inline=_date_inline,
 )
 
 to_int = _int_stage(numbers.to_int)

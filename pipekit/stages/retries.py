@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pipekit.core.annotations import between
 from pipekit.core.binder import Nested
 from pipekit.core.checks import exceptions, kind_within, made_of
+from pipekit.core.code import Code
 from pipekit.core.copies import snapshot
 from pipekit.core.decorator import StageClass, stage
 from pipekit.core.errors import PipekitError
-from pipekit.core.stage import leaves
+from pipekit.core.stage import Bound, leaves
 from pipekit.core.traits import ITEM_KINDS, Role, unchanged
 from pipekit.core.typed import typed_as
 from pipekit.core.waiting import WAITER
@@ -34,8 +35,58 @@ def _after_retry(schema: Any, pipeline: Nested, *settings: Any, **named: Any) ->
     return schema.through(pipeline)
 
 
+def _attempt(item: Any, pipeline: Nested) -> Any:
+    given = snapshot(item)  # a failed attempt may have changed it
+    return pipeline(given) if pipeline.is_map else pipeline.stream([given])
+
+
+def _try_again(
+    error: Exception, item: Any, pipeline: Nested, attempts: int, errors: Any, wait: float
+) -> Any:
+    """Make the attempts that follow the first, which has failed with `error`."""
+    attempt = 1
+    while attempt < attempts and _is_retried(error, errors):
+        WAITER.get().sleep(backoff(attempt, float(wait), max(float(wait), 60)))
+        attempt += 1
+        try:
+            return _attempt(item, pipeline)
+        except Exception as later:
+            error = later
+    error.add_note(f"on attempt {attempt} of {attempts}")
+    raise error
+
+
+def _retry_inline(code: Code, bound: Bound, item: str) -> str:
+    """Write the first attempt, which most often is the only one."""
+    settings = bound.stage.definition.settings.bind(*bound.args, **bound.kwargs)
+    settings.apply_defaults()
+    pipeline = settings.arguments["pipeline"]
+    if not (pipeline.is_map and code.can_nest(pipeline, item)):
+        return code.plain_call(bound, item)
+    given = code.keep_input()
+    first = code.assign("None", "first")
+    with code.block("try:"):
+        copy = code.constant(snapshot, "copy")
+        code.line(f"if type(item) not in IMMUTABLE: item = {copy}(item)")
+        code.nest(pipeline)
+    with code.block("except Exception as problem:"):
+        code.add_notes("problem")
+        code.line(f"{first} = problem")
+    # This is outside the handler, or each later error would have the first as its context.
+    with code.block(f"if {first} is not None:"):
+        arguments = ", ".join([first, given, *map(code.constant, settings.arguments.values())])
+        code.replace(f"{code.constant(_try_again, 'try_again')}({arguments})")
+    return "item"
+
+
 @typed_as["signatures.Retry"]()
-@stage(kind=kind_within, mutates=False, pipelines=("pipeline",), schema=_after_retry)
+@stage(
+    kind=kind_within,
+    mutates=False,
+    pipelines=("pipeline",),
+    schema=_after_retry,
+    inline=_retry_inline,
+)
 def retry(
     item: Any,
     pipeline: Annotated[
@@ -58,15 +109,11 @@ def retry(
     >>> retry(fetch, errors=ConnectionError, wait=0)("https://example.com")
     'ok'
     """
-    for attempt in range(1, attempts + 1):
-        try:
-            given = snapshot(item)  # a failed attempt may have changed it
-            return pipeline(given) if pipeline.is_map else pipeline.stream([given])
-        except Exception as error:
-            if attempt == attempts or not _is_retried(error, errors):
-                error.add_note(f"on attempt {attempt} of {attempts}")
-                raise
-        WAITER.get().sleep(backoff(attempt, float(wait), max(float(wait), 60)))
+    try:
+        return _attempt(item, pipeline)
+    except Exception as error:
+        first = error
+    return _try_again(first, item, pipeline, attempts, errors, wait)
 
 
 @stage(

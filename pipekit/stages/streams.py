@@ -5,7 +5,6 @@ between parts.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from itertools import chain, compress, islice, repeat
 from typing import Any
 
 import toolz
@@ -16,11 +15,10 @@ from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, show
 from pipekit.core.expression import Node, field_node
 from pipekit.core.traits import unchanged
-from pipekit.tables.columns import Column, Mask
+from pipekit.tables.columns import Column, Span
 from pipekit.tables.keys import KeyTypes, identities, identity, key_of, keys_of
 from pipekit.tables.operations import Applied, masked
-from pipekit.tables.sorted_runs import Block
-from pipekit.tables.stream_classes import Ranked, TableStep
+from pipekit.tables.stream_classes import Slicer, TableStep
 from pipekit.tables.table import RowsFailed, Table
 from pipekit.values.fields import get_field
 
@@ -34,7 +32,7 @@ from pipekit.values.fields import get_field
     keeps=lambda n: slice(n),
     schema=unchanged,
 )
-class take(Ranked):
+class take(Slicer):
     """Keep the first `n` items, and read no further.
 
     >>> list(take(2).stream(range(10**12)))
@@ -42,15 +40,7 @@ class take(Ranked):
     """
 
     def __init__(self, n: Count) -> None:
-        self.left = n
-
-    def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
-        for item in toolz.take(self.left, items):
-            self.left -= 1
-            yield item
-
-    def by_rank(self, block: Block, ranks: list[int]) -> Block:
-        return block.take(Mask([rank < self.left for rank in ranks]))
+        super().__init__(stop=n)
 
 
 @stage(
@@ -63,7 +53,7 @@ class take(Ranked):
     keeps=lambda n: slice(n, None),
     schema=unchanged,
 )
-class skip(TableStep, Ranked):
+class skip(TableStep, Slicer):
     """Drop the first `n` items.
 
     >>> list(skip(2).stream([1, 2, 3]))
@@ -71,16 +61,14 @@ class skip(TableStep, Ranked):
     """
 
     def __init__(self, n: Count) -> None:
-        self.n, self.keep = n, chain(repeat(False, n), repeat(True))
-
-    def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
-        return compress(items, self.keep)
+        super().__init__(start=n)
 
     def on_table(self, table: Table) -> Applied:
-        return masked(table, list(islice(self.keep, len(table))))
-
-    def by_rank(self, block: Block, ranks: list[int]) -> Block:
-        return block.take(Mask([rank >= self.n for rank in ranks]))
+        kept = Span(self.kept_of(len(table)))
+        self.advance(len(table))
+        if kept.size == len(table):
+            return table, None
+        return table.take(kept), kept
 
 
 @stage(

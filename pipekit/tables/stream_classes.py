@@ -1,11 +1,15 @@
 """The base classes by which a stream stage declares that it can do more than take items."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress, islice, repeat
+from operator import length_hint
 from typing import Any, NamedTuple
 
 from pipekit.core.decorator import StageClass
 from pipekit.core.expression import Node
 from pipekit.core.stage import Stage
+from pipekit.tables.columns import Mask
 from pipekit.tables.operations import Applied
 from pipekit.tables.sorted_runs import Block
 from pipekit.tables.table import Table
@@ -25,6 +29,41 @@ class Ranked(StageClass):
     def by_rank(self, block: Block, ranks: list[int]) -> Block:
         """Handle some rows, each of which has that place in its group."""
         raise NotImplementedError
+
+
+class Slicer(Ranked):
+    """A pure stage that keeps the items from the place `start` up to `stop`, and reads no further.
+
+    A run gives it a whole list as a count: it asks `kept_of`, and then calls `advance`.
+    """
+
+    def __init__(self, start: int = 0, stop: int = sys.maxsize) -> None:
+        self.start = start
+        self.stop = stop
+        self._ticks = repeat(True, stop)
+        """Each item uses up one, so counting runs no Python code."""
+
+    @property
+    def left(self) -> int:
+        """The number of items that it will still read."""
+        return length_hint(self._ticks)
+
+    def kept_of(self, count: int) -> range:
+        """Return the places of those among the next items that it keeps."""
+        seen = self.stop - self.left
+        return range(min(count, self.left))[max(self.start - seen, 0) :]
+
+    def advance(self, count: int) -> None:
+        """Count some items as read."""
+        self._ticks = repeat(True, self.left - count)
+
+    def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
+        kept = self.kept_of(self.left)
+        return islice(compress(items, self._ticks), kept.start, kept.stop)
+
+    def by_rank(self, block: Block, ranks: list[int]) -> Block:
+        start, stop = self.start, self.stop
+        return block.take(Mask([start <= rank < stop for rank in ranks]))
 
 
 class SortOrder(NamedTuple):

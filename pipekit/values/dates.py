@@ -91,7 +91,7 @@ def _format_error(value: str, name: str) -> ConversionError:
     return ConversionError(text, problem, *hints[int(second) > 12 :])
 
 
-def _simple(value: Any) -> datetime | None:
+def simple_moment(value: Any) -> datetime | None:
     """Read an ISO date, or a local time in whole seconds. Most are, so this comes first."""
     if isinstance(value, str) and value[4::3] in ("--", "--T::", "-- ::") and len(value) < 20:
         try:
@@ -254,7 +254,7 @@ def to_date(
     >>> to_date()("31 Jan 2024"), to_date(format="%d/%m/%Y")("03/04/2024")
     (datetime.date(2024, 1, 31), datetime.date(2024, 4, 3))
     """
-    if not (format or missing) and (moment := _simple(value)):
+    if not (format or missing) and (moment := simple_moment(value)):
         return moment.date()
     if is_missing(value, missing):
         return None
@@ -273,7 +273,7 @@ def to_datetime(
     >>> to_datetime(zone="Europe/Oslo")("2024-01-31T09:30:00Z").isoformat()
     '2024-01-31T10:30:00+01:00'
     """
-    if not (format or zone or missing) and (moment := _simple(value)):
+    if not (format or zone or missing) and (moment := simple_moment(value)):
         return moment
     if is_missing(value, missing):
         return None
