@@ -224,7 +224,7 @@ class Code:
 
     def add_notes(self, error: str) -> None:
         """Have a caught error say where in a nested pipeline it arose, as if that were called."""
-        self.line(f"failure({error}, locals(), {self.constant(self.scope, 'scope')})")
+        self.line(f"failure_in({self.constant(self.scope, 'scope')}, {error}, locals())")
 
     def source(self) -> str:
         lines = []

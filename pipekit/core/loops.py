@@ -97,6 +97,7 @@ class Writer:
         self.code = code
         self.code.tells_failures = True
         self.code.constants["failure"] = self.failure
+        self.code.constants["failure_in"] = self._failure_in
         self.code.constants["DROPPED"] = DROPPED
         self.expanded: set[str] = set()
         """The variables that hold the input of an expand stage."""
@@ -107,10 +108,14 @@ class Writer:
         self.copier: str | None = None
         """If set, results are copied. It is a variable that the function starts as None."""
 
-    def failure(
-        self, error: Exception, variables: dict[str, Any], scope: Scope | None = None
+    def failure(self, error: Exception, variables: dict[str, Any]) -> Failed:
+        """Tell the stage and its input by the line that failed."""
+        return self._failure_in(None, error, variables)
+
+    def _failure_in(
+        self, scope: Scope | None, error: Exception, variables: dict[str, Any]
     ) -> Failed:
-        """Tell the stage of a scope, and its input, by the line that failed."""
+        """Follow an error out to the stage of a scope, with a note for each pipeline on the way."""
         assert error.__traceback__
         _, _, owner = self.code.lines[error.__traceback__.tb_lineno - 1]
         if owner is None:

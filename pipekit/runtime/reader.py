@@ -32,6 +32,7 @@ from pipekit.runtime.tables import Piece, TablePlan
 from pipekit.runtime.tracer import Tracer
 from pipekit.tables.columns import Column, as_column
 from pipekit.tables.schema import NO_SCHEMA, Schema
+from pipekit.tables.stream_classes import keeps_all
 from pipekit.tables.table import Table
 from pipekit.transport.transaction import Checkpoint
 
@@ -509,7 +510,7 @@ class Reader:
             changes.append(StepCounts(head.id, read, count, 0, seconds[HEAD]))
         for index, step in enumerate(self.group.steps):
             taken = count
-            if step.stage.kind in ("map", "filter"):
+            if step.stage.kind in ("map", "filter") or keeps_all(step.stage):
                 count = taken - dropped[index] - failed[index]
             else:
                 count = made[index]

@@ -30,7 +30,7 @@ from pipekit.runtime.sources import numbered
 from pipekit.runtime.spellings import BySpelling
 from pipekit.runtime.tables import why_not_on_tables
 from pipekit.tables.schema import NO_SCHEMA, Schema
-from pipekit.tables.stream_classes import Gatherer
+from pipekit.tables.stream_classes import Gatherer, keeps_all
 from pipekit.tables.table import Offer, Table
 from pipekit.transport.transaction import Checkpoint
 
@@ -54,9 +54,9 @@ def stepwise(index: int, function: Function) -> Link:
     def link(items: Iterable[Any], reader: Reader) -> Iterator[Any]:
         step = reader.group.steps[index]
         check_one_stream(reader.run, step, reader.streams, reader.batch.layout)
-        if reader.run.options.counts or reader.tracer:
+        if reader.tracer or (reader.run.options.counts and not keeps_all(step.stage)):
             return reader.timed(index, _observed(index, function, items, reader))
-        return fed_by(step, reader, items).through(function)
+        return reader.timed(index, fed_by(step, reader, items).through(function))
 
     return link
 

@@ -123,6 +123,7 @@ def retry(
     splits=False,
     may_stop=False,
     mutates=False,
+    keeps=lambda *settings, **named: slice(None),
     schema=unchanged,
 )
 class throttle(StageClass):

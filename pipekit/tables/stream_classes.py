@@ -125,3 +125,8 @@ def first_items_taken(stage: Stage) -> int | None:
         return None
     kept: slice = stage.ask(stage.traits.keeps)
     return None if kept.start or kept.step else kept.stop
+
+
+def keeps_all(stage: Stage) -> bool:
+    """Tell a stream stage that hands on every item, so that its output need not be counted."""
+    return stage.traits.keeps is not None and stage.ask(stage.traits.keeps) == slice(None)

@@ -33,3 +33,15 @@ def test_retry_gives_each_attempt_a_fresh_item_and_backs_off(monkeypatch):
 def test_throttle_holds_for_the_run_and_not_for_each_worker():
     times = parallel(throttle(50) | (lambda _: time.monotonic()), 8, "threads").run(range(26)).items
     assert max(times) - min(times) > 0.4
+
+
+def test_retry_notes_the_inner_stage_and_then_the_attempt():
+    for attempts in (1, 3):
+        with pytest.raises(ValueError, match="invalid literal") as raised:
+            retry([str.strip, int], attempts, wait=0)(" x ")
+        inner, attempt, outer = raised.value.__notes__
+        assert inner == "in stage 2, int, on 'x'"
+        assert attempt == f"on attempt {attempts} of {attempts}"
+        assert outer.startswith("in stage 1, retry(")
+        assert outer.endswith("on ' x '")
+        assert raised.value.__context__ is None
