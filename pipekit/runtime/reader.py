@@ -301,9 +301,11 @@ class Reader:
     ) -> Batch | None:
         """Return a whole batch's results. If any item fails, the links must say which and why."""
         plan = self._ways.lists
-        if plan is None or type(batch.items) is not list or not plan.accepts(batch.items):
+        if plan is None or type(batch.items) is not list:
             return None
         if self.group.steps and len(batch.items) < LEAST_AT_ONCE:
+            return None
+        if not plan.accepts(batch.items):
             return None
         for step in self.group.steps:
             if step.stage.kind == "stream":
