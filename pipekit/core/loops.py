@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from pipekit.core import bridges
-from pipekit.core.code import Code, Owner
+from pipekit.core.code import Code, Owner, Scope
 from pipekit.core.expression import Expression
 from pipekit.core.stage import Bound, Stage, contents
 
@@ -97,6 +97,7 @@ class Writer:
         self.code = code
         self.code.tells_failures = True
         self.code.constants["failure"] = self.failure
+        self.code.constants["failure_in"] = self._failure_in
         self.code.constants["DROPPED"] = DROPPED
         self.expanded: set[str] = set()
         """The variables that hold the input of an expand stage."""
@@ -109,6 +110,12 @@ class Writer:
 
     def failure(self, error: Exception, variables: dict[str, Any]) -> Failed:
         """Tell the stage and its input by the line that failed."""
+        return self._failure_in(None, error, variables)
+
+    def _failure_in(
+        self, scope: Scope | None, error: Exception, variables: dict[str, Any]
+    ) -> Failed:
+        """Follow an error out to the stage of a scope, with a note for each pipeline on the way."""
         assert error.__traceback__
         _, _, owner = self.code.lines[error.__traceback__.tb_lineno - 1]
         if owner is None:
@@ -117,7 +124,7 @@ class Writer:
             item = variables[owner.variable]
             entered = variables.get("entered", item)
             failed = Failed(owner.stage, error, item, entered, owner.variable in self.expanded)
-            if owner.scope is None:
+            if owner.scope is None or owner.scope is scope:
                 return failed
             owner.scope.add_note(failed)
             owner = owner.scope.around

@@ -32,6 +32,7 @@ from pipekit.runtime.tables import Piece, TablePlan
 from pipekit.runtime.tracer import Tracer
 from pipekit.tables.columns import Column, as_column
 from pipekit.tables.schema import NO_SCHEMA, Schema
+from pipekit.tables.stream_classes import keeps_all
 from pipekit.tables.table import Table
 from pipekit.transport.transaction import Checkpoint
 
@@ -217,6 +218,8 @@ class Reader:
             return None
         if type(items) is Table:
             return items
+        if self._ways.lists and self._ways.lists.beats_a_table and not is_wanted:
+            return None
         # A view reads ahead, so no code of the user's may get at the dicts in the meantime.
         if type(items) is list and may_view and not self.group.copies:
             return plan.view_of(items, is_wanted=is_wanted)
@@ -302,6 +305,11 @@ class Reader:
             return None
         if self.group.steps and len(batch.items) < LEAST_AT_ONCE:
             return None
+        if not plan.accepts(batch.items):
+            return None
+        for step in self.group.steps:
+            if step.stage.kind == "stream":
+                check_one_stream(self.run, step, self.streams, batch.layout)
         dropped = self.dropped.copy()
         made = self.made.copy()
         try:
@@ -310,6 +318,7 @@ class Reader:
             return None
         if not is_kept(items):
             return None
+        plan.commit()
         self.dropped[:] = dropped
         self.made[:] = made
         self.entered += len(batch.items)
@@ -503,7 +512,7 @@ class Reader:
             changes.append(StepCounts(head.id, read, count, 0, seconds[HEAD]))
         for index, step in enumerate(self.group.steps):
             taken = count
-            if step.stage.kind in ("map", "filter"):
+            if step.stage.kind in ("map", "filter") or keeps_all(step.stage):
                 count = taken - dropped[index] - failed[index]
             else:
                 count = made[index]
