@@ -5,14 +5,17 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from functools import partial
 from typing import Any, Self
 
 from pipekit.core.copies import IMMUTABLE, snapshot
 from pipekit.core.expression import Node
 from pipekit.core.scalars import as_decimal
+from pipekit.expressions.comparisons import compare
 from pipekit.stages.groups.totals import EXACT, ROUNDER, Count, Extreme, Groups, Sum, Total
 from pipekit.tables.columns import Column, Types
 from pipekit.tables.keys import KeyTypes, identities, identity
+from pipekit.values.fields import is_blank
 
 _ROOMY = decimal.Context(prec=50)
 
@@ -116,6 +119,18 @@ class FirstOrLast(Total):
         return self.values.get(group)
 
 
+def _wins_in_turn(
+    symbol: str, parts: Sequence[Node], key: Sequence[Any], best: Sequence[Any]
+) -> bool:
+    """Compare keys by the first of their parts that differs. A blank part loses to any value."""
+    for part, own, other in zip(parts, key, best, strict=True):
+        if is_blank(own) != is_blank(other):
+            return is_blank(other)
+        if not is_blank(own) and own != other:
+            return bool(compare(symbol, part, part, own, other))
+    return False
+
+
 class ExtremeBy(Extreme):
     """The value that came with the least or the greatest key. Of equal keys, the first counts."""
 
@@ -123,6 +138,9 @@ class ExtremeBy(Extreme):
         _, key = node.operands
         super().__init__(Node("aggregate", node.value.removesuffix("_by"), (key,), node.source))
         self.values: dict[int, Any] = {}
+        if key.operation in ("tuple", "list"):
+            symbol = "<" if node.value == "min_by" else ">"
+            self.is_better = partial(_wins_in_turn, symbol, key.operands)
 
     def add_with(self, group: int, key: Any, value: Any) -> None:
         """Add a key, with the value to keep if it is the best so far."""

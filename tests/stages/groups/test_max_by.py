@@ -42,3 +42,17 @@ def test_numerals_as_text_and_a_quoted_key_are_refused():
         run(TOTALS, [{"g": 1, "k": "9", "v": "a"}, {"g": 1, "k": "10", "v": "b"}])
     with pytest.raises(PipelineError, match="no quotes"):
         run('aggregate(top=max_by(v, "k"))')
+
+
+IN_TURN = "aggregate(top=max_by(v, (k, tie)), low=min_by(v, (k, tie)))"
+
+
+def test_a_second_key_settles_ties_and_a_blank_part_loses():
+    rows = [(None, 9, "a"), (2, None, "b"), (2, 1, "c"), (2, 5, "d"), (1, 7, "e"), (1, 3, "f")]
+    records = [dict(zip(["k", "tie", "v"], row, strict=True)) for row in rows]
+    assert run(IN_TURN, records) == run(IN_TURN, records[::-1]) == [{"top": "d", "low": "f"}]
+
+
+def test_numerals_as_text_are_refused_as_a_part_of_a_key():
+    with pytest.raises(StageError, match=r"convert\(tie="):
+        run(IN_TURN, [{"k": 1, "tie": "9", "v": "a"}, {"k": 1, "tie": "10", "v": "b"}])
