@@ -97,7 +97,8 @@ def _sum_up(report: Report[Any], options: Options) -> None:
     if options.stats:
         to_stderr(str(report))
     if options.dry_run:
-        to_stderr(f"dry run on {report.read:,} records: nothing was written")
+        unit = "record" if report.read == 1 else "records"
+        to_stderr(f"dry run on {report.read:,} {unit}: nothing was written")
     if report.guarded:
         cells = f"{report.guarded:,} cells that a spreadsheet would run"
         to_stderr(f'note: an apostrophe guards {cells}; formulas="keep" turns that off')

@@ -14,7 +14,7 @@ from pipekit.core.definition import Path
 from pipekit.core.errors import PipelineError
 from pipekit.core.extras import optional
 from pipekit.jobs.history import Attempt, History
-from pipekit.jobs.jobfile import JobFile
+from pipekit.jobs.jobfile import JobFile, report_named
 from pipekit.jobs.running import Overrides, Runner
 from pipekit.runtime.execute import reporting_failure
 from pipekit.runtime.options import Options
@@ -50,7 +50,8 @@ def run(
     The options are those of `Pipeline.run`. They hold for each of these jobs, but for `report`.
     """
     options = {"now": now, "dry_run": dry_run, "sample": sample, "follow": follow}
-    with reporting_failure({"report": report, "dry_run": dry_run}):
+    report_of_failure = report or (None if dry_run else report_named(name, file))
+    with reporting_failure({"report": report_of_failure, "dry_run": dry_run}):
         Options.checked({**options, "params": params, "report": report}, verbose=False)
         jobs = JobFile.load(file)
         values = jobs.params_for(name, params or {})

@@ -223,3 +223,16 @@ class JobFile:
         if not pipeline or pipeline.stages[0].kind != "source":
             raise PipelineError("a job has no input, so its pipeline must start with a source")
         return pipeline
+
+
+def report_named(name: str, path: Path | None) -> pathlib.Path | None:
+    """Return the path of a job's report, even if its pipeline or another's cannot be built."""
+    try:
+        jobs = JobFile.load(path, check=False)
+        report = jobs.job(name).report
+        if not report:
+            return None
+        check_local(report)
+    except PipelineError:  # the caller meets it again, and shows it
+        return None
+    return jobs.folder / report

@@ -151,7 +151,8 @@ class Runner:
             may_retry = self._attempt(job, lock, number)
             attempt = self.attempts[-1]
             if attempt.status == "done" and self.overrides.is_dry_run:
-                sample = f"dry run on {attempt.read:,} records"
+                unit = "record" if attempt.read == 1 else "records"
+                sample = f"dry run on {attempt.read:,} {unit}"
                 return to_stderr(f"{job.name}: {sample}: nothing was written")
             if attempt.status == "done":
                 counts = f"read {attempt.read:,}, written {attempt.written:,}, "

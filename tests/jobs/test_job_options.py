@@ -59,6 +59,15 @@ def test_a_job_that_does_not_start_reports_why():
     assert loaded("report.json")["error"]["message"] == "it did not start, as first failed"
 
 
+def test_a_job_that_cannot_be_built_replaces_its_last_report_unless_it_is_a_dry_run():
+    Path("report.json").write_text('{\n "format": 1, "status": "done"}')
+    Path("pipekit.toml").write_text(JOBS.replace("convert(", "covnert("))
+    assert main(["job", "run", "second", "--dry-run"]) == 2
+    assert loaded("report.json")["status"] == "done"
+    assert main(["job", "run", "second"]) == 2
+    assert "covnert" in loaded("report.json")["error"]["message"]
+
+
 def test_commit_every_reaches_the_run():
     jobs.run("streaming")
     assert "commit_every" in loaded("report.json")["error"]["message"]
