@@ -27,6 +27,8 @@ class ReportFile:
 
     def __init__(self, path: str, *, is_dry_run: bool = False) -> None:
         check_local(path)
+        if path == "-":
+            raise PipelineError('the report goes to a file, and "-" is none\ngive it a path')
         self.path = path
         self.is_dry_run = is_dry_run
         self.started = _now()

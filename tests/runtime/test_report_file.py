@@ -107,3 +107,9 @@ def test_a_dry_run_that_follows_a_record_runs_no_other(is_lazy, capsys):
 def test_the_followed_record_keeps_its_number_and_its_line():
     with pytest.raises(StageError, match=r"record 3 \(in.csv:4\)"):
         LOAD.run(dry_run=True, follow=3)
+
+
+def test_a_dash_is_not_taken_for_the_name_of_the_report():
+    with pytest.raises(PipelineError, match="goes to a file"):
+        LOAD.run(report="-")
+    assert not Path("-").exists()
