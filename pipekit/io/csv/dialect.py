@@ -149,6 +149,12 @@ def _check_widths(source: Input, text: str, start: int, delimiters: str, quote: 
             raise source.error(start + count_lines(text[:place]) + 1, too_wide())
 
 
+_EMPTY = (
+    "the file is empty, so there is no header\n"
+    "get it again, or take it away; to read an empty file as no records, give columns=[...]"
+)
+
+
 def find_format(source: Input, lines: list[str], settings: Settings) -> Format:
     """Detect the layout of a file from its first lines."""
     first_line = lines[0] if lines else ""
@@ -171,10 +177,10 @@ def find_format(source: Input, lines: list[str], settings: Settings) -> Format:
         units = row_of_units(below, settings.units or "keep", notes)
         return given(dialect, list(settings.columns), units.end if units else end, notes)
     if not rows:
-        is_all = len(lines) < SAMPLE_LINES and not start
-        cause = "the file is empty" if is_all else "these lines are blank"
+        if len(lines) < SAMPLE_LINES and not start:
+            raise source.error(1, _EMPTY)
         raise source.error(
-            start + 1, f"{cause}, so there is no header\ngive columns=[...], or skip="
+            start + 1, "these lines are blank, so there is no header\ngive columns=[...], or skip="
         )
     header, names = header_of(
         source, rows, delimiter, is_sure=is_sure, notes=notes, may_be_data=not settings.has_header

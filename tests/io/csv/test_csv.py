@@ -126,6 +126,12 @@ def test_a_broken_file_names_the_line(text, message):
         read(text)
 
 
+def test_the_advice_for_an_empty_file_works():
+    with pytest.raises(StageError, match="as no records, give columns="):
+        read("")
+    assert read("", 'columns=["a", "b"]') == []
+
+
 def test_columns_name_a_file_without_a_header():
     assert (
         read("1,2\n", 'columns=["a", "b"]')
