@@ -43,6 +43,39 @@ def test_each_format_is_written_to_a_bucket_and_read_back(bucket, format):
     assert read(f"{bucket.url}/by/*").run().items == RECORDS
 
 
+@pytest.fixture
+def large_draft(monkeypatch):
+    """A file that goes up in three parts, of the least size that S3 allows."""
+    monkeypatch.setattr(buckets, "_PART_BYTES", 5 * 2**20)
+    Path("draft").write_bytes(random.Random(1).randbytes(11 * 2**20))
+    return "draft"
+
+
+def test_an_upload_in_parts_arrives_whole(bucket, large_draft):
+    buckets.upload(large_draft, f"{bucket.url}/large")
+    [info] = list_files(f"{bucket.url}/large")
+    assert info.etag.endswith("-3")
+    assert buckets.ObjectReader(info).read() == Path(large_draft).read_bytes()
+
+
+def test_a_part_that_fails_leaves_the_old_object_and_no_parts(bucket, large_draft, monkeypatch):
+    path = bucket.put("large", "old\n")
+    store = buckets._store(path)
+    call = store._call_s3
+
+    async def refusing_the_last_part(method, *arguments, **settings):
+        if settings.get("PartNumber") == 3:
+            raise PermissionError
+        return await call(method, *arguments, **settings)
+
+    monkeypatch.setattr(store, "_call_s3", refusing_the_last_part)
+    with pytest.raises(PipekitError, match="the request failed"):
+        buckets.upload(large_draft, path)
+    assert read_lines(path).run().items == ["old"]
+    pending = store.call_s3("list_multipart_uploads", Bucket=bucket.url.removeprefix("s3://"))
+    assert not pending.get("Uploads")
+
+
 def test_a_listing_is_never_stale(bucket):
     assert list_files(f"{bucket.url}/in/*.csv") == []
     path = bucket.put("in/a.csv", "n\n1\n")
