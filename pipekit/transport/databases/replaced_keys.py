@@ -99,8 +99,9 @@ class ReplacedKeys:
         if compared:
             new = f"SELECT {', '.join(compared.values())} FROM {self.name} WHERE {_all(is_new)}"
             conditions.append(f"({', '.join(compared)}) IN ({new})")
-        earlier = f"SELECT 1 FROM {self.name} AS earlier WHERE {_all(is_earlier)}"
-        conditions.append(f"NOT EXISTS ({earlier})")
+        if self.turn > 1:
+            earlier = f"SELECT 1 FROM {self.name} AS earlier WHERE {_all(is_earlier)}"
+            conditions.append(f"NOT EXISTS ({earlier})")
         return f"DELETE FROM {self.table} AS stored WHERE {_all(conditions)}"
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from pipekit.core.errors import DataError, Refused, show
@@ -31,6 +32,7 @@ from pipekit.transport.databases.sqlite_query import query as query
 from pipekit.transport.databases.sqlite_values import for_column, kind_of_type
 from pipekit.values.cells import cell_text
 
+_MOST_PARAMETERS = 512
 # BIGINT, as an INTEGER key would be the row id, which cannot widen.
 _TYPES = {
     "bool": "BOOLEAN",
@@ -210,14 +212,25 @@ class SQLite(Database):
     def load(self, loads: list[Load]) -> None:
         for load in loads:
             self.mix_guard.check(load)
-            statement = load.insert(f"VALUES ({', '.join('?' * len(load.columns))})")
             try:
-                self.link.executemany(statement, load.rows())
+                self._insert(load)
             except (sqlite3.IntegrityError, sqlite3.DataError, UnicodeEncodeError) as error:
                 # ON CONFLICT ROLLBACK in the table's definition ends the whole transaction.
                 raise (Refused if self.link.in_transaction else DataError)(str(error)) from None
             except sqlite3.OperationalError as error:
                 raise load.no_unique_key() if "ON CONFLICT" in str(error) else error from None
+
+    def _insert(self, load: Load) -> None:
+        """Insert many rows with each statement, as running one costs more than storing a row."""
+        width = len(load.columns)
+        row = f"({', '.join('?' * width)})"
+        rows = iter(load.rows())
+        at_once = _MOST_PARAMETERS // width if width else 0
+        if at_once > 1 and (statements := len(load.values[0]) // at_once):
+            cells = chain.from_iterable(islice(rows, statements * at_once))
+            groups = zip(*[cells] * (at_once * width), strict=True)
+            self.link.executemany(load.insert(f"VALUES {', '.join([row] * at_once)}"), groups)
+        self.link.executemany(load.insert(f"VALUES {row}"), rows)
 
     def try_rows(self, load: Load) -> Iterator[tuple[int, Refused]]:
         for place, _ in enumerate(load.rows()):

@@ -54,3 +54,11 @@ def test_the_first_of_two_rows_with_one_key_is_kept(db):
     records = [{"id": n // 2, "n": n} for n in range(100)]
     assert write_sql(db.url, "t").run(records, rejects="bad.jsonl").rejected == 50
     assert db.column("select n from t order by n") == list(range(0, 100, 2))
+
+
+@pytest.mark.parametrize("count", [255, 256, 257, 700])
+def test_rows_that_share_a_statement_are_upserted_in_their_order(sqlite, count):
+    records = [{"id": n // 3, "n": n} for n in range(count)]
+    write_sql(sqlite.url, "t", mode="upsert", key="id").run(records)
+    latest = {record["id"]: record["n"] for record in records}
+    assert sqlite("select id, n from t order by id") == list(latest.items())
