@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pipekit.core.errors import PipelineError
 from pipekit.core.expression import loose
@@ -96,6 +96,8 @@ class Needs(NamedTuple):
 
     In spite of `appends_only`, that sink may replace by one of them.
     """
+    key_checks: Callable[[Stage], Mapping[str, Callable[[Any], None]]] | None = None
+    """Gives a sink, by loose name, a function that refuses a foreign value in such a field."""
 
 
 def check_needs(declared: list[tuple[Stage, Needs]], options: Options) -> bool:

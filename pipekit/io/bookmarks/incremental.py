@@ -59,6 +59,11 @@ def _check(
         raise ValueError("changed= is for whole files\nleave out either by= or changed=")
 
 
+def _traits(source: Any, by: Any = None, *settings: Any, **named: Any) -> dict[str, Any]:
+    """An inbox looks at no record, and hands on whatever its source gives."""
+    return {"gives": None} if by is None else {}
+
+
 @stage(
     kind="source",
     takes_run=True,
@@ -68,6 +73,7 @@ def _check(
     container=True,
     resumes=True,
     gives="records",
+    varies=_traits,
 )
 def incremental(
     context: Context,

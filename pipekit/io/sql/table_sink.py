@@ -1,9 +1,9 @@
 """Loading one table, within the transaction of its database."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
-from itertools import chain
+from functools import cached_property, partial
+from itertools import chain, groupby
 from typing import Any, Literal
 
 from pipekit import DataError, Layout, PipelineError, Refused, Sink
@@ -20,6 +20,7 @@ from pipekit.plugin import (
     key_of,
     keyword,
     listed,
+    loose,
     quote,
     walk,
 )
@@ -44,6 +45,15 @@ def _nesting_separators(stages: tuple[Stage, ...]) -> Iterator[str]:
                 separator = stage.named_settings().get(name, parameter.default)
                 if isinstance(separator, str) and separator:
                     yield separator
+
+
+def _values_of(field: str, items: list[Any]) -> Iterable[Any]:
+    """Return a field's values. An item that lacks it is refused later, as it is loaded."""
+    if isinstance(items, Table):
+        column = items.columns.get(key_for(items.columns, field))
+        return () if column is None else column.values
+    records = (item for item in items if isinstance(item, Mapping))
+    return (record[name] for record in records if (name := key_for(record, field)) in record)
 
 
 class TableSink(Sink):
@@ -167,6 +177,8 @@ class TableSink(Sink):
         self.layout = layout
 
     def write(self, items: list[Any]) -> None:
+        if self.by:
+            self._check_keys(items)
         table = self.table()
         table.types, table.may_grow = self.layout.types or {}, self.evolve
         table.spelling_of = partial(self.context.spelling_of, schema=self.layout.schema)
@@ -176,6 +188,24 @@ class TableSink(Sink):
         decimals = {name: kinds for name, kinds in promised.items() if kinds == {"decimal"}}
         declared = decimals if table.evolves else {}
         table.write(items, key_of(Layout(), self.key), declared, upserts=self.mode == "upsert")
+
+    @cached_property
+    def _key_checks(self) -> list[tuple[str, Callable[[Any], None]]]:
+        """The fields of `by` whose values a source vouches for, each with its check."""
+        context = self.context
+        declared = [needs for one in walk(context.stages) for needs in context.plan.needs_of(one)]
+        found = [needs.key_checks(context.stage) for needs in declared if needs.key_checks]
+        return [
+            (field, checks[loose(field)])
+            for checks in found
+            for field in self.by
+            if loose(field) in checks
+        ]
+
+    def _check_keys(self, items: list[Any]) -> None:
+        for field, check in self._key_checks:
+            for value, _ in groupby(_values_of(field, items)):
+                check(value)
 
     def _promised(self, items: list[Any]) -> dict[str, Kinds]:
         """Return the kinds that a Singer schema promises for the fields of these items."""

@@ -30,6 +30,12 @@ def names_at_sink(context: Context, field: str | None, sink: Stage) -> set[str]:
     return set.intersection(*found) if found else set()
 
 
+def is_only_source_of(context: Context, sink: Stage) -> bool:
+    """Tell whether all of a sink's records come through this stage."""
+    to_sink = [route for route in routes(context.stages) if route[-1] is sink]
+    return all(any(stage is context.stage for stage in route) for route in to_sink)
+
+
 def _names_after(context: Context, field: str, stages: Sequence[Stage]) -> set[str]:
     """Follow a field through stages. One that says nothing of fields is taken to leave it alone."""
     declared = tuple(stage for stage in stages if all(map(_tells_fields, walk([stage]))))

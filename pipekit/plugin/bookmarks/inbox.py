@@ -4,12 +4,13 @@ import glob
 import hashlib
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import wraps
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pipekit.core.errors import DataError, PipelineError
+from pipekit.core.errors import DataError, PipelineError, show
 from pipekit.core.labels import label
 from pipekit.core.locations import in_bucket, is_url
 from pipekit.core.stage import Stage, walk
@@ -17,7 +18,12 @@ from pipekit.core.streaming import close_now
 from pipekit.core.traits import Role
 from pipekit.core.waiting import iterate
 from pipekit.plugin.bookmarks.bookmark import Bookmark
-from pipekit.plugin.bookmarks.file_field import file_field_of, replaces_by_file
+from pipekit.plugin.bookmarks.file_field import (
+    file_field_of,
+    is_only_source_of,
+    names_at_sink,
+    replaces_by_file,
+)
 from pipekit.plugin.bookmarks.identity import resolved
 from pipekit.plugin.file_sources import Find, find_files
 from pipekit.runtime.context import Context
@@ -56,9 +62,11 @@ class Inbox:
         self.known = _fingerprints_in(place)
         self.has_moved = bookmark.is_reload
         self.setting, pattern = _glob_of(reader, self.context)
-        self.files = _files_of(pattern, reader.traits.find)
+        self.files = _under_known_paths(_files_of(pattern, reader.traits.find), self.known)
         self.context.declare(Needs(reads=[one.path for one in self.files], is_glob=True))
         self.context.declare(Needs(one_commit=self._why_one_commit()))
+        self.opened: set[str] = set()
+        self.context.declare(Needs(key_checks=self._key_checks))
         self.stage = self._stage()
 
     def reached(self) -> list[Checkpoint]:
@@ -81,6 +89,25 @@ class Inbox:
             return "the bookmark is known only at the end"
         return None
 
+    def _key_checks(self, sink: Stage) -> dict[str, Callable[[Any], None]]:
+        """Guard the `file_field` against functions, which do not declare what they change."""
+        if not is_only_source_of(self.context, sink):
+            return {}
+        field = file_field_of(self.reader, self.context)
+        return dict.fromkeys(names_at_sink(self.context, field, sink), self._check_is_opened)
+
+    def _check_is_opened(self, name: Any) -> None:
+        """Refuse a name that is neither that of a file of this run, nor of a member of one."""
+        if isinstance(name, str):
+            archives = (name[:end] for end, letter in enumerate(name) if letter == "/")
+            if name in self.opened or not self.opened.isdisjoint(archives):
+                return
+        raise DataError(
+            f"a stage has changed the file_field to {show(name)}, "
+            "so one file's rows could replace another's\n"
+            "leave that field as it is, and put the new value in another"
+        )
+
     # Which files to read.
 
     def _to_read(self) -> list[FileInfo]:
@@ -88,7 +115,7 @@ class Inbox:
         return [file for file in self.files if self._is_wanted(file)]
 
     def _is_wanted(self, file: FileInfo) -> bool:
-        old = self.known.get(_key_of(file))
+        old = self.known.get(file.path)
         if old is None:
             return True
         if file.etag is None and (file.size, file.modified) == (old.size, old.modified):
@@ -124,7 +151,7 @@ class Inbox:
         return bool(self.bookmark.sinks) and not keep_both
 
     def _remember(self, file: FileInfo, fingerprint: Fingerprint) -> None:
-        self.known[_key_of(file)] = fingerprint
+        self.known[str(file.path)] = fingerprint
         self.has_moved = True
 
     # Reading them.
@@ -165,17 +192,33 @@ class Inbox:
     def _through(self, file: FileInfo, open_file: Callable[[FileInfo], Any]) -> Iterator[Any]:
         """Yield all that the reader gives for a file, and then remember the file."""
         fingerprint = _fingerprint_of(file)
-        given = open_file(file)
-        try:
-            yield from given
-        finally:
-            close_now(given)
+        self.opened.add(file.path)
+        with _explaining_empty(file):
+            given = open_file(file)
+            try:
+                yield from given
+            finally:
+                close_now(given)
         if not in_bucket(file.path) and file_info(file.path) != file:  # a bucket tells by itself
             raise DataError(
                 f"{file.path} changed while it was read\n"
                 "run again; write such a file under another name, and rename it when it is whole"
             )
         self._remember(file, fingerprint)
+
+
+@contextmanager
+def _explaining_empty(file: FileInfo) -> Iterator[None]:
+    """Word a reader's refusal of a file with no bytes, which none of its settings would mend."""
+    try:
+        yield
+    except DataError:
+        if file.size:
+            raise
+        raise DataError(
+            f"{file.path} has no bytes, and each run will fail on it\n"
+            "take it out of the inbox, or run again once it has been written"
+        ) from None
 
 
 def _glob_of(reader: Stage, context: Context) -> tuple[str, str]:
@@ -216,8 +259,17 @@ def _is_folder_with_files(pattern: str) -> bool:
     return is_folder(path) and bool(list_files(glob.escape(path.rstrip("/")) + "/**/*"))
 
 
-def _key_of(file: FileInfo) -> str:
-    return str(file.path) if in_bucket(file.path) else os.path.normpath(file.path)
+def _under_known_paths(files: list[FileInfo], known: Iterable[str]) -> list[FileInfo]:
+    """Give each file the path that it was first read by, however the glob now spells its folder.
+
+    That path is in the state, and in the `file_field` of the rows that a correction replaces.
+    """
+    first = {_absolute(path): path for path in known}
+    return [file._replace(path=first.get(_absolute(file.path), file.path)) for file in files]
+
+
+def _absolute(path: str) -> str:
+    return path if in_bucket(path) else os.path.abspath(path)
 
 
 def _fingerprint_of(file: FileInfo) -> Fingerprint:

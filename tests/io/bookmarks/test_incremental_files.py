@@ -3,13 +3,16 @@
 import json
 import os
 import re
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from pipekit import Pipeline, PipelineError, StageError, stage
+from pipekit.core.binder import Binder
 from pipekit.io import incremental, read_csv, read_parquet, read_sql, write_parquet, write_sql
 from pipekit.plugin import SourcePath
+from pipekit.runtime.paths import paths_of
 from pipekit.stages import batch, take
 from tests.processes import ROOT
 
@@ -216,3 +219,51 @@ def test_the_nightly_load_of_the_cookbook_runs_from_a_bucket(bucket, postgres, m
     monkeypatch.setenv("INBOX", f"{bucket.url}-missing/*.csv")
     with pytest.raises(StageError, match="no such bucket"):
         night()
+
+
+def test_a_file_is_the_same_however_the_glob_spells_its_folder(sqlite):
+    def load(folder):
+        sink = write_sql(sqlite.url, "t", mode="replace", by="file")
+        (inbox(f"{folder}/*.csv", name="sales") | sink).run(state="state.json")
+        return stored(sqlite)
+
+    arrive("a.csv", 1)
+    assert load("./inbox") == ["1"]
+    arrive("a.csv", 22)
+    assert load("inbox") == load(os.path.abspath("inbox")) == ["22"]
+
+
+def test_a_file_with_no_bytes_is_named_with_the_way_out():
+    arrive("a.csv", 1)
+    Path("inbox/b.csv").touch()
+    with pytest.raises(StageError, match=r"b.csv has no bytes.*\n.*take it out of the inbox"):
+        ids(inbox())
+    arrive("b.csv", 2)
+    assert ids(inbox()) == ["1", "2"]
+
+
+def test_a_function_that_changes_the_file_field_replaces_no_rows(sqlite):
+    @stage
+    def folder_only(record):
+        return {**record, "file": "inbox"}
+
+    sqlite("create table t (id text, file text)")
+    sqlite("insert into t values ('1', 'inbox')")
+    arrive("a.csv", 2)
+    with pytest.raises(StageError, match="changed the file_field to 'inbox'"):
+        ids(inbox() | folder_only | write_sql(sqlite.url, "t", mode="replace", by="file"))
+    assert stored(sqlite) == ["1"]
+
+
+def test_the_members_of_an_archive_are_replaced_by_their_names(sqlite):
+    source = incremental(read_csv("*.zip", member="*.csv", file_field="file"))
+    for text in "id\n1\n", "id\n22\n":
+        with zipfile.ZipFile("a.zip", "w") as archive:
+            archive.writestr("may/a.csv", text)
+        ids(source | write_sql(sqlite.url, "t", mode="replace", by="file"))
+    assert stored(sqlite) == ["22"]
+
+
+def test_an_inbox_is_explained_as_staying_on_columns():
+    load = inbox() | write_sql("sqlite:///t.db", "t")
+    assert list(paths_of(load.stages, Binder())) == ["on columns: read_csv, write_sql"]
