@@ -1,5 +1,6 @@
 """`compare`: running two pipelines on real inputs, to see where their results differ."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -7,7 +8,7 @@ from datetime import date, datetime
 from itertools import zip_longest
 from typing import Any
 
-from pipekit.core.errors import PipelineError, show
+from pipekit.core.errors import PipelineError, shorten, show
 from pipekit.core.labels import label
 from pipekit.core.params import defaults_of, with_params
 from pipekit.core.pipeline import Pipeline
@@ -24,6 +25,7 @@ from pipekit.testing.walking import unwrapped
 
 _SIDES = "first", "second"
 _MOST_RESULTS_SHOWN = 10
+_WIDTH = 400
 
 
 @dataclass(frozen=True, repr=False)
@@ -198,6 +200,7 @@ class _Pair:
             heading,
             f"  first:  {self._text(item.first)}",
             f"  second: {self._text(item.second)}",
+            *self._close_up(item),
             f"  they part at stage {index + 1} of the {_SIDES[side]}, {step}",
         ]
         text = "\n".join(lines)
@@ -222,12 +225,47 @@ class _Pair:
             side = 1 - side
         return side, len(self.runs[side].source) + start + place
 
+    def _close_up(self, item: "_Item") -> list[str]:
+        """Show where two results differ, if they are too long to be shown whole."""
+        if len(item.first) != 1 or len(item.second) != 1:
+            return []
+        results = [*item.first, *item.second]
+        if {type(one) for one in results} not in ({dict}, {str}, {list}, {tuple}):
+            return []
+        if all(len(self._whole_text(one, item)) <= _WIDTH for one in results):
+            return []
+        if type(results[0]) is dict:
+            ours, theirs = results
+            shared = ours.keys() & theirs.keys()
+            equal = {key for key in shared if same(ours[key], theirs[key], rtol=self.rtol)}
+            results = [{key: one[key] for key in one if key not in equal} for one in results]
+        texts = [self._whole_text(one, item) for one in results]
+        if texts[0] == texts[1]:  # they differ in a secret, or in the order of their fields
+            return []
+        letters = enumerate(zip_longest(*texts))
+        place = next(place for place, (our, their) in letters if our != their)
+        start = place - _WIDTH // 10
+        if start > 0:
+            texts = [f"…{text[start:]}" for text in texts]
+        return [
+            f"  where they differ, the {side} has: {shorten(text, _WIDTH // 4)}"
+            for side, text in zip(_SIDES, texts, strict=True)
+        ]
+
+    def _whole_text(self, value: Any, item: "_Item") -> str:
+        """Hide the secrets before anything is cut, as a part of one would not be found."""
+        text = show(self._with_stars(value), sys.maxsize)
+        for run in self.runs:
+            text = run.binder.hide(text, *item.inputs, *item.first, *item.second)
+        return text
+
+    def _with_stars(self, value: Any) -> Any:
+        for run in self.runs:
+            value = run.binder.with_stars(value)
+        return value
+
     def _text(self, values: list[Any]) -> str:
-        texts = []
-        for value in values[:_MOST_RESULTS_SHOWN]:
-            for run in self.runs:
-                value = run.binder.with_stars(value)
-            texts.append(preview(value, 400))
+        texts = [preview(self._with_stars(one), _WIDTH) for one in values[:_MOST_RESULTS_SHOWN]]
         if len(values) > _MOST_RESULTS_SHOWN:
             texts.append("…")
         return ", ".join(texts) or "nothing"

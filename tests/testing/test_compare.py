@@ -153,3 +153,17 @@ def test_a_predicate_may_take_the_input_and_the_result():
         ensures(strip | truncate(1), keeps_length, ["ab"], examples=0)
     with pytest.raises(PipelineError, match="no single input"):
         ensures(take(1), keeps_length, ["a"], examples=0)
+
+
+def test_long_records_show_the_fields_in_which_they_differ():
+    first, second = (Pipeline.parse(f"derive(n={n}, password='hunter{n}{n}')") for n in (1, 2))
+    text = str(compare(first, second, [{"review": "long " * 200}]))
+    assert "the first has: {'n': 1, 'password': ***}" in text
+    assert "the second has: {'n': 2, 'password': ***}" in text
+    assert "hunter" not in text
+
+
+def test_long_texts_show_the_stretch_in_which_they_differ():
+    text = str(compare(str.lower, str.casefold, ["weg " * 200 + "straße"]))
+    assert "weg straße'\n" in text
+    assert "weg strasse'\n" in text
