@@ -5,17 +5,21 @@ No setting and no field name is ever written into the source: each is passed in 
 
 import itertools
 import linecache
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from types import CodeType, CoroutineType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pipekit.core.catalogue import is_built_in
 from pipekit.core.copies import IMMUTABLE, Copier
+from pipekit.core.definition import definition_of
 from pipekit.core.errors import show
+from pipekit.core.failures import add_type_notes
 from pipekit.core.functions import may_give_coroutine
 from pipekit.core.memo import Memo
 from pipekit.core.references import Operand
-from pipekit.core.stage import Bound
+from pipekit.core.stage import Bound, Stage
 from pipekit.core.waiting import refuse_coroutine
 
 if TYPE_CHECKING:
@@ -173,10 +177,29 @@ class Code:
             self.line(f"else: {variable} = own_copy({variable}, {copier})")
         return variable
 
+    @contextmanager
+    def noting_type(self, function: Any, argument: str) -> Iterator[None]:
+        """Have a failure within say so, if a variable is not of the class that a function takes."""
+        stage = _annotated_stage(function)
+        if stage is None:
+            yield
+            return
+        with self.block("try:"):
+            yield
+        with self.block("except Exception as mistyped:"):
+            add_notes = self.constant(partial(add_type_notes, stage), "add_type_notes")
+            self.line(f"{add_notes}(mistyped, {argument})")
+            self.line("raise")
+
+    def on_item(self, function: Any, hint: str = "function") -> str:
+        """Call a function that is a setting on `item`, and return the variable with its result."""
+        with self.noting_type(function, "item"):
+            result = self.assign(f"{self.constant(function, hint)}(item)")
+        return self.not_a_coroutine(result) if may_give_coroutine(function) else result
+
     def test(self, condition: Any) -> str:
         """Return a variable that says whether `item` meets a condition, as a bound setting."""
-        holds = self.assign(f"{self.constant(condition, 'condition')}(item)")
-        return self.not_a_coroutine(holds) if may_give_coroutine(condition) else holds
+        return self.on_item(condition, "condition")
 
     def apply(self, bound: Bound, copier: str | None = None) -> str | None:
         """Write a map or filter stage on `item`. For a filter, return whether to keep the item.
@@ -251,6 +274,16 @@ class Code:
         """Make the one function that the source defines, with the constants as its globals."""
         # Python tunes a code object to the functions that it calls, so each gets a copy of its own.
         return FunctionType(_compiled(self.source()).replace(), dict(self.constants))
+
+
+def _annotated_stage(function: Any) -> Stage | None:
+    """Return a user's function as a stage, if it is annotated to take a plain class."""
+    if type(function) is not FunctionType or not function.__annotations__:
+        return None  # reading a signature is slow
+    if is_built_in(function):
+        return None
+    definition = definition_of(function)
+    return Stage(definition) if definition.item_class else None
 
 
 @lru_cache(maxsize=256)

@@ -38,6 +38,12 @@ def type_notes(stage: Stage, item: Any, cause: Exception) -> list[str]:
     return [f"{name} is annotated to take {wanted.__name__}, but was given {given}"]
 
 
+def add_type_notes(stage: Stage, error: Exception, item: Any) -> None:
+    """Put on an error the notes of `type_notes`."""
+    for note in type_notes(stage, item, error):
+        error.add_note(note)
+
+
 def _is_instance(item: Any, kind: type) -> bool:
     try:
         return isinstance(item, (kind, *_STAND_INS.get(kind, ())))

@@ -20,7 +20,6 @@ from typing import Any, NamedTuple, Protocol
 
 from pipekit.core.copies import snapshot
 from pipekit.core.expression import Expression, Node
-from pipekit.core.functions import may_give_coroutine
 from pipekit.core.scalars import as_decimal
 from pipekit.core.stage import Bound
 from pipekit.expressions import comparisons, meaning
@@ -121,9 +120,7 @@ class Inliner(RecordCode):
                 return variable
             case "call":
                 self.share()
-                function = self.constant(node.value, "function")
-                result = self.assign(f"{function}(item)")
-                return self.not_a_coroutine(result) if may_give_coroutine(node.value) else result
+                return self.on_item(node.value)
             case "field":
                 return self.get(node.value)
             case "optional field":

@@ -206,7 +206,8 @@ class _Conversion(FieldConversion):
         value = code.assign(given)
         with code.block("try:"):
             for bound in self.stages:
-                with code.block(f"if {value} is not None:"):
+                function = bound.stage.definition.func
+                with code.block(f"if {value} is not None:"), code.noting_type(function, value):
                     code.line(f"{value} = {code.result(bound, value)}")
         with code.block("except Exception as problem:"):
             error = f"{code.constant(_in_field, 'in_field')}(problem, {code.constant(self.name)})"

@@ -75,3 +75,13 @@ def test_only_a_plain_class_that_does_not_fit_is_noted(annotation, item, note):
 
     message = message_of(lambda: Pipeline([fail])(item))
     assert note in message if note else "annotated" not in message
+
+
+@pytest.mark.parametrize(
+    "text", ["derive(b=shout)", "where(shout)", "when(shout, len)", "convert(a=shout)"]
+)
+@pytest.mark.parametrize("function", [shout, pure(shout)])
+def test_a_function_that_is_a_setting_gets_the_note_too(text, function):
+    pipeline = Pipeline.parse(text, use={"shout": function})
+    message = message_of(lambda: pipeline.run([{"a": 1}]))
+    assert message.count("shout is annotated to take str, but was given") == 1
