@@ -27,7 +27,11 @@ def between(low: float, high: float = sys.maxsize) -> Callable[[Any], Any]:
     """Make the check of a number's bounds."""
 
     def check(number: Any) -> Any:
-        if number is not None and not low <= number <= high:
+        try:
+            is_within = number is None or low <= number <= high
+        except TypeError:
+            raise ValueError(f"it must be a number, not {show(number)}") from None
+        if not is_within:
             limit = f"at most {high:,}" if number > high else f"at least {low}"
             raise ValueError(f"it must be {limit}, not {number}")
         return number

@@ -147,7 +147,8 @@ def with_params(stages: Sequence[Stage], values: Values) -> tuple[Stage, ...]:
         if one.default is ... and one.name not in values:
             raise PipelineError(
                 f"{label(stage)} needs the parameter {one.name}\n"
-                f"give it with --set {one.name}=VALUE, or with params= in Python or a job"
+                f"give it with --set {one.name}=VALUE, with params= of a run or a job, "
+                f"or with .with_params({one.name}=...)"
             )
     return _Filling(values, keeps_others=False).applied_to(stages)
 

@@ -56,6 +56,8 @@ def _not_a_stage(value: object) -> PipelineError:
         hint = "\nfor names, use Pipeline.from_names or Pipeline.parse"
     elif isinstance(value, set | frozenset):
         hint = "\na set has no order, so put the stages in a list"
+    elif isinstance(value, Expression):
+        hint = "\nan expression goes within a stage that takes one, such as derive or where"
     elif isinstance(value, dict):
         hint = (
             "\nfor a config, use Pipeline.from_names; "
@@ -151,6 +153,8 @@ def _plain_setting(name: str, value: Any, parameter: Parameter) -> Any:
 
 
 def _pipeline_setting(name: str, value: Any, parameter: Parameter) -> Any:
+    if isinstance(value, dict) and parameter.kind is Parameter.VAR_POSITIONAL:
+        raise TypeError(f"{show(value)} is a dict, and not a pipeline")  # the usage follows
     chain = Chain(stages_of(value))
     check_shape(chain)
     return checked_setting(name, chain, parameter.annotation)

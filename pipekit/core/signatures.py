@@ -16,7 +16,11 @@ def usage(definition: Definition, name: str) -> str:
     """Return how a stage is written, such as `truncate(n)`."""
     parameters = definition.settings.parameters.values()
     bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
-    return f"{name}{Signature(bare)}".replace("'", '"')
+    written = f"{name}{Signature(bare)}"
+    for parameter in parameters:
+        if isinstance(parameter.default, type):
+            written = written.replace(repr(parameter.default), parameter.default.__name__)
+    return written.replace("'", '"')
 
 
 def check_signature(

@@ -1,5 +1,6 @@
 """Stages that send one value several ways, and join the results: fork, fallback and unpack."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from types import CoroutineType
@@ -12,6 +13,7 @@ from pipekit.core.copies import IMMUTABLE, snapshot
 from pipekit.core.decorator import stage
 from pipekit.core.definition import definition_of
 from pipekit.core.errors import Cause, DataError, PipelineError, explain, show
+from pipekit.core.failures import MOST_LINES
 from pipekit.core.functions import is_async, may_give_coroutine
 from pipekit.core.labels import label, name_of
 from pipekit.core.stage import Bound, leaves
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from pipekit.stages import signatures  # noqa: F401
 
 _NO_ITERATORS = IMMUTABLE | {dict, list, tuple, set, frozenset}
+_CAUSE = re.compile(r" *arm \d+ of \d+, ")
 
 _Arm = Annotated[
     Any,
@@ -201,7 +204,7 @@ def fallback(
 ) -> Any:
     """Try pipelines in turn on one value, and give the result of the first that does not fail.
 
-    Only `errors` lead on to the next. If all fail, it raises the last error, with a note for each
+    Only `errors` lead on to the next. If all fail, it raises the last error, which shows each
     cause. An arm that is not pure gets its own copy of a mutable value.
 
     >>> list(fallback(int, float, errors=ValueError).stream(["2", "2.5"]))
@@ -217,16 +220,44 @@ def fallback(
         except Exception as error:
             causes.append(error)
             if len(causes) == len(arms) or not isinstance(error, tuple(leaves(errors))):
-                _note_causes(error, arms, causes)
+                _show_causes(error, arms, causes)
                 raise
 
 
-def _note_causes(error: Exception, arms: Sequence[Nested], causes: list[Exception]) -> None:
+def _show_causes(error: Exception, arms: Sequence[Nested], causes: list[Exception]) -> None:
+    """Put the cause of each arm in the last one's message, or else in its notes."""
+    lines: list[str] = []
     for number, (arm, cause) in enumerate(zip(arms, causes, strict=False), 1):
         name = " | ".join(map(label, arm.stages))
-        reason = explain(cause).partition("\n")[0]
-        note = f"arm {number} of {len(arms)}, {name}, failed: {reason}"
-        error.add_note(Cause(arm.binder.hide(note)))
+        reason, *details = explain(cause).split("\n")
+        own = [f"arm {number} of {len(arms)}, {name}, failed: {reason}"]
+        if cause is not error:  # which shows those of a fallback within it already
+            details += getattr(cause, "__notes__", ())
+            own += [f"  {line}" for line in details if _CAUSE.match(line)][:MOST_LINES]
+        lines += map(arm.binder.hide, own)
+    if len(causes) == 1 or not _add_to_message(error, "\n".join(lines)):
+        for line in lines:
+            error.add_note(Cause(line))
+
+
+def _add_to_message(error: Exception, text: str) -> bool:
+    """Add lines to what `str` gives, and tell whether that could be done.
+
+    An exception that words its own message, as `KeyError` does, holds data and is left alone.
+    """
+    if str(error).endswith(text):  # one exception may be raised for many items
+        return True
+    wording: object = type(error).__str__
+    if isinstance(error, OSError) and error.strerror:
+        if wording is not OSError.__str__ or error.filename is not None:
+            return False
+        error.strerror = f"{error.strerror}\n{text}"
+        return True
+    is_one_text = len(error.args) == 1 and isinstance(error.args[0], str)
+    if not is_one_text or wording not in (Exception.__str__, OSError.__str__):
+        return False
+    error.args = (f"{error.args[0]}\n{text}",)
+    return True
 
 
 # unpack

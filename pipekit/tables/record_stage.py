@@ -26,6 +26,8 @@ def record_stage(
 
         record = inspect.signature(func).parameters["_record"]
         settings = inspect.signature(operations).parameters.values()
+        if not settings:  # `help` then shows it, and no setting can have its name
+            record = record.replace(name="record")
         functools.update_wrapper(func, operations, updated=())
         del func.__wrapped__  # type: ignore[attr-defined]
         func.__signature__ = inspect.Signature([record, *settings])  # type: ignore[attr-defined]

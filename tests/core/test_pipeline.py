@@ -26,6 +26,7 @@ from pipekit.stages import (
     lowercase,
     replace,
     strip,
+    strip_fields,
     take,
     to_date,
     truncate,
@@ -253,5 +254,6 @@ def test_help_shows_what_a_user_writes():
     assert str(inspect.signature(Pipeline)) == "(stages=(), *, verbose=False)"
     assert list(inspect.signature(truncate).parameters) == ["n"]
     assert list(inspect.signature(strip).parameters) == ["text"]
+    assert list(inspect.signature(strip_fields).parameters) == ["record"]
     assert "truncate(n: int)" in pydoc.plain(pydoc.render_doc(truncate))
     assert "*others" not in pydoc.render_doc(Pipeline)

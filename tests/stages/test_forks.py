@@ -1,9 +1,10 @@
 import asyncio
 import threading
+from datetime import timedelta
 
 import pytest
 
-from pipekit import DataError, Pipeline, PipelineError, StageError, pure
+from pipekit import DataError, Pipeline, PipelineError, StageError, expr, pure
 from pipekit.io import fetch, read_csv
 from pipekit.stages import (
     convert,
@@ -252,3 +253,33 @@ def test_the_test_kit_draws_what_the_first_arm_is_annotated_with():
 def test_the_test_kit_names_the_stage_within_an_arm():
     with pytest.raises(AssertionError, match=r"at int"):
         check(each(fork(len, int)), [["a"]])
+
+
+@pytest.mark.parametrize("last", [ValueError("last"), OSError("last"), OSError(111, "last")])
+def test_the_message_of_a_fallback_has_every_cause_even_of_one_within_it(last):
+    def fail(_):
+        raise last
+
+    with pytest.raises(type(last), match=r"(?s)last.*invalid literal.*to float.*arm 2 of 2, "):
+        fallback(fallback(int, float), fail)("a")
+    assert "invalid literal" in str(last)
+
+
+def test_a_fallback_leaves_the_key_of_a_key_error_alone():
+    with pytest.raises(KeyError, match="invalid literal") as caught:
+        fallback(int, lambda key: {}[key])("a")
+    assert caught.value.args == ("a",)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: fork({"a": int}), r"is a dict, and not a pipeline\n.*\*\*named"),
+        (lambda: fork(a=expr("a + 1")), "such as derive"),
+        (lambda: fallback(int, 0), r"errors=Exception\)"),
+        (lambda: timeout(shout, timedelta(seconds=1)), "seconds: it must be a number"),
+    ],
+)
+def test_a_slip_in_the_settings_is_explained(build, message):
+    with pytest.raises(PipelineError, match=message):
+        build()
