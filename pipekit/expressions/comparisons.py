@@ -40,6 +40,8 @@ def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> An
         return _equal(first, second, left, right) == (symbol == "==")
     if left is None or right is None:
         return False
+    if isinstance(left, list | tuple) and type(left) is type(right):
+        _check_deciding_parts(symbol, first, second, left, right)
     has_blank = is_blank(left) or is_blank(right)
     if has_blank and not (_is_empty_text(first) or _is_empty_text(second)):
         return False  # an empty cell comes before no date and no name
@@ -59,6 +61,18 @@ def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> An
         _check_not_a_mark(first, left, right)
         _check_not_a_mark(second, right, left)
     return holds
+
+
+def _check_deciding_parts(symbol: str, first: Node, second: Node, left: Any, right: Any) -> None:
+    """Hold the first parts that differ between two tuples or lists to the rules for any values."""
+    for place, (own, other) in enumerate(zip(left, right, strict=False)):
+        if own != other:
+            compare(symbol, _part(first, place), _part(second, place), own, other)
+            return
+
+
+def _part(node: Node, place: int) -> Node:
+    return node.operands[place] if node.operation in ("tuple", "list") else node
 
 
 def _check_not_a_mark(node: Node, text: str, other: str) -> None:

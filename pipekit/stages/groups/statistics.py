@@ -141,6 +141,7 @@ class ExtremeBy(Extreme):
         if key.operation in ("tuple", "list"):
             symbol = "<" if node.value == "min_by" else ">"
             self.is_better = partial(_wins_in_turn, symbol, key.operands)
+            self.compared_with_care = ()
 
     def add_with(self, group: int, key: Any, value: Any) -> None:
         """Add a key, with the value to keep if it is the best so far."""

@@ -200,6 +200,8 @@ class Extreme(Total):
         super().__init__(node)
         self.pick = min if node.value == "min" else max
         self.is_better = operator.lt if node.value == "min" else operator.gt
+        self.compared_with_care: tuple[type, ...] = datetime, tuple, list
+        """The types for which `is_better` could be silently wrong."""
         self.best: dict[int, Any] = {}
         self.suspects = Suspects()
         self.tally = Tally()
@@ -225,7 +227,7 @@ class Extreme(Total):
             if self.suspects.watch([value]):
                 is_first = group not in self.rivals and type(best) is str
                 self._add_rivals(group, [best, value] if is_first else [value])
-        if type(value) is not type(best) or type(value) is datetime:
+        if type(value) is not type(best) or type(value) in self.compared_with_care:
             self.samples[_kind(value)] = value
             self.best[group] = extreme(self.node, [best, value])
         elif self.is_better(value, best):

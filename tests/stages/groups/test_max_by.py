@@ -56,3 +56,9 @@ def test_a_second_key_settles_ties_and_a_blank_part_loses():
 def test_numerals_as_text_are_refused_as_a_part_of_a_key():
     with pytest.raises(StageError, match=r"convert\(tie="):
         run(IN_TURN, [{"k": 1, "tie": "9", "v": "a"}, {"k": 1, "tie": "10", "v": "b"}])
+
+
+@pytest.mark.parametrize("text", ["aggregate(top=max((k, tie)))", 'where((k, tie) > (1, "10"))'])
+def test_numerals_as_text_are_refused_as_a_part_of_any_tuple_that_is_ordered(text):
+    with pytest.raises(StageError, match=r"convert\(tie="):
+        run(text, [{"k": 1, "tie": "9"}, {"k": 1, "tie": "10"}])
