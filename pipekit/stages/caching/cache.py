@@ -79,13 +79,19 @@ class Cache:
     def result_for(self, item: Any) -> Any:
         """Return the stored result, or else compute and store it."""
         code = self._fingerprint
-        if code is None or not code.is_current():
+        if code is None or self._is_stale(code):
             code = self._take_fingerprint()
         key = self._key(item, code)
         result = self._stored(key, code)
         if result is _ABSENT:
             return self._compute_once(item, key, code)
         return result
+
+    def _is_stale(self, code: Fingerprint) -> bool:
+        """Tell whether the code has changed. A run reads its constants once, as they may be big."""
+        if not code.is_current():
+            return True
+        return self.binder.verb != "run" and not code.has_same_contents()
 
     def _take_fingerprint(self) -> Fingerprint:
         code = fingerprint(self.pipeline.stages, self.binder, self.version)

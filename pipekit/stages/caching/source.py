@@ -12,9 +12,8 @@ from typing import NamedTuple
 from pipekit.stages.caching.keys import key_of
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-_CHANGING_METHODS = frozenset(
-    """add append clear discard extend insert pop popitem remove setdefault update""".split()
-)
+_GIVING_NOTHING = frozenset("add append clear discard extend insert remove update".split())
+_CHANGING_METHODS = _GIVING_NOTHING | {"pop", "popitem", "setdefault"}
 
 
 class Source(NamedTuple):
@@ -23,7 +22,11 @@ class Source(NamedTuple):
     text: str
     is_found: bool
     changed_names: frozenset[str] = frozenset()
-    """The names that it assigns to from within, or whose list, dict or set it changes."""
+    """The outer variables and the attributes, as `.name`, that it assigns to or changes."""
+    read_names: frozenset[str] = frozenset()
+    """Those whose value it uses. `calls += 1` and `calls.append(x)` alone are no use of it."""
+    assigned_names: frozenset[str] = frozenset()
+    """Those of the changed ones that it gives another value."""
 
 
 def codes_within(code: CodeType) -> Iterator[CodeType]:
@@ -50,12 +53,16 @@ def source_of(code: CodeType, filename: str) -> Source:
     tree, compiled = _parsed(text)
     node = _node_of(code, tree)
     if node is None:
-        return Source(loaded, is_found=bool(text))
+        names = [name for one in codes_within(code) for name in one.co_names + one.co_freevars]
+        read = frozenset(names) | {f".{name}" for name in names}
+        return Source(loaded, is_found=bool(text), read_names=read)
     spelled = ast.unparse(node)
     same_line = (one for one in compiled if one.co_firstlineno == code.co_firstlineno)
     if loaded not in map(_bytecode, same_line):
         spelled += loaded  # the file may have been edited since it was imported
-    return Source(spelled, True, frozenset(_changed_names(node)))
+    assigned = frozenset(_assigned_names(node))
+    changed = assigned.union(_changed_in_place(node))
+    return Source(spelled, True, changed, frozenset(_read_names(node)), assigned)
 
 
 @lru_cache(maxsize=16)
@@ -95,24 +102,66 @@ def _is_source_of(code: CodeType, node: _Function) -> bool:
     return bool(places) and all(start <= place <= end for place in places)
 
 
-def _changed_names(function: _Function) -> Iterator[str]:
+def _assigned_names(function: _Function) -> Iterator[str]:
+    stored = _stored_names(function)
     for node in ast.walk(function):
         match node:
             case ast.Global(names=names) | ast.Nonlocal(names=names):
-                yield from _assigned(function) & set(names)
+                yield from stored & set(names)
+            case ast.Attribute(value=ast.Name(id=owner), attr=name, ctx=ast.Store()):
+                if owner not in stored:  # an object that it has just made is no state
+                    yield f".{name}"
+
+
+def _changed_in_place(function: _Function) -> Iterator[str]:
+    for node in ast.walk(function):
+        match node:
             case ast.Subscript(value=whole, ctx=ast.Store() | ast.Del()):
                 yield from _name_at_root(whole)
             case ast.Call(func=ast.Attribute(value=whole, attr=name)) if name in _CHANGING_METHODS:
                 yield from _name_at_root(whole)
 
 
-def _assigned(function: _Function) -> set[str]:
+def _stored_names(function: _Function) -> set[str]:
     names = (node for node in ast.walk(function) if isinstance(node, ast.Name))
     return {name.id for name in names if isinstance(name.ctx, ast.Store)}
 
 
-def _name_at_root(node: ast.expr) -> Iterator[str]:
+def _read_names(function: _Function) -> Iterator[str]:
+    only_changed = set()
+    for node in ast.walk(function):  # it comes to a node before its parts
+        match node:
+            case ast.Subscript(value=whole, ctx=ast.Store() | ast.Del()):
+                only_changed.add(_root(whole))
+            case ast.Call(func=ast.Attribute(value=whole, attr=name)) if name in _GIVING_NOTHING:
+                only_changed.add(_root(whole))
+            case ast.Name(ctx=ast.Load()) | ast.Attribute(ctx=ast.Load()):
+                if node not in only_changed:
+                    yield from _name_at_root(node)
+
+
+def _root(node: ast.expr) -> ast.expr:
     while isinstance(node, ast.Subscript):
         node = node.value
-    if isinstance(node, ast.Name):
-        yield node.id
+    return node
+
+
+def _name_at_root(node: ast.expr) -> Iterator[str]:
+    match _root(node):
+        case ast.Name(id=name):
+            yield name
+        case ast.Attribute(attr=name):
+            yield f".{name}"
+
+
+def imports_of(code: CodeType) -> Iterator[str]:
+    """Yield what some code imports, such as `a` and `a.b` for `from a import b`."""
+    for inner in codes_within(code):
+        steps = [one for one in dis.get_instructions(inner) if one.opname != "EXTENDED_ARG"]
+        for place, step in enumerate(steps):
+            if step.opname == "IMPORT_NAME":
+                level, members = steps[place - 2].argval, steps[place - 1].argval
+                module = "." * level + step.argval
+                yield module
+                prefix = f"{module}." if step.argval else module
+                yield from (prefix + member for member in members or ())
