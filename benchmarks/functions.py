@@ -41,7 +41,7 @@ def pure_function(path):
 
 def pure_in_vain(path):
     contenders = {
-        name: ours(path, f"derive(tag={name}(id, city))", name) for name in ("tag", "pure_tag")
+        name: ours(path, f"derive(tag={name}(city, id))", name) for name in ("tag", "pure_tag")
     }
     times = compare(f"{path}: a light function whose inputs never repeat", contenders)
     ratio("pure: time, to undeclared", times["pure_tag"] / times["tag"], at_most=1.1)
