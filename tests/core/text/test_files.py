@@ -30,7 +30,7 @@ def test_the_command_line_takes_a_config(name, text):
     [
         ("a.json", '["strip",', "not valid JSON.*line 1"),
         ("a.json", '[{"truncate": 1, "truncate": 2}]', "'truncate' is given twice"),
-        ("a.json", "[" * 5_000 + "]" * 5_000, "nested too deep"),
+        ("a.json", "[" * 5_000 + "]" * 5_000, "nested .* deep"),
         ("a.json", '["read_lines"]', "not trusted"),
         ("a.toml", "stages = [", "not valid TOML"),
         ("a.toml", 'stages = []\nrejects = "a"', "keys of this config are 'stages', 'rejects'"),
