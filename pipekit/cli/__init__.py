@@ -81,7 +81,9 @@ def run_main(
 
     parser = OwnParser(use, builtins, description)
     run.add_arguments(parser)
-    own = use if isinstance(use, list | tuple) else [] if use is None else [use]
+    own: object = [] if use is None else use
+    if not isinstance(own, list | tuple):
+        own = [own]
     parser.set_defaults(own=own, builtins=builtins, words=sys.argv if argv is None else argv)
     try:
         arguments = parser.parse_intermixed_args(argv)

@@ -40,7 +40,8 @@ def _outline(stages: tuple[Stage, ...], indent: str = "") -> Iterator[str]:
 
 
 def _mermaid(stages: tuple[Stage, ...]) -> Iterator[str]:
-    numbers, lines = count(1), ["flowchart LR"]
+    numbers = count(1)
+    lines = ["flowchart LR"]
 
     def draw(stages: tuple[Stage, ...], ends: list[str]) -> list[str]:
         for stage in stages:

@@ -64,7 +64,8 @@ def _run_of(arguments: Namespace) -> Run:
     if not has_value and not has_source:
         if sys.stdin.isatty():
             to_stderr("input is expected: type lines and end with Ctrl-D, or use a pipe or --value")
-        stages, options = io.read_lines.stages + stages, replace(options, first_number=0)
+        stages = io.read_lines.stages + stages
+        options = replace(options, first_number=0)
     if not (stages and stages[-1].kind == "sink"):
         stages += io.write_lines.stages
     prints = sys.stdout.isatty() and _prints_lines(stages[-1])

@@ -43,7 +43,8 @@ def _entry(name: str, stream: dict[str, Any]) -> dict[str, Any]:
     from pipekit.io.singer.catalog import metadata
     from pipekit.io.singer.output_schema import Description
 
-    key, schema = stream["key"], stream.get("schema")
+    key = stream["key"]
+    schema = stream.get("schema")
     if schema is None:
         sample = stream["pipeline"] | take(_SAMPLE)
         run = Run(sample.stages, Options(), MemoryState({}, "the state"))
@@ -81,7 +82,8 @@ def _tap(arguments: argparse.Namespace) -> int:
         by_default = catalog is None or entry.get("schema", {}).get("selected")
         if not is_selected(metadata(entry), otherwise=by_default):
             continue
-        pipeline, schema = stream["pipeline"], stream.get("schema")
+        pipeline = stream["pipeline"]
+        schema = stream.get("schema")
         if paths := deselected(entry, stream["key"]):
             pipeline |= deselect(paths)
             for path in paths:

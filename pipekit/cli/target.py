@@ -20,7 +20,8 @@ def _url(config: dict[str, Any]) -> Any:
         for key, v in config.items()
         if key.startswith("postgres_") and v is not None
     }
-    given["user"], given["dbname"] = given.pop("username", None), given.pop("database")
+    given["user"] = given.pop("username", None)
+    given["dbname"] = given.pop("database")
     settings = {"host": "localhost"} | {
         key: value for key, value in given.items() if key != "schema" and value is not None
     }

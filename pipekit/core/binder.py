@@ -102,7 +102,8 @@ class Binder(Masker):
         if self._adopts_counters(func):
             return Bound(stage, Nested(stages_of(func), self), (), {})
         func = self._waiting_for(func, stage.definition.may_give_coroutine)
-        args, kwargs = stage.args, dict(stage.kwargs)
+        args = stage.args
+        kwargs = dict(stage.kwargs)
         if stage.references:
             args, kwargs = self._resolved(stage)
         for name in stage.traits.counters:

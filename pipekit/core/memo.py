@@ -15,7 +15,7 @@ from pipekit.core.scalars import Written
 MOST_RESULTS = 200_000
 MOST_BYTES = 32 * 2**20
 MISSES_A_CHECK = 1_024
-"""After so many new inputs, it looks at its size and at what it saves."""
+"""After so many new inputs, it times a call, to see whether remembering pays."""
 LEAST_MISSES = 20 * MISSES_A_CHECK
 """It gives up no sooner, as inputs may start to repeat late."""
 SLOW_SECONDS = 10e-6

@@ -235,7 +235,8 @@ class _Pass:
                 items = self.numbering.counted(self._read(link))
             else:
                 if link.bound.stage.whole and (link.may_refill or is_lazy):
-                    items, follows_loop = map(Copier(), items), False
+                    items = map(Copier(), items)
+                    follows_loop = False
                 is_lazy &= not link.bound.stage.whole
                 items = self._through(link, items, follows_loop)
             follows_loop = isinstance(link, _LoopLink)
