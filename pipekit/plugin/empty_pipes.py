@@ -1,4 +1,8 @@
-"""Keeping a program that failed before it wrote anything from emptying our output."""
+"""Refusing an empty pipe as input.
+
+A program that fails before it writes anything leaves the pipe empty. The run would then replace
+a good output file with an empty one.
+"""
 
 from collections.abc import Iterator
 
@@ -11,9 +15,12 @@ from pipekit.transport.input import Input
 
 
 def refusing_empty_pipe(context: Context, read: Read, source: Input) -> Iterator[Part]:
-    """Read an input. Fail if it is a pipe with no bytes, and the run replaces a file with some."""
+    """Yield the parts of `read(source)`. Fail if an empty pipe would empty a file."""
     yield from read(source)
-    if source.is_empty_pipe and (files := context.replaced_files()):
+    if not source.is_empty_pipe:
+        return
+    files = context.replaced_files()
+    if files:
         reader = name_of(context.stage.definition.func)
         raise DataError(
             f"{source.name} gave no bytes, so {listing(files)} would be emptied\n"

@@ -1,4 +1,4 @@
-"""From a path or a glob to the files that a source reads."""
+"""What all file sources share: finding the files, opening each, and naming it in errors."""
 
 import glob
 import os
@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from itertools import islice
-from typing import Any, cast
+from typing import Any
 
 from pipekit.core.copies import Copier
 from pipekit.core.errors import DataError, PipekitError, show, suggestion
@@ -25,27 +25,32 @@ from pipekit.transport.input import Input
 from pipekit.transport.listing import Located, is_folder, list_files, matching_files, size_of
 
 Find = Callable[[str], list[str]]
-"""Gives the files that a path or a glob names."""
+"""A function that returns the files that a path or a glob names."""
 
 
 def find_files(pattern: str) -> list[str]:
-    """Return the file of that name, or else those that match it as a glob, in name order."""
+    """Return the file of that name, or else the files that match it as a glob, in name order."""
     check_location(pattern)
     if in_bucket(pattern):
         return _find_objects(pattern)
     path = os.path.expanduser(pattern)
+    if os.path.isdir(path):
+        has_folders = bool(glob.glob(f"{glob.escape(path)}/*/"))
+        inner = "**/*" if has_folders else "*"
+        raise DataError(f'{pattern} is a folder\nfor the files in it, write "{pattern}/{inner}"')
     if path == "-" or os.path.exists(path):
-        if os.path.isdir(path):
-            inner = "**/*" if glob.glob(f"{glob.escape(path)}/*/") else "*"
-            raise DataError(
-                f'{pattern} is a folder\nfor the files in it, write "{pattern}/{inner}"'
-            )
         return [path]
     if found := matching_files(path):
         return found
-    folder, name = os.path.split(path)
-    near = suggestion(name, os.listdir(folder or ".")) if os.path.isdir(folder or ".") else ""
-    raise DataError(_none_found(pattern) + near)
+    raise DataError(_none_found(pattern) + _similar_name(path))
+
+
+def _similar_name(path: str) -> str:
+    """Return the suggestion of a file in the same folder, or an empty text."""
+    folder = os.path.dirname(path) or os.curdir
+    if not os.path.isdir(folder):
+        return ""
+    return suggestion(os.path.basename(path), os.listdir(folder))
 
 
 def _find_objects(pattern: str) -> list[str]:
@@ -62,7 +67,8 @@ def _none_found(pattern: str) -> str:
     return f"{problem} {pattern}"
 
 
-def _inputs(context: Context, pattern: str, find: Find) -> list[str]:
+def _find_and_declare(context: Context, pattern: str, find: Find) -> list[str]:
+    """Find the files of a pattern, and tell the run that they are read."""
     paths = find(pattern)
     context.declare(Needs(reads=paths, is_glob=paths != [os.path.expanduser(pattern)]))
     return paths
@@ -71,10 +77,11 @@ def _inputs(context: Context, pattern: str, find: Find) -> list[str]:
 def by_file(
     context: Context, path: str = "-", *settings: Any, find: Find = find_files, **keywords: Any
 ) -> Iterator[Any] | None:
-    """Return the settings of a file source, once for each of its files. It serves as `split=`."""
+    """Return a file source's settings once for each of its files. Give it as `split=`."""
     if path == "-" or is_url(path) or is_device(path):
         return None
-    return (((Located(name), *settings), keywords) for name in _inputs(context, path, find))
+    files = map(Located, _find_and_declare(context, path, find))
+    return (((file, *settings), keywords) for file in files)
 
 
 def read_files(
@@ -93,48 +100,53 @@ def read_files(
 ) -> Iterator[Part]:
     """Read the files that a path, a glob, a URL or "-" names, and return their parts lazily.
 
-    `read` takes the `Input` of one file, and yields its parts. A conversion may need to read the
-    file once more for a sample. `again` does that, or else `read`, so it must print no note, and
-    pickle must be able to send it to a worker. With `waits`, an idle pipe is waited for until it
-    has given a whole sample. With `member`, each file is a zip archive, and `read` gets those of
-    its members that match.
-    """
-    is_one = isinstance(pattern, Located) or is_url(pattern)
-    paths = [pattern] if is_one else _inputs(context, pattern, find)
+    `read` takes the `Input` of one file, and yields its parts. With `member`, each file is a zip
+    archive, and `read` gets each member that matches. With `file_field`, each record gets a field
+    of that name, which holds the name of its file.
 
+    A conversion may read a file a second time, for a sample. It calls `again`, or `read` if there
+    is none. That function must print no note, and pickle must be able to send it to a worker.
+    With `waits`, the run waits for an idle pipe until it has given a whole sample.
+    """
+    if isinstance(pattern, Located) or is_url(pattern):
+        paths = [pattern]
+    else:
+        paths = _find_and_declare(context, pattern, find)
     is_glob = paths != [os.path.expanduser(pattern)]
     is_one_of_many = is_glob or isinstance(pattern, Located) or member is not None
-    holds_back = context.converts and converts(context.stages)  # a load alone delays no pipe
 
+    # A sink may want a sample too, but only a conversion is worth delaying the rows of a pipe.
+    holds_back = context.converts and converts(context.stages)
     needs_lists = context.converts or file_field is not None
-    read = partial(_checked_parts, read, needs_lists)
-    if again:
-        again = partial(_checked_parts, again, needs_lists)
+    read_checked = partial(_checked_parts, read, needs_lists)
+    read_again = partial(_checked_parts, again or read, needs_lists)
 
     def parts_of(source: Input) -> Iterator[Part]:
-        given = read(source)
+        parts = read_checked(source)
         if context.converts:
-            given = with_sample(
-                source, given, again or read, context.add_sample, waits=waits, holds_back=holds_back
+            parts = with_sample(
+                source, parts, read_again, context.add_sample, waits=waits, holds_back=holds_back
             )
         with closing(source):
-            for part in given:
+            for part in parts:
                 yield from with_name(part, source.name, file_field)
 
-    def parts() -> Iterator[Part]:
+    def all_parts() -> Iterator[Part]:
         sizes = [0 if path == "-" else size_of(path) for path in paths]
-        done, total = 0, sum(sizes) or 1
+        total_bytes = sum(sizes) or 1
+        done_bytes = 0
         for path, size in zip(paths, sizes, strict=True):
             download = _download(context, path, takes_html)
             file = Input(path, encoding, download, context.check_cancelled, compression)
             with closing(_itself_or_members(file, member)) as sources:
                 for source in sources:
-                    context.show_progress(partial(_progress, source, done, total))
-                    with _naming(source.name) if is_one_of_many else nullcontext():
+                    context.show_progress(partial(_progress, source, done_bytes, total_bytes))
+                    naming = _naming(source.name) if is_one_of_many else nullcontext()
+                    with naming:
                         yield from parts_of(source)
-            done += size
+            done_bytes += size
 
-    return parts()
+    return all_parts()
 
 
 def _itself_or_members(file: Input, member: str | None) -> Generator[Input, None, None]:
@@ -146,7 +158,7 @@ def _itself_or_members(file: Input, member: str | None) -> Generator[Input, None
 
 @contextmanager
 def _naming(name: str) -> Iterator[None]:
-    """Add the name of the file to an error of its parser that lacks it."""
+    """Add the file's name to any error that its parser raises without it."""
     try:
         yield
     except Exception as error:
@@ -195,6 +207,7 @@ def _in_lists(part: Part) -> Iterator[Part]:
 
 
 def _download(context: Context, path: str, takes_html: bool) -> Any:
+    """Return the download of a URL, which ends with the run, or None for any other path."""
     if not is_url(path):
         return None
     from pipekit.transport.http.download import Download  # it loads urllib3
@@ -205,38 +218,61 @@ def _download(context: Context, path: str, takes_html: bool) -> Any:
 
 
 def with_name(part: Part, name: str, field: str | None) -> Iterator[Part]:
-    """Give a part its file's name, and with a `field`, each of its records too."""
-    part, items = part._replace(origin=name), cast(Any, part.items)
+    """Yield a part with its file's name as its origin. With a `field`, each record has it too."""
+    part = part._replace(origin=name)
     if field is None or part.error:
         yield part
         return
-    records = [items.columns] if type(items) is Table else items
-    if any(
-        not isinstance(one, dict | str) or field in (one if type(one) is dict else ["line"])
-        for one in records
-    ):
+    items: Any = part.items
+    if not _can_take_field(items, field):
         raise DataError(
             f"{name} has an item that is no record, or has a field {show(field)}"
             "\ngive another file_field=, or none"
         )
-    if type(items) is Table:
-        names = Column.shared([name]).take(Gather([0] * len(items)))
-        items = Table(items.columns | {field: names}, len(items))
-    else:
-        items = [{**(one if type(one) is dict else {"line": one}), field: name} for one in items]
-    fields = part.layout.fields and part.layout.fields | {field: None}
-    yield part._replace(items=items, layout=part.layout.with_header(fields))
+    header = part.layout.fields
+    if header:
+        header = header | {field: None}
+    items = _with_field(items, field, name)
+    yield part._replace(items=items, layout=part.layout.with_header(header))
 
 
-def _progress(source: Input, done: int, total: int) -> float:
-    return min((done + source.bytes_read) / max(total, source.size), 1)
+def _can_take_field(items: Table | Sequence[Any], field: str) -> bool:
+    """Tell whether all items are records or lines, and none has the field already."""
+    if isinstance(items, Table):
+        return field not in items.columns
+    for item in items:
+        if type(item) is dict:
+            if field in item:
+                return False
+        elif field == "line" or not isinstance(item, dict | str):
+            return False
+    return True
+
+
+def _with_field(items: Table | Sequence[Any], field: str, value: str) -> Table | list[Any]:
+    """Add a field to each record. A line of text becomes a record with the field `line`."""
+    if isinstance(items, Table):
+        values = Column.shared([value]).take(Gather([0] * len(items)))
+        return Table(items.columns | {field: values}, len(items))
+    return [
+        {**item, field: value} if type(item) is dict else {"line": item, field: value}
+        for item in items
+    ]
+
+
+def _progress(source: Input, done_bytes: int, total_bytes: int) -> float:
+    """Return the share of all files that has been read."""
+    share = (done_bytes + source.bytes_read) / max(total_bytes, source.size)
+    return min(share, 1)
 
 
 def is_one_file(path: Any = "-", *settings: Any, **named: Any) -> bool:
-    """Tell whether a reader's settings name one file, and no glob. It serves as `one_header=`."""
+    """Tell whether a reader's settings name one file, and no glob. Give it as `one_header=`."""
     text = str(path)
     if named.get("member") is not None:
         return False
     if in_bucket(text):  # it may be a folder unless its name has an ending
-        return glob.escape(text) == text and bool(os.path.splitext(text)[1])
+        is_glob = glob.escape(text) != text
+        has_extension = bool(os.path.splitext(text)[1])
+        return has_extension and not is_glob
     return text == "-" or (os.path.exists(text) and not os.path.isdir(text))

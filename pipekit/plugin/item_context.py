@@ -1,15 +1,16 @@
-"""What a stage that is called on items, and does not take the run, can still ask of it."""
+"""The context of a stage that is called on items, and so has no `Context` of a run."""
 
 from pipekit.core.binder import Binder
 from pipekit.core.errors import shorten, to_stderr
 from pipekit.core.waiting import WAITER
 
 MOST_NOTES = 3
-"""Each item could bring the same note."""
+"""The notes of a stage are limited, because each item could bring the same one."""
+MOST_NOTE_LENGTH = 500
 
 
 class ItemContext:
-    """The part of a `Context` that works in a call and in a worker too.
+    """The methods of a `Context` that also work outside a run, and in a worker.
 
     A stage makes one in its `bind=`, from the binder that it is given there.
     """
@@ -26,7 +27,7 @@ class ItemContext:
         """Print a note to stderr, unless three have been printed."""
         if self._notes < MOST_NOTES:
             self._notes += 1
-            to_stderr(f"note: {shorten(self.hide(text), 500)}")
+            to_stderr(f"note: {shorten(self.hide(text), MOST_NOTE_LENGTH)}")
 
     def sleep(self, seconds: float) -> None:
         """Wait, in a way that an async caller can cancel."""

@@ -1,7 +1,7 @@
 """Parsing JSON Lines."""
 
-import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from pipekit.runtime.protocols import Part
 from pipekit.transport.input import Block
@@ -9,16 +9,30 @@ from pipekit.values.json_text import MAX_NESTING, JsonError, decode, decode_quic
 
 
 def parse_json_lines(block: Block) -> Iterator[Part]:
-    """Yield the values of a block's lines. A line that is not JSON is a part with an error."""
+    """Yield the values of a block's lines in parts. A bad line is a part with an error."""
     lines = block.split()
-    values = None
-    if max(map(len, lines), default=0) <= 2 * MAX_NESTING:
-        with contextlib.suppress(ValueError, ArithmeticError):
-            values = list(map(decode_quickly, lines))
-    if values is not None:
-        yield Part(values, lines=range(block.line, block.line + len(lines)), pause=block.pause)
-        return
-    values, numbers = [], []
+    values = _decode_all(lines)
+    if values is None:
+        yield from _parse_one_by_one(lines, block)
+    else:
+        numbers = range(block.line, block.line + len(lines))
+        yield Part(values, lines=numbers, pause=block.pause)
+
+
+def _decode_all(lines: list[str]) -> list[Any] | None:
+    """Decode lines the quick way. Return None if any is blank, bad, or may nest too deeply."""
+    longest = max(map(len, lines), default=0)
+    if longest > 2 * MAX_NESTING:  # each level takes two brackets
+        return None
+    try:
+        return list(map(decode_quickly, lines))
+    except (ValueError, ArithmeticError):
+        return None
+
+
+def _parse_one_by_one(lines: list[str], block: Block) -> Iterator[Part]:
+    values: list[Any] = []
+    numbers: list[int] = []
     for number, line in enumerate(lines, block.line):
         try:
             if line.strip():
@@ -27,5 +41,6 @@ def parse_json_lines(block: Block) -> Iterator[Part]:
         except JsonError as error:
             yield Part(values, lines=numbers)
             yield Part([line], lines=[number], error=error)
-            values, numbers = [], []
+            values = []
+            numbers = []
     yield Part(values, lines=numbers, pause=block.pause)

@@ -1,10 +1,10 @@
-"""Validating values against the part of JSON Schema that taps use."""
+"""Validating values against the part of JSON Schema that Singer taps use."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipekit.core.errors import DataError, listing, show
 from pipekit.core.scalars import Written, as_decimal
@@ -13,26 +13,47 @@ from pipekit.values.numerals import NUMERAL
 JsonSchema = Mapping[str, Any]
 """A JSON Schema, as decoded."""
 JsonCheck = Callable[[Any], str | None]
-"""Says what is wrong with a value, as the end of a sentence that starts with its path."""
+"""A function that returns what is wrong with a value, or None.
+
+Its text is the end of a sentence that starts with the value's path.
+"""
 
 DECIMAL_FORMATS = ("singer.decimal", "x-singer.decimal")
 """The formats by which a Singer schema marks a decimal."""
 _BOUNDS = ("minimum", "maximum", "minLength", "maxLength")
 
 _TYPES: dict[str, set[type]] = {
-    "null": {type(None)}, "boolean": {bool}, "integer": {int}, "string": {str},
-    "number": {int, float, Written, Decimal}, "object": {dict}, "array": {list, tuple},
-}  # fmt: skip
+    "null": {type(None)},
+    "boolean": {bool},
+    "integer": {int},
+    "string": {str},
+    "number": {int, float, Written, Decimal},
+    "object": {dict},
+    "array": {list, tuple},
+}
+_ANY_TYPE: set[type] = set()
+_MOST_REFERENCES = 50
+"""A longer chain of `$ref` is taken for a cycle."""
+_LARGEST_WHOLE = 1e18
+"""A smaller number with no fraction, such as 2.0, counts as an integer."""
+
+
+class _Rule(NamedTuple):
+    """A check, and the types of the values that it applies to."""
+
+    types: set[type]
+    check: JsonCheck
 
 
 def resolve_refs(schema: Any, root: JsonSchema) -> JsonSchema:
-    """Follow references within the same schema."""
-    for _ in range(50):
+    """Follow any `$ref` that points within `root`. Return an empty schema if it leads nowhere."""
+    for _ in range(_MOST_REFERENCES):
         if not isinstance(schema, Mapping):
             return {}
         if not str(schema.get("$ref", "")).startswith("#"):
             return schema
-        path, schema = schema["$ref"].split("/")[1:], root
+        path = schema["$ref"].split("/")[1:]
+        schema = root
         for name in path:
             schema = schema.get(name) if isinstance(schema, Mapping) else None
     return {}
@@ -41,7 +62,8 @@ def resolve_refs(schema: Any, root: JsonSchema) -> JsonSchema:
 def type_names(schema: JsonSchema) -> list[str]:
     """Return the names of the types that a JSON Schema allows."""
     names = schema.get("type", [])
-    names = [names] if isinstance(names, str) else names
+    if isinstance(names, str):
+        names = [names]
     if not isinstance(names, list) or not all(str(name) in _TYPES for name in names):
         raise DataError(f"the schema has the type {show(names)}, which JSON Schema does not know")
     return names
@@ -61,96 +83,128 @@ def read_decimal(text: str) -> Decimal | str | None:
     return text if text.strip() else None
 
 
+def _is_decimal(text: str) -> bool:
+    return not isinstance(read_decimal(text), str)
+
+
 class JsonChecker:
-    """Compiles schemas to checks. If `closed`, undeclared fields and invalid times fail too."""
+    """Compiles the schemas within `root` to checks.
+
+    If it is `closed`, a field that is not declared fails, and so does an invalid date or time.
+    """
 
     def __init__(self, root: JsonSchema, *, closed: bool = False) -> None:
-        self.root, self.closed = root, closed
-        self.checks: dict[int, JsonCheck] = {}
-        self.sure: dict[JsonCheck, set[type]] = {}
-        """For a check, the types of which every value passes."""
+        self.root = root
+        self.closed = closed
+        self._checks: dict[int, JsonCheck] = {}
+        """The check of each schema, by the schema's `id`."""
+        self._passing_types: dict[JsonCheck, set[type]] = {}
+        """The types whose values always pass a check. They save a call for most fields."""
 
     def check_for(self, schema: Any) -> JsonCheck:
+        """Return the function that checks a value against a schema."""
         schema = resolve_refs(schema, self.root)
         if not schema:
             return lambda value: None
-        if id(schema) not in self.checks:
-            self.checks[id(schema)] = lambda value: self.checks[id(schema)](value)  # for cycles
+        key = id(schema)
+        if key not in self._checks:
+            # A schema that refers to itself gets this stand-in while it is compiled.
+            self._checks[key] = lambda value: self._checks[key](value)
             try:
-                self.checks[id(schema)] = self._compile(schema)
+                self._checks[key] = self._compile(schema)
             except (TypeError, AttributeError, ArithmeticError, RecursionError):
                 raise DataError(f"this is not a valid JSON Schema: {show(schema, 200)}") from None
-        return self.checks[id(schema)]
+        return self._checks[key]
 
     def _compile(self, schema: JsonSchema) -> JsonCheck:
         names = type_names(schema)
-        types = {kind for name in names for kind in _TYPES[name]}
-        rules = [*self._limits(schema), *self._members(schema)]
+        types: set[type] = set()
+        for name in names:
+            types |= _TYPES[name]
+        rules = self._keyword_rules(schema) + self._subschema_rules(schema)
+        pairs = [(rule.types, rule.check) for rule in rules]  # plain tuples unpack faster
 
         def check(value: Any) -> str | None:
             if types and type(value) not in types:
-                is_whole = type(value) in _TYPES["number"] and abs(value) < 1e18 and value % 1 == 0
+                is_number = type(value) in _TYPES["number"]
+                is_whole = is_number and abs(value) < _LARGEST_WHOLE and value % 1 == 0
                 if not (is_whole and int in types):
                     return f" is {show(value)}, not of the type {' or '.join(names)}"
-            for kinds, rule in rules:
-                if (not kinds or type(value) in kinds) and (problem := rule(value)):
-                    return problem
+            for rule_types, check_rule in pairs:
+                if not rule_types or type(value) in rule_types:
+                    problem = check_rule(value)
+                    if problem:
+                        return problem
             return None
 
-        self.sure[check] = types.difference(*(kinds or types for kinds, _ in rules))
+        passing = set(types)
+        for rule in rules:
+            passing -= rule.types or types
+        self._passing_types[check] = passing
         return check
 
-    def _limits(self, schema: JsonSchema) -> list[tuple[set[type], JsonCheck]]:
-        def rule(word: str, test: Callable[[Any], object], value: Any) -> str | None:
-            if test(value):
-                return None
-            return f" is {show(value)}, against {word} {show(schema[word])}"
+    def _keyword_rules(self, schema: JsonSchema) -> list[_Rule]:
+        """Return the rules of the keywords that limit a value, such as `enum` and `minimum`."""
+        rules: list[_Rule] = []
 
-        bound = {word: as_decimal(schema[word]) for word in _BOUNDS if word in schema}
+        def add(keyword: str, types: set[type], passes: Callable[[Any], object]) -> None:
+            def check(value: Any) -> str | None:
+                if passes(value):
+                    return None
+                return f" is {show(value)}, against {keyword} {show(schema[keyword])}"
+
+            if keyword in schema:
+                rules.append(_Rule(types, check))
+
+        bound = {keyword: as_decimal(schema[keyword]) for keyword in _BOUNDS if keyword in schema}
         list(schema.get("enum", ()))  # fails now if it is malformed
-        tests: dict[str, tuple[str, Callable[[Any], object]]] = {
-            "enum": ("any", lambda value: value in schema["enum"]),
-            "minimum": ("number", lambda value: as_decimal(value) >= bound["minimum"]),
-            "maximum": ("number", lambda value: as_decimal(value) <= bound["maximum"]),
-            "minLength": ("string", lambda value: len(value) >= bound["minLength"]),
-            "maxLength": ("string", lambda value: len(value) <= bound["maxLength"]),
-        }
+        add("enum", _ANY_TYPE, lambda value: value in schema["enum"])
+        add("minimum", _TYPES["number"], lambda value: as_decimal(value) >= bound["minimum"])
+        add("maximum", _TYPES["number"], lambda value: as_decimal(value) <= bound["maximum"])
+        add("minLength", _TYPES["string"], lambda value: len(value) >= bound["minLength"])
+        add("maxLength", _TYPES["string"], lambda value: len(value) <= bound["maxLength"])
         if self.closed and schema.get("format") in ("date", "date-time"):
-            tests["format"] = "string", _is_time
+            add("format", _TYPES["string"], _is_time)
         elif schema.get("format") in DECIMAL_FORMATS:
-            tests["format"] = "string", lambda text: not isinstance(read_decimal(text), str)
-        return [
-            (_TYPES.get(kind, set()), partial(rule, word, test))
-            for word, (kind, test) in tests.items()
-            if word in schema
-        ]
-
-    def _members(self, schema: JsonSchema) -> list[tuple[set[type], JsonCheck]]:
-        rules: list[tuple[set[type], JsonCheck]] = []
-        if options := [*map(self.check_for, schema.get("anyOf") or schema.get("oneOf") or ())]:
-            rules.append((set(), partial(_check_any_of, options)))
-        rules += [(set(), self.check_for(part)) for part in schema.get("allOf", ())]
-        if isinstance(schema.get("items"), Mapping):
-            rules.append((_TYPES["array"], partial(_check_each, self.check_for(schema["items"]))))
-        if "properties" in schema or "required" in schema:
-            rules.append(({dict}, self._object(schema)))
+            add("format", _TYPES["string"], _is_decimal)
         return rules
 
-    def _object(self, schema: JsonSchema) -> JsonCheck:
+    def _subschema_rules(self, schema: JsonSchema) -> list[_Rule]:
+        """Return the rules of the keywords that hold schemas, such as `anyOf` and `items`."""
+        rules: list[_Rule] = []
+        alternatives = schema.get("anyOf") or schema.get("oneOf")
+        if alternatives:
+            checks = [self.check_for(alternative) for alternative in alternatives]
+            rules.append(_Rule(_ANY_TYPE, partial(_check_any_of, checks)))
+        for part in schema.get("allOf", ()):
+            rules.append(_Rule(_ANY_TYPE, self.check_for(part)))
+        if isinstance(schema.get("items"), Mapping):
+            check_item = self.check_for(schema["items"])
+            rules.append(_Rule(_TYPES["array"], partial(_check_each, check_item)))
+        if "properties" in schema or "required" in schema:
+            rules.append(_Rule(_TYPES["object"], self._object_check(schema)))
+        return rules
+
+    def _object_check(self, schema: JsonSchema) -> JsonCheck:
         properties = schema.get("properties", {})
         checks = {name: self.check_for(inner) for name, inner in properties.items()}
-        required = set(schema["required"]) if isinstance(schema.get("required"), list) else set()
-        others = schema.get("additionalProperties", not (self.closed and checks))
-        is_closed = others is False and "patternProperties" not in schema
-        sure = {name: self.sure.get(one, ()) for name, one in checks.items()}
+        passing = {name: self._passing_types.get(check, ()) for name, check in checks.items()}
+        required: set[str] = set()
+        if isinstance(schema.get("required"), list):
+            required = set(schema["required"])
+        allows_others_by_default = not (self.closed and checks)
+        allows_others = schema.get("additionalProperties", allows_others_by_default)
+        is_closed = allows_others is False and "patternProperties" not in schema
 
         def check(record: dict[str, Any]) -> str | None:
             if not required <= record.keys():
                 return f" lacks {listing(sorted(required - record.keys()))}, which is required"
             for name, value in record.items():
                 if name in checks:
-                    if type(value) not in sure[name] and (problem := checks[name](value)):
-                        return f".{name}{problem}"
+                    if type(value) not in passing[name]:
+                        problem = checks[name](value)
+                        if problem:
+                            return f".{name}{problem}"
                 elif is_closed:
                     return f" has the field {show(name)}, which the schema does not declare"
             return None
@@ -158,10 +212,13 @@ class JsonChecker:
         return check
 
 
-def _check_any_of(options: list[JsonCheck], value: Any) -> str | None:
-    problems = [check(value) for check in options]
+def _check_any_of(alternatives: list[JsonCheck], value: Any) -> str | None:
+    problems = [check(value) for check in alternatives]
     return problems[0] if all(problems) else None
 
 
 def _check_each(check: JsonCheck, values: Any) -> str | None:
-    return next((f"[]{problem}" for problem in map(check, values) if problem), None)
+    for problem in map(check, values):
+        if problem:
+            return f"[]{problem}"
+    return None

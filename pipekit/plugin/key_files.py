@@ -1,4 +1,4 @@
-"""How the file of each key is named and opened."""
+"""How the file of each key is named and opened, for a file sink with `by=`."""
 
 import os
 import re
@@ -16,30 +16,34 @@ from pipekit.values.cells import cell_text
 from pipekit.values.fields import is_blank
 
 BLANK = "%blank"
-_UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|%\ud800-\udfff]|^[. ]|[. ]\Z')
+"""The name of the file of a blank key. No text is escaped to it."""
+_UNSAFE = re.compile(
+    r"""
+    [\x00-\x1f\x7f-\x9f]  # control codes
+    | [/\\:*?"<>|]        # what some file system forbids
+    | %                   # the escape character itself
+    | [\ud800-\udfff]     # lone surrogates
+    | ^[. ] | [. ]\Z      # a dot or a space at either end
+    """,
+    re.VERBOSE,
+)
+_EXTENSION_MARK = re.compile(r"(?i)\.|(?<=g)z\Z")
+"""A dot, or the last letter of a final "gz"."""
 
 Make = Callable[[Context, str], Sink]
+"""A function that returns the sink of one file, given its path."""
 
 
 def percent_escaped(found: re.Match[str]) -> str:
-    """Spell a match in percent signs, for a file's name. It serves `re.sub` as a replacement."""
+    """Return a match with each byte written as in `%2F`. Give it to `re.sub` as the replacement."""
     return "".join(f"%{byte:02X}" for byte in found[0].encode(errors="surrogatepass"))
 
 
-def _name_of(value: Any, before: str, *, is_last: bool) -> str:
-    """Spell a value as a part of a file's name, which no other text has."""
-    if is_blank(value):
-        return BLANK
-    text = _UNSAFE.sub(percent_escaped, cell_text(value))
-    if is_last:  # an ending would choose the format
-        text = re.sub(r"(?i)\.|(?<=g)z\Z", percent_escaped, text)
-        if compression_of(before + text):
-            text = re.sub(r".\Z", percent_escaped, text)
-    return unicodedata.normalize("NFC", text)
-
-
 class KeyFiles:
-    """Makes the sink of each key's file. A format whose files must agree overrides the rest."""
+    """Names and opens the file of each key, for `by=`.
+
+    If the files of a format must agree, as on a schema, give `file_sink` a subclass as its `make`.
+    """
 
     def __init__(self, make: Make) -> None:
         self.make = make
@@ -48,20 +52,28 @@ class KeyFiles:
         return self.make(context, path)
 
     def grouping(self, by: list[str]) -> list[Any]:
-        """Return the keys that tell files apart. It starts with the fields of `by`."""
+        """Return the keys that tell files apart. The fields of `by` must come first."""
         return by
 
     def name_of(self, value: Any, place: re.Match[str]) -> str:
-        """Spell a key's value for its `{place}` in the path."""
-        return _name_of(
-            value, place.string[: place.start()], is_last=place.end() == len(place.string)
-        )
+        """Return the text that replaces a `{field}` of the path. No two values have the same."""
+        if is_blank(value):
+            return BLANK
+        text = _UNSAFE.sub(percent_escaped, cell_text(value))
+        ends_path = place.end() == len(place.string)
+        if ends_path:  # an extension would choose the format or the compression
+            text = _EXTENSION_MARK.sub(percent_escaped, text)
+            before = place.string[: place.start()]
+            if compression_of(before + text):
+                text = re.sub(r".\Z", percent_escaped, text)
+        return unicodedata.normalize("NFC", text)
 
     def check(self, context: Context, items: Any) -> None:
-        """Write items to nowhere, so that any that would be refused later is refused now."""
+        """Write items to the null device, so that any that would be refused is refused now."""
         if type(items) is Table:
-            is_text = all(one.types <= {str, int, type(None)} for one in items.columns.values())
-            if is_text or not context.rejects:
+            columns = items.columns.values()
+            is_plain = all(column.types <= {str, int, type(None)} for column in columns)
+            if is_plain or not context.rejects:
                 return
         files: list[AtomicFile] = []
         sink = self.make(context_for_file(context, files), os.devnull)
@@ -74,17 +86,18 @@ class KeyFiles:
                 file.close()
 
     def add(self, items: Any, layout: Layout) -> None:
-        """Learn of items whose keys are good, or raise `Refused`."""
+        """Take note of a batch whose keys are valid, or raise `Refused`."""
 
     def plan(self, paths: list[str], batches: Iterator[Any]) -> None:
-        """Learn of all files, before the first is written. `batches` gives all items again."""
+        """Take note of all paths before the first is written. `batches` gives all items again."""
 
     def open(self, context: Context, path: str, key: dict[str, Any]) -> Sink:
+        """Return the sink of one key's file."""
         return self.make(context, path)
 
 
 class _ContextOfFile:
-    """A context that leaves one key's file to the sink for all keys, and not to the run."""
+    """The context of one key's sink. The sink for all keys commits its file, and not the run."""
 
     def __init__(self, context: Context, files: list[AtomicFile]) -> None:
         self._context = context

@@ -9,20 +9,33 @@ from pipekit.tables.table import Table
 
 
 def _without(column: Column, marks: list[str]) -> Column:
+    """Return a column with None for each mark, whether or not spaces surround it."""
     if column.is_arrow:
-        compute, texts = arrow.compute(), column.data
-        flags = compute.is_in(compute.ascii_trim(texts, " "), value_set=arrow.texts_of(marks))
-        nothing = arrow.library().nulls(1, texts.type)[0]
-        return Column(compute.if_else(flags, nothing, texts)) if flags.true_count else column
-    found = {cell for cell in set(column) if isinstance(cell, str) and cell.strip(" ") in marks}
-    return Column([None if cell in found else cell for cell in column]) if found else column
+        return _arrow_without(column, marks)
+    texts = (cell for cell in set(column) if isinstance(cell, str))
+    marked = {text for text in texts if text.strip(" ") in marks}
+    if not marked:
+        return column
+    return Column([None if cell in marked else cell for cell in column])
+
+
+def _arrow_without(column: Column, marks: list[str]) -> Column:
+    compute = arrow.compute()
+    texts = column.data
+    trimmed = compute.ascii_trim(texts, " ")
+    is_mark = compute.is_in(trimmed, value_set=arrow.texts_of(marks))
+    if not is_mark.true_count:
+        return column
+    null = arrow.library().nulls(1, texts.type)[0]
+    return Column(compute.if_else(is_mark, null, texts))
 
 
 def without_marks(parts: Iterator[Part], marks: list[str]) -> Iterator[Part]:
-    """Turn each cell of the parts' tables that is one of the marks, such as NULL, into None."""
+    """Return the parts with None for each cell of a table that is a mark, such as NULL."""
 
     def changed(part: Part) -> Part:
-        if type(table := part.items) is not Table:
+        table = part.items
+        if type(table) is not Table:
             return part
         columns = {name: _without(column, marks) for name, column in table.columns.items()}
         return part._replace(items=Table(columns, len(table)))

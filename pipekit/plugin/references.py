@@ -1,4 +1,4 @@
-"""Finding names and secrets among settings."""
+"""Finding the names of fields, and secrets, among the settings of stages."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,14 +12,19 @@ def names_in(stages: Sequence[Stage]) -> set[str]:
     """Return the names by which the stages between source and sink may refer to fields."""
     names: list[Any] = []
     for stage in walk(stages):
-        if stage.kind not in ("source", "sink"):
-            mappings = [one for one in (*stage.args, dict(stage.kwargs)) if isinstance(one, dict)]
-            names += [*contents(stage), *leaves([stage.args, dict(stage.kwargs)])]
-            names += [name for mapping in mappings for name in mapping]
+        if stage.kind in ("source", "sink"):
+            continue
+        keywords = dict(stage.kwargs)
+        names += contents(stage)
+        names += leaves([stage.args, keywords])
+        names += keywords.keys()
+        for setting in stage.args:
+            if isinstance(setting, dict):
+                names += setting.keys()
     return {loose(name) for name in names if isinstance(name, str)}
 
 
 def secrets_in_config(config: Any) -> set[str]:
     """Return the texts of a program's config that may be secret, for `Context.keep_secret`."""
-    holder = as_settings(lambda config: (), (), {"config": config})
-    return set(secrets_of(holder, suspects=True))
+    stage = as_settings(lambda config: (), (), {"config": config})
+    return set(secrets_of(stage, suspects=True))

@@ -3,60 +3,60 @@
 import json
 from collections.abc import Iterator
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 
 from pipekit.core.errors import DataError, too_new
 from pipekit.core.scalars import read_fraction
-from pipekit.runtime.protocols import Layout, Part
+from pipekit.runtime.protocols import NO_LAYOUT, Layout, Part
 from pipekit.runtime.rejects import FORMAT
 from pipekit.runtime.stored import unpack
 from pipekit.tables.samples import Sample, fields_of
 from pipekit.transport.input import Input
 
 _decode = json.JSONDecoder(parse_float=read_fraction).decode
-_PLAIN = Layout()
 _SPELLINGS = dict[str, bool | dict[str, tuple[list[str], str | None, bool]]]
+"""The shape of an entry's "spellings", for msgspec to check."""
+_required_values = itemgetter("format", "item", "holds")
+_BAD_LINE = (ValueError, LookupError, TypeError, RecursionError, msgspec.MsgspecError)
 
 
 def reject_entries(source: Input) -> Iterator[tuple[int, str, dict[str, Any]]]:
-    """Yield the number, the text and the checked entry of each line of a rejects file."""
+    """Yield the number, the text and the decoded entry of each line of a rejects file."""
     for block in source.blocks():
         for number, line in enumerate(block.split(), block.line):
             if not line.strip():
                 continue
             try:
-                entry = _decode(line)
-                version, _, _ = entry["format"], entry["item"], entry["holds"]
-                if version == FORMAT and "spellings" in entry:
-                    msgspec.convert(entry["spellings"], _SPELLINGS)
-            except (
-                ValueError,
-                LookupError,
-                TypeError,
-                RecursionError,
-                msgspec.MsgspecError,
-            ) as error:
-                cause = f"this is not a line of a rejects file ({error})"
+                entry = _entry_of(line)
+            except _BAD_LINE as error:
                 raise source.error(
-                    number, f'{cause}\nwhen you fix a reject, change only its "item"'
+                    number,
+                    f"this is not a line of a rejects file ({error})"
+                    '\nwhen you fix a reject, change only its "item"',
                 ) from None
-            if version != FORMAT:
-                raise source.error(number, too_new("this reject", version))
+            if entry["format"] != FORMAT:
+                raise source.error(number, too_new("this reject", entry["format"]))
             yield number, line, entry
 
 
-@lru_cache(maxsize=16)
-def _layout(spellings: str, fields: tuple[Any, ...]) -> Layout:
-    """Make the layout that has the conversions read a reject as its file was read."""
-    return Layout().sampled(Sample(inherited=json.loads(spellings)), fields)
+def _entry_of(line: str) -> dict[str, Any]:
+    """Decode a line, and raise if it lacks the shape of an entry."""
+    entry: dict[str, Any] = _decode(line)
+    _required_values(entry)
+    if entry["format"] == FORMAT and "spellings" in entry:
+        msgspec.convert(entry["spellings"], _SPELLINGS)
+    return entry
 
 
 def part_of_reject(source: Input, number: int, entry: dict[str, Any]) -> Part:
-    """Return the item of a reject, with the types and the spellings that it had."""
+    """Return a part with the item of a reject, in the types and the spellings that it had."""
     try:
-        item = unpack(entry["item"], entry["types"]) if "types" in entry else entry["item"]
+        item = entry["item"]
+        if "types" in entry:
+            item = unpack(item, entry["types"])
     except (ValueError, TypeError, LookupError, ArithmeticError) as error:
         raise source.error(
             number,
@@ -70,9 +70,13 @@ def part_of_reject(source: Input, number: int, entry: dict[str, Any]) -> Part:
             f"{entry.get('position')} could not be read: {cause}\n"
             'replace the text of its "item" with the record, as a JSON object'
         )
-    layout = (
-        _layout(json.dumps(entry["spellings"]), fields_of([item]))
-        if "spellings" in entry
-        else _PLAIN
-    )
+    layout = NO_LAYOUT
+    if "spellings" in entry:
+        layout = _layout(json.dumps(entry["spellings"]), fields_of([item]))
     return Part([item], layout, source.name, [number], error=unread)
+
+
+@lru_cache(maxsize=16)
+def _layout(spellings: str, fields: tuple[Any, ...]) -> Layout:
+    """Return the layout with which conversions read a reject as they read its file."""
+    return Layout().sampled(Sample(inherited=json.loads(spellings)), fields)

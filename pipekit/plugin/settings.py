@@ -10,7 +10,9 @@ T = TypeVar("T")
 
 
 def _distinct(names: Any) -> Any:
-    if names is not None and (not names or len(set(names)) < len(names)):
+    if names is None:
+        return None
+    if not names or len(set(names)) < len(names):
         raise ValueError("give each column a name of its own")
     return names
 

@@ -12,7 +12,7 @@ class StdoutClosed(BrokenPipeError):
 
 
 def is_stdout(path: Any = "-", *settings: Any, **named: Any) -> bool:
-    """Tell whether a file sink's settings name stdout. It serves as `prints=`."""
+    """Tell whether a file sink's settings name stdout. Give it as `prints=`."""
     return bool(path == "-")
 
 
@@ -27,7 +27,7 @@ def write_stdout(data: bytes, encoding: str = "utf-8") -> None:
         sys.stdout.flush()
         if hasattr(sys.stdout, "buffer"):
             sys.stdout.buffer.write(data)
-        else:  # a notebook's
+        else:  # a notebook's stdout takes only text
             sys.stdout.write(bytes(data).decode(encoding))
         sys.stdout.flush()
     except BrokenPipeError:

@@ -1,6 +1,7 @@
 """What a sink can learn from a layout: the key of a stream, and what its schema says of a field."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 from pipekit.core.errors import DataError, listing
 from pipekit.runtime.protocols import Layout
@@ -12,34 +13,53 @@ Keys = str | list[str] | dict[str, Any] | None
 
 def current_name(layout: Layout, name: str) -> str | None:
     """Return the name that a source's field has after the stages, or None if it was dropped."""
-    if layout.fields is None or name not in (layout.json_schema or {}).get("properties", {}):
+    if layout.fields is None or name not in _declared_fields(layout):
         return name
-    renamed = (field for field, was in layout.fields.items() if was == name)
-    return next(renamed, name if name in layout.fields else None)
+    for field, source_name in layout.fields.items():
+        if source_name == name:
+            return cast(str, field)
+    return name if name in layout.fields else None
 
 
 def key_fields(given: Keys) -> list[str]:
     """Return the fields that a sink's `key=` names, for any stream."""
-    keys = given.values() if isinstance(given, dict) else [given]
-    return [name for key in keys for name in listed(key)]
+    if not isinstance(given, dict):
+        return list(listed(given))
+    return [name for key in given.values() for name in listed(key)]
 
 
 def key_of(layout: Layout, given: Keys) -> tuple[str, ...]:
-    """Return the sink's own key, for all streams or for this one, or else the source's."""
-    given = given.get(layout.stream or "") if isinstance(given, dict) else given
+    """Return the key of a stream: what the sink's `key=` gives for it, or else the source's key."""
+    if isinstance(given, dict):
+        given = given.get(layout.stream or "")
     if given is not None:
         return tuple(listed(given))
-    lost = [name for name in layout.key if current_name(layout, name) is None]
-    if lost or (layout.key and layout.is_split):
-        fate = "was dropped" if lost else "no longer tells the records apart, as they were split"
-        raise DataError(
-            f"the key {listing(lost or layout.key)} of the stream {layout.stream!r} {fate}\n"
-            f"give the sink another, or an empty list, with key={{{layout.stream!r}: [...]}}"
-        )
+    dropped = [name for name in layout.key if current_name(layout, name) is None]
+    if dropped:
+        raise _key_error(layout, dropped, "was dropped")
+    if layout.key and layout.is_split:
+        problem = "no longer tells the records apart, as they were split"
+        raise _key_error(layout, layout.key, problem)
     return tuple(current_name(layout, name) or name for name in layout.key)
 
 
+def _key_error(layout: Layout, fields: Sequence[str], problem: str) -> DataError:
+    return DataError(
+        f"the key {listing(fields)} of the stream {layout.stream!r} {problem}\n"
+        f"give the sink another, or an empty list, with key={{{layout.stream!r}: [...]}}"
+    )
+
+
 def declared_schema(layout: Layout, field: str) -> Any:
-    """Return what the source's schema says of a field, if anything."""
-    was = field if layout.fields is None else layout.fields.get(field, field)
-    return (layout.json_schema or {}).get("properties", {}).get(was)
+    """Return what the source's JSON Schema says of a field, or None."""
+    source_name: str | None = field
+    if layout.fields is not None:
+        source_name = layout.fields.get(field, field)
+    return _declared_fields(layout).get(source_name)
+
+
+def _declared_fields(layout: Layout) -> Any:
+    """Return the `properties` of the source's JSON Schema."""
+    if not layout.json_schema:
+        return {}
+    return layout.json_schema.get("properties", {})

@@ -14,7 +14,7 @@ def thread_count() -> int:
 
 
 def threads_of(context: Context) -> Any:
-    """Return the run's pool. Arrow lets go of the GIL, so they work beside the main thread."""
+    """Return the run's pool of threads. Arrow releases the GIL, so they run in parallel."""
 
     def start() -> Any:
         from concurrent.futures import ThreadPoolExecutor
