@@ -22,6 +22,8 @@ from pipekit.core.stage import Stage
 
 _RUN = 8
 """So many characters of a secret in a row are hidden, wherever they stand."""
+SHORTEST_SECRET = 4
+"""A shorter value is not looked for in other texts, as it would be found by chance."""
 _PLAIN_VALUES = str, int, float, Decimal
 _JSON_FIELD = re.compile(
     r"""["']([^"'\\]{1,100})["']\s*:\s*+["']?((?<=")(?:[^"\\]|\\.)*+|[^,\[\]{}"']*+)"""
@@ -54,6 +56,10 @@ class Masker:
         """Hide the text of an environment variable."""
         self.variables[name] = text
         self._secrets = None
+
+    def hide_fields(self, names: Iterable[str | None]) -> None:
+        """Hide the fields with these folded names, though they do not look secret."""
+        self.secret_fields = self.secret_fields.union(names)
 
     @property
     def secrets(self) -> dict[str, str]:
@@ -98,7 +104,7 @@ class Masker:
 
     def hide(self, text: str, *items: Any) -> str:
         """Take the secrets out of a message, with the secret fields of the items behind it."""
-        return self.hide_all(text, self.secrets_of(items, shortest=4) if items else {})
+        return self.hide_all(text, self.secrets_of(items, SHORTEST_SECRET))
 
     def hide_all(self, text: str, secrets: Mapping[str, str]) -> str:
         """Take the pipeline's secrets, and some more, out of a message."""

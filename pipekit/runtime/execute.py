@@ -188,7 +188,7 @@ def stream_pipeline(
         layout = part_of(items, converts=direct.converts).layout
         schema = with_secret_names(layout, items).schema
     if schema is not NO_SCHEMA:
-        direct.binder.secret_fields |= follow(run.stages, direct.binder, schema).schema.secrets
+        direct.binder.hide_fields(follow(run.stages, direct.binder, schema).schema.secrets)
     stream = direct(schema, to_stderr)
     return iter(run.once_sure(stream(items)))
 
@@ -201,7 +201,7 @@ def _direct_stream(run: Run, cache: Cache) -> BySpelling[Stream] | None:
     if any(map(needs_planner, run.stages)) or (run.converts and not is_one_loop):
         return None
     direct = BySpelling(run.stages, run.binder, partial(Stream, binder=run.binder))
-    run.binder.secret_fields |= follow(run.stages, run.binder, NO_SCHEMA).schema.secrets
+    run.binder.hide_fields(follow(run.stages, run.binder, NO_SCHEMA).schema.secrets)
     if run.is_reusable and run.binder.can_serve_again:
         cache[_direct_stream] = direct
     return direct
@@ -229,7 +229,7 @@ def batches_of(stages: tuple[Stage, ...], outer: Binder) -> Generator[Batch, Non
         operator = Planner(run).plan(stages, Place(loop.handle))
         for message in operator(iter(())):
             if type(message) is Batch:
-                outer.secret_fields |= run.binder.secret_fields
+                outer.hide_fields(run.binder.secret_fields)
                 yield message
             else:
                 loop.handle(message)

@@ -188,7 +188,7 @@ class Reader:
     def _enter(self, layout: Layout) -> Layout:
         """Get ready for items of another layout, and return that of the group's output."""
         after = self.group.layout_after(layout)
-        self.run.binder.secret_fields |= after.schema.secrets
+        self.run.binder.hide_fields(after.schema.secrets)
         if layout.schema is not self._schema:
             self._ways = self._ways_for(layout.schema)
             self._schema = layout.schema
@@ -406,7 +406,7 @@ class Reader:
         """Tell whether items of a layout can follow the current ones through the same links."""
         if layout != self.batch.layout:
             return False
-        self.run.binder.secret_fields |= layout.schema.secrets
+        self.run.binder.hide_fields(layout.schema.secrets)
         return layout.schema is self._schema or self._ways_for(layout.schema) is self._ways
 
     # Failures.

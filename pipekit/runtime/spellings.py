@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from pipekit.core.binder import Binder
 from pipekit.core.stage import Bound, Stage, walk
 from pipekit.expressions.conversions import converts
+from pipekit.runtime.watches import NOTHING_TO_WATCH, may_need_watch, watchlist_of, with_watches
 from pipekit.tables.samples import Asked
 from pipekit.tables.schema import Schema, follow
 from pipekit.values.spellings import PLAIN, InColumn, Notes, Question, Spelling, UnknownSpelling
@@ -67,21 +68,35 @@ class BySpelling(Generic[T]):
 
     def __call__(self, schema: Schema, notice: Callable[[str], None]) -> T:
         """Give the compiled stages for records of a schema. `notice` hears of each choice."""
-        if not (schema.sample and self.converts):
+        watchlist = NOTHING_TO_WATCH
+        if schema.names and self._may_need_watch:
+            watchlist = watchlist_of(schema)
+        has_spellings = schema.sample and self.converts
+        if not has_spellings and watchlist == NOTHING_TO_WATCH:
             return self.plain
-        chosen = self.spellings(schema, notice)
-        key = schema.columns, *(spelling.key for spelling in chosen.values())
+
+        chosen = self.spellings(schema, notice) if has_spellings else {}
+        key = schema.columns, watchlist, *(spelling.key for spelling in chosen.values())
         if key in self._made:
             return self._made[key]
 
         def ask(name: Any, column: Any, question: Question) -> Spelling:
             return chosen[column, question]
 
-        made = self.make(follow(self.stages, self.binder, schema, ask).stages)
+        stages = self.stages
+        if has_spellings:
+            stages = follow(stages, self.binder, schema, ask).stages
+        if watchlist != NOTHING_TO_WATCH:
+            stages = with_watches(stages, self.binder, schema, watchlist)
+        made = self.make(stages)
         # Threads may share it, so the dict is replaced and not changed.
         latest = dict(list(self._made.items())[-MOST_KEPT:])
         self._made = {**latest, key: made}
         return made
+
+    @cached_property
+    def _may_need_watch(self) -> bool:
+        return any(map(may_need_watch, self.stages))
 
     def spellings(self, schema: Schema, notice: Callable[[str], None]) -> dict[Asked, Spelling]:
         """Have the schema's sample choose each spelling that the stages need."""

@@ -298,7 +298,7 @@ def _parts_made_of(
     """Start a stream stage on its feed, and return its lazy output."""
     run = reader.run
     items = _started(iter(feed.items))  # the first item tells the layout
-    run.binder.secret_fields |= layout_after(whole.input_layout).schema.secrets
+    run.binder.hide_fields(layout_after(whole.input_layout).schema.secrets)
     feed.items = chain(items, _respelling(pipelines, whole, reader))
     output = feed.through(function)
     if step.stage.traits.gathers:

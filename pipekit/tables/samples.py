@@ -7,7 +7,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain, filterfalse
 from typing import Any, NamedTuple
 
@@ -22,6 +22,8 @@ ROWS = 1_000
 _TELLS_NOTHING = re.compile(r"-?[1-9]\d{0,2}(?:\.\d{3}|,000)?").fullmatch
 """Matches the commonest numerals that fit either decimal mark, which saves reading them."""
 _HAS_MARKS = re.compile(r"\d[.,]\d").search
+_HAS_COMMA = re.compile(r"\d,\d").search
+_HAS_DAY_AND_MONTH = re.compile(r"^ *\d\d?[./-]\d\d?[./-]\d\d", re.MULTILINE).search
 
 Asked = tuple[Any, Question]
 """A column and a question about it. The column of items that are no records is None."""
@@ -218,6 +220,20 @@ class Sample:
                     if len(text) < 40 and COMMA in columns[name].ways:
                         columns[name].vote(read_numeral(text, None, True))
         return any(map(self._may_have_decimal_comma, columns.values()))
+
+    @cached_property
+    def spelled_columns(self) -> frozenset[Any]:
+        """The columns that have a cell which may be read by the column's spelling."""
+        if self.inherited is not None:
+            return frozenset(chain.from_iterable(self.inherited.get(kind, ()) for kind in WAYS))
+        has_mark = _HAS_COMMA if self.assumes_point else _HAS_MARKS
+        found = set()
+        for items in _rows(self._batches(), 0, ROWS):
+            for name in fields_of(items):
+                lines = "\n".join(_texts(_cells(items, name)))
+                if has_mark(lines) or _HAS_DAY_AND_MONTH(lines):
+                    found.add(name)
+        return frozenset(found)
 
     def _may_have_decimal_comma(self, spelling: Spelling) -> bool:
         if spelling.ways == (COMMA,):

@@ -328,7 +328,7 @@ def _with_spellings(stage: Stage, binder: Binder, schema: Schema, ask: AskOfColu
     if stage.traits.spelling:
         knowing: Bound = in_column((bound,), None, _asking(binder, schema, ask))[0]
         return replace(stage, definition=replace(stage.definition, func=knowing.func))
-    return _within_pipelines(stage, lambda chain: follow(chain, binder, schema, ask).stages)
+    return within_pipelines(stage, lambda chain: follow(chain, binder, schema, ask).stages)
 
 
 def _asking(
@@ -347,7 +347,7 @@ def _asking(
     return of_field
 
 
-def _within_pipelines(stage: Stage, change: Callable[[Chain], Sequence[Stage]]) -> Stage:
+def within_pipelines(stage: Stage, change: Callable[[Chain], Sequence[Stage]]) -> Stage:
     """Change the pipelines that are given the stage's own items."""
 
     def in_setting(value: Any) -> Any:
