@@ -1,4 +1,4 @@
-"""Jobs beside the release 0.1.0, jq, `Counter`, and pipekit's own plain run."""
+"""Jobs beside the release 0.1.0, jq, polars, `Counter`, and pipekit's own plain run."""
 
 import subprocess
 import sys
@@ -45,6 +45,7 @@ def json_lines():
         "pipekit": run(f'read_jsonl("{path}") | {steps}'),
         "json": script("files", "with_json", path, "json"),
         "jq": process("sh", "-c", 'jq -c "$@" > jq', "-", program, path),
+        "polars": script("polars_jobs", "json_lines", path, "polars"),
     }
 
     def totals(name):
@@ -53,6 +54,7 @@ def json_lines():
     times = race(f"JSON Lines in and out, {ROWS:,} rows", contenders, rounds=3, result=totals)
     ratio("speed, to json", times["json"] / times["pipekit"], at_least=3)
     ratio("speed, to jq", times["jq"] / times["pipekit"], at_least=2)
+    ratio("speed, to polars", times["polars"] / times["pipekit"])
 
 
 def word_counts():

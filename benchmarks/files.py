@@ -28,12 +28,13 @@ def values_in(path):
 def csv_to_csv():
     peers = ["petl", "dictreader", "duckdb"]
     contenders = {name: script("files", f"with_{name}", csv_file(), name) for name in peers}
+    contenders["polars"] = script("polars_jobs", "derive", csv_file(), "polars")
     times = race(
         f"CSV to CSV, {ROWS:,} rows",
         {"pipekit": run(job(csv_file())), **contenders},
         result=rows_in,
     )
-    for name, target in zip(peers, [2, 1.25, None], strict=True):
+    for name, target in zip(contenders, [2, 1.25, None, None], strict=True):
         ratio(f"speed, to {name}", times[name] / times["pipekit"], at_least=target)
 
 
@@ -50,12 +51,14 @@ def totals():
         "pipekit": run(f'read_csv("{csv_file()}") | {steps} | write_csv'),
         "petl": script("files", "totals_with_petl", csv_file()),
         "duckdb": script("files", "totals_with_duckdb", csv_file()),
+        "polars": script("polars_jobs", "printed_totals", csv_file()),
     }
     times = race(
         f"Totals by city, {ROWS:,} rows", {k: partial(rounded, c) for k, c in contenders.items()}
     )
     ratio("speed, to petl", times["petl"] / times["pipekit"], at_least=2.5)
     ratio("speed, to duckdb", times["duckdb"] / times["pipekit"])
+    ratio("speed, to polars", times["polars"] / times["pipekit"])
 
 
 def cliffs():

@@ -1,4 +1,4 @@
-"""Parquet and workbooks, beside DuckDB and openpyxl."""
+"""Parquet and workbooks, beside DuckDB, polars and openpyxl."""
 
 import duckdb
 
@@ -20,14 +20,16 @@ def contents(path):
     return duckdb.sql(query).fetchall()
 
 
-def to_parquet(title, job, query):
+def to_parquet(title, job, query, polars):
     job += ' | write_parquet("pipekit")'
     contenders = {
         "pipekit": process(PIPEKIT, "run", job),
         "duckdb": script("formats", "with_duckdb", query, "duckdb"),
+        "polars": polars,
     }
     times = race(f"{title}, {ROWS:,} rows", contenders, rounds=3, result=contents)
     ratio("time, to duckdb", times["pipekit"] / times["duckdb"], at_most=2)
+    ratio("time, to polars", times["pipekit"] / times["polars"])
     ratio(
         f"peak memory: {(peak := peak_memory(PIPEKIT, 'run', job)):.0f} MB", peak / 300, at_most=1
     )
@@ -49,11 +51,13 @@ def workbooks():
 def main():
     path = csv_file(ROWS, sales)
     query = f"select * from read_csv('{path}', types={{'at': 'text'}})"
-    to_parquet("CSV to Parquet", f'read_csv("{path}") | {CONVERT}', query)
+    polars = script("polars_jobs", "csv_to_parquet", path, "polars")
+    to_parquet("CSV to Parquet", f'read_csv("{path}") | {CONVERT}', query, polars)
     script("formats", "with_duckdb", query, "sales.parquet")()
     to_parquet(
         "Parquet to Parquet",
         f'read_parquet("sales.parquet") | {DERIVE}',
         "select *, qty * price as total from 'sales.parquet' where qty > 0",
+        script("polars_jobs", "parquet_to_parquet", "sales.parquet", "polars"),
     )
     workbooks()

@@ -72,9 +72,11 @@ def built_ins(path):
     contenders = {name: ours(path, DERIVE, name, name) for name in COMMANDS}
     contenders["convtools"] = script("tables", "derive_with_convtools", path, "convtools")
     contenders["duckdb"] = script("tables", "with_duckdb", query, "duckdb")
+    contenders["polars"] = script("polars_jobs", "derive", path, "polars")
     times = compare(f"{path}: convert | where | derive", contenders)
     ratio("lists: speed, to convtools", times["convtools"] / times["lists"], at_least=1.2)
     ratio("arrow: time, to duckdb", times["arrow"] / times["duckdb"], at_most=1.3)
+    ratio("arrow: time, to polars", times["arrow"] / times["polars"])
 
 
 def files():

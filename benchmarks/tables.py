@@ -47,6 +47,8 @@ def compare(title, contenders, targets, **settings):
     for peer, least in targets.items():
         for name, target in zip(COMMANDS, least, strict=True):
             ratio(f"{name}: speed, to {peer}", times[peer] / times[name], at_least=target)
+    if "polars" in times:
+        ratio("arrow: time, to polars", times["arrow"] / times["polars"])
     return times
 
 
@@ -54,11 +56,15 @@ def streaming(path):
     def convtools(job, *more):
         return script("tables", f"{job}_with_convtools", path, "convtools", *more)
 
+    def polars(job, *more):
+        return script("polars_jobs", job, path, "polars", *more)
+
     query = f"select *, qty * price as total from '{path}' where qty > 0"
     contenders = ours(path, DERIVE) | {
         "convtools": convtools("derive"),
         "miller": miller(path, "filter", "$qty > 0", "then", "put", "$total = $qty * $price"),
         "duckdb": script("tables", "with_duckdb", query, "duckdb"),
+        "polars": polars("derive"),
     }
     times = compare(
         f"{path}: convert | where | derive",
@@ -69,7 +75,7 @@ def streaming(path):
     contenders = ours(path, 'where(city == "Oslo") | select("id", "day", "price")')
     compare(
         f"{path}: where | select",
-        contenders | {"convtools": convtools("select")},
+        contenders | {"convtools": convtools("select"), "polars": polars("select")},
         {"convtools": (2.5, 0.75)},
     )
     for key, least in [("city", 2), ("customer", 1.5)]:
@@ -78,12 +84,14 @@ def streaming(path):
         )
         compare(
             f"{path}: aggregate by {key}",
-            contenders | {"convtools": convtools("totals", key)},
+            contenders | {"convtools": convtools("totals", key), "polars": polars("totals", key)},
             {"convtools": (least, 0.55)},
         )
     contenders = ours(path, 'lookup(read_csv("products.csv"), on="product")')
     compare(
-        f"{path}: lookup", contenders | {"convtools": convtools("lookup")}, {"convtools": (3, 1.2)}
+        f"{path}: lookup",
+        contenders | {"convtools": convtools("lookup"), "polars": polars("lookup")},
+        {"convtools": (3, 1.2)},
     )
     contenders = ours(path, "with_size", "--use", "benchmarks.peers.tables")
     contenders["script"] = script("tables", "function_with_dictreader", path, "script")
@@ -92,12 +100,13 @@ def streaming(path):
 
 def sorting(path):
     verbs = "sort", "-f", "city", "-nf", "price"
-    for title, steps, more in [
-        ("sort", "", []),
-        ("sort | take(10)", " | take(10)", ["then", "head", "-n", "10"]),
+    for title, steps, more, count in [
+        ("sort", "", [], None),
+        ("sort | take(10)", " | take(10)", ["then", "head", "-n", "10"], 10),
     ]:
         contenders = ours(path, f'convert(price=float) | sort("city", "price"){steps}')
         contenders["miller"] = miller(path, *verbs, *more)
+        contenders["polars"] = script("polars_jobs", "sort", path, "polars", count)
         used = {}
         timed = {name: partial(cpu_time, one, used, name) for name, one in contenders.items()}
         compare(f"{path}: {title}", timed, {"miller": (2, None)}, rounds=1)

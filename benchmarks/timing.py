@@ -15,7 +15,7 @@ ENVIRONMENT = {"PYTHONPATH": str(ROOT), "RUNTIME__DLTHUB_TELEMETRY": "false"}
 def race(title, contenders, *, rounds=5, result=None, before=None, agree=True):
     """The best time of each contender. `result(name)` fetches what a contender wrote."""
     best, results = dict.fromkeys(contenders, float("inf")), {}
-    for _ in range(rounds):
+    for number in range(1, rounds + 1):
         for name, contender in contenders.items():
             if before:
                 before(name)
@@ -23,7 +23,8 @@ def race(title, contenders, *, rounds=5, result=None, before=None, agree=True):
             start = time.perf_counter()
             value = contender()
             best[name] = min(best[name], time.perf_counter() - start)
-            results[name] = hash(repr(result(name) if result else value))
+            if number == rounds:  # reading a large output back takes longer than writing it
+                results[name] = hash(repr(result(name) if result else value))
             del value
     if agree and len(set(results.values())) > 1:
         raise SystemExit(f"{title}: the results differ: {results}")
