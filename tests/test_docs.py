@@ -5,6 +5,7 @@ import re
 import runpy
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +42,7 @@ def run_commands(block):
 )
 def test_examples_run_and_links_lead_somewhere(page, monkeypatch):
     shutil.copytree(ROOT / "examples", "examples")
+    monkeypatch.syspath_prepend(Path.cwd())  # a page imports the files that it shows
     text, names = page.read_text(), {"__name__": "docs"}
     for target in re.findall(r"\]\(([^)#:]+)[)#]", BLOCK.sub("", text)):
         assert (page.parent / target).exists(), target
