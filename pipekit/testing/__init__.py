@@ -8,16 +8,26 @@ from typing import TYPE_CHECKING, Any
 from pipekit.core.catalogue import lazy_exports
 from pipekit.core.extras import optional
 
-_MODULES = {
-    "testing.contracts": "check_file_source check_sink check_source",
-    "testing.laws": "check ensures equivalent idempotent parallel_safe preserves round_trips",
-    "testing.search": "Finding",
-    "testing.strategies": "messy_text records_like",
+_HOMES = {
+    "Finding": "testing.search",
+    "check": "testing.laws",
+    "check_file_source": "testing.contracts.sources",
+    "check_sink": "testing.contracts.sinks",
+    "check_source": "testing.contracts.sources",
+    "ensures": "testing.laws",
+    "equivalent": "testing.laws",
+    "idempotent": "testing.laws",
+    "messy_text": "testing.strategies",
+    "parallel_safe": "testing.laws",
+    "preserves": "testing.laws",
+    "records_like": "testing.strategies",
+    "round_trips": "testing.laws",
 }
-_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+"""The module within pipekit that has each name."""
 
 if TYPE_CHECKING:
-    from pipekit.testing.contracts import check_file_source, check_sink, check_source
+    from pipekit.testing.contracts.sinks import check_sink
+    from pipekit.testing.contracts.sources import check_file_source, check_source
     from pipekit.testing.laws import (
         check,
         ensures,

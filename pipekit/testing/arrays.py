@@ -10,7 +10,10 @@ def _library(value: Any) -> str:
 
 
 def is_array(value: Any) -> bool:
-    """Tell an array, a series, a frame, or a numpy scalar that is no Python float or text."""
+    """Tell whether a value is an array, a series, a frame, or a numpy scalar.
+
+    A numpy scalar that is also a Python float or text does not count.
+    """
     kind = type(value)
     if _library(value) == "numpy":
         return hasattr(kind, "flat") and not isinstance(value, float | str | bytes)
@@ -66,9 +69,14 @@ def shorter(array: Any) -> list[Any]:
 
 def contents(array: Any) -> list[Any]:
     """Return an array's shape, labels and cells as plain values, which can be compared."""
+    library = _library(array)
     is_frame = len(array.shape) == 2
-    if _library(array) == "numpy":
+    if library == "numpy":
         return [array.shape, array.tolist()]
-    if _library(array) == "polars":
-        return [array.columns, array.rows()] if is_frame else [array.to_list()]
-    return [array.to_dict("split")] if is_frame else [array.index.tolist(), array.tolist()]
+    if library == "polars" and is_frame:
+        return [array.columns, array.rows()]
+    if library == "polars":
+        return [array.to_list()]
+    if is_frame:
+        return [array.to_dict("split")]
+    return [array.index.tolist(), array.tolist()]

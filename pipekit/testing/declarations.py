@@ -1,7 +1,9 @@
 """Finding a stage that does not do what it declares."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 from pipekit.core.errors import PipelineError, listing, show
@@ -11,30 +13,33 @@ from pipekit.core.traits import UNDECLARED, Role
 from pipekit.stages.workers.pickles import loads
 from pipekit.tables.schema import NO_SCHEMA, Schema, follow
 from pipekit.tables.stream_classes import Gatherer, Ranked, Reducer, TableStep
-from pipekit.testing.comparing import Lazy, same, shown
+from pipekit.testing.comparing import Replayable, same, shown
 from pipekit.testing.forms import Disagreement, Forms, halves, one_by_one
 from pipekit.testing.memory import Memory
 from pipekit.testing.trials import Subject, Trial, copies_of
-from pipekit.testing.walking import Fault, Route, Walker, pipelines_of, raises
+from pipekit.testing.walking import DIRECTLY_WITHIN, Fault, Route, Walker, pipelines_of, raises
 
 STREAM_CLASSES = {kind.__name__: kind for kind in (TableStep, Ranked, Gatherer, Reducer)}
 SPELLED = "4,70", "1.299", "-1 250,50", "1,250.50", "(12.00)", "$12", "03.04.2024", "3/4/24"
 """Numerals and dates, each with a mark that its reading depends on."""
 MOST_INNER_STREAMS = 3
+"""A stream stage within another stage is examined on this many of the lists that it was given."""
+_SCHEMA_TRAITS = "schema", "operations", "fields", "keeps_spelling"
+"""The traits that say what the schema is after a stage. The first that is declared is blamed."""
 
 
 def declares_something(stage: Stage) -> bool:
     """Tell whether a stage, or one within it, declares more than its kind."""
-    for one in walk([stage]):
-        if one.traits != UNDECLARED or any(
-            map(one.definition.is_subclass, STREAM_CLASSES.values())
-        ):
+    for inner in walk([stage]):
+        if inner.traits != UNDECLARED:
+            return True
+        if any(map(inner.definition.is_subclass, STREAM_CLASSES.values())):
             return True
     return False
 
 
 def _holds_iterators(value: Any) -> bool:
-    return any(isinstance(leaf, Iterator | Lazy) for leaf in leaves(value))
+    return any(isinstance(leaf, Iterator | Replayable) for leaf in leaves(value))
 
 
 def _schema_of(items: list[Any]) -> Schema:
@@ -52,8 +57,8 @@ def _schema_of(items: list[Any]) -> Schema:
     return NO_SCHEMA.with_header({name: name for name in names}).with_types(types)
 
 
-def _misfit(result: Any, schema: Schema) -> str | None:
-    """Say how a result differs from what its schema says."""
+def _mismatch(result: Any, schema: Schema) -> str | None:
+    """Return how a result differs from what its schema says, or None if it does not."""
     fields = result if isinstance(result, Mapping) else {None: result}
     if schema.is_complete and list(fields) != list(schema.fields):
         return f"it gives {shown([result])}, and the fields should be {listing(schema.names)}"
@@ -64,13 +69,15 @@ def _misfit(result: Any, schema: Schema) -> str | None:
     return None
 
 
-def _spelled_like(item: Any, text: str) -> Any:
+def _with_all_texts(item: Any, text: str) -> Any:
+    """Return a record with `text` in each field of text. Any other item becomes that text."""
     if not isinstance(item, Mapping):
         return text
     return {name: text if isinstance(value, str) else value for name, value in item.items()}
 
 
 def _is_respelled(item: Any, result: Any) -> bool:
+    """Tell whether a stage has changed more than white space in a text of the item."""
     if isinstance(item, Mapping) and isinstance(result, Mapping):
         return any(_is_respelled(item[name], result[name]) for name in item if name in result)
     if not (isinstance(item, str) and isinstance(result, str)):
@@ -79,7 +86,10 @@ def _is_respelled(item: Any, result: Any) -> bool:
 
 
 class Examiner:
-    """Holds one stage to its declaration."""
+    """Tests whether one stage does what it declares.
+
+    Each private generator looks for one sort of fault, and yields a `Disagreement` for it.
+    """
 
     def __init__(self, walker: Walker) -> None:
         self.walker = walker
@@ -87,15 +97,22 @@ class Examiner:
         self.traits = walker.stage.traits
         self.subject = Subject(walker.stage)
         self.forms = Forms(self.subject)
-        self.memory = Memory(self.stage) if self.stage.is_pure else None
-        self.first_state = self.memory.state() if self.memory else []
+
+        # The rest serves only to test a stage that is declared pure.
+        self.memory: Memory | None = None
+        self.first_state: list[Any] = []
+        self.pickled: bytes | None = None
+        if self.stage.is_pure:
+            self.memory = Memory(self.stage)
+            self.first_state = self.memory.state()
+            self.pickled = walker.pickled
         self.last_state = self.first_state
-        self.pickled = walker.pickled if self.memory else None
 
     def results_of(self, items: list[Any]) -> list[Any] | None:
-        """Raise a `Fault` for a false trait. Else return the results, unless the stage fails.
+        """Return the stage's results, or raise a `Fault` if a declaration is false.
 
-        A stage of single items goes on without those that it fails on.
+        A map, filter or expand stage is tried again without an item that it fails on.
+        If any other stage fails, return None.
         """
         trial = self.subject.trial(items)
         if _holds_iterators(items):  # they cannot be read again
@@ -111,6 +128,7 @@ class Examiner:
         return None
 
     def _refuse(self, disagreements: Iterable[Disagreement]) -> None:
+        """Raise the first disagreement, if there is any."""
         for trait, problem in disagreements:
             raise self._fault(trait, problem)
 
@@ -137,7 +155,7 @@ class Examiner:
             wanted = items[self.stage.ask(self.traits.keeps)]
             if not same(trial.results, wanted, strictly=True):
                 yield Disagreement("keeps", f"it {trial}, and not {shown(wanted)}")
-        for trait in ("schema", "operations", "fields", "keeps_spelling"):
+        for trait in _SCHEMA_TRAITS:
             if getattr(self.traits, trait):
                 yield from self._wrong_schema(trait, items, trial)
                 break
@@ -152,23 +170,34 @@ class Examiner:
                 yield Disagreement(trait, f"it changes what it has handed on, from {change}")
 
     def _impurity(self, items: list[Any], first: Trial, memory: Memory) -> Iterator[Disagreement]:
-        """The first trial has filled any cache, so what changes in a second is no cache."""
+        """Call the stage again. The first call has filled any cache, so nothing may change now."""
         state = memory.state()
         second = self.subject.trial(items)
-        variable = memory.changed_since(state) if state != self.last_state else None
+        changed_variable = None
+        if state != self.last_state:
+            changed_variable = memory.changed_since(state)
         self.last_state = state
-        if variable:
+        if changed_variable:
             self.last_state = memory.state()
-            yield Disagreement("pure", f"it changes {variable} as it works")
+            yield Disagreement("pure", f"it changes {changed_variable} as it works")
         if not second.agrees_with(first):
             yield Disagreement("pure", f"it {first}, and a second time it {second}")
-        if not self.stage.is_fused or len(items) < 2:
-            return
-        has_learned = state != self.first_state
-        forwards = self._unused_copy().trial(items) if has_learned else first
-        backwards = (self._unused_copy() if has_learned else self.subject).trial(items[::-1])
-        pairs = zip(backwards.places, backwards.results, strict=True)
-        backwards.results = [result for _, result in sorted(pairs, key=lambda pair: -pair[0])]
+        if self.stage.is_fused and len(items) > 1:
+            has_learned = state != self.first_state
+            yield from self._dependence_on_order(items, first, has_learned=has_learned)
+
+    def _dependence_on_order(
+        self, items: list[Any], forwards: Trial, *, has_learned: bool
+    ) -> Iterator[Disagreement]:
+        """Give the items last to first. A stage that has learned from earlier calls starts anew."""
+        subject = self.subject
+        if has_learned:
+            forwards = self._unused_copy().trial(items)
+            subject = self._unused_copy()
+        backwards = subject.trial(items[::-1])
+        placed = list(zip(backwards.places, backwards.results, strict=True))
+        placed.sort(key=itemgetter(0), reverse=True)  # the results of one item keep their order
+        backwards.results = [result for _, result in placed]
         if not backwards.agrees_with(forwards):
             problem = f"it {forwards}, and if it gets them last to first it {backwards}"
             yield Disagreement("pure", problem)
@@ -208,15 +237,21 @@ class Examiner:
             yield from self._reuse(items, trial)
             return
         for cut in (halves, one_by_one):
-            for is_shared in (True, False) if self.traits.state == "none" else (True,):
-                in_batches = self._in_batches(cut(items), is_shared=is_shared)
-                if not in_batches.agrees_with(trial):
-                    sizes = " + ".join(str(len(batch)) for batch in cut(items))
-                    problem = f"it {trial}, and in batches of {sizes} it {in_batches}"
-                    yield Disagreement("state", problem)
+            batches = cut(items)
+            yield from self._batching(batches, trial, is_shared=True)
+            if self.traits.state == "none":
+                yield from self._batching(batches, trial, is_shared=False)
+
+    def _batching(
+        self, batches: list[list[Any]], trial: Trial, *, is_shared: bool
+    ) -> Iterator[Disagreement]:
+        in_batches = self._in_batches(batches, is_shared=is_shared)
+        if not in_batches.agrees_with(trial):
+            sizes = " + ".join(str(len(batch)) for batch in batches)
+            yield Disagreement("state", f"it {trial}, and in batches of {sizes} it {in_batches}")
 
     def _reuse(self, items: list[Any], trial: Trial) -> Iterator[Disagreement]:
-        """A stage that takes all items and keeps no state may serve one group after another."""
+        """Call one instance twice, as `per_group` does with a stage that keeps no state."""
         if self.traits.state == "none":
             function = self.subject.new()
             self.subject.trial(items, function)
@@ -225,6 +260,7 @@ class Examiner:
                 yield Disagreement("state", f"it {trial}, and when it is called again it {again}")
 
     def _in_batches(self, batches: list[list[Any]], *, is_shared: bool) -> Trial:
+        """Call the stage on each batch. If `is_shared`, one instance gets them all."""
         function = self.subject.new() if is_shared else None
         whole = Trial([])
         for batch in batches:
@@ -248,15 +284,15 @@ class Examiner:
                 yield Disagreement(trait, f"that {raises(error)} when the fields are {fields}")
                 continue
             for result in trial.results:
-                misfit = _misfit(result, after)
-                if misfit:
-                    yield Disagreement(trait, misfit)
+                mismatch = _mismatch(result, after)
+                if mismatch:
+                    yield Disagreement(trait, mismatch)
 
     def _check_spelling(self, items: list[Any]) -> None:
         if not self.traits.keeps_spelling or self.stage.args or not items:
             return
         for text in SPELLED:
-            item = _spelled_like(items[0], text)
+            item = _with_all_texts(items[0], text)
             trial = self.subject.trial([item])
             if any(_is_respelled(item, result) for result in trial.results):
                 fault = self._fault("keeps_spelling", f"it {trial}")
@@ -269,6 +305,7 @@ class Declarations:
 
     def __init__(self, route: Route) -> None:
         self.walkers = list(route.walkers)
+        # The earlier stages stay, because they make the input of those that declare something.
         while self.walkers and not declares_something(self.walkers[-1].stage):
             self.walkers.pop()
         self._examiners: dict[Walker, Examiner] = {}
@@ -277,6 +314,7 @@ class Declarations:
         return self._walk(self.walkers, items, trace)
 
     def _walk(self, walkers: Iterable[Walker], items: list[Any], trace: list[str]) -> bool:
+        """Examine each stage on the results of the one before. Tell whether none failed."""
         for walker in walkers:
             results = self._results(walker, items)
             if results is None:
@@ -308,10 +346,10 @@ class Declarations:
             return
         with suppress(Fault):
             walker(copies_of(items), [])
-        inputs: dict[Walker, list[Any]] = {}
+        inputs: defaultdict[Walker, list[Any]] = defaultdict(list)
         for event in walker.events:
-            if event.depth == 2 and declares_something(event.stage):
-                inputs.setdefault(walker.within(event.stage), []).append(event.before)
+            if event.depth == DIRECTLY_WITHIN and declares_something(event.stage):
+                inputs[walker.within(event.stage)].append(event.before)
         for inner, given in inputs.items():
             streams = given[:MOST_INNER_STREAMS] if inner.stage.kind == "stream" else [given]
             for stream in streams:

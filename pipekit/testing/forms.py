@@ -1,9 +1,12 @@
-"""The quicker forms of a stage, each as a function of items that calls it as a run would."""
+"""Testing the quicker forms of a stage, such as `on_table`, against its form for records.
+
+Each form is wrapped as a function of items, which calls it as a run would.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from pipekit.runtime.tables import why_not_on_tables
@@ -17,10 +20,20 @@ from pipekit.testing.trials import Function, Subject, Trial, copies_of
 
 
 class Disagreement(NamedTuple):
-    """A trait or a base class, and how what it stands for differs from the form for records."""
+    """A declaration that is false."""
 
     trait: str
+    """The name of the trait or of the base class."""
     problem: str
+
+
+class _Form(NamedTuple):
+    """One way in which a run may call a stage."""
+
+    trait: str
+    """The name of the trait or of the base class that declares it."""
+    description: str
+    function: Function
 
 
 def _table_of(records: Sequence[Any]) -> Table:
@@ -44,7 +57,10 @@ class Forms:
         self.traits = subject.stage.traits
 
     def inherits(self, base: type) -> bool:
-        """Tell whether a class is in force. With both, `stepwise` picks TableStep or Gatherer."""
+        """Tell whether a run uses a base class of the stage.
+
+        If the stage is both a `TableStep` and a `Gatherer`, `stepwise` decides which is used.
+        """
         is_subclass = self.subject.stage.definition.is_subclass
         unused = Gatherer if self.traits.stepwise else TableStep
         if base is unused and is_subclass(TableStep) and is_subclass(Gatherer):
@@ -52,11 +68,13 @@ class Forms:
         return is_subclass(base)
 
     def disagreements(self, items: list[Any], expected: Trial) -> Iterator[Disagreement]:
+        """Try each form on the items, for which the form for records gave `expected`."""
         is_table = bool(items) and Table.view_of(items) is not None
-        for trait, form, function in self._functions(is_table=is_table):
-            trial = self.subject.trial(items, function)
+        for form in self._forms(is_table=is_table):
+            trial = self.subject.trial(items, form.function)
             if not trial.agrees_with(expected):
-                yield Disagreement(trait, f"{form} it {trial}, and otherwise it {expected}")
+                problem = f"{form.description} it {trial}, and otherwise it {expected}"
+                yield Disagreement(form.trait, problem)
         if expected.error:
             return
         if is_table and (self.traits.on_table or self.inherits(TableStep)):
@@ -66,24 +84,27 @@ class Forms:
         if self.inherits(Gatherer):
             yield from self._when_few_are_wanted(items, expected)
 
-    def _functions(self, *, is_table: bool) -> Iterator[tuple[str, str, Function]]:
-        """Yield the trait of each form, some words for it, and the form itself."""
+    def _forms(self, *, is_table: bool) -> Iterator[_Form]:
         if self.traits.inline and self.subject.stage.is_fused:
-            yield "inline", "with its own code", self._inlined
-        if is_table and self.traits.on_table:
-            yield "on_table", "on a table", self._through_tables
-        if is_table and self.inherits(TableStep):
-            yield "TableStep", "on tables", self._through_tables
-        if is_table and self.traits.operations and self._takes_tables:
-            yield "operations", "on a table", self._through_tables
-        if is_table and self.inherits(Gatherer) and self._takes_tables:
-            yield "Gatherer", "when it is offered tables", self._offered_tables
+            yield _Form("inline", "with its own code", self._inlined)
+        if is_table:
+            yield from self._table_forms()
         if self.inherits(Gatherer):
-            yield "Gatherer", "when it is offered lists", self._offered_lists
-            yield "Gatherer", "by its sort_order", self._sorted
+            yield _Form("Gatherer", "when it is offered lists", self._offered_lists)
+            yield _Form("Gatherer", "by its sort_order", self._sorted)
         if self.inherits(Reducer) and self._may_be_shared:
-            yield "Reducer", "in two parts", lambda items: self._reduced(halves([*items]))
-            yield "Reducer", "in parts of one", lambda items: self._reduced(one_by_one([*items]))
+            yield _Form("Reducer", "in two parts", partial(self._reduced, halves))
+            yield _Form("Reducer", "in parts of one", partial(self._reduced, one_by_one))
+
+    def _table_forms(self) -> Iterator[_Form]:
+        if self.traits.on_table:
+            yield _Form("on_table", "on a table", self._through_tables)
+        if self.inherits(TableStep):
+            yield _Form("TableStep", "on tables", self._through_tables)
+        if self.traits.operations and self._takes_tables:
+            yield _Form("operations", "on a table", self._through_tables)
+        if self.inherits(Gatherer) and self._takes_tables:
+            yield _Form("Gatherer", "when it is offered tables", self._offered_tables)
 
     @cached_property
     def _inlined(self) -> Function:
@@ -105,10 +126,12 @@ class Forms:
         return operations
 
     def _applied(self, instance: Any, table: Table) -> Applied:
+        """Call whichever form for tables the stage has."""
         applied: Applied = table, None
         if self.traits.operations:
             for operation in self._operations:
-                applied = operation.apply(applied[0])
+                applied = operation.apply(table)
+                table, _ = applied
         elif self.traits.on_table:
             applied = self.subject.bound.ask(self.traits.on_table, table)
         else:
@@ -133,32 +156,38 @@ class Forms:
             return
         places = list(selection.places if selection else range(len(items)))
         if places != expected.places:
+            trait = "on_table" if self.traits.on_table else "TableStep"
             yield Disagreement(
-                "on_table" if self.traits.on_table else "TableStep",
+                trait,
                 f"its selection has the rows {places}, and its results are of {expected.places}",
             )
 
-    def _offered(self, parts: list[list[Any]], offer_of: Callable[[Any, list[Any]], Any]) -> Any:
+    def _offered_tables(self, items: Iterator[Any]) -> Any:
+        """Offer the items as two tables. The rows of one that is not taken follow it."""
+        parts = halves(list(items))
+
+        def with_offers() -> Iterator[Any]:
+            for part in parts:
+                offer = Offer(_table_of(part))
+                yield offer
+                if not offer.is_taken:
+                    yield from part
+
+        return self.subject.new()(with_offers())
+
+    def _offered_lists(self, items: Iterator[Any]) -> Any:
+        """Give the items as two lists, each as an offer if the stage wants it so."""
+        parts = halves(list(items))
         gatherer = self.subject.new()
 
         def with_offers() -> Iterator[Any]:
             for part in parts:
-                offer = offer_of(gatherer, part)
-                if offer:
-                    yield offer
-                if not offer or (isinstance(offer.table, Table) and not offer.is_taken):
+                if gatherer.takes_list and gatherer.takes_list(part):
+                    yield Offer(part)
+                else:
                     yield from part
 
         return gatherer(with_offers())
-
-    def _offered_tables(self, items: Iterator[Any]) -> Any:
-        return self._offered(halves(list(items)), lambda _, part: Offer(_table_of(part)))
-
-    def _offered_lists(self, items: Iterator[Any]) -> Any:
-        def offer_of(gatherer: Gatherer, part: list[Any]) -> Offer | None:
-            return Offer(part) if gatherer.takes_list and gatherer.takes_list(part) else None
-
-        return self._offered(halves(list(items)), offer_of)
 
     def _sorted(self, items: Iterator[Any]) -> Iterator[Any]:
         gatherer = self.subject.new()
@@ -186,23 +215,30 @@ class Forms:
         self, items: list[Any], expected: Trial, *, is_table: bool
     ) -> Iterator[Disagreement]:
         """Try the items as two groups in one block."""
-        size = len(items)
+        groups = [0] * len(items) + [1] * len(items)
+        ranks = list(range(len(items))) * 2
         twice = Trial([], results=expected.results * 2)
-        for as_rows in (list, _table_of) if is_table else (list,):
 
-            def ranked(given: Iterator[Any], as_rows: Any = as_rows) -> Iterable[Any]:
-                block = Block([[0] * size + [1] * size], as_rows(list(given)))
-                rows: Iterable[Any] = self.subject.new().by_rank(block, [*range(size)] * 2).rows
-                return rows
+        def ranked(container: Callable[[list[Any]], Any], given: Iterator[Any]) -> Iterable[Any]:
+            block = Block([list(groups)], container(list(given)))
+            rows: Iterable[Any] = self.subject.new().by_rank(block, list(ranks)).rows
+            return rows
 
-            trial = Trial.of(ranked, items * 2)
+        containers: list[Callable[[list[Any]], Any]] = [list]
+        if is_table:
+            containers.append(_table_of)
+        for container in containers:
+            trial = Trial.of(partial(ranked, container), items * 2)
             if not trial.agrees_with(twice):
                 problem = f"for two such groups by_rank {trial}, and calls give"
                 yield Disagreement("Ranked", f"{problem} {shown(twice.results)}")
 
-    def _reduced(self, parts: list[list[Any]]) -> Any:
+    def _reduced(self, cut: Callable[[list[Any]], list[list[Any]]], items: Iterator[Any]) -> Any:
+        """Reduce each part with an instance of its own, as workers do, and combine the results."""
+        parts = cut(list(items))
         reducer = self.subject.new()
         total = reducer.partial(())
         for part in parts:
-            total = reducer.combine(total, self.subject.new().partial(iter(part)))
+            subtotal = self.subject.new().partial(iter(part))
+            total = reducer.combine(total, subtotal)
         return reducer.finish(total)

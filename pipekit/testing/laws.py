@@ -1,13 +1,17 @@
-"""What should hold for a pipeline, on any input.
+"""The laws: properties that a pipeline should have for any input.
 
-Each law takes `inputs`: a strategy, some examples to vary, or None. It also takes `allow`, the
-exceptions that are expected; `examples`, how many inputs to make up, or 0 to try only those
-given; and `seed`.
+Each law takes `inputs`, which is a Hypothesis strategy, some examples to vary, or None. It also
+takes these keywords:
+
+- `allow`: the exceptions that are expected.
+- `examples`: how many inputs to make up, or 0 to try only those that are given.
+- `seed`: the seed of the search.
 """
 
-import inspect
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache, partial, reduce
+from functools import cache, lru_cache, partial
+from inspect import Parameter, signature
+from itertools import chain
 from typing import Any, NamedTuple, Unpack
 
 from pipekit.core.binder import Binder
@@ -22,50 +26,52 @@ from pipekit.core.stage import Stage, leaves, walk
 from pipekit.core.waiting import blocking
 from pipekit.runtime.preparation import with_clock
 from pipekit.stages import each, parallel, where
-from pipekit.testing.comparing import Lazy, check_rtol, kept, parting, replayed, same, shown
+from pipekit.testing.comparing import (
+    Replayable,
+    check_rtol,
+    divergence,
+    fresh_copy,
+    replayable_copy,
+    same,
+    shown,
+)
 from pipekit.testing.declarations import Declarations
 from pipekit.testing.search import Settings, search
-from pipekit.testing.walking import NOW, Fault, Route, Walker, cause_of, paths, raises, streams_in
+from pipekit.testing.walking import (
+    DIRECTLY_WITHIN,
+    NOW,
+    Fault,
+    Route,
+    Walker,
+    cause_of,
+    paths,
+    raises,
+    streams_in,
+)
 
 __tracebackhide__ = True  # pytest shows the user's frames, and not the laws'
 
 
-def _own_names(stages: tuple[Stage, ...]) -> Iterator[dict[str, Any]]:
-    """Yield the `use=` entries that are needed to parse the text of these stages."""
-    for stage in walk(stages):
-        func = stage.definition.func
-        module = str(getattr(func, "__module__", ""))
-        if parts_of(func) or (stage.alias or "").startswith("str."):
-            continue
-        if stage.alias or not module.startswith(("pipekit.", "builtins")):
-            yield {(stage.alias or name_of(func)).rpartition(".")[2]: Declared(stage.definition)}
-        for value in stage.referenced():
-            if callable(value):
-                yield {name_of(definition_of(value).func): value}
-            for node in value.root.walk() if isinstance(value, Expression) else ():
-                yield from _own_names(node.value) if node.operation == "own stage" else ()
+MOST_INNER_CALLS = 20
+"""Of the calls that a stage makes to the stages within it, this many are checked."""
+_POSITIONAL = Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD
 
-
-@lru_cache(maxsize=64)
-def _through_text(walker: Walker) -> Walker | None:
-    try:
-        use = [*_own_names((walker.stage,))]
-        [stage] = Pipeline.from_names(walker.pipeline.names, use=use, trusted=True).stages
-    except PipelineError:
-        return None  # it has no text form, so there is nothing to compare
-    return Walker(walker.place, with_clock([stage], NOW)[0])
+States = list[list[Any]]
+"""The items before the first stage, and after each."""
 
 
 def _for_each_stream(pipeline: Any, law: Any, inputs: Any, settings: Any) -> None:
+    """Search for inputs that break a law, which takes a route, the items and a trace."""
     for stream in streams_in(pipeline):
-        search(route := Route(pipeline, stream), partial(law, route), inputs, **settings)
+        route = Route(pipeline, stream)
+        search(route, partial(law, route), inputs, **settings)
 
 
 def check(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> None:
-    """No stage raises, changes its input, or answers differently a second time or through text.
+    """Check that no stage raises or changes its input, and that each does what it declares.
 
-    Each does what it declares, and streaming gives what calling gives. A source supplies the
-    examples; a sink is never opened.
+    Each must also give the same result a second time, after being written as text and parsed,
+    and when it is streamed. A source supplies the examples. A sink is never opened.
 
     >>> check(strip | lowercase)
     """
@@ -84,42 +90,95 @@ def _check(route: Route, start: list[Any], trace: list[str]) -> None:
     items = start
     for walker in route.walkers:
         items = _examined(walker, items, trace)
-    for lazy in (one for one in leaves(items) if type(one) is Lazy and route.walkers):
-        lazy.first()
-        if lazy.error:
-            raise Fault.of(lazy.error, route.walkers[-1]) from lazy.error
+    if route.walkers:
+        _read_lazy_results(items, route.walkers[-1])
     try:
-        streamed: Any = list(map(kept, route.pipeline.stream(replayed(snapshot(start)))))
+        results = route.pipeline.stream(fresh_copy(start))
+        streamed = [replayable_copy(result) for result in results]
     except Exception as error:
         streamed = [explain(error)]
     if not same(streamed, items):
         raise Fault(f"gives {shown(streamed)} when it is streamed")
 
 
+def _read_lazy_results(results: list[Any], last: Walker) -> None:
+    """Read the iterators among the results, and blame the last stage if one of them raises."""
+    for leaf in leaves(results):
+        if type(leaf) is Replayable:
+            leaf.first()
+            if leaf.error:
+                raise Fault.of(leaf.error, last) from leaf.error
+
+
 def _examined(walker: Walker, items: list[Any], trace: list[str]) -> list[Any]:
-    """Return a stage's results, if it is pure. The stages within it are examined first."""
+    """Return a stage's results, or raise a `Fault` if it is not pure."""
     given = snapshot(items)
     results = walker(given, trace)
-    for event in [one for one in walker.events if one.depth == 2][:20]:
+    _examine_within(walker)
+    if not same(given, items, strictly=True):
+        raise Fault(f"changes its input, to {shown(given)}", walker, "mutates")
+    if any(isinstance(leaf, Iterator) for leaf in leaves(items)):
+        return results  # a file or the like cannot be read again
+    twins = {"a second time": walker, "after a trip through text": _through_text(walker)}
+    for when, twin in twins.items():
+        if twin is None:
+            continue
+        again = twin(snapshot(items), [])
+        if not same(again, results):
+            raise Fault(f"gives {shown(again)} {when}", walker, when)
+    return results
+
+
+def _examine_within(walker: Walker) -> None:
+    """Examine the stages within a stage, on what they were given in its last call."""
+    events = [event for event in walker.events if event.depth == DIRECTLY_WITHIN]
+    for event in events[:MOST_INNER_CALLS]:
         inputs = event.before if event.stage.kind == "stream" else [event.before]
         try:
             _examined(walker.within(event.stage), inputs, [])
         except Fault as fault:
             if fault.__cause__ is None:  # what it raises, the stage around it has handled
                 raise
-    if not same(given, items, strictly=True):
-        raise Fault(f"changes its input, to {shown(given)}", walker, "mutates")
-    if any(isinstance(one, Iterator) for one in leaves(items)):
-        return results  # a file or the like cannot be read again
-    twins = {"a second time": walker, "after a trip through text": _through_text(walker)}
-    for when, other in twins.items():
-        if other and not same(again := other(snapshot(items), []), results):
-            raise Fault(f"gives {shown(again)} {when}", walker, when)
-    return results
+
+
+@lru_cache(maxsize=64)
+def _through_text(walker: Walker) -> Walker | None:
+    """Write a stage as text and parse that. Return None if the stage has no text form."""
+    try:
+        use = list(_own_names((walker.stage,)))
+        [stage] = Pipeline.from_names(walker.pipeline.names, use=use, trusted=True).stages
+    except PipelineError:
+        return None
+    [stage] = with_clock([stage], NOW)
+    return Walker(walker.place, stage)
+
+
+def _own_names(stages: tuple[Stage, ...]) -> Iterator[dict[str, Any]]:
+    """Yield the `use=` entries that are needed to parse the text of these stages."""
+    for stage in walk(stages):
+        func = stage.definition.func
+        alias = stage.alias or ""
+        if parts_of(func) or alias.startswith("str."):
+            continue
+        module = str(getattr(func, "__module__", ""))
+        if alias or not module.startswith(("pipekit.", "builtins")):
+            dotted_name = alias or name_of(func)
+            yield {dotted_name.rpartition(".")[2]: Declared(stage.definition)}
+        for value in stage.referenced():
+            if callable(value):
+                yield {name_of(definition_of(value).func): value}
+            if isinstance(value, Expression):
+                yield from _own_names_in(value)
+
+
+def _own_names_in(expression: Expression) -> Iterator[dict[str, Any]]:
+    for node in expression.root.walk():
+        if node.operation == "own stage":
+            yield from _own_names(node.value)
 
 
 def idempotent(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> None:
-    """Running the pipeline on its own output changes nothing.
+    """Check that running the pipeline on its own output changes nothing.
 
     >>> idempotent(collapse_spaces)
     """
@@ -134,14 +193,15 @@ def idempotent(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) 
     _for_each_stream(pipeline, law, inputs, settings)
 
 
-def _not_idempotent(route: Route, first: list[list[Any]], second: list[list[Any]]) -> Fault:
-    """Blame a stage that changes its own output, given the states of two passes, or else all.
+def _not_idempotent(route: Route, first: States, second: States) -> Fault:
+    """Blame a stage that changes its own output in one of two passes, or else all the stages.
 
     The search starts where the second pass last held the output of the first, as the stages before
     that undo each other.
     """
-    once, twice = first[-1], second[-1]
-    start = route.walkers.index(_stage_at_fault(route, [same(state, once) for state in second]))
+    once = first[-1]
+    twice = second[-1]
+    start = _last_true([same(state, once) for state in second])
     for place in [*range(start, len(route.walkers)), *range(start)]:
         walker = route.walkers[place]
         for output in (first[place + 1], second[place + 1]):
@@ -156,49 +216,59 @@ def _not_idempotent(route: Route, first: list[list[Any]], second: list[list[Any]
     return Fault(f"clash: none changes its own output here, but {change}", subject="the stages")
 
 
-def _stage_at_fault(route: Route, is_good: list[bool]) -> Walker:
-    """Return the stage that follows the last good state."""
-    return route.walkers[max(place for place, good in enumerate(is_good) if good)]
+def _last_true(flags: list[bool]) -> int:
+    """Return the place of the last true flag. The stage with that place follows that state."""
+    return max(place for place, flag in enumerate(flags) if flag)
 
 
 def equivalent(
     first: Any, second: Any, inputs: Any = None, *, rtol: float = 0, **settings: Unpack[Settings]
 ) -> None:
-    """Two pipelines give the same results, or fail on the same inputs in the same way.
+    """Check that two pipelines give the same results, or fail on the same inputs in the same way.
 
     Two numbers may differ by `rtol` times the larger.
 
     >>> equivalent(strip | remove_spaces, remove_spaces)
     """
     check_rtol(rtol)
-
-    def outcome(route: Route, items: list[Any], trace: list[str]) -> Any:
-        try:
-            return route.walk(items, trace)
-        except Fault as fault:
-            trace.append(f"{fault.stage and fault.stage.title} {fault.problem}")
-            return fault
-
-    def law(routes: list[Route], items: list[Any], trace: list[str]) -> bool:
-        trace.append("the first:")
-        ours = outcome(routes[0], items, trace)
-        trace.append("the second:")
-        theirs = outcome(routes[1], items, trace)
-        failures = [side for side in (ours, theirs) if isinstance(side, Fault)]
-        if len(failures) == 2 and ours.kind is theirs.kind:
-            return False
-        if failures:
-            fault = failures[0]
-            raise Fault(f"{fault.problem}, and the other does not", fault.stage, fault.kind)
-        if not same(ours[-1], theirs[-1], rtol=rtol):
-            side, place = parting(ours, theirs, rtol)
-            problem = f"is where the two part: {shown(ours[-1])} is not {shown(theirs[-1])}"
-            raise Fault(problem, routes[side].walkers[place])
-        return True
-
     for stream in streams_in(first, second):
-        routes = [Route(first, stream), Route(second, stream)]
-        search(routes[0], partial(law, routes), inputs, many=routes[1].needs_many, **settings)
+        ours = Route(first, stream)
+        theirs = Route(second, stream)
+        law = partial(_agree, ours, theirs, rtol)
+        search(ours, law, inputs, many=theirs.needs_many, **settings)
+
+
+def _agree(first: Route, second: Route, rtol: float, items: list[Any], trace: list[str]) -> bool:
+    """Raise a `Fault` if two routes differ on some items. Return False if both fail alike."""
+    trace.append("the first:")
+    ours = _states_or_fault(first, items, trace)
+    trace.append("the second:")
+    theirs = _states_or_fault(second, items, trace)
+    if isinstance(ours, Fault):
+        if isinstance(theirs, Fault) and ours.kind is theirs.kind:
+            return False
+        raise _only_one_fails(ours)
+    if isinstance(theirs, Fault):
+        raise _only_one_fails(theirs)
+    if not same(ours[-1], theirs[-1], rtol=rtol):
+        found = divergence(ours, theirs, rtol)
+        route = second if found.is_in_other else first
+        problem = f"is where the two part: {shown(ours[-1])} is not {shown(theirs[-1])}"
+        raise Fault(problem, route.walkers[found.place])
+    return True
+
+
+def _states_or_fault(route: Route, items: list[Any], trace: list[str]) -> States | Fault:
+    try:
+        return route.walk(items, trace)
+    except Fault as fault:
+        assert fault.stage
+        trace.append(f"{fault.stage.title} {fault.problem}")
+        return fault
+
+
+def _only_one_fails(fault: Fault) -> Fault:
+    return Fault(f"{fault.problem}, and the other does not", fault.stage, fault.kind)
 
 
 class _Verdict(NamedTuple):
@@ -208,55 +278,80 @@ class _Verdict(NamedTuple):
     error: BaseException | None = None
 
 
-def _test_of(predicate: Any) -> Callable[[list[Any]], _Verdict]:
+_Test = Callable[[list[Any]], _Verdict]
+
+
+def _test_of(predicate: Any) -> _Test:
     """Make the test of all items, from a function or an expression as `where` takes it."""
     keep = each(where(predicate))
 
     def test(items: list[Any]) -> _Verdict:
         try:
-            return _Verdict(len(keep(replayed(snapshot(items)))) == len(items))
+            passing = keep(fresh_copy(items))
         except PipelineError:
             raise
         except Exception as error:
             return _Verdict(False, cause_of(error))
+        return _Verdict(len(passing) == len(items))
 
     return test
 
 
-def _called(predicate: Any) -> str:
-    return name_of(predicate) if callable(predicate) else getattr(predicate, "source", predicate)
+def _name_of_predicate(predicate: Any) -> Any:
+    if callable(predicate):
+        return name_of(predicate)
+    return getattr(predicate, "source", predicate)
 
 
-def _blamed(route: Route, verdicts: list[_Verdict]) -> Walker | None:
-    """Return the stage after which a predicate never holds again, or else the last stage."""
-    is_good = [verdict.holds for verdict in verdicts]
-    if any(is_good):
-        return _stage_at_fault(route, is_good)
+class _Judgement(NamedTuple):
+    """What a predicate says of a route's results."""
+
+    results: list[Any]
+    holds: bool
+    blamed: Walker | None
+    """If it does not hold, the stage after which it never holds again, or else the last stage."""
+
+
+def _judged(route: Route, states: States, test: _Test, name: str) -> _Judgement:
+    """Test each state of a route. Raise a `Fault` if the predicate raises on the results."""
+    verdicts = [test(state) for state in states]
+    results = states[-1]
+    holds, error = verdicts[-1]
+    if holds:
+        return _Judgement(results, holds=True, blamed=None)
+    blamed = _blamed(route, [verdict.holds for verdict in verdicts])
+    if error is not None:
+        problem = f"leads to {shown(results)}, for which {name} {raises(error)}"
+        kind = "predicate", type(error)
+        # `allow=` must not excuse this, as it would hide a wrong result.
+        raise Fault(problem, blamed, kind, is_allowable=False) from error
+    return _Judgement(results, holds=False, blamed=blamed)
+
+
+def _blamed(route: Route, held: list[bool]) -> Walker | None:
+    if any(held):
+        return route.walkers[_last_true(held)]
     return route.walkers[-1] if route.walkers else None
 
 
-def _raised_on_result(
-    predicate: Any, results: list[Any], error: BaseException, stage: Walker | None
-) -> Fault:
-    """Make the fault of a result that cannot be judged. `allow=` would hide a wrong result."""
-    problem = f"leads to {shown(results)}, for which {_called(predicate)} {raises(error)}"
-    return Fault(problem, stage, ("predicate", type(error)), is_allowable=False)
-
-
 def _takes_input_too(predicate: Any) -> bool:
-    """Tell a predicate that needs two arguments."""
+    """Tell whether a predicate needs two arguments."""
     try:
-        parameters = inspect.signature(predicate).parameters.values()
+        parameters = signature(predicate).parameters.values()
     except (TypeError, ValueError):  # an expression, or a function in C
         return False
-    positional = [one for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD]
-    return sum(one.default is one.empty for one in positional) == 2
+    required = [
+        parameter
+        for parameter in parameters
+        if parameter.kind in _POSITIONAL and parameter.default is Parameter.empty
+    ]
+    return len(required) == 2
 
 
-def _with_input(predicate: Any, items: list[Any]) -> Callable[[list[Any]], _Verdict]:
+def _with_input(predicate: Any, items: list[Any]) -> _Test:
     """Make the test of the results of one input, from a predicate of the input and a result."""
     ask = blocking(predicate) if is_async(predicate) else predicate
-    return _test_of(lambda result: ask(replayed(snapshot(items[0])), result))
+    return _test_of(lambda result: ask(fresh_copy(items[0]), result))
 
 
 def ensures(
@@ -265,12 +360,13 @@ def ensures(
     inputs: Any = None,
     **settings: Unpack[Settings],
 ) -> None:
-    """Something is true of every result. A predicate of two arguments gets the input first.
+    """Check that a predicate is true of every result. One of two arguments gets the input first.
 
     >>> ensures(strip | truncate(5), lambda text: len(text) <= 5)
     >>> ensures(strip, lambda text, result: result in text)
     """
     test_of_results = None if _takes_input_too(predicate) else _test_of(predicate)
+    name = _name_of_predicate(predicate)
 
     def law(route: Route, items: list[Any], trace: list[str]) -> bool:
         if route.needs_many and not test_of_results:
@@ -279,16 +375,10 @@ def ensures(
                 "give ensures a predicate of the result alone, or test the other stages"
             )
         test = test_of_results or _with_input(predicate, items)
-        states = route.walk(items, trace)
-        verdicts = [test(state) for state in states]
-        holds, error = verdicts[-1]
-        if error is not None:
-            stage = _blamed(route, verdicts)
-            raise _raised_on_result(predicate, states[-1], error, stage) from error
+        results, holds, blamed = _judged(route, route.walk(items, trace), test, name)
         if not holds:
-            problem = f"leads to {shown(states[-1])}, for which {_called(predicate)} is not true"
-            raise Fault(problem, _blamed(route, verdicts))
-        return bool(states[-1])
+            raise Fault(f"leads to {shown(results)}, for which {name} is not true", blamed)
+        return bool(results)
 
     _for_each_stream(pipeline, law, inputs, settings)
 
@@ -299,44 +389,43 @@ def preserves(
     inputs: Any = None,
     **settings: Unpack[Settings],
 ) -> None:
-    """What is true of an input is true of its results.
+    """Check that a predicate which is true of an input is true of its results too.
 
     >>> preserves(strip | uppercase, str.isascii)
     """
     test = _test_of(predicate)
+    name = _name_of_predicate(predicate)
 
     def applies_to(items: list[Any]) -> bool:
         holds, error = test(items)
         if error is not None:
             hint = f"to skip such inputs, pass allow={type(error).__name__}"
-            subject = f"the predicate, {_called(predicate)},"
+            subject = f"the predicate, {name},"
             raise Fault(f"{raises(error)}\n  {hint}", None, type(error), subject) from error
         return holds
 
     def law(route: Route, items: list[Any], trace: list[str]) -> bool:
         if not items or not applies_to(items):
             return False
-        states = route.walk(items, trace)
-        verdicts = [test(state) for state in states]
-        holds, error = verdicts[-1]
-        if error is not None:
-            stage = _blamed(route, verdicts)
-            raise _raised_on_result(predicate, states[-1], error, stage) from error
-        if not holds:
-            raise Fault(f"does not preserve {_called(predicate)}", _blamed(route, verdicts))
+        judgement = _judged(route, route.walk(items, trace), test, name)
+        if not judgement.holds:
+            raise Fault(f"does not preserve {name}", judgement.blamed)
         return True
 
     _for_each_stream(pipeline, law, inputs, settings)
 
 
 def round_trips(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> None:
-    """The pipeline's inverse gives back the input.
+    """Check that the pipeline's inverse gives back the input.
 
     >>> round_trips(rename(a="b"), [{"a": 1}], allow=DataError)
     """
     for stream in streams_in(pipeline):
         Route(pipeline, stream).pipeline.inverse()  # fails now, and names each stage that has none
-    inverse_of = cache(lambda walker: Route(walker.pipeline.inverse()))
+
+    @cache
+    def inverse_of(walker: Walker) -> Route:
+        return Route(walker.pipeline.inverse())
 
     def law(route: Route, items: list[Any], trace: list[str]) -> None:
         states = route.walk(items, trace)
@@ -345,7 +434,8 @@ def round_trips(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings])
             try:
                 back = inverse_of(walker).walk(back, trace)[-1]
             except Fault as fault:
-                fault.problem, fault.stage = f"has an inverse that {fault.problem}", walker
+                fault.problem = f"has an inverse that {fault.problem}"
+                fault.stage = walker
                 raise
             before = states.pop()
             if not same(back, before):
@@ -355,14 +445,14 @@ def round_trips(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings])
 
 
 def parallel_safe(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings]) -> None:
-    """No result depends on which items the same worker saw before.
+    """Check that no result depends on which items the same worker saw before.
 
     >>> parallel_safe(lowercase | words)
     """
     routes = [Route(pipeline, stream) for stream in streams_in(pipeline)]
     try:
-        for one in routes:
-            parallel(one.pipeline)
+        for route in routes:
+            parallel(route.pipeline)  # it refuses a stage that workers cannot share
     except PipelineError as error:
         raise AssertionError(str(error)) from None
 
@@ -381,16 +471,23 @@ def parallel_safe(pipeline: Any, inputs: Any = None, **settings: Unpack[Settings
 
 
 def _apart(walker: Walker, items: list[Any]) -> list[Any] | None:
-    """Return a stage's results when each item is handled alone, last to first."""
+    """Return a stage's results when each item is handled alone, or None if no worker runs it."""
     if walker.stage.whole:
-        _, make, args, kwargs = Binder().bind(walker.stage)
-        reducer = make(*args, **kwargs)
-        partials = (reducer.partial([item]) for item in items)
-        try:
-            return list(reducer.finish(reduce(reducer.combine, partials, reducer.partial(()))))
-        except Exception as error:
-            raise Fault(f"cannot combine: {explain(error)}", walker) from error
+        return _reduced_apart(walker, items)
     if not walker.stage.is_fused:
-        return None  # it runs once, outside the workers
-    results = [walker([item], [], fresh=True) for item in reversed(items)]
-    return [result for own in reversed(results) for result in own]
+        return None
+    last_to_first = [walker([item], [], fresh=True) for item in reversed(items)]
+    return list(chain.from_iterable(reversed(last_to_first)))
+
+
+def _reduced_apart(walker: Walker, items: list[Any]) -> list[Any]:
+    """Reduce each item alone, and combine the partial results."""
+    bound = Binder().bind(walker.stage)
+    reducer = bound.func(*bound.args, **bound.kwargs)
+    try:
+        total = reducer.partial(())
+        for item in items:
+            total = reducer.combine(total, reducer.partial([item]))
+        return list(reducer.finish(total))
+    except Exception as error:
+        raise Fault(f"cannot combine: {explain(error)}", walker) from error

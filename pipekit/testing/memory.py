@@ -1,4 +1,4 @@
-"""What a function can remember from one call to the next, so that a change in it can be seen."""
+"""Finding the variables in which a function can keep state, to see whether a call changes any."""
 
 import inspect
 import itertools
@@ -18,11 +18,13 @@ from pipekit.core.labels import name_of
 from pipekit.core.stage import Stage, contents
 
 MOST_MEMBERS = 200
+"""Only this many members of a collection are watched, and its length."""
 MOST_DEPTH = 5
+"""Collections within collections are watched down to this depth."""
 
 
 class Variable(NamedTuple):
-    """A place that outlasts a call. `name` says which, for a person."""
+    """A place whose value outlasts a call. `name` is how a finding describes it."""
 
     name: str
     read: Callable[[], Any]
@@ -64,7 +66,9 @@ class Memory:
         self.variables: list[Variable] = []
         self.packages: set[str] = set()
         self._visited: dict[int, Any] = {}
+        """Each value by its `id`. Holding the value keeps the `id` from being used again."""
         self._globals: set[tuple[int, str]] = set()
+        """The `id` of the namespace and the name of each global that is watched."""
         for found in contents(stage):
             if isinstance(found, Stage):
                 self._add_settings(found)
@@ -92,12 +96,14 @@ class Memory:
             self._follow(func)
 
     def _add(self, name: str, read: Callable[[], Any]) -> None:
+        """Watch a variable unless it holds code, and follow its value."""
         value = read()
         if not (inspect.isroutine(value) or isinstance(value, type | ModuleType | Composable)):
             self.variables.append(Variable(name, read))
         self._follow(value)
 
     def _follow(self, value: Any) -> None:
+        """Watch the variables that a value leads to."""
         if id(value) in self._visited:
             return
         self._visited[id(value)] = value
@@ -124,40 +130,54 @@ class Memory:
         self.variables.append(Variable(name, partial(_attributes_of, owner)))
 
     def _add_class(self, kind: type) -> None:
+        description = f"an attribute of {name_of(kind)}"
         for name, member in list(vars(kind).items()):
             if name.startswith("__") or inspect.isdatadescriptor(member):
                 self._follow(member)
             else:
-                self._add(f"an attribute of {name_of(kind)}", partial(vars(kind).get, name))
+                self._add(description, partial(vars(kind).get, name))
         known = set(vars(kind))
-        self._add(
-            f"an attribute of {name_of(kind)}",
-            lambda: {name: one for name, one in vars(kind).items() if name not in known},
-        )
+
+        def new_attributes() -> dict[str, Any]:
+            return {name: value for name, value in vars(kind).items() if name not in known}
+
+        self._add(description, new_attributes)
         for base in kind.__bases__:
             self._follow(base)
 
     def _add_function(self, func: FunctionType) -> None:
-        names = dict.fromkeys(_names_in(func.__code__))
-        if vars(func) or func.__name__ in (*names, *func.__code__.co_freevars):
+        code = func.__code__
+        names = list(dict.fromkeys(_names_in(code)))
+        names_itself = func.__name__ in names or func.__name__ in code.co_freevars
+        if vars(func) or names_itself:
             self._add_attributes(func, func)
-        defaults = [*(func.__defaults__ or ()), *(func.__kwdefaults__ or {}).values()]
+
+        defaults = list(func.__defaults__ or ())
+        if func.__kwdefaults__:
+            defaults += func.__kwdefaults__.values()
         if not IMMUTABLE.issuperset(map(type, defaults)):
             self._add(f"a default of {name_of(func)}", lambda: defaults)
-        for name, cell in zip(func.__code__.co_freevars, func.__closure__ or (), strict=True):
+
+        cells = func.__closure__ or ()
+        for name, cell in zip(code.co_freevars, cells, strict=True):
             self._add(f"the variable {name}", partial(_content_of, cell))
-        namespaces = [func.__globals__]
-        for value in map(func.__globals__.get, names):
+        self._add_globals(func.__globals__, names)
+
+    def _add_globals(self, own_globals: dict[str, Any], names: list[str]) -> None:
+        """Watch the globals that a function names, in its own module and in those it names."""
+        namespaces = [own_globals]
+        for value in map(own_globals.get, names):
             if isinstance(value, ModuleType) and _package_of(value) in self.packages:
                 namespaces.append(vars(value))
         for namespace, name in itertools.product(namespaces, names):
-            if name in namespace and (id(namespace), name) not in self._globals:
-                self._globals.add((id(namespace), name))
+            key = id(namespace), name
+            if name in namespace and key not in self._globals:
+                self._globals.add(key)
                 self._add(f"the global {name}", partial(namespace.get, name))
 
     def state(self) -> list[Any]:
-        """Return a value for each variable, which is equal to a later one if that is unchanged."""
-        return [self._frozen(variable.read(), MOST_DEPTH) for variable in self.variables]
+        """Return the fingerprint of each variable."""
+        return [self._fingerprint(variable.read(), MOST_DEPTH) for variable in self.variables]
 
     def changed_since(self, state: list[Any]) -> str | None:
         """Return the name of a variable that has changed."""
@@ -166,7 +186,8 @@ class Memory:
                 return variable.name
         return None
 
-    def _frozen(self, value: Any, depth: int) -> Any:
+    def _fingerprint(self, value: Any, depth: int) -> Any:
+        """Return what will equal a later fingerprint of the value, unless that has changed."""
         if value is None or type(value) in (str, bytes, int):
             return value
         if type(value) in IMMUTABLE or isinstance(value, itertools.count | bytearray):
@@ -176,7 +197,7 @@ class Memory:
         if not depth or inspect.isroutine(value) or isinstance(value, type | Composable):
             return None
         if isinstance(value, Mapping):
-            return len(value), self._members(value.items(), depth + 1)
+            return len(value), self._members(value.items(), depth + 1)  # a pair is no level
         if isinstance(value, list | tuple | set | frozenset | deque):
             return len(value), self._members(value, depth)
         if isinstance(value, SimpleNamespace) or _package_of(type(value)) in self.packages:
@@ -184,4 +205,4 @@ class Memory:
         return type(value)
 
     def _members(self, members: Iterable[Any], depth: int) -> list[Any]:
-        return [self._frozen(member, depth - 1) for member in islice(members, MOST_MEMBERS)]
+        return [self._fingerprint(member, depth - 1) for member in islice(members, MOST_MEMBERS)]

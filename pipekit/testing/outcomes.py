@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from pipekit.core.copies import snapshot
 from pipekit.core.definition import Definition
 from pipekit.core.errors import PipelineError
 from pipekit.core.labels import label
@@ -18,7 +17,7 @@ from pipekit.runtime.options import Options
 from pipekit.runtime.plan import Place, Planner
 from pipekit.runtime.run import Run
 from pipekit.runtime.state import MemoryState
-from pipekit.testing.comparing import kept, replayed
+from pipekit.testing.comparing import fresh_copy, replayable_copy
 
 _PROBE = Traits(mutates=False, schema=unchanged)
 
@@ -39,16 +38,24 @@ class Outcome(NamedTuple):
 
     states: list[list[Any]]
 
+    @property
+    def inputs(self) -> list[Any]:
+        return self.states[0]
+
+    @property
+    def results(self) -> list[Any]:
+        return self.states[-1]
+
 
 def paths_to_sinks(stages: tuple[Stage, ...]) -> Iterator[tuple[Stage, ...]]:
     """Yield the stages that lead to each sink, or all if there is none."""
-    last = stages[-1] if stages else None
-    if last and last.kind == "sink" and not last.settings_with(Role.STREAM):
-        for chain in last.chains:
-            yield from paths_to_sinks((*stages[:-1], *chain))
-        if last.chains:
-            return
+    if stages and stages[-1].kind == "sink" and not stages[-1].settings_with(Role.STREAM):
+        branches = stages[-1].chains
         stages = stages[:-1]
+        if branches:
+            for branch in branches:
+                yield from paths_to_sinks((*stages, *branch))
+            return
     for stage in walk(stages):
         if stage.kind == "sink":
             raise PipelineError(
@@ -67,42 +74,49 @@ class ProbedRun(Run):
 
     def __init__(self, stages: tuple[Stage, ...], options: Options) -> None:
         self.given = stages
-        self.source = stages[:1] if stages and stages[0].kind == "source" else ()
+        has_source = bool(stages) and stages[0].kind == "source"
+        self.source = stages[:1] if has_source else ()
         self.probed = stages[len(self.source) :]
+        """The stages after the source."""
         self._outcomes: deque[Outcome] = deque()
         self._places: dict[int, int] = {}
         """For the id of each step, the place of the first state that it bears on."""
-        probed = [*self.source, self._probe(0)]
+        with_probes = [*self.source, self._probe(0)]
         for place, stage in enumerate(self.probed, 1):
-            probed += [stage, self._probe(place)]
+            with_probes += [stage, self._probe(place)]
         no_bookmarks = MemoryState({}, "the state")
-        super().__init__(tuple(probed), replace(options, rejects=os.devnull), no_bookmarks)
+        super().__init__(tuple(with_probes), replace(options, rejects=os.devnull), no_bookmarks)
 
     @property
     def keeps_items_apart(self) -> bool:
         """Whether each result belongs to one input."""
         return not any(stage.whole or stage.chains for stage in self.probed)
 
+    def empty_outcome(self) -> Outcome:
+        return Outcome([[] for _ in range(len(self.probed) + 1)])
+
     def _probe(self, place: int) -> Stage:
+        """Make the stage that notes each item in the state with this place."""
         return Stage(Definition(partial(self._note, place), traits=_PROBE))
 
     def _note(self, place: int, item: Any) -> Any:
-        if place == 0 or not self._outcomes:
-            self._begin()
-        copy = kept(item)
-        self._outcomes[-1].states[place].append(copy)
-        return replayed(snapshot(copy))
+        outcome = self._outcome_at(place)
+        copy = replayable_copy(item)
+        outcome.states[place].append(copy)
+        return fresh_copy(copy)
 
-    def _begin(self) -> None:
-        self._outcomes.append(Outcome([[] for _ in range(len(self.probed) + 1)]))
+    def _outcome_at(self, place: int) -> Outcome:
+        """Return the outcome of the current item. At the first place, a new item begins."""
+        if place == 0 or not self._outcomes:
+            self._outcomes.append(self.empty_outcome())
+        return self._outcomes[-1]
 
     def reject_or_raise(self, failure: Failure) -> Failure:
         super().reject_or_raise(failure)
         place = self._places[failure.step]
-        if place == 0 or not self._outcomes:
-            self._begin()
-        failed = Failed(type(failure.error), self.reason(failure).partition("\n")[0])
-        for state in self._outcomes[-1].states[place:]:
+        first_line = self.reason(failure).partition("\n")[0]
+        failed = Failed(type(failure.error), first_line)
+        for state in self._outcome_at(place).states[place:]:
             state.append(failed)
         return failure
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from itertools import chain, cycle, islice
 from random import Random
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import hypothesis
 from hypothesis import strategies as st
@@ -24,19 +24,34 @@ from pipekit.runtime.options import Options
 from pipekit.runtime.pace import SAMPLE
 from pipekit.runtime.run import Run
 from pipekit.stages import each
-from pipekit.testing.comparing import kept, shown
+from pipekit.testing.comparing import replayable_copy, shown
 from pipekit.testing.strategies import inputs_like, is_record, messy_text, records_like
-from pipekit.testing.walking import Fault, Route, pipelines_of, without_sleep
+from pipekit.testing.walking import Fault, Route, Walker, pipelines_of, without_sleep
 
 Law = Callable[[list[Any], list[str]], object]
-"""Takes items, and a trace to add to. Raises a `Fault`, or returns False if it does not apply."""
+"""A function of some items and of a trace, to which it adds lines.
+
+It raises a `Fault` if the law is broken, and returns False if the law does not apply to the items.
+"""
 
 MOST_FINDINGS = 4
+MOST_LIST_ITEMS = 6
+"""A list that is made up has at most this many items."""
 LONG = 200
 """The length of the one long list that is tried, for what a stage does only after many items."""
+_NO_USABLE_ANNOTATION = (
+    TypeError,
+    ValueError,
+    NameError,
+    StopIteration,
+    IndexError,
+    HypothesisException,
+)
 
 
 class Settings(TypedDict, total=False):
+    """The keywords that every law takes."""
+
     allow: type[Exception] | tuple[type[Exception], ...] | list[type[Exception]]
     examples: int
     seed: int
@@ -88,6 +103,7 @@ def _is_row_of_text(item: Any) -> bool:
 
 
 def _samples(source: tuple[Stage, ...], stream: str | None) -> list[Any]:
+    """Return the first items of a source, or those of one of its streams."""
     if stream is None:
         return execute(Run(source, Options(dry_run=True)), None).items
     with closing(batches_of(source, Binder())) as batches:
@@ -96,58 +112,90 @@ def _samples(source: tuple[Stage, ...], stream: str | None) -> list[Any]:
 
 
 def _from_annotation(stages: tuple[Stage, ...]) -> st.SearchStrategy[Any]:
-    with suppress(TypeError, ValueError, NameError, StopIteration, IndexError, HypothesisException):
-        first = stages[0]
-        hands_on = first.is_fused and first.settings_with(Role.SAME_ITEMS)
-        if hands_on or first.definition == each.definition:
-            inner = _from_annotation(pipelines_of(first)[0])
-            return st.lists(inner, max_size=6) if first.definition == each.definition else inner
-        parameters = inspect.signature(first.definition.func, eval_str=True).parameters
-        kind = next(iter(parameters.values())).annotation
-        kind = typing.get_args(kind)[0] if first.kind == "stream" else kind
-        if typing.get_origin(kind) in (dict, Mapping) and Any in typing.get_args(kind):
-            return st.dictionaries(messy_text(), st.none() | st.integers() | messy_text())
-        if kind not in (str, Any, inspect.Parameter.empty):
-            strategy = st.from_type(kind)
-            strategy.validate()
-            return strategy
-    return messy_text()
+    """Return a strategy for what the first stage takes, or for text if that is not known."""
+    try:
+        return _input_of(stages[0])
+    except _NO_USABLE_ANNOTATION:
+        return messy_text()
+
+
+def _input_of(stage: Stage) -> st.SearchStrategy[Any]:
+    if stage.definition == each.definition:
+        members = _from_annotation(pipelines_of(stage)[0])
+        return st.lists(members, max_size=MOST_LIST_ITEMS)
+    if stage.is_fused and stage.settings_with(Role.SAME_ITEMS):
+        return _from_annotation(pipelines_of(stage)[0])
+
+    parameters = inspect.signature(stage.definition.func, eval_str=True).parameters
+    annotation = next(iter(parameters.values())).annotation
+    if stage.kind == "stream":
+        annotation = typing.get_args(annotation)[0]
+    if typing.get_origin(annotation) in (dict, Mapping) and Any in typing.get_args(annotation):
+        return st.dictionaries(messy_text(), st.none() | st.integers() | messy_text())
+    if annotation in (str, Any, inspect.Parameter.empty):
+        return messy_text()
+    strategy = st.from_type(annotation)
+    strategy.validate()
+    return strategy
+
+
+class _FaultKey(NamedTuple):
+    """What two faults share if they are the same fault on different inputs."""
+
+    stage: Walker | None
+    kind: Any
 
 
 class _Search:
-    """Keeps the smallest input of each distinct fault."""
+    """Tries a law on inputs, and keeps the smallest input of each distinct fault."""
 
     def __init__(self, law: Law, allowed: tuple[type[Exception], ...]) -> None:
-        self.law, self.allowed = law, allowed
-        self.smallest: dict[Any, Fault] = {}
-        self.shrunk: set[Any] = set()
-        self.shrinking: Any = None
+        self.law = law
+        self.allowed = allowed
+        self.smallest: dict[_FaultKey, Fault] = {}
+        self.shrunk: set[_FaultKey] = set()
+        """The faults that are as small as they get, which the search now passes over."""
+        self.shrinking: _FaultKey | None = None
+        """The fault for which Hypothesis is seeking a smaller input."""
         self.passed = 0
+        """The number of inputs to which the law applied, and for which it held."""
         self.longest_passed: list[Any] = []
 
-    def fault_of(self, items: list[Any]) -> Any:
+    def fault_of(self, items: list[Any]) -> _FaultKey | None:
+        """Try the law on some items, and return the key of any fault that is still sought."""
         trace: list[str] = []
-        items = kept(items)
+        items = replayable_copy(items)
         try:
             applies = self.law(snapshot(items), trace) is not False
         except Fault as fault:
-            key = fault.stage, fault.kind
-            is_allowed = fault.is_allowable and isinstance(fault.__cause__, self.allowed)
-            if is_allowed or key in self.shrunk:
-                return None
-            fault.items = fault.own_items or items
-            fault.trace = [] if fault.own_items else trace
-            if len(shown(fault.items)) <= len(shown(self.smallest.get(key, fault).items)):
-                self.smallest[key] = fault
-            return key
-        self.passed += applies
-        if applies and len(items) > len(self.longest_passed):
-            self.longest_passed = items
+            return self._record(fault, items, trace)
+        if applies:
+            self.passed += 1
+            if len(items) > len(self.longest_passed):
+                self.longest_passed = items
         return None
 
+    def _record(self, fault: Fault, items: list[Any], trace: list[str]) -> _FaultKey | None:
+        key = _FaultKey(fault.stage, fault.kind)
+        is_allowed = fault.is_allowable and isinstance(fault.__cause__, self.allowed)
+        if is_allowed or key in self.shrunk:
+            return None
+        if fault.own_items:
+            fault.items = fault.own_items
+            fault.trace = []
+        else:
+            fault.items = items
+            fault.trace = trace
+        so_far = self.smallest.get(key, fault)
+        if len(shown(fault.items)) <= len(shown(so_far.items)):
+            self.smallest[key] = fault
+        return key
+
     def _has_the_fault(self, items: list[Any]) -> bool:
+        """Tell whether items show the fault that is being shrunk, which is the first one found."""
         key = self.fault_of(items)
-        self.shrinking = self.shrinking or key
+        if self.shrinking is None:
+            self.shrinking = key
         return key is not None and key == self.shrinking
 
     def try_given(self, given: list[Any], *, many: bool) -> None:
@@ -160,27 +208,44 @@ class _Search:
     def try_long(self) -> None:
         """Repeat the longest list that has passed. If that fails, find how long it must be."""
         items = list(islice(cycle(self.longest_passed), LONG))
-        if self.fault_of(items):
-            bisect_left(range(LONG), True, key=lambda size: bool(self.fault_of(items[:size])))
 
-    def explore(self, one: st.SearchStrategy[Any], examples: int, seed: int, *, many: bool) -> None:
+        def fails_with(size: int) -> bool:
+            return self.fault_of(items[:size]) is not None
+
+        if fails_with(LONG):
+            bisect_left(range(LONG), True, key=fails_with)  # `fault_of` keeps the shortest
+
+    def explore(
+        self, inputs: st.SearchStrategy[Any], examples: int, seed: int, *, many: bool
+    ) -> None:
         """Try a strategy's edge cases, and then what it draws."""
-        for edge in getattr(one, "edges", []):
-            if (key := self.fault_of([edge])) and isinstance(edge, dict):
+        for edge in getattr(inputs, "edges", []):
+            key = self.fault_of([edge])
+            if key and isinstance(edge, dict):
                 self.shrunk.add(key)  # one changed field is as small as a record's fault gets
-        strategy = st.lists(one, max_size=6) if many else one.map(lambda item: [item])
-        quiet = hypothesis.Verbosity.quiet
+        if many:
+            lists = st.lists(inputs, max_size=MOST_LIST_ITEMS)
+        else:
+            lists = inputs.map(lambda item: [item])
         settings = hypothesis.settings(
-            max_examples=examples, database=None, deadline=None, verbosity=quiet
+            max_examples=examples,
+            database=None,
+            deadline=None,
+            verbosity=hypothesis.Verbosity.quiet,
         )
         with suppress(NoSuchExample):
             for _ in range(MOST_FINDINGS):
-                self.shrinking = None
-                with suppress(Flaky):  # a stage with hidden state need not fail twice
-                    hypothesis.find(
-                        strategy, self._has_the_fault, settings=settings, random=Random(seed)
-                    )
-                self.shrunk.add(self.shrinking)
+                self._find_and_shrink(lists, settings, seed)
+
+    def _find_and_shrink(
+        self, lists: st.SearchStrategy[Any], settings: hypothesis.settings, seed: int
+    ) -> None:
+        """Find one more fault at its smallest, or raise `NoSuchExample`."""
+        self.shrinking = None
+        with suppress(Flaky):  # a stage with hidden state need not fail twice
+            hypothesis.find(lists, self._has_the_fault, settings=settings, random=Random(seed))
+        if self.shrinking is not None:
+            self.shrunk.add(self.shrinking)
 
 
 @without_sleep()
@@ -197,7 +262,8 @@ def search(
 ) -> None:
     """Raise a `Finding` with each distinct fault, at its smallest input.
 
-    A law that `is_extra` need not apply to any input. It gets a quarter as many, and a long one.
+    With `many`, the law gets lists of several items. A law that `is_extra` may apply to no input
+    at all. It gets a quarter as many inputs, and one long list.
     """
     __tracebackhide__ = True
     if examples < 0:
@@ -224,24 +290,38 @@ def search(
 
 
 def _rank(fault: Fault) -> tuple[bool, ...]:
-    """Put a clear refusal of bad data last, as it is less of a surprise than any other fault."""
-    cause = fault.__cause__
-    return isinstance(cause, DataError), cause is not None, fault.kind in (KeyError, TypeError)
+    """Sort the most surprising faults first: wrong results, and last a refusal of bad data."""
+    is_refusal = isinstance(fault.__cause__, DataError)
+    is_exception = fault.__cause__ is not None
+    is_about_shape = fault.kind in (KeyError, TypeError)
+    return is_refusal, is_exception, is_about_shape
 
 
 def _finding(route: Route, faults: list[Fault], many: bool, seed: int) -> Finding:
+    """Return the error that describes the faults. Its attributes are those of the first."""
     lines = []
     for fault in faults[:MOST_FINDINGS]:
-        lines.append(f"{fault.stage.title if fault.stage else fault.subject} {fault.problem}")
-        lines += [f"  {line}" for line in (f"input: {shown(fault.items)}", *fault.trace)]
-    secrets = Binder()
-    for name in (name for stage in walk(route.pipeline.stages) for name in variables_of(stage)):
-        with suppress(PipelineError):
-            secrets.environment(name)
-    finding = Finding(secrets.hide("\n".join([*lines, f"to find this again, pass seed={seed}"])))
-    fault = faults[0]
-    finding.input, finding.seed = fault.items if many else fault.items[0], seed
-    finding.stage = fault.stage.name if fault.stage else None
-    finding.trait = fault.trait
-    finding.__cause__ = fault.__cause__
+        subject = fault.stage.title if fault.stage else fault.subject
+        lines.append(f"{subject} {fault.problem}")
+        lines.append(f"  input: {shown(fault.items)}")
+        lines += [f"  {line}" for line in fault.trace]
+    lines.append(f"to find this again, pass seed={seed}")
+
+    first = faults[0]
+    finding = Finding(_without_variables("\n".join(lines), route))
+    finding.input = first.items if many else first.items[0]
+    finding.stage = first.stage.name if first.stage else None
+    finding.trait = first.trait
+    finding.seed = seed
+    finding.__cause__ = first.__cause__
     return finding
+
+
+def _without_variables(text: str, route: Route) -> str:
+    """Hide the values of the environment variables that a route's stages use."""
+    binder = Binder()
+    for stage in walk(route.pipeline.stages):
+        for name in variables_of(stage):
+            with suppress(PipelineError):  # it is not set
+                binder.environment(name)
+    return binder.hide(text)

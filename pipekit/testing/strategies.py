@@ -1,12 +1,14 @@
-"""Inputs that are as untidy as real ones."""
+"""Hypothesis strategies for inputs that are as untidy as real ones."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any
+from itertools import filterfalse
+from typing import Any, NamedTuple
 
 import toolz
 from hypothesis import strategies as st
@@ -22,18 +24,40 @@ _ODD_LETTERS = (
     "\0\x1b\x1c\x7f\x85"  # control characters
     "\u00b2\u0663\u00e9\u4e2d\U0001f600'\"\\%"
 )
-_ODD_TEXTS = ["", *_ODD_LETTERS, " a ", "a  B", "e\u0301", "0", "-1", "x" * 300]
+_LONG_TEXT = "x" * 300
+_ODD_TEXTS = ["", *_ODD_LETTERS, " a ", "a  B", "e\u0301", "0", "-1", _LONG_TEXT]
+_NUMERAL = re.compile(r"-?\d+(\.\d+)?")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_HAS_A_FORM = re.compile(
+    r"""
+    true | false | yes | no
+    | .{0,12} \d{4}  # a date that ends in its year
+    | [\W\d]+        # no letters, as in a time or an amount
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 _ABSENT = object()
+"""The new value of a field that is to be removed."""
+
 MOST_MEMBERS = 5
+"""Only this many members of a list, or rows of an array, are varied."""
+MOST_CHANGES = 3
+"""At most this many fields of one sample are changed at once."""
+MOST_DEPTH = 20
+MOST_MODELS = 20
+"""Only this many of the samples are varied as a whole."""
 
 Path = tuple[Any, ...]
+"""The keys that lead to a nested field."""
 
 
 def messy_text() -> st.SearchStrategy[str]:
-    """Text with Unicode spaces, combining marks, odd case mappings and control characters."""
-    common, odd = st.sampled_from("aB1 -_.,!"), st.sampled_from(_ODD_LETTERS)
+    """Make text with Unicode spaces, combining marks, odd case mappings and control characters."""
+    common = st.sampled_from("aB1 -_.,!")
+    odd = st.sampled_from(_ODD_LETTERS)
     letters = common | odd | st.characters(codec="utf-8")
-    return with_edges(st.lists(letters, max_size=20).map("".join), _ODD_TEXTS)
+    texts = st.lists(letters, max_size=20).map("".join)
+    return with_edges(texts, _ODD_TEXTS)
 
 
 def with_edges(strategy: st.SearchStrategy[Any], edges: list[Any]) -> st.SearchStrategy[Any]:
@@ -50,9 +74,7 @@ def _extremes(value: Any) -> list[Any]:
     if isinstance(value, bool):
         return [False, True]
     if isinstance(value, int | float | Decimal):
-        kind: Any = float if isinstance(value, float) else type(value)
-        tiny = [] if kind is int else [kind("0.000001")]
-        return [kind(0), kind(-1), kind(1), -value, kind(10**15), *tiny]
+        return _extreme_numbers(value)
     if isinstance(value, datetime):
         return [value.replace(year, 2, 29, 23, 59, 59) for year in (1904, 2400)]
     if isinstance(value, date):
@@ -65,15 +87,43 @@ def _extremes(value: Any) -> list[Any]:
         return [b"", value[:1], value * 3, b"\0", b"\xff"]
     if type(value) in (set, frozenset):
         return [type(value)(), type(value)(sorted(value, key=repr)[:1])]
-    if not isinstance(value, str):
-        return [type(value)(), value[:1], value * 3] if type(value) in (list, tuple) else []
-    if re.fullmatch(r"-?\d+(\.\d+)?", value.strip()):
-        return ["", "0", "-1", "9" * 15, *(["0.000001"] if "." in value else [])]
-    if re.match(r"\d{4}-\d\d-\d\d", value):
-        return ["", *(day + value[10:] for day in ("1900-01-01", "2024-02-29", "9999-12-31"))]
-    has_a_form = re.fullmatch(r"(?i)true|false|yes|no|.{0,12}\d{4}|[\W\d]+", value)
-    free_text = [] if has_a_form else [value.upper(), "\u0130\u00a0e\u0301", "x" * 300]
-    return ["", " ", f" {value} ", *free_text]
+    if type(value) in (list, tuple):
+        return [type(value)(), value[:1], value * 3]
+    if isinstance(value, str):
+        return _extreme_texts(value)
+    return []
+
+
+def _extreme_numbers(number: int | float | Decimal) -> list[Any]:
+    kind: Any = float if isinstance(number, float) else type(number)
+    extremes = [kind(0), kind(-1), kind(1), -number, kind(10**15)]
+    if kind is not int:
+        extremes.append(kind("0.000001"))
+    return extremes
+
+
+def _extreme_texts(text: str) -> list[str]:
+    """Return odd texts. A numeral stays a numeral or becomes blank, and so does a date."""
+    if _NUMERAL.fullmatch(text.strip()):
+        numerals = ["", "0", "-1", "9" * 15]
+        if "." in text:
+            numerals.append("0.000001")
+        return numerals
+    if day := _ISO_DATE.match(text):
+        time_of_day = text[day.end() :]
+        dates = [other + time_of_day for other in ("1900-01-01", "2024-02-29", "9999-12-31")]
+        return ["", *dates]
+    texts = ["", " ", f" {text} "]
+    if _is_free_text(text):
+        texts += [text.upper(), "\u0130\u00a0e\u0301", _LONG_TEXT]
+    return texts
+
+
+def _is_free_text(text: str) -> bool:
+    """Tell whether any text could stand in the place of this one."""
+    if _NUMERAL.fullmatch(text.strip()) or _ISO_DATE.match(text):
+        return False
+    return not _HAS_A_FORM.fullmatch(text)
 
 
 def _members(value: Any) -> Mapping[Any, Any]:
@@ -87,11 +137,14 @@ def _members(value: Any) -> Mapping[Any, Any]:
     if hasattr(type(value), "model_fields"):
         return {name: getattr(value, name) for name in type(value).model_fields}
     if is_dataclass(value) and not isinstance(value, type):
-        return {one.name: getattr(value, one.name) for one in fields(value) if one.init}
-    return dict(enumerate(value[:MOST_MEMBERS])) if type(value) in (list, tuple) else {}
+        return {field.name: getattr(value, field.name) for field in fields(value) if field.init}
+    if type(value) in (list, tuple):
+        return dict(enumerate(value[:MOST_MEMBERS]))
+    return {}
 
 
 def is_record(value: Any) -> bool:
+    """Tell whether a value has named fields, and so is one example and not a list of them."""
     if type(value) in (list, tuple) or arrays.is_array(value):
         return False
     return isinstance(value, Mapping) or bool(_members(value))
@@ -112,29 +165,47 @@ def _with_member(value: Any, key: Any, new: Any) -> Any:
     return replace(value, **{key: new})
 
 
-def _places(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any, bool]]:
-    """Yield the path and value of each nested field, and whether that is in a dict."""
-    for key, inner in _members(value).items() if len(path) < 20 else ():
-        yield (*path, key), inner, isinstance(value, Mapping)
-        yield from _places(inner, (*path, key))
+class _Place(NamedTuple):
+    """A field or a member, at any depth within a sample."""
+
+    sample: Any
+    path: Path
+    value: Any
+    is_in_dict: bool
+
+
+def _places(sample: Any, within: Any, path: Path = ()) -> Iterator[_Place]:
+    """Yield each place below `within`, which is the part of a sample at `path`."""
+    if len(path) >= MOST_DEPTH:
+        return
+    for key, value in _members(within).items():
+        inner_path = (*path, key)
+        yield _Place(sample, inner_path, value, is_in_dict=isinstance(within, Mapping))
+        yield from _places(sample, value, inner_path)
+
+
+def _with_value_at(value: Any, path: Path, new: Any) -> Any:
+    """Return a copy with a new value at a path. Only a dict can get a field that it lacks."""
+    key = path[0]
+    if len(path) > 1:
+        new = _with_value_at(_members(value)[key], path[1:], new)
+    elif not isinstance(value, Mapping) and key not in _members(value):
+        raise KeyError(key)
+    return _with_member(value, key, new)
 
 
 def _changed(sample: Any, changes: Iterable[tuple[Path, Any]]) -> Any:
-    def at(value: Any, key: Any, *rest: Any, new: Any) -> Any:
-        is_new = isinstance(value, Mapping) and not rest
-        old = None if is_new else _members(value)[key]
-        return _with_member(value, key, at(old, *rest, new=new) if rest else new)
-
+    """Return a copy of a sample, with each of the changes that can be made."""
     for path, new in changes:
         with suppress(Exception):  # it is not valid, or an earlier change took its parent away
-            sample = at(sample, *path, new=new)
+            sample = _with_value_at(sample, path, new)
     return snapshot(sample)
 
 
 def records_like(
     samples: Iterable[Mapping[str, Any]], *, gaps: bool = True
 ) -> st.SearchStrategy[dict[str, Any]]:
-    """Records like these, with a few fields blank, zero, negative, extreme, None or absent.
+    """Make records like these, with a few fields blank, zero, negative, extreme, None or absent.
 
     Without `gaps`, no field is None or absent unless it is so in a sample, as in a CSV file.
     """
@@ -149,40 +220,55 @@ def _is_empty(value: Any) -> bool:
 
 
 def _varied(samples: list[Any], *, gaps: bool) -> st.SearchStrategy[Any]:
-    """Change up to three fields or members of a sample. Only those of a dict can have gaps."""
-    seen: dict[Path, list[Any]] = {}
-    first_with: dict[Path, tuple[Any, bool]] = {}
+    """Make samples with a few fields or members changed. Only those of a dict can have gaps."""
+    places_by_path: defaultdict[Path, list[_Place]] = defaultdict(list)
     for sample in samples:
-        for path, value, is_in_dict in _places(sample):
-            seen.setdefault(path, []).append(value)
-            first_with.setdefault(path, (sample, is_in_dict))
-    if not seen:
+        for place in _places(sample, sample):
+            places_by_path[place.path].append(place)
+    if not places_by_path:
         return with_edges(st.nothing(), samples)
-    edges, changes = [odd for sample in samples[:20] for odd in _extremes(sample)], []
-    for path, values in seen.items():
-        model = next((value for value in values if not _is_empty(value)), values[0])
-        sample, is_in_dict = first_with[path]
-        odd = [*_extremes(model), *([None, _ABSENT] if gaps and is_in_dict else [])]
-        edges += [_changed(sample, [(path, value)]) for value in odd]
-        new_values = st.sampled_from(odd + values) | like(model, values)
+
+    edges = _with_extremes(samples)
+    changes = []
+    for path, places in places_by_path.items():
+        values = [place.value for place in places]
+        model = next(filterfalse(_is_empty, values), values[0])
+        first = places[0]
+        odd_values = _extremes(model)
+        if gaps and first.is_in_dict:
+            odd_values += [None, _ABSENT]
+        edges += [_changed(first.sample, [(path, value)]) for value in odd_values]
+        new_values = st.sampled_from(odd_values + values) | _like(model, values)
         changes.append(st.tuples(st.just(path), new_values))
-    varied = st.builds(_changed, st.sampled_from(samples), st.lists(st.one_of(changes), max_size=3))
-    return with_edges(varied, [*samples, *edges])
+
+    some_changes = st.lists(st.one_of(changes), max_size=MOST_CHANGES)
+    varied = st.builds(_changed, st.sampled_from(samples), some_changes)
+    return with_edges(varied, edges)
 
 
-def like(model: Any, values: list[Any]) -> st.SearchStrategy[Any]:
-    """Draw any value of the model's type if all are plausible, or else one of `values`."""
+def _with_extremes(samples: list[Any]) -> list[Any]:
+    """Return the samples, and after them the extremes of the first few."""
+    edges = list(samples)
+    for sample in samples[:MOST_MODELS]:
+        edges += _extremes(sample)
+    return edges
+
+
+def _like(model: Any, values: list[Any]) -> st.SearchStrategy[Any]:
+    """Make any value of the model's type if all are plausible, or else one of `values`."""
     if type(model) is int:
         return st.integers(-(10**15), 10**15)
     if isinstance(model, float):
         return st.floats(-1e15, 1e15)
-    is_free_text = isinstance(model, str) and "x" * 300 in _extremes(model)
-    return messy_text() if is_free_text else st.sampled_from(values)
+    if isinstance(model, str) and _is_free_text(model):
+        return messy_text()
+    return st.sampled_from(values)
 
 
 def inputs_like(examples: list[Any]) -> st.SearchStrategy[Any]:
+    """Make variations of some examples, which may be of any type."""
     if any(map(_members, examples)):
-        plain = [dict(one) if isinstance(one, Mapping) else one for one in examples]
+        plain = [dict(example) if isinstance(example, Mapping) else example for example in examples]
         return _varied(plain, gaps=True)
-    edges = [*examples, *(odd for example in examples[:20] for odd in _extremes(example))]
-    return with_edges(st.one_of([like(example, examples) for example in examples[:20]]), edges)
+    similar = [_like(example, examples) for example in examples[:MOST_MODELS]]
+    return with_edges(st.one_of(similar), _with_extremes(examples))

@@ -1,4 +1,7 @@
-"""Calling a stage's own function, with none of the copies by which the engine would shield it."""
+"""Calling a stage's own function, and recording what it does.
+
+The engine is left out, because its copies of items would hide a stage's faults.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -6,41 +9,42 @@ from functools import partial
 from typing import Any
 
 from pipekit.core.binder import Binder, as_records
-from pipekit.core.copies import snapshot
 from pipekit.core.loops import Raising, fuse
 from pipekit.core.stage import Stage
-from pipekit.testing.comparing import kept, replayed, same, shown
+from pipekit.testing.comparing import fresh_copy, replayable_copy, same, shown
 from pipekit.testing.walking import raises
 
 Function = Callable[[Iterator[Any]], Iterable[Any]]
 
 
 def copies_of(items: list[Any]) -> list[Any]:
-    return [replayed(snapshot(item)) for item in items]
+    return [fresh_copy(item) for item in items]
 
 
 @dataclass
 class Trial:
-    """What a function of items did with some."""
+    """The record of one call of a function on some items."""
 
     given: list[Any]
-    """The copies that it got, as they are afterwards."""
+    """The copies of the items that it got, as they are after the call."""
     handed_on: list[Any] = field(default_factory=list)
-    """The objects that it gave, as they are afterwards."""
+    """The objects that it gave, as they are after the call."""
     results: list[Any] = field(default_factory=list)
-    """A copy of each, as it was when it came."""
+    """A copy of each of those, as it was when it came."""
     places: list[int] = field(default_factory=list)
-    """For each, the place of the last item taken before it. The end of the input is a place too."""
+    """The value that `place` had when each result came."""
     place: int = -1
+    """The index of the last item that it has taken, or `len(given)` once it has seen the end."""
     error: Exception | None = None
 
     @staticmethod
     def of(function: Function, items: list[Any]) -> "Trial":
+        """Call a function on copies of the items."""
         trial = Trial(copies_of(items))
         try:
             for result in function(trial._taken()):
                 trial.handed_on.append(result)
-                trial.results.append(kept(result))
+                trial.results.append(replayable_copy(result))
                 trial.places.append(trial.place)
         except Exception as error:
             trial.error = error
@@ -70,14 +74,16 @@ class Trial:
 
 
 class Subject:
-    """A stage in its form for records, which its other forms must agree with."""
+    """The stage under test, in its form for records, which its other forms must agree with."""
 
     def __init__(self, stage: Stage) -> None:
         self.stage = stage
         self.binder = Binder([stage])
         self.binder.remembers = False
         self.bound = self.binder.bind(stage)
-        self._loop = self.loop_of(stage.with_traits(inline=None)) if stage.is_fused else None
+        self._loop: Function | None = None
+        if stage.is_fused:
+            self._loop = self.loop_of(stage.with_traits(inline=None))
 
     def loop_of(self, stage: Stage) -> Function:
         """Generate the loop of a map, filter or expand stage that has these settings."""
@@ -93,9 +99,10 @@ class Subject:
         return partial(self.bound.ask, self.bound.func)
 
     def trial(self, items: list[Any], function: Function | None = None) -> Trial:
-        """Give items to a new function, or else to this one. Tables come out as their rows."""
+        """Give items to `function`, or else to a new one. Tables come out as their rows."""
 
         def records(given: Iterator[Any]) -> Iterable[Any]:
-            return as_records(self.stage, (function or self.new())(given))
+            called = function or self.new()
+            return as_records(self.stage, called(given))
 
         return Trial.of(records, items)

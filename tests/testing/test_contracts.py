@@ -15,7 +15,8 @@ import pytest
 from pipekit import DataError, Layout, Part, PipelineError, Refused, Sink, stage
 from pipekit.io import read_jsonl, write_jsonl
 from pipekit.plugin import Table, find_files
-from pipekit.testing import check_file_source, check_sink, check_source, contracts
+from pipekit.testing import check_file_source, check_sink, check_source
+from pipekit.testing.contracts import leaks
 
 RECORDS = [{"group": "ab"[n % 2], "n": n, "text": f"text {n}"} for n in range(6)]
 TABLE = Table.transposed(RECORDS[0], [tuple(record.values()) for record in RECORDS])
@@ -25,7 +26,7 @@ ON_WORKERS = ["reads_the_same_on_workers"]
 
 @pytest.fixture(autouse=True)
 def _little_patience(monkeypatch):
-    monkeypatch.setattr(contracts, "_SECONDS_TO_LET_GO", 0.05)
+    monkeypatch.setattr(leaks, "_SECONDS_TO_LET_GO", 0.05)
 
 
 @pytest.fixture
