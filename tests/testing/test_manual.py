@@ -16,7 +16,8 @@ DECLARABLE = {
 
 
 @pytest.mark.parametrize("sort", DECLARABLE)
-def test_each_has_a_row_on_the_page_about_writing_stages(sort):
-    lines = (ROOT / "docs/extending.md").read_text().splitlines()
+def test_each_has_a_row_on_the_pages_about_writing_stages(sort):
+    pages = [(ROOT / "docs" / name).read_text() for name in ("extending.md", "connectors.md")]
+    lines = "\n".join(pages).splitlines()
     first_cells = " ".join(line.split("|")[1] for line in lines if line.startswith("| "))
     assert [name for name in DECLARABLE[sort] if f"`{name}`" not in first_cells] == []
