@@ -11,6 +11,7 @@ import sys
 from functools import cache
 from importlib import import_module
 from itertools import groupby
+from typing import NamedTuple
 
 from pipekit.cli.stages import heading
 from pipekit.core.catalogue import BUILT_IN_NAMES, built_in
@@ -26,33 +27,78 @@ TOPICS = {
     "Flow": "merge",
     "Sources and sinks": "read_lines",
 }
+"""The first stage of each section of docs/stages.md."""
 
+STAGES_INTRODUCTION = """# Stages
 
-def reference():
-    lines = ["# Stages", "", "`make docs` generates this page from the docstrings."]
-    lines += ["The stages are in `pipekit.stages`, and the sources and sinks in `pipekit.io`."]
-    lines += ["Import `Pipeline`, `stage`, `expr`, `env` and `param` from `pipekit`."]
-    lines += ["A `flow` stage gets its kind from the stages within it."]
-    starts = {first: topic for topic, first in TOPICS.items()}
-    for name in BUILT_IN_NAMES:
-        value = built_in(name)
-        lines += ["", f"## {starts[name]}"] if name in starts else []
-        lines += ["", f"### {name}", "", f"`{heading(name, value)}` · {info_of(value).kind}"]
-        paragraphs = description(value).split("\n\n")
-        for is_example, group in groupby(paragraphs, lambda text: text.startswith(">>>")):
-            text = "\n\n".join(group)
-            lines += ["", f"```py\n{text}\n```" if is_example else text]
-    return "\n".join(lines) + "\n"
-
+`make docs` generates this page from the docstrings.
+The stages are in `pipekit.stages`, and the sources and sinks in `pipekit.io`.
+Import `Pipeline`, `stage`, `expr`, `env` and `param` from `pipekit`.
+A `flow` stage gets its kind from the stages within it."""
 
 KIT_INTRODUCTION = """# The kit
 
-`pipekit.plugin` has all that the built-in connectors are written with. Import its names from the
+`pipekit.plugin` has the names with which stages and connectors are written. Import them from the
 package itself, as in `from pipekit.plugin import read_files`. `stage`, `Layout`, `Part`, `Sink`,
 `Checkpoint` and the errors come from `pipekit`.
 
-[connectors.md](connectors.md) shows how to write a connector. Most need only the first four
-sections here. `make docs` generates this page from the docstrings."""
+[Writing stages](extending.md) and [Writing connectors](connectors.md) have whole examples.
+`make docs` generates this page from the docstrings.
+
+## The names that most authors need
+
+| Name | Use it to | Described under |
+|---|---|---|"""
+
+MOST_NEEDED = {
+    "FieldName": "annotate a setting that names a field",
+    "Table": "read and make the tables of a stage that works on columns",
+    "Column": "read and make one column of a table",
+    "masked": "keep some rows of a table",
+    "Schema": "say which fields a stage adds or removes",
+    "Context": "reach the run from a source or a sink",
+    "SourcePath": "annotate the path that a source reads",
+    "read_files": "read the files of a path, a glob or a URL with your parser",
+    "Input": "get the text or the bytes of one file, in that parser",
+    "SinkPath": "annotate the path that a sink writes",
+    "TextSink": "write a text file that commits with the run",
+    "file_sink": "write one file, or one file for each key",
+}
+
+KIT_REST = """The sections below list every name, by job. They include all that the built-in
+connectors need, so many serve only one format."""
+
+
+def reference():
+    """Return docs/stages.md."""
+    lines = [STAGES_INTRODUCTION]
+    topic_starting_at = {first: topic for topic, first in TOPICS.items()}
+    for name in BUILT_IN_NAMES:
+        if name in topic_starting_at:
+            lines += ["", f"## {topic_starting_at[name]}"]
+        lines += stage_entry(name)
+    return "\n".join(lines) + "\n"
+
+
+def stage_entry(name):
+    """Return the lines about one built-in stage, with its examples as blocks of code."""
+    stage = built_in(name)
+    lines = ["", f"### {name}", "", f"`{heading(name, stage)}` · {info_of(stage).kind}"]
+    paragraphs = description(stage).split("\n\n")
+    for is_example, group in groupby(paragraphs, lambda text: text.startswith(">>>")):
+        text = "\n\n".join(group)
+        if is_example:
+            text = f"```py\n{text}\n```"
+        lines += ["", text]
+    return lines
+
+
+class Definition(NamedTuple):
+    """A function, a class or a variable, as the source code has it."""
+
+    name: str
+    node: ast.stmt
+    docstring: str
 
 
 @cache
@@ -61,16 +107,21 @@ def source_of(module):
 
 
 def definitions_in(body):
-    """Yield the name, the statement and the docstring of each definition."""
-    for node, after in zip(body, [*body[1:], None], strict=True):
+    """Yield a `Definition` for each name that some statements define."""
+    for node, following in zip(body, [*body[1:], None], strict=True):
         if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            yield node.name, node, ast.get_docstring(node) or ""
+            yield Definition(node.name, node, ast.get_docstring(node) or "")
         elif isinstance(node, ast.Assign | ast.AnnAssign):
             target = node.targets[0] if isinstance(node, ast.Assign) else node.target
-            has_text = isinstance(after, ast.Expr) and isinstance(after.value, ast.Constant)
-            text = inspect.cleandoc(after.value.value) if has_text else ""
             for name in ast.unparse(target).strip("()").split(", "):
-                yield name, node, text
+                yield Definition(name, node, text_of(following))
+
+
+def text_of(statement):
+    """Return the text of a statement that is only a string, which documents the one before."""
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
+        return inspect.cleandoc(statement.value.value)
+    return ""
 
 
 def parameters_of(function):
@@ -125,36 +176,55 @@ def members_of(body):
             yield f"  - `{signature_of(name, node)}`: {as_one_line(text)}"
 
 
-def roles_of(kind):
+def enum_members_of(kind):
+    """Yield a line for each member of an enum whose values are their descriptions."""
     for node in kind.body:
         if isinstance(node, ast.Assign):
             yield f"  - `{ast.unparse(node.targets[0])}`: {node.value.value}"
 
 
-def entry_of(name, home):
-    """Return a name's signature, its docstring and the lines of its members."""
+def entry_line(signature, docstring):
+    return f"- `{signature}`: {as_one_line(docstring)}".rstrip()
+
+
+def kit_entry(name, home):
+    """Yield the line of a name, and then those of its members. `NAMES_BY_JOB` gives the home."""
     module, _, own_name = home.partition(":")
     source = source_of(module)
     if own_name == "*":
-        return name, ast.get_docstring(source), list(members_of(source.body))
-    found = {one: (node, text) for one, node, text in definitions_in(source.body)}
-    node, text = found[own_name or name]
-    members = []
-    if isinstance(node, ast.ClassDef):
-        is_enum = "Enum" in map(ast.unparse, node.bases)
-        members = list(roles_of(node) if is_enum else members_of(node.body))
-    return signature_of(name, node), text, members
+        yield entry_line(name, ast.get_docstring(source))
+        yield from members_of(source.body)
+        return
+    definitions = {definition.name: definition for definition in definitions_in(source.body)}
+    _, node, docstring = definitions[own_name or name]
+    yield entry_line(signature_of(name, node), docstring)
+    if not isinstance(node, ast.ClassDef):
+        return
+    if "Enum" in map(ast.unparse, node.bases):
+        yield from enum_members_of(node)
+    else:
+        yield from members_of(node.body)
+
+
+def link_to_section_of(name):
+    [job] = [job for job, homes in NAMES_BY_JOB.items() if name in homes]
+    anchor = job.lower().replace(" ", "-")
+    return f"[{job}](#{anchor})"
 
 
 def kit():
+    """Return docs/plugin.md."""
     lines = [KIT_INTRODUCTION]
+    for name, use in MOST_NEEDED.items():
+        lines.append(f"| `{name}` | {use} | {link_to_section_of(name)} |")
+    lines += ["", KIT_REST]
     for job, homes in NAMES_BY_JOB.items():
         lines += ["", f"## {job}", ""]
         for name, home in homes.items():
-            signature, text, members = entry_of(name, home)
-            lines += [f"- `{signature}`: {as_one_line(text)}".rstrip(), *members]
+            lines += kit_entry(name, home)
     return "\n".join(lines) + "\n"
 
 
 if __name__ == "__main__":
-    print(kit() if sys.argv[1:] == ["plugin"] else reference(), end="")
+    page = kit() if sys.argv[1:] == ["plugin"] else reference()
+    print(page, end="")
