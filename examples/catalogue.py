@@ -24,4 +24,7 @@ def main(url, database="sqlite:///catalogue.db"):
 
 if __name__ == "__main__":
     with serving() as api:
-        main(*sys.argv[1:] or [f"{api}/north"])
+        if sys.argv[1:]:
+            main(*sys.argv[1:])
+        else:
+            main(f"{api}/north")

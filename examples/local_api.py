@@ -13,8 +13,11 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
+PAGE_SIZE = 30
+
 
 def products(shop, count):
+    """Make up products. Every 10th has no description, and every 25th has no price."""
     things = ["Kettle", "Lamp", "Stool", "Basket", "Clock"]
     return [
         {
@@ -45,7 +48,7 @@ class Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         root, records = LISTS[url.path.strip("/")]
         skip = int(dict(parse_qsl(url.query)).get("skip", 0))
-        page = {root: records[skip : skip + 30], "total": len(records), "skip": skip}
+        page = {root: records[skip : skip + PAGE_SIZE], "total": len(records), "skip": skip}
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps(page).encode())

@@ -27,4 +27,5 @@ async def main(north, south):
 
 if __name__ == "__main__":
     with serving() as api:
-        asyncio.run(main(*sys.argv[1:] or [f"{api}/north", f"{api}/south"]))
+        urls = sys.argv[1:] or [f"{api}/north", f"{api}/south"]
+        asyncio.run(main(*urls))

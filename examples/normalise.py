@@ -30,4 +30,5 @@ def drop_words(
 
 
 if __name__ == "__main__":
-    sys.exit(run_main(use=sys.modules[__name__], description="Normalise each line of stdin."))
+    stages = {"tidy": tidy, "hide_links": hide_links, "drop_words": drop_words}
+    sys.exit(run_main(use=stages, description="Normalise each line of stdin."))

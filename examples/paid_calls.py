@@ -43,9 +43,10 @@ def label(reviews):
 class Model(BaseHTTPRequestHandler):
     def do_POST(self):
         text = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        reply = {"label": "good" if "love" in text else "bad"}
         self.send_response(200)
         self.end_headers()
-        self.wfile.write(json.dumps({"label": "good" if "love" in text else "bad"}).encode())
+        self.wfile.write(json.dumps(reply).encode())
 
     def log_message(self, *arguments):
         pass
@@ -59,7 +60,10 @@ def start_model():
 
 
 def made_up_reviews():
-    rows = [f"{n}, I {'love' if n % 2 else 'regret'}  lamp {n}\n" for n in range(40)]
+    rows = []
+    for number in range(40):
+        verb = "love" if number % 2 else "regret"
+        rows.append(f"{number}, I {verb}  lamp {number}\n")
     Path("reviews.csv").write_text("id,text\n" + "".join(rows))
     return "reviews.csv"
 
@@ -67,4 +71,7 @@ def made_up_reviews():
 if __name__ == "__main__":
     if "MODEL_URL" not in os.environ:
         start_model()
-    label(sys.argv[1] if sys.argv[1:] else made_up_reviews())
+    if sys.argv[1:]:
+        label(sys.argv[1])
+    else:
+        label(made_up_reviews())

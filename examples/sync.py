@@ -25,4 +25,7 @@ def demonstrate(source="sqlite:///shop.db", target="sqlite:///warehouse.db"):
 
 
 if __name__ == "__main__":
-    (sync if sys.argv[1:] else demonstrate)(*sys.argv[1:])
+    if sys.argv[1:]:
+        sync(*sys.argv[1:])
+    else:
+        demonstrate()

@@ -121,7 +121,7 @@ def read_duckdb(
 class _TableSink(Sink):
     """Keeps its batches in a temporary file, and inserts them when all types are known.
 
-    A statement that fails would end DuckDB's transaction, so a record is judged before any runs.
+    A statement that fails would end DuckDB's transaction, so records are checked before any runs.
     """
 
     takes_tables = True
@@ -134,6 +134,7 @@ class _TableSink(Sink):
         self.columns = database.columns_of(table)
         self.schema = GrowingSchema(self.columns)
         self.announced: list[str] = []
+        """The fields that the source announced, for a table that gets no record."""
         self.draft = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
         self.batches = 0
 
@@ -147,7 +148,7 @@ class _TableSink(Sink):
         self.batches += 1
 
     def _check_fit(self, items: Sequence[Any]) -> None:
-        """Refuse what DuckDB would round, convert or rename without a word."""
+        """Refuse what DuckDB would round, convert or rename silently."""
         trial = GrowingSchema(self.columns)
         names = trial.add(items).column_names
         all_names = {*names, *self.schema.current.names}
@@ -162,17 +163,10 @@ class _TableSink(Sink):
                 raise Refused(f"{name} does not fit its column, of {self.columns[name]}")
 
     def finish(self) -> None:
-        import pyarrow
-
         table = _quoted(self.table)
         if self.columns and self.mode == "replace":
             self.database.connection.execute(f"delete from {table}")
-        # Where no value shows a type, the column is for text.
-        columns = self.schema.final() or pyarrow.schema(dict.fromkeys(self.announced, "null"))
-        schema = pyarrow.schema(
-            column.with_type(pyarrow.string()) if column.type == pyarrow.null() else column
-            for column in columns
-        )
+        schema = self._final_schema()
         if not schema:
             return
         create = f"create table if not exists {table} as from pipekit_rows"
@@ -181,6 +175,18 @@ class _TableSink(Sink):
         for _ in range(self.batches):
             rows = in_schema(pickle.load(self.draft), schema)
             self.database.execute_with(rows, f"insert into {table} by name from pipekit_rows")
+
+    def _final_schema(self) -> Any:
+        """Return the Arrow schema of all batches. A column with no value is for text."""
+        import pyarrow
+
+        schema = self.schema.final()
+        if not schema:
+            schema = pyarrow.schema(dict.fromkeys(self.announced, "null"))
+        return pyarrow.schema(
+            column.with_type(pyarrow.string()) if column.type == pyarrow.null() else column
+            for column in schema
+        )
 
     def close(self) -> None:
         self.draft.close()
