@@ -1,3 +1,5 @@
+"""File sinks with `by=`, which write one file for each key."""
+
 import os
 import resource
 from pathlib import Path

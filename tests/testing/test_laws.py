@@ -1,3 +1,5 @@
+"""Each law finds the stage that breaks it, and lets a sound pipeline pass."""
+
 import itertools
 import json
 import operator
@@ -218,8 +220,8 @@ def test_the_command_learns_from_the_source_and_opens_no_sink():
         'read_csv("in.csv") | convert(qty=int, total=float)',
         'write_sql("sqlite:///a.db", "t")',
     )
-    assert command("check", start, "derive(x=total * qty)", sink).returncode == 0
-    done = command("check", start, "derive(x=total / qty)", sink)
+    assert command("check", start, "derive(x=total * qty)", sink, "--examples=20").returncode == 0
+    done = command("check", start, "derive(x=total / qty)", sink, "--examples=20")
     assert (done.returncode, done.stdout.split(" raises ")[0]) == (
         1,
         "stage 3, derive(x=total / qty),",
@@ -240,7 +242,7 @@ def test_stages_within_merge_and_branch_are_checked_and_secrets_stay_out(monkeyp
         'merge(rows | derive(t=env("TOKEN"))) | branch(write_lines, derive(x=1 / n) | write_lines)'
     )
     p = Pipeline.parse(text, use={"rows": stage(lambda: [{"n": 2}], kind="source")}, trusted=True)
-    finding = found(check, p)
+    finding = found(check, p, examples=20)
     assert (finding.stage, "hunter2" in str(finding)) == ("derive(x=1 / n)", False)
 
 
