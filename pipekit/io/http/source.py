@@ -4,14 +4,23 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 from pipekit import Part, stage
-from pipekit.io.http.paging import Pager, checked_paging, with_params
+from pipekit.io.http.pager import Pager, checked_paging, with_params
 from pipekit.io.http.reader import Reader
 from pipekit.plugin import Context, Role, between
-from pipekit.transport.http.client import Client, bearer, origin_of
+from pipekit.transport.http.client import Client, bearer
+from pipekit.transport.http.urls import origin_of
 
 
-def _check(url: Any, *args: Any, paging: Any = None, **kwargs: Any) -> None:
-    checked_paging(args[3] if len(args) > 3 else paging)
+def _check(
+    url: Any,
+    root: Any = None,
+    params: Any = None,
+    headers: Any = None,
+    paging: Any = None,
+    **other_settings: Any,
+) -> None:
+    """Refuse a wrong URL or `paging=` when the stage is built."""
+    checked_paging(paging)
     if isinstance(url, str):
         origin_of(url)
 
@@ -32,15 +41,18 @@ def read_http(
 ) -> Iterator[Part]:
     """Read the records of a JSON API, page by page, from the list under `root`.
 
-    It follows a Link header, a `next` URL, or a total with an offset. Any other sign of more pages
-    is an error that gives the `paging` to write. `token` is sent as a bearer token.
-    With `json`, each request is a POST of that body, and paging parameters are paths within it.
+    It follows a `Link` header, a `next` URL, or a total with an offset. If a reply shows in any
+    other way that there are more pages, the run stops, and the error gives the `paging` to write.
+
+    `token` is sent as a bearer token. With `json`, each request is a POST of that body, and a
+    paging parameter is a path within it.
 
     >>> read_http("https://example.com/products", root="products", token=env("TOKEN")).names
     ['read_http("https://example.com/products", root="products", token=env("TOKEN"))']
     """
-    client = Client(url, {**bearer(token), **(headers or {})}, float(timeout), retries, context)
-    pager = Pager(with_params(url, params or {}), checked_paging(paging), json)
+    all_headers = {**bearer(token), **(headers or {})}
+    client = Client(url, all_headers, float(timeout), retries, context)
     context.on_exit(client.close)
-    reader = Reader(client, pager, root, follows=paging is not None, probes=json is None)
+    pager = Pager(with_params(url, params or {}), checked_paging(paging), json)
+    reader = Reader(client, pager, root, follows_pages=paging is not None, probes=json is None)
     return reader.parts()

@@ -1,16 +1,13 @@
-"""Getting one JSON reply: retries, redirects, proxies, limits, and whom credentials go to."""
+"""Sending one HTTP request and getting its reply, through redirects and retries."""
 
 import copy
 import re
 import ssl
-import string
 import time
-import urllib.request
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import lru_cache
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
-from urllib.parse import quote, unquote, urljoin, urlsplit
+from urllib.parse import urlsplit
 
 import urllib3
 from urllib3 import BaseHTTPResponse
@@ -19,48 +16,73 @@ from pipekit.core.credentials import secrets_in, url_parts
 from pipekit.core.errors import DataError, shorten
 from pipekit.core.masking import masked, starred
 from pipekit.transport.backoff import backoff
+from pipekit.transport.http.pools import Pools
 from pipekit.transport.http.rate_limits import is_rate_limit, requested_wait
+from pipekit.transport.http.urls import login_of, origin_of, resolve_header_link, without_login
 from pipekit.values.json_text import JsonError, decode
 
 MAX_REPLY = 256 * 2**20
-MAX_WAIT = 3_700  # many limits are counted by the hour
+"""The most bytes that a reply may have after decompression."""
+MAX_WAIT = 3_700
+"""The most seconds to wait for a server. Many rate limits are counted by the hour."""
 MAX_REDIRECTS = 10
-MOST_CONNECTIONS = 128
-_COMMON = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "pipekit"}
-_NO_CREDENTIAL = re.compile(r"(?i)accept(-.+)?|content-type|user-agent")
-_SIGNED = re.compile(r"(?i)[?&](?:[\w-]*signature|sig)=")
-_NOT_A_URL = (
-    "the URL is not an http:// or https:// URL with a valid host and port\n"
-    "in a password, write / as %2F, ? as %3F and # as %23"
-)
+
+_LONGEST_SILENT_WAIT = 10
+_TIMEOUTS_FOR_A_BODY = 20
+_CHUNK_BYTES = 2**16
+_EXAMINED_LENGTH = 20_000
+"""How much of the start of a body is looked at for an error message."""
+
+_DEFAULT_HEADERS = {
+    "Accept": "application/json",
+    "Accept-Encoding": "gzip",
+    "User-Agent": "pipekit",
+}
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+")
+_HEADER_WITHOUT_CREDENTIALS = re.compile(r"(?i)accept(-.+)?|content-type|user-agent")
+_SIGNATURE_PARAMETER = re.compile(r"(?i)[?&](?:[\w-]*signature|sig)=")
+_VARIABLE = re.compile(r'env\(".*"\)')
+_URLLIB3_OBJECT = re.compile(r"\w+\(host=.*?\): |<urllib3.*?>: ")
 
 T = TypeVar("T")
 
 
+class Header(NamedTuple):
+    name: str
+    value: str
+
+
 class Request(NamedTuple):
+    """A GET, or a POST if it has a body."""
+
     url: str
-    cursor_header: tuple[str, str] | None = None
+    cursor_header: Header | None = None
+    """The header that says where a page starts, for an API that takes its cursor in one."""
     body: str | None = None
-    """JSON, which makes it a POST."""
+    """The JSON text to send."""
     has_effects: bool = False
-    """It does more than read. So its reply may be empty."""
+    """It does more than read, so its reply may be empty."""
     is_repeatable: bool = True
     """It may be sent again even if the server may have acted on it."""
 
 
 class Reply(NamedTuple):
+    """A successful response, with its body decoded from JSON."""
+
     url: str
+    """The URL that answered, after any redirects."""
     headers: Mapping[str, str]
     body: Any
     status: int = 200
-    sent: str | None = None
+    request_body: str | None = None
 
 
 class RequestError(DataError):
-    """A request failed. `wait` is how many seconds the server asks us to stay away."""
+    """One attempt at a request has failed. The attributes decide whether another is made."""
 
     status: int | None = None
     wait: float | None = None
+    """How many seconds the server asks us to stay away."""
     is_transient = True
     is_rate_limit = False
     may_have_acted = True
@@ -75,69 +97,8 @@ class Outage(DataError, ConnectionError):
     """The server cannot be used, whatever is asked of it."""
 
 
-def bearer(token: str | None) -> dict[str, str]:
-    return {"Authorization": f"Bearer {token.strip()}"} if token else {}
-
-
-@lru_cache(maxsize=64)  # one request asks several times
-def origin_of(url: str) -> tuple[str, str, int]:
-    """Return a URL's scheme, host and port. No error quotes a URL that is not valid."""
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        urllib3.util.parse_url(_without_user(url))
-        if parts.scheme in ("http", "https") and parts.hostname:
-            port = parts.port or (443 if parts.scheme == "https" else 80)
-            return parts.scheme, parts.hostname.encode("idna").decode(), port
-    raise DataError(_NOT_A_URL)
-
-
-@lru_cache(maxsize=64)
-def _without_user(url: str) -> str:
-    parts = urlsplit(url)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
-
-
-def _login(url: str) -> str | None:
-    """Return a URL's user and password, as Basic authentication wants them."""
-    user, _, password = urlsplit(url).netloc.rpartition("@")[0].partition(":")
-    return f"{unquote(user)}:{unquote(password)}" if user or password else None
-
-
-def header_url(url: str, header_value: str) -> str:
-    """Resolve a URL in a header. http.client has read the header's bytes as Latin-1."""
-    with suppress(ValueError):
-        return urljoin(url, quote(header_value, safe=string.punctuation, encoding="latin-1"))
-    raise DataError("the server has sent a link that is not a valid URL")
-
-
-def is_html(response: BaseHTTPResponse, start: str) -> bool:
-    return (
-        start.startswith("<")
-        and "html" in f"{response.headers.get('Content-Type')}{start[:200]}".lower()
-    )
-
-
-def _has_not_connected(error: Exception) -> bool:
-    """Tell a failure that came before any byte of the request was sent."""
-    if isinstance(error, urllib3.exceptions.ProxyError):
-        error = error.original_error
-    return isinstance(error, urllib3.exceptions.ConnectTimeoutError)  # a refusal is one too
-
-
-def _not_sent_again(failure: RequestError) -> RequestError:
-    """Return the error of a POST that the server may have acted on."""
-    if not failure.is_transient:
-        return failure
-    error = RequestError(
-        f"{failure}\nthe server may have acted on the POST, so it was not sent again; "
-        "if sending it twice does no harm, give retries="
-    )
-    error.status = None if failure.is_rate_limit else failure.status
-    return error
-
-
 class Caller(Protocol):
-    """What a client needs of the run that uses it. A `Context` has it."""
+    """What a client needs of the run that uses it. A `Context` has these methods."""
 
     def hide(self, text: str) -> str: ...
     def notice(self, text: str) -> None: ...
@@ -145,277 +106,258 @@ class Caller(Protocol):
 
 
 class Client:
-    """The user's headers go only to the origin of the URL that the user gave."""
+    """Sends requests for one stage, and keeps secrets out of their errors.
 
-    has_settings = True
-    """The stage takes `retries=`, `token=` and `headers=`, so an error may name them."""
+    The user's headers go only to the origin of `url`. With `has_settings`, the stage takes
+    `retries=`, `token=` and `headers=`, so an error may advise them.
+    """
 
     def __init__(
-        self, url: str, headers: Mapping[str, str], timeout: float, retries: int, context: Caller
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        timeout: float,
+        retries: int,
+        context: Caller,
+        *,
+        has_settings: bool = True,
     ) -> None:
-        self.context, self.origin = context, origin_of(url)
-        self.timeout, self.retries = timeout, retries
-        hidden = context.hide(url)
-        self.variable = hidden if re.fullmatch(r'env\(".*"\)', hidden) else None
-        self.parts = starred(part for part in url_parts(url) if self.variable and len(part) > 2)
-        self.headers = urllib3.HTTPHeaderDict(_COMMON)
-        self.headers.update(
-            urllib3.make_headers(basic_auth=_login(url), basic_auth_encoding="utf-8")
-        )
-        self._set_headers(headers)
-        self.pools: dict[str | None, urllib3.PoolManager] = {
-            None: urllib3.PoolManager(maxsize=MOST_CONNECTIONS)
-        }
-        self.pool_by_origin: dict[tuple[str, str, int], urllib3.PoolManager] = {}
+        self.context = context
+        self.origin = origin_of(url)
+        self.timeout = timeout
+        self.retries = retries
+        self.has_settings = has_settings
+        self._pools = Pools()
 
-    def _set_headers(self, headers: Mapping[str, str]) -> None:
-        for name, value in headers.items():
-            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name) or not str(value).isprintable():
-                raise DataError(
-                    f"the header {name!r} has a line break or another control character"
-                    "\nstrip it from the value"
-                )
-            if any(ord(character) > 255 for character in str(value)):
-                raise DataError(
-                    f"the header {name!r} has a character outside Latin-1\n"
-                    "encode the value as the API asks, or send it in params="
-                )
-            self.headers[name] = str(value)
+        self._variable: str | None = None
+        """The `env("NAME")` that gave the whole URL. Any part of such a URL may be a secret."""
+        secret_parts = []
+        hidden_url = context.hide(url)
+        if _VARIABLE.fullmatch(hidden_url):
+            self._variable = hidden_url
+            secret_parts = [part for part in url_parts(url) if len(part) > 2]
+        self._url_masks = starred(secret_parts)
+
+        self._headers = urllib3.HTTPHeaderDict(_DEFAULT_HEADERS)
+        login = urllib3.make_headers(basic_auth=login_of(url), basic_auth_encoding="utf-8")
+        self._headers.update(login)
+        self._set_headers(headers)
 
     def with_headers(self, headers: Mapping[str, str]) -> Self:
         """Return a client that sends these headers too, over the same connections."""
         if not headers:
             return self
         client = copy.copy(self)
-        client.headers = self.headers.copy()
+        client._headers = self._headers.copy()
         client._set_headers(headers)
         return client
 
+    def _set_headers(self, headers: Mapping[str, str]) -> None:
+        for name, value in headers.items():
+            text = str(value)
+            _check_header(name, text)
+            self._headers[name] = text
+
     def withholds_credentials(self, url: str) -> bool:
-        """Return whether a URL gets none of the user's credentials, and is not signed itself."""
-        if origin_of(url) == self.origin or _SIGNED.search(url):
+        """Tell whether the user gave credentials that an unsigned URL does not get."""
+        if origin_of(url) == self.origin or _SIGNATURE_PARAMETER.search(url):
             return False
-        return not all(_NO_CREDENTIAL.fullmatch(name) for name in self.headers)
+        return not all(_HEADER_WITHOUT_CREDENTIALS.fullmatch(name) for name in self._headers)
 
     def close(self) -> None:
-        for pool in self.pools.values():
-            pool.clear()
+        """Close the connections."""
+        self._pools.close()
 
-    def shown(self, url: str) -> str:
-        """Name a URL without the parts that may hold a secret. From `env`, that is any part."""
-        bare = _without_user(url)
-        if self.variable:
-            return f"{self.variable} at {urlsplit(bare).netloc}"
-        return shorten(self.context.hide(bare.partition("?")[0]), 200)
+    # Sending
 
-    def excerpt(self, text: str) -> str:
-        """Return the start of what a server said, masked first, as a cut could halve a key."""
-        return shorten(masked(self.context.hide(text[:20_000]), self.parts), 220)
+    def send(self, request: Request, read: Callable[[Reply], T]) -> T:
+        """Send a GET or a POST, with retries, and return what `read` makes of the reply.
 
-    def get(self, request: Request, read: Callable[[Reply], T]) -> T:
-        """Get a reply and `read` it, with retries. `read` may raise a `RequestError` too."""
-        headers = self.headers
-        if request.cursor_header:
-            headers = headers.copy()
-            name, cursor = request.cursor_header
-            if not (cursor.isascii() and cursor.isprintable()):
-                raise DataError(
-                    f'the cursor cannot be sent in the header {name}\nsend it as a "param"'
-                )
-            headers[name] = cursor
-        wait_after = self.attempts()
+        `read` can ask for a retry too, by raising a `RequestError`.
+        """
+        headers = self._headers_for(request)
+        attempts = Attempts(self)
         while True:
             try:
-                with self.opened(request.url, headers, request.body) as response:
-                    data = self._read(response)
-                    if request.has_effects and not data.strip():
-                        data = bytearray(b"null")
-                    reply = self._reply(response.url or "", response, data)
-                return read(reply._replace(sent=request.body))
+                return read(self._send_once(request, headers))
             except urllib3.exceptions.HTTPError as error:
-                failure = self.unreachable(request.url, error)
+                failure = self.connection_error(request.url, error)
             except RequestError as error:
                 failure = error
             if failure.may_have_acted and not request.is_repeatable:
                 raise _not_sent_again(failure)
-            wait_after(failure)
+            attempts.wait_or_raise(failure)
 
-    def attempts(self) -> Callable[[RequestError], None]:
-        """Make the function that waits after each failed attempt, or else raises.
+    def _headers_for(self, request: Request) -> Mapping[str, str]:
+        if request.cursor_header is None:
+            return self._headers
+        name, cursor = request.cursor_header
+        if not (cursor.isascii() and cursor.isprintable()):
+            raise DataError(f'the cursor cannot be sent in the header {name}\nsend it as a "param"')
+        headers = self._headers.copy()
+        headers[name] = cursor
+        return headers
 
-        A 403 that only names a time to return is retried once.
-        """
-        attempts, has_waited = 0, False
-
-        def wait_after(failure: RequestError) -> None:
-            nonlocal attempts, has_waited
-            attempts, asked = attempts + 1, failure.wait or 0
-            if not failure.is_transient:
-                is_final = has_waited or attempts > self.retries
-                if is_final or failure.wait is None or asked > MAX_WAIT:
-                    raise failure from None
-                has_waited = True
-            if asked > MAX_WAIT:
-                raise Outage(
-                    f"{failure}\nit asks for a wait of {asked:.0f} s; run again later"
-                ) from None
-            if attempts > self.retries:
-                hint = "; retries= sets how many" * self.has_settings
-                raise Outage(f"{failure}\ngave up after {attempts} attempts{hint}") from None
-            if failure.is_rate_limit and failure.wait is None:
-                wait = backoff(attempts, 2, 32)  # five of these outlast a limit by the minute
-            else:
-                wait = max(backoff(attempts, 0.25, 30), asked)
-            if wait > 10:
-                self.context.notice(f"waiting {wait:.0f} s, as {str(failure).splitlines()[0]}")
-            self.context.sleep(wait)
-
-        return wait_after
+    def _send_once(self, request: Request, headers: Mapping[str, str]) -> Reply:
+        with self.open(request.url, headers, request.body) as response:
+            data = self._read_body(response)
+            if request.has_effects and not data.strip():
+                data = bytearray(b"null")
+            body = self._decode_body(response, data)
+        return Reply(response.url or "", response.headers, body, response.status, request.body)
 
     @contextmanager
-    def opened(
+    def open(
         self, url: str, headers: Mapping[str, str] | None = None, body: str | None = None
     ) -> Iterator[BaseHTTPResponse]:
-        """Give the response at the end of any redirects, unless it is a refusal."""
+        """Make one attempt, and give the unread response at the end of any redirects.
+
+        An error status raises a `RequestError`.
+        """
         has_acted = False
         for _ in range(MAX_REDIRECTS + 1):
             try:
-                response = self._request(url, headers or self.headers, body)
+                response = self._start_request(url, headers or self._headers, body)
             except urllib3.exceptions.HTTPError as error:
-                failure = self.unreachable(url, error)
-                failure.may_have_acted = has_acted or not _has_not_connected(error)
+                failure = self.connection_error(url, error)
+                failure.may_have_acted = has_acted or not _failed_to_connect(error)
                 raise failure from None
             with response:  # once it is read to its end, its connection is back in the pool
                 response.url = url
                 if response.status < 300:
                     yield response
                     return
-                data = self._read(response)
-            if not (location := response.get_redirect_location()):
-                start = data[:20_000].decode(errors="replace").strip()
-                said = "an HTML page" if is_html(response, start) else start or "no more"
-                failure = self._refusal(url, response, said)
+                data = self._read_body(response)
+            location = response.get_redirect_location()
+            if not location:
+                failure = self._status_error(url, response, data)
                 failure.may_have_acted = has_acted or response.status not in (429, 503)
                 raise failure
-            target = header_url(url, location)
+            target = resolve_header_link(url, location)
             if body is not None and response.status in (301, 302):
-                raise self._moved_post(url, response.status, target)
-            if response.status == 303:
+                raise self._moved_post_error(url, response.status, target)
+            if response.status == 303:  # the work is done, and a GET fetches its result
                 has_acted = True
                 body = None
             url = target
         raise DataError(
-            f"{self.shown(url)} redirects more than {MAX_REDIRECTS} times\ncheck the URL"
+            f"{self.safe_name(url)} redirects more than {MAX_REDIRECTS} times\ncheck the URL"
         )
 
-    def _moved_post(self, url: str, status: int, target: str) -> MovedPost:
-        """Return the error for a redirect that does not say whether the POST is still to be sent.
-
-        Another POST could do its work twice, and a GET would lose the query in the body.
-        """
-        target = masked(_without_user(target), starred(secrets_in(target)))
-        return MovedPost(
-            f"{self.shown(url)} answered the POST with {status}, "
-            f"and points to {self.excerpt(target)}\n"
-            "if the API has moved, write that URL; if the results are there, leave out json= too"
-        )
-
-    def _pool(self, url: str) -> urllib3.PoolManager:
-        """Return the pool for a URL. Reading the proxy variables is slow, so it is done once."""
-        origin = origin_of(url)
-        if origin not in self.pool_by_origin:
-            self.pool_by_origin[origin] = self._pool_by_proxy(url)
-        return self.pool_by_origin[origin]
-
-    def _pool_by_proxy(self, url: str) -> urllib3.PoolManager:
-        parts, proxies = urlsplit(_without_user(url)), urllib.request.getproxies()
-        proxy = proxies.get(parts.scheme) or proxies.get("all")
-        if not proxy or urllib.request.proxy_bypass(parts.netloc):
-            return self.pools[None]
-        if proxy not in self.pools:
-            address = proxy if "://" in proxy else f"http://{proxy}"
-            try:
-                origin_of(address)
-            except DataError:
-                raise DataError(
-                    "the proxy variable is not a valid http:// or https:// URL\n"
-                    "change it, or add this host to NO_PROXY"
-                ) from None
-            login = urllib3.make_headers(
-                proxy_basic_auth=_login(address), proxy_basic_auth_encoding="utf-8"
-            )
-            self.pools[proxy] = urllib3.ProxyManager(
-                _without_user(address), proxy_headers=login, maxsize=MOST_CONNECTIONS
-            )
-        return self.pools[proxy]
-
-    def _request(self, url: str, headers: Mapping[str, str], body: str | None) -> BaseHTTPResponse:
+    def _start_request(
+        self, url: str, headers: Mapping[str, str], body: str | None
+    ) -> BaseHTTPResponse:
         if origin_of(url) != self.origin:
             if body is not None:
                 raise DataError(
-                    f"the POST leads on to {self.shown(url)}, which may not be meant to "
+                    f"the POST leads on to {self.safe_name(url)}, which may not be meant to "
                     "get its body\ncheck the URL"
                 )
-            headers = {**_COMMON, "Accept": headers["Accept"]}
-        if body is not None and "Content-Type" not in headers:
-            headers = dict([*headers.items(), ("Content-Type", "application/json")])
-        method = "GET" if body is None else "POST"
-        return self._pool(url).urlopen(
-            method, _without_user(url), headers=headers, body=body and body.encode(),
-            timeout=self.timeout, retries=False, redirect=False, preload_content=False,
-        )  # fmt: skip
+            headers = {**_DEFAULT_HEADERS, "Accept": headers["Accept"]}
+        method = "GET"
+        data = None
+        if body is not None:
+            method = "POST"
+            data = body.encode()
+            if "Content-Type" not in headers:
+                headers = dict(headers.items())
+                headers["Content-Type"] = "application/json"
+        return self._pools.for_url(url).urlopen(
+            method,
+            without_login(url),
+            headers=headers,
+            body=data,
+            timeout=self.timeout,
+            retries=False,
+            redirect=False,
+            preload_content=False,
+        )
 
-    def _read(self, response: BaseHTTPResponse) -> bytearray:
-        data, deadline = bytearray(), time.monotonic() + 20 * self.timeout
-        while chunk := response.read1(2**16, decode_content=True):
+    def _read_body(self, response: BaseHTTPResponse) -> bytearray:
+        url = response.url or ""
+        data = bytearray()
+        deadline = time.monotonic() + _TIMEOUTS_FOR_A_BODY * self.timeout
+        while chunk := response.read1(_CHUNK_BYTES, decode_content=True):
             data += chunk
             if len(data) > MAX_REPLY:
                 raise DataError(
-                    f"{self.shown(response.url or '')} sends more than the limit of "
-                    f"{MAX_REPLY >> 20} MiB\n"
+                    f"{self.safe_name(url)} sends more than the limit of {MAX_REPLY >> 20} MiB\n"
                     "ask for smaller pages, with params="
                 )
             if response.length_remaining == 0 and "Content-Encoding" not in response.headers:
-                break  # it saves one more read, which would only find the end
+                break  # this saves one more read, which would only find the end
             if time.monotonic() > deadline:
                 raise RequestError(
-                    f"{self.shown(response.url or '')} took more than 20 times timeout= to reply"
+                    f"{self.safe_name(url)} took more than {_TIMEOUTS_FOR_A_BODY} times timeout= "
+                    "to reply"
                 )
         return data
 
-    def unreachable(self, url: str, error: urllib3.exceptions.HTTPError) -> RequestError:
-        """Return the error for a failed connection. An untrusted certificate is raised."""
-        cause = self.excerpt(re.sub(r"\w+\(host=.*?\): |<urllib3.*?>: ", "", str(error)))
-        if any(isinstance(inner, ssl.SSLCertVerificationError) for inner in error.args):
-            hint = "SSL_CERT_FILE names the certificates to trust"
-            raise Outage(f"{self.shown(url)}: {cause}\n{hint}") from None
-        return RequestError(f"{self.shown(url)} could not be read: {cause}")
-
-    def _reply(self, url: str, response: BaseHTTPResponse, data: bytearray) -> Reply:
-        start = data[:20_000].decode(errors="replace").strip()
+    def _decode_body(self, response: BaseHTTPResponse, data: bytearray) -> Any:
+        url = response.url or ""
+        start = _start_of(data)
         if is_html(response, start):
             raise DataError(
-                f"{self.shown(url)} answered with an HTML page, not JSON\n"
+                f"{self.safe_name(url)} answered with an HTML page, not JSON\n"
                 "check the URL, and that it needs no login"
             )
+        if response.status == 204:
+            return None
         try:
-            body = None if response.status == 204 else decode(data.decode("utf-8-sig"))
-            return Reply(url, response.headers, body, response.status)
+            return decode(data.decode("utf-8-sig"))
         except UnicodeDecodeError:
             cause = "the reply is not UTF-8 text"
-        except JsonError as error:  # it quotes a fragment, which may hold part of a secret
-            cause = f"{str(error).partition(', at ')[0]}, in {self.excerpt(start)}"
-        raise DataError(f"{self.shown(url)}: {cause}")
+        except JsonError as error:
+            # The error goes on to quote a fragment, which may hold part of a secret.
+            problem, _, _ = str(error).partition(", at ")
+            cause = f"{problem}, in {self.excerpt(start)}"
+        raise DataError(f"{self.safe_name(url)}: {cause}")
 
-    def _refusal(self, url: str, response: BaseHTTPResponse, body: str) -> RequestError:
-        status, headers = response.status, response.headers
-        answer = f"{self.shown(url)} answered {status} {self.excerpt(f'{response.reason}: {body}')}"
+    # Wording errors
+
+    def safe_name(self, url: str) -> str:
+        """Return what a message calls a URL, without the parts that may hold a secret."""
+        bare_url = without_login(url)
+        if self._variable:
+            return f"{self._variable} at {urlsplit(bare_url).netloc}"
+        without_query, _, _ = bare_url.partition("?")
+        return shorten(self.context.hide(without_query), 200)
+
+    def excerpt(self, text: str) -> str:
+        """Return the start of what a server said, with its secrets hidden."""
+        hidden = self.context.hide(text[:_EXAMINED_LENGTH])
+        hidden = masked(hidden, self._url_masks)
+        return shorten(hidden, 220)  # last, as half of a secret would not be recognised
+
+    def connection_error(self, url: str, error: urllib3.exceptions.HTTPError) -> RequestError:
+        """Return the error for a failed connection.
+
+        For an untrusted certificate, raise an `Outage` instead, as no retry would help.
+        """
+        name = self.safe_name(url)
+        cause = self.excerpt(_URLLIB3_OBJECT.sub("", str(error)))
+        if any(isinstance(inner, ssl.SSLCertVerificationError) for inner in error.args):
+            hint = "SSL_CERT_FILE names the certificates to trust"
+            raise Outage(f"{name}: {cause}\n{hint}") from None
+        return RequestError(f"{name} could not be read: {cause}")
+
+    def _status_error(self, url: str, response: BaseHTTPResponse, data: bytearray) -> RequestError:
+        status = response.status
+        headers = response.headers
+        body = _start_of(data) or "no more"
+        if is_html(response, body):
+            body = "an HTML page"
         is_limited = is_rate_limit(status, headers, body)
         is_transient = is_limited or status == 408 or status >= 500
+
+        answer = self.excerpt(f"{response.reason}: {body}")
+        message = f"{self.safe_name(url)} answered {status} {answer}"
         if status in (401, 403) and not is_transient:
-            answer += f"\n{self._credentials_hint(url)}"
-        error = RequestError(answer)
-        error.status, error.is_transient = status, is_transient
+            message += f"\n{self._credentials_hint(url)}"
+
+        error = RequestError(message)
+        error.status = status
+        error.is_transient = is_transient
         error.is_rate_limit = is_limited
         if is_limited or status == 403 or (is_transient and "Retry-After" in headers):
             error.wait = requested_wait(headers)
@@ -427,3 +369,111 @@ class Client:
         if self.has_settings:
             return "give credentials with token= or headers="
         return "give credentials in the URL"
+
+    def _moved_post_error(self, url: str, status: int, target: str) -> MovedPost:
+        """Return the error for a redirect that does not say whether the POST is still to be sent.
+
+        Another POST could do its work twice, and a GET would lose the query in the body.
+        """
+        safe_target = masked(without_login(target), starred(secrets_in(target)))
+        return MovedPost(
+            f"{self.safe_name(url)} answered the POST with {status}, "
+            f"and points to {self.excerpt(safe_target)}\n"
+            "if the API has moved, write that URL; if the results are there, leave out json= too"
+        )
+
+
+class Attempts:
+    """Counts the failed attempts at one request, and decides whether to make another."""
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        self.failures = 0
+        self.has_retried_refusal = False
+
+    def wait_or_raise(self, failure: RequestError) -> None:
+        """Wait until the next attempt is due, or raise if there is to be none."""
+        self.failures += 1
+        if not failure.is_transient:
+            if not self._may_retry_refusal(failure):
+                raise failure from None
+            self.has_retried_refusal = True
+        if failure.wait is not None and failure.wait > MAX_WAIT:
+            raise Outage(
+                f"{failure}\nit asks for a wait of {failure.wait:.0f} s; run again later"
+            ) from None
+        if self.failures > self.client.retries:
+            message = f"{failure}\ngave up after {self.failures} attempts"
+            if self.client.has_settings:
+                message += "; retries= sets how many"
+            raise Outage(message) from None
+
+        seconds = self._seconds_to_wait(failure)
+        if seconds > _LONGEST_SILENT_WAIT:
+            cause = str(failure).splitlines()[0]
+            self.client.context.notice(f"waiting {seconds:.0f} s, as {cause}")
+        self.client.context.sleep(seconds)
+
+    def _may_retry_refusal(self, failure: RequestError) -> bool:
+        """Tell whether to retry a 403 that names a time. It may be a bad key, so once is enough."""
+        if self.has_retried_refusal or self.failures > self.client.retries:
+            return False
+        return failure.wait is not None and failure.wait <= MAX_WAIT
+
+    def _seconds_to_wait(self, failure: RequestError) -> float:
+        if failure.is_rate_limit and failure.wait is None:
+            return backoff(self.failures, 2, 32)  # five of these outlast a limit by the minute
+        return max(backoff(self.failures, 0.25, 30), failure.wait or 0)
+
+
+def bearer(token: str | None) -> dict[str, str]:
+    """Return the header that sends a bearer token, if there is one."""
+    if not token:
+        return {}
+    return {"Authorization": f"Bearer {token.strip()}"}
+
+
+def is_html(response: BaseHTTPResponse, start: str) -> bool:
+    """Tell whether a response whose text begins with `start` is a web page."""
+    if not start.startswith("<"):
+        return False
+    content_type = response.headers.get("Content-Type", "")
+    return "html" in content_type.lower() or "html" in start[:200].lower()
+
+
+def _start_of(data: bytearray) -> str:
+    return data[:_EXAMINED_LENGTH].decode(errors="replace").strip()
+
+
+def _check_header(name: str, value: str) -> None:
+    if not _HEADER_NAME.fullmatch(name) or not value.isprintable():
+        raise DataError(
+            f"the header {name!r} has a line break or another control character\n"
+            "strip it from the value"
+        )
+    if any(ord(character) > 255 for character in value):
+        raise DataError(
+            f"the header {name!r} has a character outside Latin-1\n"
+            "encode the value as the API asks, or send it in params="
+        )
+
+
+def _failed_to_connect(error: Exception) -> bool:
+    """Tell whether a failure came before any byte of the request was sent."""
+    if isinstance(error, urllib3.exceptions.ProxyError):
+        error = error.original_error
+    # A refused connection raises a subclass of this.
+    return isinstance(error, urllib3.exceptions.ConnectTimeoutError)
+
+
+def _not_sent_again(failure: RequestError) -> RequestError:
+    """Return the error of a POST that the server may have acted on."""
+    if not failure.is_transient:
+        return failure
+    error = RequestError(
+        f"{failure}\nthe server may have acted on the POST, so it was not sent again; "
+        "if sending it twice does no harm, give retries="
+    )
+    if not failure.is_rate_limit:  # its status may be 403, which would pass for a bad key
+        error.status = failure.status
+    return error
