@@ -18,26 +18,27 @@ _MOST_PARTS = 10_000
 
 _LOGIN = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
 _ENDPOINT = "check the network, and AWS_ENDPOINT_URL if the store is not Amazon's"
-_DENIED = "access is denied", "check the credentials, and what they may do in this bucket"
-_CHANGED = "it has changed or is gone since the run found it", "run again"
-_FAILURES = {
-    "NoSuchBucket": ("there is no such bucket", "check its name, and AWS_ENDPOINT_URL"),
-    "NoCredentialsError": ("no credentials were found", _LOGIN),
-    "PartialCredentialsError": ("the credentials are incomplete", _LOGIN),
-    "ProfileNotFound": ("there is no such AWS profile", _LOGIN),
-    "InvalidAccessKeyId": ("the store does not know the access key", _LOGIN),
-    "SignatureDoesNotMatch": ("the secret key is wrong", _LOGIN),
-    "ExpiredToken": ("the credentials have expired", "log in again"),
+_DENIED = "access is denied\ncheck the credentials, and what they may do in this bucket"
+_CHANGED = "it has changed or is gone since the run found it\nrun again"
+_UNREACHABLE = f"the store cannot be reached\n{_ENDPOINT}"
+_MESSAGES = {
+    "NoSuchBucket": "there is no such bucket\ncheck its name, and AWS_ENDPOINT_URL",
+    "NoCredentialsError": f"no credentials were found\n{_LOGIN}",
+    "PartialCredentialsError": f"the credentials are incomplete\n{_LOGIN}",
+    "ProfileNotFound": f"there is no such AWS profile\n{_LOGIN}",
+    "InvalidAccessKeyId": f"the store does not know the access key\n{_LOGIN}",
+    "SignatureDoesNotMatch": f"the secret key is wrong\n{_LOGIN}",
+    "ExpiredToken": "the credentials have expired\nlog in again",
     "AccessDenied": _DENIED,
     "403": _DENIED,
-    "EndpointConnectionError": ("the store cannot be reached", _ENDPOINT),
-    "ConnectTimeoutError": ("the store cannot be reached", _ENDPOINT),
+    "EndpointConnectionError": _UNREACHABLE,
+    "ConnectTimeoutError": _UNREACHABLE,
     "FileExpired": _CHANGED,
     "FileNotFoundError": _CHANGED,
     "NoSuchKey": _CHANGED,
     "PreconditionFailed": _CHANGED,
 }
-"""The cause and the fix, by the store's code for an error or the name of the client's."""
+"""The cause and the fix for each error, by the store's code or the name of the client's class."""
 
 
 class FileInfo(NamedTuple):
@@ -51,6 +52,7 @@ class FileInfo(NamedTuple):
 
 
 def _code_of(error: BaseException) -> str:
+    """Return the store's code for an error, or else the name of the error's class."""
     response = getattr(error.__cause__ or error, "response", None)
     if isinstance(response, dict):
         return str(response.get("Error", {}).get("Code"))
@@ -58,27 +60,27 @@ def _code_of(error: BaseException) -> str:
 
 
 def _error(path: str, code: str) -> DataError:
-    cause, fix = _FAILURES.get(code, (f"the request failed with {code}", _ENDPOINT))
-    return DataError(f"{path}: {cause}\n{fix}")
+    message = _MESSAGES.get(code, f"the request failed with {code}\n{_ENDPOINT}")
+    return DataError(f"{path}: {message}")
 
 
 @contextmanager
 def _explained(path: str) -> Iterator[None]:
-    """Word the client's errors anew, as its own words may quote a key or a signed header."""
+    """Replace the client's errors with ours, as its own may quote a key or a signed header."""
     try:
         yield
     except Exception as error:
         raise _error(path, _code_of(error)) from None
 
 
-def _store(path: str) -> Any:
-    """Return the client. fsspec keeps one for each thread, and it keeps no listing."""
+def _client(path: str) -> Any:
+    """Return the client, of which fsspec keeps one for each thread. It caches no listing."""
     s3fs = optional("s3fs", "s3")
     with _explained(path):
         return s3fs.S3FileSystem(use_listings_cache=False)
 
 
-def _info(path: str, size: int, reply: dict[str, Any]) -> FileInfo:
+def _file_info(path: str, size: int, reply: dict[str, Any]) -> FileInfo:
     seconds = int(reply["LastModified"].timestamp())  # only a listing may give a fraction
     return FileInfo(path, size, seconds * 10**9, reply["ETag"].strip('"'))
 
@@ -88,22 +90,22 @@ def object_info(path: str) -> FileInfo | None:
     bucket, key = bucket_and_key(path)
     if not key or key.endswith("/"):
         return None
-    store = _store(path)
+    client = _client(path)
     with _explained(path):
         try:
-            reply = store.call_s3("head_object", Bucket=bucket, Key=key)
+            reply = client.call_s3("head_object", Bucket=bucket, Key=key)
         except FileNotFoundError:
             return None
-    return _info(path, reply["ContentLength"], reply)
+    return _file_info(path, reply["ContentLength"], reply)
 
 
-def _pages(start: str, **options: Any) -> Iterator[dict[str, Any]]:
-    """Ask for a listing page by page. fsspec's `glob` takes a refusal for an empty folder."""
+def _listing_pages(start: str, **options: Any) -> Iterator[dict[str, Any]]:
+    """Yield the pages of a listing. fsspec's `glob` would take a refusal for an empty folder."""
     bucket, prefix = bucket_and_key(start)
-    store = _store(start)
+    client = _client(start)
     while True:
         with _explained(start):
-            page = store.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, **options)
+            page = client.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, **options)
         yield page
         if not page.get("IsTruncated"):
             return
@@ -114,53 +116,62 @@ def list_objects(start: str, *, recursive: bool) -> Iterator[FileInfo]:
     """Yield the objects whose paths begin with `start`. A missing bucket is an error."""
     bucket, _ = bucket_and_key(start)
     options = {} if recursive else {"Delimiter": "/"}
-    for page in _pages(start, **options):
+    for page in _listing_pages(start, **options):
         for entry in page.get("Contents", ()):
             if not entry["Key"].endswith("/"):  # a console makes those, to show a folder
-                yield _info(f"{S3}{bucket}/{entry['Key']}", entry["Size"], entry)
+                yield _file_info(f"{S3}{bucket}/{entry['Key']}", entry["Size"], entry)
 
 
 def has_objects(start: str) -> bool:
     """Tell whether any object's path begins with `start`. A missing bucket is an error."""
-    return bool(next(_pages(start, MaxKeys=1)).get("Contents"))
+    return bool(next(_listing_pages(start, MaxKeys=1)).get("Contents"))
 
 
-def _content(info: FileInfo) -> bytes | None:
+def _open_object(info: FileInfo) -> Any:
+    if info.size <= SMALL_OBJECT:
+        data = _fetch_whole(info)
+        if data is not None:
+            return io.BytesIO(data)
+    return _open_in_ranges(info)
+
+
+def _fetch_whole(info: FileInfo) -> bytes | None:
     """Fetch an object in one request, where `open` takes two. Return None if it breaks off."""
     bucket, key = bucket_and_key(info.path)
-    store = _store(info.path)
-    from_loop = optional("fsspec.asyn", "s3").sync
+    client = _client(info.path)
+    run_on_loop = optional("fsspec.asyn", "s3").sync
     with _explained(info.path):
-        reply = store.call_s3("get_object", Bucket=bucket, Key=key)
+        reply = client.call_s3("get_object", Bucket=bucket, Key=key)
     try:
         _check_version(info, reply)
         with suppress(Exception):  # `open` tries again, and explains a failure
-            return bytes(from_loop(store.loop, reply["Body"].read))
+            return bytes(run_on_loop(client.loop, reply["Body"].read))
         return None
     finally:
-        store.loop.call_soon_threadsafe(reply["Body"].close)
+        client.loop.call_soon_threadsafe(reply["Body"].close)
 
 
-def _opened(info: FileInfo) -> Any:
-    store = _store(info.path)
+def _open_in_ranges(info: FileInfo) -> Any:
+    """Open an object as a file, of which each read is a request."""
+    client = _client(info.path)
     with _explained(info.path):
-        file = store.open(info.path, "rb", cache_type="none")
+        file = client.open(info.path, "rb", cache_type="none")
     _check_version(info, file.details)
     return file
 
 
 def _check_version(info: FileInfo, reply: dict[str, Any]) -> None:
+    """Refuse an object that is no longer the one that was listed."""
     if reply.get("ETag", "").strip('"') != info.etag:
         raise _error(info.path, "FileExpired")
 
 
 class ObjectReader(io.RawIOBase):
-    """One version of an object. Each read of a large one is a request, which checks that."""
+    """Reads one version of an object. Each read of a large one checks that it has not changed."""
 
     def __init__(self, info: FileInfo) -> None:
         self.path = info.path
-        data = _content(info) if info.size <= SMALL_OBJECT else None
-        self.file = _opened(info) if data is None else io.BytesIO(data)
+        self.file = _open_object(info)
 
     def readable(self) -> bool:
         return True
@@ -192,7 +203,7 @@ class ObjectReader(io.RawIOBase):
 
 def upload(file: str, path: str) -> None:
     """Copy a local file to an object, which changes all at once or not at all."""
-    store = _store(path)
+    client = _client(path)
     part_bytes = max(_PART_BYTES, os.path.getsize(file) // _MOST_PARTS + 1)
     with _explained(path):
-        store.put_file(file, path, chunksize=part_bytes, max_concurrency=_PARTS_AT_ONCE)
+        client.put_file(file, path, chunksize=part_bytes, max_concurrency=_PARTS_AT_ONCE)

@@ -1,4 +1,4 @@
-"""Compressed files and zip archives. The libraries of all formats have one interface."""
+"""Reading and writing compressed files, and reading the members of zip archives."""
 
 import io
 import re
@@ -27,6 +27,12 @@ _LIBRARIES = {
     "xz": "lzma",
     "zstd": "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
 }
+"""The module for each compression that can be both read and written."""
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS  # zlib's way to ask for a gzip header and trailer
+_ADDED_BY_MACOS = r"__MACOSX/.*|(.*/)?\.DS_Store"
+
+_GET_AGAIN = "get the file again"
+_GET_AGAIN_OR_RENAME = f'{_GET_AGAIN}; if it is plain text, rename it or add compression="none"'
 
 
 def compression_of(path: str) -> str | None:
@@ -45,30 +51,34 @@ def plain_name(path: str) -> str:
     >>> plain_name("sales.tsv.xz")
     'sales.tsv'
     """
-    return _ENDING.sub("", path) if compression_of(path) in _LIBRARIES else path
+    if compression_of(path) in _LIBRARIES:
+        return _ENDING.sub("", path)
+    return path
 
 
 def compressor(compression: str) -> Any:
     """Return an object whose `compress` and `flush` give the bytes of a compressed file."""
     if compression == "gzip":
-        return zlib.compressobj(wbits=31)
+        return zlib.compressobj(wbits=_GZIP_FORMAT)
     library = import_module(_LIBRARIES[compression])
     if compression == "zstd":
         return library.ZstdCompressor(options={library.CompressionParameter.checksum_flag: 1})
-    return library.BZ2Compressor() if compression == "bz2" else library.LZMACompressor()
+    if compression == "bz2":
+        return library.BZ2Compressor()
+    return library.LZMACompressor()
 
 
 def open_compressed(file: Any, compression: str) -> Any:
     """Open a binary file of compressed data, to read it unpacked."""
     library = import_module(_LIBRARIES[compression])
     if compression == "bz2":
-        return io.BufferedReader(_Streams(file, library.BZ2Decompressor))
+        return io.BufferedReader(_ConcatenatedStreams(file, library.BZ2Decompressor))
     if compression == "xz":
-        return io.BufferedReader(_Streams(file, library.LZMADecompressor))
+        return io.BufferedReader(_ConcatenatedStreams(file, library.LZMADecompressor))
     return library.open(file, "rb")
 
 
-class _Streams(io.RawIOBase):
+class _ConcatenatedStreams(io.RawIOBase):
     """The data of compressed streams that follow one another, as they do after an append.
 
     `bz2.open` and `lzma.open` take a later stream that is damaged for the end of the file.
@@ -101,22 +111,22 @@ class _Streams(io.RawIOBase):
 
     def _after_padding(self, packed: bytes) -> bytes:
         """Return the start of the next stream, or nothing at the end of the file."""
-        while not (start := packed.lstrip(b"\0")):
+        while not packed.lstrip(b"\0"):
             packed = self.file.read(_PACKED_BYTES)
             if not packed:
-                break
-        return start
+                return b""
+        return packed.lstrip(b"\0")
 
 
 @contextmanager
-def _checked(name: str, hint: str = "get the file again") -> Iterator[None]:
-    """Explain what a library raises for damage. Each has its own kinds of error."""
+def _explaining_damage(name: str, hint: str = _GET_AGAIN) -> Iterator[None]:
+    """Turn whatever a library raises for a damaged file into a `DataError`."""
     try:
         yield
     except (PipekitError, MemoryError):
         raise
     except Exception as error:
-        if getattr(error, "errno", None):
+        if getattr(error, "errno", None):  # the disk or the network has failed, not the data
             raise
         raise DataError(
             f"{name}: the compressed file is damaged or cut short: {error}\n{hint}"
@@ -137,7 +147,7 @@ class Unpacked:
             self.stream = open_compressed(file, compression)
 
     def _open_member(self, file: Any, member: str | None) -> Any:
-        import shutil
+        import shutil  # these are slow to import, and only an archive needs them
         import tempfile
 
         if not file.seekable():  # the list of members is at the end
@@ -145,7 +155,7 @@ class Unpacked:
             shutil.copyfileobj(file, copy)
             file = copy
         try:
-            archive = _archive(file, self.name)
+            archive = _open_archive(file, self.name)
             return archive.open(member or _only_member(archive, self.name))
         except RuntimeError as error:  # a password, or a rare method
             self.exits.close()
@@ -153,45 +163,44 @@ class Unpacked:
             raise DataError(f"{self.name} cannot be unpacked: {cause}\nunpack it first") from None
         except BaseException:
             self.exits.close()
-            with _checked(self.name):
+            with _explaining_damage(self.name):
                 raise
 
     def read(self, size: int) -> bytes:
         """Return up to `size` bytes. The end comes only once the whole file has proved sound."""
         if self.has_started:
-            with _checked(self.name):
+            with _explaining_damage(self.name):
                 return bytes(self.stream.read(size))
         self.has_started = True
-        hint = 'get the file again; if it is plain text, rename it or add compression="none"'
-        with _checked(self.name, hint):
+        with _explaining_damage(self.name, _GET_AGAIN_OR_RENAME):
             chunk = bytes(self.stream.read(size))
             if self.compression == "gzip" and self.stream.mtime is None:
                 raise EOFError("it has no bytes")  # gzip takes a file with no header for no data
         return chunk
 
     def close(self) -> None:
+        """Close the stream and any temporary copy, but not the file that was given."""
         with self.exits:
             self.stream.close()
 
 
-def _archive(file: Any, name: str) -> Any:
+def _open_archive(file: Any, name: str) -> Any:
     import zipfile
 
     try:
         return zipfile.ZipFile(file)
     except zipfile.BadZipFile:
         raise DataError(
-            f"{name} is no zip archive, or is damaged or cut short\n"
-            'get the file again; if it is plain text, rename it or add compression="none"'
+            f"{name} is no zip archive, or is damaged or cut short\n{_GET_AGAIN_OR_RENAME}"
         ) from None
 
 
 def _members(archive: Any, name: str) -> list[str]:
     """Return an archive's files in name order, without those that macOS adds."""
-    added = re.compile(r"__MACOSX/.*|(.*/)?\.DS_Store")
-    members = [one for one in archive.namelist() if not (one.endswith("/") or added.fullmatch(one))]
+    files = [member for member in archive.namelist() if not member.endswith("/")]
+    members = [member for member in files if not re.fullmatch(_ADDED_BY_MACOS, member)]
     if not members:
-        raise DataError(f"{name} is an archive with no files\nget the file again")
+        raise DataError(f"{name} is an archive with no files\n{_GET_AGAIN}")
     if len(set(members)) < len(members):
         raise DataError(f"{name} has two members of one name\nunpack it first")
     return sorted(members)
@@ -209,11 +218,13 @@ def _only_member(archive: Any, name: str) -> str:
 
 def matching_members(file: Any, name: str, pattern: str) -> list[str]:
     """Return the member of that name, or else those that match it in any of the folders."""
-    members = _members(_archive(file, name), name)
+    members = _members(_open_archive(file, name), name)
     if pattern in members:
         return [pattern]
     found = [
-        one for one in members if fnmatchcase(one, pattern) or fnmatchcase(one, f"*/{pattern}")
+        member
+        for member in members
+        if fnmatchcase(member, pattern) or fnmatchcase(member, f"*/{pattern}")
     ]
     if not found:
         raise DataError(

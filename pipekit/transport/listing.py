@@ -13,10 +13,11 @@ from pipekit.core.locations import check_location, in_bucket
 from pipekit.transport.buckets import FileInfo, has_objects, list_objects, object_info
 
 _WILDCARD = re.compile(r"[*?\[]")
+_ESCAPED_BRACKET = "[[]"
 
 
 class Located(str):
-    """The full path of one file, which is no glob, and holds for a worker in another folder.
+    """The absolute path of one file. It is never taken as a glob, and is valid in any folder.
 
     `name` is what messages call it. With `info`, only that version of an object is read.
     """
@@ -27,7 +28,8 @@ class Located(str):
     def __new__(cls, name: str, info: FileInfo | None = None) -> Self:
         if isinstance(name, cls) and info is None:
             return name
-        self = super().__new__(cls, name if in_bucket(name) else os.path.abspath(name))
+        path = name if in_bucket(name) else os.path.abspath(name)
+        self = super().__new__(cls, path)
         self.name = str(name)
         self.info = info
         return self
@@ -36,8 +38,9 @@ class Located(str):
 def file_info(path: str) -> FileInfo | None:
     """Describe a file or an object. Return None for a folder, a pipe or nothing."""
     if in_bucket(path):
-        listed = path.info if isinstance(path, Located) else None
-        return listed or object_info(str(path))
+        if isinstance(path, Located) and path.info:
+            return path.info
+        return object_info(str(path))
     if not os.path.isfile(path):
         return None
     status = os.stat(path)
@@ -67,19 +70,29 @@ def list_files(pattern: str) -> list[FileInfo]:
         return _matching_objects(pattern)
     path = os.path.expanduser(pattern)
     names = [path] if os.path.isfile(path) else matching_files(path)
-    folder = os.path.dirname(_before_wildcard(path.replace("[[]", "\0")).replace("\0", "["))
-    if not (names or os.path.isdir(folder or os.curdir) or os.path.isdir(os.path.dirname(path))):
-        raise DataError(f"there is no folder {folder}\ncheck the path, or create the folder")
+    if not names:
+        _check_folder_exists(path)
     return [info for info in map(file_info, names) if info]
+
+
+def _check_folder_exists(pattern: str) -> None:
+    # An escaped bracket is no wildcard, so it is set aside as a letter that no path has.
+    start = _before_wildcard(pattern.replace(_ESCAPED_BRACKET, "\0"))
+    folder = os.path.dirname(start.replace("\0", "["))
+    if os.path.isdir(folder or os.curdir) or os.path.isdir(os.path.dirname(pattern)):
+        return
+    raise DataError(f"there is no folder {folder}\ncheck the path, or create the folder")
 
 
 def _before_wildcard(pattern: str) -> str:
     return _WILDCARD.split(pattern, maxsplit=1)[0]
 
 
-def _readings(pattern: str) -> list[str]:
+def _globs_to_try(pattern: str) -> list[str]:
     """Return a glob, and then the same with each `[` as a plain letter."""
-    return list(dict.fromkeys([pattern, pattern.replace("[", "[[]")]))
+    if "[" not in pattern:
+        return [pattern]
+    return [pattern, pattern.replace("[", _ESCAPED_BRACKET)]
 
 
 def _matching_objects(pattern: str) -> list[FileInfo]:
@@ -87,51 +100,50 @@ def _matching_objects(pattern: str) -> list[FileInfo]:
     if start == pattern:
         if info := object_info(pattern):
             return [info]
-        has_objects(pattern)  # only a listing tells that the bucket is missing
+        has_objects(pattern)  # this raises if the bucket is missing, which only a listing tells
         return []
     rest = pattern.removeprefix(start)
     objects = sorted(list_objects(start, recursive="/" in rest or "**" in rest))
-    if named := [one for one in objects if one.path == pattern]:
-        return named
-    for reading in _readings(pattern):
-        parts = reading.split("/")
-        if found := [one for one in objects if _fits(one.path.split("/"), parts)]:
-            return found
+    exact_matches = [info for info in objects if info.path == pattern]
+    if exact_matches:
+        return exact_matches
+    for attempt in _globs_to_try(pattern):
+        patterns = attempt.split("/")
+        matches = [info for info in objects if _matches(info.path.split("/"), patterns)]
+        if matches:
+            return matches
     return []
 
 
-def _fits(names: Sequence[str], parts: Sequence[str]) -> bool:
+def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
     """Match the parts of a path as `glob` does, where no wildcard takes a leading dot."""
-    if not (names and parts):
-        return not (names or parts)
-    is_hidden = names[0].startswith(".") and not parts[0].startswith(".")
-    if parts[0] != "**":
-        return not is_hidden and fnmatchcase(names[0], parts[0]) and _fits(names[1:], parts[1:])
-    if _fits(names, parts[1:] or ["*"]):
+    if not names or not patterns:
+        return not names and not patterns
+    name = names[0]
+    pattern = patterns[0]
+    is_hidden = name.startswith(".") and not pattern.startswith(".")
+    if pattern != "**":
+        return not is_hidden and fnmatchcase(name, pattern) and _matches(names[1:], patterns[1:])
+    # `**` stands for no folder, or for this one and perhaps more. At the end, it takes any file.
+    after_stars = patterns[1:] or ["*"]
+    if _matches(names, after_stars):
         return True
-    return not is_hidden and _fits(names[1:], parts)
+    return not is_hidden and _matches(names[1:], patterns)
 
 
 def matching_files(pattern: str) -> list[str]:
     """Return the local files that match a glob, in name order."""
-    for reading in _readings(pattern):
-        if found := sorted(filter(os.path.isfile, _expanded(reading))):
-            return found
+    for attempt in _globs_to_try(pattern):
+        files = sorted(filter(os.path.isfile, _expanded(attempt)))
+        if files:
+            return files
     return []
 
 
 def _expanded(pattern: str) -> list[str]:
-    """Expand a glob. `glob` alone skips what it cannot open, so each level is checked."""
-    from pathlib import PurePath  # it is slow to import, and only a glob needs it
-
-    parts = PurePath(pattern).parts
+    """Return the paths that match a glob and are no folders."""
     try:
-        for depth, part in enumerate(parts):
-            start = os.path.join(os.curdir, *parts[:depth])
-            for folder in filter(_leads_to_folder, glob.glob(start, recursive=True)):
-                os.stat(os.path.join(folder, os.curdir))
-                if glob.escape(part) != part:
-                    os.scandir(folder).close()
+        _check_access(pattern)
         return [path for path in glob.glob(pattern, recursive=True) if not _leads_to_folder(path)]
     except OSError as error:
         raise DataError(
@@ -140,6 +152,20 @@ def _expanded(pattern: str) -> list[str]:
         ) from None
 
 
+def _check_access(pattern: str) -> None:
+    """Raise for a folder on the way that cannot be opened, which `glob` would silently skip."""
+    from pathlib import PurePath  # it is slow to import, and only a glob needs it
+
+    parts = PurePath(pattern).parts
+    for depth, part in enumerate(parts):
+        parents = os.path.join(os.curdir, *parts[:depth])
+        has_wildcard = glob.escape(part) != part
+        for folder in filter(_leads_to_folder, glob.glob(parents, recursive=True)):
+            os.stat(os.path.join(folder, os.curdir))  # it can be entered
+            if has_wildcard:
+                os.scandir(folder).close()  # it can be listed
+
+
 def _leads_to_folder(path: str) -> bool:
-    """Check for a folder. Unlike `os.path.isdir`, raise for a broken link."""
+    """Tell whether a path is a folder. Unlike `os.path.isdir`, raise for a broken link."""
     return os.path.lexists(path) and stat.S_ISDIR(os.stat(path).st_mode)

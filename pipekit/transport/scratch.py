@@ -1,4 +1,4 @@
-"""Temporary folders, which the next run removes if theirs was killed."""
+"""Temporary folders, which a later run removes if the run that made them was killed."""
 
 import glob
 import os
@@ -30,13 +30,15 @@ def scratch_folder() -> Iterator[str]:
 
 
 def _remove_abandoned(parent: str, owner: int) -> None:
-    for folder in glob.glob(os.path.join(glob.escape(parent), f"{_PREFIX}*", "files")):
+    """Remove this user's scratch folders whose locks no process holds."""
+    pattern = os.path.join(glob.escape(parent), f"{_PREFIX}*", "files")
+    for folder in glob.glob(pattern):
         home = os.path.dirname(folder)
         with suppress(OSError):  # its run may end at any moment
-            if os.lstat(home).st_uid == owner and _is_free(os.path.join(home, "lock")):
+            if os.lstat(home).st_uid == owner and _is_unlocked(os.path.join(home, "lock")):
                 shutil.rmtree(home)
 
 
-def _is_free(path: str) -> bool:
+def _is_unlocked(path: str) -> bool:
     with open(path, "rb+") as lock:
         return try_lock(lock.fileno())

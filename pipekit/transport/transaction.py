@@ -1,4 +1,4 @@
-"""What a run commits or rolls back."""
+"""Transactions, which a run commits or rolls back, and the checkpoints that a commit saves."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ class Transaction:
         """Undo what was written since the last commit."""
 
     def close(self) -> None:
-        """Let go of files and connections, after the last commit or the rollback."""
+        """Release files and connections, after the last commit or the rollback."""
 
 
 def call_if_defined(transaction: Any, method: str, *arguments: Any) -> None:

@@ -30,15 +30,15 @@ class Uploads:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self.buckets: set[str] = set()
-        self.sizes: dict[str, int] = {}
+        self._checked_buckets: set[str] = set()
+        self._old_sizes: dict[str, int] = {}
 
     def check_bucket(self, path: str) -> None:
         """Fail now, and not at the commit, if the bucket is missing or refuses the login."""
         bucket, _ = bucket_and_key(path)
-        if bucket not in self.buckets:
-            has_objects(path)
-            self.buckets.add(bucket)
+        if bucket not in self._checked_buckets:
+            has_objects(path)  # only its errors matter
+            self._checked_buckets.add(bucket)
 
     def look_up(self, paths: Sequence[str]) -> None:
         """Learn the sizes of many objects in one bucket from one listing."""
@@ -46,14 +46,14 @@ class Uploads:
         if not start.startswith(S3):
             return
         recursive = any("/" in path.removeprefix(start) for path in paths)
-        found = {one.path: one.size for one in list_objects(start, recursive=recursive)}
-        self.sizes |= {path: found.get(path, 0) for path in paths}
+        found = {info.path: info.size for info in list_objects(start, recursive=recursive)}
+        self._old_sizes |= {path: found.get(path, 0) for path in paths}
 
     def old_size(self, path: str) -> int:
         """Return the size that an object had before the run, or 0 if there was none."""
-        if path not in self.sizes:
-            self.sizes[path] = size_of(path)
-        return self.sizes[path]
+        if path not in self._old_sizes:
+            self._old_sizes[path] = size_of(path)
+        return self._old_sizes[path]
 
 
 class AtomicObject(AtomicFile):
@@ -64,6 +64,7 @@ class AtomicObject(AtomicFile):
     def __init__(self, path: str, uploads: Uploads, *, append: bool = False) -> None:
         check_target(path, append=append)
         uploads.check_bucket(path)
+        # `AtomicFile.__init__` is not called, as it would start a draft beside a local file.
         self.path = path
         self.append = False
         self.new_folders = []
@@ -71,9 +72,11 @@ class AtomicObject(AtomicFile):
         self.file = open(self.draft, "xb+")  # noqa: SIM115 - closed by `close`
 
     def prepare(self) -> None:
+        """Finish the draft. It needs no sync, as only the upload makes it last."""
         self.file.flush()
 
     def commit(self, *, syncs: bool = True) -> None:
+        """Upload the draft, and delete it."""
         if self.draft is None:
             return
         self.file.close()

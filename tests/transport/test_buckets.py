@@ -60,7 +60,7 @@ def test_an_upload_in_parts_arrives_whole(bucket, large_draft):
 
 def test_a_part_that_fails_leaves_the_old_object_and_no_parts(bucket, large_draft, monkeypatch):
     path = bucket.put("large", "old\n")
-    store = buckets._store(path)
+    store = buckets._client(path)
     call = store._call_s3
 
     async def refusing_the_last_part(method, *arguments, **settings):
@@ -125,7 +125,7 @@ def test_a_glob_matches_what_it_would_on_disk(bucket):
 def test_a_listing_goes_past_its_first_page(bucket):
     for number in range(3):
         bucket.put(f"{number}.txt", "x")
-    pages = buckets._pages(f"{bucket.url}/", MaxKeys=2)
+    pages = buckets._listing_pages(f"{bucket.url}/", MaxKeys=2)
     assert [len(page["Contents"]) for page in pages] == [2, 1]
 
 
