@@ -1,4 +1,9 @@
-"""The `pipekit` command."""
+"""The `pipekit` command.
+
+Each subcommand is a module of this package, which is imported only when it is used. The module's
+docstring is its `--help`. Its `add_arguments(parser)` declares its options, and its
+`execute(arguments)` does the work and returns the exit status.
+"""
 
 import argparse
 import sys
@@ -34,7 +39,8 @@ examples:
 exit status: 0 done, 1 failed, 2 bad usage or pipeline, 3 done with rejects, 130 interrupted"""
 
 
-def _parser() -> argparse.ArgumentParser:
+def _main_parser() -> argparse.ArgumentParser:
+    """Return the parser for `--help`, `--version` and an unknown command."""
     commands = "".join(f"  {name:9}{summary}\n" for name, summary in COMMANDS.items())
     parser = argparse.ArgumentParser(
         prog="pipekit",
@@ -48,11 +54,14 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the subcommand that the arguments name, and return the exit status."""
     words = list(sys.argv[1:] if argv is None else argv)
     if not words:
-        _parser().print_help(sys.stderr)
+        _main_parser().print_help(sys.stderr)
         return 2
-    name = words[0] if words[0] in COMMANDS else _parser().parse_args(words[:1]).command
+    name = words[0]
+    if name not in COMMANDS:
+        name = _main_parser().parse_args([name]).command
     command = import_module(f"pipekit.cli.{name}")
     parser = argparse.ArgumentParser(
         prog=f"pipekit {name}",
@@ -60,9 +69,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     command.add_arguments(parser)
-    parser.set_defaults(words=words)
+    parser.set_defaults(argv=words)
     arguments = parser.parse_intermixed_args(words[1:])
-    return guarded(lambda: command.execute(arguments) or 0)
+    return guarded(lambda: command.execute(arguments))
 
 
 def run_main(
@@ -72,21 +81,31 @@ def run_main(
     builtins: bool = True,
     description: str | None = None,
 ) -> int:
-    """Be a command of your own, which runs the stages in argv as `pipekit run` does.
+    """Run the stages that `argv` names, as `pipekit run` does, and return the exit status.
 
-    `use` has your functions, which `--help` lists. It returns the exit status.
+    Call it from a script to make a command of your own. `use` has your functions, which `--help`
+    lists under the `description`. Without `builtins`, no other stages can be named.
     """
     from pipekit.cli import run
-    from pipekit.cli.own_help import OwnParser
+    from pipekit.cli.script_help import ScriptParser
 
-    parser = OwnParser(use, builtins, description)
+    parser = ScriptParser(use, builtins, description)
     run.add_arguments(parser)
-    own: object = [] if use is None else use
-    if not isinstance(own, list | tuple):
-        own = [own]
-    parser.set_defaults(own=own, builtins=builtins, words=sys.argv if argv is None else argv)
+    parser.set_defaults(
+        script_modules=_as_list(use),
+        builtins=builtins,
+        argv=sys.argv if argv is None else argv,
+    )
     try:
         arguments = parser.parse_intermixed_args(argv)
     except SystemExit as end:  # after --help, or a wrong option
         return int(end.code or 0)
     return guarded(lambda: run.execute(arguments))
+
+
+def _as_list(use: Use) -> list[object]:
+    if use is None:
+        return []
+    if isinstance(use, list | tuple):
+        return list(use)
+    return [use]

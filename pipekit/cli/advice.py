@@ -14,39 +14,45 @@ _DECLARE_PURE = "if it is pure, @pure has it called once for each distinct input
 def advice_on(stages: Sequence[Stage]) -> Iterator[str]:
     """Yield a line for each function of the user's that gets records, or their fields."""
     for stage in stages:
-        if stage.is_fused and stage.kind != "expand" and _is_plain(stage.definition):
-            yield _given_the_record(stage.definition, stage.kind)
+        if stage.is_fused and stage.kind != "expand" and _is_ordinary(stage.definition):
+            yield _whole_item_advice(stage.definition, is_condition=stage.kind == "filter")
         for chain in stage.chains:
             yield from advice_on(chain)
-        for place, references in stage.references.items():
-            is_test = Role.CONDITION in stage.definition.roles_of(place)
-            for value in references:
-                if isinstance(value, Expression):
-                    yield from _calls_in(value.root)
-                elif stage.traits.expressions and callable(value) and not is_pipeline(value):
-                    definition = definition_of(value)
-                    if _is_plain(definition):
-                        yield _given_the_record(definition, "filter" if is_test else "map")
+        yield from _advice_on_settings(stage)
 
 
-def _is_plain(definition: Definition) -> bool:
-    """Tell a function that has no quicker form, and does not say that it is quick as it is."""
+def _advice_on_settings(stage: Stage) -> Iterator[str]:
+    for place, values in stage.references.items():
+        is_condition = Role.CONDITION in stage.definition.roles_of(place)
+        for value in values:
+            if isinstance(value, Expression):
+                yield from _advice_on_calls(value.root)
+            elif stage.traits.expressions and callable(value) and not is_pipeline(value):
+                definition = definition_of(value)
+                if _is_ordinary(definition):
+                    yield _whole_item_advice(definition, is_condition=is_condition)
+
+
+def _is_ordinary(definition: Definition) -> bool:
+    """Tell whether a function has no quicker form, and does not say that it is quick as it is."""
     traits = definition.traits
-    has_form = traits.operations or traits.on_table or traits.inline or traits.pipelines
-    return traits.remember and not has_form
+    if traits.operations or traits.on_table or traits.inline or traits.pipelines:
+        return False
+    return traits.remember
 
 
-def _given_the_record(definition: Definition, kind: str) -> str:
+def _whole_item_advice(definition: Definition, *, is_condition: bool) -> str:
     name = name_of(definition.func)
-    call = f"where({name}(a, b))" if kind == "filter" else f"derive(c={name}(a, b))"
+    call = f"where({name}(a, b))" if is_condition else f"derive(c={name}(a, b))"
     return f"{name} is given each whole item; a function of some fields is faster, as in {call}"
 
 
-def _calls_in(root: Node) -> Iterator[str]:
+def _advice_on_calls(root: Node) -> Iterator[str]:
+    """Yield a line for each call of a user's function within an expression."""
     for node in root.walk():
         if node.operation != "own stage":
             continue
-        name = node.source.partition("(")[0]
+        name, _, _ = node.source.partition("(")
         if any(operand.operation == "row" for operand in node.operands):
             yield f"{name} is given each whole item; it is faster to give it only some fields"
             continue

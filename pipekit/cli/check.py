@@ -10,10 +10,9 @@ examples:
 
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
-from pipekit.cli.arguments import add_params, add_pipeline, with_given_params
+from pipekit.cli.arguments import add_params, add_pipeline, pipeline_with_params
 from pipekit.core.errors import DataError, PipelineError, suggestion, to_stderr
 from pipekit.core.text.names import EXCEPTIONS
 from pipekit.values.json_text import decode
@@ -23,9 +22,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_pipeline(parser)
     add_params(parser)
     add = parser.add_argument
-    repeatable = partial(add, action="append", default=[])
-    repeatable("--value", metavar="TEXT", help="a text or JSON record to vary; may be repeated")
-    repeatable("--allow", metavar="ERROR", help="an expected exception's name")
+    add(
+        "--value",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="a text or JSON record to vary; may be repeated",
+    )
+    add(
+        "--allow", action="append", default=[], metavar="ERROR", help="an expected exception's name"
+    )
     add(
         "--examples",
         type=int,
@@ -36,20 +42,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--seed", type=int, default=0, help="another seed tries other inputs")
 
 
-def _example(text: str) -> Any:
-    with suppress(DataError):
-        return decode(text) if text.startswith("{") else text
-    return text
-
-
 def execute(arguments: Namespace) -> int:
-    pipeline = with_given_params(arguments)
-    if unknown := [name for name in arguments.allow if name not in EXCEPTIONS]:
-        raise PipelineError(
-            f"there is no exception {unknown[0]}{suggestion(unknown[0], EXCEPTIONS)}"
-        )
-    allow = [EXCEPTIONS[name] for name in arguments.allow]
-    inputs = list(map(_example, arguments.value)) or None
+    pipeline = pipeline_with_params(arguments)
+    allow = [_exception_named(name) for name in arguments.allow]
+    inputs = None
+    if arguments.value:
+        inputs = [_record_or_text(text) for text in arguments.value]
+
     from pipekit.testing import check  # it needs an extra, and --help does not
 
     try:
@@ -59,3 +58,16 @@ def execute(arguments: Namespace) -> int:
         return 1
     to_stderr("no input was found that breaks it")
     return 0
+
+
+def _exception_named(name: str) -> Any:
+    if name not in EXCEPTIONS:
+        raise PipelineError(f"there is no exception {name}{suggestion(name, EXCEPTIONS)}")
+    return EXCEPTIONS[name]
+
+
+def _record_or_text(text: str) -> Any:
+    if text.startswith("{"):
+        with suppress(DataError):
+            return decode(text)
+    return text

@@ -9,13 +9,19 @@ examples:
   pipekit compare old.pipe new.pipe --source 'read_csv("sample.csv")' --rtol 1e-9
 """
 
-import sys
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from pipekit import io
-from pipekit.cli.arguments import add_params, add_use, modules
-from pipekit.core.errors import PipelineError, to_stderr
+from pipekit.cli.arguments import (
+    add_params,
+    add_use,
+    has_source,
+    load_pipeline,
+    modules_from,
+    prompt_for_stdin,
+)
+from pipekit.core.errors import PipelineError
 from pipekit.core.pipeline import Pipeline
 from pipekit.core.text.names import Scope
 from pipekit.testing.differences import compare
@@ -27,41 +33,33 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("second", metavar="NEW", help="the one to compare with it")
     add_use(parser)
     add_params(parser)
-    inputs = parser.add_mutually_exclusive_group().add_argument
-    inputs("--source", metavar="STAGE", help="a source for both, in place of their own")
-    inputs("--value", action="append", metavar="TEXT", help="an input; may be repeated")
+    inputs = parser.add_mutually_exclusive_group()
+    inputs.add_argument(
+        "--source", metavar="STAGE", help="a source for both, in place of their own"
+    )
+    inputs.add_argument(
+        "--value", action="append", metavar="TEXT", help="an input; may be repeated"
+    )
     add("--now", metavar="TIME", help="the time that now() and today() give")
     add("--rtol", type=float, default=0, help="the share by which two numbers may differ")
     add("--shown", type=int, default=5, metavar="N", help="how many differences to show")
 
 
-def _loaded(path: str, scope: Scope) -> Pipeline[Any, Any]:
-    try:
-        return Pipeline.load(path, **scope)
-    except OSError as error:
-        raise PipelineError(f"{path}: {error.strerror}") from None
-
-
-def _has_source(pipeline: Pipeline[Any, Any]) -> bool:
-    return bool(pipeline) and pipeline.stages[0].kind == "source"
-
-
 def _without_source(pipeline: Pipeline[Any, Any]) -> Pipeline[Any, Any]:
-    return pipeline[1:] if _has_source(pipeline) else pipeline
+    return pipeline[1:] if has_source(pipeline) else pipeline
 
 
 def execute(arguments: Namespace) -> int:
-    scope: Scope = {"use": modules(arguments), "trusted": True}
-    first = _loaded(arguments.first, scope)
-    second = _loaded(arguments.second, scope)
+    scope: Scope = {"use": modules_from(arguments), "trusted": True}
+    first = load_pipeline(arguments.first, scope)
+    second = load_pipeline(arguments.second, scope)
     items = arguments.value
     if arguments.source:
         source = Pipeline.parse(arguments.source, **scope)
         first = source | _without_source(first)
         second = source | _without_source(second)
-    elif not (items or _has_source(first) or _has_source(second)):
-        if sys.stdin.isatty():
-            to_stderr("input is expected: type lines and end with Ctrl-D, or use a pipe or --value")
+    elif not (items or has_source(first) or has_source(second)):
+        prompt_for_stdin()
         items = Pipeline([io.read_lines]).stream()
     comparison = compare(
         first,

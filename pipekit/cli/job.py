@@ -12,6 +12,7 @@ actions:
 
 import json
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from dataclasses import asdict
 from datetime import datetime
 from typing import Any
@@ -22,10 +23,11 @@ from pipekit.core.errors import PipelineError, shorten
 from pipekit.jobs.jobfile import JobFile
 from pipekit.jobs.scheduling import keep_schedule, on_this_machine
 
-_RUN_OPTIONS = "set", "now", "dry_run", "sample", "follow", "report"
+_ACTIONS_THAT_NEED_A_NAME = ("run", "enqueue", "cancel")
+_OPTIONS_ONLY_FOR_RUN = ("set", "now", "dry_run", "sample", "follow", "report")
 
 
-def _list(arguments: Namespace) -> None:
+def _list(arguments: Namespace) -> int:
     rows = [
         {
             "job": job.name,
@@ -39,57 +41,91 @@ def _list(arguments: Namespace) -> None:
         print(json.dumps(rows, indent=1))
     else:
         io.write_table().run(rows)
+    return 0
 
 
 def _run(arguments: Namespace) -> int:
-    options = {name: getattr(arguments, name) for name in _RUN_OPTIONS if name != "set"}
-    attempts = jobs.run(arguments.name, file=arguments.file, params=dict(arguments.set), **options)
+    attempts = jobs.run(
+        arguments.name,
+        file=arguments.file,
+        params=dict(arguments.set),
+        now=arguments.now,
+        dry_run=arguments.dry_run,
+        sample=arguments.sample,
+        follow=arguments.follow,
+        report=arguments.report,
+    )
     if attempts[-1].status != "done":
         return 1
-    return 3 if any(attempt.rejected for attempt in attempts) else 0
+    if any(attempt.rejected for attempt in attempts):
+        return 3
+    return 0
 
 
-def _schedule(arguments: Namespace) -> None:
-    found = JobFile.load(arguments.file)
-    for job in found.jobs.values():
+def _schedule(arguments: Namespace) -> int:
+    job_file = JobFile.load(arguments.file)
+    for job in job_file.jobs.values():
         if job.schedule:
-            found.params_for(job.name, {})  # those that it comes after need theirs too
+            # This fails now if the job, or one that it comes after, lacks a parameter.
+            job_file.params_for(job.name, {})
     if jobs.queue_url(arguments.queue):
         queue = jobs.open_queue(arguments.queue)
-        keep_schedule(found, lambda job, tick: queue.enqueue(job.name, tick))
+        keep_schedule(job_file, lambda job, tick: queue.enqueue(job.name, tick))
     else:
-        with on_this_machine(found) as start:
-            keep_schedule(found, start)
+        with on_this_machine(job_file) as start:
+            keep_schedule(job_file, start)
+    return 0
 
 
-def _readable(attempt: jobs.Attempt) -> dict[str, Any]:
-    row = asdict(attempt) | {"error": shorten(" ".join((attempt.error or "").split()), 300)}
-    if attempt.started:
-        row["started"] = f"{datetime.fromisoformat(attempt.started).astimezone():%Y-%m-%d %H:%M:%S}"
-    return row
-
-
-def _status(arguments: Namespace) -> None:
+def _status(arguments: Namespace) -> int:
     limit = max(arguments.limit, 1)
     attempts = jobs.status(arguments.name, file=arguments.file, queue=arguments.queue, limit=limit)
     if arguments.json:
-        print(json.dumps(list(map(asdict, attempts)), indent=1))
+        rows = [asdict(attempt) for attempt in attempts]
+        print(json.dumps(rows, indent=1))
     elif attempts:
-        io.write_table().run(map(_readable, attempts))
+        io.write_table().run(map(_table_row, attempts))
     else:
         print("nothing has run yet")
+    return 0
 
 
-ACTIONS: dict[str, Any] = {
+def _table_row(attempt: jobs.Attempt) -> dict[str, Any]:
+    """Return an attempt for a person to read: its error on one short line, and its time local."""
+    row = asdict(attempt)
+    error = attempt.error or ""
+    row["error"] = shorten(" ".join(error.split()), 300)
+    if attempt.started:
+        local_time = datetime.fromisoformat(attempt.started).astimezone()
+        row["started"] = f"{local_time:%Y-%m-%d %H:%M:%S}"
+    return row
+
+
+def _enqueue(arguments: Namespace) -> int:
+    job_id = jobs.enqueue(arguments.name, file=arguments.file, queue=arguments.queue)
+    print(job_id)
+    return 0
+
+
+def _worker(arguments: Namespace) -> int:
+    queue = jobs.open_queue(arguments.queue)
+    queue.work(JobFile.load(arguments.file), burst=arguments.burst)
+    return 0
+
+
+def _cancel(arguments: Namespace) -> int:
+    jobs.cancel(arguments.name, queue=arguments.queue)
+    return 0
+
+
+ACTIONS: dict[str, Callable[[Namespace], int]] = {
     "list": _list,
     "run": _run,
     "schedule": _schedule,
     "status": _status,
-    "enqueue": lambda given: print(jobs.enqueue(given.name, file=given.file, queue=given.queue)),
-    "worker": lambda given: jobs.open_queue(given.queue).work(
-        JobFile.load(given.file), burst=given.burst
-    ),
-    "cancel": lambda given: jobs.cancel(given.name, queue=given.queue),
+    "enqueue": _enqueue,
+    "worker": _worker,
+    "cancel": _cancel,
 }
 
 
@@ -110,13 +146,22 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--report", metavar="FILE", help="for run: write the job's report as JSON")
 
 
-def execute(arguments: Namespace) -> Any:
-    needs_name = arguments.action in ("run", "enqueue", "cancel")
-    if needs_name != bool(arguments.name) and arguments.action != "status":
-        wanted = "one name" if needs_name else "no name"
-        raise PipelineError(f"job {arguments.action} takes {wanted}\nsee --help")
-    for name in _RUN_OPTIONS:
-        if getattr(arguments, name) and arguments.action != "run":
-            option = "--" + name.replace("_", "-")
-            raise PipelineError(f"job {arguments.action} takes no {option}\nit is for job run")
+def execute(arguments: Namespace) -> int:
+    _check_usage(arguments)
     return ACTIONS[arguments.action](arguments)
+
+
+def _check_usage(arguments: Namespace) -> None:
+    """Refuse a name or an option that does not go with the action."""
+    action = arguments.action
+    if action in _ACTIONS_THAT_NEED_A_NAME:
+        if not arguments.name:
+            raise PipelineError(f"job {action} takes one name\nsee --help")
+    elif arguments.name and action != "status":
+        raise PipelineError(f"job {action} takes no name\nsee --help")
+    if action == "run":
+        return
+    for name in _OPTIONS_ONLY_FOR_RUN:
+        if getattr(arguments, name):
+            option = "--" + name.replace("_", "-")
+            raise PipelineError(f"job {action} takes no {option}\nit is for job run")

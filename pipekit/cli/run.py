@@ -14,7 +14,13 @@ from dataclasses import replace
 from typing import Any
 
 from pipekit import io
-from pipekit.cli.arguments import add_params, add_pipeline, pipeline_from
+from pipekit.cli.arguments import (
+    add_params,
+    add_pipeline,
+    has_source,
+    pipeline_from,
+    prompt_for_stdin,
+)
 from pipekit.core.errors import PipelineError, StageError, to_stderr
 from pipekit.core.stage import Stage
 from pipekit.plugin.stdout import StdoutClosed
@@ -27,9 +33,12 @@ from pipekit.runtime.run import Run
 
 
 def count_or_share(text: str) -> int | float:
+    """Read `--max-rejects`: a whole number is a count, and `5%` or `0.05` is a share."""
     if text.endswith("%"):
-        return float(text[:-1]) / 100
-    return float(text) if "." in text else int(text)
+        return float(text.removesuffix("%")) / 100
+    if "." in text:
+        return float(text)
+    return int(text)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -52,49 +61,65 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--commit-every", type=float, metavar="SECONDS", help="commit as an endless source goes")
 
 
-def _run_of(arguments: Namespace) -> Run:
-    stages = pipeline_from(arguments).stages
-    names = RunOptions.__annotations__.keys() & vars(arguments).keys()
-    given = {name: getattr(arguments, name) for name in names} | {"params": dict(arguments.set)}
-    options = Options.checked(given, verbose=arguments.verbose)
-    has_value = arguments.value is not None
-    has_source = bool(stages) and stages[0].kind == "source"
-    if has_value and has_source:
-        raise PipelineError("--value is for a pipeline with no source\nleave out one of the two")
-    if not has_value and not has_source:
-        if sys.stdin.isatty():
-            to_stderr("input is expected: type lines and end with Ctrl-D, or use a pipe or --value")
-        stages = io.read_lines.stages + stages
-        options = replace(options, first_number=0)
-    if not (stages and stages[-1].kind == "sink"):
-        stages += io.write_lines.stages
-    prints = sys.stdout.isatty() and _prints_lines(stages[-1])
-    return Run(stages, replace(options, progress=not prints and options.first_number == 1))
-
-
 def execute(arguments: Namespace) -> int:
     with reporting_failure(vars(arguments)):
-        run = _run_of(arguments)
-    options = run.options
+        run = _run_from(arguments)
     items = None if arguments.value is None else [arguments.value]
+    # The process is ours, so it can be tuned for the run.
     collect_less_often(has_unknown_code=any(stage.mutates for stage in run.stages))
     sys.setswitchinterval(0.0005)  # Arrow's threads need the GIL between any two calls
     try:
         report = execute_run(run, items)
     except StageError as error:
-        sinks = [step for step in run.steps if step.stage.kind == "sink" and step.number]
-        if isinstance(error.cause, StdoutClosed) and len(sinks) == 1 and not options.state:
+        if isinstance(error.cause, StdoutClosed) and _has_one_output(run):
             return 0  # its reader has seen enough, as `head` does, and nothing else was written
         raise
-    _sum_up(report, options)
+    _print_summary(report, run.options)
     return 3 if report.rejected else 0
 
 
+def _run_from(arguments: Namespace) -> Run:
+    """Make the run, with stdin in place of a missing source and stdout of a missing sink."""
+    pipeline = pipeline_from(arguments)
+    options = _options_from(arguments)
+    stages = pipeline.stages
+    has_value = arguments.value is not None
+    if has_value and has_source(pipeline):
+        raise PipelineError("--value is for a pipeline with no source\nleave out one of the two")
+
+    reads_stdin = not has_value and not has_source(pipeline)
+    if reads_stdin:
+        prompt_for_stdin()
+        stages = io.read_lines.stages + stages
+        options = replace(options, first_number=0)  # the user's first stage stays stage 1
+    if not stages or stages[-1].kind != "sink":
+        stages += io.write_lines.stages
+
+    prints_to_terminal = sys.stdout.isatty() and _prints_lines(stages[-1])
+    shows_progress = not (reads_stdin or prints_to_terminal)
+    return Run(stages, replace(options, progress=shows_progress))
+
+
+def _options_from(arguments: Namespace) -> Options:
+    keywords = RunOptions.__annotations__
+    given = {name: value for name, value in vars(arguments).items() if name in keywords}
+    given["params"] = dict(arguments.set)
+    return Options.checked(given, verbose=arguments.verbose)
+
+
 def _prints_lines(sink: Stage) -> bool:
-    return "write_lines" in io.__all__ and (sink,) == io.write_lines.stages
+    if "write_lines" not in io.__all__:  # a connector's folder may have been removed
+        return False
+    return (sink,) == io.write_lines.stages
 
 
-def _sum_up(report: Report[Any], options: Options) -> None:
+def _has_one_output(run: Run) -> bool:
+    """Tell whether a run has one numbered sink, and keeps no state."""
+    sinks = [step for step in run.steps if step.stage.kind == "sink" and step.number]
+    return len(sinks) == 1 and not run.options.state
+
+
+def _print_summary(report: Report[Any], options: Options) -> None:
     if options.stats:
         to_stderr(str(report))
     if options.dry_run:

@@ -11,12 +11,14 @@ from pipekit.values.json_text import decode
 
 
 def config_parser(name: str, summary: str) -> argparse.ArgumentParser:
+    """Return a parser with the `--config` option that every Singer program has."""
     parser = argparse.ArgumentParser(name, description=f"{summary} docs/singer.md has the config.")
     parser.add_argument("-c", "--config", required=True, metavar="FILE")
     return parser
 
 
-def object_in(path: str) -> dict[str, Any]:
+def read_json_object(path: str) -> dict[str, Any]:
+    """Read a config, a catalog or a state. An error quotes none of it, as it may hold secrets."""
     with open(path, encoding="utf-8-sig") as file:
         try:
             value = decode(file.read())
@@ -28,7 +30,8 @@ def object_in(path: str) -> dict[str, Any]:
     return value
 
 
-def pipeline_in(config: dict[str, Any], text: Any) -> Pipeline[Any, Any]:
+def parse_pipeline(config: dict[str, Any], text: Any) -> Pipeline[Any, Any]:
+    """Build a pipeline from a text or a list of texts, with the config's "use" modules."""
     modules = [load_module(name) for name in listed(config.get("use"))]
     texts = text if isinstance(text, list) else [text]
     return Pipeline.from_names(texts, use=modules, trusted=True)

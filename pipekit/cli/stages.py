@@ -13,12 +13,14 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pipekit.cli.arguments import add_use, modules
-from pipekit.cli.docments import descriptions
+from pipekit.cli.arguments import add_use, modules_from
+from pipekit.cli.docments import setting_descriptions
 from pipekit.core.definition import definition_of
 from pipekit.core.secrets import is_secret_setting
 from pipekit.core.text.available import description, groups_of, info_of
 from pipekit.core.text.names import Names
+
+_SINGLE_QUOTED = re.compile(r"'([^']*)'")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,50 +28,74 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_use(parser)
 
 
-def heading(name: str, value: Any) -> str:
-    kind, settings, _ = info_of(value)
-    bare = [one.replace(annotation=one.empty) for one in settings.values()]
-    for place, one in enumerate(bare):
-        has_text = isinstance(one.default, str) and one.default
-        goes_by_name = definition_of(value).traits.secrets is None
-        if has_text and goes_by_name and is_secret_setting(one.name, one.default):
-            bare[place] = one.replace(default="***")
-    signature = re.sub(
-        r"""('[^']*"[^']*')|'([^']*)'""", _double_quoted, str(inspect.Signature(bare))
-    )
-    return name if kind == "pipeline" else name + signature
-
-
-def _double_quoted(text: re.Match[str]) -> str:
-    return text[1] or f'"{text[2]}"'
-
-
-def with_settings(functions: Mapping[str, Any]) -> Iterator[str]:
-    """Yield the lines that list functions, each with its summary and its settings."""
-    for (name, value), notes in zip(
-        functions.items(), descriptions(functions.values()), strict=True
-    ):
-        info = info_of(value)
-        yield f"  {heading(name, value) if info.settings else name}"
-        yield from [f"      {info.summary}"] if info.summary else ()
-        yield from (f"        {one}: {notes[one]}" for one in info.settings if one in notes)
-
-
-def execute(arguments: Namespace) -> None:
-    names = Names(modules(arguments), trusted=True)
+def execute(arguments: Namespace) -> int:
+    names = Names(modules_from(arguments), trusted=True)
     if arguments.name:
-        value = names.find(arguments.name)
-        print(f"{heading(arguments.name, value)}  [{info_of(value).kind}]\n\n{description(value)}")
-        [notes] = descriptions([value])
-        for name in filter(notes.__contains__, info_of(value).settings):
-            print(f"  {name}: {notes[name]}")
+        _print_stage(arguments.name, names.find(arguments.name))
+        return 0
+    for title, functions in groups_of(names).items():
+        _print_group(title, functions)
+    return 0
+
+
+def _print_stage(name: str, value: Any) -> None:
+    info = info_of(value)
+    print(f"{heading(name, value)}  [{info.kind}]\n\n{description(value)}")
+    [descriptions] = setting_descriptions([value])
+    for setting in info.settings:
+        if setting in descriptions:
+            print(f"  {setting}: {descriptions[setting]}")
+
+
+def _print_group(title: str, functions: Mapping[str, Any]) -> None:
+    if functions:
+        print(f"{title}:")
+    if title == "Python's":  # these are well known, so their names are enough
+        print(textwrap.fill(" ".join(functions), 98, initial_indent="  ", subsequent_indent="  "))
         return
-    for title, found in groups_of(names).items():
-        if found:
-            print(f"{title}:")
-        if title == "Python's":
-            print(textwrap.fill(" ".join(found), 98, initial_indent="  ", subsequent_indent="  "))
-            continue
-        for name, value in found.items():
-            kind, _, summary = info_of(value)
-            print(f"  {name:21} {kind:8} {summary}".rstrip())
+    for name, value in functions.items():
+        info = info_of(value)
+        print(f"  {name:21} {info.kind:8} {info.summary}".rstrip())
+
+
+def listing_with_settings(functions: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the lines that list functions, each with its summary and its settings."""
+    all_descriptions = setting_descriptions(functions.values())
+    for name, descriptions in zip(functions, all_descriptions, strict=True):
+        value = functions[name]
+        info = info_of(value)
+        title = heading(name, value) if info.settings else name
+        yield f"  {title}"
+        if info.summary:
+            yield f"      {info.summary}"
+        for setting in info.settings:
+            if setting in descriptions:
+                yield f"        {setting}: {descriptions[setting]}"
+
+
+def heading(name: str, value: Any) -> str:
+    """Return a stage's name with its settings and their defaults, as in `truncate(n)`."""
+    info = info_of(value)
+    if info.kind == "pipeline":
+        return name
+    settings = [_as_shown(setting, value) for setting in info.settings.values()]
+    signature = str(inspect.Signature(settings))
+    return name + _SINGLE_QUOTED.sub(_double_quoted, signature)
+
+
+def _as_shown(setting: inspect.Parameter, function: Any) -> inspect.Parameter:
+    """Return a setting without its annotation, and with a secret default hidden."""
+    shown = setting.replace(annotation=setting.empty)
+    if not (isinstance(setting.default, str) and setting.default):
+        return shown
+    declares_secrets = definition_of(function).traits.secrets is not None
+    if not declares_secrets and is_secret_setting(setting.name, setting.default):
+        return shown.replace(default="***")
+    return shown
+
+
+def _double_quoted(quoted: re.Match[str]) -> str:
+    text = quoted[1]
+    if '"' in text:
+        return quoted[0]
+    return f'"{text}"'

@@ -1,4 +1,4 @@
-"""The `--help` of a user's own command: their stages, and then the options that those can use."""
+"""The `--help` of a script that calls `run_main`: its stages, and the options that they can use."""
 
 import textwrap
 from argparse import SUPPRESS, Action, ArgumentParser, RawDescriptionHelpFormatter
@@ -16,8 +16,8 @@ _BUILT_INS = """`pipekit stages` lists the built-in stages, which work here too.
 `pipekit run --help` has the options that go with them."""
 
 
-class OwnParser(ArgumentParser):
-    """Takes every option of `pipekit run`, but shows only some."""
+class ScriptParser(ArgumentParser):
+    """Accepts every option of `pipekit run`, but shows only those that bear on its stages."""
 
     def __init__(self, use: Use, builtins: bool, description: str | None) -> None:
         self.use = use
@@ -30,12 +30,13 @@ class OwnParser(ArgumentParser):
         )
 
     def add_argument(self, *args: Any, **kwargs: Any) -> Action:
+        """Add an option, and keep it so that `format_help` can hide it."""
         action = super().add_argument(*args, **kwargs)
         self.options.append(action)
         return action
 
     def format_help(self) -> str:
-        from pipekit.cli.stages import with_settings  # only --help needs it
+        from pipekit.cli.stages import listing_with_settings  # only --help needs it
 
         own = Names(self.use).listed()
         unusable = set(_unusable_options(own.values()))
@@ -43,24 +44,33 @@ class OwnParser(ArgumentParser):
             if option.dest in unusable:
                 option.help = SUPPRESS
         summary = textwrap.fill(self.summary, 78)
-        self.description = "\n".join([summary, "", "stages:", *with_settings(own)])
+        lines = [summary, "", "stages:", *listing_with_settings(own)]
+        self.description = "\n".join(lines)
         return super().format_help()
 
 
 def _unusable_options(own: Collection[Any]) -> Iterator[str]:
     """Yield the names of the options that do nothing for these functions and pipelines."""
-    functions = [value for value in own if not is_pipeline(value)]
-    stages = [stage for value in own if is_pipeline(value) for stage in value.stages]
-    definitions = [*map(definition_of, functions), *(one.definition for one in walk(stages))]
+    functions = []
+    stages: list[Stage] = []
+    for value in own:
+        if is_pipeline(value):
+            stages.extend(value.stages)
+        else:
+            functions.append(value)
+    definitions = [definition_of(function) for function in functions]
+    takes_expressions = any(definition.traits.expressions for definition in definitions)
+    definitions += [stage.definition for stage in walk(stages)]
+
     yield "use"
     if not any(map(_may_resume, definitions)):
         yield "state"
-    if not any(one.kind in ("source", "sink") for one in definitions):
+    if not any(definition.kind in ("source", "sink") for definition in definitions):
         yield "commit_every"
-    takes_expressions = any(definition_of(one).traits.expressions for one in functions)
     if not (takes_expressions or any(map(_has_expression, stages))):
         yield "now"
-    if not (list(params_in(stages)) or any(info_of(one).settings for one in functions)):
+    has_params = bool(list(params_in(stages)))
+    if not (has_params or any(info_of(function).settings for function in functions)):
         yield "set"
 
 
@@ -69,4 +79,4 @@ def _may_resume(definition: Definition) -> bool:
 
 
 def _has_expression(stage: Stage) -> bool:
-    return any(isinstance(one, Expression) for one in contents(stage))
+    return any(isinstance(value, Expression) for value in contents(stage))
