@@ -1,3 +1,5 @@
+"""The `pipekit` command, run as a process."""
+
 import contextlib
 import os
 import pty

@@ -1,3 +1,5 @@
+"""Replies that report an error, or say that they are incomplete."""
+
 import re
 
 import pytest

@@ -1,3 +1,5 @@
+"""Rate limits, and the waits that they ask for."""
+
 import time
 from email.utils import formatdate
 

@@ -1,3 +1,5 @@
+"""The signs in a reply that further pages exist."""
+
 import pytest
 
 from tests.io.http.reads import ALL, TEN, by_offset, offered, read, refusal

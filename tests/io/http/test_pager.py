@@ -1,3 +1,5 @@
+"""Reading every page of the APIs in `api_shapes.py`, and knowing where they end."""
+
 import pytest
 
 from pipekit import PipelineError, StageError
