@@ -1,7 +1,7 @@
 """Parsing text for a typed column by pipekit's rules, so that the database never guesses."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
 from functools import partial
@@ -20,16 +20,33 @@ from pipekit.values.spellings import Cell, InColumn, Spelling
 
 _NUMBERS = ("int", "decimal", "float", "real")
 _LEADING_ZERO = re.compile(r"[+-]?0\d")
-_THREE_PLACES = re.compile(r"\.\d{3}").search
-_GROUPED = re.compile(r"(?<![\d.])[1-9]\d{0,2}\.\d{3}(?![\d.eE])").search
+_THREE_PLACES = re.compile(r"\.\d{3}")
+_MAY_GROUP_THOUSANDS = re.compile(
+    r"""
+    (?<![\d.])
+    [1-9]\d{0,2} \. \d{3}       # such as 1.299, as a whole numeral
+    (?![\d.eE])
+    """,
+    re.VERBOSE,
+)
 _HEX = re.compile(r"\\x(?:[0-9a-fA-F]{2})*+")
-_ISO_TIME = re.compile(r"\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:\d\d)?)?", re.ASCII)
-_ISO_DATETIME = re.compile(rf"\d{{4}}-\d\d-\d\d([T ]{_ISO_TIME.pattern})?", re.ASCII)
+_ISO_TIME = re.compile(
+    r"""
+    \d\d:\d\d
+    (:\d\d (\.\d+)? )?          # the seconds
+    (Z | [+-]\d\d (:\d\d)? )?   # the offset
+    """,
+    re.ASCII | re.VERBOSE,
+)
+_ISO_DATETIME = re.compile(rf"\d{{4}}-\d\d-\d\d ([T ] {_ISO_TIME.pattern})?", re.ASCII | re.VERBOSE)
 
-_JSON_NUMBERS: dict[str, msgspec.json.Decoder[Any]] = {
-    kind: msgspec.json.Decoder(list[int] if kind == "int" else list[float]) for kind in _NUMBERS
+_NUMBER_DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
+    "int": msgspec.json.Decoder(list[int]),
+    "decimal": msgspec.json.Decoder(list[float]),
+    "float": msgspec.json.Decoder(list[float]),
+    "real": msgspec.json.Decoder(list[float]),
 }
-_ISO_FORMS: dict[str, Any] = {
+_ISO_TYPES: dict[str, Any] = {
     "date": list[date],
     "datetime": list[Annotated[datetime, msgspec.Meta(tz=False)]],
     "time": list[Annotated[time, msgspec.Meta(tz=False)]],
@@ -40,73 +57,101 @@ _ISO_FORMS: dict[str, Any] = {
 
 def read_texts(name: str, column: Column, values: Sequence[Any]) -> Sequence[Any]:
     """Return a column's values with each text in canonical form, and each blank as None."""
-    if not column.kind or _are_plain(column.kind, values):
+    if not column.kind or _are_canonical(column.kind, values):
         return values
     texts = [value for value in values if isinstance(value, str) and value]
-    if _are_plain(column.kind, texts):
+    if _are_canonical(column.kind, texts):
         return [None if value == "" else value for value in values]
-    plain = {text: read_text(name, column, text) for text in dict.fromkeys([*texts, ""])}
-    return [plain[value] if isinstance(value, str) else value for value in values]
+    distinct = dict.fromkeys([*texts, ""])
+    canonical = {text: read_text(name, column, text) for text in distinct}
+    return [canonical[value] if isinstance(value, str) else value for value in values]
 
 
-def check_one_reading(
+def _are_canonical(kind: str, texts: Sequence[Any]) -> bool:
+    """Tell whether all are JSON numerals, or ISO dates or times. It saves parsing each one."""
+    with suppress(TypeError, ValueError, msgspec.MsgspecError):
+        joined = ",".join(texts)  # it also fails on a value that is no text
+        if kind in _NUMBER_DECODERS:
+            numbers = _NUMBER_DECODERS[kind].decode(f"[{joined}]")
+            return len(numbers) == len(texts)
+        if kind in _ISO_TYPES:
+            return bool(msgspec.convert(texts, _ISO_TYPES[kind]))
+    return False
+
+
+def read_text(name: str, column: Column, text: str) -> str | None:
+    """Return a text in canonical form, or None if it is blank. Refuse one that does not fit."""
+    text = text.strip()
+    if not text:
+        return None
+    if column.own_spellings and column.own_spellings.fullmatch(text):
+        return text
+    try:
+        # A Cell that comes with no spelling is refused if it has two readings.
+        value = _PARSERS[column.kind](Cell(text))
+    except ConversionError as error:
+        raise _as_refusal(error, name) from None
+
+    if column.kind in _NUMBERS and column.may_be_inferred and _LEADING_ZERO.match(text):
+        conversion = keyword(name, "int" if text.isdigit() else "Decimal")
+        raise Refused(
+            f"{name} is {show(text)}, and a column of type {column.type} would lose its leading "
+            f"zero\nmake the column text; or if it is a number, write convert({conversion})"
+        )
+    if column.kind in ("date", "datetime", "time"):
+        if not value.utcoffset():  # UTC needs no offset
+            value = value.replace(tzinfo=None)
+        check_time_fits(name, column, value)
+
+    if column.kind == "date":
+        return cell_text(value.date())
+    if column.kind == "bool":
+        return str(int(value))
+    # ISO text stays as it is, since SQLite keeps it and compares it letter by letter.
+    iso_form = _ISO_TIME if isinstance(value, time) else _ISO_DATETIME
+    if iso_form.fullmatch(text):
+        return text
+    return cell_text(value)
+
+
+def refused_texts(column: Column, values: Sequence[Any]) -> Iterator[str]:
+    """Yield the texts that cannot be read as what the column holds."""
+    if column.kind in ("", "bytes", "other") or column.type.endswith(("[]", "range")):
+        return
+    texts = {value for value in values if isinstance(value, str)}
+    for text in texts:
+        try:
+            read_text("", column, text)
+        except Refused:
+            yield text
+
+
+def check_thousands_mark(
     name: str, column: Column, values: Sequence[Any], spelling_of: Callable[[str], Spelling]
 ) -> None:
     """Refuse `1.299` for a column of numbers, where the point may group thousands."""
     if column.kind not in _NUMBERS:
         return
     try:
-        text = "\n".join(values)
+        joined = "\n".join(values)
     except TypeError:
-        text = "\n".join(value for value in values if isinstance(value, str))
-    if not (_THREE_PLACES(text) and (found := _GROUPED(text))):
+        joined = "\n".join(value for value in values if isinstance(value, str))
+    if not _THREE_PLACES.search(joined):  # it saves the slower search below
         return
+    found = _MAY_GROUP_THOUSANDS.search(joined)
+    if not found:
+        return
+
+    numeral = found[0]
     try:
-        number = InColumn(to_decimal, spelling_of(name))(found[0])
+        number = InColumn(to_decimal, spelling_of(name))(numeral)
     except ConversionError as error:
-        raise Refused(str(ConversionError(*error.facts, field=name))) from None
-    if str(number) != found[0]:
+        raise _as_refusal(error, name) from None
+    if str(number) != numeral:
         raise Refused(
-            f"{name} is {show(found[0])}, which is {number} in a column with decimal commas\n"
+            f"{name} is {show(numeral)}, which is {number} in a column with decimal commas\n"
             f"put convert({keyword(name, 'Decimal')}) first"
         )
-
-
-def _are_plain(kind: str, texts: Sequence[Any]) -> bool:
-    """Check in one pass whether all are JSON numerals, or ISO dates or times."""
-    with suppress(TypeError, ValueError, msgspec.MsgspecError):
-        joined = ",".join(texts)
-        if kind in _JSON_NUMBERS:
-            return len(_JSON_NUMBERS[kind].decode(f"[{joined}]")) == len(texts)
-        if kind in _ISO_FORMS:
-            return bool(msgspec.convert(texts, _ISO_FORMS[kind]))
-    return False
-
-
-def read_text(name: str, column: Column, text: str) -> str | None:
-    text = text.strip()
-    if not text or (column.own_spellings and column.own_spellings.fullmatch(text)):
-        return text or None
-    try:
-        value = _READERS[column.kind](Cell(text))  # with no evidence, it must be plain
-    except ConversionError as error:
-        raise Refused(str(ConversionError(*error.facts, field=name))) from None
-    if column.kind in _NUMBERS and column.may_be_inferred and _LEADING_ZERO.match(text):
-        how = keyword(name, "int" if text.isdigit() else "Decimal")
-        raise Refused(
-            f"{name} is {show(text)}, and a column of type {column.type} would lose its leading "
-            f"zero\nmake the column text; or if it is a number, write convert({how})"
-        )
-    if column.kind in ("date", "datetime", "time"):
-        value = value if value.utcoffset() else value.replace(tzinfo=None)  # UTC needs no offset
-        check_time_fits(name, column, value)
-    if column.kind == "date":
-        return cell_text(value.date())
-    if column.kind == "bool":
-        return str(int(value))
-    # ISO text stays as it is, since SQLite keeps it and compares it letter by letter.
-    form = _ISO_TIME if isinstance(value, time) else _ISO_DATETIME
-    return text if form.fullmatch(text) else cell_text(value)
 
 
 def check_time_fits(name: str, column: Column, value: Any) -> None:
@@ -124,40 +169,51 @@ def check_time_fits(name: str, column: Column, value: Any) -> None:
 
 
 def partly_lost(name: str, column: Column, value: Any, hint: str) -> Refused:
+    """Return the refusal of a value that the column would keep only a part of."""
     return Refused(
         f"{name} is {value}, of which a column of type {column.type} would lose a part\n{hint}"
     )
 
 
-def _read_date(text: str) -> Any:
-    """Fail as `convert(day=date)` does, but keep the time of day, to be checked."""
+def _as_refusal(error: ConversionError, field: str) -> Refused:
+    """Return a refusal with the error's message, which then names the field."""
+    return Refused(str(ConversionError(*error.facts, field=field)))
+
+
+def _parse_date(text: str) -> datetime | None:
+    """Parse a date as `convert(day=date)` does, but keep the time of day, to be checked."""
     to_date(text, missing=[])
     return to_datetime(text)
 
 
-def _read_time(text: str) -> Any:
-    with suppress(ConversionError):
-        if ":" in text:
+def _parse_time(text: str) -> time | None:
+    if ":" in text:
+        with suppress(ConversionError):
             moment = to_datetime(f"2000-01-01 {text}")
-            return moment and moment.timetz()
+            return None if moment is None else moment.timetz()
     raise ConversionError(text, "is not a time of day, such as 14:30:05 or 2:30 pm")
 
 
-def _read_bytes(text: str) -> str:
+def _parse_bytes(text: str) -> str:
     if _HEX.fullmatch(text):
         return text
-    when = "hexadecimal starts with \\x; for base64, with Python's module (--use base64)"
-    raise ConversionError(text, "does not say how it spells its bytes", (when, "b64decode"))
+    hint = "hexadecimal starts with \\x; for base64, with Python's module (--use base64)"
+    raise ConversionError(text, "does not say how it spells its bytes", (hint, "b64decode"))
 
 
-# Only `convert` makes None of a mark such as NA, as it can say so in a note.
-_READERS: dict[str, Callable[[str], Any]] = {
-    **dict.fromkeys(_NUMBERS, partial(to_decimal, missing=[])),
-    **dict.fromkeys(("datetime", "zoned datetime"), partial(to_datetime, missing=[])),
-    **dict.fromkeys(("time", "zoned time"), _read_time),
+# With `missing=[]`, a mark such as NA is refused. Only `convert` makes None of it, as only that
+# can say so in a note.
+_PARSERS: dict[str, Callable[[str], Any]] = {
     "int": partial(to_int, missing=[]),
+    "decimal": partial(to_decimal, missing=[]),
+    "float": partial(to_decimal, missing=[]),
+    "real": partial(to_decimal, missing=[]),
     "bool": partial(to_bool, missing=[]),
-    "date": _read_date,
-    "bytes": _read_bytes,
+    "date": _parse_date,
+    "datetime": partial(to_datetime, missing=[]),
+    "zoned datetime": partial(to_datetime, missing=[]),
+    "time": _parse_time,
+    "zoned time": _parse_time,
+    "bytes": _parse_bytes,
     "other": str.strip,
 }

@@ -9,11 +9,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from pipekit.core.expression import loose
-from pipekit.tables.table import Table
-from pipekit.values.cells import need_records
+from pipekit.transport.databases.records import fields_of
 from pipekit.values.fields import key_for
 
-_WITHIN_PLAIN_NAMES = ("_", "-", " ")
+_AMBIGUOUS_SEPARATORS = ("_", "-", " ")
 """With these separators, `status_code` may have nothing to do with `status`."""
 
 
@@ -25,57 +24,53 @@ def with_old_forms_cleared(
     `columns` are those of the table, and `has_values` tells whether one holds more than NULL.
     An object that is only ever null or empty gets no column of its own.
     """
-    fields = _fields_of(records)
-    spellings = {loose(name): name for name in [*columns, *fields]}
-    members = _members_by_parent(spellings, separator)
-    if not members:
+    fields = [field for field in fields_of(records) if isinstance(field, str)]
+    members_by_parent = _members_by_parent([*columns, *fields], separator)
+    if not members_by_parent:
         return records
 
     originals = list(records)
     cleared = [dict(record) for record in originals]
-    needless = []
-    for parent, nested in members.items():
+    parents_to_drop = []
+    for parent, members in members_by_parent.items():
         column = key_for(columns, parent)
         has_column = column in columns
-        holders = [record for record in originals if parent in record]
-        is_filled = any(not _is_empty(record[parent]) for record in holders)
-        if separator in _WITHIN_PLAIN_NAMES and (is_filled or (has_column and has_values(column))):
-            continue
+        with_parent = [record for record in originals if parent in record]
+        is_filled = any(not _is_empty(record[parent]) for record in with_parent)
+        # With a value of its own, `status` is taken to be no parent of `status_code`.
+        if separator in _AMBIGUOUS_SEPARATORS:
+            if is_filled:
+                continue
+            if has_column and has_values(column):
+                continue
+
         for original, record in zip(originals, cleared, strict=True):
             if parent in original:
-                for name in nested:
-                    record.setdefault(name, None)
-            elif _has_any(original, nested):
+                for member in members:
+                    record.setdefault(member, None)
+            elif _has_any(original, members):
                 record.setdefault(parent, None)
+
         # What stands beside it, as `user_id` does beside `user`, is no member of it.
-        has_no_members = any(_has_all(record, nested) for record in holders)
-        is_own_field = is_filled or has_no_members
-        if not (has_column or is_own_field):
-            needless.append(parent)
+        stands_beside_members = any(_has_all(record, members) for record in with_parent)
+        if not (has_column or is_filled or stands_beside_members):
+            parents_to_drop.append(parent)
 
     for record in cleared:
-        for parent in needless:
+        for parent in parents_to_drop:
             record.pop(parent, None)
     return cleared
 
 
-def _fields_of(records: Any) -> list[str]:
-    if isinstance(records, Table):
-        shapes: Iterable[Iterable[Any]] = [records.columns]
-    else:
-        need_records(records)
-        shapes = dict.fromkeys(map(tuple, records))
-    names = dict.fromkeys(name for shape in shapes for name in shape)
-    return [name for name in names if isinstance(name, str)]
-
-
-def _members_by_parent(spellings: Mapping[str, str], separator: str) -> dict[str, list[str]]:
+def _members_by_parent(names: Iterable[str], separator: str) -> dict[str, list[str]]:
     """Return the names that are nested under another name, however deep, by that name."""
+    spellings = {loose(name): name for name in names}
     members = defaultdict(list)
     for name in spellings.values():
         parts = name.split(separator)
         for depth in range(1, len(parts)):
-            parent = spellings.get(loose(separator.join(parts[:depth])))
+            prefix = separator.join(parts[:depth])
+            parent = spellings.get(loose(prefix))
             if parent is not None:
                 members[parent].append(name)
     return members

@@ -1,4 +1,4 @@
-"""Deleting the old rows of each key that a run has, once."""
+"""Replacing rows `by=` a key: deleting the old rows of each key that a run has, just once."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -17,19 +17,19 @@ class ReplacedKeys:
     """The keys whose old rows are gone from a table.
 
     Only the database knows which keys are equal, such as 1.0 and 1.00, or "a" and "A" in some
-    collations. So they are kept in a temporary table with the same types, each with the `turn` in
-    which it came. A load that is undone takes its keys and its deletions with it.
+    collations. So they are kept in a temporary table with the same types, each with the number of
+    the batch in which it came. A load that is undone takes its keys and its deletions with it.
     """
 
     def __init__(self, database: Database, table: str) -> None:
         self.database = database
         self.table = table
-        self.name = f"pipekit_keys_{digest(table)}"
-        self.turn = 0
+        self.key_table = f"pipekit_keys_{digest(table)}"
+        self.batch = 0
         self.remembered: set[Key] = set()
         """Some keys that the temporary table has, which saves asking the database."""
         self.types: list[str] = []
-        """Those of the key's columns when the temporary table was made. Empty until then."""
+        """The types of the key's columns when the temporary table was made. Empty until then."""
         self.confirmed_types: list[str] = []
 
     def delete_old_rows(self, columns: Mapping[str, Column], values: list[Sequence[Any]]) -> None:
@@ -39,22 +39,25 @@ class ReplacedKeys:
             return
         keys |= set(map(_with_nulls, keys))
         self._make_table(columns)
-        self.turn += 1
+        self.batch += 1
         self._add(keys, len(columns))
-        for nulls in {tuple(value is None for value in key) for key in keys}:
+        for nulls in set(map(_null_places, keys)):
             self.database.execute(self._deletion(list(columns), nulls))
         if len(self.remembered) > _MOST_REMEMBERED:
             self.remembered.clear()
         self.remembered |= keys
 
     def confirm(self) -> None:
+        """Learn that the loads so far are kept."""
         self.confirmed_types = self.types
 
     def undo(self) -> None:
+        """Learn that the loads since the last `confirm` are undone."""
         self.types = self.confirmed_types
         self.remembered.clear()
 
     def _make_table(self, columns: Mapping[str, Column]) -> None:
+        """Make the temporary table, unless it is there."""
         types = [column.type for column in columns.values()]
         if types == self.types:
             return
@@ -63,31 +66,34 @@ class ReplacedKeys:
                 f"{listing(columns)} needs a wider type, after some of its rows were replaced\n"
                 "change the column first, with before="
             )
-        names = _own_names(len(columns))
+        names = _key_columns(len(columns))
         pairs = zip(columns, names, strict=True)
         selected = ", ".join(f"{quoted(column)} AS {name}" for column, name in pairs)
-        query = f"SELECT {selected}, CAST(0 AS INTEGER) AS turn FROM {self.table} LIMIT 0"
-        self.database.create_temporary(self.name, query)
-        self.database.execute(f"CREATE INDEX {self.name}_key ON {self.name} ({', '.join(names)})")
-        self.database.execute(f"CREATE INDEX {self.name}_turn ON {self.name} (turn)")
+        query = f"SELECT {selected}, CAST(0 AS INTEGER) AS batch FROM {self.table} LIMIT 0"
+        self.database.create_temporary(self.key_table, query)
+        for suffix, indexed in (("key", ", ".join(names)), ("batch", "batch")):
+            index = f"{self.key_table}_{suffix}"
+            self.database.execute(f"CREATE INDEX {index} ON {self.key_table} ({indexed})")
         self.types = types
 
     def _add(self, keys: Collection[Key], width: int) -> None:
+        """Put keys of `width` columns into the temporary table, as those of this batch."""
         unchecked = Column("key")  # the values were checked for the table itself
-        columns = dict.fromkeys([*_own_names(width), "turn"], unchecked)
-        values: list[Sequence[Any]] = [*zip(*keys, strict=True), [str(self.turn)] * len(keys)]
-        self.database.load([Load(self.name, columns, values, key=())])
+        columns = dict.fromkeys([*_key_columns(width), "batch"], unchecked)
+        values: list[Sequence[Any]] = list(zip(*keys, strict=True))
+        values.append([str(self.batch)] * len(keys))
+        self.database.load([Load(self.key_table, columns, values, key=())])
 
     def _deletion(self, columns: list[str], nulls: tuple[bool, ...]) -> str:
-        """Return the statement for this turn's keys that are NULL in just these places.
+        """Return the statement for this batch's keys that are NULL in just these places.
 
         `=` lets an index serve it, which a comparison that takes NULL for a value would not.
         """
         conditions = []
-        is_new = [f"turn = {self.turn}"]
-        is_earlier = [f"earlier.turn < {self.turn}"]
+        is_new = [f"batch = {self.batch}"]
+        is_earlier = [f"earlier.batch < {self.batch}"]
         compared = {}
-        for column, name, is_null in zip(columns, _own_names(len(columns)), nulls, strict=True):
+        for column, name, is_null in zip(columns, _key_columns(len(columns)), nulls, strict=True):
             stored = f"stored.{quoted(column)}"
             if is_null:
                 conditions.append(f"{stored} IS NULL")
@@ -97,15 +103,17 @@ class ReplacedKeys:
                 compared[stored] = name
                 is_earlier.append(f"{stored} = earlier.{name}")
         if compared:
-            new = f"SELECT {', '.join(compared.values())} FROM {self.name} WHERE {_all(is_new)}"
+            selected = ", ".join(compared.values())
+            new = f"SELECT {selected} FROM {self.key_table} WHERE {_all(is_new)}"
             conditions.append(f"({', '.join(compared)}) IN ({new})")
-        if self.turn > 1:
-            earlier = f"SELECT 1 FROM {self.name} AS earlier WHERE {_all(is_earlier)}"
+        if self.batch > 1:
+            earlier = f"SELECT 1 FROM {self.key_table} AS earlier WHERE {_all(is_earlier)}"
             conditions.append(f"NOT EXISTS ({earlier})")
         return f"DELETE FROM {self.table} AS stored WHERE {_all(conditions)}"
 
 
 def _distinct(values: list[Sequence[Any]]) -> set[Key]:
+    """Return the distinct keys, given the values of each of their columns."""
     if len(values) == 1:  # it saves making a tuple for each row
         return {(value,) for value in set(values[0])}
     return set(zip(*values, strict=True))
@@ -116,7 +124,12 @@ def _with_nulls(key: Key) -> Key:
     return tuple(None if is_blank(value) else value for value in key)
 
 
-def _own_names(width: int) -> list[str]:
+def _null_places(key: Key) -> tuple[bool, ...]:
+    return tuple(value is None for value in key)
+
+
+def _key_columns(width: int) -> list[str]:
+    """Return the names of the key's columns in the temporary table."""
     return [f"key_{place}" for place in range(width)]
 
 

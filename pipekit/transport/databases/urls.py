@@ -1,4 +1,4 @@
-"""From a URL to its database."""
+"""Checking a database URL, and opening the database that it names."""
 
 import re
 from collections.abc import Callable
@@ -10,17 +10,29 @@ from pipekit.core.errors import PipelineError
 from pipekit.core.extras import optional
 from pipekit.transport.databases.database import Database
 
-_HOST = r"(?:\[[^]@/]*]|[^:@/?,]*+)(?::\d*+)?+"
-_POSTGRES_URL = rf"(?s)\w+://(?:[^@/]*+@)?+{_HOST}(?:,{_HOST})*+(?:/[^@?]*+)?+(?:\?.*)?"
+_HOST = r"""
+    (?: \[ [^]@/]* ] | [^:@/?,]*+ )     # an IPv6 address in brackets, or a name
+    (?: : \d*+ )?+                      # the port
+"""
+_POSTGRES_URL = rf"""(?sx)
+    \w+ ://
+    (?: [^@/]*+ @ )?+                   # the login
+    {_HOST} (?: , {_HOST} )*+
+    (?: / [^@?]*+ )?+                   # the database
+    (?: \? .* )?                        # the options
+"""
 
 
 def check_url(url: Any, *args: Any, **kwargs: Any) -> None:
-    if isinstance(url, str) and not url.startswith(("sqlite://", "postgresql://", "postgres://")):
+    """Refuse a URL that names no database. As a stage's check, it ignores the other settings."""
+    if not isinstance(url, str):
+        return
+    if not url.startswith(("sqlite://", "postgresql://", "postgres://")):
         raise PipelineError(
             "a database URL starts with sqlite:/// or postgresql://\nsuch as sqlite:///shop.db"
         )
-    is_postgres = isinstance(url, str) and url.startswith("postgres")
-    if is_postgres and not re.fullmatch(_POSTGRES_URL, url):  # the driver would quote a part of it
+    # The driver's own message would quote a part of the URL, which may be the password.
+    if url.startswith("postgres") and not re.fullmatch(_POSTGRES_URL, url):
         raise PipelineError(
             "the PostgreSQL URL is not valid\n"
             "in a password, write @ as %40, / as %2F and % as %25; a port is a number"
@@ -28,6 +40,7 @@ def check_url(url: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def dialect(url: str) -> ModuleType:
+    """Import and return the package for a URL's database, which is `sqlite` or `postgres`."""
     check_url(url)
     if url.startswith("sqlite:"):
         return import_module("pipekit.transport.databases.sqlite")
@@ -38,17 +51,24 @@ def dialect(url: str) -> ModuleType:
 def database_for(url: str, opened: dict[Any, Database], join: Callable[[Any], object]) -> Database:
     """Return a run's one connection to a database, however its URL is spelled.
 
-    A new one is added to those `opened`, and joined to the run.
+    A new connection is added to those `opened`, and `join` makes it part of the run.
     """
-    module = dialect(url)
-    fresh: Database = module.SQLite(url) if url.startswith("sqlite:") else module.Postgres(url)
-    database = opened.setdefault(fresh.identity, fresh)
-    if database is not fresh:
-        fresh.close()
-        return database
+    database = _open(url)
+    if database.identity in opened:
+        database.close()
+        return opened[database.identity]
+
+    peers = list(opened.values())
+    opened[database.identity] = database
     join(database)
-    for other in opened.values():
-        if other is not database:
-            other.add_peer(database)
-            database.add_peer(other)
+    for peer in peers:
+        peer.add_peer(database)
+        database.add_peer(peer)
+    return database
+
+
+def _open(url: str) -> Database:
+    package = dialect(url)
+    database_class = package.SQLite if url.startswith("sqlite:") else package.Postgres
+    database: Database = database_class(url)
     return database

@@ -10,8 +10,8 @@ import pytest
 from pipekit import PipekitError, StageError, stage
 from pipekit.io import incremental, read_sql, write_sql
 from pipekit.stages import branch
-from pipekit.transport.databases import sqlite as sqlite_module
 from pipekit.transport.databases.postgres import Postgres
+from pipekit.transport.databases.sqlite import connection as sqlite_connection
 from tests.processes import wait_until
 
 WAITING = "select 1 from pg_stat_activity where wait_event_type = 'Lock'"
@@ -104,7 +104,7 @@ def test_two_roles_that_wait_for_each_other_end_with_an_error(postgres):
 
 @pytest.mark.parametrize("journal", ["delete", "wal"])
 def test_a_database_that_cannot_commit_stops_the_run_before_any_does(db, monkeypatch, journal):
-    monkeypatch.setattr(sqlite_module, "WAIT", 0.5)
+    monkeypatch.setattr(sqlite_connection, "WAIT_SECONDS", 0.5)
     db("create table t (n int)")
     load = branch(write_sql(db.url, "t"), write_sql("sqlite:///second.db", "t"))
     with closing(sqlite3.connect("second.db", isolation_level=None)) as reader:
@@ -166,7 +166,7 @@ def test_a_run_that_was_overtaken_at_a_commit_commits_no_more(postgres, monkeypa
 
     def commit_and_be_overtaken(database):
         monkeypatch.setattr(Postgres, "commit", commit)
-        database.link.commit()
+        database.connection.commit()
         syncing(postgres.url, 15).run(state=postgres.url)
 
     monkeypatch.setattr(Postgres, "commit", commit_and_be_overtaken)

@@ -8,7 +8,7 @@ import pytest
 from pipekit import StageError, stage
 from pipekit.io import read_sql, write_sql
 from pipekit.runtime.protocols import Part
-from pipekit.transport.databases.postgres_money import in_locale
+from pipekit.transport.databases.postgres.values import in_locale
 from pipekit.transport.transaction import Checkpoint
 from tests.processes import pipekit
 

@@ -1,5 +1,13 @@
-"""What is asked of PostgreSQL's catalog. Unless it says otherwise, $1 is a table."""
+"""The queries of PostgreSQL's catalog. Unless its comment says otherwise, $1 is a table."""
 
+# What tells this server, database and role from others. It has no parameter.
+IDENTITY = """
+SELECT extract(epoch FROM pg_postmaster_start_time()), current_database(), current_user,
+    current_setting('search_path')
+"""
+
+# For each column: its name, its type, whether it has a default, whether it is GENERATED ALWAYS,
+# and its sequence.
 # A column of a domain is described by the type beneath it. One of a view may have the default of
 # its table. A sequence is that of an identity, or of a default that is just its next number.
 COLUMNS = """
@@ -31,7 +39,8 @@ SELECT attname, format_type(atttypid, atttypmod), has_default, is_identity, (
 FROM found JOIN pg_type ON oid = atttypid AND typtype != 'd' ORDER BY attnum
 """
 
-# COPY bypasses rules, and refuses views and row security. An upsert needs a temporary table.
+# Whether COPY can load the table, and whether the role may make temporary tables.
+# COPY bypasses rules, and refuses views and row security.
 TAKES_COPY = """
 SELECT relkind IN ('r', 'p', 'f') AND NOT relhasrules AND NOT row_security_active(oid),
     has_database_privilege(current_database(), 'TEMP')
@@ -39,7 +48,7 @@ FROM pg_class WHERE oid = to_regclass($1)
 """
 
 # Whether one unique index is a table's only constraint or trigger, and its NOT NULL columns.
-GUARDS = """
+CONSTRAINTS = """
 SELECT relkind = 'r'
     AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)
     AND NOT EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND contype IN ('c', 'f', 'x'))
@@ -49,7 +58,7 @@ SELECT relkind = 'r'
 FROM pg_class c WHERE oid = to_regclass($1)
 """
 
-# A foreign table cannot be locked.
+# A row, if the table can be locked. A foreign table cannot.
 CAN_BE_LOCKED = "SELECT 1 FROM pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'p', 'v')"
 
 # The sessions that hold the advisory lock for the text $1.
@@ -59,7 +68,7 @@ WHERE locktype = 'advisory' AND objsubid = 1 AND pid != pg_backend_pid()
     AND (classid::bigint << 32) | objid::bigint = hashtextextended($1, 0)
 """
 
-# A table that is missing has only its name to lock.
+# Lock the name of a table that is missing, as there is nothing else to lock.
 LOCK_NAME = """
 SELECT pg_advisory_xact_lock(hashtextextended(
     concat_ws('.', coalesce(parts[cardinality(parts) - 1], current_schema()),

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pipekit.transport.databases.database import Load, quoted
 
+# The fields of `_Facts` for the sequence $1, which numbers the column $3 of the table $2.
 _FACTS = """
 SELECT seqincrement, seqmin, seqmax,
     has_sequence_privilege(seqrelid, 'SELECT'),
@@ -39,7 +40,8 @@ class Sequences:
     """The sequences of one connection. `notes` gets a line for each that cannot be moved."""
 
     def __init__(self, execute: Callable[..., list[Any]], notes: list[str]) -> None:
-        self.execute, self.notes = execute, notes
+        self.execute = execute
+        self.notes = notes
         self.bypassed: set[_Serial] = set()
         """The columns that have been given ids since their sequence was last moved."""
         self.noted: set[_Serial] = set()
@@ -54,10 +56,12 @@ class Sequences:
                 self.bypassed.add(_Serial(load.table, name, column.sequence))
 
     def advance_all(self) -> None:
+        """Move every sequence that has been bypassed."""
         for serial in sorted(self.bypassed):
             self._advance(serial)
 
     def _advance(self, serial: _Serial) -> None:
+        """Move a sequence past the last id in its column, unless it is past it already."""
         [row] = self.execute(_FACTS, [serial.sequence, serial.table, serial.column])
         facts = _Facts(*row)
         self.bypassed.remove(serial)
@@ -98,6 +102,7 @@ class Sequences:
         return None
 
     def _note(self, serial: _Serial, last_id_query: str) -> None:
+        """Tell the user, once, how to move a sequence that this role may not move."""
         if serial in self.noted:
             return
         self.noted.add(serial)
