@@ -12,7 +12,27 @@ Paths = list[list[str]]
 """Each path has the names that lead to a field. The lists on the way do not count."""
 
 
-def _path(breadcrumb: Sequence[str]) -> Iterator[str]:
+def deselected(entry: Entry, key: list[str]) -> Paths:
+    """Return the fields that a stream's entry turns off. A key is always sent."""
+    facts_by_path: dict[tuple[str, ...], dict[str, Any]] = {}
+    # Old catalogs select in the schema, and newer ones in the metadata.
+    for name, field_schema in entry.get("schema", {}).get("properties", {}).items():
+        if isinstance(field_schema, dict):
+            facts_by_path[(name,)] = field_schema
+    for item in entry["metadata"]:
+        path = tuple(_names_in(item["breadcrumb"]))
+        facts_by_path[path] = facts_by_path.get(path, {}) | item["metadata"]
+
+    paths = []
+    for path, facts in facts_by_path.items():
+        is_key = len(path) == 1 and path[0] in key
+        if path and not is_key and not is_selected(facts, otherwise=True):
+            paths.append(list(path))
+    return paths
+
+
+def _names_in(breadcrumb: Sequence[str]) -> Iterator[str]:
+    """Yield the names of fields in a breadcrumb, without its "properties" and "items"."""
     words = iter(breadcrumb)
     for word in words:
         if word == "properties":
@@ -21,34 +41,21 @@ def _path(breadcrumb: Sequence[str]) -> Iterator[str]:
             yield word
 
 
-def deselected(entry: Entry, key: list[str]) -> Paths:
-    """Return the fields that a stream's entry turns off. A key is always sent."""
-    in_schema = entry.get("schema", {}).get("properties", {})  # where old catalogs have it
-    facts: dict[tuple[str, ...], dict[str, Any]] = {
-        (name,): field for name, field in in_schema.items() if isinstance(field, dict)
-    }
-    for one in entry["metadata"]:
-        path = tuple(_path(one["breadcrumb"]))
-        facts[path] = facts.get(path, {}) | one["metadata"]
-    kept = {(), *((name,) for name in key)}
-    return [
-        list(path)
-        for path, own in facts.items()
-        if path not in kept and not is_selected(own, otherwise=True)
-    ]
-
-
 def _without(value: Any, path: list[str]) -> Any:
+    """Return a value without the field at a path. What changes is copied."""
     if isinstance(value, list | tuple):
-        return [_without(inner, path) for inner in value]
-    if not isinstance(value, Mapping) or (key := key_for(value, path[0])) not in value:
+        return [_without(member, path) for member in value]
+    if not isinstance(value, Mapping):
         return value
-    rest = dict(value)
-    if path[1:]:
-        rest[key] = _without(value[key], path[1:])
+    name = key_for(value, path[0])
+    if name not in value:
+        return value
+    result = dict(value)
+    if len(path) > 1:
+        result[name] = _without(value[name], path[1:])
     else:
-        del rest[key]
-    return rest
+        del result[name]
+    return result
 
 
 @stage(pure=True, remember=False, fields=lambda fields, paths: reduce(_without, paths, fields))
@@ -58,17 +65,21 @@ def deselect(record: Mapping[str, Any], paths: Paths) -> Any:
 
 
 def schema_without(schema: Any, path: list[str], root: JsonSchema) -> JsonSchema:
-    """Remove a field from a schema. A definition is copied first, as others may refer to it."""
-    rest = dict(resolve_refs(schema, root))
-    for word in rest.keys() & {"anyOf", "oneOf", "allOf"}:
-        rest[word] = [schema_without(option, path, root) for option in rest[word]]
-    if "items" in rest:
-        rest["items"] = schema_without(rest["items"], path, root)
-    properties = rest.get("properties", {})
-    if (name := key_for(properties, path[0])) in properties and path[1:]:
-        rest["properties"] = properties | {name: schema_without(properties[name], path[1:], root)}
-    elif name in properties:
-        rest["properties"] = _without(properties, path)
-        if isinstance(rest.get("required"), list):
-            rest["required"] = [other for other in rest["required"] if other != name]
-    return rest
+    """Return a schema without a field. A definition is copied first, as others may refer to it."""
+    result = dict(resolve_refs(schema, root))
+    for keyword in result.keys() & {"anyOf", "oneOf", "allOf"}:
+        result[keyword] = [schema_without(option, path, root) for option in result[keyword]]
+    if "items" in result:
+        result["items"] = schema_without(result["items"], path, root)
+
+    properties = result.get("properties", {})
+    name = key_for(properties, path[0])
+    if name not in properties:
+        return result
+    if len(path) > 1:
+        result["properties"] = properties | {name: schema_without(properties[name], path[1:], root)}
+        return result
+    result["properties"] = _without(properties, path)
+    if isinstance(result.get("required"), list):
+        result["required"] = [other for other in result["required"] if other != name]
+    return result

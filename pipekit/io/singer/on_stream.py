@@ -1,12 +1,12 @@
-"""Stages for one stream among several."""
+"""`on_stream`, which applies stages to one Singer stream among several."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeGuard
 
 from pipekit import Checkpoint, DataError, stage
-from pipekit.io.singer.reader import check_streams_seen, is_among
+from pipekit.io.singer.streams import check_streams_seen, is_among
 from pipekit.plugin import (
     ITEM_KINDS,
     Batch,
@@ -30,74 +30,101 @@ _Stages = Annotated[
 
 
 class _Routing:
-    """Passes one stream's batches through an operator, and all other messages around it."""
+    """Passes one stream's batches through an operator, and all other messages around it.
+
+    With `needs_all`, the operator has a stage such as `sort`, which yields nothing until the end.
+    """
 
     def __init__(self, context: Context, name: str, operator: Operator, *, needs_all: bool) -> None:
-        self.context, self.name, self.operator, self.needs_all = context, name, operator, needs_all
-        self.streams: set[str] = set()
-        self.checkpoints: dict[str | None, Checkpoint] = {}
+        self.context = context
+        self.name = name
+        self.operator = operator
+        self.needs_all = needs_all
+        self.seen_streams: set[str] = set()
+        self.waiting_checkpoints: dict[str | None, Checkpoint] = {}
+        self.has_taken_all = False
+        """The stages have read the stream to its end, and have not stopped as `take` does."""
 
-    def _is_selected(self, message: Message) -> bool:
-        if type(message) is not Batch:
-            return False
-        if message.layout.stream is not None:
-            self.streams.add(message.layout.stream)
-        elif message.items:
-            error = DataError("the records belong to no stream\nit needs a Singer source")
+    def __call__(self, messages: Iterator[Message]) -> Iterator[Message]:
+        if self.needs_all:
+            yield from self._route_at_the_end(messages)
+        else:
+            yield from self._route_as_they_come(messages)
+        try:
+            check_streams_seen([self.name], self.seen_streams)
+        except DataError as error:
             raise self.context.error(error)
-        return bool(loose(message.layout.stream) == loose(self.name))
+        if self.has_taken_all:
+            yield from self.waiting_checkpoints.values()
 
-    def _bypass(self, message: Message, *, is_covered: bool) -> Iterator[Message]:
-        """Pass a message on. Checkpoints wait until the stream is seen, as it may be misspelt."""
-        if not isinstance(message, Checkpoint):
-            yield message
-            return
-        self.checkpoints[message.key] = message
-        if is_covered and self.streams and is_among(self.streams, self.name):
-            yield from self.checkpoints.values()
-            self.checkpoints = {}
+    def _route_as_they_come(self, messages: Iterator[Message]) -> Iterator[Message]:
+        # A marker goes through the operator in the place of each message that goes around it. It
+        # comes out once all before it has, so the order is kept.
+        marker = Pause()
+        set_aside: list[Message] = []
 
-    def _as_they_come(self, messages: Iterator[Message]) -> Generator[Message, None, bool]:
-        """Return whether the stages have taken all of the stream."""
-        others: list[Message] = []
-        marker, is_exhausted = Pause(), False
-
-        def selected() -> Iterator[Message]:
-            nonlocal is_exhausted
+        def for_the_operator() -> Iterator[Message]:
             for message in messages:
                 if self._is_selected(message) or isinstance(message, Counts | Failure | Note):
                     yield message
                 else:
-                    others.append(message)
-                    yield marker  # it comes out once all before it has
-            is_exhausted = True
+                    set_aside.append(message)
+                    yield marker
+            self.has_taken_all = True
 
-        for message in self.operator(selected()):
-            yield from self._bypass(others.pop() if message is marker else message, is_covered=True)
-        for message in chain(others, messages):
+        for message in self.operator(for_the_operator()):
+            if message is marker:
+                message = set_aside.pop()
+            yield from self._pass_on(message, is_caught_up=True)
+
+        # If the stages have stopped early, the other streams go on.
+        for message in chain(set_aside, messages):
             if not self._is_selected(message):
-                yield from self._bypass(message, is_covered=False)
-        return is_exhausted
+                yield from self._pass_on(message, is_caught_up=False)
 
-    def _all_at_the_end(self, messages: Iterator[Message]) -> Generator[Message, None, bool]:
+    def _route_at_the_end(self, messages: Iterator[Message]) -> Iterator[Message]:
         with closing(BatchSpool()) as spool:
             for message in messages:
                 if self._is_selected(message):
-                    spool.add(message)  # type: ignore[arg-type]
+                    spool.add(message)
                 else:
-                    yield from self._bypass(message, is_covered=False)
-            delayed, self.checkpoints = self.checkpoints.values(), {}
-            yield from self.operator(chain(spool.read(), delayed)) if spool.batches else delayed
-        return True
+                    yield from self._pass_on(message, is_caught_up=False)
+            checkpoints = self._take_checkpoints()
+            if spool.batches:
+                yield from self.operator(chain(spool.read(), checkpoints))
+            else:
+                yield from checkpoints
+        self.has_taken_all = True
 
-    def __call__(self, messages: Iterator[Message]) -> Iterator[Message]:
-        route = self._all_at_the_end if self.needs_all else self._as_they_come
-        is_exhausted = yield from route(messages)
-        try:
-            check_streams_seen([self.name], self.streams)
-        except DataError as error:
+    def _is_selected(self, message: Message) -> TypeGuard[Batch]:
+        """Tell whether a message is a batch of the stream, and note the stream of any batch."""
+        if type(message) is not Batch:
+            return False
+        stream = message.layout.stream
+        if stream is not None:
+            self.seen_streams.add(stream)
+        elif message.items:
+            error = DataError("the records belong to no stream\nit needs a Singer source")
             raise self.context.error(error)
-        yield from self.checkpoints.values() if is_exhausted else ()
+        return bool(loose(stream) == loose(self.name))
+
+    def _pass_on(self, message: Message, *, is_caught_up: bool) -> Iterator[Message]:
+        """Yield a message, unless it is a checkpoint that must wait.
+
+        A checkpoint waits until the stages have caught up with it. It also waits until the stream
+        has been seen, as its name may be misspelt.
+        """
+        if not isinstance(message, Checkpoint):
+            yield message
+            return
+        self.waiting_checkpoints[message.key] = message
+        if is_caught_up and self.seen_streams and is_among(self.seen_streams, self.name):
+            yield from self._take_checkpoints()
+
+    def _take_checkpoints(self) -> list[Checkpoint]:
+        checkpoints = list(self.waiting_checkpoints.values())
+        self.waiting_checkpoints.clear()
+        return checkpoints
 
 
 @stage(

@@ -1,8 +1,8 @@
-"""Another program's Singer target as a sink."""
+"""`singer_target`, the sink that runs another program's Singer target."""
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from io import BufferedWriter
 from subprocess import PIPE
@@ -13,48 +13,68 @@ from pipekit.io.singer.programs import Command, Document, Program
 from pipekit.io.singer.writer import MessageSink, state_line
 from pipekit.plugin import Context, JsonError, Keys, Method, Needs, decode_json, key_fields
 
+_MOST_LINES_KEPT = 100
+"""A confirmed STATE is looked for among so many of the last lines that a target prints."""
+
 
 class _Target(MessageSink):
-    """The target starts when all records are in, so a run that fails sends it nothing."""
+    """Starts the target when all records are in, so that a run that fails sends it nothing."""
 
     def __init__(
-        self, context: Context, command: Command, config: Any, *stream_settings: Any
+        self,
+        context: Context,
+        command: Command,
+        config: Document,
+        stream: str | None,
+        key: Keys,
+        schema: Mapping[str, Any] | None,
     ) -> None:
-        super().__init__(*stream_settings)
-        self.context, self.command, self.config = context, command, config
+        super().__init__(stream, key, schema)
+        self.context = context
+        self.command = command
+        self.config = config
 
     def confirm_checkpoints(self, reached: dict[str | None, Checkpoint]) -> None:
-        states = {key: one for key, one in reached.items() if one.state is not None}
+        """Run the target, and take out each checkpoint whose STATE it has not printed."""
+        states = {key: one.state for key, one in reached.items() if one.state is not None}
         with Program(self.context, self.command, stdin=PIPE, config=self.config) as target:
-            echoes: deque[bytes] = deque(maxlen=100)
-            lines = open(target.process.stdout.fileno(), "rb", closefd=False)  # noqa: SIM115
-            listener = threading.Thread(target=echoes.extend, args=[lines], daemon=True)
-            listener.start()
-            has_read_all = False
-            with suppress(BrokenPipeError), BufferedWriter(target.process.stdin) as pipe:
-                pipe.writelines(self.messages())
-                pipe.writelines(state_line(checkpoint.state) for checkpoint in states.values())
-                pipe.flush()
-                has_read_all = True
-            target.check_exit()
-            listener.join(5)
-        if not has_read_all:
-            raise DataError(
-                f"{target.name} ended before it had read all messages\nsee its log above"
-            )
-        echoed = list(_values(echoes))
-        for key, checkpoint in states.items():
-            if checkpoint.state not in echoed:
+            printed = self._feed(target, states.values())
+        for key, state in states.items():
+            if state not in printed:
                 del reached[key]
                 self.context.notice(
                     f"{target.name} did not confirm the last STATE, so the old one is kept"
                 )
 
+    def _feed(self, target: Program, states: Iterable[Any]) -> list[Any]:
+        """Send the messages and then the states, and return the last values that it prints."""
+        last_lines: deque[bytes] = deque(maxlen=_MOST_LINES_KEPT)
+        stdout = open(target.process.stdout.fileno(), "rb", closefd=False)  # noqa: SIM115
+        listener = threading.Thread(target=last_lines.extend, args=[stdout], daemon=True)
+        listener.start()
 
-def _values(lines: deque[bytes]) -> Iterator[Any]:
-    for line in list(lines):
+        has_read_all = False
+        with suppress(BrokenPipeError), BufferedWriter(target.process.stdin) as pipe:
+            pipe.writelines(self.take_messages())
+            pipe.writelines(map(state_line, states))
+            pipe.flush()
+            has_read_all = True
+        target.check_exit()
+        listener.join(timeout=5)
+        if not has_read_all:
+            raise DataError(
+                f"{target.name} ended before it had read all messages\nsee its log above"
+            )
+        return _json_values(list(last_lines))
+
+
+def _json_values(lines: list[bytes]) -> list[Any]:
+    """Return the values of the lines that are JSON."""
+    values = []
+    for line in lines:
         with suppress(JsonError):
-            yield decode_json(line.decode(errors="replace"))
+            values.append(decode_json(line.decode(errors="replace")))
+    return values
 
 
 def _has_key(*settings: Any, key: Any = None, **named: Any) -> bool:

@@ -1,4 +1,4 @@
-"""From records to Singer messages."""
+"""`write_singer`, and the `MessageSink` that turns records into Singer messages."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -9,12 +9,12 @@ from pipekit.io.singer.output_schema import Description
 from pipekit.io.singer.reader import StateWriter, TimedLine
 from pipekit.plugin import (
     Context,
+    JsonCheck,
     JsonChecker,
     Keys,
     Method,
     Needs,
     Spool,
-    current_name,
     decode_json,
     encode_json,
     encode_json_lines,
@@ -28,66 +28,63 @@ from pipekit.plugin import (
 
 
 class MessageSink(Sink):
-    """Messages wait on disk until the commit, so that a SCHEMA can describe all that follow it."""
+    """Turns records into messages.
 
-    def __init__(self, stream: str | None, key: Keys, schema: Mapping[str, Any] | None) -> None:
-        self.name, self.given = stream, schema and {"type": "object", **schema}
-        self.key = key
-        self.many_streams = stream is None
-        self.check = self.given and JsonChecker(self.given, closed=True).check_for(self.given)
-        self.descriptions: dict[str, Description] = {}
-        self.sent: dict[str, bytes] = {}
-        self.spool = Spool()
-        self.queue: list[Callable[[], Iterator[bytes]]] = []
-        self.stream = stream or ""
-        self.version: dict[str, int] = {}
-        self.announced: dict[str, int] = {}
-        self.lines: list[Any] = []
-
-    def begin(self, layout: Layout) -> None:
-        if layout.stream is None and (self.name is None or self.descriptions):
-            for description in self.descriptions.values() if layout.fields else ():
-                description.expect(layout)
-            return
-        stream = self.stream = self.name or layout.stream or ""
-        self.version = {} if layout.version is None else {"version": layout.version}
-        if layout.json_schema is not None or layout.stream is None:
-            known, key = self.descriptions.get(stream), key_of(layout, self.key)
-            if known is None or (known.layout.json_schema, known.key) != (layout.json_schema, key):
-                known = self.descriptions[stream] = Description(layout, key)
-            self.queue.append(partial(self._schema, stream, known))
-        # An announcement goes out once, as a second would follow records and so complete them.
-        if layout.announced is not None and layout.announced != self.announced.get(stream):
-            self.announced[stream] = layout.announced
-            self._activate(layout.announced)
-        if layout.replaces_older:
-            self._activate(layout.version)
-
-    def _activate(self, version: int | None) -> None:
-        message = {"type": "ACTIVATE_VERSION", "stream": self.stream, "version": version}
-        self._enqueue(encode_json_lines([message]))
-
-    def _enqueue(self, data: bytes) -> None:
-        place = self.spool.extend([data])
-        self.queue.append(lambda: self.spool.read(place))
-
-    def _schema(self, stream: str, description: Description) -> Iterator[bytes]:
-        layout = description.layout
-        message = {
-            "type": "SCHEMA",
-            "stream": stream,
-            "schema": self.given or description.schema(),
-            "key_properties": description.key,
-        }
-        given = (layout.extras or {}).get("bookmark_properties", ())
-        bookmarks = (current_name(layout, name) for name in given)
-        if kept := [name for name in bookmarks if name in description.shapes]:
-            message["bookmark_properties"] = kept
-        if self.sent.get(stream) != (line := encode_json_lines([message])):
-            self.sent[stream] = line
-            yield line
+    They wait on disk until the commit, so that a SCHEMA can describe all records that follow it.
+    """
 
     wants_lines = True
+
+    def __init__(self, stream: str | None, key: Keys, schema: Mapping[str, Any] | None) -> None:
+        self.given_stream = stream
+        self.given_key = key
+        self.given_schema: dict[str, Any] | None = None
+        self.check: JsonCheck | None = None
+        if schema:
+            self.given_schema = {"type": "object", **schema}
+            self.check = JsonChecker(self.given_schema, closed=True).check_for(self.given_schema)
+        self.many_streams = stream is None
+
+        # These three are about the records that come next.
+        self.stream = stream or ""
+        self.version: int | None = None
+        self.lines: list[Any] = []
+
+        # These three have an entry for each stream.
+        self.descriptions: dict[str, Description] = {}
+        self.last_schema_message: dict[str, bytes] = {}
+        self.announced: dict[str, int] = {}
+
+        self.spool = Spool()
+        self.queue: list[Callable[[], Iterator[bytes]]] = []
+        """What gives the waiting messages, in order. A SCHEMA is worked out only when it is due."""
+
+    def begin(self, layout: Layout) -> None:
+        if layout.stream is None and (self.given_stream is None or self.descriptions):
+            # The layout starts no stream, but it may bring more fields.
+            if layout.fields:
+                for description in self.descriptions.values():
+                    description.expect(layout)
+            return
+
+        self.stream = self.given_stream or layout.stream or ""
+        self.version = layout.version
+        if layout.json_schema is not None or layout.stream is None:
+            self._describe(layout)
+            self._enqueue_schema()
+        # An announcement goes out once, as a second would follow records and so complete them.
+        if layout.announced is not None and layout.announced != self.announced.get(self.stream):
+            self.announced[self.stream] = layout.announced
+            self._enqueue_activation(layout.announced)
+        if layout.replaces_older:
+            self._enqueue_activation(layout.version)
+
+    def _describe(self, layout: Layout) -> None:
+        """Start a new description of the stream, unless its schema and its key are as before."""
+        key = key_of(layout, self.given_key)
+        known = self.descriptions.get(self.stream)
+        if known is None or known.layout.json_schema != layout.json_schema or known.key != key:
+            self.descriptions[self.stream] = Description(layout, key)
 
     def locate(self, lines: list[Any]) -> None:
         """Take the line numbers of the next batch, which may carry `time_extracted`."""
@@ -98,30 +95,69 @@ class MessageSink(Sink):
         if self.stream not in self.descriptions:
             raise DataError('the records belong to no stream\nname one, as in stream="users"')
         description = self.descriptions[self.stream]
-        for index, record in enumerate(items):
-            if None in map(record.get, description.key):
-                raise Refused(
-                    f"the record has no value for the key {listing(description.key)}; "
-                    f"its fields are {listing(record)}\nkeep it, or give another key=",
-                    index,
-                )
-            if self.check and (problem := self.check(decode_json(encode_json(record)))):
-                raise Refused(f"the record breaks schema=: {self.stream}{problem}", index)
-        start = {"type": "RECORD", "stream": self.stream, **self.version}
-        messages: list[dict[str, Any]] = [{**start, "record": record} for record in items]
-        for message, line in zip(messages, self.lines, strict=False):
-            if type(line) is TimedLine:
-                message["time_extracted"] = line.time_extracted
-        data = encode_json_lines(messages)
+        self._check_records(items, description.key)
+        data = encode_json_lines(self._record_messages(items))
         if not self.queue:  # since the last commit, the records may have gained fields
-            self.queue.append(partial(self._schema, self.stream, description))
+            self._enqueue_schema()
         self._enqueue(data)
         description.add(items)
 
-    def messages(self) -> Iterator[bytes]:
-        queue, self.queue = self.queue, []
-        for entry in queue:
-            yield from entry()
+    def _check_records(self, records: list[Any], key: tuple[str, ...]) -> None:
+        for index, record in enumerate(records):
+            if None in map(record.get, key):
+                raise Refused(
+                    f"the record has no value for the key {listing(key)}; "
+                    f"its fields are {listing(record)}\nkeep it, or give another key=",
+                    index,
+                )
+            if self.check:
+                as_received = decode_json(encode_json(record))
+                if problem := self.check(as_received):
+                    raise Refused(f"the record breaks schema=: {self.stream}{problem}", index)
+
+    def _record_messages(self, records: list[Any]) -> list[dict[str, Any]]:
+        envelope: dict[str, Any] = {"type": "RECORD", "stream": self.stream}
+        if self.version is not None:
+            envelope["version"] = self.version
+        messages = [{**envelope, "record": record} for record in records]
+        for message, line in zip(messages, self.lines, strict=False):
+            if type(line) is TimedLine:
+                message["time_extracted"] = line.time_extracted
+        return messages
+
+    def _enqueue(self, data: bytes) -> None:
+        place = self.spool.extend([data])
+        self.queue.append(partial(self.spool.read, place))
+
+    def _enqueue_activation(self, version: int | None) -> None:
+        message = {"type": "ACTIVATE_VERSION", "stream": self.stream, "version": version}
+        self._enqueue(encode_json_lines([message]))
+
+    def _enqueue_schema(self) -> None:
+        description = self.descriptions[self.stream]
+        self.queue.append(partial(self._schema_message, self.stream, description))
+
+    def _schema_message(self, stream: str, description: Description) -> Iterator[bytes]:
+        """Yield a stream's SCHEMA, unless it is the same as the last."""
+        message = {
+            "type": "SCHEMA",
+            "stream": stream,
+            "schema": self.given_schema or description.schema(),
+            "key_properties": description.key,
+        }
+        if bookmarks := description.bookmark_fields():
+            message["bookmark_properties"] = bookmarks
+        line = encode_json_lines([message])
+        if line != self.last_schema_message.get(stream):
+            self.last_schema_message[stream] = line
+            yield line
+
+    def take_messages(self) -> Iterator[bytes]:
+        """Yield the lines of the waiting messages, and forget them."""
+        queue = self.queue
+        self.queue = []
+        for give_messages in queue:
+            yield from give_messages()
         self.spool.close()
 
     def close(self) -> None:
@@ -129,21 +165,26 @@ class MessageSink(Sink):
 
 
 def state_line(value: Any) -> bytes:
+    """Return the line of a STATE message."""
     return encode_json_lines([{"type": "STATE", "value": value}])
 
 
 class _Printer(MessageSink, StateWriter):
+    """Prints the messages at each commit."""
+
     commits_often = True
     may_wait = False
-    """Whether messages may wait for a field's first value, as no saved state can run ahead."""
+    """Messages may wait for a field's first value, as no saved state can run ahead of them."""
 
     def finish(self) -> None:
         self.may_wait = False
 
     def commit(self) -> None:
-        if not (self.may_wait and any(d.has_only_nulls() for d in self.descriptions.values())):
-            for data in self.messages():
-                write_stdout(data)
+        descriptions = self.descriptions.values()
+        if self.may_wait and any(one.has_field_of_only_nulls() for one in descriptions):
+            return
+        for data in self.take_messages():
+            write_stdout(data)
 
     def write_state(self, state: Any) -> None:
         self._enqueue(state_line(state))
