@@ -134,18 +134,6 @@ def test_a_nested_field_that_the_catalog_deselects_is_left_out(given):
     assert "ssn" not in sent
 
 
-def test_a_token_that_a_tap_writes_to_a_temporary_config_is_not_lost(monkeypatch, tmp_path):
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    rotate = "import json, sys; json.dump({'user': 'a', 'token': 'new'}, open(sys.argv[2], 'w'))"
-    command = [sys.executable, "-c", rotate]
-    with pytest.raises(StageError, match="changed 'token' in its config") as caught:
-        singer_tap(command, {"user": "a", "token": "expired"}).run()
-    saved = Path(re.search(r"values from (\S+),", str(caught.value))[1])
-    assert (json.loads(saved.read_text()), saved.stat().st_mode & 0o77) == ({"token": "new"}, 0)
-    Path("tap.json").write_text(json.dumps({"user": "a", "token": "new"}))
-    assert singer_tap(command, "tap.json").run().read == 0
-
-
 def prices(*texts):
     declared = schema("t", v={"type": ["null", "string"], "format": "singer.decimal"})
     return tap(declared, *(record("t", id=id, v=text) for id, text in enumerate(texts)))
@@ -163,19 +151,6 @@ def test_a_decimal_that_sqlite_would_round_loads_as_the_hint_says(sqlite, table)
 def test_a_decimal_gets_a_numeric_column_in_a_named_table(db):
     (prices("9.50", "100.00", None) | write_sql(db.url, "named")).run()
     assert db("select min(v), max(v) from named") == [(Decimal("9.5"), 100)]
-
-
-@pytest.mark.parametrize("is_in_command", [False, True])
-def test_the_secrets_of_a_config_file_are_hidden_in_the_log_and_errors(capsys, is_in_command):
-    config = {"user": "ann", "password": "hunter2x", "oauth": {"refresh_token": "r3fr35h"}}
-    Path("tap.json").write_text(json.dumps(config))
-    for out in ("stderr", "stdout"):
-        echo = f"import sys; print('got', open(sys.argv[2]).read(), file=sys.{out}); exit(1)"
-        command = [sys.executable, "-c", echo, *["--config", "tap.json"] * is_in_command]
-        with pytest.raises(StageError) as caught:
-            singer_tap(command, None if is_in_command else Path("tap.json")).run()
-        shown = str(caught.value) + capsys.readouterr().err
-        assert "ann" in shown and "hunter2x" not in shown and "r3fr35h" not in shown
 
 
 def test_the_hint_for_a_long_decimal_widens_the_column_of_an_earlier_run(sqlite):

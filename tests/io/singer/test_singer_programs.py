@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -165,3 +166,28 @@ def test_a_tap_may_write_a_new_token_to_its_config():
     source = singer_tap([sys.executable, "-c", f"{rotate}; print({messages!r})"], config="tap.json")
     Path("tap.json").write_text("{}")
     assert [source.run(state="state.json").read for _ in range(3)] == [1, 1, 1]
+
+
+def test_a_token_that_a_tap_writes_to_a_temporary_config_is_not_lost(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    rotate = "import json, sys; json.dump({'user': 'a', 'token': 'new'}, open(sys.argv[2], 'w'))"
+    command = [sys.executable, "-c", rotate]
+    with pytest.raises(StageError, match="changed 'token' in its config") as caught:
+        singer_tap(command, {"user": "a", "token": "expired"}).run()
+    saved = Path(re.search(r"values from (\S+),", str(caught.value))[1])
+    assert (json.loads(saved.read_text()), saved.stat().st_mode & 0o77) == ({"token": "new"}, 0)
+    Path("tap.json").write_text(json.dumps({"user": "a", "token": "new"}))
+    assert singer_tap(command, "tap.json").run().read == 0
+
+
+@pytest.mark.parametrize("is_in_command", [False, True])
+def test_the_secrets_of_a_config_file_are_hidden_in_the_log_and_errors(capsys, is_in_command):
+    config = {"user": "ann", "password": "hunter2x", "oauth": {"refresh_token": "r3fr35h"}}
+    Path("tap.json").write_text(json.dumps(config))
+    for out in ("stderr", "stdout"):
+        echo = f"import sys; print('got', open(sys.argv[2]).read(), file=sys.{out}); exit(1)"
+        command = [sys.executable, "-c", echo, *["--config", "tap.json"] * is_in_command]
+        with pytest.raises(StageError) as caught:
+            singer_tap(command, None if is_in_command else Path("tap.json")).run()
+        shown = str(caught.value) + capsys.readouterr().err
+        assert "ann" in shown and "hunter2x" not in shown and "r3fr35h" not in shown

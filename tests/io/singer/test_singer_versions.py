@@ -79,3 +79,13 @@ def test_records_with_no_version_between_two_activations_are_an_error(sqlite):
     messages = schema("t"), activate("t", 1), record("t", id=1), activate("t", 2)
     with pytest.raises(StageError, match="may belong to either"):
         (program(*messages) | write_sql(sqlite.url)).run()
+
+
+@pytest.mark.parametrize("key", [["id"], []])
+def test_activating_a_version_removes_older_rows(db, key):
+    (
+        tap(schema("t", key), record("t", id=1), record("t", 1, id=2), record("t", 1, id=3))
+        | write_sql(db.url)
+    ).run()
+    (tap(schema("t", key), record("t", 2, id=3), activate("t", 2)) | write_sql(db.url)).run()
+    assert db("select id from t") == [(3,)]

@@ -1,3 +1,5 @@
+"""`evolve=True` adds columns and widens types."""
+
 import json
 from decimal import Decimal
 from pathlib import Path

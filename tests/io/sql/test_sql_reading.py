@@ -1,10 +1,14 @@
+"""`read_sql`: its parameters, and reading a database that the run writes to."""
+
 import json
+import re
+from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
-from pipekit import StageError, expr
+from pipekit import Pipeline, StageError, expr
 from pipekit.io import read_sql, write_sql
 from pipekit.stages import convert, derive, take, where
 
@@ -101,3 +105,19 @@ def test_a_misspelt_name_in_double_quotes_is_never_text(sqlite):
     assert read_sql(sqlite.url, query).run().items == [{"m": "a"}]
     query = """select "name" as "n", "a""`b" as m, '"x"' as x from "t" order by "n" -- "y" """
     assert read_sql(sqlite.url, query).run().items == [{"n": "a", "m": 1, "x": '"x"'}]
+
+
+@pytest.mark.parametrize(
+    ("test", "value", "count"),
+    [("at <= :x", "2024-01-02", 2), ("n + 1 > :x", "2", 2), ("n * 1.0 > :x", "1.50", 2)],
+)
+def test_sqlite_asks_for_the_type_of_a_parameter_that_may_be_no_text(sqlite, test, value, count):
+    def read(setting, value):
+        text = f'read_sql("{sqlite.url}", "select n from t where {test}", {{"x": {setting}}})'
+        return Pipeline.parse(text, trusted=True).run(params={"x": value}).read
+
+    write_sql(sqlite.url, "t").run([{"at": datetime(2024, 1, n), "n": n} for n in (1, 2, 3)])
+    with pytest.raises(StageError, match="must know its type") as caught:
+        read('param("x")', value)
+    assert read(re.search("write (.*), or", str(caught.value))[1], value) == count
+    assert read('param("x")', "a word") in (0, 3)

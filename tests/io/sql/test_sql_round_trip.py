@@ -1,3 +1,5 @@
+"""What `write_sql` has stored, `read_sql` gives back."""
+
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 

@@ -1,4 +1,4 @@
-"""Parameters in the SQL of `before=` and `after=`."""
+"""The SQL of `before=` and `after=`, and its parameters."""
 
 from datetime import date
 
@@ -66,3 +66,12 @@ def test_parameters_are_no_part_of_a_bookmarks_identity(db):
         sink = write_sql(db.url, "t", after="select :n + 0", params={"n": n})
         (source | sink).run(state="state.json")
     assert db.column("select id from t") == [1]
+
+
+def test_before_and_after_run_within_the_transaction(db):
+    before = "create table t (n integer, s text); insert into t values (0, 'a;$$%s');"
+    for after, message in [("select * from missing", "missing"), ("commit", "(?i)transaction")]:
+        with pytest.raises(StageError, match=message):
+            write_sql(db.url, "t", before=before, after=after).run([{"n": 1}])
+    write_sql(db.url, "t", before=before, after=["update t set n = n + 1"]).run([{"n": 1}])
+    assert db("select * from t order by n") == [(1, "a;$$%s"), (2, None)]

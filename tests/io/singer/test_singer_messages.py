@@ -85,16 +85,6 @@ def test_a_table_follows_its_schema_from_run_to_run(db):
     assert db.column("select id from t order by id") == [1, 3]
 
 
-@pytest.mark.parametrize("key", [["id"], []])
-def test_activating_a_version_removes_older_rows(db, key):
-    (
-        tap(schema("t", key), record("t", id=1), record("t", 1, id=2), record("t", 1, id=3))
-        | write_sql(db.url)
-    ).run()
-    (tap(schema("t", key), record("t", 2, id=3), activate("t", 2)) | write_sql(db.url)).run()
-    assert db("select id from t") == [(3,)]
-
-
 @pytest.mark.parametrize(
     ("message", "cause"),
     [

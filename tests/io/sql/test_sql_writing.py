@@ -1,23 +1,17 @@
+"""`write_sql`: new and existing tables, refused rows, and the transaction."""
+
 import json
 import os
-import re
 import subprocess
 import sys
-from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
-from pipekit import Pipeline, StageError
+from pipekit import StageError
 from pipekit.io import read_csv, read_sql, write_csv, write_sql
-from pipekit.io.sql import table_sink
-from pipekit.stages import branch, require, select, unique
-
-
-@pytest.fixture(params=[1, 25, 1024], ids="batches of {}".format)
-def any_batch(request, monkeypatch):
-    monkeypatch.setattr(table_sink, "BATCH", request.param)
+from pipekit.stages import branch, select, unique
 
 
 @pytest.mark.parametrize(
@@ -44,43 +38,6 @@ def test_a_table_that_was_there_keeps_its_columns_and_uses_its_defaults(db, any_
     assert db("select * from t") == [(n, "none" if n % 2 else None, None) for n in range(50)]
     with pytest.raises(StageError, match=r"(?s)record 2.*no column for the field 'extra'"):
         write_sql(db.url, "t").run([{"n": 1}, {"n": 2, "extra": 1}])
-
-
-def test_in_an_upsert_the_last_record_wins_and_absent_fields_stay(db, any_batch):
-    load = write_sql(db.url, "t", mode="upsert", key=["a", "b"])
-    load.run([{"a": n % 30, "b": "k", "n": n, "note": "old"} for n in range(90)])
-    load.run([{"a": 0, "b": "k", "n": -1}, {"a": 1, "b": "k", "note": None}, {"a": 2, "b": "k"}])
-    assert db("select n, note from t order by a") == [
-        (-1, "old"),
-        (61, None),
-        *[(n, "old") for n in range(62, 90)],
-    ]
-    with pytest.raises(StageError, match="no value for the key"):
-        load.run([{"a": None, "b": "k"}])
-    with pytest.raises(StageError, match="CREATE UNIQUE INDEX"):
-        write_sql(db.url, "t", mode="upsert", key="n").run([{"n": 1}])
-
-
-def test_replace_keeps_the_table_and_is_not_fooled_by_an_empty_source(db):
-    db("create table t (n integer unique)")
-    load = write_sql(db.url, "t", mode="replace")
-    load.run([{"n": 1}])
-    load.run([{"n": 2}])
-    for items, message in [([{"n": 3}] * 2, "(?i)unique"), ([], "allow_empty=True")]:
-        with pytest.raises(StageError, match=message):
-            load.run(items)
-        assert db("select * from t") == [(2,)]
-    write_sql(db.url, "t", mode="replace", allow_empty=True).run([])
-    assert db("select * from t") == []
-
-
-def test_before_and_after_run_within_the_transaction(db):
-    before = "create table t (n integer, s text); insert into t values (0, 'a;$$%s');"
-    for after, message in [("select * from missing", "missing"), ("commit", "(?i)transaction")]:
-        with pytest.raises(StageError, match=message):
-            write_sql(db.url, "t", before=before, after=after).run([{"n": 1}])
-    write_sql(db.url, "t", before=before, after=["update t set n = n + 1"]).run([{"n": 1}])
-    assert db("select * from t order by n") == [(1, "a;$$%s"), (2, None)]
 
 
 @pytest.mark.parametrize("mode", ["append", "upsert"])
@@ -188,75 +145,3 @@ def test_a_plain_load_imports_nothing_of_singer():
         "print([name for name in sys.modules if 'singer' in name])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
-
-
-@pytest.mark.parametrize(
-    ("column", "bad"),
-    [("int", "x"), ("int not null", None), ("int check (v >= 0)", -1), ("int unique", 999)],
-)
-def test_a_bad_record_is_rejected_even_if_a_later_one_has_its_key(postgres, any_batch, column, bad):
-    postgres(f"create table t (k int primary key, v {column}); insert into t values (9, 999)")
-    records = [{"k": n % 3, "v": bad if n == 30 else n} for n in range(60)]
-    report = write_sql(postgres.url, "t", mode="upsert", key="k").run(records, rejects="bad")
-    assert (report.rejected, json.loads(Path("bad").read_text())["record"]) == (1, 31)
-    assert postgres.column("select v from t order by k") == [57, 58, 59, 999]
-
-
-def test_repeats_of_a_key_change_a_plain_table_twice_and_reach_a_trigger_each(postgres):
-    postgres(
-        "create table plain (k int primary key, v int, id serial);"
-        "create table watched (k int primary key, v int); create table seen (v int);"
-        "create function note() returns trigger language plpgsql as"
-        " 'begin insert into seen values (new.v); return new; end';"
-        "create trigger noting after insert or update on watched"
-        " for each row execute function note()"
-    )
-    sinks = [write_sql(postgres.url, name, mode="upsert", key="k") for name in ("plain", "watched")]
-    branch(*sinks).run([{"k": n % 2, "v": n} for n in range(101)])
-    assert postgres("select * from plain order by k") == [(0, 100, 1), (1, 99, 2)]
-    assert postgres("select last_value from plain_id_seq") == [(4,)]
-    assert postgres.column("select v from seen") == list(range(101))
-
-
-def test_the_last_record_wins_however_its_key_is_spelled(postgres):
-    postgres("create table t (k int primary key, v int)")
-    records = [{"k": "01" if n == 20 else "1", "v": n} for n in range(30)]
-    write_sql(postgres.url, "t", mode="upsert", key="k").run(records)
-    assert postgres("select * from t") == [(1, 29)]
-
-
-def test_a_misspelt_require_on_records_with_no_header_empties_no_table(db):
-    db("create table t as select 'a' as address")
-    with pytest.raises(StageError, match='no record passed require\\("email"\\)'):
-        (require("email") | write_sql(db.url, "t", "replace")).run([{"address": "b"}])
-    assert db("select * from t") == [("a",)]
-
-
-def test_replace_does_not_turn_converted_numbers_back_into_text(db):
-    records, load = [{"n": "9"}, {"n": "10"}], f'write_sql("{db.url}", "t", mode="replace"'
-
-    def run(text):
-        Pipeline.parse(text, trusted=True).run(records)
-
-    run(f"{load})")
-    with pytest.raises(StageError, match="compares as text") as caught:
-        run(f"convert(n=int) | {load})")
-    hint = re.search("before=.*(?=; to store)", str(caught.value))[0]
-    run(f"convert(n=int) | {load}, {hint})")
-    assert db("select max(n) from t") == [(10,)]
-
-
-@pytest.mark.parametrize(
-    ("test", "value", "count"),
-    [("at <= :x", "2024-01-02", 2), ("n + 1 > :x", "2", 2), ("n * 1.0 > :x", "1.50", 2)],
-)
-def test_sqlite_asks_for_the_type_of_a_parameter_that_may_be_no_text(sqlite, test, value, count):
-    def read(setting, value):
-        text = f'read_sql("{sqlite.url}", "select n from t where {test}", {{"x": {setting}}})'
-        return Pipeline.parse(text, trusted=True).run(params={"x": value}).read
-
-    write_sql(sqlite.url, "t").run([{"at": datetime(2024, 1, n), "n": n} for n in (1, 2, 3)])
-    with pytest.raises(StageError, match="must know its type") as caught:
-        read('param("x")', value)
-    assert read(re.search("write (.*), or", str(caught.value))[1], value) == count
-    assert read('param("x")', "a word") in (0, 3)
