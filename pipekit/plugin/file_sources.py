@@ -241,10 +241,10 @@ def _can_take_field(items: Table | Sequence[Any], field: str) -> bool:
     if isinstance(items, Table):
         return field not in items.columns
     for item in items:
-        if type(item) is dict:
+        if isinstance(item, dict):
             if field in item:
                 return False
-        elif field == "line" or not isinstance(item, dict | str):
+        elif field == "line" or not isinstance(item, str):
             return False
     return True
 
@@ -255,7 +255,7 @@ def _with_field(items: Table | Sequence[Any], field: str, value: str) -> Table |
         values = Column.shared([value]).take(Gather([0] * len(items)))
         return Table(items.columns | {field: values}, len(items))
     return [
-        {**item, field: value} if type(item) is dict else {"line": item, field: value}
+        {**item, field: value} if isinstance(item, dict) else {"line": item, field: value}
         for item in items
     ]
 

@@ -63,6 +63,8 @@ class Finding(AssertionError):
     `trait` is the trait or the stream class that the stage falsely declares, if that is the fault.
     """
 
+    __module__ = "pipekit.testing"  # a traceback shows where users import it from
+
     input: Any
     stage: str | None
     trait: str | None

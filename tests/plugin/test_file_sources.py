@@ -1,6 +1,7 @@
 """What `read_files` does with the parts of a plug-in's reader."""
 
 from itertools import count
+from collections import OrderedDict
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,14 @@ def test_lazy_items_get_the_name_of_their_file():
     Path("a").write_text("1\n2\n")
     items = read_prices("a", file_field="file").run().items
     assert items == [{"price": "1", "file": "a"}, {"price": "2", "file": "a"}]
+
+
+def test_a_record_of_a_subclass_of_dict_gets_the_name_of_its_file():
+    def ordered(source):
+        yield Part([OrderedDict(price=1)])
+
+    Path("a").write_text("1\n")
+    assert read_prices("a", ordered, "file").run().items == [{"price": 1, "file": "a"}]
 
 
 def test_lazy_items_show_how_a_column_is_spelled():
