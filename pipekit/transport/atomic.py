@@ -7,7 +7,7 @@ import re
 import stat
 import sys
 from functools import partial
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from pipekit.core.errors import DataError
 
@@ -17,14 +17,6 @@ if sys.platform != "win32":
 _OPEN_DESCRIPTOR = r"/dev/(std(out|err)$|fd/)|/proc/self/fd/"
 _DRAFT_NAME = r"(?s)(?P<prefix>\..*\.pipekit-)[0-9a-f]{12}"
 _COPY_BYTES = 2**20
-
-
-class _Version(NamedTuple):
-    """What differs once a file has been changed or replaced."""
-
-    inode: int
-    size: int
-    modified: int
 
 
 class AtomicFile:
@@ -188,12 +180,13 @@ def _drafts_in(folder: str) -> dict[str, list[str]]:
     return drafts
 
 
-def _version_of(path: str) -> _Version | None:
+def _version_of(path: str) -> tuple[int, ...] | None:
+    """Return a value that differs once the file has been changed or replaced."""
     try:
         status = os.stat(path)
     except FileNotFoundError:
         return None
-    return _Version(status.st_ino, status.st_size, status.st_mtime_ns)
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _copy_permissions(original: str, draft: str) -> None:
