@@ -1,1 +1,1 @@
-"""Resuming where the last run ended."""
+"""The `incremental` source, which goes on from where the last run ended."""

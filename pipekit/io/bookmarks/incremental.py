@@ -36,8 +36,10 @@ from pipekit.plugin import (
 )
 
 
-def _span(lookback: Any) -> Any:
-    number = lookback.total_seconds() if isinstance(lookback, timedelta) else lookback or 0
+def _checked_lookback(lookback: Any) -> Any:
+    number = lookback or 0
+    if isinstance(lookback, timedelta):
+        number = lookback.total_seconds()
     if isinstance(number, str) or number < 0:
         raise ValueError("it is a number from 0 up, in seconds for times")
     return lookback
@@ -51,7 +53,7 @@ def _check(
     lookback: Any = None,
     **others: Any,
 ) -> None:
-    if by is None and any(one is not None for one in (key, param, lookback)):
+    if by is None and any(setting is not None for setting in (key, param, lookback)):
         raise ValueError(
             'key=, param= and lookback= need by=, a field that grows\nsuch as by="updated_at"'
         )
@@ -60,7 +62,7 @@ def _check(
 
 
 def _traits(source: Any, by: Any = None, *settings: Any, **named: Any) -> dict[str, Any]:
-    """An inbox looks at no record, and hands on whatever its source gives."""
+    """Return the traits that depend on `by`. An inbox hands on whatever its source gives."""
     return {"gives": None} if by is None else {}
 
 
@@ -81,7 +83,7 @@ def incremental(
     by: str | None = None,
     key: Texts = None,
     param: str | None = None,
-    lookback: Annotated[Any, _span] = None,
+    lookback: Annotated[Any, _checked_lookback] = None,
     *,
     name: Annotated[str | None, Role.METHOD, Role.BOOKMARK] = None,
     changed: Changed = None,
@@ -90,15 +92,18 @@ def incremental(
     allow_missing_output: bool = False,
     allow_partial_totals: bool = False,
 ) -> Operator:
-    """Let through the records of `source` that are new since the last run, by the field `by`.
+    """Let through the records of `source` that are new since the last run.
 
-    With no `by`, it reads each file of the source's glob once. `changed` says whether to "skip"
-    or "read" again one whose content has changed.
-    `key` tells apart records that tie; without it, all fields do. `param` passes the bookmark
-    to the source. `lookback`, in seconds for times, reads again a window for late records.
-    Raise `reload` by one to read all records again, once; `allow_duplicates` lets that append to
-    an output that holds records. `allow_missing_output` goes on after a table or a file has gone.
-    `allow_partial_totals` lets totals or row numbers of the new records be upserted.
+    `by` is a field that grows. `key` tells apart the records that tie; without it, all fields do.
+    `param` passes the bookmark to the source. `lookback` reads a window again, for late records,
+    and is in seconds for times.
+
+    With no `by`, each file of the source's glob is read once. `changed` says whether to "skip" or
+    to "read" a file whose content has changed.
+
+    Raise `reload` by one to read all records again, once. `allow_duplicates` lets such a run append
+    to an output that holds records. `allow_missing_output` goes on after a table or a file has
+    gone. `allow_partial_totals` lets totals or row numbers of the new records be upserted.
 
     >>> _ = write_jsonl("log.jsonl").run([{"at": 1}])
     >>> new = incremental(read_jsonl("log.jsonl"), by="at")
@@ -109,9 +114,7 @@ def incremental(
         raise PipelineError(
             "incremental needs a place for its bookmark\nrun it with state= (--state)"
         )
-    file_field = file_field_of(source[0], context)
-    if by is not None and (lookback or file_field is None or loose(by) != loose(file_field)):
-        file_field = None  # a run may have just some of a file's records
+    file_field = _field_of_whole_files(context, source[0], by, lookback)
     reason = 'an incremental source has only the new records\nuse mode="append", or upsert'
     if by is None:
         reason += "; or give the reader a file_field=, and replace by that"
@@ -126,21 +129,39 @@ def incremental(
         allow_duplicates=allow_duplicates,
         allow_missing_output=allow_missing_output,
     )
-    if by is not None:
-        return _new_records(bookmark, source, by, key, param, lookback, allow_partial_totals)
+    if by is None:
+        if not allow_partial_totals:
+            context.declare(Needs(check=partial(_check_totals_of_files, context, file_field)))
+        return _new_files(bookmark, source, changed)
+    new_records = _NewRecords(bookmark, source, by, key, param, lookback)
     if not allow_partial_totals:
-        cursor = Cursor(file_field, watches_ties=True, looks_back=True) if file_field else None
-        context.declare(Needs(check=partial(check_totals, context, cursor, reads_only_new=True)))
-    return _new_files(bookmark, source, changed)
+        context.declare(Needs(check=new_records.check_totals))
+    return new_records
 
 
-def _count_sources(context: Context) -> int:
+def _field_of_whole_files(
+    context: Context, reader: Stage, by: str | None, lookback: Any
+) -> str | None:
+    """Return the reader's `file_field`, unless a run may have just some of a file's records."""
+    file_field = file_field_of(reader, context)
+    if file_field is None or by is None:
+        return file_field
+    if lookback or loose(by) != loose(file_field):
+        return None
+    return file_field
+
+
+def _check_totals_of_files(context: Context, file_field: str | None) -> None:
+    cursor = None
+    if file_field:
+        cursor = Cursor(file_field, watches_ties=True, looks_back=True)
+    check_totals(context, cursor, reads_only_new=True)
+
+
+def _count_readers(context: Context) -> int:
+    """Count the sources that have been planned within this stage. Each will send an `End`."""
     stages = [step.stage for step in context.steps_within()]
-    return sum(one.kind == "source" and not one.chains for one in stages)
-
-
-def _replaces_by_key(context: Context, sink: Stage) -> bool:
-    return any(needs.replaces_by for needs in context.plan.needs_of(sink))
+    return sum(stage.kind == "source" and not stage.chains for stage in stages)
 
 
 def _new_files(bookmark: Bookmark, source: SourcePipeline, changed: Changed) -> Operator:
@@ -148,7 +169,7 @@ def _new_files(bookmark: Bookmark, source: SourcePipeline, changed: Changed) -> 
     context = bookmark.context
     inbox = Inbox(bookmark, bookmark.load(), source[0], changed)
     inner = context.plan([inbox.stage, *source[1:]])
-    sources = _count_sources(context)
+    readers = _count_readers(context)
 
     def operator(nothing: Iterator[Message]) -> Iterator[Message]:
         ended = 0
@@ -156,94 +177,103 @@ def _new_files(bookmark: Bookmark, source: SourcePipeline, changed: Changed) -> 
             if type(message) is End:
                 ended += 1
             yield message
-        if ended >= sources:
+        if ended >= readers:
             yield from inbox.reached()
             yield end_of(context.step)
 
     return operator
 
 
-def _new_records(
-    bookmark: Bookmark,
-    source: SourcePipeline,
-    by: str,
-    key: Texts,
-    param: str | None,
-    lookback: Any,
-    allow_partial_totals: bool,
-) -> Operator:
-    """Make the operator that lets through the records that are new by a field."""
-    context = bookmark.context
-    endless = bool(context.options.commit_every)
-    if not endless:
-        context.declare(Needs(one_commit="the bookmark is known only at the end"))
-    stored = bookmark.load() or {}
-    is_table = sql_settings(source[0], context.environment) is not None
-    watermark = Watermark.resume(
-        bookmark, stored, by, listed(key), lookback, stages=source[1:], is_table=is_table
-    )
-    with bookmark.hinting_at_name():
-        reading = Reading(tuple(source), param, watermark, stored, context.environment)
-    only_new = watermark.as_filter("incremental")
-    inner = context.plan([reading.stage, *source[1:], only_new])
-    sources = _count_sources(context)
+class _NewRecords:
+    """The operator that lets through the records that are new by a field."""
 
-    groups_by_cursor: Stage | None = None
+    def __init__(
+        self,
+        bookmark: Bookmark,
+        source: SourcePipeline,
+        by: str,
+        key: Texts,
+        param: str | None,
+        lookback: Any,
+    ) -> None:
+        context = bookmark.context
+        self.context = context
+        self.bookmark = bookmark
+        self.param = param
+        self.commits_often = bool(context.options.commit_every)
+        if not self.commits_often:
+            context.declare(Needs(one_commit="the bookmark is known only at the end"))
+        place = bookmark.load() or {}
+        is_table = sql_settings(source[0], context.environment) is not None
+        self.watermark = Watermark.resume(
+            bookmark, place, by, listed(key), lookback, stages=source[1:], is_table=is_table
+        )
+        with bookmark.hinting_at_name():
+            self.reading = Reading(tuple(source), param, self.watermark, place, context.environment)
+        only_new = self.watermark.as_filter("incremental")
+        self.inner = context.plan([self.reading.stage, *source[1:], only_new])
+        self.readers = _count_readers(context)
+        self.groups_by_cursor: Stage | None = None
+        """A later stage that totals the records of each value of `by`, for a sink that upserts."""
 
-    def check_later_stages() -> None:
-        nonlocal groups_by_cursor
-        # The last run's window is still open in the first run without a lookback.
-        looks_back = bool(lookback) or watermark.bottom != watermark.top
-        cursor = Cursor(by, watches_ties=True, limits_reading=bool(param), looks_back=looks_back)
-        groups_by_cursor = check_totals(context, cursor)
-
-    if not allow_partial_totals:
-        context.declare(Needs(check=check_later_stages))
-
-    def check_groups_are_whole() -> None:
-        if groups_by_cursor and watermark.late_tie is not None:
-            raise DataError(
-                f"an earlier run also had records whose {by} is {show(watermark.late_tie)}, "
-                f"so {label(groups_by_cursor)} would overwrite their results\n"
-                f"to total all records again, give the source reload={bookmark.reload + 1}; "
-                f"{ALLOW_PARTIAL_TOTALS}"
-            )
-
-    def check_files_are_whole() -> None:
-        sinks = [one for one in bookmark.sinks if _replaces_by_key(context, one)]
-        if sinks:
-            raise DataError(
-                f"an earlier run also had records of {show(watermark.late_tie)}, "
-                f"which {label(sinks[0])} would delete\n"
-                "to read a file again when it changes, leave by= out of incremental"
-            )
-
-    def reached() -> list[Checkpoint]:
-        try:
-            if watermark.late_tie is not None:
-                check_files_are_whole()
-            check_groups_are_whole()
-            with bookmark.hinting_at_name():
-                known = reading.stored()
-            has_moved = watermark.newest is not None or reading.read_to is not None
-            return [bookmark.at(watermark.stored() | known)] if has_moved else []
-        except DataError as error:
-            raise context.error(error)
-
-    def operator(nothing: Iterator[Message]) -> Iterator[Message]:
+    def __call__(self, nothing: Iterator[Message]) -> Iterator[Message]:
         ended = 0
-        for message in inner(nothing):
+        for message in self.inner(nothing):
             if type(message) is Batch:
-                reading.note(message)
+                self.reading.note(message)
             elif type(message) is End:
                 ended += 1
-            elif isinstance(message, Checkpoint) and endless and (own := reached()):
-                yield from own
-                if message == Checkpoint():
+            elif isinstance(message, Checkpoint) and self.commits_often:
+                checkpoints = self._reached()
+                yield from checkpoints
+                if checkpoints and message == Checkpoint():
                     continue  # the bookmark stands for the clock's checkpoint
             yield message
-        if ended >= sources:
-            yield from reached()
-            yield end_of(context.step)
+        if ended >= self.readers:
+            yield from self._reached()
+            yield end_of(self.context.step)
 
-    return operator
+    def check_totals(self) -> None:
+        """Refuse totals of the new records that would overwrite those of earlier runs."""
+        watermark = self.watermark
+        # The last run's window is still open in the first run without a lookback.
+        looks_back = bool(watermark.lookback) or watermark.bottom != watermark.top
+        cursor = Cursor(
+            watermark.by, watches_ties=True, limits_reading=bool(self.param), looks_back=looks_back
+        )
+        self.groups_by_cursor = check_totals(self.context, cursor)
+
+    def _reached(self) -> list[Checkpoint]:
+        """Return the checkpoint of the place that has been reached, if there is one."""
+        try:
+            if self.watermark.late_tie is not None:
+                self._check_no_file_is_split()
+                self._check_no_group_is_split()
+            with self.bookmark.hinting_at_name():
+                of_query = self.reading.stored()
+            if self.watermark.newest is None and self.reading.read_to is None:
+                return []
+            return [self.bookmark.at(self.watermark.stored() | of_query)]
+        except DataError as error:
+            raise self.context.error(error)
+
+    def _check_no_file_is_split(self) -> None:
+        """Refuse a late record of an old file, if it would replace all of that file's rows."""
+        for sink in self.bookmark.sinks:
+            if any(needs.replaces_by for needs in self.context.plan.needs_of(sink)):
+                raise DataError(
+                    f"an earlier run also had records of {show(self.watermark.late_tie)}, "
+                    f"which {label(sink)} would delete\n"
+                    "to read a file again when it changes, leave by= out of incremental"
+                )
+
+    def _check_no_group_is_split(self) -> None:
+        """Refuse a late record of an old group, if its total would overwrite the group's."""
+        if self.groups_by_cursor:
+            value = show(self.watermark.late_tie)
+            raise DataError(
+                f"an earlier run also had records whose {self.watermark.by} is {value}, "
+                f"so {label(self.groups_by_cursor)} would overwrite their results\n"
+                f"to total all records again, give the source reload={self.bookmark.reload + 1}; "
+                f"{ALLOW_PARTIAL_TOTALS}"
+            )

@@ -1,14 +1,17 @@
-"""Asking a source for what is new."""
+"""Asking a source for only what is new, by passing it the bookmark as `param`.
+
+The field that grows is called the cursor here.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
-from datetime import date, datetime, timedelta
+from datetime import MAXYEAR, date, datetime, timedelta
 from functools import wraps
 from typing import Any, NamedTuple
 
 from pipekit import DataError, Part, PipelineError
-from pipekit.io.bookmarks.query import Query
+from pipekit.io.bookmarks.query import Query, Statement
 from pipekit.plugin import (
     Batch,
     Env,
@@ -39,71 +42,27 @@ class SqlSettings(NamedTuple):
 
 def sql_settings(source: Stage, environment: Environment) -> SqlSettings | None:
     """Find the settings of a source that gives the tables of a query in SQLite or PostgreSQL."""
-    roles = Role.URL, Role.SQL, Role.SQL_PARAMS
-    found = [source.definition.names_with(role) for role in roles]
-    if source.traits.gives != "tables" or any(len(names) != 1 for names in found):
+    if source.traits.gives != "tables":
         return None
-    names = SqlSettings(*(name for [name] in found))
+    found: list[str] = []
+    for role in (Role.URL, Role.SQL, Role.SQL_PARAMS):
+        with_role = source.definition.names_with(role)
+        if len(with_role) != 1:
+            return None
+        found += with_role
+    names = SqlSettings(*found)
     given = source.named_settings()
     url = resolved(given.get(names.url), environment)
     is_known = isinstance(url, str) and url.startswith(("sqlite:", "postgresql:", "postgres:"))
-    return names if is_known and names.query in given else None
-
-
-def _params_setting(source: Stage) -> str | None:
-    """Return the name of the setting that has the parameters of a source's query or request."""
-    definition = source.definition
-    for role in (Role.SQL_PARAMS, Role.URL_PARAMS):
-        for name in definition.names_with(role):
-            return name
-    # Without a role, the name tells, as it does for a secret or a path.
-    return "params" if "params" in definition.settings.parameters else None
-
-
-def _with_settings(source: Stage, **settings: Any) -> Stage:
-    bound = source.definition.settings.bind(*source.args, **dict(source.kwargs))
-    bound.arguments.update(settings)
-    return Stage(source.definition, bound.args, tuple(bound.kwargs.items()), source.alias)
-
-
-def _with_bookmark(source: Stage, param: str, value: Any) -> Stage:
-    """Return the source with the bookmark among its `params`, or as its setting of that name."""
-    setting = _params_setting(source)
-    if setting:
-        given = source.named_settings().get(setting) or {}
-        value = given.get(param) if value is None else value
-        return _with_settings(source, **{setting: {**given, param: value}})
-    if param not in source.definition.settings.parameters:
-        raise PipelineError(
-            f"{label(source)} has no params= and no setting {param}, to take the bookmark"
-            "\nleave out param="
-        )
-    return source if value is None else _with_settings(source, **{param: value})
-
-
-def _column_of(row: Mapping[str, Any], by: str, newest: Any) -> str:
-    """Find the cursor in the row that it came from, since the query compares that."""
-
-    def is_the_same(value: Any) -> bool:
-        rank = meaning(value)
-        is_its_day = type(newest) is date and isinstance(rank, datetime) and rank.date() == newest
-        return bool(is_its_day or rank == meaning(newest))
-
-    for name in [name for name in row if loose(name) == loose(by)] or row:
-        if is_the_same(row[name]):
-            return name
-    raise DataError(
-        f"{by} is {show(newest)} only after the source's stages, "
-        "so the database cannot compare its rows with the bookmark\n"
-        "compute it in the query, or leave out param= and the condition"
-    )
+    if is_known and names.query in given:
+        return names
+    return None
 
 
 class Reading:
     """One run's reading of a source, from its bookmark on. `stage` is the source that does so.
 
-    Of a query, the bookmark also keeps the cursor's `column`, the name of its type, and
-    `read_to`: the end of the last page, if the source's stages let none of it through.
+    `source` is the reader with the stages that follow it within `incremental`.
     """
 
     def __init__(
@@ -114,140 +73,252 @@ class Reading:
         stored: Mapping[str, Any],
         environment: Environment,
     ) -> None:
-        self.watermark, self.stage = watermark, source[0]
-        self.column: str = stored.get("column", watermark.by)
-        self.type_name, self.read_to = stored.get("held"), stored.get("read_to")
-        self.start = watermark.start
-        self.newest_row: Any = None
-        self.noted = watermark.newest
-        self.full_page_end: Any = None
-        names = sql_settings(self.stage, environment)
-        self.notes_rows = bool(names and param)
-        if names:
-            self._prepare_query(names, param, environment, has_stages=len(source) > 1)
-        elif param:
-            self.stage = _with_bookmark(self.stage, param, self.start)
+        self.stage = source[0]
+        self._has_stages = len(source) > 1
+        self._watermark = watermark
+        self._start = watermark.start
 
-    def _prepare_query(
-        self, names: SqlSettings, param: str | None, environment: Environment, *, has_stages: bool
-    ) -> None:
-        """Check the source's query. With a `param`, make it start at the bookmark."""
+        # The bookmark of a query keeps these three too.
+        self._column: str = stored.get("column", watermark.by)
+        """The name of the cursor in the query's output."""
+        self._type_name: str | None = stored.get("held")
+        """The name of the Python type of that column's values."""
+        self.read_to = stored.get("read_to")
+        """The end of the last page, if the source's stages let none of it through."""
+
+        self._newest_row: Any = None
+        self._noted_value = watermark.newest
+        self._full_page_end: Any = None
+        """The cursor of this run's last row, if the rows have filled the LIMIT."""
+
+        names = sql_settings(self.stage, environment)
+        self._rewrites_query = bool(names and param)
+        if names:
+            given = self._query_settings(names, environment)
+            self._url = given[names.url]
+            params = given.get(names.params)
+            self._query = Query(self._url, given[names.query], params, param, watermark.by)
+            if param:
+                self._start_query_at_bookmark(names)
+        elif param:
+            self.stage = _with_bookmark(self.stage, param, self._start)
+
+    def note(self, batch: Batch) -> None:
+        """Keep the query's row that the newest record was made from."""
+        newest = self._watermark.newest
+        if not self._rewrites_query or newest is self._noted_value or not batch.origin.records:
+            return
+        for record, index in zip(reversed(batch.items), reversed(batch.indices), strict=True):
+            if get_field(record, self._watermark.by) is newest:
+                self._noted_value = newest
+                self._newest_row = batch.origin.records[index]
+                return
+
+    def stored(self) -> dict[str, Any]:
+        """Return what the next run's query needs, if it can go on from the bookmark."""
+        if self._newest_row is not None:
+            self._column = _column_of(self._newest_row, self._watermark.by, self._watermark.newest)
+            self._type_name = type(self._newest_row[self._column]).__name__
+            self.read_to = None
+        elif self._full_page_end is not None:
+            self._pass_page()
+        if not (self._type_name and self._rewrites_query):
+            return {}
+        return {"column": self._column, "held": self._type_name, "read_to": self.read_to}
+
+    # Rewriting a query.
+
+    def _query_settings(self, names: SqlSettings, environment: Environment) -> Any:
+        """Return the settings of the source, with the values of their variables."""
         written = self.stage.named_settings()
         given = resolved(written, environment)
-        if param and isinstance(written[names.query], Env):
+        if self._rewrites_query and isinstance(written[names.query], Env):
             raise PipelineError(
                 "param= changes the query, so that cannot come from env\nwrite it out"
             )
-        self.url = given[names.url]
-        self.query = Query(
-            self.url, given[names.query], given.get(names.params), param, self.watermark.by
-        )
-        if not param:
-            return
-        query, params = self._build_query(has_stages=has_stages)
-        unchanged = {
-            name: value
-            for name, value in (written.get(names.params) or {}).items()
-            if params[name] is self.query.params[name]
-        }
-        settings = {names.query: query, names.params: params | unchanged}
-        self.stage = _with_settings(self.stage, **settings)
-        if self.query.limit:
-            self.stage = self._noting_page_end(self.stage, self.query.limit.rows)
+        return given
 
-    def _build_query(self, *, has_stages: bool) -> tuple[str, Any]:
-        query, sample = self.query, self.watermark.newest
-        if query.limit and self.read_to is not None:
+    def _start_query_at_bookmark(self, names: SqlSettings) -> None:
+        text, params = self._build_statement()
+        written_params = self.stage.named_settings().get(names.params) or {}
+        for name, written in written_params.items():
+            if params[name] is self._query.params[name]:
+                params[name] = written  # so that an `env` stays one
+        self.stage = _with_settings(self.stage, **{names.query: text, names.params: params})
+        if self._query.limit:
+            self.stage = self._noting_page_end(self.stage, self._query.limit.rows)
+
+    def _build_statement(self) -> Statement:
+        limit = self._query.limit
+        sample = self._watermark.newest
+        if limit and self.read_to is not None:
             sample = self.read_to
-            self.start = spelled_like(self.watermark.back_from(meaning(sample)), sample)
-        elif not query.limit and year_last(sample):
-            self.start = None  # a later date may be a smaller number, which must be seen
-        if self.type_name is None and (query.limit or self.start is not None):
-            row = self._first_row(None)
-            self.column = self._cursor_in(row) or self.column
-            if self.column in row:
-                self.type_name = type(row[self.column]).__name__
-                sample = row[self.column] if sample is None else sample
-            # The bookmark's own row comes again, unless the stages compute the cursor.
-            if self.start is not None and not (
-                self.type_name and (not has_stages or self._first_row(self.start))
-            ):
-                self.start = self.type_name = None
+            self._start = spelled_like(self._watermark.back_from(meaning(sample)), sample)
+        elif not limit and year_last(sample):
+            self._start = None  # a later date may be a smaller number, which must be seen
+        if self._type_name is None and (limit or self._start is not None):
+            first_value = self._learn_column()
+            if sample is None:
+                sample = first_value
+            if self._start is not None and not self._can_compare_with_bookmark():
+                self._start = None
+                self._type_name = None
         end = self._day_past_page(sample)
-        return query.build(self.start, self.column, self.type_name, sample, end)
+        return self._query.build(self._start, self._column, self._type_name, sample, end)
 
-    def _day_past_page(self, sample: Any) -> date | None:
-        """Return a day past the page's end. Times sorted as text are at most two days off."""
-        limit, column = self.query.limit, quoted(self.column)
-        is_text_time = self.type_name == "str" and isinstance(meaning(sample), datetime)
-        if not (limit and self.query.is_sqlite and is_text_time):
+    def _learn_column(self) -> Any:
+        """Find the cursor's column and its type in one row, and return its value there."""
+        row = self._first_row(None)
+        self._column = self._cursor_in(row) or self._column
+        if self._column not in row:
             return None
-        day = f"date('{meaning(self.start).date()}', '+3 days')" if self.start else "''"
-        rest = f"where {column} >= {day} order by {column} limit 1 offset {limit.rows}"
-        last = meaning(self._first_row(None, rest).get(self.column))
-        is_near = isinstance(last, datetime) and last.year < 9999
-        return last.date() + timedelta(days=5) if is_near else None
+        value = row[self._column]
+        self._type_name = type(value).__name__
+        return value
 
     def _cursor_in(self, row: Mapping[str, Any]) -> str | None:
-        order = self.query.limit and self.query.limit.order
-        names = [name for name in row if loose(name) == loose(self.watermark.by)]
-        names += [name for name in row if order and self.query.selects_as(name, order)]
-        return names[0] if names else None
+        """Return the column that is named like the cursor, or else the one that orders the rows."""
+        for name in row:
+            if loose(name) == loose(self._watermark.by):
+                return name
+        limit = self._query.limit
+        if limit and limit.order:
+            for name in row:
+                if self._query.selects_as(name, limit.order):
+                    return name
+        return None
 
-    def _first_row(self, start: Any, rest: str = "limit 1") -> dict[str, Any]:
+    def _can_compare_with_bookmark(self) -> bool:
+        """Tell whether the bookmark is a value of the column, and not one that stages computed."""
+        if not self._type_name:
+            return False
+        # The bookmark's own row comes again, unless the stages compute the cursor.
+        return not self._has_stages or bool(self._first_row(self._start))
+
+    def _first_row(self, start: Any, clauses: str = "limit 1") -> dict[str, Any]:
         """Return one row of the query. Errors are ignored, as the run itself will report them."""
-        type_name = None if start is None else self.type_name  # without it, the rows are not sorted
-        text, params = self.query.build(start, self.column, type_name, start)
-        text = f"select * from ({text}) as one {rest}"
-        with suppress(Exception), closing(dialect(self.url).query(self.url, text, params)) as found:
-            return dict(zip(next(found), next(found)[0], strict=True))
+        type_name = None if start is None else self._type_name  # without it, no row is sorted
+        statement = self._query.build(start, self._column, type_name, start)
+        text = f"select * from ({statement.text}) as one {clauses}"
+        with suppress(Exception):
+            results = dialect(self._url).query(self._url, text, statement.params)
+            with closing(results):
+                names = next(results)
+                rows = next(results)
+                return dict(zip(names, rows[0], strict=True))
         return {}
 
+    # Loading in pages, with a LIMIT.
+
+    def _day_past_page(self, sample: Any) -> date | None:
+        """Return a day past the page's end, if the cursor is a time that SQLite holds as text.
+
+        Times that are sorted as text are at most two days off, which the margins here allow for.
+        """
+        limit = self._query.limit
+        is_text_time = self._type_name == "str" and isinstance(meaning(sample), datetime)
+        if not (limit and self._query.is_sqlite and is_text_time):
+            return None
+        column = quoted(self._column)
+        first_day = "''"
+        if self._start:
+            first_day = f"date('{meaning(self._start).date()}', '+3 days')"
+        clauses = f"where {column} >= {first_day} order by {column} limit 1 offset {limit.rows}"
+        last = meaning(self._first_row(None, clauses).get(self._column))
+        if isinstance(last, datetime) and last.year < MAXYEAR:
+            return last.date() + timedelta(days=5)
+        return None
+
     def _noting_page_end(self, source: Stage, limit: int) -> Stage:
-        """Return the source, wrapped to set `full_page_end` before any stage can drop a row."""
+        """Return the source, wrapped to note the page's end before any stage can drop a row."""
         read = source.definition.func
 
         def noting(parts: Iterator[Part]) -> Iterator[Part]:
-            count, last = 0, None
+            count = 0
+            last = None
             for part in parts:
                 rows = list(part.items)
                 count += len(rows)
-                last = rows[-1].get(self.column) if rows else last
+                if rows:
+                    last = rows[-1].get(self._column)
                 yield part._replace(items=rows)
-            self.full_page_end = last if self.type_name and count == limit else None
+            if self._type_name and count == limit:
+                self._full_page_end = last
 
-        func = wraps(read)(lambda *args, **kwargs: noting(read(*args, **kwargs)))
-        return replace(source, definition=replace(source.definition, func=func))
+        @wraps(read)
+        def read_page(*args: Any, **kwargs: Any) -> Iterator[Part]:
+            return noting(read(*args, **kwargs))
+
+        return replace(source, definition=replace(source.definition, func=read_page))
 
     def _pass_page(self) -> None:
         """Go past a full page that had no newer record, unless the next would be the same."""
-        assert self.query.limit
-        edge = self.watermark.back_from(meaning(self.full_page_end))
+        assert self._query.limit
+        next_start = self._watermark.back_from(meaning(self._full_page_end))
         with suppress(TypeError):
-            if self.start is None or edge > meaning(self.start):
-                self.read_to = self.full_page_end
+            if self._start is None or next_start > meaning(self._start):
+                self.read_to = self._full_page_end
                 return
         raise DataError(
-            f"the query's LIMIT of {self.query.limit.rows} is filled by rows that are at the "
+            f"the query's LIMIT of {self._query.limit.rows} is filled by rows that are at the "
             "bookmark or within lookback= of it, so no newer row can come\n"
             "raise the LIMIT, or leave it out"
         )
 
-    def note(self, batch: Batch) -> None:
-        """Keep the row that the newest record was made from."""
-        newest = self.watermark.newest
-        if self.notes_rows and newest is not self.noted and batch.origin.records:
-            for record, index in zip(reversed(batch.items), reversed(batch.indices), strict=True):
-                if get_field(record, self.watermark.by) is newest:
-                    self.noted, self.newest_row = newest, batch.origin.records[index]
-                    return
 
-    def stored(self) -> dict[str, Any]:
-        """Return what the next run's query needs, if it can go on from the bookmark."""
-        if self.newest_row is not None:
-            self.column = _column_of(self.newest_row, self.watermark.by, self.watermark.newest)
-            self.type_name, self.read_to = type(self.newest_row[self.column]).__name__, None
-        elif self.full_page_end is not None:
-            self._pass_page()
-        known = {"column": self.column, "held": self.type_name, "read_to": self.read_to}
-        return known if self.type_name and self.notes_rows else {}
+def _with_bookmark(source: Stage, param: str, value: Any) -> Stage:
+    """Return the source with the bookmark among its `params`, or as its setting of that name."""
+    setting = _params_setting(source)
+    if setting:
+        given = source.named_settings().get(setting) or {}
+        if value is None:
+            value = given.get(param)
+        return _with_settings(source, **{setting: {**given, param: value}})
+    if param not in source.definition.settings.parameters:
+        raise PipelineError(
+            f"{label(source)} has no params= and no setting {param}, to take the bookmark"
+            "\nleave out param="
+        )
+    if value is None:
+        return source
+    return _with_settings(source, **{param: value})
+
+
+def _params_setting(source: Stage) -> str | None:
+    """Return the name of the setting that has the parameters of a source's query or request."""
+    definition = source.definition
+    for role in (Role.SQL_PARAMS, Role.URL_PARAMS):
+        for name in definition.names_with(role):
+            return name
+    if "params" in definition.settings.parameters:  # without a role, it is known by its name
+        return "params"
+    return None
+
+
+def _with_settings(source: Stage, **settings: Any) -> Stage:
+    bound = source.definition.settings.bind(*source.args, **dict(source.kwargs))
+    bound.arguments.update(settings)
+    return Stage(source.definition, bound.args, tuple(bound.kwargs.items()), source.alias)
+
+
+def _column_of(row: Mapping[str, Any], by: str, newest: Any) -> str:
+    """Find the cursor in the row that it came from, since the query compares that."""
+    candidates = [name for name in row if loose(name) == loose(by)]
+    if not candidates:  # a stage has renamed it
+        candidates = list(row)
+    for name in candidates:
+        if _is_same_rank(row[name], newest):
+            return name
+    raise DataError(
+        f"{by} is {show(newest)} only after the source's stages, "
+        "so the database cannot compare its rows with the bookmark\n"
+        "compute it in the query, or leave out param= and the condition"
+    )
+
+
+def _is_same_rank(cell: Any, newest: Any) -> bool:
+    """Tell whether a cell means the newest value, or is a time on that day."""
+    rank = meaning(cell)
+    if type(newest) is date and isinstance(rank, datetime) and rank.date() == newest:
+        return True
+    return bool(rank == meaning(newest))

@@ -38,18 +38,37 @@ _ROLES_OF_A_QUESTION = frozenset({Role.SQL, Role.SQL_PARAMS, Role.URL_PARAMS, Ro
 
 _PASSWORD = re.compile(r"(?i)(password|passwd|pwd)$")
 _TOKEN = re.compile(
-    r"(?i)(secret|token|((api|access|private|auth)_?|-|^)key|authorization|cookie|credentials?"
-    r"|\bauth|^appid|^sig|signature)$"
+    r"""(?ix)
+    ( secret | token | authorization | cookie | credentials? | signature
+    | ((api|access|private|auth)_? | - | ^) key     # api_key, X-Key and key, but not monkey
+    | \bauth | ^appid | ^sig
+    )$
+    """
 )
-_LOGIN = re.compile(r"(\w+)://([^/?#\s:]*):?([^/?#\s]*)@")
-_PARAMETER = re.compile(r"(?:[?&]|--)([\w-]+)[= ]([^&#\s]+)")
-_LIBPQ_PASSWORD = re.compile(r"^(postgres(?:ql)?://[^:@/]*):[^@/]*(?=@)|[?&]password=[^&]*")
+_LOGIN = re.compile(r"(?P<scheme>\w+)://(?P<user>[^/?#\s:]*):?(?P<password>[^/?#\s]*)@")
+_PARAMETER = re.compile(r"(?:[?&]|--)(?P<name>[\w-]+)[= ](?P<value>[^&#\s]+)")
+"""A parameter of a URL, or an option of a command."""
+_LIBPQ_PASSWORD = re.compile(
+    r"""(?x)
+    ^(postgres(?:ql)?://[^:@/]*) :[^@/]* (?=@)      # after the user, whom the group keeps
+    | [?&]password=[^&]*
+    """
+)
 _LAST_LIMIT = re.compile(r"(?i)\s(limit\s+\S+|fetch\s+(first|next)\s+\S+\s+rows?\s+only)[\s;]*$")
+_SQL_WORD = re.compile(r"(?:'[^']*'|[^\s;])+")
+_TRAILING_ZEROS = re.compile(r"\.0*$|(\.\d*?)0+$")
+
+_HASH_ROUNDS = 20_000
+_HASH_BYTES = 10
 
 
 def resolved(value: Any, environment: Environment) -> Any:
-    """Put the value of each variable in its place."""
-    return rebuild(value, lambda one: environment(one.name) if isinstance(one, Env) else one)
+    """Return a setting with the value of each variable in its place."""
+
+    def resolve(leaf: Any) -> Any:
+        return environment(leaf.name) if isinstance(leaf, Env) else leaf
+
+    return rebuild(value, resolve)
 
 
 def described(value: Any, environment: Environment) -> Any:
@@ -63,15 +82,22 @@ def described(value: Any, environment: Environment) -> Any:
             case Env():
                 return environment(value.name)
             case Stage():
-                return {"stage": describe(value.definition.func), "settings": chosen(value)}
+                return {
+                    "stage": describe(value.definition.func),
+                    "settings": chosen_settings(value),
+                }
             case Expression():
                 return describe(value.root)
             case Node():
                 return [value.operation, describe(value.value), describe(value.operands)]
+            case Mapping() | list() | tuple() if not value:
+                return None
             case Mapping():
-                return {str(key): describe(inner) for key, inner in value.items()} or None
+                return {str(key): describe(inner) for key, inner in value.items()}
+            case list() | tuple() if len(value) == 1:
+                return describe(value[0])
             case list() | tuple():
-                return describe(value[0]) if len(value) == 1 else [*map(describe, value)] or None
+                return list(map(describe, value))
             case set() | frozenset():
                 return sorted(map(describe, value), key=json.dumps)
             case os.PathLike():
@@ -81,7 +107,7 @@ def described(value: Any, environment: Environment) -> Any:
             case None | bool() | str():
                 return value
             case int() | float() | Decimal():
-                return {"number": re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", str(as_decimal(value)))}
+                return {"number": _TRAILING_ZEROS.sub(r"\1", str(as_decimal(value)))}
             case date():
                 return value.isoformat()
         if callable(value):
@@ -89,7 +115,7 @@ def described(value: Any, environment: Environment) -> Any:
             return getattr(func, "__name__", type(func).__name__)
         return re.sub(r" at 0x\w+", "", repr(value))
 
-    def chosen(stage: Stage) -> dict[str, Any]:
+    def chosen_settings(stage: Stage) -> dict[str, Any]:
         parameters = stage.definition.settings.parameters
         given = {name: describe(value) for name, value in stage.named_settings().items()}
         defaults = {name: describe(parameter.default) for name, parameter in parameters.items()}
@@ -99,17 +125,20 @@ def described(value: Any, environment: Environment) -> Any:
 
 
 class Endpoints:
-    """The sources and sinks of a run. `places` says where they lead, and `account` as whom.
+    """A description of the sources and sinks of a run.
 
-    A database's password is in neither: the user's name tells the account. `sites` is `places`
-    without what is asked of them, and `pagings` decide which records come, as filters do.
+    A database's password is no part of it, as the user's name tells the account.
     """
 
     def __init__(self, stages: Iterable[Stage], environment: Environment) -> None:
-        self.account: list[Any] = []
         self.places: list[Any] = []
+        """Where each stage leads, and what it asks for there."""
         self.sites: list[Any] = []
+        """The places without what is asked, such as a query."""
+        self.account: list[Any] = []
+        """The tokens and logins."""
         self.pagings: list[Any] = []
+        """They decide which records come, as filters do."""
         self.config_files: list[str] = []
         variables: dict[str, str] = {}
         for stage in stages:
@@ -118,21 +147,22 @@ class Endpoints:
         self.account_variables = sorted(
             name for name, value in variables.items() if self._is_of_account(value)
         )
+        """The names of the variables that hold some part of the account."""
 
     def _is_of_account(self, value: str) -> bool:
         tokens: list[Any] = []
-        _public(value, tokens)
+        _without_secrets(value, tokens)
         return bool(tokens) or as_text(value) in as_text(self.account)
 
     def _add(self, stage: Stage, description: dict[str, Any]) -> None:
         roles = stage.definition.roles
-        config = description["settings"].get("config")  # as with a token, its name tells
+        config = description["settings"].get("config")  # it is known by its name, not by a role
         if isinstance(config, str) and os.path.isfile(config):
             self.config_files.append(config)
         is_connector = any(own & _ROLES_OF_A_CONNECTOR for own in roles.values())
         if is_connector:
             description["settings"] = self._where(description["settings"], roles)
-        place = _public(description, self.account)
+        place = _without_secrets(description, self.account)
         self.places.append(place)
         self.sites.append(_site(place, roles) if is_connector else place)
 
@@ -164,7 +194,8 @@ class Endpoints:
             with suppress(OSError, ValueError):  # the program that reads it says what is wrong
                 tokens: list[Any] = []
                 config = json.loads(pathlib.Path(path).read_bytes())
-                contents.append([_public(config, tokens), tokens])
+                rest = _without_secrets(config, tokens)
+                contents.append([rest, tokens])
         return contents
 
 
@@ -172,7 +203,8 @@ def without_total(paging: Any) -> Any:
     """Return `paging=` without its total, which only checks the records that come."""
     if not isinstance(paging, Mapping):
         return paging
-    return {name: value for name, value in paging.items() if name != "total"} or "auto"
+    rest = {name: value for name, value in paging.items() if name != "total"}
+    return rest or "auto"
 
 
 def _names_with(role: Role, settings: Mapping[str, Any], roles: Roles) -> list[str]:
@@ -182,7 +214,7 @@ def _names_with(role: Role, settings: Mapping[str, Any], roles: Roles) -> list[s
 
 
 def _is_text(value: Any) -> bool:
-    """Tell a text, or a list of texts."""
+    """Tell whether a value is a text, or a list of texts."""
     if isinstance(value, list):
         return all(isinstance(one, str) for one in value)
     return isinstance(value, str)
@@ -200,7 +232,7 @@ def _normalized(value: Any, roles: frozenset[Role]) -> Any:
         url = re.sub("^postgres:", "postgresql:", value)
         return re.sub(r"^sqlite:///(\./)+", "sqlite:///", url)
     if Role.SQL in roles:
-        return re.findall(r"(?:'[^']*'|[^\s;])+", _LAST_LIMIT.sub("", value))
+        return _SQL_WORD.findall(_LAST_LIMIT.sub("", value))
     return value
 
 
@@ -216,41 +248,55 @@ def _site(place: dict[str, Any], roles: Roles) -> Any:
     return [place["stage"], site]
 
 
-def _public(value: Any, tokens: list[Any]) -> Any:
-    """Return a description without passwords, and move its tokens to a list."""
-
-    def take_secret(name: str, secret: Any) -> bool:
-        if _TOKEN.search(name):
-            tokens.append([name, secret])
-        return bool(_TOKEN.search(name) or _PASSWORD.search(name))
-
-    def login(match: re.Match[str]) -> str:
-        scheme, user, password = match.groups()
-        if scheme.startswith("http"):  # either half may be an API's key
-            tokens.append([user, password])
-            user = user if password else ""
-        return f"{scheme}://{user}@"
-
+def _without_secrets(value: Any, tokens: list[Any]) -> Any:
+    """Return a description without its passwords and tokens, and add the tokens to a list."""
     if isinstance(value, dict):
-        pairs = sorted(value.items())
-        return {
-            name: _public(inner, tokens) for name, inner in pairs if not take_secret(name, inner)
-        }
+        kept = {}
+        for name, inner in sorted(value.items()):
+            if not _take_if_secret(name, inner, tokens):
+                kept[name] = _without_secrets(inner, tokens)
+        return kept
     if isinstance(value, list):
-        return [_public(inner, tokens) for inner in value]
+        return [_without_secrets(inner, tokens) for inner in value]
     if isinstance(value, str):
-        if value.startswith("postgres"):
-            value = _LIBPQ_PASSWORD.sub(r"\1", value)
-        return _PARAMETER.sub(
-            lambda match: "" if take_secret(*match.groups()) else match[0], _LOGIN.sub(login, value)
-        )
+        return _text_without_secrets(value, tokens)
     return value
 
 
+def _text_without_secrets(text: str, tokens: list[Any]) -> str:
+    def without_password(login: re.Match[str]) -> str:
+        scheme, user, password = login.groups()
+        if scheme.startswith("http"):  # either half may be an API's key
+            tokens.append([user, password])
+            if not password:
+                user = ""
+        return f"{scheme}://{user}@"
+
+    def unless_secret(parameter: re.Match[str]) -> str:
+        if _take_if_secret(parameter["name"], parameter["value"], tokens):
+            return ""
+        return parameter[0]
+
+    if text.startswith("postgres"):
+        text = _LIBPQ_PASSWORD.sub(r"\1", text)
+    text = _LOGIN.sub(without_password, text)
+    return _PARAMETER.sub(unless_secret, text)
+
+
+def _take_if_secret(name: str, value: Any, tokens: list[Any]) -> bool:
+    """Tell whether a name is that of a password or a token, and add a token to the list."""
+    if _TOKEN.search(name):
+        tokens.append([name, value])
+        return True
+    return bool(_PASSWORD.search(name))
+
+
 def as_text(description: Any) -> str:
+    """Return a description in the form that is hashed."""
     return json.dumps(description, sort_keys=True)
 
 
 def slow_digest(text: str, salt: str) -> str:
     """Hash a text so slowly that the state is of little use in guessing a token in it."""
-    return hashlib.pbkdf2_hmac("sha256", text.encode(), salt.encode(), 20_000, 10).hex()
+    hashed = hashlib.pbkdf2_hmac("sha256", text.encode(), salt.encode(), _HASH_ROUNDS, _HASH_BYTES)
+    return hashed.hex()

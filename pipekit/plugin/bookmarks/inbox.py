@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pipekit.core.errors import DataError, PipelineError, show
@@ -37,6 +37,8 @@ from pipekit.transport.transaction import Checkpoint
 
 Changed = Annotated[Literal["skip", "read"] | None, Role.METHOD]
 """What becomes of a file whose content has changed. With None, the sinks decide."""
+OpenFile = Callable[[FileInfo], Iterator[Any]]
+"""Gives the parts or the items of one file."""
 
 
 class Fingerprint(NamedTuple):
@@ -47,60 +49,70 @@ class Fingerprint(NamedTuple):
     content: str
 
 
-class Inbox:
-    """The files of a reader's glob, each of which is read once. `stage` reads the new ones.
+class _Glob(NamedTuple):
+    """The setting that names a reader's files, and its value."""
 
-    The reader is any source with a setting of `Role.GLOB`. It is called once for each file.
-    `place` is what the bookmark has loaded.
+    setting: str
+    pattern: str
+
+
+class Inbox:
+    """The files of a reader's glob, each of which is read once.
+
+    `reader` is any source with a setting of `Role.GLOB`, and `place` is what the bookmark has
+    loaded. The attribute `stage` is a source that calls the reader once for each new file.
     """
 
     def __init__(self, bookmark: Bookmark, place: Any, reader: Stage, changed: Changed) -> None:
-        self.bookmark = bookmark
-        self.context = bookmark.context
-        self.reader = reader
-        self.changed = changed
-        self.known = _fingerprints_in(place)
-        self.has_moved = bookmark.is_reload
-        self.setting, pattern = _glob_of(reader, self.context)
-        self.files = _under_known_paths(_files_of(pattern, reader.traits.find), self.known)
-        self.context.declare(Needs(reads=[one.path for one in self.files], is_glob=True))
-        self.context.declare(Needs(one_commit=self._why_one_commit()))
-        self.opened: set[str] = set()
-        self.context.declare(Needs(key_checks=self._key_checks))
-        self.stage = self._stage()
+        context = bookmark.context
+        self._bookmark = bookmark
+        self._context = context
+        self._reader = reader
+        self._changed = changed
+        self._known = _fingerprints_in(place)
+        """The files that have been read to their end, by their paths."""
+        self._is_unsaved = bookmark.is_reload
+        self._glob = _glob_of(reader, context)
+        listed = _files_of(self._glob.pattern, reader.traits.find)
+        self._files = _under_known_paths(listed, self._known)
+        self._opened: set[str] = set()
+        self.stage = self._reader_of_new_files()
+        context.declare(Needs(reads=[file.path for file in self._files], is_glob=True))
+        context.declare(Needs(one_commit=self._why_one_commit()))
+        context.declare(Needs(key_checks=self._key_checks))
 
     def reached(self) -> list[Checkpoint]:
         """Return the checkpoint of the files that have been read to their end, if any is new."""
-        if not self.has_moved:
+        if not self._is_unsaved:
             return []
-        self.has_moved = False
-        files = {path: one._asdict() for path, one in self.known.items()}
-        return [self.bookmark.at({"files": files})]
+        self._is_unsaved = False
+        files = {path: fingerprint._asdict() for path, fingerprint in self._known.items()}
+        return [self._bookmark.at({"files": files})]
 
     def _why_one_commit(self) -> str | None:
-        """Allow commits only where none can fall within a file."""
-        stages = walk(self.context.stages, of_the_run=True)
+        """Return why the run can commit only at its end. No commit may fall within a file."""
+        stages = walk(self._context.stages, of_the_run=True)
         sources = [one for one in stages if one.kind == "source" and not one.chains]
         if len(sources) > 1:
             return "another source could commit in the middle of a file"
-        if not self.reader.traits.takes_run:
-            return f"{label(self.reader)} cannot say where a file ends"
-        if not self.context.options.commit_every:
+        if not self._reader.traits.takes_run:
+            return f"{label(self._reader)} cannot say where a file ends"
+        if not self._context.options.commit_every:
             return "the bookmark is known only at the end"
         return None
 
     def _key_checks(self, sink: Stage) -> dict[str, Callable[[Any], None]]:
         """Guard the `file_field` against functions, which do not declare what they change."""
-        if not is_only_source_of(self.context, sink):
+        if not is_only_source_of(self._context, sink):
             return {}
-        field = file_field_of(self.reader, self.context)
-        return dict.fromkeys(names_at_sink(self.context, field, sink), self._check_is_opened)
+        field = file_field_of(self._reader, self._context)
+        return dict.fromkeys(names_at_sink(self._context, field, sink), self._check_is_opened)
 
     def _check_is_opened(self, name: Any) -> None:
         """Refuse a name that is neither that of a file of this run, nor of a member of one."""
         if isinstance(name, str):
             archives = (name[:end] for end, letter in enumerate(name) if letter == "/")
-            if name in self.opened or not self.opened.isdisjoint(archives):
+            if name in self._opened or not self._opened.isdisjoint(archives):
                 return
         raise DataError(
             f"a stage has changed the file_field to {show(name)}, "
@@ -110,29 +122,28 @@ class Inbox:
 
     # Which files to read.
 
-    def _to_read(self) -> list[FileInfo]:
-        """Return the new files, and those that must be read again."""
-        return [file for file in self.files if self._is_wanted(file)]
-
-    def _is_wanted(self, file: FileInfo) -> bool:
-        old = self.known.get(file.path)
-        if old is None:
-            return True
-        if file.etag is None and (file.size, file.modified) == (old.size, old.modified):
-            return False
-        new = _fingerprint_of(file)
-        if new.content != old.content and self._reads_again(file):
-            return True
-        if new != old:
-            self._remember(file, new)
-        return False
+    def _files_to_read(self) -> list[FileInfo]:
+        """Return the new files, and those that have changed and are to be read again."""
+        to_read = []
+        for file in self._files:
+            old = self._known.get(file.path)
+            if old is None:
+                to_read.append(file)
+                continue
+            current = _current_fingerprint(file, old)
+            if current.content != old.content and self._reads_again(file):
+                to_read.append(file)
+            elif current != old:
+                # It was only touched, or is skipped. The next run need not look at it again.
+                self._remember(file, current)
+        return to_read
 
     def _reads_again(self, file: FileInfo) -> bool:
-        """Decide on a file whose content has changed."""
-        if self.changed == "skip":
-            self.context.notice(f"{file.path} has changed since it was read, and is skipped")
+        """Tell whether to read or to skip a file whose content has changed, or fail the run."""
+        if self._changed == "skip":
+            self._context.notice(f"{file.path} has changed since it was read, and is skipped")
             return False
-        if self.changed == "read" or self._is_harmless_to_repeat():
+        if self._changed == "read" or self._is_harmless_to_repeat():
             return True
         raise DataError(
             f"{file.path} has changed since it was read, so its records could come twice\n"
@@ -140,76 +151,92 @@ class Inbox:
         )
 
     def _is_harmless_to_repeat(self) -> bool:
-        if self.context.options.dry_run:  # its sinks are not opened, and store nothing
+        """Tell whether no sink would keep a file's old records beside its new ones."""
+        if self._context.options.dry_run:  # its sinks are not opened, and store nothing
             return True
-        field = file_field_of(self.reader, self.context)
-        keep_both = [
-            sink
-            for sink in self.bookmark.appending
-            if not replaces_by_file(self.context, field, sink)
-        ]
-        return bool(self.bookmark.sinks) and not keep_both
+        if not self._bookmark.sinks:
+            return False
+        field = file_field_of(self._reader, self._context)
+        appending = self._bookmark.appending
+        return all(replaces_by_file(self._context, field, sink) for sink in appending)
 
     def _remember(self, file: FileInfo, fingerprint: Fingerprint) -> None:
-        self.known[str(file.path)] = fingerprint
-        self.has_moved = True
+        self._known[str(file.path)] = fingerprint
+        self._is_unsaved = True
 
     # Reading them.
 
-    def _stage(self) -> Stage:
-        definition = self.reader.definition
+    def _reader_of_new_files(self) -> Stage:
+        """Return a stage that has the reader's name and settings, but reads only new files."""
+        definition = self._reader.definition
         read = self._read_parts if definition.traits.takes_run else self._read_items
-        func = wraps(definition.func, updated=())(lambda *args, **kwargs: read(*args, **kwargs))
+
+        @wraps(definition.func, updated=())
+        def read_new_files(*args: Any, **kwargs: Any) -> Iterator[Any]:
+            return read(*args, **kwargs)
+
         traits = replace(definition.traits, split=None, one_header=False)
-        return replace(self.reader, definition=replace(definition, func=func, traits=traits))
+        definition = replace(definition, func=read_new_files, traits=traits)
+        return replace(self._reader, definition=definition)
 
     def _read_parts(self, context: Context, /, *args: Any, **kwargs: Any) -> Iterator[Part]:
+        """Stand in for a reader that `takes_run`."""
         context.declare(Needs(own_checkpoints=True))
-        return self._parts(lambda file: self._open(file, args, kwargs, context))
+        return self._parts(partial(self._open, args, kwargs, context=context))
 
-    def _parts(self, parts_of: Callable[[FileInfo], Any]) -> Iterator[Part]:
+    def _parts(self, open_file: OpenFile) -> Iterator[Part]:
         """Yield the parts of all files. With `commit_every`, a checkpoint may follow a file."""
-        seconds = self.context.options.commit_every
-        since = time.monotonic()
-        for file in self._to_read():
-            yield from self._through(file, parts_of)
-            if seconds and time.monotonic() - since >= seconds:
+        seconds = self._context.options.commit_every
+        last_checkpoint = time.monotonic()
+        for file in self._files_to_read():
+            yield from self._read_file(file, open_file)
+            if seconds and time.monotonic() - last_checkpoint >= seconds:
                 for checkpoint in self.reached():
                     yield Part([], checkpoint=checkpoint)
-                since = time.monotonic()
+                last_checkpoint = time.monotonic()
 
     def _read_items(self, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
-        for file in self._to_read():
-            yield from self._through(file, lambda one: self._open(one, args, kwargs))
+        """Stand in for a reader that yields plain items."""
+        for file in self._files_to_read():
+            yield from self._read_file(file, partial(self._open, args, kwargs))
 
-    def _open(self, file: FileInfo, args: Any, kwargs: Any, *first: Any) -> Iterator[Any]:
+    def _open(
+        self, args: Any, kwargs: Any, file: FileInfo, context: Context | None = None
+    ) -> Iterator[Any]:
         """Call the reader with one file in place of its glob."""
-        definition = self.reader.definition
+        definition = self._reader.definition
         bound = definition.settings.bind(*args, **kwargs)
-        bound.arguments[self.setting] = Located(file.path, file)
-        return iter(iterate(definition.func(*first, *bound.args, **bound.kwargs)))
+        bound.arguments[self._glob.setting] = Located(file.path, file)
+        read = partial(definition.func, context) if context else definition.func
+        return iter(iterate(read(*bound.args, **bound.kwargs)))
 
-    def _through(self, file: FileInfo, open_file: Callable[[FileInfo], Any]) -> Iterator[Any]:
+    def _read_file(self, file: FileInfo, open_file: OpenFile) -> Iterator[Any]:
         """Yield all that the reader gives for a file, and then remember the file."""
         fingerprint = _fingerprint_of(file)
-        self.opened.add(file.path)
+        self._opened.add(file.path)
         with _explaining_empty(file):
-            given = open_file(file)
+            contents = open_file(file)
             try:
-                yield from given
+                yield from contents
             finally:
-                close_now(given)
-        if not in_bucket(file.path) and file_info(file.path) != file:  # a bucket tells by itself
-            raise DataError(
-                f"{file.path} changed while it was read\n"
-                "run again; write such a file under another name, and rename it when it is whole"
-            )
+                close_now(contents)
+        _check_unchanged(file)
         self._remember(file, fingerprint)
+
+
+def _check_unchanged(file: FileInfo) -> None:
+    if in_bucket(file.path):  # reading an object fails by itself if that changes
+        return
+    if file_info(file.path) != file:
+        raise DataError(
+            f"{file.path} changed while it was read\n"
+            "run again; write such a file under another name, and rename it when it is whole"
+        )
 
 
 @contextmanager
 def _explaining_empty(file: FileInfo) -> Iterator[None]:
-    """Word a reader's refusal of a file with no bytes, which none of its settings would mend."""
+    """Reword a reader's error about a file with no bytes, as none of its settings would help."""
     try:
         yield
     except DataError:
@@ -221,8 +248,8 @@ def _explaining_empty(file: FileInfo) -> Iterator[None]:
         ) from None
 
 
-def _glob_of(reader: Stage, context: Context) -> tuple[str, str]:
-    """Return the name and the value of the setting that names a reader's files."""
+def _glob_of(reader: Stage, context: Context) -> _Glob:
+    """Find the setting that names a reader's files, or refuse a reader that has none."""
     names = reader.definition.names_with(Role.GLOB)
     if len(names) == 1:
         [name] = names
@@ -231,7 +258,7 @@ def _glob_of(reader: Stage, context: Context) -> tuple[str, str]:
             pattern = reader.definition.settings.parameters[name].default
         pattern = resolved(pattern, context.environment)
         if isinstance(pattern, str) and _names_files(pattern):
-            return name, pattern
+            return _Glob(name, pattern)
     raise PipelineError(
         f"{label(reader)} reads no files of a folder or a bucket, so incremental needs by=\n"
         'name a field that grows, such as by="updated_at"'
@@ -244,13 +271,15 @@ def _names_files(pattern: str) -> bool:
 
 
 def _files_of(pattern: str, find: Find | None) -> list[FileInfo]:
-    """List a reader's files. Unlike the reader, it takes none for an answer."""
+    """List a reader's files. That there are none is no error here, as it is for the reader."""
     files = list_files(pattern)
     if files and find is None:
         return files
     if not (files or _is_folder_with_files(pattern)):
         return []
-    paths = (find or find_files)(pattern)
+    if find is None:
+        find = find_files  # it explains that the pattern names a folder
+    paths = find(pattern)
     return [file for file in map(file_info, paths) if file]
 
 
@@ -264,12 +293,19 @@ def _under_known_paths(files: list[FileInfo], known: Iterable[str]) -> list[File
 
     That path is in the state, and in the `file_field` of the rows that a correction replaces.
     """
-    first = {_absolute(path): path for path in known}
-    return [file._replace(path=first.get(_absolute(file.path), file.path)) for file in files]
+    known_paths = {_absolute(path): path for path in known}
+    return [file._replace(path=known_paths.get(_absolute(file.path), file.path)) for file in files]
 
 
 def _absolute(path: str) -> str:
     return path if in_bucket(path) else os.path.abspath(path)
+
+
+def _current_fingerprint(file: FileInfo, old: Fingerprint) -> Fingerprint:
+    """Return a file's fingerprint. A local file is hashed only if its size or time has changed."""
+    if file.etag is None and file.size == old.size and file.modified == old.modified:
+        return old
+    return _fingerprint_of(file)
 
 
 def _fingerprint_of(file: FileInfo) -> Fingerprint:
@@ -281,6 +317,7 @@ def _fingerprint_of(file: FileInfo) -> Fingerprint:
 
 
 def _fingerprints_in(place: Any) -> dict[str, Fingerprint]:
+    """Return the files that a bookmark has stored."""
     if place is None:
         return {}
     try:

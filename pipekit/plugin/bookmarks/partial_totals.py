@@ -1,18 +1,14 @@
 """Keeping the totals and row numbers of one run from overwriting those of earlier runs."""
 
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pipekit.core.errors import PipelineError
 from pipekit.core.expression import loose
 from pipekit.core.labels import label
 from pipekit.core.stage import Stage
+from pipekit.plugin.bookmarks.routes import Route, copies_of, place_on, routes
 from pipekit.runtime.context import Context
-from pipekit.runtime.needs import Grouping, Needs
-from pipekit.runtime.protocols import Layout
-
-Route = tuple[Stage, ...]
-"""The stages that a record passes, from a source to a sink."""
+from pipekit.runtime.needs import Grouping
 
 ALLOW_PARTIAL_TOTALS = "to overwrite them all the same, give the source allow_partial_totals=True"
 """The hint that ends an error about the totals of new records alone."""
@@ -35,57 +31,43 @@ def check_totals(
 ) -> Stage | None:
     """Refuse a stage that totals or numbers this source's records for a sink that upserts.
 
-    One that groups by the cursor is returned instead, and the source must then watch for ties.
-    With `reads_only_new`, the stages within the source get no old record either.
+    A stage that groups by the cursor is allowed, and is returned. The source must then fail if a
+    new record ties with an old one. `reads_only_new` says that the stages within the source get no
+    old record either.
     """
-    by_cursor = None
+    groups_by_cursor = None
     for route in routes(context.stages):
         sink = route[-1]
-        places = [place for place, stage in enumerate(route) if stage is context.stage]
-        if not places or not any(needs.upserts for needs in context.plan.needs_of(sink)):
+        place = place_on(route, context.stage)
+        upserts = any(needs.upserts for needs in context.plan.needs_of(sink))
+        if place is None or not upserts:
             continue
-        within, after = route[: places[0]], route[places[0] + 1 : -1]
+        within = route[:place]
+        after = route[place + 1 : -1]
         if reads_only_new:
-            after = within[1:] + after
-            _check_numbers(context, after, sink, "")
+            after = within[1:] + after  # all but the reader get only the new records
+            _check_numbers(context, after, sink)
         elif cursor and cursor.limits_reading:
             _check_within(context, within, sink, cursor.field)
-            _check_numbers(context, within + after, sink, "")
+            _check_numbers(context, within + after, sink)
+        elif cursor and cursor.watches_ties:
+            _check_numbers(context, after, sink, ", or number them within the source")
         else:
-            _check_numbers(context, after, sink, _where_to_number(cursor))
+            _check_numbers(context, after, sink)
         found = _check_after(context, after, sink, cursor)
-        by_cursor = by_cursor or found
-    return by_cursor
-
-
-def routes(stages: Sequence[Stage]) -> Iterator[Route]:
-    """Yield each route. A source follows the stages within it, and a branch gives way to them."""
-    if not stages:
-        yield ()
-        return
-    for start in _routes_within(stages[0]):
-        for rest in routes(stages[1:]):
-            yield start + rest
-
-
-def _routes_within(stage: Stage) -> list[Route]:
-    inner = [route for chain in stage.chains for route in routes(chain)]
-    if not inner:
-        return [(stage,)]
-    if stage.kind == "source":
-        return [(*route, stage) for route in inner]
-    return inner
+        if groups_by_cursor is None:
+            groups_by_cursor = found
+    return groups_by_cursor
 
 
 def _grouping_of(context: Context, stage: Stage) -> Grouping | None:
-    declared: list[Needs] = context.plan.needs_of(stage)
-    for needs in declared:
+    for needs in context.plan.needs_of(stage):
         if needs.grouping:
             return needs.grouping
     return None
 
 
-def _check_numbers(context: Context, stages: Route, sink: Stage, other_way: str) -> None:
+def _check_numbers(context: Context, stages: Route, sink: Stage, other_way: str = "") -> None:
     """Refuse a stage that gives numbers for the sink's key, as each run gives the same ones."""
     key = {loose(name) for needs in context.plan.needs_of(sink) for name in needs.key}
     for place, stage in enumerate(stages):
@@ -96,12 +78,6 @@ def _check_numbers(context: Context, stages: Route, sink: Stage, other_way: str)
                     f"overwrite those of earlier runs in {label(sink)}\n"
                     f"give the sink a key that the records bring{other_way}; {ALLOW_PARTIAL_TOTALS}"
                 )
-
-
-def _where_to_number(cursor: Cursor | None) -> str:
-    if cursor and cursor.watches_ties:
-        return ", or number them within the source"
-    return ""
 
 
 def _names_of(context: Context, field: str, stages: Route) -> set[str]:
@@ -127,8 +103,8 @@ def _check_after(
     context: Context, stages: Route, sink: Stage, cursor: Cursor | None
 ) -> Stage | None:
     """Check the stages after the source, and return any that groups by the cursor."""
-    by_cursor = None
-    field = cursor.field if cursor else None
+    groups_by_cursor = None
+    field = cursor.field if cursor else None  # its name after the last stage that grouped
     start = 0
     for place, stage in enumerate(stages):
         grouping = _grouping_of(context, stage)
@@ -141,7 +117,8 @@ def _check_after(
         if keeps_latest and cursor and not cursor.looks_back:
             field = None
         elif keys and cursor and cursor.watches_ties:
-            field, by_cursor = keys[0], stage
+            field = keys[0]
+            groups_by_cursor = stage
         elif keeps_latest:
             fix = (
                 "with lookback=, those may be older: move that stage within the source, "
@@ -150,15 +127,7 @@ def _check_after(
             raise _refusal(stage, sink, fix)
         else:
             raise _refusal(stage, sink, _other_ways(cursor))
-    return by_cursor
-
-
-def copies_of(context: Context, field: str | None, stages: Route) -> set[str]:
-    """Return the loose names of the fields that still hold a field's values after some stages."""
-    if field is None:
-        return set()
-    schema = context.plan.layout_after(stages, Layout().sampled(None, [field])).schema
-    return {loose(name) for name in schema.names if schema[name].column == field}
+    return groups_by_cursor
 
 
 def _other_ways(cursor: Cursor | None) -> str:

@@ -5,11 +5,18 @@ A bookmark is looked up before the sinks are opened, so this goes by their trait
 
 from collections.abc import Sequence
 
-from pipekit.core.stage import Stage, walk
+from pipekit.core.stage import Stage
 from pipekit.plugin.bookmarks.migration import upserts_by_name
+from pipekit.plugin.bookmarks.routes import sinks_in
+
+
+def appending_sinks(stages: Sequence[Stage]) -> list[Stage]:
+    """Return the sinks that neither upsert nor print."""
+    return [sink for sink in sinks_in(stages) if not (upserts(sink) or _prints(sink))]
 
 
 def upserts(sink: Stage) -> bool:
+    """Tell whether a sink overwrites the record that has the same key."""
     if sink.traits.upserts is None:
         return upserts_by_name(sink)
     return bool(sink.ask(sink.traits.upserts))
@@ -20,8 +27,3 @@ def _prints(sink: Stage) -> bool:
     if isinstance(prints, bool):
         return prints
     return bool(sink.ask(prints))
-
-
-def appending_sinks(stages: Sequence[Stage]) -> list[Stage]:
-    sinks = (one for one in walk(stages) if one.kind == "sink" and not one.chains)
-    return [one for one in sinks if not (upserts(one) or _prints(one))]

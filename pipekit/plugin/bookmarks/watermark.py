@@ -1,4 +1,7 @@
-"""Telling new records from those that an earlier run has passed on."""
+"""Telling new records from those that an earlier run has passed on, by a field that grows.
+
+The field's values are compared by their rank, which is the number or the time that they mean.
+"""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -32,32 +35,43 @@ MOST_YEARS_AHEAD = 10
 
 
 class Watermark:
-    """The newest value so far, and the records that were seen from `lookback` before it on.
+    """The newest value of a field so far, and the records that were seen in a window below it.
 
-    Whatever ranks below `bottom` is done. From there to `top`, a record is new unless it was seen.
-    `edge` is the next run's bottom.
+    `newest` is that value, and `top` is its rank. A record that ranks below `bottom` is old. From
+    there to `top`, a record is new unless it was seen. `start` is `bottom` as the source spells it,
+    and `edge` is the next run's `bottom`.
     """
 
     def __init__(self, seen: Seen, lookback: Any, stored: Any, *, in_order: bool) -> None:
-        self.seen, self.by, self.lookback, self.in_order = seen, seen.by, lookback, in_order
-        self.newest = self.top = self.bottom = self.start = None
-        self.last_year = datetime.now().year + MOST_YEARS_AHEAD
+        self.seen = seen
+        self.by = seen.by
+        self.lookback = lookback
+        self.in_order = in_order
+        self.newest: Any = None
+        self.top: Any = None
+        self.bottom: Any = None
+        self.start: Any = None
         self.late_tie: Any = None
         """A value that a new record shares with one that an earlier run passed on."""
-        self.days: set[str] | None = set()
+        self._last_year = datetime.now().year + MOST_YEARS_AHEAD
+        self._days: set[str] | None = set()
         """The values so far, while each of them could be a date with its year last."""
         if stored and stored["newest"] is not None:
-            if stored["by"] != self.by:
-                raise PipelineError(
-                    f"the bookmark follows {stored['by']}, not {self.by}\n"
-                    f"give this one another name=; {AGAIN}"
-                )
-            self.newest, self.bottom = stored["newest"], stored["from"]
-            self.top = meaning(self.newest)
-            if self.bottom > self.top:
-                raise ValueError("the window starts after its end")
-            self.start = spelled_like(self.bottom, self.newest)
+            self._restore(stored)
         self.edge: Any = self.bottom
+
+    def _restore(self, stored: Any) -> None:
+        if stored["by"] != self.by:
+            raise PipelineError(
+                f"the bookmark follows {stored['by']}, not {self.by}\n"
+                f"give this one another name=; {AGAIN}"
+            )
+        self.newest = stored["newest"]
+        self.top = meaning(self.newest)
+        self.bottom = stored["from"]
+        if self.bottom > self.top:
+            raise ValueError("the window starts after its end")
+        self.start = spelled_like(self.bottom, self.newest)
 
     @classmethod
     def resume(
@@ -97,8 +111,9 @@ class Watermark:
 
     def is_new(self, record: Any) -> bool:
         """Tell whether no earlier run has passed a record on, and remember it."""
+        # This runs for each record, so its steps stay in one function, which saves their calls.
         value = get_field(record, self.by)
-        if is_blank(value) or value != value:
+        if is_blank(value) or value != value:  # NaN differs from itself
             raise DataError(
                 f"{self.by} is blank, so the record may be old or new\nfill it within the source"
             )
@@ -107,16 +122,17 @@ class Watermark:
             check_same_form(self.top, rank)
         elif type(value) is type(self.newest) is str and type(rank) is type(self.top) is Decimal:
             check_not_versions(self.newest, value)
-        if isinstance(rank, datetime) and rank.year > self.last_year:
+        if isinstance(rank, datetime) and rank.year > self._last_year:
             raise DataError(
                 f"{self.by} is {show(value)}, so far ahead that all later records would seem old\n"
                 "correct it, add rejects=, or leave it out with where within the source"
             )
-        if self.days is not None:
+        if self._days is not None:
             if year_last(value):
-                self.days.add(value)
+                self._days.add(value)
             else:
-                self.days = None
+                self._days = None
+
         try:
             if self.bottom is not None and rank < self.bottom:
                 return False
@@ -132,9 +148,10 @@ class Watermark:
                 f"{self.by} is {show(value)}, of another kind than {show(self.newest)}\n"
                 f'to order ids as text, write derive({self.by}=f"#{{{self.by}}}")'
             ) from None
+
         if rank >= self.edge:
             for name in self.seen.key:
-                get_field(record, name)  # fails now, and for this record
+                get_field(record, name)  # a missing key must fail now, and for this record
             self.seen.add(rank, snapshot(record), self.edge)
         elif self.in_order and not is_old:
             raise DataError(
@@ -145,27 +162,42 @@ class Watermark:
 
     def back_from(self, rank: Any) -> Any:
         """Return the start of the window that ends at a rank."""
-        back = self.lookback
-        if isinstance(rank, datetime) and not isinstance(back, timedelta):
-            back = timedelta(seconds=float(back))
-        return rank - (back if isinstance(back, timedelta) else as_decimal(back)) if back else rank
+        lookback = self.lookback
+        if not lookback:
+            return rank
+        if isinstance(lookback, timedelta):
+            return rank - lookback
+        if isinstance(rank, datetime):
+            return rank - timedelta(seconds=float(lookback))
+        return rank - as_decimal(lookback)
 
     def _advance(self, value: Any, rank: Any) -> None:
         edge = self.back_from(rank)
-        self.newest, self.top = value, rank
-        self.edge = edge if self.edge is None else max(edge, self.edge)
+        self.newest = value
+        self.top = rank
+        if self.edge is None or edge >= self.edge:
+            self.edge = edge
 
     def _check_days(self) -> None:
         """Refuse a numeral that ranks below the newest one, but would be later as a date."""
-        top: Any = self.newest
-        for day in sorted(self.days or ()) if year_last(top) else ():
-            is_day_first = max(day[2:4], top[2:4]) <= "12"
-            month = slice(2, 4) if is_day_first else slice(0)
-            if day < top and (day[4:], day[month]) > (top[4:], top[month]):
-                raise unordered(top, day, "may be dates")
+        if not (self._days and year_last(self.newest)):
+            return
+        for day in sorted(self._days):
+            if day < self.newest and _is_later_as_date(day, self.newest):
+                raise unordered(self.newest, day, "may be dates")
 
     def stored(self) -> dict[str, Any]:
         """Return the place to give to `Bookmark.at`."""
         self._check_days()
         place = {"by": self.by, "newest": self.newest, "from": self.edge}
         return place | self.seen.stored(self.edge)
+
+
+def _is_later_as_date(numeral: str, other: str) -> bool:
+    """Compare two numerals such as 31012024 by their years, and then by their months."""
+    middle = slice(2, 4)
+    year = slice(4, None)
+    if numeral[year] != other[year]:
+        return numeral[year] > other[year]
+    is_middle_a_month = max(numeral[middle], other[middle]) <= "12"
+    return is_middle_a_month and numeral[middle] > other[middle]
