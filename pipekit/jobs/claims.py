@@ -14,11 +14,13 @@ SILENCE_SECONDS = 20
 
 
 def connect(url: str) -> redis.Redis:
-    # A worker waits 5 s at a time for a job, which is just redis-py's own timeout.
+    """Make a client for Redis."""
+    # A worker waits 5 s at a time for a job, so redis-py's own timeout of 5 s would be too short.
     return redis.Redis.from_url(url, socket_connect_timeout=10, socket_timeout=15)
 
 
 def retry_through_restarts(link: redis.Redis) -> None:
+    """Have a client try again each second, for half the time that a worker may be silent."""
     link.set_retry(Retry(ConstantBackoff(1), SILENCE_SECONDS // 2))
 
 

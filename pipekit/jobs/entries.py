@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, ClassVar
 
 import redis
 import rq
@@ -16,25 +16,34 @@ from pipekit.jobs.running import CLAIM_VARIABLE, JobCancelled, Runner
 from pipekit.transport.processes import end_with_parent
 
 CALL = "pipekit.job"
+"""It stands where RQ expects the name of a function, and marks an entry as a pipekit job."""
 
-KEPT_SECONDS = 30 * 86_400
+_UNSAFE_WORDS = ("callback", "webhook", "repeat")
+"""A stored field with such a word in its name would have RQ call or enqueue something."""
+_SECONDS_BETWEEN_CHECKS = 0.25
+
+
+def cancel_key(id: str) -> str:
+    """Return the key in Redis that asks the worker to stop an entry."""
+    return f"pipekit:cancel:{id}"
 
 
 class Entry(rq.job.Job):
-    """Whatever an entry says, nothing that it names is imported or called."""
+    """A request on the queue to run a job. Nothing that an entry names is imported or called."""
 
-    job_file: Any = None
-    queue_url = ""
-    worker_process = 0
+    # RQ makes the entries itself, so a worker sets these on the class before it starts.
+    job_file: ClassVar[Any] = None
+    queue_url: ClassVar[str] = ""
+    worker_process: ClassVar[int] = 0
 
     def restore(self, raw_data: Any) -> Any:
-        unsafe = ("callback", "webhook", "repeat")
-        return super().restore(
-            {k: v for k, v in raw_data.items() if not any(word in str(k) for word in unsafe)}
-        )
+        """Read the entry from Redis, without the fields that RQ would act on."""
+        safe = {name: value for name, value in raw_data.items() if not _is_unsafe(name)}
+        return super().restore(safe)
 
     @property
     def job_name(self) -> str | None:
+        """The name of the job to run, or None if the entry is not a pipekit job."""
         with suppress(rq.exceptions.DeserializationError, TypeError):
             if self.func_name == CALL and len(self.args) == 1 and isinstance(self.args[0], str):
                 return self.args[0]
@@ -55,32 +64,44 @@ class Entry(rq.job.Job):
             self.log.error("%s", error)
 
     def attempts(self, *, is_alive: bool = True) -> list[Attempt]:
-        stored = self.meta.get("attempts", ()) if isinstance(self.meta, dict) else ()
-        return [attempt if is_alive else attempt.abandoned() for attempt in map(from_json, stored)]
+        """Return the stored attempts. `is_alive` says that their worker is still at work."""
+        if not isinstance(self.meta, dict):
+            return []
+        attempts = [from_json(stored) for stored in self.meta.get("attempts", ())]
+        if is_alive:
+            return attempts
+        return [attempt.abandoned() for attempt in attempts]
 
     def report(self, *, is_alive: bool) -> list[Attempt]:
         """Return the attempts, and then one for its own job if that is to come or never came."""
         attempts = self.attempts(is_alive=is_alive)
-        name, state = self.job_name or "?", self.get_status(refresh=False)
+        name = self.job_name or "?"
+        state = self.get_status(refresh=False)
         has_begun = any(attempt.job == name and attempt.status != "killed" for attempt in attempts)
         if state == "queued" or (state == "started" and not has_begun):
             return [*attempts, Attempt(self.id, name, status="queued")]
-        return attempts or [Attempt(self.id, name, status="failed", error="no worker could run it")]
+        if not attempts:
+            return [Attempt(self.id, name, status="failed", error="no worker could run it")]
+        return attempts
 
     def save_attempts(self, attempts: list[Attempt]) -> None:
         self.meta = {"attempts": list(map(to_json, attempts))}
         self.save_meta()  # type: ignore[no-untyped-call]
 
     def record_end(self, status: str, error: str | None = None) -> None:
-        attempts, name = self.attempts(), self.job_name or "?"
+        """Add an attempt that says how the job ended, unless its last one says so already."""
+        attempts = self.attempts()
+        name = self.job_name or "?"
         own = [attempt for attempt in attempts if attempt.job == name]
-        if not own or own[-1].status != status:
-            end = Attempt(self.id, name, len(own) + 1, status, now(), 0, error=error)
-            self.save_attempts([*attempts, end])
+        if own and own[-1].status == status:
+            return
+        number = len(own) + 1
+        end = Attempt(self.id, name, number, status, started=now(), seconds=0, error=error)
+        self.save_attempts([*attempts, end])
 
 
-def cancel_key(id: str) -> str:
-    return f"pipekit:cancel:{id}"
+def _is_unsafe(field: Any) -> bool:
+    return any(word in str(field) for word in _UNSAFE_WORDS)
 
 
 class _QueuedRunner(Runner):
@@ -88,47 +109,52 @@ class _QueuedRunner(Runner):
 
     def __init__(self, jobs: JobFile, entry: Entry) -> None:
         super().__init__(jobs, entry.id)
-        self.entry, self.link = entry, entry.connection
-        self.lease: Any = None
-        self.checked = 0.0
+        self.entry = entry
+        self.link = entry.connection
+        self.claim: Any = None
+        """The lock in Redis of the job that is running. It expires unless it is renewed."""
+        self.last_check = 0.0
 
     def check(self) -> None:
-        if time.monotonic() - self.checked > 0.25:
-            self.checked = time.monotonic()
-            if self.link.exists(cancel_key(self.id)):
-                raise JobCancelled
-            if self.lease:
-                self.lease.reacquire()  # raises if it was lost, which stops the job
+        if time.monotonic() - self.last_check <= _SECONDS_BETWEEN_CHECKS:
+            return
+        self.last_check = time.monotonic()
+        if self.link.exists(cancel_key(self.id)):
+            raise JobCancelled
+        if self.claim:
+            self.claim.reacquire()  # it raises if the claim was lost, which stops the job
 
     def environment(self) -> dict[str, str]:
-        claim = claim_text(self.entry.queue_url, self.lease.name, self.lease.local.token)
+        claim = claim_text(self.entry.queue_url, self.claim.name, self.claim.local.token)
         return super().environment() | {CLAIM_VARIABLE: claim}
 
-    def _of_others(self) -> list[Attempt]:
+    def _attempts_of_others(self) -> list[Attempt]:
         """Return other workers' attempts, read anew, as one that counts as dead may be alive."""
         self.entry.get_meta(refresh=True)
-        ours = {attempt.started for attempt in self.attempts}
-        return [a for a in self.entry.attempts(is_alive=False) if a.started not in ours]
+        own_starts = {attempt.started for attempt in self.attempts}
+        stored = self.entry.attempts(is_alive=False)
+        return [attempt for attempt in stored if attempt.started not in own_starts]
 
     def is_done(self, job: Job) -> bool:
-        return any(a.job == job.name and a.status == "done" for a in self._of_others())
+        others = self._attempts_of_others()
+        return any(attempt.job == job.name and attempt.status == "done" for attempt in others)
 
     def record(self, attempt: Attempt) -> None:
         super().record(attempt)
-        self.entry.save_attempts(self._of_others() + self.attempts)
+        self.entry.save_attempts(self._attempts_of_others() + self.attempts)
 
     @contextmanager
     def locked(self, job: Job, *, waits: bool) -> Iterator[int]:
         key = f"pipekit:running:{job.name}"
-        lease = self.link.lock(key, timeout=SILENCE_SECONDS, blocking=False)
-        self.wait_until(lease.acquire)
-        self.lease = lease
+        claim = self.link.lock(key, timeout=SILENCE_SECONDS, blocking=False)
+        self.wait_until(claim.acquire)
+        self.claim = claim
         try:
             with super().locked(job, waits=True) as lock:  # a worker never refuses a job
                 yield lock
             if self.attempts and self.attempts[-1].status != "done":
-                lease.reacquire()  # if it failed for a lost claim, this has RQ queue it again
+                claim.reacquire()  # if it failed for a lost claim, this has RQ queue it again
         finally:
-            self.lease = None
+            self.claim = None
             with suppress(redis.RedisError):
-                lease.release()
+                claim.release()

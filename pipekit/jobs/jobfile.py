@@ -1,15 +1,16 @@
-"""The file that names the jobs."""
+"""Reading and checking the job file: `pipekit.toml`, or `[tool.pipekit]` in `pyproject.toml`."""
 
 import graphlib
 import importlib.util
+import math
 import pathlib
 import re
 import time
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import tzinfo
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from zoneinfo import ZoneInfo
 
 from pipekit.core.definition import Path
@@ -17,27 +18,49 @@ from pipekit.core.errors import PipelineError, listing, show, suggestion
 from pipekit.core.locations import check_local
 from pipekit.core.params import params_in, with_params
 from pipekit.core.pipeline import Pipeline
+from pipekit.core.stage import Stage
 from pipekit.core.text.modules import load_module
 from pipekit.jobs.ticks import next_tick
 from pipekit.values.fields import listed
 
-_KEYS: dict[str, tuple[Any, str]] = {
-    **dict.fromkeys(
-        ["description", "pipeline", "file", "schedule", "timezone", "rejects", "state", "report"],
-        (str, "text"),
-    ),
-    "retries": (int, "a whole number from 0 up"),
-    "max_rejects": (int | float, "a count, or a share such as 0.05"),
-    "timeout": (int | float, "a number of seconds above 0"),
-    "commit_every": (int | float, "a number of seconds above 0"),
-    "params": (dict, 'a table, such as { month = "2024-03" }'),
-    "after": (list, "a list of jobs' names"),
+
+class _Rule(NamedTuple):
+    """What the value of a job's key must be."""
+
+    type: Any
+    wording: str
+    least: float | None = None
+
+    def allows(self, value: Any) -> bool:
+        if isinstance(value, bool) or not isinstance(value, self.type):
+            return False
+        return self.least is None or bool(value >= self.least)
+
+
+_TEXT = _Rule(str, "text")
+_SECONDS = _Rule(int | float, "a number of seconds above 0", least=0.001)
+_RULES = {
+    "description": _TEXT,
+    "pipeline": _TEXT,
+    "file": _TEXT,
+    "schedule": _TEXT,
+    "timezone": _TEXT,
+    "rejects": _TEXT,
+    "state": _TEXT,
+    "report": _TEXT,
+    "retries": _Rule(int, "a whole number from 0 up", least=0),
+    "max_rejects": _Rule(int | float, "a count, or a share such as 0.05", least=0),
+    "timeout": _SECONDS,
+    "commit_every": _SECONDS,
+    "params": _Rule(dict, 'a table, such as { month = "2024-03" }'),
+    "after": _Rule(list, "a list of jobs' names"),
 }
-_LEAST = {"retries": 0, "max_rejects": 0, "timeout": 0.001, "commit_every": 0.001}
 
 
 @dataclass(frozen=True)
 class Job:
+    """One table of the job file. Each attribute but `name` is a key of it."""
+
     name: str
     description: str = ""
     pipeline: str | None = None
@@ -56,38 +79,52 @@ class Job:
 
     @property
     def zone(self) -> tzinfo | None:
+        """The zone of the schedule, or None for local time."""
         return ZoneInfo(self.timezone) if self.timezone else None
 
     def next_tick(self, after: float) -> float:
-        return next_tick(self.schedule, self.zone, after) if self.schedule else float("inf")
+        """Return when the job is next due after an instant. Without a schedule, that is never."""
+        if not self.schedule:
+            return math.inf
+        return next_tick(self.schedule, self.zone, after)
 
 
-def _job(name: str, table: Any) -> Job:
+def _read_job(name: str, table: Any) -> Job:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_-]{0,63}", name):
         raise PipelineError("a job's name has up to 64 letters, digits, _ and -")
     if not isinstance(table, dict):
         raise PipelineError(f"write it as a table, under [jobs.{name}]")
     for key, value in table.items():
-        if key not in _KEYS:
-            hint = suggestion(key, _KEYS) or f"\nthe keys are {listing(_KEYS)}"
+        if key not in _RULES:
+            hint = suggestion(key, _RULES) or f"\nthe keys are {listing(_RULES)}"
             raise PipelineError(f"there is no key {show(key)}{hint}")
-        kind, wanted = _KEYS[key]
-        is_right = isinstance(value, kind) and not isinstance(value, bool)
-        if not is_right or (key in _LEAST and not value >= _LEAST[key]):
-            raise PipelineError(f"{key} must be {wanted}, not {show(value)}")
+        if not _RULES[key].allows(value):
+            raise PipelineError(f"{key} must be {_RULES[key].wording}, not {show(value)}")
     if ("pipeline" in table) == ("file" in table):
         raise PipelineError("it needs either pipeline or file")
     job = Job(name, **table)
-    try:
-        job.zone  # noqa: B018
-    except (LookupError, ValueError, OSError):
-        raise PipelineError(
-            f'there is no timezone {show(job.timezone)}\nwrite one such as "Europe/Oslo"'
-        ) from None
+    if job.timezone:
+        _check_timezone(job.timezone)
     return job
 
 
+def _check_timezone(name: str) -> None:
+    try:
+        ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise PipelineError(
+            f'there is no timezone {show(name)}\nwrite one such as "Europe/Oslo"'
+        ) from None
+
+
+def _check_after(job: Job, names: Collection[str]) -> None:
+    for other in job.after:
+        if not isinstance(other, str) or other not in names:
+            raise PipelineError(f"after names {show(other)}, which is no job")
+
+
 def _check_schedule(job: Job) -> None:
+    """Check a job's schedule, if the package that reads schedules is installed."""
     if job.schedule is not None and importlib.util.find_spec("croniter"):
         try:
             next_tick(job.schedule, job.zone, time.time())
@@ -99,11 +136,14 @@ def _check_schedule(job: Job) -> None:
 
 
 def _settings_in(path: pathlib.Path) -> Any:
+    """Return pipekit's part of a TOML file, or None for a `pyproject.toml` that has none."""
     try:
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise PipelineError(f"{path}: {getattr(error, 'strerror', error)}") from None
-    return document.get("tool", {}).get("pipekit") if path.name == "pyproject.toml" else document
+    if path.name == "pyproject.toml":
+        return document.get("tool", {}).get("pipekit")
+    return document
 
 
 def _sections(path: pathlib.Path) -> tuple[list[str], dict[str, Any]]:
@@ -113,7 +153,8 @@ def _sections(path: pathlib.Path) -> tuple[list[str], dict[str, Any]]:
         raise PipelineError(
             f"{path}: there is no key {unknown[0]!r}\nput each job under [jobs.NAME]"
         )
-    use, tables = settings.get("use", []), settings.get("jobs", {})
+    use = settings.get("use", [])
+    tables = settings.get("jobs", {})
     are_names = isinstance(use, str | list) and all(isinstance(name, str) for name in use)
     if not (are_names and isinstance(tables, dict)):
         raise PipelineError(
@@ -124,7 +165,8 @@ def _sections(path: pathlib.Path) -> tuple[list[str], dict[str, Any]]:
     return listed(use), tables
 
 
-def _find() -> pathlib.Path:
+def _find_job_file() -> pathlib.Path:
+    """Return the nearest job file, from the current folder up."""
     here = pathlib.Path.cwd()
     for folder in (here, *here.parents):
         for path in (folder / "pipekit.toml", folder / "pyproject.toml"):
@@ -137,6 +179,8 @@ def _find() -> pathlib.Path:
 
 @dataclass(frozen=True)
 class JobFile:
+    """The jobs of a project. `use` names the modules that have the user's own stages."""
+
     path: pathlib.Path
     use: list[str]
     jobs: dict[str, Job]
@@ -146,51 +190,55 @@ class JobFile:
         """Read a job file. With `check`, also load the user's modules and build every pipeline."""
         if path:
             check_local(path)
-        found = pathlib.Path(path).absolute() if path else _find()
+            found = pathlib.Path(path).absolute()
+        else:
+            found = _find_job_file()
         use, tables = _sections(found)
         self = cls(found, use, {})
         for name, table in tables.items():
             try:
-                self.jobs[name] = job = _job(name, table)
-                for other in job.after:
-                    if not isinstance(other, str) or other not in tables:
-                        raise PipelineError(f"after names {show(other)}, which is no job")
+                job = _read_job(name, table)
+                self.jobs[name] = job
+                _check_after(job, tables)
                 if check:
                     _check_schedule(job)
                     self._check_pipeline(job)
             except PipelineError as error:
                 raise PipelineError(f"{found.name}, job {name}: {error}") from error.__cause__
-        self.in_order(*self.jobs)
+        self.in_order(*self.jobs)  # it refuses jobs that wait for each other
         return self
 
     def _check_pipeline(self, job: Job) -> None:
         """Build a job's pipeline. Unless it is scheduled, `--set` may yet give its parameters."""
         stages = self.pipeline(job).stages
-        found = [one for _, one in params_in(stages)]
-        needed = {one.name for one in found if one.default is ...}
-        is_open = needed - job.params.keys() and job.params.keys() <= {one.name for one in found}
-        if job.schedule or not is_open:
+        required = {param.name for _, param in params_in(stages) if param.default is ...}
+        lacks_some = not required.issubset(job.params)
+        has_unknown = not _param_names(stages).issuperset(job.params)
+        if job.schedule or has_unknown or not lacks_some:
             with_params(stages, job.params)
 
     def params_for(self, name: str, given: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         """Share out values among a job and those before it, and check that none lacks one."""
-        stages = {job.name: self.pipeline(job).stages for job in self.in_order(name)}
-        known = {job: {one.name for _, one in params_in(own)} for job, own in stages.items()}
-        unknown = given.keys() - set().union(*known.values())
-        params = {}
-        for job in reversed(stages):  # the named job is the one to refuse the unknown
-            params[job] = {key: given[key] for key in given if key in known[job] | unknown}
+        jobs = self.in_order(name)
+        stages = {job.name: self.pipeline(job).stages for job in jobs}
+        unknown = set(given).difference(*map(_param_names, stages.values()))
+        shares = {}
+        for job in reversed(jobs):  # the named job comes first, so it refuses the unknown names
+            names = _param_names(stages[job.name]) | unknown
+            shares[job.name] = {key: value for key, value in given.items() if key in names}
             try:
-                with_params(stages[job], self.jobs[job].params | params[job])
+                with_params(stages[job.name], job.params | shares[job.name])
             except PipelineError as error:
-                raise PipelineError(f"{self.path.name}, job {job}: {error}") from None
-        return params
+                raise PipelineError(f"{self.path.name}, job {job.name}: {error}") from None
+        return shares
 
     @property
     def folder(self) -> pathlib.Path:
+        """The folder in which the jobs run."""
         return self.path.parent
 
     def job(self, name: str) -> Job:
+        """Return the job with a name, or fail and say which names there are."""
         if name not in self.jobs:
             hint = suggestion(name, self.jobs) or f"\nthe jobs are {listing(self.jobs)}"
             raise PipelineError(f"{self.path.name} has no job {show(name)}{hint}")
@@ -198,9 +246,11 @@ class JobFile:
 
     def in_order(self, *names: str) -> list[Job]:
         """Return these jobs and all that they come after, each once, in running order."""
-        needed, waiting = {}, list(names)
+        needed: dict[str, list[str]] = {}
+        waiting = list(names)
         while waiting:
-            if (name := waiting.pop()) not in needed:
+            name = waiting.pop()
+            if name not in needed:
                 needed[name] = self.job(name).after
                 waiting += needed[name]
         try:
@@ -213,6 +263,7 @@ class JobFile:
             ) from None
 
     def pipeline(self, job: Job) -> Pipeline[Any, Any]:
+        """Build a job's pipeline, with the stages of the user's modules."""
         use = [load_module(name, str(self.folder)) for name in self.use]
         if job.file is None:
             pipeline = Pipeline.parse(job.pipeline or "", use=use, trusted=True)
@@ -223,6 +274,10 @@ class JobFile:
         if not pipeline or pipeline.stages[0].kind != "source":
             raise PipelineError("a job has no input, so its pipeline must start with a source")
         return pipeline
+
+
+def _param_names(stages: tuple[Stage, ...]) -> set[str]:
+    return {param.name for _, param in params_in(stages)}
 
 
 def report_named(name: str, path: Path | None) -> pathlib.Path | None:
