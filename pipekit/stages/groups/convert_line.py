@@ -21,8 +21,10 @@ _CONVERSIONS: dict[str, Callable[..., Any]] = {
     "datetime": dates.to_datetime,
 }
 _WIDER = {"float": "Decimal", "date": "datetime"}
+"""The type to try next, where a type would lose a part of some cell."""
 _TIMES_OF_DAY = "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
 
+_Settings = dict[str, str]
 Examples = Mapping[str, Decimal | datetime]
 """Some cells of a column, each with what it means."""
 
@@ -60,18 +62,22 @@ def conversion_for(kind: str, way: str, spelling: Spelling, examples: Examples) 
 
     Where no one setting fits all cells, the bare type leaves the spelling to the column.
     """
-    choices: list[dict[str, str]] = [{}]
-    if not spelling.is_plain:
-        is_date = kind in ("date", "datetime")
-        choices = list(_formats(way, examples) if is_date else _marks(way, spelling, examples))
-    for candidate, settings in product([kind, _WIDER.get(kind, kind)], choices):
-        conversion = Conversion(candidate, settings)
-        if conversion.reads(examples):
-            return conversion
+    choices: list[_Settings]
+    if spelling.is_plain:
+        choices = [{}]
+    elif kind in ("date", "datetime"):
+        choices = list(_date_settings(way, examples))
+    else:
+        choices = list(_number_settings(way, spelling, examples))
+    for candidate in (kind, _WIDER.get(kind, kind)):
+        for settings in choices:
+            conversion = Conversion(candidate, settings)
+            if conversion.reads(examples):
+                return conversion
     return Conversion(kind, {})
 
 
-def _marks(point: str, spelling: Spelling, examples: Examples) -> Iterator[dict[str, str]]:
+def _number_settings(point: str, spelling: Spelling, examples: Examples) -> Iterator[_Settings]:
     """Yield the settings that a column of numerals may need, the fewest first."""
     settings = {"decimal": point}
     if spelling.currency:
@@ -82,12 +88,12 @@ def _marks(point: str, spelling: Spelling, examples: Examples) -> Iterator[dict[
             yield settings | {"thousands": mark}
 
 
-def _formats(order: str, examples: Examples) -> Iterator[dict[str, str]]:
+def _date_settings(order: str, examples: Examples) -> Iterator[_Settings]:
     """Yield the formats that a column of dates may have."""
-    first, second = ("%d", "%m") if order == DAY_FIRST else ("%m", "%d")
+    parts = ["%d", "%m", "%Y"] if order == DAY_FIRST else ["%m", "%d", "%Y"]
     for separator, time_of_day in product("./-", _TIMES_OF_DAY):
         if all(separator in text for text in examples):
-            yield {"format": separator.join([first, second, "%Y"]) + time_of_day}
+            yield {"format": separator.join(parts) + time_of_day}
 
 
 def _quoted(text: str) -> str:

@@ -8,7 +8,7 @@ from pipekit.tables.group_keys import keys_named
 
 
 def needs_whole_groups(by: Any, *, keeps_latest_by: str | None = None) -> Needs:
-    """Return the needs of a stage whose results are wrong for only a part of a group."""
+    """Return the needs of a stage whose results are wrong if it sees only a part of a group."""
     keys = {name: field_of(node) for name, node in keys_named(by).items()}
     return Needs(grouping=Grouping(keys, keeps_latest_by))
 

@@ -1,11 +1,17 @@
-"""Running stages on each group apart."""
+"""The stage that runs other stages on each group apart: `per_group`.
+
+It sorts the items by the number of their group, and then has two ways to go on. In general, each
+group passes through the stages by itself. But a `sort` at their start can be a part of that same
+sort, and stages such as `take` need only each item's rank in its group. If there are no others, all
+groups are handled at once.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, groupby
 from operator import itemgetter
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pipekit.core.binder import Nested
 from pipekit.core.decorator import stage
@@ -26,23 +32,51 @@ _UNSORTED = SortOrder((), ())
 
 
 def _in_groups(blocks: Iterable[Block]) -> Iterator[tuple[int, Iterator[Any]]]:
+    """Yield the number and the items of each group. A block's first key has those numbers."""
     pairs = chain.from_iterable(zip(block.keys[0], block.rows, strict=True) for block in blocks)
-    return ((group, map(itemgetter(1), own)) for group, own in groupby(pairs, itemgetter(0)))
+    for group, own_pairs in groupby(pairs, itemgetter(0)):
+        yield group, map(itemgetter(1), own_pairs)
 
 
 class _Ranks:
-    """Numbers the rows of each group from 0 up. The groups come one after another."""
+    """Numbers the rows of each group from 0 up. A group may go on in the next block."""
 
     def __init__(self) -> None:
-        self.group, self.count = -1, 0
+        self.last_group = -1
+        self.next_rank = 0
 
     def of(self, groups: Sequence[int]) -> list[int]:
+        """Return the rank of each row of a block, given the number of its group."""
         ranks: list[int] = []
-        for group, own in groupby(groups):
-            start = self.count if group == self.group else 0
-            self.group, self.count = group, start + len(list(own))
-            ranks += range(start, self.count)
+        for group, rows in groupby(groups):
+            start = self.next_rank if group == self.last_group else 0
+            self.last_group = group
+            self.next_rank = start + len(list(rows))
+            ranks += range(start, self.next_rank)
         return ranks
+
+
+class _AllAtOnce(NamedTuple):
+    """Stages that can work on all groups at once: a sort, and then those that go by rank."""
+
+    sort: SortOrder
+    ranked: Sequence[Stage]
+
+    def keeps_latest_by(self) -> str | None:
+        """Return a field's name, if they only keep the record that is greatest in that field."""
+        keeps_first = len(self.ranked) == 1 and first_items_taken(self.ranked[0]) == 1
+        if keeps_first and self.sort.keys and self.sort.descending[0]:
+            return field_of(self.sort.keys[0])
+        return None
+
+
+def _all_at_once(pipeline: Nested) -> _AllAtOnce | None:
+    """Return the stages in the form for all groups at once, if they have one."""
+    sort = _sort_order(pipeline)
+    rest = pipeline.stages[1:] if sort else pipeline.stages
+    if all(one.definition.is_subclass(Ranked) for one in rest):
+        return _AllAtOnce(sort or _UNSORTED, rest)
+    return None
 
 
 def _schema(schema: Schema, by: Any, pipeline: Nested) -> Schema:
@@ -51,12 +85,11 @@ def _schema(schema: Schema, by: Any, pipeline: Nested) -> Schema:
 
 def _sort_order(pipeline: Nested) -> SortOrder | None:
     """Return the order, if the first stage only sorts."""
-    for one in pipeline.stages[:1]:
-        if one.definition.is_subclass(Gatherer):
-            first = pipeline.binder.bind(one)
-            gatherer: Gatherer = first.ask(first.func)
-            return gatherer.sort_order
-    return None
+    if not pipeline.stages or not pipeline.stages[0].definition.is_subclass(Gatherer):
+        return None
+    first = pipeline.binder.bind(pipeline.stages[0])
+    gatherer: Gatherer = first.ask(first.func)
+    return gatherer.sort_order
 
 
 @stage(
@@ -71,8 +104,11 @@ def _sort_order(pipeline: Nested) -> SortOrder | None:
 class per_group(Gatherer):
     """Run stages on each group apart. The groups come in the order first seen.
 
-    `by` is as for `aggregate`. Past about 40 MB, it keeps the items in a temporary file. A failure
-    within the stages stops the run, and is no reject. For totals with their keys, use `aggregate`.
+    `by` is as for `aggregate`. For totals with their keys, use `aggregate` itself. Past about
+    40 MB, it keeps the items in a temporary file.
+
+    A failure within the stages stops the run, even with `rejects=`. To set failing records aside,
+    convert and check them before `per_group`.
 
     >>> sales = [{"city": "Oslo", "n": 1}, {"city": "Lima", "n": 2}, {"city": "Oslo", "n": 3}]
     >>> list(per_group("city", sort("n", descending=True) | take(1)).stream(sales))
@@ -80,48 +116,47 @@ class per_group(Gatherer):
     """
 
     def __init__(self, by: By, pipeline: Annotated[ForItems, Role.SAME_ITEMS]) -> None:
-        self.group, self.pipeline = GroupKey(by), pipeline
-        self.sort = _sort_order(pipeline)
-        self.ranked: Sequence[Stage] | None = pipeline.stages[bool(self.sort) :]
-        """Stages that go only by each item's place work on all groups at once, after any sort."""
-        if not all(stage.definition.is_subclass(Ranked) for stage in self.ranked):
-            self.sort = self.ranked = None
-        only_sorts = self.ranked == ()
+        self.group = GroupKey(by)
+        self.pipeline = pipeline
+        at_once = _all_at_once(pipeline)
+        only_sorts = at_once is not None and not at_once.ranked
         if not only_sorts and any(one.kind == "stream" for one in pipeline.stages):
-            self.needs = needs_whole_groups(by, keeps_latest_by=self._keeps_latest_by())
+            latest_by = at_once.keeps_latest_by() if at_once else None
+            self.needs = needs_whole_groups(by, keeps_latest_by=latest_by)
         if pipeline.binder.watch:  # a trace shows each stage at work
-            self.sort = self.ranked = None
-
-    def _keeps_latest_by(self) -> str | None:
-        """Return the field, if the stages only keep the record that is greatest in it."""
-        keeps_first = list(map(first_items_taken, self.ranked or ())) == [1]
-        if keeps_first and self.sort and self.sort.descending[0]:
-            return field_of(self.sort.keys[0])
-        return None
+            at_once = None
+        self.at_once = at_once
+        self.sort = at_once.sort if at_once else _UNSORTED
 
     @property
     def why_not_on_tables(self) -> str | None:
-        sort = self.sort or _UNSORTED
-        return why_not_on_columns([*self.group.nodes, *sort.keys])
+        return why_not_on_columns([*self.group.nodes, *self.sort.keys])
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
-        sort = self.sort or _UNSORTED
-        keys, order = list(map(Key, sort.keys)), Order([False, *sort.descending])
-        wanted = first_items_taken(self.ranked[0]) if self.ranked else None
-        sorter = Sorter([self.group, *keys], order, math.inf, wanted, has_groups=True)
+        sorter = self._sorter()
         with closing(sorter.spool):
             for block in blocks_of(sorter.keys, items, math.inf):
                 sorter.add(block)
             blocks = sorter.finish()
-            yield from (
-                self._each_group(blocks) if self.ranked is None else self._all_groups(blocks)
-            )
+            if self.at_once:
+                yield from self._all_groups(blocks, self.at_once.ranked)
+            else:
+                yield from self._each_group(blocks)
+
+    def _sorter(self) -> Sorter:
+        """Make the sorter that orders the items by their group, and then by `self.sort`."""
+        keys = map(Key, self.sort.keys)
+        order = Order([False, *self.sort.descending])
+        wanted = None
+        if self.at_once and self.at_once.ranked:
+            wanted = first_items_taken(self.at_once.ranked[0])
+        return Sorter([self.group, *keys], order, math.inf, wanted, has_groups=True)
 
     def _each_group(self, blocks: Iterable[Block]) -> Iterator[Any]:
         through = self.pipeline.lazily(shares_instances=True)
-        for group, own in _in_groups(blocks):
+        for group, items in _in_groups(blocks):
             try:
-                yield from through(own)
+                yield from through(items)
             except Exception as error:
                 error.add_note(f"in the group {self._shown(self.group.keys[group])}")
                 raise
@@ -132,10 +167,14 @@ class per_group(Gatherer):
         binder = self.pipeline.binder
         return str(binder.hide_all(listing(key), binder.secrets_of(records)))
 
-    def _all_groups(self, blocks: Iterable[Block]) -> Iterator[Any]:
-        bound = map(self.pipeline.binder.bind, self.ranked or ())
-        steps = [(one.ask(one.func), _Ranks()) for one in bound]
+    def _all_groups(self, blocks: Iterable[Block], stages: Sequence[Stage]) -> Iterator[Any]:
+        steps: list[tuple[Ranked, _Ranks]] = []
+        for bound in map(self.pipeline.binder.bind, stages):
+            steps.append((bound.ask(bound.func), _Ranks()))
         for block in blocks:
             for step, ranks in steps:
                 block = step.by_rank(block, ranks.of(block.keys[0]))
-            yield from [block.rows] if isinstance(block.rows, Table) else block.rows
+            if isinstance(block.rows, Table):
+                yield block.rows
+            else:
+                yield from block.rows

@@ -1,8 +1,8 @@
-"""From wide records to long ones, and back."""
+"""The stages that reshape records: `melt` from wide to long, and `pivot` from long to wide."""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pipekit.core.checks import FieldName
 from pipekit.core.copies import IMMUTABLE, snapshot
@@ -30,42 +30,57 @@ from pipekit.values.fields import (
     need_record,
 )
 
-MOST_CELLS = 2**15
+_CELLS_IN_A_TABLE = 2**15
+"""`pivot` gives its output as tables of about this size."""
+
+
+class _Split(NamedTuple):
+    """The fields that `melt` keeps, and those that it turns into records."""
+
+    kept: list[Any]
+    melted: list[Any]
 
 
 @lru_cache(maxsize=256)
-def _split(
-    fields: tuple[Any, ...], keep: tuple[str, ...], *new: str
-) -> tuple[list[Any], list[Any]]:
-    """Return the fields to keep, and those to melt."""
-    kept = dict.fromkeys(key for name in keep for key in matching(fields, name))
-    if both := [name for name in new if name in kept]:
-        raise DataError(f"two fields would be named {show(both[0])}\ngive another name= or value=")
-    return list(kept), [name for name in fields if name not in kept]
+def _split(fields: tuple[Any, ...], keep: tuple[str, ...], name: str, value: str) -> _Split:
+    """Split the fields of a record by the names and patterns to keep."""
+    kept: dict[Any, None] = {}
+    for pattern in keep:
+        kept.update(dict.fromkeys(matching(fields, pattern)))
+    for new in (name, value):
+        if new in kept:
+            raise DataError(f"two fields would be named {show(new)}\ngive another name= or value=")
+    melted = [field for field in fields if field not in kept]
+    return _Split(list(kept), melted)
 
 
-def _check_names(*keep: Any, name: Any = "name", value: Any = "value") -> None:
+def _check_melt(*keep: Any, name: Any = "name", value: Any = "value") -> None:
     if name == value:
         raise ValueError("name= and value= must differ")
 
 
 def _melt_table(table: Table, *keep: str, name: str = "name", value: str = "value") -> Applied:
+    """Melt a table. Each of its rows becomes `width` rows, one for each melted field."""
     kept, melted = _split(tuple(table.columns), keep, name, value)
-    size, width = len(table), len(melted)
+    size = len(table)
+    width = len(melted)
     rows = repeated(map(table.column, kept), [width] * size)
-    by_field = joined_columns([table.columns[key] for key in melted])
-    starts = range(0, size * width, size)
-    columns = {key: table.columns[key].take(rows) for key in kept} | {
-        name: Column.shared(melted).take(Gather(list(range(width)) * size)),
-        value: by_field.take(Gather([start + row for row in range(size) for start in starts])),
-    }
+    columns = {key: table.columns[key].take(rows) for key in kept}
+    columns[name] = Column.shared(melted).take(Gather(list(range(width)) * size))
+
+    end_to_end = joined_columns([table.columns[key] for key in melted])
+    column_starts = range(0, size * width, size)
+    row_by_row = [start + row for row in range(size) for start in column_starts]
+    columns[value] = end_to_end.take(Gather(row_by_row))
     return Table(columns, size * width), rows
 
 
 def _melted_schema(schema: Schema, *keep: str, name: str = "name", value: str = "value") -> Schema:
     known = schema.with_names(one for one in keep if not is_pattern(one))
     kept, melted = _split(known.names, keep, name, value)
-    fields = {key: schema[key] for key in kept} | {name: Field(), value: schema.cells_of(*melted)}
+    fields = {key: schema[key] for key in kept}
+    fields[name] = Field()
+    fields[value] = schema.cells_of(*melted)
     return schema.with_only(fields, is_complete=schema.is_complete)
 
 
@@ -75,25 +90,27 @@ def _melted_schema(schema: Schema, *keep: str, name: str = "name", value: str = 
     remember=False,
     schema=_melted_schema,
     on_table=_melt_table,
-    check=_check_names,
+    check=_check_melt,
 )
 def melt(
     record: Mapping[str, Any], *keep: FieldName, name: str = "name", value: str = "value"
 ) -> list[Record]:
-    """Give a record for each field but those to `keep`, with that field's name and its value.
+    """Turn each field into a record of its own, with the field's name and its value.
 
+    The fields to `keep` are not turned, but copied into each of those records.
     A name to keep may be a pattern, such as "id_*".
 
     >>> list(melt("city", name="year").stream([{"city": "Oslo", "2023": 5, "2024": 7}]))
     [{'city': 'Oslo', 'year': '2023', 'value': 5}, {'city': 'Oslo', 'year': '2024', 'value': 7}]
     """
     kept, melted = _split(tuple(need_record(record)), keep, name, value)
-    start = {key: record[key] for key in kept}
-    return [{**start, name: key, value: record[key]} for key in melted]
+    common = {key: record[key] for key in kept}
+    return [{**common, name: key, value: record[key]} for key in melted]
 
 
 def _check_pivot(by: Any, name: Any = "name", value: Any = "value") -> None:
-    if name == value or (isinstance(by, str | list) and {name, value} & set(listed(by))):
+    keys = set(listed(by)) if isinstance(by, str | list) else set()
+    if name == value or name in keys or value in keys:
         raise ValueError("by, name= and value= must name different fields")
 
 
@@ -114,8 +131,8 @@ def _pivoted_schema(schema: Schema, by: Any, name: str = "name", value: str = "v
 class pivot(Gatherer):
     """Give a record for each value of `by`, with a field for each `name` that holds its `value`.
 
-    `by` is a field or a list of them, and all other fields go. A cell with no value is None, and
-    two values for one cell are an error. All cells are held in memory.
+    `by` is a field or a list of fields. All other fields are dropped. A cell with no value is None,
+    and two values for one cell are an error. All cells are held in memory.
 
     >>> long = [{"id": 1, "name": "a", "value": 5}, {"id": 1, "name": "b", "value": 7}]
     >>> list(pivot("id").stream(long))
@@ -125,69 +142,93 @@ class pivot(Gatherer):
     def __init__(
         self, by: Annotated[str | list[str], Role.FIELD], name: str = "name", value: str = "value"
     ) -> None:
-        self.by, self.name, self.value = [*dict.fromkeys(listed(by))], name, value
+        self.by = list(dict.fromkeys(listed(by)))
+        self.name = name
+        self.value = value
         self.group = GroupKey(self.by)
         self.needs = needs_whole_groups(self.by)
         self.cells: dict[str, dict[int, Any]] = {}
-
-    def _field(self, name: Any) -> str:
-        if is_blank(name):
-            raise DataError(
-                f"{self.name} is blank, and so names no field\nput fill or require first"
-            )
-        if (field := comparable(cell_text(name))) in self.by:
-            raise DataError(f"two fields would be named {show(field)}\nrename that field first")
-        return field  # type: ignore[no-any-return]
-
-    def _add(self, record: Any) -> None:
-        field, value = self._field(get_field(record, self.name)), get_field(record, self.value)
-        number = self.group.of_item(record)
-        if number in (cells := self.cells.setdefault(field, {})):
-            names, key = ", ".join(map(show, [*self.by, self.name])), self.group.keys[number]
-            raise DataError(
-                f"{show(field)} of {listing(key)} is both {show(cells[number])} and {show(value)}\n"
-                f"put an aggregate by [{names}] first, such as {keyword(self.value, 'sum(...)')}"
-            ).showing({self.value: cells[number]})
-        cells[number] = snapshot(value)
-
-    def _add_table(self, table: Table) -> bool:
-        """Add all of a table's rows, or none if one might fail."""
-        try:
-            names, values = table.column(self.name), table.column(self.value)
-            fields = (
-                {name: self._field(name) for name in dict.fromkeys(names.values)}
-                if len(names.types) == 1
-                else {}
-            )
-            if not (fields and values.types <= IMMUTABLE and names.types <= {str, int}):
-                return False
-            numbers = self.group.of_table(table)
-        except (DataError, TypeError, RowsFailed):
-            return False
-        new: dict[str, dict[int, Any]] = {field: {} for field in fields.values()}
-        by_name = {name: new[field] for name, field in fields.items()}
-        for number, name, value in zip(numbers, names.values, values.values, strict=True):
-            by_name[name][number] = value
-        repeats = any(
-            not self.cells.get(field, {}).keys().isdisjoint(cells) for field, cells in new.items()
-        )
-        if repeats or sum(map(len, new.values())) < len(table):
-            return False
-        for field, cells in new.items():
-            self.cells.setdefault(field, {}).update(cells)
-        return True
+        """For each new field, its value in each group, by the group's number."""
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
         for item in items:
             if type(item) is Offer:
                 item.is_taken = self._add_table(item.table)
             else:
-                self._add(item)
-        size = 1 + MOST_CELLS // (1 + len(self.cells))
-        for start in range(0, len(self.group.keys), size):
-            keys = self.group.keys[start : start + size]
-            numbers = range(start, start + len(keys))
-            columns = {
-                name: Column(list(map(cells.get, numbers))) for name, cells in self.cells.items()
-            }
-            yield Table(Table.of_rows(self.by, keys).columns | columns, len(keys))
+                self._add_record(item)
+        yield from self._tables()
+
+    def _field_for(self, name: Any) -> str:
+        """Return the name of the new field for a value of the `name` field."""
+        if is_blank(name):
+            raise DataError(
+                f"{self.name} is blank, and so names no field\nput fill or require first"
+            )
+        field: str = comparable(cell_text(name))
+        if field in self.by:
+            raise DataError(f"two fields would be named {show(field)}\nrename that field first")
+        return field
+
+    def _add_record(self, record: Any) -> None:
+        field = self._field_for(get_field(record, self.name))
+        value = get_field(record, self.value)
+        group = self.group.of_item(record)
+        cells = self.cells.setdefault(field, {})
+        if group in cells:
+            raise self._two_values(field, group, value)
+        cells[group] = snapshot(value)
+
+    def _two_values(self, field: str, group: int, second: Any) -> DataError:
+        """Make the error for a cell that is given a second value."""
+        first = self.cells[field][group]
+        key = self.group.keys[group]
+        names = ", ".join(map(show, [*self.by, self.name]))
+        return DataError(
+            f"{show(field)} of {listing(key)} is both {show(first)} and {show(second)}\n"
+            f"put an aggregate by [{names}] first, such as {keyword(self.value, 'sum(...)')}"
+        ).showing({self.value: first})
+
+    def _add_table(self, table: Table) -> bool:
+        """Add all of a table's rows, or none if one might fail. Tell whether they were added."""
+        try:
+            new_cells = self._cells_of(table)
+        except (DataError, TypeError, RowsFailed):
+            return False
+        if not new_cells:
+            return False
+        has_two_for_a_cell = sum(map(len, new_cells.values())) < len(table)
+        if has_two_for_a_cell:
+            return False
+        for field, cells in new_cells.items():
+            if field in self.cells and not self.cells[field].keys().isdisjoint(cells):
+                return False
+        for field, cells in new_cells.items():
+            self.cells.setdefault(field, {}).update(cells)
+        return True
+
+    def _cells_of(self, table: Table) -> dict[str, dict[int, Any]] | None:
+        """Arrange a table's values as in `self.cells`, unless their types need a look at each."""
+        names = table.column(self.name)
+        values = table.column(self.value)
+        are_plain_names = names.types == {str} or names.types == {int}
+        if not are_plain_names or not values.types <= IMMUTABLE:
+            return None
+        by_field: dict[str, dict[int, Any]] = {}
+        by_name = {}  # two spellings of a name may be one field, and then share its cells
+        for name in dict.fromkeys(names.values):
+            by_name[name] = by_field.setdefault(self._field_for(name), {})
+        groups = self.group.of_table(table)
+        for group, name, value in zip(groups, names.values, values.values, strict=True):
+            by_name[name][group] = value
+        return by_field
+
+    def _tables(self) -> Iterator[Table]:
+        """Yield the output, which has a row for each group."""
+        most_rows = 1 + _CELLS_IN_A_TABLE // (1 + len(self.cells))
+        for start in range(0, len(self.group.keys), most_rows):
+            keys = self.group.keys[start : start + most_rows]
+            groups = range(start, start + len(keys))
+            columns = dict(Table.of_rows(self.by, keys).columns)
+            for field, cells in self.cells.items():
+                columns[field] = Column(list(map(cells.get, groups)))
+            yield Table(columns, len(keys))
