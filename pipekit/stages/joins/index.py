@@ -1,4 +1,7 @@
-"""The source of a `lookup` or a `join`, by its keys."""
+"""The source of a `lookup` or a `join`, held in memory and indexed by its keys.
+
+The index also explains a key that has no match, where the cause is its type or its spelling.
+"""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from datetime import date
@@ -8,6 +11,7 @@ from numbers import Number
 from types import NoneType
 from typing import Any
 
+from pipekit.core.binder import Nested
 from pipekit.core.copies import IMMUTABLE
 from pipekit.core.errors import DataError, listing, show
 from pipekit.core.expression import Node, field_node
@@ -17,25 +21,26 @@ from pipekit.runtime.execute import batches_of
 from pipekit.tables.columns import Column
 from pipekit.tables.keys import KeyTypes, key_of, loose_key, matches_nothing
 from pipekit.tables.table import Table
-from pipekit.values.fields import (
-    FieldError,
-    Record,
-    find_key,
-    keyword,
-    need_record,
-)
+from pipekit.values.fields import FieldError, Record, find_key, keyword, need_record
+
+_MOST_CELLS_FOR_EACH_VALUE = 4
+"""A source that is sparser than this would waste memory as a table."""
 
 
 class _OnlyFields(dict[str, Any]):
     """Stands in for the records of a source that has none, to give the names of its fields."""
 
 
-def _records_of(source: Any) -> Iterator[Mapping[str, Any]]:
+def _records_of(source: Nested) -> Iterator[Mapping[str, Any]]:
     """Yield a source's records, or one of all None if it has fields but no records."""
-    fields, is_empty = None, True
+    fields = None
+    is_empty = True
     for batch in batches_of(source.stages, source.binder):
         WAITER.get().sleep(0)  # so that cancelling ends it
-        fields, is_empty = batch.layout.fields or fields, is_empty and not batch.items
+        if batch.layout.fields:
+            fields = batch.layout.fields
+        if batch.items:
+            is_empty = False
         yield from map(need_record, batch.items)
     if fields and is_empty:
         yield _OnlyFields.fromkeys(fields)
@@ -44,144 +49,198 @@ def _records_of(source: Any) -> Iterator[Mapping[str, Any]]:
 class Index:
     """A source's records without their keys, and the places of each key among them.
 
-    The last record is for no match. It has None in every field of the source.
+    `on` maps our name for each part of the key to the source's name for it.
     """
 
     def __init__(
-        self, source: Any, on: dict[str, str], *, is_one_to_one: bool, keeps_keys: bool = False
+        self, source: Nested, on: dict[str, str], *, is_one_to_one: bool, keeps_keys: bool = False
     ) -> None:
-        self.on, self.added = on, list[Record]()
+        self.on = on
+        self.is_one_to_one = is_one_to_one
+        self.records: list[Record] = []
+        """The fields that each record of the source adds. The last is `blank`."""
         self.keys: list[list[Any]] = []
         """With `keeps_keys`, the values of each record's key."""
-        self.first: dict[Hashable, int] = {}
-        self.all: dict[int, list[int]] = {}
-        """By its first place, all places of a key that repeats."""
-        self.plain_types: set[tuple[type, ...]] = set()
+        self.first_place: dict[Hashable, int] = {}
+        """For each key, the place of its first record."""
+        self.all_places: dict[int, list[int]] = {}
+        """For each key that repeats, all its places, by the first of them."""
+        self.types = KeyTypes(list(map(field_node, on.values())), self.first_place)
+        self._read(source, keeps_keys=keeps_keys)
+
+        self.blank: Record = dict.fromkeys(chain.from_iterable(self.records))
+        """What a record with no match gets: None in every field that the source adds."""
+        self.no_match = len(self.records)
+        """The place of `blank`."""
+        self.records.append(self.blank)
+        self.samples = [dict(samples) for samples in self.types.samples]
+        """For each part of the key, one value of each type that the source has there."""
+        self.safe_types: set[tuple[type, ...]] = set()
         """The types of a key, if they are the only ones in the source, and so need no check."""
-        self.types = KeyTypes(list(map(field_node, on.values())), self.first)
+
+    def _read(self, source: Nested, *, keeps_keys: bool) -> None:
         for given in _records_of(source):
             record = dict(given)
             try:
-                names = [find_key(record, name) for name in on.values()]
+                names = [find_key(record, name) for name in self.on.values()]
             except FieldError as error:
-                cause = str(error).partition("\n")[0]
-                hint = (
-                    'on={"ours": "theirs"} has the source\'s name second; or fill it in the source'
-                )
-                raise FieldError(f"in the source, {cause}\n{hint}") from None
+                raise _lacking_in_source(error) from None
             values = [record[name] for name in names]
             for name in names:
                 record.pop(name, None)
-            self.added.append(record)
+            self.records.append(record)
             if keeps_keys and type(given) is not _OnlyFields:
                 self.keys.append(values)
             if not any(map(matches_nothing, values)):
-                self._add(names, values, is_one_to_one)
-        self.added.append(dict.fromkeys(chain.from_iterable(self.added)))
-        self.samples = [dict(samples) for samples in self.types.samples]
+                self._add_key(names, values)
 
-    def _keyed(self, values: list[Any]) -> list[dict[str, Any]]:
-        """Give a key under the names of both sides, as it is secret if either name says so."""
-        sides = self.on.keys(), self.on.values()
-        return [dict(zip(names, values, strict=True)) for names in sides]
-
-    def _add(self, names: list[Any], values: list[Any], is_one_to_one: bool) -> None:
+    def _add_key(self, names: list[Any], values: list[Any]) -> None:
+        """Index the latest record, whose key has these values in the fields of these names."""
         try:
             self.types.admit(values)
         except DataError as error:
             in_source = DataError(f"the source's {error}, in the source")
-            raise in_source.showing(*error.shown_records, *self._keyed(values)) from None
-        place = len(self.added) - 1
-        if (first := self.first.setdefault(key_of(values), place)) == place:
+            raise in_source.showing(*error.shown_records, *self._as_records(values)) from None
+        place = len(self.records) - 1
+        first = self.first_place.setdefault(key_of(values), place)
+        if first == place:
             return
-        if not is_one_to_one:
-            self.all.setdefault(first, [first]).append(place)
-        elif self.added[first] != self.added[place]:
+        if not self.is_one_to_one:
+            self.all_places.setdefault(first, [first]).append(place)
+        elif self.records[first] != self.records[place]:
             raise DataError(
                 f"the source has different records with the key {listing(values)}\n"
                 f"to use the first, add unique({', '.join(map(show, names))}) to the source; "
                 "for a record for each, use join"
-            ).showing(*self._keyed(values))
+            ).showing(*self._as_records(values))
+
+    def _as_records(self, values: list[Any]) -> list[Record]:
+        """Give a key under the names of both sides, as it is secret if either name says so."""
+        ours = dict(zip(self.on.keys(), values, strict=True))
+        theirs = dict(zip(self.on.values(), values, strict=True))
+        return [ours, theirs]
 
     @cached_property
-    def columns(self) -> Table | None:
-        """The fields to add, unless they are mostly absent, or each record needs its own copy."""
-        added = self.added
-        if len(added) * len(added[-1]) > 4 * sum(map(len, added)):
+    def table(self) -> Table | None:
+        """The `records` as a table, unless they are sparse or have values that must be copied."""
+        cells = len(self.records) * len(self.blank)
+        values = sum(map(len, self.records))
+        if cells > _MOST_CELLS_FOR_EACH_VALUE * values:
             return None
-        columns = {name: Column.shared([one.get(name) for one in added]) for name in added[-1]}
-        is_flat = all(column.types <= IMMUTABLE for column in columns.values())
-        return Table(columns, len(added)) if is_flat else None
+        columns = {}
+        for name in self.blank:
+            columns[name] = Column.shared([record.get(name) for record in self.records])
+        if all(column.types <= IMMUTABLE for column in columns.values()):
+            return Table(columns, len(self.records))
+        return None
+
+    # Keys that miss only by their spelling
 
     @cached_property
-    def loose_keys(self) -> dict[Any, Any]:
-        return dict(zip(map(loose_key, self.first), self.first, strict=True))
+    def _by_loose_key(self) -> dict[Any, Any]:
+        return dict(zip(map(loose_key, self.first_place), self.first_place, strict=True))
 
     def has_near_match(self, columns: list[Column], unmatched: Iterable[Hashable]) -> bool:
-        has_text = any(str in column.types for column in columns)
-        return has_text and not self.loose_keys.keys().isdisjoint(map(loose_key, set(unmatched)))
+        """Tell whether `check_no_near_match` would fail for an unmatched key of some columns."""
+        if not any(str in column.types for column in columns):
+            return False
+        return not self._by_loose_key.keys().isdisjoint(map(loose_key, set(unmatched)))
 
     def check_no_near_match(self, key: Any) -> None:
         """Fail if a key that has no match would have one, but for its spelling."""
-        if (other := self.loose_keys.get(loose_key(key))) is None:
+        near = self._by_loose_key.get(loose_key(key))
+        if near is None:
             return
-        pairs = [(key, other)] if len(self.on) == 1 else list(zip(key, other, strict=True))
-        place = next(place for place, (ours, theirs) in enumerate(pairs) if ours != theirs)
-        name, (ours, theirs) = [*self.on][place], pairs[place]
-        fix = "spell them alike first"
-        if way := self._conversion(place, str(ours), str(theirs)):
-            here, there = (f"convert({keyword(one, way)})" for one in (name, self.on[name]))
-            fix = f"put {here} before this stage, and add {there} to the source"
-        raise DataError(
-            f"{name} is {show(ours)}, which matches nothing, but the source has {show(theirs)}\n"
-            f"if they are the same, {fix}\nif they differ, add exact=True"
-        ).showing(*self._keyed([one for one, _ in pairs]), *self._keyed([one for _, one in pairs]))
+        if len(self.on) == 1:
+            raise self._near_match_error([key], [near])
+        raise self._near_match_error(list(key), list(near))
 
-    def _conversion(self, place: int, ours: str, theirs: str) -> str | None:
+    def _near_match_error(self, ours: list[Any], theirs: list[Any]) -> DataError:
+        """Make the error about the first part in which two keys differ."""
+        part = next(part for part in range(len(ours)) if ours[part] != theirs[part])
+        our_name, their_name = list(self.on.items())[part]
+        fix = "spell them alike first"
+        conversion = self._conversion(part, str(ours[part]), str(theirs[part]))
+        if conversion:
+            fix = (
+                f"put convert({keyword(our_name, conversion)}) before this stage, "
+                f"and add convert({keyword(their_name, conversion)}) to the source"
+            )
+        return DataError(
+            f"{our_name} is {show(ours[part])}, which matches nothing, "
+            f"but the source has {show(theirs[part])}\n"
+            f"if they are the same, {fix}\nif they differ, add exact=True"
+        ).showing(*self._as_records(ours), *self._as_records(theirs))
+
+    def _conversion(self, part: int, ours: str, theirs: str) -> str | None:
         """Return what would make two texts equal, if it keeps the source's keys apart."""
-        if len(self.loose_keys) < len(self.first):
+        if len(self._by_loose_key) < len(self.first_place):
             return None
+        if ours.strip() == theirs.strip():
+            return "strip"
+        if ours.lower() == theirs.lower():
+            return "lowercase"
         if ours.strip().lower() == theirs.strip().lower():
-            if ours.strip() == theirs.strip():
-                return "strip"
-            return "lowercase" if ours.lower() == theirs.lower() else "strip | lowercase"
-        keys = self.loose_keys if len(self.on) == 1 else (key[place] for key in self.loose_keys)
-        return "int" if all(str(key).removeprefix("-").isdigit() for key in keys) else None
+            return "strip | lowercase"
+        values: Iterable[Any] = self._by_loose_key
+        if len(self.on) > 1:
+            values = (key[part] for key in self._by_loose_key)
+        if all(str(value).removeprefix("-").isdigit() for value in values):
+            return "int"
+        return None
+
+    # Keys that miss by their type
 
     def check_could_match(self, values: list[Any]) -> None:
         """Fail if a key that has no match could never have one, as with text against a number."""
-        for ours, samples, value in zip(self.on, self.samples, values, strict=True):
+        for our_name, samples, value in zip(self.on, self.samples, values, strict=True):
             if type(value) in samples or matches_nothing(value):
                 continue
-            for other in samples.values():
-                _check_comparable(ours, value, self.on[ours], other)
+            for sample in samples.values():
+                _check_comparable(our_name, value, self.on[our_name], sample)
         is_mixed = any(len(samples) > 1 for samples in self.samples)
         if is_mixed and not any(map(matches_nothing, values)):
             self.types.admit(values)
 
-    def note_if_plain(self, types: tuple[type, ...]) -> None:
-        if all([kind] == [*samples] for kind, samples in zip(types, self.samples, strict=True)):
-            self.plain_types.add(types)
+    def note_if_safe(self, types: tuple[type, ...]) -> None:
+        """Add the types of a key to `safe_types`, if the source has no others."""
+        if all(list(samples) == [kind] for kind, samples in zip(types, self.samples, strict=True)):
+            self.safe_types.add(types)
 
-    def needs_no_check(self, columns: list[Column]) -> bool:
-        return not self.first or all(
-            column.types - {NoneType} <= samples.keys()
-            and (len(samples) == 1 or str not in samples)
-            for column, samples in zip(columns, self.samples, strict=True)
-        )
+    def has_safe_types(self, columns: list[Column]) -> bool:
+        """Tell whether `check_could_match` is sure to pass every key in some columns."""
+        if not self.first_place:
+            return True
+        for column, samples in zip(columns, self.samples, strict=True):
+            has_other_types = not column.types - {NoneType} <= samples.keys()
+            is_text_among_others = str in samples and len(samples) > 1
+            if has_other_types or is_text_among_others:
+                return False
+        return True
 
 
-def _check_comparable(ours: str, value: Any, theirs: str, other: Any) -> None:
-    text, typed = (value, other) if isinstance(value, str) else (other, value)
-    if isinstance(text, str) and isinstance(typed, Number | date):
-        kind = "float" if isinstance(typed, float) else type(typed).__name__
-        hint = f"add convert({keyword(theirs, kind)}) to the source"
-        if text is value:
-            hint = f"put convert({keyword(ours, kind)}) before this stage"
-        raise DataError(
-            f"{ours} is {show(value)}, and the source's {theirs} is {show(other)}, "
-            f"so they can never match\n{hint}"
-        ).showing({ours: other}, {theirs: other}, {theirs: value})
-    compare(
-        "==", field_node(ours), Node("field", theirs, (), f"the source's {theirs}"), value, other
-    )
+def _lacking_in_source(error: FieldError) -> FieldError:
+    """Reword the error for a field of the key that a record of the source lacks."""
+    cause = str(error).partition("\n")[0]
+    hint = 'on={"ours": "theirs"} has the source\'s name second; or fill it in the source'
+    return FieldError(f"in the source, {cause}\n{hint}")
+
+
+def _check_comparable(our_name: str, ours: Any, their_name: str, theirs: Any) -> None:
+    """Fail if a value of ours could never equal any value of the type that the source has."""
+    if isinstance(ours, str) and isinstance(theirs, Number | date):
+        hint = f"put convert({keyword(our_name, _type_name(theirs))}) before this stage"
+    elif isinstance(theirs, str) and isinstance(ours, Number | date):
+        hint = f"add convert({keyword(their_name, _type_name(ours))}) to the source"
+    else:
+        their_node = Node("field", their_name, (), f"the source's {their_name}")
+        compare("==", field_node(our_name), their_node, ours, theirs)
+        return
+    raise DataError(
+        f"{our_name} is {show(ours)}, and the source's {their_name} is {show(theirs)}, "
+        f"so they can never match\n{hint}"
+    ).showing({our_name: theirs}, {their_name: theirs}, {their_name: ours})
+
+
+def _type_name(value: Any) -> str:
+    return "float" if isinstance(value, float) else type(value).__name__
