@@ -1,5 +1,6 @@
 """Cutting a stream of messages into chunks, which are the units of work for the workers."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
@@ -12,6 +13,9 @@ from pipekit.runtime.protocols import Layout
 from pipekit.tables.table import Table
 from pipekit.transport.transaction import Checkpoint
 
+Renderer = Callable[[Table], Any]
+"""Turns a table into what a sink would write for it."""
+
 _NO_WORK: Future[Any] = Future()
 _NO_WORK.set_result(None)
 
@@ -22,91 +26,141 @@ class Work(NamedTuple):
     batches: list[Batch]
     source: Stage | None
     assumes_point: bool
-    renderer: Callable[[Table], Any] | None = None
-    """That of the sink which gets the results."""
+    renderer: Renderer | None
 
 
 @dataclass
 class Chunk:
-    """Some messages in a row, with `count` items in their batches, or else a `source` to read.
+    """Some messages in a row, or else a piece of a source for a worker to read.
 
-    A barrier lets nothing pass it. `error` is raised when the chunk's turn is over.
+    Only the batches travel. The other messages stay here, and keep their places among the results.
     """
 
     messages: list[Message] = field(default_factory=list)
     count: int = 0
+    """The number of items in its batches."""
     source: Stage | None = None
-    renderer: Callable[[Table], Any] | None = None
+    renderer: Renderer | None = None
+    """That of the sink which gets the results, if the worker may render them."""
     is_barrier: bool = False
+    """All earlier chunks must have come back before this one goes out."""
     was_slow: bool = False
+    """It took longer to fill than a chunk should take to run."""
     error: Exception | None = None
+    """It is raised after the chunk's results have been handed on."""
+
+    # These are set when it is submitted.
     assumes_point: bool = True
-    sent: bytes = b""
+    """In a value whose column is not known, `1.299` is a fraction."""
+    pickled: bytes = b""
+    """Its work, if the workers do not share our memory."""
     future: Future[Any] = _NO_WORK
     executor: Executor | None = None
 
     @property
+    def has_work(self) -> bool:
+        """Whether a worker has anything to do for it."""
+        return bool(self.count or self.source)
+
+    @property
     def batches(self) -> list[Batch]:
-        return [one for one in self.messages if type(one) is Batch and one.items]
+        """Its batches that have items."""
+        return [message for message in self.messages if type(message) is Batch and message.items]
 
     @property
     def work(self) -> Work:
-        batches = list(map(_sendable, self.batches))
+        batches = list(map(_for_a_worker, self.batches))
         return Work(batches, self.source, self.assumes_point, self.renderer)
 
-    def split(self, count: int) -> list[Message]:
-        """Keep so many items, and return the messages from the next item on."""
-        messages, self.messages, self.count = self.messages, [], count
+    def cut_after(self, count: int) -> list[Message]:
+        """Keep only the first `count` items, and return the messages from the next item on."""
+        messages = self.messages
+        self.count = count
+        left_to_keep = count
         for place, message in enumerate(messages):
-            if type(message) is Batch and (count := count - len(message.items)) < 0:
-                self.messages.append(message.sliced(0, count))
-                return [message.sliced(count), *messages[place + 1 :]]
-            self.messages.append(message)
+            if type(message) is not Batch:
+                continue
+            if len(message.items) > left_to_keep:
+                self.messages = [*messages[:place], message.sliced(0, left_to_keep)]
+                return [message.sliced(left_to_keep), *messages[place + 1 :]]
+            left_to_keep -= len(message.items)
         return []
 
 
-def _sendable(batch: Batch) -> Batch:
-    """Return a batch for a worker, which must know of an item's origin only if that is traced."""
+def _for_a_worker(batch: Batch) -> Batch:
+    """Return a batch with its items numbered from 0. Its origin says only which are traced."""
     items = batch.items
     if type(items) is Table:
         items = items.packed()
-    traced = batch.origin.traced and _by_place(batch.indices, batch.origin.traced)
+    traced = batch.origin.traced
+    if traced:
+        places = enumerate(batch.indices)
+        traced = {place: traced[index] for place, index in places if index in traced}
     layout = Layout(schema=batch.layout.schema)
     return Batch(items, range(len(batch.items)), Origin(traced=traced), layout)
 
 
-def _by_place(indices: Iterable[int], traced: dict[int, bool]) -> dict[int, bool]:
-    return {place: traced[index] for place, index in enumerate(indices) if index in traced}
-
-
 def chunks_of(
-    messages: Iterable[Message], size: Callable[[], int], seconds: float = float("inf")
+    messages: Iterable[Message], size: Callable[[], int], seconds: float = math.inf
 ) -> Iterator[Chunk]:
-    """End a chunk when it is full or has waited, and at a checkpoint, a pause or a new layout."""
-    chunk, deadline, layout = Chunk(), time.monotonic() + seconds, None
+    """Cut messages into chunks.
+
+    A chunk ends when it has `size()` items, or has taken `seconds` to fill. It also ends at a
+    checkpoint, a pause or a change of layout, and then a barrier follows it. An error from upstream
+    becomes a barrier too, so that the results of all earlier items come first.
+    """
+    cutter = _Cutter(size, seconds)
     try:
         for message in messages:
-            is_new_layout = type(message) is Batch and message.layout != (layout or message.layout)
-            if is_new_layout or isinstance(message, Checkpoint | Pause):
-                yield from (chunk, Chunk([] if is_new_layout else [message], is_barrier=True))
-                chunk, deadline = Chunk(), time.monotonic() + seconds
-            elif type(message) is not Batch:
-                chunk.messages.append(message)
-            if type(message) is Batch:
-                start, layout = 0, message.layout
-                while start < max(len(message.items), 1):
-                    room = max(size() - chunk.count, 1)
-                    chunk.messages.append(piece := message.sliced(start, start := start + room))
-                    chunk.count += len(piece.items)
-                    if len(piece.items) == room:
-                        chunk.was_slow = time.monotonic() > deadline
-                        yield chunk
-                        chunk, deadline = Chunk(), time.monotonic() + seconds
-            if chunk.messages and time.monotonic() > deadline:
-                chunk.was_slow = True
-                yield chunk
-                chunk, deadline = Chunk(), time.monotonic() + seconds
+            yield from cutter.add(message)
     except Exception as error:
-        yield from (chunk, Chunk(is_barrier=True, error=error))
+        yield cutter.chunk
+        yield Chunk(is_barrier=True, error=error)
     else:
-        yield chunk
+        yield cutter.chunk
+
+
+class _Cutter:
+    """Fills one chunk after another. Its methods yield the chunks that they complete."""
+
+    def __init__(self, size: Callable[[], int], seconds: float) -> None:
+        self.size = size
+        self.seconds = seconds
+        self.layout: Layout | None = None
+        """That of the latest batch."""
+        self.chunk = Chunk()
+        self.deadline = time.monotonic() + seconds
+
+    def add(self, message: Message) -> Iterator[Chunk]:
+        if type(message) is Batch:
+            if self.layout is not None and message.layout != self.layout:
+                yield from self._end_chunk(Chunk(is_barrier=True))
+            self.layout = message.layout
+            yield from self._add_batch(message)
+        elif isinstance(message, Checkpoint | Pause):
+            yield from self._end_chunk(Chunk([message], is_barrier=True))
+        else:
+            self.chunk.messages.append(message)
+        if self.chunk.messages and time.monotonic() > self.deadline:
+            self.chunk.was_slow = True
+            yield from self._end_chunk()
+
+    def _add_batch(self, batch: Batch) -> Iterator[Chunk]:
+        """Spread a batch over as many chunks as it fills. An empty one is kept, for its layout."""
+        start = 0
+        while start < max(len(batch.items), 1):
+            room = max(self.size() - self.chunk.count, 1)
+            piece = batch.sliced(start, start + room)
+            start += room
+            self.chunk.messages.append(piece)
+            self.chunk.count += len(piece.items)
+            if len(piece.items) == room:
+                self.chunk.was_slow = time.monotonic() > self.deadline
+                yield from self._end_chunk()
+
+    def _end_chunk(self, barrier: Chunk | None = None) -> Iterator[Chunk]:
+        yield self.chunk
+        if barrier:
+            yield barrier
+        self.chunk = Chunk()
+        self.deadline = time.monotonic() + self.seconds  # the time at the yields does not count

@@ -1,10 +1,14 @@
-"""The stage that runs other stages on workers."""
+"""The stage that runs other stages on workers: `parallel`.
+
+The workers get either items, or pieces of the source to read by themselves. They send back either
+their results, or a partial result of a last stage such as `aggregate`.
+"""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
 from dataclasses import replace
 from itertools import groupby
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pipekit.core.annotations import between
 from pipekit.core.decorator import stage
@@ -15,6 +19,7 @@ from pipekit.core.trace import wants_colour
 from pipekit.core.traits import Kind
 from pipekit.runtime.context import Context
 from pipekit.runtime.messages import Batch, Message, Operator, Rendered, end_of
+from pipekit.runtime.options import Options
 from pipekit.runtime.plan import Outlet, Place, Planner, in_a_row
 from pipekit.runtime.protocols import Layout, Part, Pieces
 from pipekit.runtime.sources import blaming, numbered
@@ -27,30 +32,42 @@ from pipekit.tables.stream_classes import Reducer
 
 SourcePieces = Iterable[tuple[tuple[Any, ...], dict[str, Any]]]
 """The arguments and the keywords with which a source reads each of its pieces."""
+_PATIENCE = 4
+"""A worker gives the rest of a chunk back when it has taken so many times the intended time."""
 
 
-def _can_be_shared(stages: Chain) -> Chain:
+class _Outcome(NamedTuple):
+    """What has come of one chunk."""
+
+    messages: Iterator[Message]
+    partial: Any = None
+    """The partial result, if the last stage reduces."""
+
+
+def _check_pipeline(stages: Chain) -> Chain:
     for number, one in enumerate(stages, 1):
         if one.kind == "sink":
             raise ValueError(
                 f"{label(one)} is a sink, which commits in one place\nput it after parallel(...)"
             )
-        if one.whole and (number < len(stages) or not one.definition.is_subclass(Reducer)):
+        if not one.whole:
+            continue
+        if number < len(stages) or not one.definition.is_subclass(Reducer):
             raise ValueError(
                 f"{label(one)} needs the whole stream, and each worker sees only a part\n"
                 "put it after parallel(...); only aggregate or fold can end a parallel pipeline"
             )
         reducer: Any = one.definition.func
-        if one.whole and (why := one.ask(reducer.why_not_in_parts)):
-            raise ValueError(f"{label(one)} cannot be shared among workers\n{why}")
+        reason = one.ask(reducer.why_not_in_parts)
+        if reason:
+            raise ValueError(f"{label(one)} cannot be shared among workers\n{reason}")
     return stages
 
 
-def _known(executor: Any) -> Any:
-    is_named = isinstance(executor, str) and (
-        executor in ("processes", "threads", "dask") or "://" in executor
-    )
-    if not is_named and not isinstance(executor, Executor):
+def _check_executor(executor: Any) -> Any:
+    is_named = isinstance(executor, str) and executor in ("processes", "threads", "dask")
+    is_address = isinstance(executor, str) and "://" in executor
+    if not (is_named or is_address or isinstance(executor, Executor)):
         raise ValueError(
             'it is "processes", "threads", "dask", a scheduler\'s address or an Executor'
         )
@@ -65,131 +82,208 @@ def _kind(pipeline: Chain, *settings: Any, **named: Any) -> Kind:
 
 
 def _window(
-    planner: Planner, stages: list[Stage], place: Place, pool: Pool, ordered: bool
+    planner: Planner, stages: list[Stage], place: Place, pool: Pool, *, ordered: bool
 ) -> Window:
+    """Add some stages to the run as steps, and make the window that sends them to the workers."""
     run = planner.run
     steps = []
     for index, one in enumerate(stages):
         steps.append(planner.add_step(one, place.after(stages[:index])))
         run.binder.bind(one)  # so that a variable that is not set fails here, and the rest travel
-    colour = run.options.traces and wants_colour()
-    options = replace(
-        run.options, params=None, state=None, commit_every=None, dry_run=False, colour=colour
-    )
-    if options.listener:  # it stays here, and the workers need to know only that there is one
-        options = replace(options, listener=id)
     task = Task(
         steps=steps,
-        options=options,
+        options=_options_for_workers(run.options),
         variables=run.binder.variables,
         secrets=run.binder.secrets,
         field_names=run.binder.field_names,
         converts=run.converts,
         missing_fields=run.missing_fields,
         may_stop=place.may_stop,
-        most_seconds=4 * pool.chunk_seconds,
+        most_seconds=_PATIENCE * pool.chunk_seconds,
     )
-    reduces = stages[-1].whole
-    return Window(run, task, pool, place.emit, ordered=ordered or reduces)
+    return Window(run, task, pool, place.emit, ordered=ordered)
+
+
+def _options_for_workers(options: Options) -> Options:
+    """Return the options without those that only the main process acts on."""
+    colour = options.traces and wants_colour()
+    options = replace(
+        options, params=None, state=None, commit_every=None, dry_run=False, colour=colour
+    )
+    if options.listener:  # it stays here, and the workers need to know only that there is one
+        options = replace(options, listener=id)
+    return options
+
+
+# Workers that get items
+
+
+def _plan_on_items(
+    planner: Planner, pipeline: Chain, pool: Pool, outer: Place, *, ordered: bool
+) -> list[Operator]:
+    """Plan an operator for each row of stages that workers can share, and for each between them."""
+    operators = []
+    start = 0
+    for is_shared, group in groupby(pipeline, lambda one: one.is_fused or one.whole):
+        stages = list(group)
+        stop = start + len(stages)
+        place = outer.after(pipeline[:start]).before(pipeline[stop:])
+        start = stop
+        if not is_shared:  # a source, or a stage such as `take`, which holds for the whole run
+            operators.append(planner.plan(stages, place))
+        elif stages[-1].whole:
+            window = _window(planner, stages, place._replace(may_stop=False), pool, ordered=True)
+            operators.append(_reducing(planner, window, place))
+        else:
+            window = _window(planner, stages, place, pool, ordered=ordered)
+            operators.append(_mapping(planner, window))
+    return operators
 
 
 def _mapping(planner: Planner, window: Window) -> Operator:
+    """Make the operator that sends items to the workers, and hands on their results."""
+    binder = planner.run.binder
     layout_after = planner.layout_function([step.stage for step in window.steps])
 
     def operator(messages: Iterator[Message]) -> Iterator[Message]:
-        given, layout = None, Layout()
+        input_layout = None
+        output_layout = Layout()
         for chunk, result in window.results(window.chunks(messages)):
             for message in window.messages(chunk, result):
-                if type(message) is Batch and message.layout is not given:
-                    given, layout = message.layout, layout_after(message.layout)
-                    planner.run.binder.secret_fields |= layout.schema.secrets
-                yield message._replace(layout=layout) if type(message) is Batch else message
+                if type(message) is not Batch:
+                    yield message
+                    continue
+                if message.layout is not input_layout:
+                    input_layout = message.layout
+                    output_layout = layout_after(input_layout)
+                    binder.secret_fields |= output_layout.schema.secrets
+                yield message._replace(layout=output_layout)
 
     return operator
 
 
-def _reducing(
-    planner: Planner, window: Window, place: Place, pieces: SourcePieces | None = None
-) -> Operator:
-    """Workers reduce their chunks or their pieces, and the results are combined here."""
-    run, step = planner.run, window.steps[-1]
-    reducer, layout_after = planner.instance(step), planner.layout_function([step.stage])
-    run.limit_to_one_commit(step, "needs the whole stream")
+def _outcomes_of_items(
+    window: Window, messages: Iterator[Message], whole: WholeStream
+) -> Iterator[_Outcome]:
+    """Have the workers reduce the items. `whole` notes the layouts, and keeps the checkpoints."""
 
-    def reduced(messages: Iterator[Message]) -> Iterator[Message]:
-        whole, total = WholeStream(run, step), reducer.partial(())
-        others = (one for one in messages if not whole.keeps(one) or type(one) is Batch)
-        results = (
-            (window.messages(chunk, result), result.partial)
-            for chunk, result in window.results(window.chunks(others))
-        )
-        for given, partial_result in (
-            results if pieces is None else _read_by_workers(window, pieces)
-        ):
-            yield from (one for one in given if type(one) is not Batch and not whole.keeps(one))
-            with window.blaming(Chunk()):
-                total = total if partial_result is None else reducer.combine(total, partial_result)
-        part = Part(blaming(run, step, reducer.finish(total)), layout_after(whole.input_layout))
-        yield from numbered(run, step, [part], maker=label(step.stage))
-        yield from whole.release(layout_after)
+    def passing() -> Iterator[Message]:
+        for message in messages:
+            is_kept = whole.keeps(message)
+            if type(message) is Batch or not is_kept:
+                yield message
 
-    return in_a_row([reduced, planner.operator_of(planner.segment(step, [], place), place)])
+    for chunk, result in window.results(window.chunks(passing())):
+        yield _Outcome(window.messages(chunk, result), result.partial)
+
+
+# Workers that read the source
 
 
 def _pieces(context: Context, stages: Chain, pool: Pool, place: Place) -> SourcePieces | None:
-    """Give the pieces of the source, if workers can read them and what they send back is small."""
-    source, options, reduces = stages[0], context.options, stages[-1].whole
-    is_simple = all(one.is_fused for one in stages[1 : len(stages) - reduces])
-    if not (source.traits.split and is_simple) or options.traces:
+    """Return the pieces of the source, if workers can read them and send back little enough."""
+    source = stages[0]
+    options = context.options
+    reduces = stages[-1].whole
+    middle = stages[1:-1] if reduces else stages[1:]
+    if not source.traits.split or not all(one.is_fused for one in middle) or options.traces:
         return None
     if not reduces and (pool.shares_memory or place.may_stop or options.commit_every):
         return None
-    _, _, args, kwargs = context.plan.planner.run.binder.bind(source)
-    pieces: SourcePieces | None = source.traits.split(context, *args, **kwargs)
+    bound = context.plan.planner.run.binder.bind(source)
+    pieces: SourcePieces | None = source.traits.split(context, *bound.args, **bound.kwargs)
     if reduces or isinstance(pieces, Pieces):
         return pieces
     return None
 
 
-def _read_by_workers(
+def _chunks_of_pieces(
+    window: Window, pieces: SourcePieces, outlet: Outlet | None
+) -> Iterator[Chunk]:
+    """Yield a chunk for each piece. An error waits its turn, behind the earlier pieces."""
+    source = window.steps[0]
+    try:
+        for args, kwargs in blaming(window.run, source, pieces):
+            if isinstance(pieces, Pieces):
+                window.choose_spellings(pieces.schema)
+            piece = replace(source.stage, args=args, kwargs=tuple(kwargs.items()))
+            renderer = outlet.renderer() if outlet else None
+            yield Chunk(source=piece, renderer=renderer)
+    except Exception as error:
+        yield Chunk(is_barrier=True, error=error)
+
+
+def _outcomes_of_pieces(
     window: Window, pieces: SourcePieces, outlet: Outlet | None = None
-) -> Iterator[tuple[Iterator[Message], Any]]:
-    """Yield the messages that come of each piece of the source, with any partial result."""
-    source, read = window.steps[0], 0
-
-    def chunks() -> Iterator[Chunk]:
-        try:
-            for args, kwargs in blaming(window.run, source, pieces):
-                if isinstance(pieces, Pieces):
-                    window.choose_spellings(pieces.schema)
-                piece = replace(source.stage, args=args, kwargs=tuple(kwargs.items()))
-                yield Chunk(source=piece, renderer=outlet.renderer() if outlet else None)
-        except Exception as error:
-            yield Chunk(is_barrier=True, error=error)
-
-    for chunk, result in window.results(chunks()):
-        yield window.messages(chunk, result, read), result.partial
-        read += result.read
+) -> Iterator[_Outcome]:
+    """Have the workers read the pieces. The last outcome has only the end of the source."""
+    records_read = 0
+    for chunk, result in window.results(_chunks_of_pieces(window, pieces, outlet)):
+        yield _Outcome(window.messages(chunk, result, records_read), result.partial)
+        records_read += result.records_read
         if chunk.source and isinstance(pieces, Pieces):
             pieces.took(chunk.source.args[0], result.seconds / window.task.most_seconds)
-    yield iter([end_of(source, read)]), None
+    end = end_of(window.steps[0], records_read)
+    yield _Outcome(iter([end]))
 
 
 def _reading(
     context: Context, window: Window, pieces: SourcePieces, outlet: Outlet | None
 ) -> Operator:
-    """Workers read the pieces, and render their results if the sink that follows lets them."""
+    """Make the operator whose workers read pieces, and render their results if the sink allows."""
 
     def operator(nothing: Iterator[Message]) -> Iterator[Message]:
         has_rendered = False
-        for messages, _ in _read_by_workers(window, pieces, outlet):
-            for message in messages:
+        for outcome in _outcomes_of_pieces(window, pieces, outlet):
+            for message in outcome.messages:
                 if not has_rendered and type(message) is Batch and type(message.items) is Rendered:
                     has_rendered = True
                     context.note_path("workers render the output for the sink")
                 yield message
 
     return operator
+
+
+# Workers that reduce
+
+
+def _reducing(
+    planner: Planner, window: Window, place: Place, pieces: SourcePieces | None = None
+) -> Operator:
+    """Make the operator whose workers reduce the items, or else the pieces of the source.
+
+    Their partial results are combined and finished here.
+    """
+    run = planner.run
+    step = window.steps[-1]
+    reducer = planner.instance(step)
+    layout_after = planner.layout_function([step.stage])
+    run.limit_to_one_commit(step, "needs the whole stream")
+
+    def operator(messages: Iterator[Message]) -> Iterator[Message]:
+        whole = WholeStream(run, step)
+        total = reducer.partial(())
+        if pieces is None:
+            outcomes = _outcomes_of_items(window, messages, whole)
+        else:
+            outcomes = _outcomes_of_pieces(window, pieces)
+
+        for outcome in outcomes:
+            for message in outcome.messages:  # rejects, counts and notes do not wait for the end
+                if type(message) is not Batch and not whole.keeps(message):
+                    yield message
+            if outcome.partial is not None:
+                with window.blaming():
+                    total = reducer.combine(total, outcome.partial)
+
+        output = blaming(run, step, reducer.finish(total))
+        part = Part(output, layout_after(whole.input_layout))
+        yield from numbered(run, step, [part], maker=label(step.stage))
+        yield from whole.release(layout_after)
+
+    # The output is lazy, as a source's is. A segment with no stages reads it into batches.
+    into_batches = planner.operator_of(planner.segment(step, [], place), place)
+    return in_a_row([operator, into_batches])
 
 
 @stage(
@@ -207,16 +301,16 @@ def _reading(
 )
 def parallel(
     context: Context,
-    pipeline: Annotated[Any, _can_be_shared],
+    pipeline: Annotated[Any, _check_pipeline],
     workers: Annotated[int | None, between(1, 10_000)] = None,
-    executor: Annotated[Any, _known] = "processes",
+    executor: Annotated[Any, _check_executor] = "processes",
     *,
     ordered: bool = True,
 ) -> Operator:
     """Run stages on several workers, with the same results, order, errors and counts.
 
     `executor` is "processes", "threads", "dask", a Dask scheduler's address or an Executor.
-    `ordered=False` yields results as they come.
+    `workers` is how many work at once. With `ordered=False`, results come as they are ready.
 
     >>> list(parallel(strip | uppercase, executor="threads").stream([" a", "b "]))
     ['A', 'B']
@@ -224,31 +318,25 @@ def parallel(
     planner = context.plan.planner
     upstream = context.plan.place.upstream
     outer = context.plan.place._replace(flushes_each_item=False, upstream=())
-    waits = executor == "processes" and any(is_async(one.definition.func) for one in walk(pipeline))
-    pool = pool_for("threads" if waits else executor, workers)
+    has_async_stages = any(is_async(one.definition.func) for one in walk(pipeline))
+    if executor == "processes" and has_async_stages:
+        executor = "threads"
+    pool = pool_for(executor, workers)
     planner.run.exits.push(pool.exits)
+
     # Other executors may be on machines that lack the files, unless the user says that they read.
-    reads_upstream = executor == "processes" and not pool.shares_memory
-    shared = Chain((*upstream, *pipeline)) if reads_upstream else pipeline
-    if pipeline and (pieces := _pieces(context, shared, pool, outer)) is not None:
-        window = _window(planner, [*shared], outer, pool, True)
+    with_source = Chain((*upstream, *pipeline)) if executor == "processes" else pipeline
+    pieces = _pieces(context, with_source, pool, outer) if pipeline else None
+    if pieces is not None:
+        window = _window(planner, list(with_source), outer, pool, ordered=True)
         context.note_path("workers parse the input")
         if pipeline[-1].whole:
             return _reducing(planner, window, outer, pieces)
         return _reading(context, window, pieces, outer.outlet)
-    operators, done = [], 0
+
+    operators = []
     if upstream:
         operators.append(planner.plan(upstream, outer.before(pipeline)))
         outer = outer.after(upstream)
-    for is_shared, group in groupby(pipeline, lambda one: one.is_fused or one.whole):
-        stages = list(group)
-        place = outer.after(pipeline[:done]).before(pipeline[done + len(stages) :])
-        done += len(stages)
-        if not is_shared:  # a source, or a stage such as `take`, which holds for the whole run
-            operators.append(planner.plan(stages, place))
-        elif stages[-1].whole:
-            window = _window(planner, stages, place._replace(may_stop=False), pool, ordered)
-            operators.append(_reducing(planner, window, place))
-        else:
-            operators.append(_mapping(planner, _window(planner, stages, place, pool, ordered)))
+    operators += _plan_on_items(planner, pipeline, pool, outer, ordered=ordered)
     return in_a_row(operators)

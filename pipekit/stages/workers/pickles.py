@@ -8,7 +8,9 @@ import sys
 import sysconfig
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import CodeType, ModuleType
 from typing import Any
 from weakref import WeakValueDictionary
@@ -18,14 +20,17 @@ import cloudpickle
 from pipekit.core.catalogue import is_built_in
 from pipekit.core.definition import Definition
 
-_INSTALLED = tuple(
+_INSTALLED_FOLDERS = tuple(
     os.path.realpath(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")
 )
-_REGISTRY = threading.Lock()
+_REGISTRY_LOCK = threading.Lock()
 _SENT_CLASSES: WeakValueDictionary[int, type] = WeakValueDictionary()
+"""The classes that this process has pickled, by their ids."""
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """A pickler that sends the user's stages by value, and keeps the file names of their code."""
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Definition) and not is_built_in(value.func):
             return value.by_value()
@@ -37,42 +42,58 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _Unpickler(pickle.Unpickler):
-    """cloudpickle would give a class that comes home copies of its methods, with frozen globals."""
+    """An unpickler that leaves a class as it is, when that comes back from a worker.
+
+    cloudpickle would give the class copies of its methods, with frozen globals.
+    """
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
-        if not (module.startswith("cloudpickle") and name == "_class_setstate"):
-            return found
-        return lambda kind, state: kind if id(kind) in _SENT_CLASSES else found(kind, state)
+        if module.startswith("cloudpickle") and name == "_class_setstate":
+            return partial(_set_state_unless_ours, found)
+        return found
+
+
+def _set_state_unless_ours(set_state: Callable[[type, Any], Any], kind: type, state: Any) -> Any:
+    if id(kind) in _SENT_CLASSES:
+        return kind
+    return set_state(kind, state)
 
 
 def loads(data: bytes) -> Any:
+    """Load what a worker has sent back."""
     return _Unpickler(io.BytesIO(data)).load()
 
 
 def own_modules() -> list[ModuleType]:
-    """The user's modules, which a worker may lack, or may have in another state."""
-    found = []
-    for name, module in list(sys.modules.items()):
-        path = vars(module).get("__file__") if type(module) is ModuleType else None
-        if (
-            isinstance(path, str)
-            and path.endswith(".py")
-            and module.__name__ == name
-            and name.partition(".")[0] != "pipekit"
-        ):
-            path = os.path.realpath(path)
-            if not path.startswith(_INSTALLED) and "-packages" not in path:
-                found.append(module)
-    return found
+    """Return the user's modules, which a worker may lack, or may have in another state."""
+    imported = sys.modules.copy()  # another thread may import meanwhile
+    return [module for name, module in imported.items() if _is_users_own(name, module)]
+
+
+def _is_users_own(name: str, module: Any) -> bool:
+    if type(module) is not ModuleType or name.partition(".")[0] == "pipekit":
+        return False
+    path = vars(module).get("__file__")
+    if not isinstance(path, str) or not path.endswith(".py"):
+        return False
+    if module.__name__ != name:  # it is an alias
+        return False
+    path = os.path.realpath(path)
+    return not path.startswith(_INSTALLED_FOLDERS) and "-packages" not in path
 
 
 def dumps(value: Any, by_value: list[ModuleType]) -> bytes:
-    """cloudpickle keeps its list of modules for the whole process, so it is put back afterwards."""
+    """Pickle a value. What it uses of the modules `by_value` is sent whole, and not by name.
+
+    cloudpickle keeps its list of such modules for the whole process, so it is restored afterwards.
+    """
     file = io.BytesIO()
-    with _REGISTRY:
+    with _REGISTRY_LOCK:
         known = cloudpickle.list_registry_pickle_by_value()
-        added = [m for m in by_value if m.__name__ not in known and m.__name__ in sys.modules]
+        # cloudpickle refuses to register a module that is no longer imported.
+        imported = [module for module in by_value if module.__name__ in sys.modules]
+        added = [module for module in imported if module.__name__ not in known]
         try:
             for module in added:
                 cloudpickle.register_pickle_by_value(module)
@@ -84,7 +105,10 @@ def dumps(value: Any, by_value: list[ModuleType]) -> bytes:
 
 
 def dumps_result(value: Any) -> bytes:
-    """Plain pickle is faster, and what a worker can import, the parent can too."""
+    """Pickle what a worker sends back.
+
+    Plain pickle is tried first. It is faster, and what a worker can import, the parent can too.
+    """
     try:
         return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     except Exception:
@@ -95,7 +119,8 @@ class WorkerTraceback(Exception):
     """Where in a worker an error came from."""
 
 
-def _revive(kind: Any, args: tuple[Any, ...], state: dict[str, Any]) -> Any:
+def _rebuild_error(kind: Any, args: tuple[Any, ...], state: dict[str, Any]) -> Any:
+    """Make an exception without calling its `__init__`."""
     error = kind.__new__(kind, *args)
     error.args = args
     vars(error).update(state)
@@ -103,33 +128,42 @@ def _revive(kind: Any, args: tuple[Any, ...], state: dict[str, Any]) -> Any:
 
 
 def _with_frames(error: Exception, frames: traceback.StackSummary) -> Exception:
+    """Give an error the traceback that it had in the worker."""
     error.__cause__ = WorkerTraceback("\n" + "".join(frames.format()))
     error.remote_frames = frames  # type: ignore[attr-defined]
     return error
 
 
-class _As:
-    """Pickles as a call."""
+class _LoadsAsCall:
+    """An object whose pickle loads as the result of a call."""
 
-    def __init__(self, *call: Any) -> None:
-        self.call = call
+    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
+        self.function = function
+        self.args = args
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.call[0], self.call[1:]
+        return self.function, self.args
 
 
 def portable(error: Exception) -> Any:
-    """What loads as this error, even if its constructor is not one that pickle can call."""
+    """Return what loads as an error, with its traceback, even if pickle cannot copy that error."""
     frames = traceback.extract_tb(error.__traceback__)
+    return _LoadsAsCall(_with_frames, _best_form_of(error), frames)
+
+
+def _best_form_of(error: Exception) -> Any:
+    """Return the fullest form of an error that loads with the same type and message.
+
+    If there is none, return an exception of a new class, which has the same name.
+    """
+    kind = type(error)
     notes = {"__notes__": getattr(error, "__notes__", [])}
-    forms = [
-        error,
-        _As(_revive, type(error), error.args, vars(error)),
-        _As(_revive, type(error), (str(error),), notes),
-    ]
-    for form in forms:
+    without_its_constructor = _LoadsAsCall(_rebuild_error, kind, error.args, vars(error))
+    with_only_its_message = _LoadsAsCall(_rebuild_error, kind, (str(error),), notes)
+    for form in (error, without_its_constructor, with_only_its_message):
         with suppress(Exception):
             copy = pickle.loads(dumps(form, []))
-            if type(copy) is type(error) and str(copy) == str(error):
-                return _As(_with_frames, form, frames)
-    return _As(_with_frames, type(type(error).__name__, (Exception,), {})(str(error)), frames)
+            if type(copy) is kind and str(copy) == str(error):
+                return form
+    stand_in = type(kind.__name__, (Exception,), {})
+    return stand_in(str(error))
