@@ -1,3 +1,5 @@
+"""A real Dask cluster on this machine, for tests."""
+
 import contextlib
 import subprocess
 

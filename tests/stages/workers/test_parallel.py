@@ -1,3 +1,5 @@
+"""What `parallel` shares among workers, and how it paces them."""
+
 import asyncio
 import itertools
 import operator

@@ -1,3 +1,5 @@
+"""Every executor gives the outcome of a serial run."""
+
 import contextlib
 import io
 import itertools

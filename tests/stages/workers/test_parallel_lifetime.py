@@ -1,3 +1,5 @@
+"""Workers that die, and runs that end while workers are busy."""
+
 import os
 import signal
 import subprocess

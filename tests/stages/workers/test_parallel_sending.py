@@ -1,3 +1,5 @@
+"""What travels to worker processes and back."""
+
 import decimal
 import operator
 import subprocess

@@ -1,12 +1,41 @@
-"""Full and semi joins."""
+"""The kinds of `join`, and the names of the fields that it adds."""
 
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from pipekit import PipelineError, env, param, testing
+from pipekit import PipelineError, StageError, env, param, testing
 from pipekit.io import read_csv, write_csv
 from pipekit.stages import join, parallel
+from tests.stages.keyed_rows import ROWS, run, save
+from tests.tables.test_tables import PATHS, taking
+
+
+@settings(max_examples=150)
+@given(ROWS, ROWS, st.sampled_from(["inner", "left", "anti"]), st.sampled_from(["records", *PATHS]))
+def test_join_is_two_nested_loops(rows, others, how, path):
+    records, other = run(source := save(rows)), [{"k": k, "n": n} for k, n in [*others, ("z", 1)]]
+    expected = []
+    for record in records:
+        found = [one["n"] for one in other if one["k"] == record["k"] != ""]
+        if how == "anti":
+            expected += [] if found else [record]
+        else:
+            expected += [{**record, "o_n": n} for n in found or [None] * (how == "left")]
+    with taking(path, 100):
+        assert run(f'{source} | join(other, "k", "{how}", prefix="o_")', other=other) == expected
+
+
+def test_a_join_never_puts_two_fields_under_one_name():
+    other = [{"k": 1, "n": 2}, {"k": 1, "n": 3}]
+    with pytest.raises(StageError, match="prefix="):
+        run('join(other, "k")', [{"k": 1, "n": 1}], other=other)
+    with pytest.raises(StageError, match="both the record and the source"):
+        run('join(other, "k", prefix="o_")', [{"k": 1}, {"k": 1, "n": 1}], other=other)
+    with pytest.raises(StageError, match="use join"):
+        run('lookup(other, "k")', [{"k": 1}], other=other)
 
 
 @pytest.fixture(autouse=True)

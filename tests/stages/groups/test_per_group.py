@@ -1,0 +1,45 @@
+"""`per_group` runs stages on each group apart."""
+
+from itertools import groupby
+from unittest.mock import patch
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pipekit import Pipeline, StageError, stage
+from pipekit.tables import sorter as sorting
+from tests.stages.keyed_rows import ROWS, run, save
+from tests.tables.test_tables import PATHS, taking
+
+INNER = [
+    'sort("n", descending=True) | take(2)',
+    'sort("n", "id", descending=[False, True]) | skip(1) | number_rows("r") | take(2)',
+    "take(1)",
+    "take(0)",
+    'number_rows("r", 0)',
+    'where(n > 1) | unique("n") | number_rows("r")',
+    "aggregate(k=first(k), s=sum(n))",
+    'sort("n")',
+]
+
+
+@settings(max_examples=300)
+@given(ROWS, st.sampled_from(INNER), st.sampled_from(["records", *PATHS]), st.integers(20, 400))
+def test_per_group_is_the_pipeline_on_each_group(rows, inner, path, block):
+    records = run(source := save(rows))
+    keys = dict.fromkeys(record["k"] for record in records)
+    expected = [one for key in keys for one in run(inner, [r for r in records if r["k"] == key])]
+    with taking(path, block):
+        assert run(f'{source} | per_group("k", {inner})') == expected
+
+
+def test_per_group_spills_reads_a_lookup_once_and_names_a_failing_group():
+    records, reads = [{"k": n % 7, "n": n} for n in range(3_000)], []
+    source = stage(lambda: reads.append(1) or [{"k": 0, "z": 1}], kind="source")
+    p = Pipeline.parse('per_group("k", lookup(source, on="k"))', use={"source": source})
+    with patch.object(sorting, "MOST_BYTES", 20_000):
+        assert [key for key, _ in groupby(one["k"] for one in p.stream(records))] == [*range(7)]
+    assert reads == [1]
+    with pytest.raises(StageError, match="in the group 3"):
+        run('per_group("k", expect(n != 10))', records)

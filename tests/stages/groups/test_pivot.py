@@ -1,0 +1,34 @@
+"""`melt` and `pivot`."""
+
+from pathlib import Path
+
+import pytest
+
+from pipekit import Pipeline, StageError
+from tests.stages.keyed_rows import run
+from tests.tables.test_tables import PATHS, taking
+
+
+@pytest.mark.parametrize("path", ["records", *PATHS])
+def test_melt_and_pivot_undo_each_other(path):
+    Path("a.csv").write_text("id;2023;2024\n" + "".join(f"{n};1.{n:03};{n},5\n" for n in range(99)))
+    with taking(path):
+        long = run('read_csv("a.csv") | melt("i*") | convert(value=float)')
+        assert long[2:4] == [
+            {"id": "1", "name": "2023", "value": 1001},
+            {"id": "1", "name": "2024", "value": 1.5},
+        ]
+        assert run('read_csv("a.csv") | melt("id") | pivot("id")') == run('read_csv("a.csv")')
+        with pytest.raises(StageError, match=r"record 2 .*\n.*is both"):
+            run('read_csv("a.csv") | melt("id") | derive(id=1) | pivot("id")')
+    assert run(
+        'pivot("k")', [{"k": 1, "name": 1, "value": 2}, {"k": 2, "name": "b", "value": 3}]
+    ) == [
+        {"k": 1, "1": 2, "b": None},
+        {"k": 2, "1": None, "b": 3},
+    ]
+
+
+def test_pivot_takes_a_key_that_is_named_twice_as_one():
+    long = [{"k": 1, "name": "a", "value": 5}]
+    assert Pipeline.parse('pivot(["k", "k"])').run(long).items == [{"k": 1, "a": 5}]
