@@ -43,3 +43,11 @@ def test_per_group_spills_reads_a_lookup_once_and_names_a_failing_group():
     assert reads == [1]
     with pytest.raises(StageError, match="in the group 3"):
         run('per_group("k", expect(n != 10))', records)
+
+
+def test_a_failure_within_per_group_stops_a_run_that_has_rejects():
+    records = [{"k": 1, "n": "1"}, {"k": 1, "n": "one"}]
+    with pytest.raises(StageError, match="in the group 1"):
+        Pipeline.parse('per_group("k", convert(n=int))').run(records, rejects="bad.jsonl")
+    before = Pipeline.parse('convert(n=int) | per_group("k", take(9))')
+    assert before.run(records, rejects="bad.jsonl").rejected == 1
