@@ -1,14 +1,16 @@
 """The stages that reshape records: `melt` from wide to long, and `pivot` from long to wide."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
+from pipekit.core.binder import Binder
 from pipekit.core.checks import FieldName
 from pipekit.core.copies import IMMUTABLE, snapshot
-from pipekit.core.credentials import is_secret_name
 from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, listing, show
+from pipekit.core.expression import loose
 from pipekit.core.traits import Role
 from pipekit.stages.groups.needs import needs_whole_groups
 from pipekit.tables.columns import Column, Gather
@@ -114,10 +116,40 @@ def _check_pivot(by: Any, name: Any = "name", value: Any = "value") -> None:
         raise ValueError("by, name= and value= must name different fields")
 
 
-def _pivoted_schema(schema: Schema, by: Any, name: str = "name", value: str = "value") -> Schema:
-    # `melt` marks its one field for all that it holds, so only a secret name marks every new field.
-    like = Field(is_secret=is_secret_name(value), reads_clock=schema[value].reads_clock)
-    return schema.with_only(key_fields(schema, by), is_complete=False).opened(like)
+@dataclass(frozen=True)
+class _ValueField:
+    """The `value` setting of a `pivot`, with the binder that knows which fields are secret."""
+
+    name: str
+    binder: Binder
+
+    def pass_secrecy_to(self, new_fields: Iterable[str]) -> None:
+        """Have some fields hidden if this one is. A schema cannot list them, as data names them."""
+        if self.binder.is_secret_field(self.name):
+            self.binder.secret_fields |= frozenset(map(loose, new_fields))
+
+
+def _bind_pivot(
+    binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    settings = dict(zip(("by", "name", "value"), args, strict=False)) | kwargs
+    settings["value"] = _ValueField(settings.get("value", "value"), binder)
+    return (), settings
+
+
+def _as_value_field(setting: str | _ValueField) -> _ValueField:
+    """Return the setting with a binder, even if no pipeline has bound it."""
+    if isinstance(setting, _ValueField):
+        return setting
+    return _ValueField(setting, Binder())
+
+
+def _pivoted_schema(
+    schema: Schema, by: Any, name: str = "name", value: str | _ValueField = "value"
+) -> Schema:
+    """Return the schema after `pivot`. If `value` may hold a secret, so may every new field."""
+    new_field = schema.made_from(_as_value_field(value).name)
+    return schema.with_only(key_fields(schema, by), is_complete=False).opened(new_field)
 
 
 @stage(
@@ -127,12 +159,15 @@ def _pivoted_schema(schema: Schema, by: Any, name: str = "name", value: str = "v
     gives="tables",
     schema=_pivoted_schema,
     check=_check_pivot,
+    bind=_bind_pivot,
 )
 class pivot(Gatherer):
     """Give a record for each value of `by`, with a field for each `name` that holds its `value`.
 
     `by` is a field or a list of fields. All other fields are dropped. A cell with no value is None,
     and two values for one cell are an error. All cells are held in memory.
+
+    If the `value` field is secret, traces and errors hide all the new fields.
 
     >>> long = [{"id": 1, "name": "a", "value": 5}, {"id": 1, "name": "b", "value": 7}]
     >>> list(pivot("id").stream(long))
@@ -144,7 +179,8 @@ class pivot(Gatherer):
     ) -> None:
         self.by = list(dict.fromkeys(listed(by)))
         self.name = name
-        self.value = value
+        self.value_field = _as_value_field(value)
+        self.value = self.value_field.name
         self.group = GroupKey(self.by)
         self.needs = needs_whole_groups(self.by)
         self.cells: dict[str, dict[int, Any]] = {}
@@ -156,6 +192,7 @@ class pivot(Gatherer):
                 item.is_taken = self._add_table(item.table)
             else:
                 self._add_record(item)
+        self.value_field.pass_secrecy_to(self.cells)
         yield from self._tables()
 
     def _field_for(self, name: Any) -> str:

@@ -26,6 +26,7 @@ class Work(NamedTuple):
     batches: list[Batch]
     source: Stage | None
     assumes_point: bool
+    secret_fields: frozenset[str | None]
     renderer: Renderer | None
 
 
@@ -52,6 +53,8 @@ class Chunk:
     # These are set when it is submitted.
     assumes_point: bool = True
     """In a value whose column is not known, `1.299` is a fraction."""
+    secret_fields: frozenset[str | None] = frozenset()
+    """The fields that the run hides by now. The schema does not list those that `pivot` makes."""
     pickled: bytes = b""
     """Its work, if the workers do not share our memory."""
     future: Future[Any] = _NO_WORK
@@ -70,7 +73,7 @@ class Chunk:
     @property
     def work(self) -> Work:
         batches = list(map(_for_a_worker, self.batches))
-        return Work(batches, self.source, self.assumes_point, self.renderer)
+        return Work(batches, self.source, self.assumes_point, self.secret_fields, self.renderer)
 
     def cut_after(self, count: int) -> list[Message]:
         """Keep only the first `count` items, and return the messages from the next item on."""

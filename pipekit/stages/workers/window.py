@@ -110,6 +110,7 @@ class Window:
         """Give a chunk to the executor, for the first time or again."""
         if self.conversions.converts:
             chunk.assumes_point = self.run.binder.unknown_spelling.assumes_point
+        chunk.secret_fields = self.run.binder.secret_fields
         for batch in chunk.batches:
             self.choose_spellings(batch.layout.schema)
         if not self.pool.shares_memory and not chunk.pickled:

@@ -126,8 +126,10 @@ class Task:
         progress = _Progress(self, work.renderer)
         start = time.perf_counter()
         try:
-            unknown_spelling = self._plan.run.binder.unknown_spelling
-            unknown_spelling.is_doubtful |= not work.assumes_point
+            binder = self._plan.run.binder
+            binder.unknown_spelling.is_doubtful |= not work.assumes_point
+            if not work.secret_fields <= binder.secret_fields:
+                binder.secret_fields |= work.secret_fields
             if work.source:
                 partial = self._from_source(work.source, progress)
             else:
@@ -142,7 +144,7 @@ class Task:
             stopped_after=progress.stopped_after,
             records_read=progress.records_read,
             missing_fields=seen,
-            tallied=self._plan.run.binder.tally.take(),
+            tallied=binder.tally.take(),
         )
 
     def _from_source(self, source: Stage, progress: "_Progress") -> Any:
