@@ -10,7 +10,7 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from types import CodeType, ModuleType
 from typing import Any
 from weakref import WeakValueDictionary
@@ -79,8 +79,13 @@ def _is_users_own(name: str, module: Any) -> bool:
         return False
     if module.__name__ != name:  # it is an alias
         return False
+    return not _is_installed(path)
+
+
+@cache  # each run asks about every module, and following the links of a path is slow
+def _is_installed(path: str) -> bool:
     path = os.path.realpath(path)
-    return not path.startswith(_INSTALLED_FOLDERS) and "-packages" not in path
+    return path.startswith(_INSTALLED_FOLDERS) or "-packages" in path
 
 
 def dumps(value: Any, by_value: list[ModuleType]) -> bytes:
