@@ -38,7 +38,7 @@ from pipekit.core.errors import PipelineError
 from pipekit.core.expression import Expression, Node
 from pipekit.core.functions import composed_of, parts_of
 from pipekit.core.references import Env, Unfilled
-from pipekit.core.secrets import secrets_within
+from pipekit.core.secrets import is_secret_setting, secrets_within
 from pipekit.core.stage import Stage
 from pipekit.stages.caching.keys import NoKey, full_name, key_of
 from pipekit.stages.caching.source import codes_within, globals_read_by, imports_of, source_of
@@ -105,11 +105,19 @@ def fingerprint(stages: Sequence[Stage], binder: Binder, version: str | int | No
 
 
 def _state_within(stages: Sequence[Stage], binder: Binder) -> State:
-    """Walk through all of the code once, to learn what it changes as it works."""
-    settings = _Settings(stages, binder, State(), has_version=False)
-    settings.describe(tuple(stages))
-    code = _Code(settings.named, binder, State(), needs_source=False)
-    return state_of(code.functions, settings.methods + code.methods)
+    """Walk through all of the code, to learn what it reads and changes as it works.
+
+    An attribute that is read may hold more code, so the walk is repeated until it finds no more.
+    """
+    read: frozenset[str] = frozenset()
+    while True:
+        settings = _Settings(stages, binder, State(read=read), has_version=False)
+        settings.describe(tuple(stages))
+        code = _Code(settings.named, binder, State(read=read), needs_source=False)
+        state = state_of(code.functions, settings.methods + code.methods)
+        if state.read <= read:
+            return state
+        read |= state.read
 
 
 def _hash(described: Any) -> bytes:
@@ -308,7 +316,46 @@ class _Describer:
         if callable(value) or self._is_within_object or self.counts_attributes(value):
             wrapped = inspect.getattr_static(value, "__wrapped__", None)
             return self._with_attributes(value), self.describe(wrapped)
-        return "object", self.describe(type(value))
+        return "object", self.describe(type(value)), self._attributes_read(value)
+
+    def _attributes_read(self, instance: Any) -> dict[str, Any]:
+        """Describe the attributes that the code reads of an object, which may be a client."""
+        held = getattr(instance, "__dict__", {})
+        is_read = partial(self._is_read, instance)
+        candidates = {name[1:] for name in self.state.read if name.startswith(".")}
+        self.watch(lambda: [name for name in list(held) if name in candidates])
+        names = [
+            name
+            for name, value in attributes_of(instance).items()
+            if is_read(name) and not _is_secret(name, value)
+        ]
+        if _is_of_library(instance):
+            names = [name for name in names if self._is_option(getattr(instance, name, None))]
+        return self.attributes(instance, names)
+
+    def _is_read(self, instance: Any, name: str) -> bool:
+        if isinstance(getattr(type(instance), name, None), cached_property):
+            return False
+        if name.startswith("_") and _is_of_library(instance):
+            return False
+        classes = type(instance).__mro__
+        if any(f"{kind.__qualname__}.{name}" in self.state.internal for kind in classes):
+            return False
+        may_be_options = not _is_of_library(instance) or type(instance).__name__ == "Namespace"
+        if may_be_options and self.state.read & {"getattr", "vars", ".__dict__"}:
+            return True
+        return f".{name}" in self.state.read
+
+    def _is_option(self, value: Any) -> bool:
+        """Tell what a library's object was set up with from the parts that it works with."""
+        if not _is_of_library(value) or isinstance(value, FunctionType | type):
+            return True
+        if callable(value):
+            return False
+        is_plain = isinstance(value, (str, *_CONSTANTS, *_MAPPINGS, list, tuple, set, frozenset))
+        if is_plain or isinstance(value, re.Pattern | Template) or _has_cells(value):
+            return True
+        return any(self._is_read(value, name) for name in attributes_of(value))
 
     def counts_attributes(self, instance: Any) -> bool:
         """Tell an object that is data or code, and no client."""
@@ -346,6 +393,10 @@ class _Describer:
         described = self.describe(kind), self.attributes(instance, names), hidden
         self._is_within_object, self._is_nested = before
         return described
+
+
+def _is_secret(name: str, value: Any) -> bool:
+    return isinstance(value, str) and is_secret_setting(name, value)
 
 
 def _is_of_library(instance: Any) -> bool:

@@ -15,6 +15,8 @@ class State(NamedTuple):
     changed: frozenset[str] = frozenset()
     read: frozenset[str] = frozenset()
     assigned: frozenset[str] = frozenset()
+    internal: frozenset[str] = frozenset()
+    """The attributes, as `Class.name`, that their class changes and that only methods read."""
 
     def is_tally(self, name: str) -> bool:
         """Tell what is changed and never read, so that no result depends on it."""
@@ -25,6 +27,8 @@ def state_of(functions: Iterable[FunctionType], called: Iterable[Any]) -> State:
     """Find the state of some functions. A method counts if it is `called`, or one names it."""
     changed: set[str] = set()
     assigned: set[str] = set()
+    changed_by_methods: set[tuple[str, str]] = set()
+    read_by_functions: set[str] = set()
     read = {f".{one.__name__}" for one in called if isinstance(one, FunctionType)}
     waiting = {one for one in functions if one.__name__ not in _CONSTRUCTORS}
     while reached := {one for one in waiting if _can_be_called(one, read)}:
@@ -34,13 +38,23 @@ def state_of(functions: Iterable[FunctionType], called: Iterable[Any]) -> State:
             changed |= source.changed_names
             read |= source.read_names
             assigned |= source.assigned_names
-    return State(frozenset(changed), frozenset(read), frozenset(assigned))
+            if _is_method(function):
+                owner = function.__qualname__.rpartition(".")[0]
+                changed_by_methods |= {(owner, name) for name in source.changed_names}
+            else:
+                read_by_functions |= source.read_names
+    internal = {owner + name for owner, name in changed_by_methods if name not in read_by_functions}
+    return State(frozenset(changed), frozenset(read), frozenset(assigned), frozenset(internal))
+
+
+def _is_method(function: FunctionType) -> bool:
+    owner = function.__qualname__.rpartition(".")[0]
+    return bool(owner) and not owner.endswith(">")
 
 
 def _can_be_called(function: FunctionType, read: set[str]) -> bool:
-    owner, _, name = function.__qualname__.rpartition(".")
-    is_method = bool(owner) and not owner.endswith(">")
-    return not is_method or name.startswith(("__", "<")) or f".{name}" in read
+    name = function.__qualname__.rpartition(".")[2]
+    return not _is_method(function) or name.startswith(("__", "<")) or f".{name}" in read
 
 
 def attributes_of(instance: Any) -> dict[str, Any]:

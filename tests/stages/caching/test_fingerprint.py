@@ -1,17 +1,23 @@
 """Two different computations never have one key."""
 
+import argparse
 import functools
+import sqlite3
 import string
 import sys
 import textwrap
 import threading
+import time
+import uuid
 from collections import defaultdict, deque
+from contextlib import closing
 from pathlib import Path
 from types import MappingProxyType, SimpleNamespace
 
 import numpy
 import pandas
 import pytest
+import urllib3
 
 from pipekit import PipelineError
 from pipekit.stages import cached
@@ -176,3 +182,68 @@ def _(value): return RESULT
             assert cached(work, "calls.db")(0) == result
         finally:
             del sys.modules["own_job"], sys.modules["own_helpers"]
+
+
+class Config:
+    model = "default"
+
+    def __init__(self, **options):
+        vars(self).update(options)
+
+    def prompt(self):
+        return f"ask {self.model}"
+
+
+READERS = {
+    "attribute": (lambda model: Config(model=model), lambda config: config.model),
+    "method": (lambda model: Config(model=model), lambda config: config.prompt()),
+    "getattr": (lambda model: Config(a=model), lambda config: getattr(config, "A".lower())),
+    "nested": (lambda model: Config(llm=Config(model=model)), lambda config: config.llm.model),
+    "function": (lambda model: Config(get=with_default(model)), lambda config: config.get(1)),
+    "argparse": (lambda model: argparse.Namespace(model=model), lambda config: config.model),
+    "vars": (lambda model: argparse.Namespace(model=model), lambda config: str(vars(config))),
+}
+
+
+@pytest.mark.parametrize(("make", "read"), READERS.values(), ids=READERS)
+def test_an_attribute_that_the_code_reads_counts(make, read):
+    configs = [make(model) for model in ("small", "large", "small")]
+    runs = [cached(using(config, read), "calls.db").run([1]) for config in configs]
+    assert [run.items for run in runs] == [[read(config)] for config in configs]
+    assert [run.counters["cache hits"] for run in runs] == [0, 0, 1]
+
+
+def test_an_attribute_that_is_assigned_between_two_calls_is_seen():
+    config = Config()
+    p = cached(lambda text: config.model)
+    assert p("a") == "default"
+    for model in ("small", "large"):
+        config.model = model
+        assert p("a") == model
+
+
+class Client:
+    def __init__(self, connection):
+        self.connection = connection
+        self.lock = threading.Lock()
+        self.pool = urllib3.PoolManager()
+        self.token = uuid.uuid4().hex
+        self.never_read = uuid.uuid4()
+        self.last_call = time.monotonic()
+
+    def ask(self, text):
+        with self.lock:
+            assert self.token
+            self.pool.clear()
+            self.last_call = max(self.last_call, time.monotonic())
+            return self.connection.execute("select upper(?)", [text]).fetchone()
+
+
+def test_a_client_that_the_code_only_calls_makes_no_run_miss():
+    def hits():
+        with closing(sqlite3.connect(":memory:")) as connection:
+            client = Client(connection)
+            p = cached(lambda text: (client.ask(text), connection.commit()), "calls.db")
+            return [p.run(["a"]).counters["cache hits"] for _ in range(2)]
+
+    assert [hits(), hits()] == [[0, 1], [1, 1]]
