@@ -10,7 +10,7 @@ import re
 import sys
 import sysconfig
 from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, time, timedelta, tzinfo
 from enum import Enum
@@ -32,14 +32,14 @@ from uuid import UUID
 
 from pipekit.core.binder import Binder
 from pipekit.core.catalogue import is_built_in
-from pipekit.core.credentials import is_secret_name
+from pipekit.core.credentials import is_credential, is_secret_name, secrets_in
 from pipekit.core.definition import Declaration, is_pipeline
 from pipekit.core.errors import PipelineError
 from pipekit.core.expression import Expression, Node
 from pipekit.core.functions import composed_of, parts_of
 from pipekit.core.references import Env, Unfilled
-from pipekit.core.secrets import is_secret_setting, secrets_within
-from pipekit.core.stage import Stage
+from pipekit.core.secrets import is_secret_setting, secrets_of, secrets_within
+from pipekit.core.stage import Stage, rebuild
 from pipekit.stages.caching.keys import NoKey, full_name, key_of
 from pipekit.stages.caching.source import codes_within, globals_read_by, imports_of, source_of
 from pipekit.stages.caching.state import State, attributes_of, state_of
@@ -250,9 +250,13 @@ class _Describer:
             return self._with_attributes(value), members
         return type(value).__name__, members
 
+    def enter_stage(self, stage: Stage) -> None:
+        """Prepare to describe the settings of a stage."""
+
     def _of_pipekit(self, value: Any) -> Any:
         describe = self.describe
         if isinstance(value, Stage):
+            self.enter_stage(value)
             settings = value.named_settings()
             if not any(one.kind is one.VAR_KEYWORD for one in _parameters_of(value)):
                 settings = dict(sorted(settings.items()))
@@ -456,7 +460,30 @@ class _Settings(_Describer):
         return text
 
     def variable(self, name: str) -> Any:
-        return ("env", name) if self.has_version else super().variable(name)
+        if not self.has_version:
+            return super().variable(name)
+        if is_credential(name):
+            return "env", name
+        value = self.binder.environment(name)
+        self._add_secrets(secrets_in(value))
+        return "env", name, self.text(value)
+
+    def enter_stage(self, stage: Stage) -> None:
+        """Find the variables that are secret by the setting that they are given to."""
+        if not self.has_version:
+            return
+        args, kwargs = rebuild((stage.args, dict(stage.kwargs)), self._resolved)
+        self._add_secrets(secrets_of(Stage(stage.definition, args, tuple(kwargs.items()))))
+        for name, value in stage.named_settings().items():
+            if type(value) is Env and is_credential(name):
+                self._add_secrets([self._resolved(value)])
+
+    def _resolved(self, value: Any) -> Any:
+        return self.binder.environment(value.name) if type(value) is Env else value
+
+    def _add_secrets(self, secrets: Iterable[str]) -> None:
+        known = {*self.secrets, *secrets} - {""}
+        self.secrets = sorted(known, key=lambda secret: (-len(secret), secret))
 
     def held(self, name: str, read: Callable[[], Any]) -> Any:
         if self.has_version and is_secret_name(name) and isinstance(read(), str):

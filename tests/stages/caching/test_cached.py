@@ -179,6 +179,35 @@ def test_a_secret_counts_unless_there_is_a_version_and_is_not_stored(in_variable
         assert file.stat().st_mode & 0o777 == 0o600
 
 
+@stage
+def fetch(text, url="", key="", headers=None):
+    return text
+
+
+def test_a_variable_that_is_no_secret_counts_under_a_version(monkeypatch):
+    for model, misses in [("small", 1), ("large", 1), ("small", 0)]:
+        monkeypatch.setenv("MODEL", model)
+        report = cached(ask("s3cret", env("MODEL")), "calls.db", version=1).run(["a"])
+        assert report.items == [f"{model} a"]
+        assert report.counters["cache misses"] == misses
+
+
+@pytest.mark.parametrize(
+    ("inner", "name", "form"),
+    [
+        (ask(env("ACCOUNT")), "ACCOUNT", "{}"),
+        (ask("", env("SERVICE_API_KEY")), "SERVICE_API_KEY", "{}"),
+        (fetch(key=env("ACCOUNT")), "ACCOUNT", "{}"),
+        (fetch(headers={"Authorization": env("ACCOUNT")}), "ACCOUNT", "Bearer {}"),
+        (fetch(env("DATABASE")), "DATABASE", "postgresql://ann:{}@localhost/shop"),
+    ],
+)
+def test_a_rotated_secret_in_a_variable_still_hits_under_a_version(inner, name, form, monkeypatch):
+    for secret, misses in [("first-s3cret", 1), ("other-s3cret", 0)]:
+        monkeypatch.setenv(name, form.format(secret))
+        assert counts(cached(inner, "calls.db", version=1), ["a"])[1] == misses
+
+
 def test_some_fields_are_the_key_and_have_a_text_form():
     p = derive(label=cached(of_fields(shout, "text")))
     assert p.names == ['derive(label=cached(of_fields(shout, "text")))']
