@@ -99,6 +99,10 @@ class Cache:
             stages = " | ".join(map(label, self.pipeline.stages))
             note = f"the code of {stages} has changed, so its cached results are computed again"
             self.binder.tally.note(self.binder.hide(note))
+        if isinstance(self.store, FileStore):
+            numbers = [self.store.number_of_script(path) for path in code.scripts]
+            if any(numbers):
+                code = code._replace(code=code.code + repr(numbers).encode())
         self._fingerprint = code
         return code
 

@@ -67,6 +67,8 @@ class Fingerprint(NamedTuple):
     classes: dict[str, type]
     bindings: list[tuple[Callable[[], Any], Any]]
     contents: list[tuple[Callable[[], list[Any]], list[Any]]]
+    scripts: tuple[str, ...] = ()
+    """Under a version, the scripts that define the functions, which count only by their names."""
 
     def is_current(self) -> bool:
         """Tell whether each name still stands for the same, as in a notebook it may not."""
@@ -96,12 +98,26 @@ def fingerprint(stages: Sequence[Stage], binder: Binder, version: str | int | No
     described = _hash(settings.describe(tuple(stages)))
     code = _Code(settings.named, binder, state, needs_source=not has_version)
     if has_version:
+        scripts = _scripts_of(settings.named)
         return Fingerprint(
-            described, _hash(version), code.classes, settings.bindings, settings.contents
+            described, _hash(version), code.classes, settings.bindings, settings.contents, scripts
         )
     bindings = settings.bindings + code.bindings
     contents = settings.contents + code.contents
     return Fingerprint(described, _hash(code.texts), code.classes, bindings, contents)
+
+
+def _scripts_of(definitions: list[Any]) -> tuple[str, ...]:
+    """Return the user's files, outside any package, that define some functions and classes."""
+    paths = []
+    for definition in definitions:
+        members = vars(definition).values() if isinstance(definition, type) else [definition]
+        for member in members:
+            if isinstance(member, FunctionType) and not member.__globals__.get("__package__"):
+                paths.append(member.__globals__.get("__file__") or "")
+    return tuple(
+        path for path in dict.fromkeys(paths) if os.path.isfile(path) and _is_own_file(path)
+    )
 
 
 def _state_within(stages: Sequence[Stage], binder: Binder) -> State:

@@ -21,6 +21,7 @@ BUSY_SECONDS = 60
 _TABLES = (
     "create table results (key blob primary key, stored_at real not null, result blob not null)",
     "create table codes (stages blob, code blob, primary key (stages, code)) without rowid",
+    "create table scripts (name text, number integer, path text, primary key (name, number))",
 )
 _CREATING = threading.Lock()
 """Closing a file drops all locks that the process has on it, so no thread may connect meanwhile."""
@@ -91,6 +92,29 @@ class FileStore:
             return False
         added = self._execute("insert or ignore into codes values (?, ?) returning 1", stages, code)
         return bool(known and added)
+
+    def number_of_script(self, script: str) -> int:
+        """Return the number that tells a script from others with its file name, from 0 up.
+
+        A script at a new path takes over the number of one that is gone, as it has been moved.
+        Paths are relative to the store, so a project can also be copied together with it.
+        """
+        folder = os.path.dirname(self.place)
+        name = os.path.basename(script)
+        path = _relative_path(os.path.realpath(script), folder)
+        while True:  # a write does nothing if another process has come first
+            known = dict(self._execute("select path, number from scripts where name = ?", name))
+            if path in known:
+                number: int = known[path]
+                return number
+            gone = [old for old in known if not os.path.exists(os.path.join(folder, old))]
+            old_path = _most_alike(path, gone)
+            if old_path is None:
+                statement = "insert or ignore into scripts values (?, ?, ?)"
+                self._execute(statement, name, len(known), path)
+            else:
+                statement = "update scripts set path = ? where name = ? and path = ?"
+                self._execute(statement, path, name, old_path)
 
     def close(self) -> None:
         """Close the file, which moves the log into it. It opens again if it is asked."""
@@ -166,6 +190,25 @@ class FileStore:
         if version > FORMAT:
             raise PipelineError(too_new(f"the cache {self.path}", version))
         return False
+
+
+def _relative_path(path: str, folder: str) -> str:
+    try:
+        return os.path.relpath(path, folder)
+    except ValueError:  # they are on two drives
+        return path
+
+
+def _most_alike(path: str, others: list[str]) -> str | None:
+    """Return the one path that ends in most of the same folders, or None if there is a tie."""
+
+    def shared_length(other: str) -> int:
+        backward = [path.split(os.sep)[::-1], other.split(os.sep)[::-1]]
+        return len(os.path.commonprefix(backward))
+
+    longest = max(map(shared_length, others), default=0)
+    best = [other for other in others if shared_length(other) == longest]
+    return best[0] if len(best) == 1 else None
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import runpy
+import shutil
 import socket
 import sqlite3
 import threading
@@ -147,6 +148,33 @@ def test_a_file_that_is_edited_after_its_import_gets_no_results_of_the_old_code(
     Path("early.py").write_text("def work(text):\n    return 22\n")
     assert cached(old, "calls.db")("a") == 1
     assert cached(runpy.run_path("early.py")["work"], "calls.db")("a") == 22
+
+
+def run_script(folder, store="calls.db"):
+    work = runpy.run_path(f"{folder}/job.py")["work"]
+    report = cached(work, store, version=1).run([1])
+    return report.items[0], report.counters["cache hits"]
+
+
+@pytest.fixture
+def two_scripts():
+    for name in "ab":
+        Path("project", name).mkdir(parents=True)
+        Path("project", name, "job.py").write_text(f"def work(item):\n    return {name!r}\n")
+
+
+@pytest.mark.usefixtures("two_scripts")
+def test_two_scripts_of_one_name_share_no_results_and_keep_theirs_when_moved():
+    assert [run_script("project/a"), run_script("project/b")] == [("a", 0), ("b", 0)]
+    Path("project").rename("moved")
+    assert [run_script("moved/b"), run_script("moved/a")] == [("b", 1), ("a", 1)]
+
+
+@pytest.mark.usefixtures("two_scripts")
+def test_a_project_that_is_copied_with_its_store_still_hits():
+    assert run_script("project/a", "project/calls.db") == ("a", 0)
+    shutil.copytree("project", "copy")
+    assert run_script("copy/a", "copy/calls.db") == ("a", 1)
 
 
 def test_a_constant_that_is_assigned_between_two_calls_is_seen():
