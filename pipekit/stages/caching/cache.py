@@ -14,12 +14,13 @@ from pipekit.core.labels import label
 from pipekit.core.waiting import WAITER, Waiter
 from pipekit.expressions.conversions import converts
 from pipekit.expressions.formula import Formula
-from pipekit.stages.caching.fingerprint import Fingerprint, fingerprint
+from pipekit.stages.caching.fingerprint import Fingerprint, take_fingerprint
 from pipekit.stages.caching.keys import key_of
 from pipekit.stages.caching.results import pickled, unpickled
 from pipekit.stages.caching.stores import FileStore, MemoryStore
 
-HITS, MISSES = "cache hits", "cache misses"
+HITS = "cache hits"
+MISSES = "cache misses"
 _POLL_SECONDS = 0.005
 _ABSENT = object()
 
@@ -32,7 +33,7 @@ class _Call:
     waiter: Waiter = field(default_factory=WAITER.get)
 
     def can_be_awaited(self) -> bool:
-        """Tell whether it can go on while the caller waits."""
+        """Tell whether this call can go on while the caller waits for it."""
         if self.thread != threading.get_ident():
             return True
         waiter = WAITER.get()
@@ -45,11 +46,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_UNDER_WAY.clear)
 
 
-def _fields_given_to(pipeline: Nested, binder: Binder) -> Callable[[Any], Any] | None:
-    """Make the function that picks the fields, if the first stage reads only some by name."""
-    if not (pipeline.stages and (as_expression := pipeline.stages[0].traits.as_expression)):
+def _field_picker(pipeline: Nested, binder: Binder) -> Callable[[Any], Any] | None:
+    """Make the function that picks a record's fields, if the first stage reads only some."""
+    if not pipeline.stages:
         return None
-    nodes = list(pipeline.stages[0].ask(as_expression).root.walk())
+    first = pipeline.stages[0]
+    if not first.traits.as_expression:
+        return None
+    nodes = list(first.ask(first.traits.as_expression).root.walk())
     if any(node.operation == "row" for node in nodes):
         return None
     fields = tuple(node for node in nodes if node.operation in FIELDS)
@@ -72,48 +76,55 @@ class Cache:
         self.store = store
         self.version = version
         self.max_age = max_age
-        self.fields_of = _fields_given_to(pipeline, binder)
-        self.converts = converts(pipeline.stages)
+        self._pick_fields = _field_picker(pipeline, binder)
+        self._has_conversions = converts(pipeline.stages)
+        self._sees_changes_in_place = binder.verb != "run"
+        """A run reads the code's constants only once, as they may be big."""
         self._fingerprint: Fingerprint | None = None
 
     def result_for(self, item: Any) -> Any:
         """Return the stored result, or else compute and store it."""
-        code = self._fingerprint
-        if code is None or self._is_stale(code):
-            code = self._take_fingerprint()
-        key = self._key(item, code)
-        result = self._stored(key, code)
+        fingerprint = self._fingerprint
+        if fingerprint is None or fingerprint.watchlist.has_changed(self._sees_changes_in_place):
+            fingerprint = self._renew_fingerprint()
+        key = self._key(item, fingerprint)
+        result = self._look_up(key, fingerprint)
         if result is _ABSENT:
-            return self._compute_once(item, key, code)
+            return self._compute_once(item, key, fingerprint)
         return result
 
-    def _is_stale(self, code: Fingerprint) -> bool:
-        """Tell whether the code has changed. A run reads its constants once, as they may be big."""
-        if not code.is_current():
-            return True
-        return self.binder.verb != "run" and not code.has_same_contents()
-
-    def _take_fingerprint(self) -> Fingerprint:
-        code = fingerprint(self.pipeline.stages, self.binder, self.version)
-        if self.version is None and self.store.is_edit(code.stages, code.code):
+    def _renew_fingerprint(self) -> Fingerprint:
+        fingerprint = take_fingerprint(self.pipeline.stages, self.binder, self.version)
+        if self.version is not None:
+            fingerprint = self._with_script_numbers(fingerprint)
+        elif self.store.is_edit(fingerprint.stages, fingerprint.code):
             stages = " | ".join(map(label, self.pipeline.stages))
             note = f"the code of {stages} has changed, so its cached results are computed again"
             self.binder.tally.note(self.binder.hide(note))
-        if isinstance(self.store, FileStore):
-            numbers = [self.store.number_of_script(path) for path in code.scripts]
-            if any(numbers):
-                code = code._replace(code=code.code + repr(numbers).encode())
-        self._fingerprint = code
-        return code
+        self._fingerprint = fingerprint
+        return fingerprint
 
-    def _key(self, item: Any, code: Fingerprint) -> bytes:
-        text = key_of(self.fields_of(item) if self.fields_of else item)
-        spelling = self.binder.unknown_spelling if self.converts else None
-        if spelling:  # what `1.299` means depends on the files of the run
-            text += f" with {spelling.point}"
-        return hashlib.blake2b(code.stages + code.code + text.encode(), digest_size=20).digest()
+    def _with_script_numbers(self, fingerprint: Fingerprint) -> Fingerprint:
+        """Keep apart two scripts that have the same file name and share a store."""
+        if not isinstance(self.store, FileStore):
+            return fingerprint
+        numbers = [self.store.number_of_script(path) for path in fingerprint.scripts]
+        if not any(numbers):
+            return fingerprint
+        return fingerprint._replace(code=fingerprint.code + repr(numbers).encode())
 
-    def _stored(self, key: bytes, code: Fingerprint) -> Any:
+    def _key(self, item: Any, fingerprint: Fingerprint) -> bytes:
+        if self._pick_fields:
+            item = self._pick_fields(item)
+        text = key_of(item)
+        if self._has_conversions and self.binder.unknown_spelling:
+            # What `1.299` means depends on the files of the run.
+            text += f" with {self.binder.unknown_spelling.point}"
+        data = fingerprint.stages + fingerprint.code + text.encode()
+        return hashlib.blake2b(data, digest_size=20).digest()
+
+    def _look_up(self, key: bytes, fingerprint: Fingerprint) -> Any:
+        """Return a stored result, or `_ABSENT` if there is none that can be used."""
         entry = self.store.get(key)
         if entry is None:
             return _ABSENT
@@ -121,23 +132,25 @@ class Cache:
         if self.max_age is not None and time.time() - stored_at >= self.max_age:
             return _ABSENT
         try:
-            result = unpickled(data, code.classes)
+            result = unpickled(data, fingerprint.classes)
         except Exception:  # its class may be gone
             return _ABSENT
         self.binder.tally.count(HITS)
         return result
 
-    def _compute_once(self, item: Any, key: bytes, code: Fingerprint) -> Any:
-        """Wait for an equal call that is under way. If that one fails, make the call anew."""
+    def _compute_once(self, item: Any, key: bytes, fingerprint: Fingerprint) -> Any:
+        """Compute and store a result, unless an equal call that is under way does so first."""
         place = self.store.place, key
         call = _Call()
-        while (first := _UNDER_WAY.setdefault(place, call)) is not call and first.can_be_awaited():
+        first = _UNDER_WAY.setdefault(place, call)
+        while first is not call and first.can_be_awaited():
             WAITER.get().sleep(_POLL_SECONDS)  # a lock would block an event loop
+            first = _UNDER_WAY.setdefault(place, call)
         try:
-            result = self._stored(key, code)
+            result = self._look_up(key, fingerprint)
             if result is _ABSENT:
                 result = self._compute(item)
-                self.store.put(key, pickled(result, code.classes))
+                self.store.put(key, pickled(result, fingerprint.classes))
             return result
         finally:
             if first is call:

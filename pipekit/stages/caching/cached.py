@@ -1,4 +1,4 @@
-"""The stage that remembers results."""
+"""The stage `cached`: its settings, their checks, and the store that they choose."""
 
 import os
 from datetime import timedelta
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 
 def _seconds(age: Any) -> Any:
-    return age.total_seconds() if isinstance(age, timedelta) else age
+    if isinstance(age, timedelta):
+        return age.total_seconds()
+    return age
 
 
 def _check(pipeline: Any, store: Any = None, *, version: Any = None, max_age: Any = None) -> None:
@@ -45,6 +47,7 @@ def _why_not_remote(pipeline: Any, store: Any = None, **others: Any) -> str | No
 def _bind(
     binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any], memory: MemoryStore
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Open the store, and put a `Cache` in the place of all settings but the pipeline."""
     settings = dict(zip(("pipeline", "store"), args, strict=False)) | kwargs
     pipeline = settings["pipeline"]
     path = settings.get("store")
@@ -53,11 +56,15 @@ def _bind(
         store = FileStore(os.fspath(path))
         binder.at_end.append(store.close)
     max_age = _seconds(settings.get("max_age"))
-    return (pipeline, Cache(binder, pipeline, store, settings.get("version"), max_age)), {}
+    cache = Cache(binder, pipeline, store, settings.get("version"), max_age)
+    return (pipeline, cache), {}
 
 
 def _after_cached(schema: Any, pipeline: Nested, *settings: Any, **named: Any) -> Any:
-    """Keep the columns' spellings from its conversions, as those are no part of the key."""
+    """Return the schema after the stages.
+
+    Their conversions are not told how the columns are spelled, as that is no part of the key.
+    """
     if converts(pipeline.stages):
         return schema.cleared().through(pipeline)
     return schema.through(pipeline)
@@ -86,8 +93,8 @@ def cached(
 ) -> Any:
     """Remember the results of stages: in memory, or in the SQLite file `store`.
 
-    An edit to their code is a miss, unless `version` takes the code's place. A result that is
-    older than `max_age` seconds is computed again.
+    After an edit to their code, the results are computed again. If you give a `version`, that
+    happens when the version changes instead. A result expires after `max_age` seconds.
 
     >>> cached(uppercase).run(["a", "b", "a"]).counters
     {'cache hits': 1, 'cache misses': 2}

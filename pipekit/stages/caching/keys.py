@@ -1,5 +1,6 @@
 """The exact key of a value: two values have the same one only if nothing tells them apart."""
 
+import hashlib
 from collections.abc import Iterator
 from enum import Enum
 from types import FunctionType, MethodType, NoneType
@@ -17,7 +18,7 @@ class NoKey(DataError):
 
 
 def key_of(value: Any) -> str:
-    """Spell out a value with all its types.
+    """Return a text that spells out a value with all its types.
 
     >>> key_of({"a": (1, True, 1.0)})
     "{'a':(0x1,True,1.0)}"
@@ -26,6 +27,11 @@ def key_of(value: Any) -> str:
         return _spelled(value)
     except RecursionError:
         raise _no_key(value, "it holds itself") from None
+
+
+def hash_of(value: Any) -> bytes:
+    """Return a short hash of a value's key."""
+    return hashlib.blake2b(key_of(value).encode(), digest_size=16).digest()
 
 
 def full_name(named: Any) -> str:

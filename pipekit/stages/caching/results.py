@@ -1,4 +1,8 @@
-"""Pickling results. The user's classes go by name, though a worker has only copies of them."""
+"""Pickling results for the store.
+
+The user's classes are stored by name, and found again among those that the cached code names.
+Pickle alone would look in their modules, but a worker has only copies of the classes.
+"""
 
 import io
 import pickle
@@ -8,9 +12,13 @@ from typing import Any
 from pipekit.core.errors import PipelineError, explain
 from pipekit.stages.caching.keys import full_name
 
+_PROTOCOL = 5
+
 
 class _Pickler(pickle.Pickler):
-    classes: Mapping[str, type]
+    def __init__(self, file: io.BytesIO, classes: Mapping[str, type]) -> None:
+        super().__init__(file, _PROTOCOL)
+        self.classes = classes
 
     def persistent_id(self, value: Any) -> str | None:
         if isinstance(value, type) and self.classes.get(full_name(value)) is value:
@@ -20,6 +28,7 @@ class _Pickler(pickle.Pickler):
 
 class _Unpickler(pickle.Unpickler):
     classes: Mapping[str, type]
+    """The caller sets it, as an `__init__` in Python would slow each hit."""
 
     def persistent_load(self, name: str) -> type:
         return self.classes[name]
@@ -28,9 +37,8 @@ class _Unpickler(pickle.Unpickler):
 def pickled(result: Any, classes: Mapping[str, type]) -> bytes:
     """Turn a result into bytes. `classes` are those that the cached code names."""
     file = io.BytesIO()
-    pickler = _Pickler(file, 5) if classes else pickle.Pickler(file, 5)
-    if isinstance(pickler, _Pickler):
-        pickler.classes = classes
+    # The plain pickler saves a call for each object within the result.
+    pickler = _Pickler(file, classes) if classes else pickle.Pickler(file, _PROTOCOL)
     try:
         pickler.dump(result)
     except Exception as error:

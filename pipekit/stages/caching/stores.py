@@ -17,6 +17,7 @@ FORMAT = 1
 APPLICATION_ID = int.from_bytes(b"pkch")
 """SQLite keeps it in the file's header, where it tells a cache from any other database."""
 BUSY_SECONDS = 60
+_OWNER_ONLY = 0o600
 
 _TABLES = (
     "create table results (key blob primary key, stored_at real not null, result blob not null)",
@@ -35,6 +36,7 @@ class MemoryStore:
 
     def __init__(self) -> None:
         self.place = id(self)
+        """What tells it from the other stores of the process."""
         self._entries: OrderedDict[bytes, Entry] = OrderedDict()
         self._bytes = 0
         self._codes: dict[bytes, set[bytes]] = {}
@@ -49,9 +51,11 @@ class MemoryStore:
 
     def put(self, key: bytes, result: bytes) -> None:
         with self._lock:
-            _, replaced = self._entries.pop(key, (0, b""))
+            if key in self._entries:
+                _, replaced = self._entries.pop(key)
+                self._bytes -= len(replaced)
             self._entries[key] = time.time(), result
-            self._bytes += len(result) - len(replaced)
+            self._bytes += len(result)
             while len(self._entries) > 1 and self._is_full():
                 _, (_, oldest) = self._entries.popitem(last=False)
                 self._bytes -= len(oldest)
@@ -60,7 +64,7 @@ class MemoryStore:
         return len(self._entries) > MOST_ENTRIES or self._bytes > MOST_BYTES
 
     def is_edit(self, stages: bytes, code: bytes) -> bool:
-        """Record the code of some stages, and tell whether it is new beside another."""
+        """Record the code hash of some stages, and tell whether it is a new one after others."""
         with self._lock:
             codes = self._codes.setdefault(stages, set())
             is_new = code not in codes
@@ -74,8 +78,9 @@ class FileStore:
     def __init__(self, path: str) -> None:
         self.path = path
         self.place = os.path.realpath(path)
+        """What tells it from the other stores of the process."""
         self._connections: dict[int, sqlite3.Connection] = {}
-        """By process, as a connection must not be used after a fork."""
+        """One for each process id, as a connection must not be used after a fork."""
         self._lock = threading.Lock()
 
     def get(self, key: bytes) -> Entry | None:
@@ -86,7 +91,7 @@ class FileStore:
         self._execute("replace into results values (?, ?, ?)", key, time.time(), result)
 
     def is_edit(self, stages: bytes, code: bytes) -> bool:
-        """Record the code of some stages, and tell whether it is new beside another."""
+        """Record the code hash of some stages, and tell whether it is a new one after others."""
         known = self._execute("select code from codes where stages = ?", stages)
         if (code,) in known:
             return False
@@ -126,7 +131,9 @@ class FileStore:
     def _execute(self, query: str, *values: Any) -> list[Any]:
         try:
             with self._lock:
-                connection = self._connections.get(os.getpid()) or self._open()
+                connection = self._connections.get(os.getpid())
+                if connection is None:
+                    connection = self._open()
                 return connection.execute(query, values).fetchall()
         except (sqlite3.Error, OSError) as error:
             raise self._unusable(error) from None
@@ -146,7 +153,7 @@ class FileStore:
     def _open(self) -> sqlite3.Connection:
         os.makedirs(os.path.dirname(self.place), exist_ok=True)
         with _CREATING, suppress(FileExistsError):
-            os.close(os.open(self.place, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+            os.close(os.open(self.place, os.O_CREAT | os.O_EXCL | os.O_WRONLY, _OWNER_ONLY))
         connection = sqlite3.connect(
             self.place, BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
@@ -160,9 +167,10 @@ class FileStore:
         return connection
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
+        """Set up a connection, and create the tables if the file is new."""
         is_empty = self._is_empty(connection)
         if is_empty:
-            os.chmod(self.place, 0o600)
+            os.chmod(self.place, _OWNER_ONLY)
         _use_write_ahead_log(connection)
         connection.execute("pragma synchronous = normal")  # a commit outlasts a kill, with no fsync
         if not is_empty:
@@ -176,7 +184,7 @@ class FileStore:
         connection.execute("commit")
 
     def _is_empty(self, connection: sqlite3.Connection) -> bool:
-        """Tell a new file from a cache, and refuse any other."""
+        """Tell whether the file is new. Refuse one that is neither new nor a cache."""
         [(application, version, tables)] = connection.execute(
             "select application_id, user_version, (select count(*) from sqlite_master) "
             "from pragma_application_id, pragma_user_version"
@@ -201,14 +209,20 @@ def _relative_path(path: str, folder: str) -> str:
 
 def _most_alike(path: str, others: list[str]) -> str | None:
     """Return the one path that ends in most of the same folders, or None if there is a tie."""
-
-    def shared_length(other: str) -> int:
-        backward = [path.split(os.sep)[::-1], other.split(os.sep)[::-1]]
-        return len(os.path.commonprefix(backward))
-
-    longest = max(map(shared_length, others), default=0)
-    best = [other for other in others if shared_length(other) == longest]
+    lengths = {other: _shared_ending(path, other) for other in others}
+    longest = max(lengths.values(), default=0)
+    best = [other for other in others if lengths[other] == longest]
     return best[0] if len(best) == 1 else None
+
+
+def _shared_ending(first: str, second: str) -> int:
+    """Count the names that two paths have in common at their ends."""
+    count = 0
+    for ours, theirs in zip(first.split(os.sep)[::-1], second.split(os.sep)[::-1], strict=False):
+        if ours != theirs:
+            break
+        count += 1
+    return count
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
