@@ -1,4 +1,4 @@
-"""The built-in stages that are pure: text, records, conversions, streams and flow."""
+"""The built-in stages, other than connectors: text, records, conversions, streams and flow."""
 
 from pipekit.core.catalogue import lazy_exports
 

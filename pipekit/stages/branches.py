@@ -1,4 +1,9 @@
-"""Giving the same items to several pipelines."""
+"""`branch`, which gives the same items to several pipelines.
+
+It works in rounds. The items of a round are collected in a temporary file, and each pipeline then
+reads them in turn. A run that commits once has one round. In any other, a round ends at each
+checkpoint or pause.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -16,12 +21,12 @@ from pipekit.runtime.messages import Batch, End, Message, Operator, Pause, Unrea
 from pipekit.transport.transaction import Checkpoint
 
 
-def _ends_in_a_sink(chain: Chain) -> Chain:
-    if not chain or chain[0].kind == "source" or chain[-1].kind != "sink":
+def _ends_in_a_sink(stages: Chain) -> Chain:
+    if not stages or stages[0].kind == "source" or stages[-1].kind != "sink":
         raise ValueError(
             "each must end in a sink, and have no source\nsuch as where(...) | write_csv(...)"
         )
-    return chain
+    return stages
 
 
 class _Branch:
@@ -36,24 +41,26 @@ class _Branch:
         while self.waiting:
             yield from self.waiting.pop()
 
-    def take(self, messages: Iterable[Message], *, is_last: bool) -> Iterator[Message]:
-        """Yield what comes of some messages. A pause comes out once all before it has."""
-        end = Pause()
-        self.waiting[:] = [chain(messages, [] if is_last else [end])]
+    def feed(self, messages: Iterable[Message], *, is_last: bool) -> Iterator[Message]:
+        """Give the pipeline the messages of a round, and yield what comes of them."""
+        end_of_round = Pause()  # it comes out once all before it has
+        if not is_last:
+            messages = chain(messages, [end_of_round])
+        self.waiting[:] = [messages]
         for message in self.output:
-            if message is end:
+            if message is end_of_round:
                 return
             yield message
         self.has_ended = True
 
 
-def _round(
+def _feed_round(
     branches: list[_Branch], spool: BatchSpool, checkpoints: list[Checkpoint], *, is_last: bool
 ) -> Iterator[Message]:
     """Feed the branches in order. A checkpoint goes on only if each of them has passed it."""
     passed: Counter[int] = Counter()
-    for one in branches:
-        for message in one.take(chain(spool.read(), checkpoints), is_last=is_last):
+    for branch in branches:
+        for message in branch.feed(chain(spool.read(), checkpoints), is_last=is_last):
             if isinstance(message, Checkpoint):
                 passed[id(message)] += 1
             else:
@@ -65,12 +72,14 @@ def _round(
             yield Unreached()
 
 
-def _branched(
+def _run_branches(
     context: Context, operators: list[Operator], messages: Iterator[Message]
 ) -> Iterator[Message]:
-    branches, is_last = list(map(_Branch, operators)), False
-    while not (is_last or all(one.has_ended for one in branches)):
+    """Collect and feed rounds, until the messages run out or no branch wants more."""
+    branches = list(map(_Branch, operators))
+    while not all(branch.has_ended for branch in branches):
         checkpoints: dict[str | None, Checkpoint] = {}
+        end_of_round: Message | None = None
         with closing(BatchSpool()) as spool:
             for message in messages:
                 if type(message) is Batch:
@@ -80,12 +89,14 @@ def _branched(
                 elif type(message) is not Pause:
                     yield message
                 if isinstance(message, Checkpoint | Pause) and not context.commits_once:
+                    end_of_round = message
                     break
-            else:
-                is_last = True
-            yield from _round(branches, spool, [*checkpoints.values()], is_last=is_last)
-        if not is_last and type(message) is Pause:
-            yield message
+            is_last = end_of_round is None
+            yield from _feed_round(branches, spool, list(checkpoints.values()), is_last=is_last)
+        if is_last:
+            return
+        if type(end_of_round) is Pause:
+            yield end_of_round
 
 
 @stage(
@@ -108,4 +119,4 @@ def branch(context: Context, *pipelines: Annotated[Any, _ends_in_a_sink]) -> Ope
     1
     """
     operators = [context.plan(stages, gets_whole_records=False) for stages in pipelines]
-    return partial(_branched, context, operators)
+    return partial(_run_branches, context, operators)

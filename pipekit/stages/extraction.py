@@ -1,4 +1,4 @@
-"""Making fields of text, by a regular expression."""
+"""`extract`, which makes fields of the named groups of a regular expression."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -28,31 +28,38 @@ def _no_match(subject: str) -> DataError:
     return DataError(f"{subject} does not match the pattern\nchange the pattern, or add rejects=")
 
 
-def _check_names(fields: Collection[Any], key: Any, names: Collection[str]) -> None:
-    if both := [name for name in names if name in fields and name != key]:
-        raise DataError(
-            f"the record has a field {show(both[0])} already\ngive the group another name"
-        )
+def _check_names(fields: Collection[Any], key: Any, groups: Collection[str]) -> None:
+    """Refuse a group that would replace a field other than the one that is searched."""
+    for name in groups:
+        if name in fields and name != key:
+            raise DataError(
+                f"the record has a field {show(name)} already\ngive the group another name"
+            )
 
 
 def _extract_columns(table: Table, pattern: str, field: str | None = None) -> Applied:
-    compiled, key = compiled_pattern(pattern), find_key(table.columns, field)
+    compiled = compiled_pattern(pattern)
+    key = find_key(table.columns, field)
     _check_names(table.columns, key, compiled.groupindex)
     texts = table.columns[key].values
-    found = [compiled.search(text) if text else None for text in texts]
-    if None in found and (
-        failed := [row for row, one in enumerate(found) if not (one or is_blank(texts[row]))]
-    ):
-        raise RowsFailed(failed)
-    columns = {name: Column([one and one[name] for one in found]) for name in compiled.groupindex}
+    matches = [compiled.search(text) if text else None for text in texts]
+    if None in matches:
+        failed = [row for row, match in enumerate(matches) if not (match or is_blank(texts[row]))]
+        if failed:
+            raise RowsFailed(failed)
     if not table.columns[key].types <= {str, NoneType}:
         raise RowsFailed(range(len(table)))
-    return Table(table.columns | columns, len(table)), None
+    columns = dict(table.columns)
+    for name in compiled.groupindex:
+        columns[name] = Column([match[name] if match else None for match in matches])
+    return Table(columns, len(table)), None
 
 
 def _extracted_schema(schema: Schema, pattern: str, field: str | None = None) -> Schema:
     groups = dict.fromkeys(compiled_pattern(pattern).groupindex, schema.made_from(field))
-    return schema.with_only(groups) if field is None else schema.with_fields(groups)
+    if field is None:
+        return schema.with_only(groups)
+    return schema.with_fields(groups)
 
 
 @stage(pure=True, remember=False, schema=_extracted_schema, on_table=_extract_columns)
@@ -63,8 +70,8 @@ def extract(
 ) -> Record:
     """Make a record of a line, with a field for each named group of a regular expression.
 
-    With `field`, it searches that field, and adds to the record. No match is a failure, but a
-    blank field gives None.
+    With `field`, it searches that field, and adds the groups to the record. Text that does not
+    match is a failure. A blank field gives None for each group.
 
     >>> extract(r"(?P<method>[A-Z]+) (?P<path>\\S+)")("GET /home")
     {'method': 'GET', 'path': '/home'}
@@ -73,15 +80,23 @@ def extract(
     if field is None:
         if isinstance(item, Mapping):
             raise DataError("the item is a record\nname the field to search, with field=")
-        if found := compiled.search(item if isinstance(item, str) else not_text(item)):
-            return found.groupdict()
+        if not isinstance(item, str):
+            not_text(item)
+        match = compiled.search(item)
+        if match:
+            return match.groupdict()
         raise _no_match(show(item, 200))
-    text = item[key := find_key(need_record(item), field)]
+
+    key = find_key(need_record(item), field)
+    text = item[key]
     _check_names(item, key, compiled.groupindex)
     if not (text is None or isinstance(text, str)):
         raise DataError(
             f"{field} is {show(text)}, not text\nput convert({keyword(field, 'str')}) first"
         )
-    if not (found := compiled.search(text) if text else None) and not is_blank(text):
+    match = compiled.search(text) if text else None
+    if match:
+        return {**item, **match.groupdict()}
+    if not is_blank(text):
         raise _no_match(f"{field} is {show(text, 200)}, which")
-    return {**item, **(found.groupdict() if found else dict.fromkeys(compiled.groupindex))}
+    return {**item, **dict.fromkeys(compiled.groupindex)}

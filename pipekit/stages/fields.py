@@ -1,16 +1,19 @@
 """Stages that set, pick, rename and spread the fields of a record."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from itertools import chain, count, islice, repeat
 from types import NoneType
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
+from toolz import groupby
+
+from pipekit.core.binder import Binder
 from pipekit.core.checks import FieldName, not_a_function, some
 from pipekit.core.copies import IMMUTABLE
 from pipekit.core.decorator import stage
 from pipekit.core.errors import DataError, listing, show
-from pipekit.core.expression import Node, field_node, for_one_record, loose
+from pipekit.core.expression import FIELDS, Node, field_node, for_one_record, loose
 from pipekit.core.inverse import FromSettings
 from pipekit.core.labels import quote
 from pipekit.core.pipeline import Pipeline
@@ -19,9 +22,8 @@ from pipekit.core.traits import Role
 from pipekit.expressions.formula import node_of
 from pipekit.expressions.inliner import Inliner, is_there, of_optional
 from pipekit.runtime.needs import Needs
-from pipekit.stages.namesakes import Apart, set_apart
 from pipekit.tables.columns import Column
-from pipekit.tables.operations import Applied, Become, Change, Reshape, Set
+from pipekit.tables.operations import Applied, Become, Change, Find, Reshape, Set
 from pipekit.tables.record_stage import record_stage
 from pipekit.tables.schema import Field, Schema
 from pipekit.tables.sorted_runs import Block
@@ -42,22 +44,65 @@ _Computed = Annotated[Any, for_one_record, Role.FIELD, Role.FUNCTION]
 _Default = Annotated[Any, not_a_function, Role.FIELD]
 
 
-@record_stage(expressions=("fields", "named"), check=some, bind=set_apart)
+# Setting fields
+
+
+class _ExactName(NamedTuple):
+    """A setting of `derive` whose field must not be taken for one in another letter case."""
+
+    setting: Any
+
+
+def _case_variants(names: Collection[str]) -> set[str]:
+    """Return the names that differ from another only in letter case or outer spaces."""
+    variants: set[str] = set()
+    for group in groupby(loose, names).values():
+        if len(group) > 1:
+            variants.update(group)
+    return variants
+
+
+def _reads_field(setting: Any, name: str) -> bool:
+    """Tell whether a setting reads a field, as the update `price=price * 2` does."""
+    nodes = node_of(setting).walk()
+    return any(node.operation in FIELDS and node.value == name for node in nodes)
+
+
+def _mark_exact_names(binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Mark the settings of `derive` whose fields the pipeline spells in two ways.
+
+    Letter case normally does not count. But whoever writes both `N` and `n` means two fields.
+    """
+    variants = binder.shared(_case_variants, lambda: _case_variants(binder.field_names))
+
+    def marked(fields: Mapping[str, Any] | None) -> dict[str, Any]:
+        settings = dict(fields or {})
+        for name, setting in settings.items():
+            if name in variants and not _reads_field(setting, name):
+                settings[name] = _ExactName(setting)
+        return settings
+
+    return tuple(map(marked, args)), marked(kwargs)
+
+
+@record_stage(expressions=("fields", "named"), check=some, bind=_mark_exact_names)
 def derive(fields: _Computed = None, /, **named: _Computed) -> list[Set]:
     """Add or replace fields, each from an expression, a function of the record or a constant.
 
     >>> derive(total=expr("qty * price"), kind="coffee")({"qty": 2, "price": 4})
     {'qty': 2, 'price': 4, 'total': 8, 'kind': 'coffee'}
     """
-    return [
-        Set({name: node_of(value.setting)}, is_exact=True)
-        if type(value) is Apart
-        else Set({name: node_of(value)})
-        for name, value in together(fields, named).items()
-    ]
+    operations = []
+    for name, value in together(fields, named).items():
+        if type(value) is _ExactName:
+            operations.append(Set({name: node_of(value.setting)}, is_exact=True))
+        else:
+            operations.append(Set({name: node_of(value)}))
+    return operations
 
 
 def _or_default(default: Any, code: Inliner, given: str) -> str:
+    """Write the code that replaces an absent or blank value with a copy of the default."""
     value = code.assign(given)
     with code.block(f"if not {is_there(code, value)}:"):
         code.line(f"{value} = {code.copy_of(default)}")
@@ -71,11 +116,14 @@ def fill(fields: _Default = None, /, **named: _Default) -> list[Set]:
     >>> fill(roast="unknown", stock=0)({"roast": ""})
     {'roast': 'unknown', 'stock': 0}
     """
-    defaults = together(fields, named).items()
-    return [
-        Set({name: of_optional(partial(_or_default, one), name)}, keeps=[name])
-        for name, one in defaults
-    ]
+    operations = []
+    for name, default in together(fields, named).items():
+        filled = of_optional(partial(_or_default, default), name)
+        operations.append(Set({name: filled}, keeps=[name]))
+    return operations
+
+
+# Picking and renaming fields
 
 
 @record_stage(check=some)
@@ -86,9 +134,13 @@ def select(*fields: FieldName) -> list[Reshape]:
     {'name': 'Ann', 'id': 1}
     """
 
-    def sources(header: Collection[Any], find: Any) -> dict[Any, Any]:
-        pairs = ((name, key) for name in fields for key in find(header, name))
-        return {name if loose(key) == loose(name) else key: key for name, key in pairs}
+    def sources(header: Collection[Any], find: Find) -> dict[Any, Any]:
+        chosen = {}
+        for name in fields:
+            for key in find(header, name):
+                is_named = loose(key) == loose(name)  # or else it matches a pattern
+                chosen[name if is_named else key] = key
+        return chosen
 
     names = [name for name in fields if not is_pattern(name)]
     return [Reshape(sources, names, fixes_fields=len(names) == len(fields))]
@@ -104,8 +156,10 @@ def drop(*fields: FieldName) -> list[Reshape]:
     {'name': 'Ann'}
     """
 
-    def sources(header: Collection[Any], find: Any) -> dict[Any, Any]:
-        dropped = {key for name in fields for key in find(header, name)}
+    def sources(header: Collection[Any], find: Find) -> dict[Any, Any]:
+        dropped = set()
+        for name in fields:
+            dropped.update(find(header, name))
         return {name: name for name in header if name not in dropped}
 
     return [Reshape(sources)]
@@ -113,18 +167,21 @@ def drop(*fields: FieldName) -> list[Reshape]:
 
 def _check_renames(fields: Any = (), /, **named: Any) -> None:
     if isinstance(fields, Chain):
-        if named or not fields or any(one.kind != "map" or one.traits.takes_run for one in fields):
+        are_maps = all(inner.kind == "map" and not inner.traits.takes_run for inner in fields)
+        if named or not fields or not are_maps:
             raise ValueError(
                 "give map stages for all names, as in rename(snake_case), or new names"
             )
         return
     names = list(together(fields, named).values())
     some(*names)
-    if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+    are_texts = all(isinstance(name, str) for name in names)
+    if not are_texts or len(set(names)) < len(names):
         raise ValueError('give each field a new name of its own, as in rename(old="new")')
 
 
 def _old_name(header: Collection[Any], old: Any, new: Any) -> Any:
+    """Return the record's spelling of a field to rename. Notice two names in the wrong order."""
     if key_for(header, old) not in header and new in header:
         raise FieldError(
             f"there is no field {show(old)}, and {show(new)} is one already\n"
@@ -148,26 +205,39 @@ def rename(fields: Annotated[Any, Role.FIELD] = (), /, **named: FieldName) -> li
     >>> rename(loc="country")({"loc": "Peru", "n": 1}), rename(snake_case)({"Unit Price": 2})
     ({'country': 'Peru', 'n': 1}, {'unit_price': 2})
     """
+    if callable(fields):
+        return [Reshape(lambda header, find: _renamed_by_function(header, fields))]
+    new_names = together(fields, named)
+    return [Reshape(lambda header, find: _renamed_by_name(header, new_names), new_names)]
 
-    def sources(header: Collection[Any], find: Any) -> dict[Any, Any]:
-        if callable(fields):
-            renamed = {old: fields(old) for old in header}
-        else:
-            pairs = together(fields, named).items()
-            renamed = {_old_name(header, old, new): new for old, new in pairs}
-        sources: dict[Any, Any] = {}
-        for old in header:
-            new = renamed.get(old, old)
-            if callable(fields) and not (isinstance(new, str) and new):
-                raise DataError(f"{show(old)} would be named {show(new)}\nrename or drop it first")
-            if sources.setdefault(new, old) != old:
-                both = listing([sources[new], old])
-                raise DataError(
-                    f"two fields would be named {show(new)}: {both}\ndrop or rename one first"
-                )
-        return sources
 
-    return [Reshape(sources, () if callable(fields) else together(fields, named))]
+def _renamed_by_function(header: Collection[Any], function: Callable[[Any], Any]) -> dict[Any, Any]:
+    """Return the old name for each new one, which a function makes of it."""
+    new_names = {old: function(old) for old in header}
+    sources: dict[Any, Any] = {}
+    for old, new in new_names.items():
+        if not (isinstance(new, str) and new):
+            raise DataError(f"{show(old)} would be named {show(new)}\nrename or drop it first")
+        _add_source(sources, new, old)
+    return sources
+
+
+def _renamed_by_name(header: Collection[Any], new_names: Mapping[str, str]) -> dict[Any, Any]:
+    """Return the old name for each new one. A field that is not mentioned keeps its own."""
+    renamed = {_old_name(header, old, new): new for old, new in new_names.items()}
+    sources: dict[Any, Any] = {}
+    for old in header:
+        _add_source(sources, renamed.get(old, old), old)
+    return sources
+
+
+def _add_source(sources: dict[Any, Any], new: Any, old: Any) -> None:
+    if sources.setdefault(new, old) != old:
+        both = listing([sources[new], old])
+        raise DataError(f"two fields would be named {show(new)}: {both}\ndrop or rename one first")
+
+
+# Working on the values
 
 
 def _stripped(code: Inliner, value: str) -> str:
@@ -194,7 +264,11 @@ def pluck(field: FieldName) -> list[Become]:
     return [Become(field_node(field))]
 
 
+# Spreading lists and nested records
+
+
 def _how_to_split(field: str, text: str) -> str:
+    """Return the hint for a text where a list is needed."""
     if text.lstrip().startswith("["):
         return f"\nput convert({keyword(field, 'list')}) first"
     value = field if field.isidentifier() else f"row[{show(field)}]"
@@ -203,23 +277,23 @@ def _how_to_split(field: str, text: str) -> str:
 
 
 def _explode_table(table: Table, field: str, *, keep_empty: bool = False) -> Applied:
-    column = table.columns[key := find_key(table.columns, field)]
+    key = find_key(table.columns, field)
+    column = table.columns[key]
     if not column.types <= {list, tuple, NoneType}:
         raise RowsFailed(range(len(table)))
-    lists = [values or [None] * keep_empty for values in column]
-    others = (one for one in table.columns.values() if one is not column)
+    if_empty = [None] if keep_empty else []
+    lists = [values or if_empty for values in column]
+    others = (other for other in table.columns.values() if other is not column)
     rows = repeated(others, list(map(len, lists)))
-    columns = table.take(rows).columns | {key: Column(list(chain.from_iterable(lists)))}
-    return Table(columns, rows.size), rows
+    members = Column(list(chain.from_iterable(lists)))
+    return Table(table.take(rows).columns | {key: members}, rows.size), rows
 
 
 def _exploded_schema(schema: Schema, field: str, *, keep_empty: bool = False) -> Schema:
     key = key_for(schema.fields, field)
-    return (
-        schema.with_fields({key: schema[key]._replace(type=None)})
-        if key in schema.fields
-        else schema
-    )
+    if key not in schema.fields:
+        return schema
+    return schema.with_fields({key: schema[key]._replace(type=None)})
 
 
 @stage(kind="expand", pure=True, remember=False, schema=_exploded_schema, on_table=_explode_table)
@@ -228,28 +302,36 @@ def explode(
 ) -> list[Record]:
     """Give a record for each value of a list field.
 
-    A record whose list is empty or None is dropped, or with `keep_empty` stays, with None.
+    A record whose list is empty or None is dropped. With `keep_empty`, it stays, and holds None.
 
     >>> list(explode("tags").stream([{"id": 1, "tags": ["a", "b"]}]))
     [{'id': 1, 'tags': 'a'}, {'id': 1, 'tags': 'b'}]
     """
-    key = (
-        field if type(record) is dict and field in record else find_key(need_record(record), field)
-    )
-    values = [] if record[key] is None else record[key]
+    key = field
+    if type(record) is not dict or field not in record:
+        key = find_key(need_record(record), field)
+    values = record[key]
+    if values is None:
+        values = []
     if not isinstance(values, (list, tuple)):
         hint = _how_to_split(field, values) if isinstance(values, str) else ""
         raise DataError(f"{field} is {show(values)}, not a list{hint}")
-    return [{**record, key: value} for value in values or [None] * keep_empty]
+    if keep_empty and not values:
+        values = [None]
+    return [{**record, key: value} for value in values]
 
 
 _LEAVES = IMMUTABLE | {list}
+"""Types that are no records. A look here saves the slow test for a `Mapping`."""
 
 
 def _flatten(record: Mapping[str, Any], prefix: str, separator: str, flat: Record) -> Record:
+    """Add the fields of a record to `flat`, and return that. An empty record is a value."""
     for name, value in record.items():
-        path, kind = f"{prefix}{name}", type(value)
-        if (kind is dict or (kind not in _LEAVES and isinstance(value, Mapping))) and value:
+        path = f"{prefix}{name}"
+        kind = type(value)
+        is_record = kind is dict or (kind not in _LEAVES and isinstance(value, Mapping))
+        if is_record and value:
             _flatten(value, path + separator, separator, flat)
         elif path in flat:
             raise DataError(f"two fields would be named {show(path)}\nchoose another separator=")
@@ -269,13 +351,19 @@ def _flat_columns(table: Table, prefix: str, separator: str) -> Iterator[tuple[s
 
 
 def _flatten_table(table: Table, *, separator: str = ".") -> Applied:
-    if len(columns := dict(pairs := [*_flat_columns(table, "", separator)])) < len(pairs):
+    pairs = list(_flat_columns(table, "", separator))
+    columns = dict(pairs)
+    if len(columns) < len(pairs):  # two fields would have one name
         raise RowsFailed(range(len(table)))
     return Table(columns, len(table)), None
 
 
 def _flat_schema(schema: Schema, *, separator: str = ".") -> Schema:
-    """A nested field keeps the end of its name, which tells a secret, but not the clock's mark."""
+    """Return a schema that allows any new field.
+
+    A nested field keeps the end of its name, so a secret is still known by that. Whether it depends
+    on the clock cannot be seen from a name, and is handed on.
+    """
     like = Field(reads_clock=schema.made_from(*schema.names).reads_clock)
     return schema.opened(like)
 
@@ -292,9 +380,15 @@ def flatten_fields(
     return _flatten(need_record(record), "", separator, {})
 
 
+# Numbering
+
+
 def _numbered(record: Mapping[str, Any], field: str, number: Any) -> Record:
+    """Put a number in a record. It also serves for the columns of a table, and for a schema."""
     key = key_for(need_record(record), field)
-    return {**record, key: number} if key in record else {key: number, **record}
+    if key in record:
+        return {**record, key: number}
+    return {key: number, **record}
 
 
 def _numbered_schema(schema: Schema, field: str, start: int = 1) -> Schema:
@@ -318,7 +412,9 @@ class number_rows(TableStep, Ranked):
     """
 
     def __init__(self, field: FieldName, start: int = 1) -> None:
-        self.field, self.start, self.numbers = field, start, count(start)
+        self.field = field
+        self.start = start
+        self.numbers = count(start)
         self.needs = Needs(numbers=field)
 
     def __call__(self, records: Iterator[Record]) -> Iterator[Record]:
@@ -330,7 +426,8 @@ class number_rows(TableStep, Ranked):
         return Table(_numbered(table.columns, self.field, numbers), len(table)), None
 
     def by_rank(self, block: Block, ranks: list[int]) -> Block:
-        numbers, rows = [rank + self.start for rank in ranks], block.rows
+        numbers = [rank + self.start for rank in ranks]
+        rows = block.rows
         if not isinstance(rows, Table):
             return block._replace(rows=list(map(_numbered, rows, repeat(self.field), numbers)))
         columns = _numbered(rows.columns, self.field, Column(numbers, frozenset({int})))

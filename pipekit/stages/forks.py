@@ -1,4 +1,7 @@
-"""Stages that send one value several ways, and join the results: fork, fallback and unpack."""
+"""Stages that send one value several ways, and join the results: fork, fallback and unpack.
+
+Each of the pipelines that `fork` or `fallback` is given is called an arm.
+"""
 
 import re
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
@@ -16,7 +19,7 @@ from pipekit.core.errors import Cause, DataError, PipelineError, explain, show
 from pipekit.core.failures import MOST_LINES
 from pipekit.core.functions import is_async, may_give_coroutine
 from pipekit.core.labels import label, name_of
-from pipekit.core.stage import Bound, leaves
+from pipekit.core.stage import Bound, Chain, leaves
 from pipekit.core.traits import Role
 from pipekit.core.typed import typed_as
 from pipekit.core.waiting import blocking, has_async, refuse_coroutine
@@ -24,8 +27,8 @@ from pipekit.core.waiting import blocking, has_async, refuse_coroutine
 if TYPE_CHECKING:
     from pipekit.stages import signatures  # noqa: F401
 
-_NO_ITERATORS = IMMUTABLE | {dict, list, tuple, set, frozenset}
-_CAUSE = re.compile(r" *arm \d+ of \d+, ")
+_NEVER_ITERATORS = IMMUTABLE | {dict, list, tuple, set, frozenset}
+_CAUSE_LINE = re.compile(r" *arm \d+ of \d+, ")
 
 _Arm = Annotated[
     Any,
@@ -39,7 +42,7 @@ class _BoundArm(Nested):
 
     def __init__(self, arm: Nested) -> None:
         super().__init__(arm.stages, arm.binder)
-        self.is_pure = all(one.is_pure for one in arm.stages)
+        self.is_pure = all(inner.is_pure for inner in arm.stages)
         self.is_async = has_async(arm.stages)
 
     def input_for(self, item: Any) -> Any:
@@ -51,11 +54,11 @@ def _bind_arms(binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     def bound(setting: Any) -> Any:
         return _BoundArm(setting) if isinstance(setting, Nested) else setting
 
-    return tuple(map(bound, args)), {name: bound(one) for name, one in kwargs.items()}
+    return tuple(map(bound, args)), {name: bound(setting) for name, setting in kwargs.items()}
 
 
 def _refuse_iterator(item: Any) -> None:
-    if type(item) in _NO_ITERATORS:
+    if type(item) in _NEVER_ITERATORS:
         return  # the test below takes as long as a light arm
     if isinstance(item, Iterator | AsyncIterator):
         raise DataError(
@@ -76,42 +79,52 @@ def _check_fork(*arms: Any, **named: Any) -> None:
 
 
 def _fork_inline(code: Code, bound: Bound, item: str) -> str:
-    """Write the arms in a row, for a value that needs no copy. The function takes any other."""
+    """Write the arms in a row, for a value that needs no copy. Any other value goes to `fork`."""
     arms = [*bound.args, *bound.kwargs.values()]
-    if not all(code.can_nest(arm, item) for arm in arms) or _overlap(arms):
+    if not all(code.can_nest(arm, item) for arm in arms) or _has_several_async(arms):
         return code.plain_call(bound, item)
     given = code.keep_input()
-    if all(arm.is_pure for arm in arms):
-        can_share = f"type({given}) in {code.constant(_NO_ITERATORS, 'kinds')}"
-    else:
-        is_flat_tuple = f"type({given}) is tuple and is_flat(map(type, {given}))"
-        can_share = f"type({given}) in IMMUTABLE or {is_flat_tuple}"
-    with code.block(f"if {can_share}:"):
+    with code.block(f"if {_test_for_sharing(code, arms, given)}:"):
         results: list[str] = []
         for arm in arms:
-            if results:
+            if results:  # the arm before has replaced the item
                 code.replace(given)
             code.nest(arm)
             results.append(code.assign("item", "result"))
-        if bound.kwargs:
-            pairs = zip(map(code.constant, bound.kwargs), results, strict=True)
-            code.replace("{" + ", ".join(f"{name}: {result}" for name, result in pairs) + "}")
-        else:
-            code.replace(f"({', '.join(results)},)")
+        code.replace(_joined_results(code, list(bound.kwargs), results))
     with code.block("else:"):
         code.replace(code.plain_call(bound, given))
     return "item"
 
 
+def _test_for_sharing(code: Code, arms: Sequence[_BoundArm], given: str) -> str:
+    """Return the code that tests whether all arms can be given the same object."""
+    if all(arm.is_pure for arm in arms):
+        return f"type({given}) in {code.constant(_NEVER_ITERATORS, 'kinds')}"
+    is_flat_tuple = f"type({given}) is tuple and is_flat(map(type, {given}))"
+    return f"type({given}) in IMMUTABLE or {is_flat_tuple}"
+
+
+def _joined_results(code: Code, names: list[str], results: list[str]) -> str:
+    """Return the code for the dict of some results, or for their tuple if they have no names."""
+    if not names:
+        return f"({', '.join(results)},)"
+    entries = [
+        f"{code.constant(name)}: {result}" for name, result in zip(names, results, strict=True)
+    ]
+    return "{" + ", ".join(entries) + "}"
+
+
 def _after_fork(schema: Any, /, *arms: Nested, **named: Nested) -> Any:
-    """Each result is what its arm makes of the item. A tuple is secret if a member is."""
+    """Return the schema of the arms' results. A tuple is secret if one of its members is."""
     outputs = [schema.through(arm) for arm in (*arms, *named.values())]
-    results = [output[None] for output in outputs]
+    results = [output[None] for output in outputs]  # the field None is the item as a whole
     for output in outputs:
         schema = schema.with_marks_of(output)
     if named:
         return schema.with_only(dict(zip(named, results, strict=True)))
-    return schema.cleared().with_fields({None: schema.made_from().marked_like(*results)})
+    whole_tuple = schema.made_from().marked_like(*results)
+    return schema.cleared().with_fields({None: whole_tuple})
 
 
 @typed_as["signatures.Fork"]()
@@ -135,21 +148,27 @@ def fork(item: Any, /, *arms: _Arm, **named: Annotated[_Arm, Role.FIELD]) -> Any
     (1, 3)
     """
     _refuse_iterator(item)
-    every = arms or tuple(named.values())
-    if _overlap(every):
-        results = _concurrently(every, item)
+    if named:
+        arms = tuple(named.values())
+    if _has_several_async(arms):
+        results = _run_concurrently(arms, item)
     else:
-        results = [arm.function(arm.input_for(item)) for arm in every]
-    return dict(zip(named, results, strict=True)) if named else tuple(results)
+        results = [arm.function(arm.input_for(item)) for arm in arms]
+    if named:
+        return dict(zip(named, results, strict=True))
+    return tuple(results)
 
 
-def _overlap(arms: Sequence[_BoundArm]) -> bool:
-    """Tell whether some arms can wait at the same time."""
+def _has_several_async(arms: Sequence[_BoundArm]) -> bool:
+    """Tell whether at least two arms are async. Only then does running them as tasks save time."""
     return sum([arm.is_async for arm in arms]) > 1
 
 
-def _concurrently(arms: Sequence[_BoundArm], item: Any) -> list[Any]:
-    """Run arms as tasks. A trace gets their steps arm by arm, or it would nest them wrongly."""
+def _run_concurrently(arms: Sequence[_BoundArm], item: Any) -> list[Any]:
+    """Run arms as tasks, and return their results.
+
+    A trace gets their steps afterwards, arm by arm. It would nest interleaved steps wrongly.
+    """
     from pipekit.core.tasks import run_tasks  # asyncio is slow to import
     from pipekit.core.trace import WATCHER, Event, watching
 
@@ -163,9 +182,12 @@ def _concurrently(arms: Sequence[_BoundArm], item: Any) -> list[Any]:
     def hold(events: list[Event], event: Event) -> None:
         events.append(event._replace(after=snapshot(event.after)))
 
-    pairs = zip(held, calls, strict=True)
+    watched_calls = [
+        partial(watching, partial(hold, events), depth, call)
+        for events, call in zip(held, calls, strict=True)
+    ]
     try:
-        return run_tasks([partial(watching, partial(hold, own), depth, one) for own, one in pairs])
+        return run_tasks(watched_calls)
     finally:
         for events in held:
             for event in events:
@@ -182,11 +204,12 @@ def _check_fallback(*arms: Any, errors: Any = Exception) -> None:
         )
 
 
-def _not_an_exception(chain: Any) -> Any:
-    for one in chain:
-        if one.definition.is_subclass(BaseException):
-            raise ValueError(f"{label(one)} would be called as an arm\nwrite errors={label(one)}")
-    return chain
+def _not_an_exception(arm: Chain) -> Chain:
+    for inner in arm:
+        if inner.definition.is_subclass(BaseException):
+            name = label(inner)
+            raise ValueError(f"{name} would be called as an arm\nwrite errors={name}")
+    return arm
 
 
 def _after_fallback(schema: Any, /, *arms: Nested, errors: Any = Exception) -> Any:
@@ -204,8 +227,8 @@ def fallback(
 ) -> Any:
     """Try pipelines in turn on one value, and give the result of the first that does not fail.
 
-    Only `errors` lead on to the next. If all fail, it raises the last error, which shows each
-    cause. An arm that is not pure gets its own copy of a mutable value.
+    It goes on to the next only after one of `errors`. If all fail, it raises the last error, which
+    shows each cause. An arm that is not pure gets its own copy of a mutable value.
 
     >>> list(fallback(int, float, errors=ValueError).stream(["2", "2.5"]))
     [2, 2.5]
@@ -230,14 +253,16 @@ def _show_causes(error: Exception, arms: Sequence[Nested], causes: list[Exceptio
     for number, (arm, cause) in enumerate(zip(arms, causes, strict=False), 1):
         name = " | ".join(map(label, arm.stages))
         reason, *details = explain(cause).split("\n")
-        own = [f"arm {number} of {len(arms)}, {name}, failed: {reason}"]
-        if cause is not error:  # which shows those of a fallback within it already
+        arm_lines = [f"arm {number} of {len(arms)}, {name}, failed: {reason}"]
+        if cause is not error:  # the last error shows the causes of a fallback within it already
             details += getattr(cause, "__notes__", ())
-            own += [f"  {line}" for line in details if _CAUSE.match(line)][:MOST_LINES]
-        lines += map(arm.binder.hide, own)
-    if len(causes) == 1 or not _add_to_message(error, "\n".join(lines)):
-        for line in lines:
-            error.add_note(Cause(line))
+            inner_causes = list(filter(_CAUSE_LINE.match, details))
+            arm_lines += [f"  {line}" for line in inner_causes[:MOST_LINES]]
+        lines += map(arm.binder.hide, arm_lines)
+    if len(causes) > 1 and _add_to_message(error, "\n".join(lines)):
+        return
+    for line in lines:
+        error.add_note(Cause(line))
 
 
 def _add_to_message(error: Exception, text: str) -> bool:
@@ -282,7 +307,7 @@ def _bind_function(binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 
 def _unpack_inline(code: Code, bound: Bound, item: str) -> str:
-    """Write the call for a tuple and for a dict. The function takes any other value."""
+    """Write the call for a tuple and for a dict. Any other value goes to `unpack`."""
     [function] = bound.args
     if item != "item":
         return code.plain_call(bound, item)
@@ -291,7 +316,9 @@ def _unpack_inline(code: Code, bound: Bound, item: str) -> str:
     code.line(f"if type(item) is tuple: {result} = {name}(*item)")
     code.line(f"elif type(item) is dict: {result} = {name}(**item)")
     code.line(f"else: {result} = {code.plain_call(bound, item)}")
-    return code.not_a_coroutine(result) if may_give_coroutine(function) else result
+    if may_give_coroutine(function):
+        return code.not_a_coroutine(result)
+    return result
 
 
 @typed_as["signatures.Unpack"]()

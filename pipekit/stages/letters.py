@@ -7,26 +7,43 @@ from pipekit.core.decorator import stage
 from pipekit.stages.text import not_text
 
 _ASCII_SIGNS = bytes(code for code in range(128) if not chr(code).isalnum())
-_SIGNS_AS_SPACES = bytes.maketrans(_ASCII_SIGNS, b" " * len(_ASCII_SIGNS))
-_ACCENTS = re.compile(r"[\u0300-\u036f](?<=[^\W\d_].)[\u0300-\u036f]*")
+_ASCII_SIGNS_AS_SPACES = bytes.maketrans(_ASCII_SIGNS, b" " * len(_ASCII_SIGNS))
+_ACCENTS = re.compile(
+    r"""
+    [\u0300-\u036f] (?<=[^\W\d_].)  # an accent on a letter; a search is quicker with it first
+    [\u0300-\u036f]*
+    """,
+    re.VERBOSE,
+)
 _STROKES = "ŁłØøĐđĦħŦŧıĿŀ"
+"""The letters that Unicode does not take apart into a base and an accent."""
 _WITHOUT_STROKES = str.maketrans(_STROKES, "LlOoDdHhTtiLl")
 _HAS_STROKE = re.compile(f"[{_STROKES}]")
-_STARTS_A_WORD = re.compile("[A-Z](?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]))")
+_STARTS_A_WORD = re.compile(
+    r"""
+    [A-Z]
+    (?: (?<=[a-z0-9].)           # the P of unitPrice
+      | (?<=[A-Z].) (?=[a-z])    # the S of HTTPServer
+    )
+    """,
+    re.VERBOSE,
+)
 
 
-class _Signs(dict[int, str]):
+class _SignTable(dict[int, str]):
     """A table for `str.translate`, which replaces all but letters, marks and digits."""
 
     def __init__(self, replacement: str) -> None:
         self.replacement = replacement
 
     def __missing__(self, code: int) -> str:
-        is_kept = unicodedata.category(chr(code))[0] in "LMN"
-        return self.setdefault(code, chr(code) if is_kept else self.replacement)
+        character = chr(code)
+        is_kept = unicodedata.category(character)[0] in "LMN"
+        return self.setdefault(code, character if is_kept else self.replacement)
 
 
-_REMOVED, _SPACED = _Signs(""), _Signs(" ")
+_WITHOUT_SIGNS = _SignTable("")
+_SIGNS_AS_SPACES = _SignTable(" ")
 
 
 @stage(pure=True, remember=False)
@@ -42,7 +59,9 @@ def remove_special_chars(text: str) -> str:
         pass
     except TypeError:
         not_text(text)
-    return text if text.isascii() or text.isalnum() else text.translate(_REMOVED)
+    if text.isascii() or text.isalnum():
+        return text
+    return text.translate(_WITHOUT_SIGNS)
 
 
 @stage(pure=True, remember=False)
@@ -52,10 +71,15 @@ def remove_accents(text: str) -> str:
     >>> remove_accents("Crème brûlée")
     'Creme brulee'
     """
-    if text.isascii() if isinstance(text, str) else not_text(text):
+    if not isinstance(text, str):
+        not_text(text)
+    if text.isascii():
         return text
-    text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", text)))
-    return text.translate(_WITHOUT_STROKES) if _HAS_STROKE.search(text) else text
+    decomposed = unicodedata.normalize("NFD", text)
+    text = unicodedata.normalize("NFC", _ACCENTS.sub("", decomposed))
+    if _HAS_STROKE.search(text):  # a search is much quicker than `translate`
+        return text.translate(_WITHOUT_STROKES)
+    return text
 
 
 @stage(pure=True, remember=False)
@@ -65,8 +89,11 @@ def snake_case(text: str) -> str:
     >>> snake_case("unitPrice (USD)")
     'unit_price_usd'
     """
-    if text.isascii() if isinstance(text, str) else not_text(text):
-        spaced = text.encode().translate(_SIGNS_AS_SPACES).decode()
+    if not isinstance(text, str):
+        not_text(text)
+    if text.isascii():
+        spaced = text.encode().translate(_ASCII_SIGNS_AS_SPACES).decode()
     else:
-        spaced = text.translate(_SPACED)
-    return "_".join(_STARTS_A_WORD.sub(lambda letter: " " + letter[0], spaced).split()).lower()
+        spaced = text.translate(_SIGNS_AS_SPACES)
+    spaced = _STARTS_A_WORD.sub(lambda letter: " " + letter[0], spaced)
+    return "_".join(spaced.split()).lower()

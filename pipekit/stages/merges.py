@@ -1,4 +1,4 @@
-"""Reading several sources at once."""
+"""`merge`, which reads several sources at once, each on a thread of its own."""
 
 import threading
 from collections.abc import Iterator
@@ -14,6 +14,8 @@ from pipekit.runtime.needs import Needs
 from pipekit.transport.transaction import Checkpoint
 
 _AHEAD = 2_048
+"""How many items each source may read before they are asked for."""
+_POLL_SECONDS = 0.1
 
 
 class _Source(Background):
@@ -27,7 +29,9 @@ class _Source(Background):
         super().__init__(ready, _AHEAD)
         self.waits_for_checkpoints = bool(context.options.commit_every)
         self.group: list[Message] = []
+        """The messages that it has not handed over yet."""
         self.count = 0
+        """How many items they hold. A message that is no batch counts as one."""
         self.operator = context.plan(stages, emit=self.add, may_stop=False, flushes_each_item=True)
 
     def add(self, message: Message) -> None:
@@ -37,7 +41,10 @@ class _Source(Background):
             self._hand_over()
 
     def _hand_over(self) -> None:
-        group, count, self.group, self.count = self.group, self.count, [], 0
+        group = self.group
+        count = self.count
+        self.group = []
+        self.count = 0
         self.put(group, count)
 
     def read(self) -> None:
@@ -49,6 +56,7 @@ class _Source(Background):
 def _merged(
     context: Context, sources: list[_Source], ready: threading.Event, ordered: bool
 ) -> Iterator[Message]:
+    """Start the sources, and yield their messages. A source sets `ready` when it has some."""
     for source in sources:
         source.start(source.read)
         context.on_exit(source.stop)
@@ -62,10 +70,16 @@ def _merged(
             return
         context.check_cancelled()
         current = sources[:1] if ordered else sources
-        groups = [group for source in current for group in source.take()]
+        groups = []
+        for source in current:
+            groups += source.take()
         yield from chain.from_iterable(groups)
         if not groups and not any(source.done for source in current):
-            ready.wait(0.1)
+            ready.wait(_POLL_SECONDS)
+
+
+def _check_sources(*sources: Chain, **options: bool) -> None:
+    some(*sources)
 
 
 @stage(
@@ -76,12 +90,12 @@ def _merged(
     resumes=False,
     effects=False,
     pipelines=("sources",),
-    check=lambda *s, **_: some(*s),
+    check=_check_sources,
 )
 def merge(context: Context, *sources: SourcePipeline, ordered: bool = True) -> Operator:
     """Read several sources at the same time. Each may have stages of its own.
 
-    All items of the first come first, unless `ordered=False`. Each reads 2,048 items ahead.
+    The items come source by source, unless `ordered=False`. Each source reads 2,048 items ahead.
 
     >>> ones, tens = stage(lambda: [1, 2], kind="source"), stage(lambda: [10], kind="source")
     >>> list(merge(ones, tens | str).stream())
@@ -92,4 +106,4 @@ def merge(context: Context, *sources: SourcePipeline, ordered: bool = True) -> O
         context.declare(Needs(one_commit=reason))
     ready = threading.Event()
     readers = [_Source(context, source, ready) for source in sources]
-    return lambda nothing: _merged(context, readers, ready, ordered)
+    return lambda no_input: _merged(context, readers, ready, ordered)

@@ -1,4 +1,4 @@
-"""The stage that sorts."""
+"""The stage `sort`. The sorting itself is done in `tables/sorter.py`."""
 
 import math
 from collections.abc import Iterator
@@ -18,7 +18,8 @@ from pipekit.tables.table import Table
 
 
 def _check_directions(*fields: Any, descending: Any = False, **others: Any) -> None:
-    if isinstance(descending, list | tuple) and len(descending) != (len(fields) or 1):
+    key_count = max(len(fields), 1)  # with no field, the item is the key
+    if isinstance(descending, list | tuple) and len(descending) != key_count:
         raise ValueError("descending is True or False, or a list with one of those for each field")
 
 
@@ -33,8 +34,9 @@ def _check_directions(*fields: Any, descending: Any = False, **others: Any) -> N
 class sort(Gatherer):
     """Sort by the fields, or by the items themselves. Blanks come last, and ties keep their order.
 
-    `descending` may be a list, with a flag for each field. Past about 40 MB, or `in_memory` items,
-    it keeps them in a temporary file. Right before `take`, it keeps only those that are taken.
+    `descending` may be a list, with a flag for each field. Beyond about 40 MB, or beyond
+    `in_memory` items, it uses a temporary file. If `take` comes next, it holds only the items that
+    will be taken.
 
     >>> list(sort("n", descending=True).stream([{"n": 1}, {"n": None}, {"n": 2}]))
     [{'n': 2}, {'n': 1}, {'n': None}]
@@ -46,11 +48,14 @@ class sort(Gatherer):
         descending: bool | list[bool] = False,
         in_memory: Annotated[int | None, between(1, 10_000_000)] = None,
     ) -> None:
-        self.fields, self.most_rows = fields, in_memory or math.inf
-        self.nodes = list(map(field_node, fields)) or [Node("row", source="row")]
-        self.order = Order(
-            [descending] * len(self.nodes) if isinstance(descending, bool) else descending
-        )
+        self.fields = fields
+        self.most_rows = in_memory or math.inf
+        self.nodes = list(map(field_node, fields))
+        if not fields:
+            self.nodes = [Node("row", source="row")]
+        if isinstance(descending, bool):
+            descending = [descending] * len(self.nodes)
+        self.order = Order(descending)
 
     @property
     def why_not_on_tables(self) -> str | None:
@@ -69,4 +74,7 @@ class sort(Gatherer):
             for block in blocks_of(keys, items, self.most_rows):
                 sorter.add(block)
             for block in sorter.finish():
-                yield from [block.rows] if isinstance(block.rows, Table) else block.rows
+                if isinstance(block.rows, Table):
+                    yield block.rows
+                else:
+                    yield from block.rows

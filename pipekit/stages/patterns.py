@@ -1,4 +1,4 @@
-"""The stage for regular expressions, and the checks of its settings."""
+"""`sub`, which replaces by a regular expression, and the type of a setting that is one."""
 
 import re
 from typing import Annotated
@@ -28,8 +28,6 @@ def sub(
     >>> sub("[0-9]+", "#")("room 101")
     'room #'
     """
-    return (
-        compiled_pattern(pattern).sub(replacement, text)
-        if isinstance(text, str)
-        else not_text(text)
-    )
+    if not isinstance(text, str):
+        not_text(text)
+    return compiled_pattern(pattern).sub(replacement, text)

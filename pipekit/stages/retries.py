@@ -21,8 +21,14 @@ if TYPE_CHECKING:
     from pipekit.stages import signatures  # noqa: F401
 
 
-def _if_given(errors: Any) -> Any:
-    return errors and exceptions(errors)
+_LONGEST_WAIT = 60
+"""The seconds at which the waits stop doubling, unless the first one is longer."""
+
+
+def _exceptions_if_given(errors: Any) -> Any:
+    if not errors:
+        return errors
+    return exceptions(errors)
 
 
 def _is_retried(error: Exception, errors: Any) -> bool:
@@ -37,16 +43,20 @@ def _after_retry(schema: Any, pipeline: Nested, *settings: Any, **named: Any) ->
 
 def _attempt(item: Any, pipeline: Nested) -> Any:
     given = snapshot(item)  # a failed attempt may have changed it
-    return pipeline(given) if pipeline.is_map else pipeline.stream([given])
+    if pipeline.is_map:
+        return pipeline(given)
+    return pipeline.stream([given])
 
 
 def _try_again(
     error: Exception, item: Any, pipeline: Nested, attempts: int, errors: Any, wait: float
 ) -> Any:
     """Make the attempts that follow the first, which has failed with `error`."""
+    first_wait = float(wait)
+    longest_wait = max(first_wait, _LONGEST_WAIT)
     attempt = 1
     while attempt < attempts and _is_retried(error, errors):
-        WAITER.get().sleep(backoff(attempt, float(wait), max(float(wait), 60)))
+        WAITER.get().sleep(backoff(attempt, first_wait, longest_wait))
         attempt += 1
         try:
             return _attempt(item, pipeline)
@@ -93,17 +103,21 @@ def retry(
         Any, made_of(ITEM_KINDS, "only what handles one item can be tried again"), Role.SAME_ITEMS
     ],
     attempts: Annotated[int, between(1, 1_000)] = 3,
-    errors: Annotated[type[Exception] | Sequence[type[Exception]] | None, _if_given] = None,
+    errors: Annotated[
+        type[Exception] | Sequence[type[Exception]] | None, _exceptions_if_given
+    ] = None,
     *,
     wait: Annotated[float, between(0, 3_600)] = 0.2,
 ) -> Any:
     """Try stages again on an item, after waits that start from `wait` seconds and double.
 
-    It retries `errors`, or by default all but pipekit's own, which would only recur.
+    It tries again after any of `errors`. By default, that is every error but pipekit's own, as
+    those would only happen again.
 
     >>> replies = [ConnectionError(), "ok"]
     >>> def fetch(url):
-    ...     if isinstance(reply := replies.pop(0), Exception):
+    ...     reply = replies.pop(0)
+    ...     if isinstance(reply, Exception):
     ...         raise reply
     ...     return reply
     >>> retry(fetch, errors=ConnectionError, wait=0)("https://example.com")
@@ -136,11 +150,15 @@ class throttle(StageClass):
     def __init__(
         self, n: Annotated[float, between(1e-9)], per: Annotated[float, between(0, 10**7)] = 1.0
     ) -> None:
-        self.gap, self.due = float(per) / float(n), 0.0
+        self.gap = float(per) / float(n)
+        """The seconds between two items."""
+        self.due = 0.0
+        """When the next item may pass."""
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
         for item in items:
-            if (now := time.monotonic()) < self.due:
+            now = time.monotonic()
+            if now < self.due:
                 WAITER.get().sleep(self.due - now)
                 now = self.due
             self.due = now + self.gap

@@ -4,7 +4,7 @@ The classes keep a count or a set from one part of a source to the next, so that
 between parts.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import toolz
@@ -83,8 +83,8 @@ class skip(TableStep, Slicer):
 class unique(TableStep):
     """Keep the first record with each value of the fields, or the first of equal items.
 
-    A record whose whole key is blank is dropped only if it repeats in full. It holds every
-    distinct key in memory.
+    If all those fields are blank, a record is dropped only when an equal record came before. The
+    stage holds every distinct key in memory.
 
     >>> list(unique("id").stream([{"id": 1, "n": 1}, {"id": 1, "n": 2}]))
     [{'id': 1, 'n': 1}]
@@ -94,10 +94,13 @@ class unique(TableStep):
         self.fields = fields
         self.seen: set[Hashable] = set()
         self.seen_without_key: set[Hashable] = set()
-        self.blank = key_of([None] * len(fields)) if fields else None
-        self.types = KeyTypes(
-            list(map(field_node, fields)) or [Node("row", source="row")], self.seen
-        )
+        """The whole records that have had a blank key."""
+        self.blank_key = None
+        nodes = [Node("row", source="row")]
+        if fields:
+            self.blank_key = key_of([None] * len(fields))
+            nodes = list(map(field_node, fields))
+        self.types = KeyTypes(nodes, self.seen)
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
         seen = self.seen
@@ -126,12 +129,14 @@ class unique(TableStep):
     def _quick_type(self, key: Any) -> type | None:
         """Return a key's type if it is int or str, and no key so far could be mistaken for one."""
         kind = type(key)
-        return kind if kind in (int, str) and (kind,) in self.types.plain else None
+        if kind in (int, str) and (kind,) in self.types.plain:
+            return kind
+        return None
 
     def _is_new(self, item: Any) -> bool:
-        values = [get_field(item, name) for name in self.fields] or [item]
+        values = [get_field(item, name) for name in self.fields] if self.fields else [item]
         key = key_of(values)
-        if key == self.blank:
+        if key == self.blank_key:
             return self._is_new_without_key(item)
         if key in self.seen:
             return False
@@ -145,31 +150,35 @@ class unique(TableStep):
         return len(self.seen_without_key) > count
 
     def on_table(self, table: Table) -> Applied:
+        keys = self._keys_of_rows(table)
+        seen = self.seen
+        add = seen.add
+        # `add` gives None, so this marks a new key and remembers it, without a loop's statements.
+        is_new = [key not in seen and not add(key) for key in keys]
+        if self.blank_key in seen:
+            seen.remove(self.blank_key)
+            for row, key in enumerate(keys):
+                if key == self.blank_key:
+                    is_new[row] = self._is_new_without_key(table[row])
+        return masked(table, is_new)
+
+    def _keys_of_rows(self, table: Table) -> Sequence[Hashable]:
+        """Return for each row the key that it would have as a record."""
+        if not self.fields:
+            by_name = {name: Column(identities(column)) for name, column in table.columns.items()}
+            rows = Table(by_name, len(table)).rows()
+            return [frozenset(zip(by_name, row, strict=True)) for row in rows]
         columns = [table.column(name) for name in self.fields]
-        if columns and not self.types.admits(columns):
+        if not self.types.admits(columns):
             raise RowsFailed(range(len(table)))
-        if columns:
-            keys = keys_of(columns)
-        else:
-            by_name = {name: Column(identities(one)) for name, one in table.columns.items()}
-            keys = [
-                frozenset(zip(by_name, row, strict=True))
-                for row in Table(by_name, len(table)).rows()
-            ]
-        seen, add = self.seen, self.seen.add
-        flags = [key not in seen and not add(key) for key in keys]
-        if self.blank in seen:
-            seen.remove(self.blank)
-            for row in (row for row, key in enumerate(keys) if key == self.blank):
-                flags[row] = self._is_new_without_key(table[row])
-        return masked(table, flags)
+        return keys_of(columns)
 
 
 @stage(kind="stream", pure=True, remember=False, may_stop=False, restarts=True)
 def batch(items: Iterator[Any], n: Size) -> Iterator[list[Any]]:
     """Gather the items in lists of `n`. The last may be shorter.
 
-    With `commit_every`, so may the last before each commit.
+    With `commit_every`, the last list before each commit may be shorter too.
 
     >>> list(batch(2).stream([1, 2, 3]))
     [[1, 2], [3]]
@@ -184,7 +193,7 @@ def unbatch(items: Iterable[Any]) -> Iterable[Any]:
     >>> list(Pipeline([unbatch]).stream([[1, 2], [3]]))
     [1, 2, 3]
     """
-    if type(items) is list:
+    if type(items) is list:  # the usual case skips the slower tests below
         return items
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         raise DataError(f"{show(items)} is not a list\nfor a list in a field, use explode")

@@ -1,4 +1,4 @@
-"""Stages for text."""
+"""Stages that trim, cut, split and join text."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
@@ -11,9 +11,12 @@ from pipekit.core.stage import Bound
 
 
 def not_text(value: Any) -> NoReturn:
-    cause, hint = f"{show(value)} is not text", "put str before this stage"
+    """Raise the error for a value that a text stage cannot take."""
+    cause = f"{show(value)} is not text"
+    hint = "put str before this stage"
     if isinstance(value, dict):
-        cause, hint = "a record is not text", "to change a field, write convert(field=stage)"
+        cause = "a record is not text"
+        hint = "to change a field, write convert(field=stage)"
     elif isinstance(value, list | tuple):
         hint = "for the members of a list, write each(stage); to join them, put join_text first"
     elif value is None:
@@ -25,14 +28,15 @@ def _on_text(template: str) -> Callable[[Code, Bound, str], str]:
     """Make the `inline=` of a stage that is one method of text. A call takes twice as long."""
 
     def inline(code: Code, bound: Bound, text: str) -> str:
-        quick = template.format(text, *map(code.constant, [*bound.args, *bound.kwargs.values()]))
+        settings = [*bound.args, *bound.kwargs.values()]
+        quick = template.format(text, *map(code.constant, settings))
         return f"({quick} if type({text}) is str else {code.plain_call(bound, text)})"
 
     return inline
 
 
 def _join_inline(code: Code, bound: Bound, texts: str) -> str:
-    """Join a list with no call. The function says what is wrong with any other item."""
+    """Write the joining of a list. Any other item goes to `join_text`, which says what is wrong."""
     separator = code.constant(_separator(*bound.args, **bound.kwargs))
     joined = code.variable()
     with code.block("try:"):
@@ -43,6 +47,7 @@ def _join_inline(code: Code, bound: Bound, texts: str) -> str:
 
 
 def _separator(separator: str = " ") -> str:
+    """Return the setting of `join_text`, whether it came by position, by keyword or not at all."""
     return separator
 
 
@@ -66,7 +71,9 @@ def lowercase(text: str) -> str:
     >>> lowercase("Hello")
     'hello'
     """
-    return text.lower() if isinstance(text, str) else not_text(text)
+    if not isinstance(text, str):
+        not_text(text)
+    return text.lower()
 
 
 @stage(pure=True, remember=False, inline=_on_text("{}.upper()"))
@@ -76,7 +83,9 @@ def uppercase(text: str) -> str:
     >>> uppercase("Hello")
     'HELLO'
     """
-    return text.upper() if isinstance(text, str) else not_text(text)
+    if not isinstance(text, str):
+        not_text(text)
+    return text.upper()
 
 
 @stage(pure=True, remember=False)
@@ -86,8 +95,12 @@ def remove_spaces(text: str) -> str:
     >>> remove_spaces("Hello big world")
     'Hellobigworld'
     """
-    text = "".join(text.split()) if isinstance(text, str) else not_text(text)
-    return text if text.isascii() else text.replace("\u200b", "").replace("\ufeff", "")
+    if not isinstance(text, str):
+        not_text(text)
+    text = "".join(text.split())
+    if text.isascii():
+        return text
+    return text.replace("\N{ZERO WIDTH SPACE}", "").replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")
 
 
 @stage(pure=True, remember=False)
@@ -97,7 +110,9 @@ def collapse_spaces(text: str) -> str:
     >>> collapse_spaces(" a   b ")
     'a b'
     """
-    return " ".join(text.split()) if isinstance(text, str) else not_text(text)
+    if not isinstance(text, str):
+        not_text(text)
+    return " ".join(text.split())
 
 
 @stage(pure=True, remember=False)
@@ -107,7 +122,9 @@ def replace(text: str, old: str, new: str) -> str:
     >>> replace("-", " ")("a-b-c")
     'a b c'
     """
-    return text.replace(old, new) if isinstance(text, str) else not_text(text)
+    if not isinstance(text, str):
+        not_text(text)
+    return text.replace(old, new)
 
 
 @stage(pure=True, remember=False, inline=_on_text("{}[:{}]"))
@@ -117,7 +134,9 @@ def truncate(text: str, n: Count) -> str:
     >>> truncate(3)("pipeline")
     'pip'
     """
-    return text[:n] if isinstance(text, str) else not_text(text)
+    if not isinstance(text, str):
+        not_text(text)
+    return text[:n]
 
 
 @stage(kind="expand", pure=True, remember=False)
@@ -127,7 +146,9 @@ def words(text: str) -> list[str]:
     >>> list(Pipeline([words]).stream(["to be", "or not"]))
     ['to', 'be', 'or', 'not']
     """
-    return text.split() if isinstance(text, str) else not_text(text)
+    if not isinstance(text, str):
+        not_text(text)
+    return text.split()
 
 
 @stage(pure=True, remember=False, inline=_join_inline)
@@ -143,6 +164,6 @@ def join_text(texts: Iterable[str], separator: str = " ") -> str:
     try:
         return separator.join(members)
     except TypeError:
-        other = next(one for one in members if not isinstance(one, str))
+        other = next(member for member in members if not isinstance(member, str))
         fix = "each(where(row is not None))" if other is None else "each(str)"
         raise DataError(f"the list holds {show(other)}, not text\nput {fix} first") from None

@@ -21,9 +21,10 @@ def _can_be_cancelled(chain: Chain) -> Chain:
     if has_async(chain):
         return chain
     hint = "write the function with async def, or set a time limit within it"
-    for one in walk(chain):
-        if "timeout" in one.definition.settings.parameters:
-            hint = f"give {one.alias or name_of(one.definition.func)} its own timeout= instead"
+    for inner in walk(chain):
+        if "timeout" in inner.definition.settings.parameters:
+            name = inner.alias or name_of(inner.definition.func)
+            hint = f"give {name} its own timeout= instead"
     raise ValueError(f"it has no async stage, and a plain function cannot be stopped\n{hint}")
 
 
@@ -55,6 +56,8 @@ def timeout(
     """
     from pipekit.core.tasks import run_tasks  # asyncio is slow to import
 
-    call = partial(pipeline.function, item) if pipeline.is_map else partial(pipeline.stream, [item])
-    [result] = run_tasks([call], float(seconds))
+    if pipeline.is_map:
+        [result] = run_tasks([partial(pipeline.function, item)], float(seconds))
+    else:
+        [result] = run_tasks([partial(pipeline.stream, [item])], float(seconds))
     return result
