@@ -1,4 +1,4 @@
-"""A value as the text of one cell."""
+"""Writing values as the text of cells, and the tests on values that sinks have in common."""
 
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ def cell_text(value: Any) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, Decimal) and value.is_finite() and -100 < value.adjusted() < 0:
-        return f"{value:f}"
+        return f"{value:f}"  # `str` would write a small one with an exponent
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, bytes):
@@ -33,29 +33,39 @@ def cell_text(value: Any) -> str:
 
 def cell_texts(values: Sequence[Any], types: frozenset[type]) -> list[str]:
     """Return the text of each value. Most dates and Decimals are just as `str` gives them."""
-    if types <= {date, Decimal} and "E" not in "".join(texts := list(map(str, values))):
-        return texts
+    if types <= {date, Decimal}:
+        texts = list(map(str, values))
+        if "E" not in "".join(texts):
+            return texts
     return list(map(cell_text, values))
 
 
 def number_texts(numbers: Sequence[int | float | None]) -> list[str]:
-    """Return the `repr` of each, or nothing for None. msgspec differs only in exponents and NaN."""
+    """Return the `repr` of each number, and an empty text for None.
+
+    One call of msgspec is much quicker than a call for each. It differs from `repr` only where
+    either would write an exponent, and in that it writes NaN as null.
+    """
     text = msgspec.json.encode(numbers).decode()
-    nulls = text.count("null") if "n" in text else 0  # it writes NaN as null
-    if "e" in text or "0.0000" in text or (nulls and nulls != numbers.count(None)):
+    nulls = text.count("null") if "n" in text else 0
+    has_nan = nulls and nulls != numbers.count(None)
+    if has_nan or "e" in text or "0.0000" in text:
         return list(map(cell_text, numbers))
-    return (text.replace("null", "") if nulls else text)[1:-1].split(",")
+    if nulls:
+        text = text.replace("null", "")
+    return text[1:-1].split(",")
 
 
 def need_records(items: list[Any]) -> None:
     """Raise `Refused` for the first item of a batch that is no record."""
-    if set(map(type, items)) != {dict}:
-        for item in items:
-            if not isinstance(item, Mapping):
-                raise Refused(
-                    f"the item is {show(item)}, not a record with fields"
-                    "\nmake a dict of it first, or use write_lines or write_jsonl"
-                )
+    if set(map(type, items)) == {dict}:
+        return
+    for item in items:
+        if not isinstance(item, Mapping):
+            raise Refused(
+                f"the item is {show(item)}, not a record with fields\n"
+                "make a dict of it first, or use write_lines or write_jsonl"
+            )
 
 
 def has_nanoseconds(value: Any) -> bool:
@@ -69,7 +79,7 @@ def is_nat(kind: type) -> bool:
 
 
 def is_quotient(number: Decimal) -> bool:
-    """Check whether a fraction fills Decimal's precision, and so has been rounded already."""
+    """Tell whether a fraction fills Decimal's precision, and so has been rounded already."""
     is_full = len(number.as_tuple().digits) == DefaultContext.prec
     return is_full and -300 < number.adjusted() < 15
 

@@ -1,4 +1,7 @@
-"""Finding a field in a record, despite letter case and outer spaces."""
+"""Records and their fields: finding one by name, and naming one in a stage's settings.
+
+A name finds a field despite letter case and outer spaces, unless the record has that very name.
+"""
 
 import re
 from collections.abc import Collection, Mapping
@@ -9,6 +12,13 @@ from typing import Any
 
 from pipekit.core.errors import DataError, listing, show
 from pipekit.core.expression import loose
+
+Record = dict[str, Any]
+"""An item with named fields."""
+Named = Mapping[str, Any] | None
+"""A setting that gives something for each of some fields, or None."""
+Texts = str | list[str] | None
+"""One text, a list of texts, or None. `listed` makes it a list."""
 
 MISSING = re.compile(r"(?i)#?n/?a|n\.a\.|nan|null|none|nil|\\N|[-–.?*]{1,3}")
 """What people and programs write for a missing value."""
@@ -30,6 +40,7 @@ def need_record(item: Any) -> Mapping[Any, Any]:
 
 @lru_cache(maxsize=256)
 def _spellings(fields: tuple[Any, ...]) -> dict[Any, list[Any]]:
+    """Group the fields by their names without letter case and outer spaces."""
     spellings: dict[Any, list[Any]] = {}
     for field in fields:
         spellings.setdefault(loose(field), []).append(field)
@@ -64,21 +75,25 @@ def hint_for_absent(fields: Collection[Any], name: Any) -> str | None:
     """Return the hint for a type's name or the path of a nested field, where `fill` is no fix."""
     if name in ("int", "float", "bool", "str"):
         return f"a bare name is a field here; for the type, write builtins.{name}"
-    is_path = "." in str(name) and str(name).partition(".")[0] in fields
-    return "for a nested field, put flatten_fields first" if is_path else None
+    outer, dot, _ = str(name).partition(".")
+    if dot and outer in fields:
+        return "for a nested field, put flatten_fields first"
+    return None
 
 
 def is_pattern(name: Any) -> bool:
+    """Tell whether a name is a pattern, such as "tmp_*"."""
     return isinstance(name, str) and "*" in name
 
 
 def matching(fields: Collection[Any], name: Any, *, needs_one: bool = True) -> list[Any]:
     """Return the field of a name, or if there is none, those that it matches as a pattern."""
-    if (key := key_for(fields, name)) in fields:
+    key = key_for(fields, name)
+    if key in fields:
         return [key]
     if not is_pattern(name):
         return [find_key(fields, name)] if needs_one else []
-    pattern = re.sub(r"[?[]", r"[\g<0>]", loose(name))
+    pattern = re.sub(r"[?[]", r"[\g<0>]", loose(name))  # only * is special
     keys = [key for key in fields if fnmatchcase(loose(str(key)), pattern)]
     if needs_one and not keys:
         raise FieldError(
@@ -112,20 +127,11 @@ def is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
-Texts = str | list[str] | None
-"""One text, a list of texts, or None. `listed` makes it a list."""
-
-
 def listed(value: Texts) -> list[str]:
     """Turn a setting that takes one text, several or none into a list."""
-    return [value] if isinstance(value, str) else list(value or ())
-
-
-Record = dict[str, Any]
-"""An item with named fields."""
-
-
-Named = Mapping[str, Any] | None
+    if isinstance(value, str):
+        return [value]
+    return list(value or ())
 
 
 def together(fields: Named, named: Mapping[str, Any]) -> Record:

@@ -18,13 +18,25 @@ MAX_VALUES = 50_000_000
 
 _TOO_DEEP = f"the JSON is nested deeper than the limit of {MAX_NESTING}"
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
-_STRETCH = re.compile(rf'(?:[^"]{{1,1024}}+|{_STRING.pattern}){{1,1024}}+', re.DOTALL)
+_CHUNK = re.compile(rf'(?:[^"]{{1,1024}}+|{_STRING.pattern}){{1,1024}}+', re.DOTALL)
 """Some JSON text that does not end within a string."""
 _WITHOUT_SPACE = str.maketrans("", "", " \t\r\n")
 _NOT_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+"""The start of a NaN or an infinity in MessagePack: a float whose exponent is all ones."""
+_ESCAPES = r"""(?ix)
+    \\\\                        # a backslash, which starts no further escape
+  | \\ud[89ab].. \\ud[c-f]..    # a surrogate pair
+  | (\\ud[89a-f][0-9a-f]{2})    # half of one
+"""
+_DECODER_MESSAGE = r"(?s)(?:JSON is malformed: )?(?P<cause>.*?)(?: \(byte (?P<byte>\d+)\))?"
+_SURROGATE_REACH = 13
+"""How far behind a lone surrogate the decoder may be when it fails."""
+_EXCERPT_RADIUS = 20
+_LONGEST_TOKEN = 100_000
 
 
-def _plain(value: Any) -> Any:
+def _encodable(value: Any) -> Any:
+    """Turn a value of a type that msgspec does not know into one that it does."""
     if isinstance(value, Written):
         return msgspec.Raw(value.text)
     for kind in (str, int, float):
@@ -38,7 +50,7 @@ def _plain(value: Any) -> Any:
 
 
 decode_quickly = msgspec.json.Decoder(float_hook=read_fraction).decode
-_ENCODER = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number")
+_ENCODER = msgspec.json.Encoder(enc_hook=_encodable, decimal_format="number")
 
 
 class JsonError(DataError):
@@ -71,11 +83,15 @@ def _has_too_many_values(text: str) -> bool:
     """Count the values without making them, as each takes far more memory than its text."""
     if _commas_and_brackets(text) < MAX_VALUES:
         return False
-    count, place = 1, 0
-    while count <= MAX_VALUES and (stretch := _STRETCH.match(text, place)):
-        bare = _STRING.sub("0", stretch[0]).translate(_WITHOUT_SPACE)
+    count = 1
+    place = 0
+    while count <= MAX_VALUES:
+        chunk = _CHUNK.match(text, place)
+        if not chunk:
+            break
+        bare = _STRING.sub("0", chunk[0]).translate(_WITHOUT_SPACE)
         count += _commas_and_brackets(bare) - bare.count("[]") - bare.count("{}")
-        place = stretch.end()
+        place = chunk.end()
     return count > MAX_VALUES
 
 
@@ -85,60 +101,77 @@ def _commas_and_brackets(text: str) -> int:
 
 
 def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [one for one in level if type(one) in (dict, list)]:
+    """Return how deep lists and dicts are nested in a value."""
+    depth = 0
+    level = [value]
+    while containers := [member for member in level if type(member) in (dict, list)]:
         depth += 1
-        level = [inner for one in level for inner in (one.values() if type(one) is dict else one)]
+        level = []
+        for container in containers:
+            level += container.values() if type(container) is dict else container
     return depth
 
 
-def _half_a_letter(text: str, place: int) -> str | None:
+def _lone_surrogate_before(text: str, place: int) -> str | None:
     """Return the escape of a lone surrogate that stands right before a place, if any."""
-    whole = r"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})"
-    halves = (found for found in re.finditer(whole, text) if found[1])
-    return next((found[1] for found in halves if place - 13 <= found.start() <= place), None)
+    for escape in re.finditer(_ESCAPES, text):
+        if escape[1] and place - _SURROGATE_REACH <= escape.start() <= place:
+            return escape[1]
+    return None
 
 
 def _excerpt(data: bytes, place: int) -> str:
     """Return the text around a place, with no secret."""
-    start = max(place - 100_000, 0)  # the name of a long token stands far before its end
-    letters = data[start : place + 20].decode("latin-1")  # one for each byte, so places stay
-    near = with_secret_fields_starred(letters)[max(place - start - 20, 0) :]
+    start = max(place - _LONGEST_TOKEN, 0)  # the name of a long token stands far before its end
+    # Latin-1 has one letter for each byte, so the places stay as they are.
+    letters = data[start : place + _EXCERPT_RADIUS].decode("latin-1")
+    starred = with_secret_fields_starred(letters)
+    near = starred[max(place - start - _EXCERPT_RADIUS, 0) :]
     return near.encode("latin-1").decode(errors="ignore").strip()
 
 
 def _explained(error: Exception, text: str) -> JsonError:
-    found = re.fullmatch(r"(?s)(?:JSON is malformed: )?(.*?)(?: \(byte (\d+)\))?", str(error))
-    assert found
+    """Turn the decoder's error into one with a line, an excerpt and a hint."""
+    parts = re.fullmatch(_DECODER_MESSAGE, str(error))
+    assert parts
+    cause = parts["cause"]
     data = text.encode(errors="replace")
-    at = int(found[2] or len(data))
-    near = _excerpt(data, at)
-    message = f"this is not valid JSON: {found[1].lower()}, at {shorten(near)}"
-    if re.search("NaN|Infinity", near):
-        message += "\nJSON has no NaN or Infinity: write null there"
-    if long := "out of range" in found[1] and re.search(r"\d{4000}", text):
-        at = len(text[: long.start()].encode(errors="replace"))
+    byte = int(parts["byte"] or len(data))
+    long_number = re.search(r"\d{4000}", text) if "out of range" in cause else None
+    place = len(data[:byte].decode(errors="ignore"))
+
+    if long_number:
+        byte = len(text[: long_number.start()].encode(errors="replace"))
         message = (
             "a number has more than the limit of 4,300 digits\nput it in quotes, to read it as text"
         )
-    elif half := _half_a_letter(text, len(data[:at].decode(errors="ignore"))):
+    elif half := _lone_surrogate_before(text, place):
         message = f"{half} is half of a surrogate pair\nremove it, or add the other half"
+    else:
+        near = _excerpt(data, byte)
+        message = f"this is not valid JSON: {cause.lower()}, at {shorten(near)}"
+        if re.search("NaN|Infinity", near):
+            message += "\nJSON has no NaN or Infinity: write null there"
+
     explained = JsonError(message)
-    explained.line = data.count(b"\n", 0, at) + 1
-    explained.has_more = "trailing characters" in found[1]
+    explained.line = data.count(b"\n", 0, byte) + 1
+    explained.has_more = "trailing characters" in cause
     return explained
 
 
 def _check_finite(value: Any, name: Any = "the item") -> None:
+    """Refuse a NaN or an infinity anywhere in a value, which stands under `name`."""
     if isinstance(value, float | Decimal):
-        if not (value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)):
+        is_finite = value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)
+        if not is_finite:
             raise Refused(
                 f"{name} is {value}, which JSON cannot hold\nturn it into None or text first"
             )
-    elif isinstance(value, Mapping) or dataclasses.is_dataclass(value):
-        fields = value if isinstance(value, Mapping) else dataclasses.asdict(value)  # type: ignore[arg-type]
-        for key, inner in fields.items():
+    elif isinstance(value, Mapping):
+        for key, inner in value.items():
             _check_finite(inner, key)
+    elif dataclasses.is_dataclass(value):
+        _check_finite(dataclasses.asdict(value))  # type: ignore[arg-type]
     elif isinstance(value, msgspec.Struct):
         _check_finite(msgspec.structs.asdict(value))
     elif isinstance(value, list | tuple | set | frozenset):
@@ -147,13 +180,17 @@ def _check_finite(value: Any, name: Any = "the item") -> None:
 
 
 def _may_hold_nan(items: list[Any], data: bytes) -> bool:
-    """Walking every value is slow. MessagePack shows a NaN's bits, and is quick to make."""
+    """Tell whether a null in the JSON of some items may stand for a NaN or an infinity.
+
+    Walking every value is slow. MessagePack shows a NaN's bits, and is quick to make.
+    """
+    if data.rfind(b"null") < 0:
+        return False
     try:
-        return data.rfind(b"null") >= 0 and bool(
-            _NOT_FINITE.search(msgspec.msgpack.encode(items, enc_hook=float))
-        )
+        packed = msgspec.msgpack.encode(items, enc_hook=float)
     except (TypeError, ValueError, OverflowError):
         return True
+    return bool(_NOT_FINITE.search(packed))
 
 
 def encode_lines(items: list[Any]) -> bytes:

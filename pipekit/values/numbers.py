@@ -1,4 +1,8 @@
-"""Conversions to numbers and truth values. They read only what has one meaning in its column."""
+"""Reading numbers and truth values from text.
+
+A numeral such as `1,500` has two readings. It is converted only if the conversion's settings or the
+other cells of its column leave just one.
+"""
 
 import math
 import re
@@ -8,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from pipekit.core.errors import DataError
 from pipekit.core.scalars import as_decimal, float_holds
-from pipekit.values.conversion_errors import ConversionError, spelled, unreadable
+from pipekit.values.conversion_errors import ConversionError, conversion_text, unreadable
 from pipekit.values.fields import Texts, listed
 from pipekit.values.numerals import (
     MAX_DIGITS,
@@ -33,17 +37,19 @@ from pipekit.values.spellings import (
 
 Point = Literal[".", ","] | None
 
-_SIGN = r"([A-Z]{0,2}[$¢-¥\u20a0-\u20bf]|[A-Z]{3}|kr\.?|zł|Kč|Ft)?"
-_MONEY = re.compile(rf"[+-]?\s*{_SIGN}\s*[+-]?[\d.,'\u2019\s]*\d\s*{_SIGN}")
-_DIGITS = re.compile(r"-?[0-9]{1,15}").fullmatch
-_INTEGER = re.compile(r"\s*[+-]?[0-9]+\s*").fullmatch
-_FRACTION = re.compile(r"-?[0-9]{1,10}\.(?![0-9]{3}$)[0-9]{1,5}").fullmatch
+_ANY_CURRENCY = r"([A-Z]{0,2}[$¢-¥\u20a0-\u20bf]|[A-Z]{3}|kr\.?|zł|Kč|Ft)?"
+_ANY_AMOUNT = re.compile(rf"[+-]?\s*{_ANY_CURRENCY}\s*[+-]?[\d.,'\u2019\s]*\d\s*{_ANY_CURRENCY}")
+"""An amount in any currency, also one that is not listed. It serves only for hints."""
+_is_short_integer = re.compile(r"-?[0-9]{1,15}").fullmatch
+_is_integer = re.compile(r"\s*[+-]?[0-9]+\s*").fullmatch
+_is_short_fraction = re.compile(r"-?[0-9]{1,10}\.(?![0-9]{3}$)[0-9]{1,5}").fullmatch
+"""Three digits after the dot are left out, as it may then group thousands."""
 _TRUTHS = dict.fromkeys(["true", "yes", "on", "t", "y", "1"], True)
 _TRUTHS |= dict.fromkeys(["false", "no", "off", "f", "n", "0"], False)
-_WHOLLY = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+_EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 
 
-class _Given(NamedTuple):
+class _NumberFormat(NamedTuple):
     """The settings that say how a number is spelled."""
 
     decimal: Point
@@ -54,114 +60,161 @@ class _Given(NamedTuple):
     def read(self, value: str) -> str | None:
         """Return the numeral that a text is under just these settings."""
         text = without_currency(with_minus_first(value), self.currency)
-        point = self.decimal or ("," if self.thousands == "." else ".")
-        text = text.removesuffix("%").rstrip() if self.percent else text
+        if self.percent:
+            text = text.removesuffix("%").rstrip()
+        point = self.decimal
+        if not point:
+            point = "," if self.thousands == "." else "."
         return in_pythons_spelling(text, point, self.thousands)
 
 
 def number_question(
     read: Callable[..., Reading], *, missing: Texts = None, **settings: Any
 ) -> Question | None:
-    """Return the question that a conversion to numbers asks of its column."""
+    """Return what a conversion to numbers asks of its column, or None if its settings tell."""
     if settings.get("decimal") or settings.get("thousands"):
         return None
     percent = bool(settings.get("percent"))
     return Question("number", read, (settings.get("currency"), percent, tuple(listed(missing))))
 
 
-def _in_its_spelling(value: str, name: str, given: _Given, missing: Texts) -> str | None:
-    """Read a text as its column is spelled. A plain one holds unless that says otherwise."""
+def _read_by_column(value: str, name: str, marks: _NumberFormat, missing: Texts) -> str | None:
+    """Return the numeral that a text is in its column's spelling, or None if it is none.
+
+    A plain numeral is taken as it is, unless the column says otherwise. `name` is the conversion's.
+    """
     read = read_whole_numeral if name == "to_int" else read_numeral
-    reading = read(value, given.currency, given.percent)
+    reading = read(value, marks.currency, marks.percent)
     spelling = spelling_of(value, "number", reading)
-    if (numeral := spelling.choose(reading)) or not reading.values:
-        return numeral  # type: ignore[no-any-return]
-    if spelling.ways == (COMMA,) or (
-        spelling.ways and reading.currency not in ("", spelling.currency)
-    ):
+    numeral: str | None = spelling.choose(reading)
+    if numeral or not reading.values:
+        return numeral
+
+    has_other_currency = spelling.ways and reading.currency not in ("", spelling.currency)
+    if spelling.ways == (COMMA,) or has_other_currency:
         raise spelling.contradicted_by(value)
     if "," in value or not (reading.is_plain or spelling.ways):
         return None
     numeral = reading.values.get(POINT)
     has_two_readings = numeral and numeral != reading.values.get(COMMA, numeral)
     if has_two_readings and (name == "to_int" or not spelling.assumes_point):
-        settings = given._asdict() | {
-            "currency": given.currency or reading.currency,
-            "missing": missing,
-        }
-        point = spelled("to_float" if name == "to_int" else name, **settings | {"decimal": "."})
-        grouped = spelled(name, **settings | {"thousands": "."})
-        hints = (f"for {reading.values[COMMA]}", grouped), ("if the dot is a decimal point", point)
-        raise ConversionError(value, "has two readings", *hints)
+        raise _ambiguous_dot(value, reading, name, marks, missing)
     return numeral
 
 
-def _numeral(value: Any, name: str, missing: Texts, given: _Given) -> str:
+def _ambiguous_dot(
+    value: str, reading: Reading, name: str, marks: _NumberFormat, missing: Texts
+) -> ConversionError:
+    """Make the error for a numeral such as `1.299`, whose dot may group thousands."""
+    marks = marks._replace(currency=marks.currency or reading.currency)
+    with_groups = marks._replace(thousands=".")._asdict()
+    with_point = marks._replace(decimal=".")._asdict()
+    for_fractions = "to_float" if name == "to_int" else name
+    return ConversionError(
+        value,
+        "has two readings",
+        (f"for {reading.values[COMMA]}", conversion_text(name, **with_groups, missing=missing)),
+        (
+            "if the dot is a decimal point",
+            conversion_text(for_fractions, **with_point, missing=missing),
+        ),
+    )
+
+
+def _numeral(value: Any, name: str, missing: Texts, marks: _NumberFormat) -> str:
+    """Return a value as a numeral that Python reads, for the conversion `name`."""
     if isinstance(value, int | float | Decimal):
-        value = int(value) if isinstance(value, bool) else value
+        if isinstance(value, bool):
+            value = int(value)
         return str(as_decimal(value))
     if not isinstance(value, str):
         raise unreadable(value, "a number", name, missing)
-    has_marks = given.decimal or given.thousands
-    numeral = given.read(value) if has_marks else _in_its_spelling(value, name, given, missing)
+
+    if marks.decimal or marks.thousands:
+        numeral = marks.read(value)
+    else:
+        numeral = _read_by_column(value, name, marks, missing)
     if numeral is None:
-        raise _not_a_number(value, name, missing, given)
-    if numeral.startswith("-") and (way := odd_minus(value)):
-        note_reading(value, way)
-    if not given.percent:
+        raise _not_a_number(value, name, missing, marks)
+    if numeral.startswith("-"):
+        way = odd_minus(value)
+        if way:
+            note_reading(value, way)
+
+    if not marks.percent:
         return numeral
     if "%" not in value and Decimal(numeral):
         raise ConversionError(value, "has no percent sign, and so has two readings\nadd the sign")
-    return str(Decimal(numeral).scaleb(-2, _WHOLLY))
+    return str(Decimal(numeral).scaleb(-2, _EXACT))
 
 
-def _not_a_number(value: str, name: str, missing: Texts, given: _Given) -> DataError:
-    """Make the error for a text, with the settings that would read it."""
+def _possible_readings(value: str, marks: _NumberFormat) -> dict[Decimal, _NumberFormat]:
+    """Return each number that a text could mean, with the first format that would read it so."""
     text = with_minus_first(value[:100])
-    money = _MONEY.fullmatch(text)
-    currency = (money and (money[1] or money[2])) or given.currency
-    readings: dict[Decimal, dict[str, Any]] = {}
-    for thousands in (given.thousands, *THOUSANDS):
-        for decimal in (given.decimal, ",", "."):
-            other = _Given(decimal, thousands, currency, given.percent or text.endswith("%"))
-            if thousands != (decimal or "") and (numeral := other.read(value)):
-                readings.setdefault(Decimal(numeral), other._asdict())
+    currency = marks.currency
+    if amount := _ANY_AMOUNT.fullmatch(text):
+        currency = amount[1] or amount[2] or currency
+    percent = marks.percent or text.endswith("%")
+
+    readings: dict[Decimal, _NumberFormat] = {}
+    for thousands in (marks.thousands, *THOUSANDS):
+        for decimal in (marks.decimal, ",", "."):
+            if thousands == (decimal or ""):
+                continue
+            candidate = _NumberFormat(decimal, thousands, currency, percent)
+            if numeral := candidate.read(value):
+                readings.setdefault(Decimal(numeral), candidate)
+    return readings
+
+
+def _not_a_number(value: str, name: str, missing: Texts, marks: _NumberFormat) -> DataError:
+    """Make the error for a text, with the settings that would read it."""
+    readings = _possible_readings(value, marks)
     if not readings:
-        return unreadable(value, "a number", name, missing, **given._asdict())
-    ranked = sorted(
-        readings, key=lambda number: name == "to_int" and number != number.to_integral_value()
-    )
-    number, settings = ranked[0], readings[ranked[0]]
+        return unreadable(value, "a number", name, missing, **marks._asdict())
 
-    def for_number(one: Decimal) -> str:
-        is_fraction = name == "to_int" and one != one.to_integral_value()
-        return spelled("to_float" if is_fraction else name, **readings[one], missing=missing)
+    def needs_float(number: Decimal) -> bool:
+        return name == "to_int" and number != number.to_integral_value()
 
-    if len(ranked) > 1:
-        hints = ((f"for {one}", for_number(one)) for one in ranked[:2])
+    def conversion_for(number: Decimal) -> str:
+        fitting = "to_float" if needs_float(number) else name
+        return conversion_text(fitting, **readings[number]._asdict(), missing=missing)
+
+    numbers = sorted(readings, key=needs_float)
+    if len(numbers) > 1:
+        hints = [(f"for {number}", conversion_for(number)) for number in numbers[:2]]
         return ConversionError(value, "has two readings", *hints)
-    when = "for a decimal comma" if settings["decimal"] == "," else f"to read it as {number}"
-    when = "for a percentage" if settings["percent"] and not given.percent else when
-    return ConversionError(value, "is not a number", (when, for_number(number)))
+
+    [number] = numbers
+    if readings[number].percent and not marks.percent:
+        case = "for a percentage"
+    elif readings[number].decimal == ",":
+        case = "for a decimal comma"
+    else:
+        case = f"to read it as {number}"
+    return ConversionError(value, "is not a number", (case, conversion_for(number)))
 
 
 def _is_simple(value: Any) -> bool:
-    """Tell a short numeral that Python reads as its column does. Most are, so this comes first."""
+    """Tell whether a value is a short numeral that Python reads as its column does. Most are."""
     if not isinstance(value, str):
         return False
     may_have_comma = isinstance(value, Cell) and COMMA in value.spelling.ways
-    return bool((not may_have_comma and _FRACTION(value)) or _DIGITS(value))
+    return bool((not may_have_comma and _is_short_fraction(value)) or _is_short_integer(value))
 
 
 def float_would_lose(numeral: str) -> bool:
     """Tell whether a numeral is too large for a float, or is an id that a float would change."""
-    if _INTEGER(numeral):
+    if _is_integer(numeral):
         return not float_holds(numeral)
     return math.isinf(float(numeral)) and Decimal(numeral).is_finite()
 
 
 def check_separators(*, decimal: Any = None, thousands: Any = None, **others: Any) -> None:
-    if thousands is not None and (thousands == decimal or len(str(thousands)) != 1):
+    """Refuse a mark for thousands that cannot be one."""
+    if thousands is None:
+        return
+    if thousands == decimal or len(str(thousands)) != 1:
         raise ValueError("thousands is one character, and not the same as decimal")
 
 
@@ -181,18 +234,22 @@ def to_int(
     >>> to_int()(" 3.0 "), to_int(thousands=",")("1,500")
     (3, 1500)
     """
-    if isinstance(value, str) and not (thousands or percent or missing) and _DIGITS(value):
+    if (
+        isinstance(value, str)
+        and not (thousands or percent or missing)
+        and _is_short_integer(value)
+    ):
         return int(value)
     if is_missing(value, missing):
         return None
     if type(value) is int:
         return value
-    given = _Given(decimal, thousands, currency, percent)
-    number = Decimal(_numeral(value, "to_int", missing, given))
+    marks = _NumberFormat(decimal, thousands, currency, percent)
+    number = Decimal(_numeral(value, "to_int", missing, marks))
     if not number.is_finite() or number.adjusted() > MAX_DIGITS:
         raise ConversionError(value, f"is no whole number of up to {MAX_DIGITS} digits")
     if number != number.to_integral_value():
-        how = spelled("to_float", **given._asdict(), missing=missing)
+        how = conversion_text("to_float", **marks._asdict(), missing=missing)
         raise ConversionError(value, "is not a whole number", ("to keep the fraction", how))
     return int(number)
 
@@ -217,11 +274,12 @@ def to_float(
         return None
     if isinstance(value, float):
         return float(value)
-    given = _Given(decimal, thousands, currency, percent)
-    numeral = _numeral(value, "to_float", missing, given)
+    marks = _NumberFormat(decimal, thousands, currency, percent)
+    numeral = _numeral(value, "to_float", missing, marks)
     if float_would_lose(numeral):
-        how = spelled("to_decimal", **given._asdict(), missing=missing)
-        how = "Decimal" if how == "to_decimal" else how
+        how = conversion_text("to_decimal", **marks._asdict(), missing=missing)
+        if how == "to_decimal":
+            how = "Decimal"
         problem = f"would become {float(numeral)!r} as a float"
         raise ConversionError(value, problem, ("to keep every digit as a Decimal", how))
     return float(numeral)
@@ -245,8 +303,8 @@ def to_decimal(
         return Decimal(value)
     if is_missing(value, missing):
         return None
-    given = _Given(decimal, thousands, currency, percent)
-    return Decimal(_numeral(value, "to_decimal", missing, given))
+    marks = _NumberFormat(decimal, thousands, currency, percent)
+    return Decimal(_numeral(value, "to_decimal", missing, marks))
 
 
 def to_bool(value: Any, *, missing: Texts = None) -> bool | None:
@@ -255,13 +313,15 @@ def to_bool(value: Any, *, missing: Texts = None) -> bool | None:
     >>> to_bool()("Yes"), to_bool()("0")
     (True, False)
     """
-    truth = _TRUTHS.get(value.strip().lower()) if isinstance(value, str) else None
-    if truth is not None and not missing:
-        return truth
+    if isinstance(value, str) and not missing:
+        truth = _TRUTHS.get(value.strip().lower())
+        if truth is not None:
+            return truth
     if is_missing(value, missing):
         return None
     if not isinstance(value, str) and value in (0, 1):
         return bool(value)
-    if (truth := _TRUTHS.get(str(value).strip().lower())) is None:
+    truth = _TRUTHS.get(str(value).strip().lower())
+    if truth is None:
         raise unreadable(value, "yes, no, true, false, 1 or 0", "to_bool", missing)
     return truth

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 compiled_pattern: Callable[[str], re.Pattern[str]] = lru_cache(maxsize=256)(re.compile)
-"""The cache of `re` itself is slower to reach."""
+"""Compile a pattern once. The cache of `re` itself is slower to reach."""
 
 
 def check_raw(text: str) -> str:

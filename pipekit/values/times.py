@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 from pipekit.core.errors import DataError, listing, show, suggestion
 
 UNITS = ("hour", "day", "week", "month", "quarter", "year")
+"""The units that `start_of` takes."""
+_MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}
 SPANS = ("days", "seconds", "microseconds", "milliseconds", "minutes", "hours", "weeks")
+"""The arguments of `timedelta`, in its own order."""
 ATTRIBUTES: dict[str, type] = {
     **dict.fromkeys(("year", "month", "day"), date),
     **dict.fromkeys(("hour", "minute", "second"), datetime),
     "days": timedelta,
 }
+"""The attributes that an expression may read, each with the type that has it."""
 
 
 class Method(NamedTuple):
@@ -35,6 +39,7 @@ METHODS = {
 
 @lru_cache(maxsize=256)
 def zone_named(name: Any) -> tzinfo:
+    """Return the time zone with a name such as "Europe/Oslo", or else raise `DataError`."""
     import zoneinfo
 
     try:
@@ -47,23 +52,24 @@ def zone_named(name: Any) -> tzinfo:
 
 def check_directives(format: Any, *, needs_one: bool = False) -> None:
     """Refuse a format that has the minute for the month or the reverse, or is a spreadsheet's."""
-    found = "".join(re.findall(r"%[-_#]?(.)", str(format)))
-    clocks = len(re.findall("[HIkl]", found)) or "S" in found
-    if found.count("M") > clocks and re.search("[Yyd]", found):
+    directives = "".join(re.findall(r"%[-_#]?(.)", str(format)))
+    clock_count = len(re.findall("[HIkl]", directives))
+    if not clock_count and "S" in directives:  # minutes and seconds, with no hour
+        clock_count = 1
+    if directives.count("M") > clock_count and re.search("[Yyd]", directives):
         raise DataError(f"in {show(format)}, %M is the minute\nfor the month, write %m")
     if re.search("%[HI]:%m", str(format)):
         raise DataError(f"in {show(format)}, %m is the month\nfor the minute, write %M")
-    if needs_one and not found:
+    if needs_one and not directives:
         raise DataError(f'{show(format)} has no part of a date\nwrite one such as "%Y-%m-%d %H:%M"')
 
 
 def by_instant(moment: datetime) -> datetime:
     """Give a time a fixed offset. Python compares two times of one zone by the clock."""
-    if (
-        moment.tzinfo is None
-        or type(moment.tzinfo) is timezone
-        or (offset := moment.utcoffset()) is None
-    ):
+    if moment.tzinfo is None or type(moment.tzinfo) is timezone:
+        return moment
+    offset = moment.utcoffset()
+    if offset is None:
         return moment
     return moment.replace(tzinfo=timezone(offset), fold=0)
 
@@ -74,7 +80,8 @@ def in_zone(moment: datetime, name: str) -> datetime:
     if moment.tzinfo:
         return moment.astimezone(zone)
     first: Any = zone.utcoffset(moment.replace(fold=0))
-    if first != (second := zone.utcoffset(moment.replace(fold=1))):
+    second = zone.utcoffset(moment.replace(fold=1))
+    if first != second:
         cause = "exists twice" if first > second else "does not exist"
         raise DataError(
             f"{moment} {cause} in {name}, as the clocks change then\n"
@@ -135,7 +142,8 @@ def shifted(moment: date, span: timedelta) -> date:
         return moment + span
     if moment.tzinfo is None or type(moment.tzinfo) is timezone:
         return moment + span
-    if isinstance(span, Interval) and (days := timedelta(int(span.calendar_days))):
+    if isinstance(span, Interval) and int(span.calendar_days):
+        days = timedelta(int(span.calendar_days))
         moment += days
         span -= days
         if not _is_skipped(moment):
@@ -173,6 +181,7 @@ class StartOffset(str):
 
 @lru_cache(maxsize=256)
 def _carried_over(offset: timedelta, name: str, unit: str) -> timezone:
+    """Return a fixed offset whose name says that it was carried over to the start of a unit."""
     marked = StartOffset(name)
     marked.unit = unit
     return timezone(offset, marked)
@@ -193,16 +202,18 @@ def start_of(moment: date, unit: str) -> date:
     day = moment.date() if isinstance(moment, datetime) else moment
     if unit == "week":
         day -= timedelta(day.weekday())
-    elif unit not in ("hour", "day"):
-        months = {"month": 1, "quarter": 3, "year": 12}[unit]
-        day = date(day.year, (day.month - 1) // months * months + 1, 1)
+    elif unit in _MONTHS_IN:
+        months_into_unit = (day.month - 1) % _MONTHS_IN[unit]
+        day = date(day.year, day.month - months_into_unit, 1)
     if not isinstance(moment, datetime):
         return day
-    is_hour = unit == "hour"
     zone = moment.tzinfo
-    if type(zone) is timezone and not is_hour:
-        zone = _carried_over(zone.utcoffset(None), zone.tzname(None), unit)
-    start = datetime.combine(day, time(moment.hour * is_hour, fold=moment.fold * is_hour), zone)
+    if unit == "hour":
+        start = datetime.combine(day, time(moment.hour, fold=moment.fold), zone)
+    else:
+        if type(zone) is timezone:
+            zone = _carried_over(zone.utcoffset(None), zone.tzname(None), unit)
+        start = datetime.combine(day, time(), zone)
     while _is_skipped(start):
         start += timedelta(minutes=1)
     return start
@@ -210,7 +221,8 @@ def start_of(moment: date, unit: str) -> date:
 
 def _is_skipped(moment: datetime) -> bool:
     """Tell whether the clocks of its zone were put forward past a time."""
-    before, after = (moment.replace(fold=fold).utcoffset() for fold in (0, 1))
+    before = moment.replace(fold=0).utcoffset()
+    after = moment.replace(fold=1).utcoffset()
     return before is not None and after is not None and before < after
 
 
@@ -222,6 +234,8 @@ class Clock:
     instant: datetime | None = field(default=None, repr=False, compare=False)
 
     def read(self, zone: str | None = None) -> date:
+        """Return the date or the time, in a given zone or else in the machine's."""
         moment = self.instant or datetime.now().astimezone()
-        moment = moment.astimezone(zone_named(zone)) if zone else moment
+        if zone:
+            moment = moment.astimezone(zone_named(zone))
         return moment.date() if self.name == "today" else moment
