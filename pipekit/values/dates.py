@@ -198,7 +198,7 @@ def _by_column(value: str, name: str) -> datetime:
     spelling = spelling_of(value, "date", reading)
     moment = reading.values.get("plain") or spelling.choose(reading)
     if moment:
-        return moment
+        return moment  # type: ignore[no-any-return]
     if len(spelling.ways) == 1 and reading.values:
         raise spelling.contradicted_by(value)
     raise _needs_format(value, name)

@@ -1,7 +1,7 @@
 """What `read_files` does with the parts of a plug-in's reader."""
 
-from itertools import count
 from collections import OrderedDict
+from itertools import count
 from pathlib import Path
 
 import pytest

@@ -13,6 +13,7 @@ from pipekit.stages.caching.describer import Describer, attributes_of, closure_o
 from pipekit.stages.caching.keys import full_name
 from pipekit.stages.caching.origins import (
     is_installed_function,
+    is_own_class,
     is_own_file,
     is_own_module,
     is_pipekit_function,
@@ -59,7 +60,7 @@ class CodeDescriber(Describer):
         return self._describe_body(definition)
 
     def _describe_class(self, kind: type) -> Any:
-        if not is_own_module(kind.__module__):
+        if not is_own_class(kind):
             return None
         self.classes[full_name(kind)] = kind
         names = []
@@ -118,9 +119,9 @@ class CodeDescriber(Describer):
         self, module: ModuleType, used: set[str], parents: tuple[ModuleType, ...] = ()
     ) -> Any:
         """Describe the `used` members of a user's module, which was reached through `parents`."""
-        if module in parents or not is_own_module(module.__name__):
-            return module.__name__
         members = vars(module)
+        if module in parents or not is_own_module(module.__name__, members.get("__file__")):
+            return module.__name__
         wanted = set(members)
         if "getattr" not in used:
             wanted &= used
@@ -139,6 +140,6 @@ def _own_imports(function: FunctionType) -> list[ModuleType]:
             absolute = importlib.util.resolve_name(name, function.__globals__.get("__package__"))
             package = absolute.partition(".")[0]
             spec = importlib.util.find_spec(package)
-            if spec and is_own_module(package) and is_own_file(spec.origin or ""):
+            if spec and is_own_module(package, spec.origin):
                 modules.append(importlib.import_module(absolute))
     return modules

@@ -41,7 +41,7 @@ from pipekit.core.references import Env, Unfilled
 from pipekit.core.secrets import is_secret_setting
 from pipekit.core.stage import Stage
 from pipekit.stages.caching.keys import NoKey, full_name, hash_of, key_of
-from pipekit.stages.caching.origins import is_library_object, is_own_module
+from pipekit.stages.caching.origins import is_library_object, is_own_class
 from pipekit.stages.caching.usage import Usage
 from pipekit.stages.caching.watchlist import Reader, Watchlist
 
@@ -145,7 +145,7 @@ class Describer:
         members = self._describe_members(value)
         if members is None:
             return None
-        if is_own_module(type(value).__module__):
+        if is_own_class(type(value)):
             return self._describe_whole(value), members
         return type(value).__name__, members
 
@@ -400,7 +400,7 @@ def _may_be_a_client(value: Any) -> bool:
 
 def _is_array(value: Any) -> bool:
     """Tell whether a value is an array or a frame of some library."""
-    return hasattr(type(value), "shape") and not is_own_module(type(value).__module__)
+    return hasattr(type(value), "shape") and not is_own_class(type(value))
 
 
 def _hash_of_array(array: Any) -> bytes:

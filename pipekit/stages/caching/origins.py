@@ -1,6 +1,7 @@
 """Telling the user's own code, whose edits the cache must notice, from installed libraries."""
 
 import dataclasses
+import inspect
 import os
 import sys
 import sysconfig
@@ -16,22 +17,27 @@ def is_own_file(path: str) -> bool:
     return not is_installed
 
 
-def is_own_module(name: str) -> bool:
-    """Tell whether the module with a name is the user's."""
+def is_own_module(name: str, path: str | None) -> bool:
+    """Tell whether a module is the user's, by its name and its file."""
     if name == "__main__":
         return True
     package = name.partition(".")[0]
     if package == "pipekit" or package in sys.stdlib_module_names:
         return False
-    module = sys.modules.get(name)
-    return is_own_file(getattr(module, "__file__", None) or "")
+    return is_own_file(path or "")
+
+
+def is_own_class(kind: type) -> bool:
+    """Tell whether a class is the user's."""
+    path = getattr(inspect.getmodule(kind), "__file__", None)
+    return is_own_module(kind.__module__, path)
 
 
 def is_library_object(instance: Any) -> bool:
     """Tell whether an object is of a library's class, and is more than a bundle of data."""
     if dataclasses.is_dataclass(instance) or isinstance(instance, SimpleNamespace):
         return False
-    return not is_own_module(type(instance).__module__)
+    return not is_own_class(type(instance))
 
 
 def is_pipekit_function(function: FunctionType) -> bool:

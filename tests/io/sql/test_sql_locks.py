@@ -10,7 +10,7 @@ import pytest
 from pipekit import PipekitError, StageError, stage
 from pipekit.io import incremental, read_sql, write_sql
 from pipekit.stages import branch
-from pipekit.transport.databases.postgres import Postgres
+from pipekit.transport.databases.postgres.database import Postgres
 from pipekit.transport.databases.sqlite import connection as sqlite_connection
 from tests.processes import wait_until
 

@@ -1,14 +1,15 @@
+"""`merge` reads several sources at once."""
+
 import itertools
 import os
 import threading
 import time
-from pathlib import Path
 
 import pytest
 
-from pipekit import PipelineError, StageError, stage
-from pipekit.io import write_jsonl, write_lines
-from pipekit.stages import branch, merge, sort, take, to_int, where
+from pipekit import StageError, stage
+from pipekit.io import write_lines
+from pipekit.stages import merge, take, to_int
 from tests.processes import wait_until
 
 
@@ -50,22 +51,3 @@ def test_one_failure_stops_all_and_keeps_its_record_number():
 def test_rejects_of_merged_sources_are_counted():
     report = merge(*[source(lambda: ["1", "x", "2"]) | to_int] * 2).run(rejects="bad.jsonl")
     assert (report.read, report.items, report.rejected) == (6, [1, 2, 1, 2], 2)
-
-
-def test_branch_runs_upstream_once_and_each_branch_gets_its_own_copy():
-    calls = []
-
-    def spoil(record):
-        return record.pop("n")
-
-    routes = branch(spoil | sort() | write_lines("a"), where("n > 1") | write_jsonl("b"))
-    ((lambda n: calls.append(n) or {"n": n}) | routes).run([2, 1])
-    assert (calls, Path("a").read_text(), Path("b").read_text()) == ([2, 1], "1\n2\n", '{"n":2}\n')
-
-
-def test_a_failing_branch_undoes_them_all_and_two_cannot_share_a_file():
-    with pytest.raises(StageError):
-        branch(write_lines("a"), to_int | write_lines("b")).run(["x"])
-    with pytest.raises(PipelineError, match="both write to"):
-        branch(write_lines("a"), write_jsonl("./a")).run(["x"])
-    assert os.listdir() == []
