@@ -1,1 +1,1 @@
-"""Workbooks."""
+"""The connector for workbooks: `read_excel` and `write_excel`."""

@@ -1,14 +1,13 @@
-"""Reading a sheet of a workbook as records."""
+"""The source that reads a sheet of a workbook as records."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
-from typing import Any, Literal
+from typing import Literal
 
 from pipekit import Part, stage
-from pipekit.io.excel.rows import Reading, Settings
-from pipekit.io.excel.sheets import Columns as Cells
-from pipekit.io.excel.sheets import opened, with_one_type_of_time
+from pipekit.io.excel.rows import Settings, SheetReader
+from pipekit.io.excel.sheets import Batch, Sheet, open_sheet, with_one_type_of_time
 from pipekit.plugin import (
     Columns,
     Context,
@@ -30,26 +29,49 @@ from pipekit.plugin import (
     without_marks,
 )
 
+_HEADER_SEARCH_ROWS = 1_000
+"""The header is looked for in at least so many rows past those that are skipped or empty."""
+
+
+def _top_rows(sheet: Sheet, skip: int | None) -> Batch:
+    """Take the batches in which the header may be, and join them into one."""
+    first_filled_row, _ = sheet.start
+    needed = max(skip or 0, first_filled_row) + _HEADER_SEARCH_ROWS
+    batches = []
+    rows = 0
+    for batch in sheet.batches:
+        batches.append(batch)
+        rows += len(batch[0])
+        if rows >= needed:
+            break
+    return [tuple(chain(*pieces)) for pieces in zip(*batches, strict=True)]
+
 
 def _parts(
-    settings: Settings, source: Input, notice: Any = None, skips: bool = True
+    settings: Settings,
+    source: Input,
+    notice: Callable[[str], None] | None = None,
+    skips_first_record: bool = True,
 ) -> Iterator[Part]:
+    """Yield the parts of one workbook. A file that is read a second time gives no notices."""
+
+    def tell(text: str) -> None:
+        if notice:
+            notice(f"{source.name}: {text}")
+
     source.assumes_point = False  # numbers that are text may be in any country's spelling
-    with source.as_file() as path, opened(source.name, path, settings.sheet) as sheet:
-        reading, first = Reading(source, sheet, settings), list[Cells]()
-        while 1_200 * len(first) < max(settings.skip or 0, sheet.start[0]) + 1_000 and (
-            batch := next(sheet.batches, None)
-        ):
-            first.append(batch)
-        top = [tuple(chain(*cells)) for cells in zip(*first, strict=True)]
-        end = reading.header(top, skips)
-        for note in reading.notes if notice else ():
-            notice(f"{source.name}: {note}")
-        batches = with_one_type_of_time(sheet, chain([top] * bool(top), sheet.batches), end)
-        parts = without_marks(reading.parts(batches, end), settings.missing)
-        yield from as_totals_say(
-            parts, settings.totals, notice and (lambda text: notice(f"{source.name}: {text}"))
-        )
+    with source.as_file() as path, open_sheet(source.name, path, settings.sheet) as sheet:
+        reader = SheetReader(source, sheet, settings)
+        top = _top_rows(sheet, settings.skip)
+        first_row = reader.read_header(top, skips_first_record=skips_first_record)
+        for note in reader.notes:
+            tell(note)
+        batches = sheet.batches
+        if top:
+            batches = chain([top], batches)
+        batches = with_one_type_of_time(sheet, batches, first_row)
+        parts = without_marks(reader.parts(batches, first_row), settings.missing)
+        yield from as_totals_say(parts, settings.totals, tell if notice else None)
 
 
 @stage(
@@ -77,18 +99,21 @@ def read_excel(
 ) -> Iterator[Part]:
     """Read the rows of a sheet in an xlsx, xls or ods file. Cells keep their types.
 
-    `sheet` is a name, or a place from 0. `merged` says whether a merged cell counts in all of its
-    cells or in the first. The other settings are those of `read_csv`.
+    `sheet` is a name, or a position that counts from 0. With `merged="fill"` a merged cell counts
+    in all of its cells, and with `"first"` only once. The other settings are those of `read_csv`.
 
     >>> _ = write_excel("stock.xlsx").run([{"zip": "0150", "n": 5}])
     >>> list(read_excel("stock.xlsx").stream())
     [{'zip': '0150', 'n': 5}]
     """
     optional("python_calamine", "excel")
-    again = partial(_parts, Settings(sheet, skip, columns, totals, units, merged, listed(missing)))
+    settings = Settings(sheet, skip, columns, totals, units, merged, listed(missing))
+    read_again = partial(_parts, settings)
     skips = skipped_first_rows(context)
 
     def read(source: Input) -> Iterator[Part]:
-        return again(source, context.notice, next(skips))
+        return _parts(settings, source, context.notice, next(skips))
 
-    return read_files(context, path, "utf-8", read, again, member=member, file_field=file_field)
+    return read_files(
+        context, path, "utf-8", read, read_again, member=member, file_field=file_field
+    )

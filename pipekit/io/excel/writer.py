@@ -1,4 +1,7 @@
-"""Writing a workbook of one sheet. The rows wait on disk until the header and widths are known."""
+"""The sink that writes a workbook of one sheet.
+
+The rows wait on disk until the header and the widths of the columns are known.
+"""
 
 import math
 import os
@@ -10,6 +13,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache
 from html import unescape
+from itertools import chain
 from typing import Annotated, Any, Literal
 
 from pipekit import DataError, PipelineError, Refused, Sink, stage
@@ -32,99 +36,138 @@ from pipekit.plugin import (
     scratch_folder,
 )
 
-MOST_ROWS, MOST_COLUMNS, MOST_LETTERS = 1_048_575, 16_384, 32_767
-WIDEST = 60
-_RUNS_INTO_A_CODE = re.compile(
-    r"_x[0-9A-Fa-f]{4}(_x[0-9A-Fa-f]{4}_|[\0-\x08\x0b-\x1f\ufffe\uffff])"
-).search
+MOST_ROWS = 1_048_575
+MOST_COLUMNS = 16_384
+MOST_CHARACTERS = 32_767
+"""The limits of a sheet: its rows below the header, its columns, and the text in one cell."""
+_WIDEST_COLUMN = 60
+_WIDEST_FLOAT = 12
+_LONGEST_DURATION = 100_000
+"""In days."""
+_TOUCHING_CODES = re.compile(r"_x[0-9A-Fa-f]{4}(_x[0-9A-Fa-f]{4}_|[\0-\x08\x0b-\x1f\ufffe\uffff])")
 """XlsxWriter spells a control character as a code, and escapes only one of two that touch."""
+_SHEET_NAME = re.compile(r"(?!')[^\[\]:*?/\\\x00-\x1f]{1,31}(?<!')")
 
 Cell = tuple[Any, str]
-"""A value that a sheet holds exactly, and its number format."""
+"""A value that a sheet holds exactly, and its number format. A plain tuple is quickest to make."""
 
 
-class _Exact(float):
-    """XlsxWriter prints 16 digits, and a float may need 17."""
+class _FullFloat(float):
+    """A float that is printed in full. XlsxWriter prints 16 digits, and a float may need 17."""
 
     def __format__(self, spec: str) -> str:
         return float.__repr__(self)
 
 
-def _number(value: Any) -> Cell | None:
+def _number_cell(value: Any) -> Cell | None:
+    """Return the cell of a number, or None if it has more than the 15 digits that a sheet keeps."""
     if isinstance(value, int):
-        return (value, "0" * (abs(value) >= 10**11)) if abs(value) < 10**15 else None
-    if not (value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)):
+        size = abs(value)
+        if size < 10**11:
+            return value, ""
+        if size < 10**15:
+            return value, "0"  # the general format would show it with an exponent
+        return None
+    is_finite = value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)
+    if not is_finite:
         raise Refused(f"{value} has no form in a sheet\nturn it into None or text first")
     if isinstance(value, float) or is_quotient(value):
         return float(value), ""
     _, digits, exponent = value.as_tuple()
-    is_short = len("".join(map(str, digits)).rstrip("0")) <= 15 and -300 < value.adjusted() < 15
-    return (
-        (float(value), f"0.{'0' * -exponent}" if -16 < exponent < 0 else "") if is_short else None
-    )
-
-
-def _time(value: Any) -> Cell | None:
-    """A sheet has no zones, no microseconds, and no sure days before March 1900."""
-    if isinstance(value, timedelta):
-        return (
-            (value, "[h]:mm:ss")
-            if 0 <= value.days < 10**5 and not value.microseconds % 1_000
-            else None
-        )
-    fraction = getattr(value, "microsecond", 0)
-    if (
-        getattr(value, "tzinfo", None)
-        or fraction % 1_000
-        or (isinstance(value, date) and value.isoformat() < "1900-03")
-    ):
+    significant = "".join(map(str, digits)).rstrip("0")
+    if len(significant) > 15 or not -300 < value.adjusted() < 15:
         return None
-    clock = "hh:mm:ss.000" if fraction else "hh:mm:ss"
-    return value, clock if isinstance(value, time) else f"yyyy-mm-dd {clock}" if isinstance(
-        value, datetime
-    ) else "yyyy-mm-dd"
+    if -16 < exponent < 0:
+        return float(value), "0." + "0" * -exponent
+    return float(value), ""
+
+
+def _time_cell(value: Any) -> Cell | None:
+    """Return the cell of a date, a time or a duration, or None if a sheet would change it.
+
+    A sheet has no zones, no microseconds, and no reliable days before March 1900.
+    """
+    if isinstance(value, timedelta):
+        if not 0 <= value.days < _LONGEST_DURATION or value.microseconds % 1_000:
+            return None
+        return value, "[h]:mm:ss"
+    microseconds = getattr(value, "microsecond", 0)
+    if getattr(value, "tzinfo", None) or microseconds % 1_000:
+        return None
+    if isinstance(value, date) and value.isoformat() < "1900-03":
+        return None
+    clock = "hh:mm:ss.000" if microseconds else "hh:mm:ss"
+    if isinstance(value, time):
+        return value, clock
+    if isinstance(value, datetime):
+        return value, f"yyyy-mm-dd {clock}"
+    return value, "yyyy-mm-dd"
 
 
 def _cell(name: Any, value: Any) -> Cell:
+    """Return the cell for a field's value. What a sheet cannot hold in its own type is text."""
     if isinstance(value, bool):
         return value, ""
-    if isinstance(value, int | float | Decimal) and (cell := _number(value)):
-        return cell
+    if isinstance(value, int | float | Decimal):
+        cell = _number_cell(value)
+        if cell:
+            return cell
     if is_nat(type(value)):
         return "", ""
-    is_time = isinstance(value, date | time | timedelta) and not has_nanoseconds(value)
-    if is_time and (cell := _time(value)):
-        return cell
+    if isinstance(value, date | time | timedelta) and not has_nanoseconds(value):
+        cell = _time_cell(value)
+        if cell:
+            return cell
     try:
-        size = len((text := cell_text(value)).encode("utf-16-le")) // 2
+        text = cell_text(value)
+        size = len(text.encode("utf-16-le")) // 2  # a sheet counts an emoji as two characters
     except UnicodeError:
         raise Refused(f"{name} is not valid Unicode") from None
-    if size > MOST_LETTERS:
+    if size > MOST_CHARACTERS:
         raise Refused(
-            f"{name} has {size:,} characters, and a cell holds {MOST_LETTERS:,}\n"
+            f"{name} has {size:,} characters, and a cell holds {MOST_CHARACTERS:,}\n"
             "use truncate, or write CSV"
         )
-    if "_x" in text and _RUNS_INTO_A_CODE(text):
+    if "_x" in text and _TOUCHING_CODES.search(text):
         raise Refused(
             f"{name} has codes such as _x000D_x000A_, which a sheet would change\nuse sub"
         )
-    return str.__str__(text), ""
+    return str.__str__(text), ""  # a subclass becomes a plain str, as cells are written by type
 
 
-def _width(value: Any, form: str) -> int:
+def _width(value: Any, number_format: str) -> int:
+    """Estimate how many characters a cell shows."""
     if type(value) is float:
-        return max(min(len(repr(value)), 12), len(f"{value:.0f}") + len(form) - 1 if form else 0)
-    return len(form) + 2 * ("[" in form) if ":" in form or "-" in form else len(str(value))
+        width = min(len(repr(value)), _WIDEST_FLOAT)
+        if number_format:
+            whole_digits = len(f"{value:.0f}")
+            return max(width, whole_digits + len(number_format) - 1)
+        return width
+    if "[" in number_format:  # a duration may have many digits of hours
+        return len(number_format) + 2
+    if ":" in number_format or "-" in number_format:
+        return len(number_format)
+    return len(str(value))
 
 
-class _Workbook(BinarySink):
+class _WorkbookSink(BinarySink):
+    """Keeps the cells of the records on disk, and makes the workbook of them at the end."""
+
     def __init__(self, context: Context, path: str, sheet: str | None, mode: str | None) -> None:
-        self.library = optional("xlsxwriter", "excel")
+        self.xlsxwriter = optional("xlsxwriter", "excel")
         super().__init__(context, path, "replace", "xlsx")
-        self.sheet, self.rows, self.count = sheet, Spool(), 0
+        self.sheet_name = sheet
+        self.rows = Spool()
+        self.row_count = 0
         self.widths: dict[Any, int] = {}
-        others = [] if mode else [one for one in _sheets_in(self.path) if one != sheet]
-        if len(others) > (sheet is None):
+        """The width of each field's column, in the order of the header."""
+        if mode is None:
+            self._refuse_to_lose_sheets(path)
+
+    def _refuse_to_lose_sheets(self, path: str) -> None:
+        others = [name for name in _sheets_in(self.path) if name != self.sheet_name]
+        may_replace = 1 if self.sheet_name is None else 0  # with no name given, the only sheet
+        if len(others) > may_replace:
             raise PipelineError(
                 f"{path} has the sheets {listing(others)}, which would be lost\n"
                 'write to another file, or add mode="replace"'
@@ -132,21 +175,19 @@ class _Workbook(BinarySink):
 
     def write(self, items: list[Any]) -> None:
         need_records(items)
-        rows = [
-            {name: _cell(name, one) for name, one in item.items() if one is not None}
-            for item in items
-        ]
-        widths = self.widths | {
-            name: _width(*_cell("a name", str(name))) + 1
-            for item in items
-            for name in item
-            if name not in self.widths
-        }
-        self.count += len(rows)
-        if self.count > MOST_ROWS or len(widths) > MOST_COLUMNS:
-            limits = f"{MOST_ROWS:,} records and {MOST_COLUMNS:,} fields"
+        rows = []
+        for item in items:
+            row = {name: _cell(name, value) for name, value in item.items() if value is not None}
+            rows.append(row)
+        widths = dict(self.widths)  # a batch that is refused must leave no trace
+        for name in chain.from_iterable(items):
+            if name not in widths:
+                widths[name] = _width(*_cell("a name", str(name))) + 1
+        self.row_count += len(rows)
+        if self.row_count > MOST_ROWS or len(widths) > MOST_COLUMNS:
             raise DataError(
-                f"a sheet holds at most {limits}\nwrite several files with by=, or write CSV"
+                f"a sheet holds at most {MOST_ROWS:,} records and {MOST_COLUMNS:,} fields\n"
+                "write several files with by=, or write CSV"
             )
         for row in rows:
             for name, cell in row.items():
@@ -157,51 +198,70 @@ class _Workbook(BinarySink):
     def finish(self) -> None:
         with scratch_folder() as folder:
             path = os.path.join(folder, "book.xlsx")
-            book = self.library.Workbook(
-                path, {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
-            )
-            self._fill(book)
+            options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
+            book = self.xlsxwriter.Workbook(path, options)
+            sheet = book.add_worksheet(self.sheet_name)
+            columns = self._write_header(book, sheet)
+            self._write_rows(book, sheet, columns)
             book.close()
             with open(path, "rb") as file:
                 shutil.copyfileobj(file, self.atomic.file)
 
-    def _fill(self, book: Any) -> None:
-        sheet, bold = book.add_worksheet(self.sheet), book.add_format({"bold": True})
-        widths = self.widths or {name: len(str(name)) + 1 for name in self.layout.fields or ()}
-        places = {name: place for place, name in enumerate(widths)}
-        format_of = cache(lambda form: book.add_format({"num_format": form}) if form else None)
+    def _write_header(self, book: Any, sheet: Any) -> dict[Any, int]:
+        """Write the names of the fields, and return the column of each."""
+        widths = self.widths
+        if not widths:
+            widths = {name: len(str(name)) + 1 for name in self.layout.fields or ()}
+        bold = book.add_format({"bold": True})
         sheet.freeze_panes(1, 0)
-        for name, place in places.items():
-            sheet.set_column(place, place, min(widths[name], WIDEST) + 2)
-            sheet.write_string(0, place, str(name), bold)
+        columns = {name: column for column, name in enumerate(widths)}
+        for name, column in columns.items():
+            sheet.set_column(column, column, min(widths[name], _WIDEST_COLUMN) + 2)
+            sheet.write_string(0, column, str(name), bold)
+        return columns
+
+    def _write_rows(self, book: Any, sheet: Any, columns: dict[Any, int]) -> None:
+        @cache
+        def style_of(number_format: str) -> Any:
+            if not number_format:
+                return None
+            return book.add_format({"num_format": number_format})
+
+        def write_float(row: int, column: int, value: float, style: Any) -> None:
+            sheet.write_number(row, column, _FullFloat(value), style)
+
         writers = {
-            str: sheet.write_string, bool: sheet.write_boolean, int: sheet.write_number,
-            float: lambda row, at, value, form: sheet.write_number(row, at, _Exact(value), form),
-        }  # fmt: skip
-        for number, row in enumerate(self.rows.read(), 1):
+            str: sheet.write_string,
+            bool: sheet.write_boolean,
+            int: sheet.write_number,
+            float: write_float,
+        }
+        for row, cells in enumerate(self.rows.read(), 1):
             self.context.check_cancelled()
             is_blank = True
-            for name, (value, form) in row.items():
+            for name, (value, number_format) in cells.items():
                 if value != "":
                     write = writers.get(type(value), sheet.write_datetime)
-                    write(number, places[name], value, format_of(form))
+                    write(row, columns[name], value, style_of(number_format))
                     is_blank = False
             if is_blank:  # by this empty text, the reader tells the record from a gap
-                sheet.write_string(number, 0, "")
+                sheet.write_string(row, 0, "")
 
     def close(self) -> None:
         self.rows.close()
 
 
 def _sheets_in(path: str) -> list[str]:
+    """Return the names of the sheets at a path, or none if no xlsx file is there."""
     with suppress(OSError, KeyError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         text = archive.open("xl/workbook.xml").read(2**20).decode(errors="replace")
-        return list(map(unescape, re.findall(r'<(?:\w+:)?sheet [^>]*?\bname="([^"]*)"', text)))
+        names = re.findall(r'<(?:\w+:)?sheet [^>]*?\bname="([^"]*)"', text)
+        return list(map(unescape, names))
     return []
 
 
-def _sheet_name(name: Any) -> Any:
-    if name is not None and not re.fullmatch(r"(?!')[^\[\]:*?/\\\x00-\x1f]{1,31}(?<!')", name):
+def _check_sheet_name(name: Any) -> Any:
+    if name is not None and not _SHEET_NAME.fullmatch(name):
         raise ValueError("a sheet's name has 1 to 31 characters, and none of []:*?/\\")
     return name
 
@@ -210,7 +270,7 @@ def _sheet_name(name: Any) -> Any:
 def write_excel(
     context: Context,
     path: SinkPath,
-    sheet: Annotated[str | None, _sheet_name] = None,
+    sheet: Annotated[str | None, _check_sheet_name] = None,
     *,
     mode: Method[Literal["replace"] | None] = None,
     by: By = None,
@@ -225,6 +285,6 @@ def write_excel(
     """
 
     def make(context: Context, path: str) -> Sink:
-        return _Workbook(context, path, sheet, mode)
+        return _WorkbookSink(context, path, sheet, mode)
 
     return file_sink(context, path, "replace", by, make, is_text=False)

@@ -1,1 +1,1 @@
-"""DataFrames."""
+"""The connector for DataFrames: `read_frame`."""

@@ -7,7 +7,7 @@ from pipekit import Part, stage
 from pipekit.plugin import Context, Method, Nanoseconds, is_frame, parts_from_arrow
 
 
-def _frame(frame: Any) -> Any:
+def _check_frame(frame: Any) -> Any:
     if not (is_frame(frame) or hasattr(type(frame), "__arrow_c_stream__")):
         raise ValueError(
             "it has no Arrow stream\n"
@@ -18,7 +18,10 @@ def _frame(frame: Any) -> Any:
 
 @stage(kind="source", takes_run=True, mutates=False, resumes=False, gives="tables", one_header=True)
 def read_frame(
-    context: Context, frame: Annotated[Any, _frame], *, nanoseconds: Method[Nanoseconds] = "keep"
+    context: Context,
+    frame: Annotated[Any, _check_frame],
+    *,
+    nanoseconds: Method[Nanoseconds] = "keep",
 ) -> Iterator[Part]:
     """Read the rows of anything with an Arrow stream: pandas, polars, DuckDB or pyarrow.
 

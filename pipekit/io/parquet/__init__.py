@@ -1,1 +1,1 @@
-"""Parquet files."""
+"""The connector for Parquet files: `read_parquet` and `write_parquet`."""

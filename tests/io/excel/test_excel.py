@@ -410,4 +410,5 @@ def test_a_midnight_among_dates_is_doubted_only_in_xls():
     save([["at"], *zip(cells)])
     assert read(then='| pluck("at")') == cells
     Path("book.xls").write_bytes(b"no zip archive")
-    assert loading._plain(cells, None, (0, 0), ("book.xls", "")) == (cells[0], b"#NEGATIVE TIME")
+    corrected = loading._corrected(cells, None, (0, 0), ("book.xls", ""))
+    assert corrected == (cells[0], b"#NEGATIVE TIME")
