@@ -1,1 +1,1 @@
-"""Records as columns: the schema, Arrow, keys, and the operations of record stages."""
+"""Records as columns: tables, the schema, record operations, keys, sorting and Arrow."""

@@ -1,6 +1,7 @@
 """Moving cells into and out of Arrow arrays. pyarrow is imported by the first call that needs it.
 
-Arrays are made from buffers. Handing pyarrow a Python list or scalar would import pandas.
+Arrays are made from buffers, because handing pyarrow a Python list or scalar would import pandas.
+A `kind` is an Arrow type. The leaves of a nested type are the plain types within it.
 """
 
 import array
@@ -19,40 +20,63 @@ from pipekit.core.errors import DataError
 
 SPACE = r"[\s\x0b\x1c-\x1f\x85\pZ]"
 """Python's white space, in Arrow's patterns."""
-_TYPES = {
-    "string": str, "int": int, "double": float, "float": float, "bool": bool, "decimal": Decimal,
-    "date": date, "timestamp": datetime,
-}  # fmt: skip
+_PYTHON_TYPES = {
+    "string": str,
+    "int": int,
+    "double": float,
+    "float": float,
+    "bool": bool,
+    "decimal": Decimal,
+    "date": date,
+    "timestamp": datetime,
+}
+_VARIANT = re.compile(
+    r"""
+    ^u?(?=int)              # uint8
+    | ^large_               # large_string
+    | \d*(?:[(\[].*)?$      # int64, date32[day], decimal128(10, 2)
+    | _view$                # string_view
+    """,
+    re.VERBOSE,
+)
+"""Matches what the name of an Arrow type has beside the name of its family."""
 
 
 @cache
 def library() -> Any:
+    """Return the module `pyarrow`."""
     return import_module("pyarrow")
 
 
 @cache
 def compute() -> Any:
+    """Return the module `pyarrow.compute`."""
     return import_module("pyarrow.compute")
 
 
 def cores() -> int:
     """Count the cores that this process may use."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return count or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def from_buffers(kind: Any, size: int, *buffers: Any) -> Any:
     """Make an array with no nulls, from buffers in Arrow's layout for its type."""
-    return library().Array.from_buffers(kind, size, [None, *map(library().py_buffer, buffers)])
+    validity = None
+    wrapped = map(library().py_buffer, buffers)
+    return library().Array.from_buffers(kind, size, [validity, *wrapped])
 
 
 def one_text(data: bytes) -> Any:
     """Make an array of one text, from its UTF-8."""
-    return from_buffers(library().string(), 1, array.array("i", [0, len(data)]), data)
+    offsets = array.array("i", [0, len(data)])
+    return from_buffers(library().string(), 1, offsets, data)
 
 
 @lru_cache(maxsize=512)
 def scalar(text: str) -> Any:
+    """Make an Arrow scalar of a text."""
     return one_text(text.encode())[0]
 
 
@@ -62,9 +86,11 @@ def split(data: bytes, separator: str) -> Any:
 
 
 def texts_of(texts: Sequence[str]) -> Any:
-    """Make an array of texts. Only if one holds a NUL is pyarrow given the list."""
+    """Make an array of texts."""
     cells = split("\0".join(texts).encode(), "\0")
-    return cells if len(cells) == len(texts) else library().array(texts, library().string())
+    if len(cells) != len(texts):  # a text has a NUL of its own
+        return library().array(texts, library().string())
+    return cells
 
 
 def mask_of(flags: bytes) -> Any:
@@ -73,6 +99,7 @@ def mask_of(flags: bytes) -> Any:
 
 
 def integers_of(numbers: Sequence[int]) -> Any:
+    """Make an array of int64."""
     return from_buffers(library().int64(), len(numbers), array.array("q", numbers))
 
 
@@ -82,10 +109,13 @@ def bytes_of(texts: Any) -> Any:
     places = memoryview(offsets).cast("i")
     start = places[texts.offset]
     end = places[texts.offset + len(texts)]
-    return data.slice(start, end - start) if data else library().py_buffer(b"")
+    if not data:
+        return library().py_buffer(b"")
+    return data.slice(start, end - start)
 
 
 def matches(texts: Any, pattern: str) -> Any:
+    """Return an array of bools that tells in which texts a regular expression is found."""
     return compute().match_substring_regex(texts, pattern)
 
 
@@ -97,9 +127,8 @@ def places_of(mask: Any) -> list[int]:
 @lru_cache(maxsize=256)
 def python_type(kind: Any) -> type | None:
     """Return the class of the cells of a type, if it is a plain one."""
-    # This leaves the family of a name: int of uint8, string of large_string, date of date32[day].
-    family = re.sub(r"^u?(?=int)|^large_|\d*(?:[(\[].*)?$|_view$", "", str(kind))
-    return _TYPES.get(family)
+    family = _VARIANT.sub("", str(kind))
+    return _PYTHON_TYPES.get(family)
 
 
 def types_of(cells: Any) -> frozenset[type] | None:
@@ -107,25 +136,35 @@ def types_of(cells: Any) -> frozenset[type] | None:
     kind = python_type(cells.type)
     if kind is None:
         return None
-    return frozenset({kind, type(None)} if cells.null_count else {kind})
+    if cells.null_count:
+        return frozenset({kind, type(None)})
+    return frozenset({kind})
 
 
 def is_list(kind: Any) -> bool:
+    """Tell whether a type is a list of any kind: plain, large or of a fixed size."""
     kinds = library().types
     return bool(kinds.is_list(kind) or kinds.is_large_list(kind) or kinds.is_fixed_size_list(kind))
 
 
+def list_size(kind: Any) -> int:
+    """Return the fixed size of a type of lists, or -1, which pyarrow takes for any size."""
+    return getattr(kind, "list_size", -1)
+
+
 def with_leaf_types(kind: Any, change: Callable[[Any], Any]) -> Any:
-    """Change each type within a nested one, or a plain type itself."""
+    """Return a type with `change` applied to each of its leaves."""
     kinds = library().types
     if kinds.is_struct(kind):
-        return library().struct([one.with_type(with_leaf_types(one.type, change)) for one in kind])
+        members = [member.with_type(with_leaf_types(member.type, change)) for member in kind]
+        return library().struct(members)
     if kinds.is_map(kind):
         keys = with_leaf_types(kind.key_type, change)
-        return library().map_(keys, with_leaf_types(kind.item_type, change))
+        items = with_leaf_types(kind.item_type, change)
+        return library().map_(keys, items)
     if is_list(kind):
         element = kind.value_field.with_type(with_leaf_types(kind.value_type, change))
-        return library().list_(element, getattr(kind, "list_size", -1))
+        return library().list_(element, list_size(kind))
     return change(kind)
 
 
@@ -134,8 +173,10 @@ def leaf_types(kind: Any) -> tuple[Any, ...]:
     """Return the types within a nested one, or a plain type itself."""
     if not kind.num_fields:
         return (kind,)
-    inner = (kind.field(place).type for place in range(kind.num_fields))
-    return tuple(leaf for one in inner for leaf in leaf_types(one))
+    leaves: list[Any] = []
+    for place in range(kind.num_fields):
+        leaves += leaf_types(kind.field(place).type)
+    return tuple(leaves)
 
 
 def leaves_of(cells: Any) -> Iterator[Any]:
@@ -145,8 +186,9 @@ def leaves_of(cells: Any) -> Iterator[Any]:
         for member in cells.flatten():
             yield from leaves_of(member)
     elif kinds.is_map(cells.type):
-        offsets = cells.offsets
-        yield from leaves_of(cells.values[offsets[0].as_py() : offsets[-1].as_py()])
+        start = cells.offsets[0].as_py()
+        end = cells.offsets[-1].as_py()
+        yield from leaves_of(cells.values[start:end])
     elif is_list(cells.type):
         yield from leaves_of(cells.flatten())
     else:
@@ -154,7 +196,7 @@ def leaves_of(cells: Any) -> Iterator[Any]:
 
 
 def with_leaves(cells: Any, applies: Callable[[Any], bool], change: Callable[[Any], Any]) -> Any:
-    """Change each array within a nested one, or a plain array itself, if its type `applies`."""
+    """Return an array with `change` applied to each leaf for whose type `applies` is true."""
     kinds = library().types
     kind = cells.type
     if not any(map(applies, leaf_types(kind))):
@@ -163,30 +205,39 @@ def with_leaves(cells: Any, applies: Callable[[Any], bool], change: Callable[[An
         return change(cells) if applies(kind) else cells
     cells = joined([cells])  # the children of a slice hold other rows too
     if kinds.is_struct(kind):
-        children = [with_leaves(cells.field(n), applies, change) for n in range(kind.num_fields)]
-        members = zip(kind, children, strict=True)
-        changed = library().struct([one.with_type(child.type) for one, child in members])
+        children = []
+        members = []
+        for place, member in enumerate(kind):
+            child = with_leaves(cells.field(place), applies, change)
+            children.append(child)
+            members.append(member.with_type(child.type))
+        changed = library().struct(members)
     else:
         children = [with_leaves(cells.values, applies, change)]
-        changed = _holding(kind, children[0].type)
+        changed = _with_element_type(kind, children[0].type)
     buffers = cells.buffers()[: kind.num_buffers]
     return library().Array.from_buffers(changed, len(cells), buffers, children=children)
 
 
-def _holding(kind: Any, element: Any) -> Any:
+def _with_element_type(kind: Any, element: Any) -> Any:
     """Return the type of a list or a map, with another type of element."""
     if library().types.is_map(kind):
         return library().map_(element.field(0), element.field(1))
     if library().types.is_large_list(kind):
         return library().large_list(element)
-    return library().list_(element, getattr(kind, "list_size", -1))
+    return library().list_(element, list_size(kind))
 
 
 @lru_cache(maxsize=256)
 def without_views(kind: Any) -> Any:
     """Return a type with plain strings and bytes in the place of large ones and views."""
     plain = {"string": library().string(), "binary": library().binary()}
-    return with_leaf_types(kind, lambda one: plain.get(re.sub("^large_|_view$", "", str(one)), one))
+
+    def as_plain(leaf: Any) -> Any:
+        family = re.sub("^large_|_view$", "", str(leaf))
+        return plain.get(family, leaf)
+
+    return with_leaf_types(kind, as_plain)
 
 
 def _is_in_nanoseconds(kind: Any) -> bool:
@@ -197,7 +248,9 @@ def _in_microseconds(kind: Any) -> Any:
     kinds = library().types
     if kinds.is_timestamp(kind):
         return library().timestamp("us", kind.tz)
-    return library().time64("us") if kinds.is_time(kind) else library().duration("us")
+    if kinds.is_time(kind):
+        return library().time64("us")
+    return library().duration("us")
 
 
 def without_nanoseconds(cells: Any) -> Any:
@@ -214,6 +267,7 @@ def without_nanoseconds(cells: Any) -> Any:
 
 
 def _checked_microseconds(times: Any) -> Any:
+    """Cast times to microseconds, or raise if that would change one."""
     try:
         return times.cast(_in_microseconds(times.type))
     except library().ArrowInvalid:
@@ -224,6 +278,7 @@ def _checked_microseconds(times: Any) -> Any:
 
 
 def is_narrow_float(kind: Any) -> bool:
+    """Tell whether a type is float16 or float32."""
     return bool(library().types.is_floating(kind) and kind.bit_width < 64)
 
 
@@ -232,11 +287,11 @@ def _printed_half(number: float | None) -> float | None:
     if number is None:
         return None
     stored = struct.pack("e", number)
-    shorter = (float(f"{number:.{digits}g}") for digits in range(1, 6))
-    for one in shorter:
+    for digits in range(1, 6):  # five digits tell any two apart
+        rounded = float(f"{number:.{digits}g}")
         with suppress(OverflowError):
-            if struct.pack("e", one) == stored:
-                return one
+            if struct.pack("e", rounded) == stored:
+                return rounded
     return number
 
 
@@ -253,7 +308,7 @@ def as_printed(cells: Any) -> Any:
 
 @lru_cache(maxsize=256)
 def _is_plain(kind: Any) -> bool:
-    """Tell a type whose cells become Python's just as they are, and never fail to."""
+    """Tell whether the cells of a type always become Python objects just as they are."""
     if kind.num_fields:
         return False
     return not is_narrow_float(kind) and python_type(kind) in (str, int, float, bool, Decimal)
@@ -264,8 +319,9 @@ def to_python(cells: Any) -> list[Any]:
     if _is_plain(cells.type):
         return cells.to_pylist()  # type: ignore[no-any-return]
     cells = with_leaves(as_printed(cells), _is_in_nanoseconds, _checked_microseconds)
+    maps = "strict" if "map<" in str(cells.type) else None  # "strict" refuses a repeated key
     try:
-        return cells.to_pylist(maps_as_pydicts="strict" if "map<" in str(cells.type) else None)  # type: ignore[no-any-return]
+        return cells.to_pylist(maps_as_pydicts=maps)  # type: ignore[no-any-return]
     except (library().ArrowException, OverflowError, LookupError, ValueError) as error:
         raise DataError(
             f"a column of {cells.type} has a value that Python cannot hold: {error}\n"

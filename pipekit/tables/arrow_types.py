@@ -1,4 +1,9 @@
-"""Choosing the Arrow type that holds some values exactly, and making their array."""
+"""Writing records as Arrow: choosing the types that hold their values, and making the arrays.
+
+Arrow needs one type for a column, and records declare none. So the type is found from the values,
+and a `GrowingSchema` widens it as more records come. A value that no type holds is refused.
+Here a `kind` is an Arrow type, and `types` are the classes of Python values.
+"""
 
 import array
 import re
@@ -22,54 +27,101 @@ from pipekit.values.cells import has_nanoseconds, is_nat, is_quotient, need_reco
 from pipekit.values.fields import keyword
 from pipekit.values.times import zone_named
 
-_SIMPLE: dict[type, str] = {
-    NoneType: "null", bool: "bool_", int: "int64", float: "float64", str: "string",
-    bytes: "binary", date: "date32", UUID: "uuid",
-}  # fmt: skip
+_SIMPLE_TYPES: dict[type, str] = {
+    NoneType: "null",
+    bool: "bool_",
+    int: "int64",
+    float: "float64",
+    str: "string",
+    bytes: "binary",
+    date: "date32",
+    UUID: "uuid",
+}
+"""For each class, the name of the pyarrow function that makes its type."""
 _TYPECODES = {"double": "d", "int64": "q"}
+"""The codes of the `array` module for these Arrow types."""
 _MOST_DIGITS = 76
+"""Arrow's widest decimal has so many."""
+_USUAL_WHOLE_DIGITS = 12
+"""A decimal gets room for so many before the point, which saves widening it for each longer one."""
+_INTEGER_DIGITS = 20
+"""Any integer of 64 bits fits in so many."""
 _PORTABLE_DIGITS = 38
 """polars refuses a decimal of more digits, and DuckDB reads it as a float."""
 _QUOTIENT_DIGITS = 6
 """A quotient that is rounded to fit keeps at least so many significant digits."""
 _ALL_DIGITS = Context(prec=_MOST_DIGITS)
 _MOST_MEMBERS = 1_000
+"""The most keys that the dicts of one column may have in all."""
 _WIDER_FAMILIES = {("int", "float"), ("int", "decimal"), ("date", "timestamp")}
+"""A value of the first family may be stored in a column of the second."""
 
 
 class _NoType(Exception):
-    """No one type holds all values. It has the cause, and a type to convert them to."""
+    """No one type holds all values. `convert_to` is the conversion that the error suggests."""
+
+    def __init__(self, cause: str, convert_to: str = "str") -> None:
+        self.cause = cause
+        self.convert_to = convert_to
+
+
+@dataclass(frozen=True)
+class _Digits:
+    """The digits that the numbers of a column need, before the point and after it."""
+
+    whole: int = 1
+    places: int = 0
+
+    def widened(self, other: "_Digits") -> "_Digits":
+        """Return the digits that are enough for both."""
+        return _Digits(max(self.whole, other.whole), max(self.places, other.places))
+
+
+def _refusals() -> tuple[type[Exception], ...]:
+    """Return the exceptions which mean that some values do not fit a type."""
+    return _NoType, arrow.library().ArrowException, OverflowError, UnicodeError
+
+
+def _refused(name: Any, error: Exception) -> Refused:
+    """Make the error for a field whose values have raised one of the `_refusals`."""
+    if not isinstance(error, _NoType):
+        error = _NoType(f"would lose a value: {error}")
+    conversion = keyword(name, error.convert_to)
+    return Refused(f"{name} {error.cause}\ngive it one type, as with convert({conversion})")
+
+
+# The type of some values
 
 
 def _decimal(whole: int, scale: int) -> Any:
+    """Return the decimal type with so many digits before the point and after it."""
     digits = whole + scale
     if digits > _MOST_DIGITS:
-        raise _NoType(f"needs more than {_MOST_DIGITS} digits", "str")
+        raise _NoType(f"needs more than {_MOST_DIGITS} digits")
     library = arrow.library()
     if digits <= _PORTABLE_DIGITS:
         return library.decimal128(digits, scale)
     return library.decimal256(digits, scale)
 
 
-def _of_numbers(numbers: Sequence[Decimal]) -> Any:
+def _type_of_decimals(numbers: Sequence[Decimal]) -> Any:
     if not all(map(Decimal.is_finite, numbers)):
-        raise _NoType("has a Decimal that is not finite", "str")
-    scale = max(0, -min(int(one.as_tuple().exponent) for one in numbers))
+        raise _NoType("has a Decimal that is not finite")
+    least_exponent = min(int(number.as_tuple().exponent) for number in numbers)
+    scale = max(0, -least_exponent)
     whole = max(map(Decimal.adjusted, numbers)) + 1
-    # Some room to spare saves widening the type for each longer number.
-    roomy = min(12, _PORTABLE_DIGITS - scale)
-    return _decimal(max(whole, roomy, 1), scale)
+    usual = min(_USUAL_WHOLE_DIGITS, _PORTABLE_DIGITS - scale)
+    return _decimal(max(whole, usual, 1), scale)
 
 
-def _few(members: dict[str, Any]) -> dict[str, Any]:
+def _check_member_count(members: Collection[str]) -> None:
     if len(members) > _MOST_MEMBERS:
-        raise _NoType(f"has dicts with over {_MOST_MEMBERS:,} keys in all, each a column", "str")
-    return members
+        raise _NoType(f"has dicts with over {_MOST_MEMBERS:,} keys in all, each a column")
 
 
 @lru_cache(maxsize=256)
-def _is_known(zone: str) -> bool:
-    """A zone that was read from a file may have any name."""
+def _is_known_zone(zone: str) -> bool:
+    """Tell whether the tz database has a zone. One that was read from a file may have any name."""
     with suppress(DataError):
         return bool(zone_named(zone))
     return False
@@ -81,60 +133,88 @@ def _zone(moment: datetime) -> str | None:
     if offset is None:
         return None
     key: str | None = getattr(moment.tzinfo, "key", None)
-    if key and _is_known(key):
+    if key and _is_known_zone(key):
         return key
     if offset and not offset % timedelta(minutes=1):
-        return moment.isoformat()[-6:]
+        return moment.isoformat()[-len("+01:00") :]
     return "UTC"
 
 
-def _of_kind(kind: type, values: Sequence[Any]) -> Any:
+def _type_of_class(cls: type, values: Sequence[Any]) -> Any:
     """Return the type of values that are all of one class."""
     library = arrow.library()
-    if issubclass(kind, datetime):
-        unit = "ns" if kind is not datetime and any(map(has_nanoseconds, values)) else "us"
-        return reduce(common, (library.timestamp(unit, zone) for zone in set(map(_zone, values))))
-    is_past_int64 = kind is int and not -(2**63) <= min(values) <= max(values) < 2**63
-    if issubclass(kind, Decimal) or is_past_int64:
-        return _of_numbers(list(map(Decimal, values)))
-    if issubclass(kind, timedelta):
-        return library.duration("ns" if any(map(has_nanoseconds, values)) else "us")
-    if issubclass(kind, time) and not any(one.tzinfo for one in values):
+    if issubclass(cls, datetime):
+        return _type_of_datetimes(cls, values)
+    if issubclass(cls, Decimal) or (cls is int and not _fit_int64(values)):
+        return _type_of_decimals(list(map(Decimal, values)))
+    if issubclass(cls, timedelta):
+        return library.duration(_unit_of(values))
+    if issubclass(cls, time) and not any(value.tzinfo for value in values):
         return library.time64("us")
-    if issubclass(kind, list | tuple):
-        return library.list_(type_of(list(chain.from_iterable(values))))
-    if issubclass(kind, Mapping) and all(type(key) is str for one in values for key in one):
-        members: dict[str, list[Any]] = {}
-        for key, member in chain.from_iterable(one.items() for one in values):
-            members.setdefault(key, []).append(member)
-        return library.struct([(key, type_of(own)) for key, own in _few(members).items()])
-    for base, name in _SIMPLE.items():
-        if issubclass(kind, base):
+    if issubclass(cls, list | tuple):
+        elements = list(chain.from_iterable(values))
+        return library.list_(_type_of(elements))
+    if issubclass(cls, Mapping) and all(type(key) is str for key in chain.from_iterable(values)):
+        return _type_of_mappings(values)
+    for base, name in _SIMPLE_TYPES.items():
+        if issubclass(cls, base):
             return getattr(library, name)()
-    raise _NoType(f"has {show(values[0])}, which Arrow has no type for", "str")
+    raise _NoType(f"has {show(values[0])}, which Arrow has no type for")
 
 
-def type_of(values: Sequence[Any], types: Collection[type] | None = None) -> Any:
+def _fit_int64(numbers: Sequence[int]) -> bool:
+    return min(numbers) >= -(2**63) and max(numbers) < 2**63
+
+
+def _unit_of(times: Sequence[Any]) -> str:
+    return "ns" if any(map(has_nanoseconds, times)) else "us"
+
+
+def _type_of_datetimes(cls: type, moments: Sequence[datetime]) -> Any:
+    # Only a subclass, such as that of pandas, can have nanoseconds.
+    unit = "us" if cls is datetime else _unit_of(moments)
+    zones = set(map(_zone, moments))
+    return reduce(_common, [arrow.library().timestamp(unit, zone) for zone in zones])
+
+
+def _type_of_mappings(mappings: Sequence[Mapping[str, Any]]) -> Any:
+    """Return the struct that has a member for each key of any mapping."""
+    values_by_key: dict[str, list[Any]] = {}
+    for mapping in mappings:
+        for key, value in mapping.items():
+            values_by_key.setdefault(key, []).append(value)
+    _check_member_count(values_by_key)
+    members = [(key, _type_of(values)) for key, values in values_by_key.items()]
+    return arrow.library().struct(members)
+
+
+def _type_of(values: Sequence[Any], types: Collection[type] | None = None) -> Any:
     """Return the type that holds some values. `types` has their classes, if those are known."""
-    if types is None or len(types) > 1:
-        kinds = []
-        for kind in dict.fromkeys(map(type, values)):
-            own = [value for value in values if type(value) is kind]
-            kinds.append(_of_kind(kind, own))
-    else:
-        kinds = [_of_kind(kind, values) for kind in types if values]
-    return reduce(common, kinds, arrow.library().null())
+    kind = arrow.library().null()
+    if not values:
+        return kind
+    if types is not None and len(types) == 1:
+        [cls] = types
+        return _type_of_class(cls, values)
+    kinds = []
+    for cls in dict.fromkeys(map(type, values)):
+        of_class = [value for value in values if type(value) is cls]
+        kinds.append(_type_of_class(cls, of_class))
+    return reduce(_common, kinds, kind)
 
 
 def declared(kind: type | None) -> Any:
-    """Return the type of a column that a conversion has fixed, and whose values are all None."""
+    """Return the Arrow type for a column of only None, given the class that a conversion fixed."""
     library = arrow.library()
     if kind is Decimal:
-        return _decimal(12, 0)
+        return _decimal(_USUAL_WHOLE_DIGITS, 0)
     if kind is datetime:
         return library.timestamp("us")
-    name = _SIMPLE.get(kind or NoneType, "null")
+    name = _SIMPLE_TYPES.get(kind or NoneType, "null")
     return getattr(library, name)()
+
+
+# The type that holds two others
 
 
 def _common_number(first: Any, second: Any) -> Any:
@@ -149,15 +229,15 @@ def _common_number(first: Any, second: Any) -> Any:
         return library.float64()
     if not all(map(kinds.is_decimal, others)):
         return None
-    digits = _room_in(first) | _room_in(second)
+    digits = _room_in(first).widened(_room_in(second))
     return _decimal(digits.whole, digits.places)
 
 
-def _room_in(kind: Any) -> "_Digits":
-    """Return the digits that a type of decimals has room for. Any integer fits in 20."""
+def _room_in(kind: Any) -> _Digits:
+    """Return the digits that a type of decimals or of integers has room for."""
     if arrow.library().types.is_decimal(kind):
         return _Digits(kind.precision - kind.scale, kind.scale)
-    return _Digits(20, 0)
+    return _Digits(_INTEGER_DIGITS, 0)
 
 
 def _common_time(first: Any, second: Any) -> Any:
@@ -168,8 +248,8 @@ def _common_time(first: Any, second: Any) -> Any:
     if not all(kinds.is_timestamp(kind) or kinds.is_date(kind) for kind in both):
         return None
     zones = {kind.tz if kinds.is_timestamp(kind) else None for kind in both}
-    is_fine = any(kinds.is_timestamp(kind) and kind.unit == "ns" for kind in both)
-    unit = "ns" if is_fine else "us"
+    needs_nanoseconds = any(kinds.is_timestamp(kind) and kind.unit == "ns" for kind in both)
+    unit = "ns" if needs_nanoseconds else "us"
     if len(zones) == 1:
         return library.timestamp(unit, zones.pop())
     if None in zones:  # a time with no zone is no instant
@@ -177,8 +257,17 @@ def _common_time(first: Any, second: Any) -> Any:
     return library.timestamp(unit, "UTC")
 
 
-def common(first: Any, second: Any) -> Any:
-    """Return the type that holds the values of two."""
+def _common_struct(first: Any, second: Any) -> Any:
+    members = {member.name: member.type for member in first}
+    for member in second:
+        so_far = members.get(member.name, member.type)
+        members[member.name] = _common(so_far, member.type)
+    _check_member_count(members)
+    return arrow.library().struct(members.items())
+
+
+def _common(first: Any, second: Any) -> Any:
+    """Return the type that holds the values of two, or raise `_NoType`."""
     library = arrow.library()
     kinds = library.types
     if kinds.is_null(first):
@@ -191,33 +280,32 @@ def common(first: Any, second: Any) -> Any:
             return found
     both = (first, second)
     if all(map(arrow.is_list, both)):
-        return library.list_(common(first.value_type, second.value_type))
+        return library.list_(_common(first.value_type, second.value_type))
     if all(map(kinds.is_struct, both)):
-        members = {one.name: one.type for one in first}
-        for one in second:
-            members[one.name] = common(members.get(one.name, one.type), one.type)
-        return library.struct(_few(members).items())
-    for is_kind, widest in [
-        (kinds.is_duration, library.duration("us")),
-        (kinds.is_time, library.time64("us")),
-        (_is_text, library.string()),
-    ]:
-        if all(map(is_kind, both)):
-            return widest
-    is_numeric = all(kinds.is_decimal(one) or kinds.is_floating(one) for one in both)
-    raise _NoType(
-        f"has values of the types {first} and {second}", "Decimal" if is_numeric else "str"
-    )
+        return _common_struct(first, second)
+    if all(map(kinds.is_duration, both)):
+        return library.duration("us")
+    if all(map(kinds.is_time, both)):
+        return library.time64("us")
+    if all(map(_is_text, both)):
+        return library.string()
+    cause = f"has values of the types {first} and {second}"
+    if all(kinds.is_decimal(kind) or kinds.is_floating(kind) for kind in both):
+        raise _NoType(cause, convert_to="Decimal")
+    raise _NoType(cause)
 
 
 def _is_text(kind: Any) -> bool:
     return str(kind) in ("string", "large_string", "string_view")
 
 
+# Making arrays
+
+
 def _needs_fitting(kind: Any) -> bool:
-    if kind.num_fields:
-        return any(_needs_fitting(kind.field(n).type) for n in range(kind.num_fields))
-    return str(kind) not in ("null", "bool", "int64", "double", "string")
+    """Tell whether pyarrow may need the values of a type to be `_fitted` first."""
+    taken_as_they_are = ("null", "bool", "int64", "double", "string")
+    return any(str(leaf) not in taken_as_they_are for leaf in arrow.leaf_types(kind))
 
 
 def _fitted(value: Any, kind: Any) -> Any:
@@ -236,22 +324,25 @@ def _fitted(value: Any, kind: Any) -> Any:
     if isinstance(value, UUID):
         return value.bytes
     if kinds.is_decimal(kind):
-        return Decimal(value).quantize(Decimal(1).scaleb(-kind.scale), context=_ALL_DIGITS)
+        last_place = Decimal(1).scaleb(-kind.scale)
+        return Decimal(value).quantize(last_place, context=_ALL_DIGITS)
     return value
 
 
-def _made(values: Sequence[Any], kind: Any, types: Collection[type] = ()) -> Any:
+def _make_array(values: Sequence[Any], kind: Any, types: Collection[type] = ()) -> Any:
     """Make an array of a type. The commonest are made from buffers, which imports no pandas."""
     library = arrow.library()
     if types == {str} and values:
         return arrow.texts_of(values)
     if types in ({float}, {int}) and str(kind) in _TYPECODES:
-        return arrow.from_buffers(kind, len(values), array.array(_TYPECODES[str(kind)], values))
+        numbers = array.array(_TYPECODES[str(kind)], values)
+        return arrow.from_buffers(kind, len(values), numbers)
     if kind == library.float64() and types == {float, NoneType}:
         return _floats_with_nulls(values)
-    has_one_type = len({*types} - {NoneType}) == 1
-    is_simple = has_one_type and not (kind.num_fields or UUID in types or int in types)
-    if is_simple or not _needs_fitting(kind):
+    # Plain values of one class need no fitting, but for UUIDs and for ints that become decimals.
+    classes = set(types) - {NoneType}
+    are_ready = len(classes) == 1 and not kind.num_fields and classes.isdisjoint({UUID, int})
+    if are_ready or not _needs_fitting(kind):
         return library.array(values, kind)
     return library.array([_fitted(value, kind) for value in values], kind)
 
@@ -262,46 +353,38 @@ def _floats_with_nulls(values: Sequence[float | None]) -> Any:
     numbers = array.array("d", [0.0 if value is None else value for value in values])
     cells = arrow.from_buffers(kind, len(values), numbers)
     is_present = arrow.mask_of(bytes(value is not None for value in values))
-    return arrow.compute().if_else(is_present, cells, library.nulls(1, kind)[0])
+    null = library.nulls(1, kind)[0]
+    return arrow.compute().if_else(is_present, cells, null)
 
 
-def _shared_array(shared: Column) -> Any:
-    """Return the array of the cells that many rows pick from, made once, or else None."""
-    if shared.cache is None:
+def _dictionary_array(dictionary: Column) -> Any:
+    """Return the array of a dictionary's cells, which is made once, or None if it has none."""
+    cache = dictionary.cache
+    if cache is None:
         return None
-    if "array" not in shared.cache:
-        shared.cache["array"] = None
+    if "array" not in cache:
+        cache["array"] = None
         with suppress(*_refusals()):  # a cell that no row has picked must not fail
-            types = shared.types - {NoneType}
+            types = dictionary.types - {NoneType}
             if len(types) == 1 and types <= {str, int, float, date}:
-                shared.cache["array"] = _array_of(shared)
-    return shared.cache["array"]
+                cache["array"] = _array_of(dictionary)
+    return cache["array"]
 
 
 def _array_of(column: Column) -> Any:
+    """Return a column as an Arrow array, in the type that holds just its values."""
     if column.is_arrow:
         return column.data
     if column.is_dictionary_encoded and isinstance(column, Taken):
-        shared = _shared_array(column.base)
-        if shared is not None:
-            return column.selection.of_array(shared)
-    types = frozenset(map(type, column.values))
+        dictionary = _dictionary_array(column.base)
+        if dictionary is not None:
+            return column.selection.of_array(dictionary)
+    values = column.values
+    types = frozenset(map(type, values))
     if any(map(is_nat, types)):
-        return _array_of(Column([None if is_nat(type(one)) else one for one in column.values]))
-    return _made(column.values, type_of(column.values, types), types)
-
-
-def _refusals() -> tuple[type[Exception], ...]:
-    return _NoType, arrow.library().ArrowException, OverflowError, UnicodeError
-
-
-def _refused(name: Any, error: Exception) -> Refused:
-    if isinstance(error, _NoType):
-        cause, kind = error.args
-    else:
-        cause = f"would lose a value: {error}"
-        kind = "str"
-    return Refused(f"{name} {cause}\ngive it one type, as with convert({keyword(name, kind)})")
+        without_nat = [None if is_nat(type(value)) else value for value in values]
+        return _array_of(Column(without_nat))
+    return _make_array(values, _type_of(values, types), types)
 
 
 def _columns_of(items: Sequence[Any]) -> dict[Any, Column]:
@@ -311,9 +394,12 @@ def _columns_of(items: Sequence[Any]) -> dict[Any, Column]:
     else:
         records = list(items)
         need_records(records)
-        names = dict.fromkeys(chain.from_iterable(records))
-        columns = {name: Column([record.get(name) for record in records]) for name in names}
-    if (items and not columns) or len(set(map(str, columns))) < len(columns):
+        columns = {}
+        for name in dict.fromkeys(chain.from_iterable(records)):
+            columns[name] = Column([record.get(name) for record in records])
+    has_no_fields = bool(items) and not columns
+    names_collide = len(set(map(str, columns))) < len(columns)
+    if has_no_fields or names_collide:
         raise Refused("the record has no fields, or two whose names are the same as text")
     return columns
 
@@ -340,15 +426,20 @@ def arrow_table(items: Sequence[Any]) -> Any:
     return in_schema(table, schema.final())
 
 
+# Casting arrays to a wider type, or to the type that a file has
+
+
 def _cast(cells: Any, kind: Any) -> Any:
     """Cast a plain array, or raise if a value is out of the type's range or is too fine for it."""
     library = arrow.library()
     if library.types.is_integer(cells.type) and library.types.is_decimal(kind):
-        cells = cells.cast(library.decimal128(20, 0))  # or Arrow would judge by the type alone
+        # From a decimal, Arrow checks the values. From an integer, it goes by the type alone.
+        cells = cells.cast(library.decimal128(_INTEGER_DIGITS, 0))
     return arrow.as_printed(cells).cast(kind)
 
 
 def _in_type(cells: Any, kind: Any) -> Any:
+    """Return a table's column in a type. What Arrow cannot cast is made anew from its values."""
     library = arrow.library()
     if cells.type == kind:
         return cells
@@ -358,12 +449,15 @@ def _in_type(cells: Any, kind: Any) -> Any:
     is_nested = cells.type.num_fields or library.types.is_struct(cells.type)
     has_fewer_places = getattr(cells.type, "scale", 0) > getattr(kind, "scale", _MOST_DIGITS)
     if is_nested or has_fewer_places:
-        return _made(arrow.to_python(cells), kind)
+        return _make_array(arrow.to_python(cells), kind)
     return _cast(cells, kind)
 
 
 def in_schema(table: Any, schema: Any) -> Any:
-    """Return a table in the columns and types of a `GrowingSchema` that has had its values."""
+    """Return an Arrow table with the columns and types of a schema. Missing columns are null.
+
+    The schema must come from a `GrowingSchema` to which the table's records were added.
+    """
     if table.schema.equals(schema):
         return table
     library = arrow.library()
@@ -407,50 +501,51 @@ def _fits(cells: Any, kind: Any) -> bool:
 
 
 def agrees_with(kind: Any, old: Any) -> bool:
-    """Tell whether a type is an old one, but for the parts of that which held only nulls."""
+    """Tell whether a type equals an old one. A part of the old type that is null matches any."""
     kinds = arrow.library().types
     if kind == old or kinds.is_null(old):
         return True
     if arrow.is_list(kind) and arrow.is_list(old):
         return agrees_with(kind.value_type, old.value_type)
-    if not (kinds.is_struct(kind) and kinds.is_struct(old) and kind.num_fields == old.num_fields):
+    if not (kinds.is_struct(kind) and kinds.is_struct(old)):
+        return False
+    if [member.name for member in kind] != [member.name for member in old]:
         return False
     pairs = zip(kind, old, strict=True)
-    return all(new.name == one.name and agrees_with(new.type, one.type) for new, one in pairs)
+    return all(agrees_with(member.type, old_member.type) for member, old_member in pairs)
 
 
 def _kept_type(cells: Any, old: Any) -> Any:
-    """Return an array's type, with each part of an old type in which its values fit."""
+    """Return an old type if an array's values fit it, or else the array's own type.
+
+    A nested type is decided leaf by leaf.
+    """
     library = arrow.library()
     kind = cells.type
     if kind == old or library.types.is_null(kind):
         return old
     if library.types.is_struct(kind) and library.types.is_struct(old):
-        members = {one.name: one.type for one in old}
-        for one, member in zip(kind, cells.flatten(), strict=True):
-            members[one.name] = _kept_type(member, members.get(one.name, one.type))
+        members = {member.name: member.type for member in old}
+        for member, member_cells in zip(kind, cells.flatten(), strict=True):
+            old_member = members.get(member.name, member.type)
+            members[member.name] = _kept_type(member_cells, old_member)
         return library.struct(members.items())
     if arrow.is_list(kind) and arrow.is_list(old):
-        size = getattr(old, "list_size", -1)
-        if set(cells.value_lengths().to_pylist()) - {size, None}:
-            size = -1
+        size = arrow.list_size(old)
+        lengths = set(cells.value_lengths().to_pylist())
+        if not lengths <= {size, None}:
+            size = -1  # any size
         return library.list_(_kept_type(cells.flatten(), old.value_type), size)
-    return old if not kind.num_fields and _fits(cells, old) else kind
+    if not kind.num_fields and _fits(cells, old):
+        return old
+    return kind
 
 
-@dataclass(frozen=True)
-class _Digits:
-    """The digits that the numbers of a column need, before the point and after it."""
-
-    whole: int = 1
-    places: int = 0
-
-    def __or__(self, other: "_Digits") -> "_Digits":
-        return _Digits(max(self.whole, other.whole), max(self.places, other.places))
+# Types that DuckDB, polars and pandas all read
 
 
 def _needed_places(number: Decimal, *, is_exact: bool) -> int:
-    """Count the places that a number must keep."""
+    """Count the places that a number must keep. A quotient, being rounded, may lose some."""
     exponent = number.normalize(_ALL_DIGITS).as_tuple().exponent
     if is_quotient(number) and not is_exact:
         return min(-int(exponent), _QUOTIENT_DIGITS - 1 - number.adjusted())
@@ -458,14 +553,15 @@ def _needed_places(number: Decimal, *, is_exact: bool) -> int:
 
 
 def _digits_of(column: Column, cells: Any, *, is_exact: bool) -> _Digits:
+    """Return the digits that the integers and decimals of a column need. `cells` is its array."""
     kinds = arrow.library().types
     digits = _Digits()
     for leaf in arrow.leaves_of(cells):
         if kinds.is_integer(leaf.type) or kinds.is_decimal(leaf.type):
             bounds = arrow.compute().min_max(leaf).as_py().values()
             whole = max(Decimal(bound or 1).adjusted() + 1 for bound in bounds)
-            digits |= _Digits(whole, getattr(leaf.type, "scale", 0))
-    if digits.places <= 18:  # that leaves room for any int64, so the values need no look
+            digits = digits.widened(_Digits(whole, getattr(leaf.type, "scale", 0)))
+    if digits.places + _INTEGER_DIGITS <= _PORTABLE_DIGITS:  # no place need go, so skip the look
         return digits
     numbers = (one for one in leaves(list(column.values)) if isinstance(one, Decimal))
     places = (_needed_places(one, is_exact=is_exact) for one in numbers)
@@ -478,14 +574,17 @@ def _in_known_zones(kind: Any) -> Any:
 
     def change(leaf: Any) -> Any:
         offset = re.fullmatch(r"([-+]\d\d):?(\d\d)", getattr(leaf, "tz", None) or "")
-        if offset and not (offset[2] == "00" and -12 <= int(offset[1]) <= 14):
-            return arrow.library().timestamp(leaf.unit, "UTC")
-        return leaf
+        if not offset:
+            return leaf
+        hours, minutes = offset.groups()
+        if minutes == "00" and -12 <= int(hours) <= 14:  # Etc/GMT+12 to Etc/GMT-14
+            return leaf
+        return arrow.library().timestamp(leaf.unit, "UTC")
 
     return arrow.with_leaf_types(kind, change)
 
 
-def _in_38_digits(kind: Any, digits: _Digits) -> Any:
+def _in_portable_digits(kind: Any, digits: _Digits) -> Any:
     """Narrow each decimal256 within a type, which leaves fewer places to its quotients."""
     library = arrow.library()
 
@@ -494,7 +593,7 @@ def _in_38_digits(kind: Any, digits: _Digits) -> Any:
             return leaf
         if digits.whole + digits.places > _PORTABLE_DIGITS:
             cause = f"needs more than {_PORTABLE_DIGITS} digits, which other programs cannot read"
-            raise _NoType(cause, "str")
+            raise _NoType(cause)
         scale = min(leaf.scale, _PORTABLE_DIGITS - digits.whole)
         return library.decimal128(_PORTABLE_DIGITS, scale)
 
@@ -502,75 +601,82 @@ def _in_38_digits(kind: Any, digits: _Digits) -> Any:
 
 
 class GrowingSchema:
-    """The schema that holds all records so far.
+    """An Arrow schema that widens to hold all records that are added.
 
-    `current` holds each value exactly, so a quotient is rounded only once, by `final`.
-    A field has its type in `wanted`, if any, for as long as its values fit.
+    `current` holds each value exactly. `final` gives the schema to write, and only that rounds a
+    quotient. A field that has a type in `wanted` keeps it for as long as its values fit.
     """
 
     def __init__(self, wanted: dict[str, Any] | None = None) -> None:
         self.wanted = wanted or {}
         self.current = arrow.library().schema([])
-        self.old_types: dict[str, Any] = {}
-        self.digits: dict[str, _Digits] = {}
+        self._old_types: dict[str, Any] = {}
+        self._digits: dict[str, _Digits] = {}
         self.exact: set[str] = set()
         """The fields whose new Decimals were stored or converted, so that none is a quotient."""
 
     def declare(self, types: Mapping[str, type] | None) -> None:
-        """Learn of the types that a source or a conversion has fixed."""
-        self.exact.update(name for name, kind in (types or {}).items() if kind is Decimal)
+        """Note the types that a source or a conversion has fixed. Such Decimals are not rounded."""
+        if types:
+            self.exact.update(name for name, cls in types.items() if cls is Decimal)
 
     def add(self, items: Sequence[Any], *, are_old: bool = False) -> Any:
-        """Return records as a table in the `current` schema, or raise `Refused` and stay as it is.
+        """Widen the schema for some records, and return them as an Arrow table in that schema.
 
-        Records that `are_old` are those of a file, whose types stay where later values fit.
+        If no type holds them, it raises `Refused` and the schema stays as it was. Say `are_old` of
+        the records that a file holds already. Their types stay for as long as later values fit.
         """
         library = arrow.library()
         columns = _columns_of(items)
         arrays = _arrays_of(columns)
+        if not are_old:  # this outlasts a refusal, as the table's rows then come again as records
+            self.exact.update(str(name) for name, column in columns.items() if column.is_arrow)
+        old_types = {} if are_old else self._old_types
         types = dict(zip(self.current.names, self.current.types, strict=True))
-        digits = dict(self.digits)
-        if not are_old:  # the rows of a table that is refused come again, as records
-            self.exact.update(str(name) for name, one in columns.items() if one.is_arrow)
+        digits = dict(self._digits)
         for column, (name, cells) in zip(columns.values(), arrays.items(), strict=True):
-            kind = cells.type
-            if name in self.wanted:
-                kind = _kept_type(cells, self.wanted[name])
-            elif name in self.old_types and not are_old:
-                kind = _kept_type(cells, self.old_types[name])
-            kind = _in_known_zones(kind)
+            kind = self._preferred_type(name, cells, old_types)
             needed = _digits_of(column, cells, is_exact=are_old or name in self.exact)
-            digits[name] = digits.get(name, _Digits()) | needed
+            digits[name] = digits.get(name, _Digits()).widened(needed)
             try:
-                types[name] = common(types.get(name, kind), kind)
-                _in_38_digits(types[name], digits[name])
+                types[name] = _common(types.get(name, kind), kind)
+                _in_portable_digits(types[name], digits[name])  # refuse now what `final` would
             except _NoType as error:
                 refusal = _refused(name, error)
-                if name in self.old_types and not are_old:
-                    refusal = Refused(
-                        f"{refusal}, and if the file's type differs, write to a new path"
-                    )
+                if name in old_types:
+                    hint = "and if the file's type differs, write to a new path"
+                    refusal = Refused(f"{refusal}, {hint}")
                 raise refusal from None
         schema = library.schema(types.items())
         table = in_schema(library.Table.from_pydict(arrays), schema)
         self.current = schema
-        self.digits = digits
+        self._digits = digits
         if are_old:
-            self.old_types = types
+            self._old_types = types
         return table
+
+    def _preferred_type(self, name: str, cells: Any, old_types: dict[str, Any]) -> Any:
+        """Return the type for an array: the wanted or the old one if it fits, or else its own."""
+        kind = cells.type
+        if name in self.wanted:
+            kind = _kept_type(cells, self.wanted[name])
+        elif name in old_types:
+            kind = _kept_type(cells, old_types[name])
+        return _in_known_zones(kind)
 
     def final_type(self, name: str) -> Any:
         """Return a field's `wanted` type if it fits, or else one that all other programs read."""
         kind = self.current.field(name).type
         wanted = self.wanted.get(name, arrow.library().null())
-        digits = self.digits[name]
+        digits = self._digits[name]
         kinds = arrow.library().types
         if kinds.is_decimal(kind) and kinds.is_decimal(wanted):
             room = _room_in(wanted)
-            if digits | room == room:  # a quotient may be rounded to fit
+            if room.widened(digits) == room:  # a quotient may be rounded to fit
                 return wanted
-        return _in_38_digits(kind, digits)
+        return _in_portable_digits(kind, digits)
 
     def final(self) -> Any:
         """Return the schema in types that DuckDB, polars and pandas all read."""
-        return arrow.library().schema((name, self.final_type(name)) for name in self.current.names)
+        fields = [(name, self.final_type(name)) for name in self.current.names]
+        return arrow.library().schema(fields)

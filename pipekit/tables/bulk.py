@@ -1,12 +1,12 @@
-"""Converting a whole column of plain numerals at once.
+"""Converting a whole column of numerals to numbers at once, with no call for each cell.
 
-Each function first checks that all cells are of a form for which it gives just what the conversion
-gives for one cell. Otherwise it returns None.
+This is a shortcut for `convert`, and must give just what that gives cell by cell. So each step
+first checks that all cells have a simple form. If one has not, the step returns None, and the
+caller converts the cells one by one.
 """
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from decimal import BasicContext, Decimal, localcontext
 from types import NoneType
 from typing import Any
@@ -17,123 +17,178 @@ from pipekit.tables import arrow
 from pipekit.tables.columns import Column
 from pipekit.tables.table import RowsFailed
 
-_DECODERS: dict[type, Any] = {
-    int: msgspec.json.Decoder(list[int | None]),
-    float: msgspec.json.Decoder(list[float | None]),
-}
-_SHAPES = bytes(
-    ord("0") if byte in b"0123456789" else byte if byte in b"-," else ord("?")
-    for byte in range(256)
-)
-"""Translates each digit to 0, and all but digits, minus signs and commas to a question mark."""
-_TOO_LONG = b"0" * 16  # a float holds any 15 digits
+_DIGITS_AND_MINUS = b"-0123456789"
+_MOST_DIGITS = 15
+"""A float holds any 15 digits exactly."""
 _SPACES = " \u00a0"
+"""What may stand between a number and its currency."""
+_ROWS_PER_EXCEPTION = 2_000
+"""Cells of another form are few if there is less than one in so many rows."""
 
 
 def numbers(column: Column, kind: type, point: str, thousands: str, currency: str) -> Column | None:
-    """Convert texts such as `-12.5`, and empty ones, to ints, floats or Decimals.
+    """Convert a column of texts such as `-12.5` to ints, floats or Decimals, or return None.
 
-    With no `point`, only whole numbers are known. `thousands` has the marks that may group digits.
+    Empty text becomes None. `point` is the decimal mark, and if that is empty, only whole numbers
+    are converted. `thousands` has the marks that may group digits.
     """
-    if not point or thousands or currency:
-        text = _all_text(column)
-        marks = [mark for mark in (currency, *thousands) if mark and mark in text]
-        if marks:
-            bare = _without_marks(column, text, point, marks, currency)
-            if bare is None:
-                return None
-            column = bare
-        if not point and ("." in text or "," in text):
+    if thousands or currency or not point:
+        bare = _bare_numerals(column, point, thousands, currency)
+        if bare is None:
             return None
+        column = bare
     point = point or "."
     if kind is Decimal:
-        return _decimals(column.values, point)
+        return _parse_decimals(column.values, point)
     if column.is_arrow:
-        return _from_arrow(column.data, kind, point)
-    return _from_list(column, kind, point)
+        return _parse_with_arrow(column.data, kind, point)
+    return _parse_as_json(column.values, kind, point)
 
 
-def _all_text(column: Column) -> str:
-    """Return all cells as one text, in which one search finds a mark in any of them."""
+# Removing currencies and thousands marks
+
+
+def _bare_numerals(column: Column, point: str, thousands: str, currency: str) -> Column | None:
+    """Return the cells without a currency or thousands marks, if all are well formed."""
+    text = _joined_text(column)
+    grouping_marks = [mark for mark in thousands if mark in text]
+    unwanted = list(grouping_marks)
+    if currency and currency in text:
+        unwanted.insert(0, currency)
+    bare: Column | None = column
+    if unwanted:
+        if currency:
+            unwanted += [space for space in _SPACES if space in text]
+        pattern = _cell_pattern(point, grouping_marks, currency)
+        if column.is_arrow:
+            bare = _remove_from_array(column.data, pattern, unwanted)
+        else:
+            bare = _remove_from_lines(text, len(column), pattern, unwanted)
+    if not point and ("." in text or "," in text):  # either might be the decimal mark
+        return None
+    return bare
+
+
+def _joined_text(column: Column) -> str:
+    """Return all cells as one text, so that one search finds a mark in any of them.
+
+    The cells of a list are its lines. Those of an Arrow array have nothing between them.
+    """
     if column.is_arrow:
         return str(arrow.bytes_of(column.data).to_pybytes(), "utf-8")
     return "\n".join(column.values)
 
 
-def _cell_pattern(point: str, marks: list[str], currency: str) -> str:
+def _cell_pattern(point: str, grouping_marks: list[str], currency: str) -> str:
     """Return the pattern of a well formed cell such as `-$1,250.50`."""
-    grouped = [rf"[1-9]\d{{0,2}}(?:{_literal(mark)}\d{{3}})+" for mark in marks if mark != currency]
-    whole = "|".join([*grouped, r"\d+"])
-    digits = rf"(?:{whole})(?:[{point or '.'}]\d+)?"
+    whole_parts = []
+    for mark in grouping_marks:
+        if mark != currency:
+            whole_parts.append(r"[1-9]\d{0,2}(?:" + _escaped(mark) + r"\d{3})+")
+    whole_parts.append(r"\d+")
+    whole = "|".join(whole_parts)
+    fraction = rf"[{point or '.'}]\d+"
+    number = f"(?:{whole})(?:{fraction})?"
     if not currency:
-        return f"-?{digits}"
-    sign = _literal(currency)
-    return f"-?(?:{sign}[{_SPACES}]?{digits}|{digits}(?:[{_SPACES}]?{sign})?)"
+        return f"-?{number}"
+    sign = _escaped(currency)
+    space = f"[{_SPACES}]?"
+    sign_first = f"{sign}{space}{number}"
+    sign_last_or_absent = f"{number}(?:{space}{sign})?"
+    return f"-?(?:{sign_first}|{sign_last_or_absent})"
 
 
-def _without_marks(
-    column: Column, text: str, point: str, marks: list[str], currency: str
-) -> Column | None:
-    """Take the currency and the thousands marks out of all cells, if all are well formed."""
-    cell = _cell_pattern(point, marks, currency)
-    unwanted = list(marks)
-    if currency:
-        unwanted += [space for space in _SPACES if space in text]
-    if column.is_arrow:
-        texts = column.data
-        odd = _places_unlike(texts, cell)
-        if odd:
-            _raise_if_few(odd, len(texts))
-            return None
-        for mark in unwanted:
-            texts = arrow.compute().replace_substring(texts, mark, "")
-        return Column(texts)
-    if not re.fullmatch(rf"(?a)(?:(?:{cell})?\n)*+", text + "\n"):
+def _escaped(text: str) -> str:
+    """Escape a text for Python's patterns and Arrow's alike."""
+    return "".join(f"\\x{ord(char):02x}" if char.isascii() else char for char in text)
+
+
+def _remove_from_array(texts: Any, pattern: str, unwanted: list[str]) -> Column | None:
+    """Remove some marks from an Arrow array, if each cell is empty or matches a pattern."""
+    exceptions = _rows_not_matching(texts, pattern)
+    if exceptions:
+        _set_aside_if_few(exceptions, len(texts))
+        return None
+    for mark in unwanted:
+        texts = arrow.compute().replace_substring(texts, mark, "")
+    return Column(texts)
+
+
+def _remove_from_lines(text: str, size: int, pattern: str, unwanted: list[str]) -> Column | None:
+    """Remove some marks from `size` lines of text, if each is empty or matches a pattern."""
+    all_lines = rf"(?:(?:{pattern})?\n)*+"
+    if not re.fullmatch(all_lines, text + "\n", re.ASCII):
         return None
     for mark in unwanted:
         text = text.replace(mark, "")
     cells = text.split("\n")
-    if len(cells) != len(column):  # a cell has a line break of its own
+    if len(cells) != size:  # a cell has a line break of its own
         return None
     return Column(cells)
 
 
-def _places_unlike(texts: Any, pattern: str) -> list[int]:
-    """Return the places of the cells of an array that are neither empty nor match a pattern."""
+def _rows_not_matching(texts: Any, pattern: str) -> list[int]:
+    """Return the rows of an Arrow array that are neither empty nor match a pattern."""
     matches = arrow.matches(texts, f"^(?:{pattern})?$")
     return arrow.places_of(arrow.compute().invert(matches))
 
 
-def _literal(text: str) -> str:
-    """Escape a text for Python's patterns and Arrow's alike."""
-    return "".join(f"\\x{ord(one):02x}" if one.isascii() else one for one in text)
+def _set_aside_if_few(exceptions: list[int], size: int) -> None:
+    """Have a few rows go on as records, so that all others can still be converted at once."""
+    if 0 < len(exceptions) < size / _ROWS_PER_EXCEPTION:
+        raise RowsFailed(exceptions)
 
 
-def _raise_if_few(odd: list[int], size: int) -> None:
-    """Send a few odd rows on as records, so that all others can still be converted at once."""
-    if 0 < len(odd) < size / 2_000:
-        raise RowsFailed(odd)
+# Parsing bare numerals
 
 
-def _decimals(texts: Sequence[str], point: str) -> Column | None:
+def _parse_decimals(texts: Sequence[str], point: str) -> Column | None:
+    """Make Decimals. Letters and spaces are refused first, as `Decimal` would read some."""
     text = "".join(texts)
-    if not text.isascii() or text.encode().translate(None, b"-0123456789" + point.encode()):
+    if not text.isascii():
         return None
-    plain = texts if point == "." else [one.replace(",", ".") for one in texts]
-    with suppress(ArithmeticError), localcontext(BasicContext):
-        return Column([Decimal(one) if one else None for one in plain])
-    return None
+    other_characters = text.encode().translate(None, _DIGITS_AND_MINUS + point.encode())
+    if other_characters:
+        return None
+    if point != ".":
+        texts = [cell.replace(",", ".") for cell in texts]
+    try:
+        with localcontext(BasicContext):  # the user's own context may turn an error into NaN
+            return Column([Decimal(cell) if cell else None for cell in texts])
+    except ArithmeticError:
+        return None
 
 
-def _from_list(column: Column, kind: type, point: str) -> Column | None:
-    """Spell the cells as one JSON array, which msgspec reads with no call for each cell."""
-    text = "\n".join(["", *column.values, ""])  # each cell is between two separators
+def _shape_table() -> bytes:
+    """Make the table that translates a digit to 0, keeps - and the comma, and gives ? otherwise."""
+    table = bytearray(b"?" * 256)
+    for digit in b"0123456789":
+        table[digit] = ord("0")
+    for mark in b"-,":
+        table[mark] = mark
+    return bytes(table)
+
+
+_SHAPES = _shape_table()
+_TOO_MANY_DIGITS = b"0" * (_MOST_DIGITS + 1)
+_JSON_DECODERS: dict[type, Any] = {
+    int: msgspec.json.Decoder(list[int | None]),
+    float: msgspec.json.Decoder(list[float | None]),
+}
+
+
+def _parse_as_json(texts: Sequence[str], kind: type, point: str) -> Column | None:
+    """Write the cells as one JSON array, and let msgspec read that."""
+    text = "\n".join(["", *texts, ""])
     other_point = "," if point == "." else "."
     if other_point in text or not text.isascii():
         return None
+    # Each cell now stands between two commas, as in ",1.5,,-2,".
     data = text.encode().replace(b",", b".").replace(b"\n", b",")
-    shapes = data.translate(_SHAPES, b".")
-    if b"?" in shapes or _TOO_LONG in shapes or b",-0," in data:  # JSON reads that as an int
+    shapes = data.translate(_SHAPES, delete=b".")
+    if b"?" in shapes or _TOO_MANY_DIGITS in shapes:
+        return None
+    if b",-0," in data:  # JSON reads that as an int, which has no negative zero
         return None
     types = {kind}
     if b",," in data:
@@ -141,31 +196,44 @@ def _from_list(column: Column, kind: type, point: str) -> Column | None:
         # Neighbouring blanks share a comma, so one pass finds only every other one.
         data = data.replace(b",,", b",null,").replace(b",,", b",null,")
     try:
-        values = _DECODERS[kind].decode(b"[%b]" % data[1:-1])
+        values = _JSON_DECODERS[kind].decode(b"[%b]" % data[1:-1])
     except msgspec.MsgspecError:
         return None
-    if len(values) != len(column):  # a cell has a line break of its own
+    if len(values) != len(texts):  # a cell has a line break of its own
         return None
     return Column(values, frozenset(types))
 
 
-def _from_arrow(texts: Any, kind: type, point: str) -> Column | None:
-    """Let Arrow cast the cells, if none has a character that it would read otherwise."""
+def _parse_with_arrow(texts: Any, kind: type, point: str) -> Column | None:
+    """Let Arrow cast the cells. If it cannot, set aside the rows at fault, where they are few."""
+    converted = _cast_if_simple(texts, kind, point)
+    if converted is None:
+        simple = r"-?\d{1,9}"
+        if kind is float:
+            simple += rf"(?:{re.escape(point)}\d+)?"
+        _set_aside_if_few(_rows_not_matching(texts, simple), len(texts))
+    return converted
+
+
+def _cast_if_simple(texts: Any, kind: type, point: str) -> Column | None:
+    """Cast short cells of digits. Arrow would read others, such as 0x1F, in a way of its own."""
     library = arrow.library()
     compute = arrow.compute()
-    allowed = b"-0123456789"
-    pattern = r"-?\d{1,9}"
+    allowed = _DIGITS_AND_MINUS
     if kind is float:
         allowed += point.encode()
-        pattern += rf"(?:{re.escape(point)}\d+)?"
+    other_characters = arrow.bytes_of(texts).to_pybytes().translate(None, allowed)
     lengths = compute.min_max(compute.binary_length(texts)).as_py()
-    others = arrow.bytes_of(texts).to_pybytes().translate(None, allowed)
-    if not others and lengths["max"] < len(_TOO_LONG):
-        plain = texts if point == "." else compute.replace_substring(texts, point, ".")
-        if lengths["min"] == 0:
-            is_filled = compute.not_equal(plain, arrow.scalar(""))
-            plain = compute.if_else(is_filled, plain, library.nulls(1, plain.type)[0])
-        with suppress(library.ArrowInvalid):
-            return Column(plain.cast(library.int64() if kind is int else library.float64()))
-    _raise_if_few(_places_unlike(texts, pattern), len(texts))
-    return None
+    if other_characters or lengths["max"] > _MOST_DIGITS:
+        return None
+    if point != ".":
+        texts = compute.replace_substring(texts, point, ".")
+    if lengths["min"] == 0:
+        is_filled = compute.not_equal(texts, arrow.scalar(""))
+        null = library.nulls(1, texts.type)[0]
+        texts = compute.if_else(is_filled, texts, null)
+    number_type = library.int64() if kind is int else library.float64()
+    try:
+        return Column(texts.cast(number_type))
+    except library.ArrowInvalid:
+        return None

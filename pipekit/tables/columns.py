@@ -1,4 +1,8 @@
-"""Columns, whose cells are made only when something asks for them, and selections of their rows."""
+"""Columns, and selections of their rows.
+
+A column is lazy: its cells are made only when something asks for them, so a field that no stage
+names and no sink writes costs nothing. A selection picks some rows from any column of a table.
+"""
 
 import marshal
 import sys
@@ -16,31 +20,34 @@ TEXT: Types = frozenset({str})
 _COLLECTIONS = frozenset({dict, list, tuple})
 _MARSHALLED = frozenset({str, int, float, bool, type(None)})
 _EMPTY_TEXT_BYTES = 49
-_POINTER_BYTES = 8
+POINTER_BYTES = 8
+_LEAST_SAMPLE_STEP = 61
+_SAMPLE_SIZE = 8
+"""`size_of` weighs about so many items, or fewer if they would be less than a step apart."""
 
 
 class Selection:
-    """Some rows of a table, in some order."""
+    """A choice of rows from a table, in some order. `size` is their number."""
 
     size: int
     _last_rows: tuple[Sequence[Any], Sequence[Any]] | None = None
     """What `of_rows` was last given, and what it returned."""
 
     def of(self, values: Sequence[Any]) -> Sequence[Any]:
-        """Select from Python objects."""
+        """Return the selected items of a list."""
         raise NotImplementedError
 
     def of_array(self, array: Any) -> Any:
-        """Select from an Arrow array."""
+        """Return the selected cells of an Arrow array."""
         raise NotImplementedError
 
     @property
     def places(self) -> Sequence[int]:
-        """For each of its rows, the row that it was."""
+        """The number that each selected row has in the table."""
         raise NotImplementedError
 
     def of_rows(self, rows: Sequence[Any]) -> Sequence[Any]:
-        """Select from rows that several columns share, once for them all."""
+        """Return what `of` does, and reuse it if the next column has the same list of rows."""
         if self._last_rows is not None:
             given, selected = self._last_rows
             if given is rows:
@@ -51,7 +58,7 @@ class Selection:
 
 
 class Span(Selection):
-    """Rows that follow one another."""
+    """Selects rows that follow one another."""
 
     def __init__(self, span: range) -> None:
         self.span = span
@@ -69,7 +76,7 @@ class Span(Selection):
 
 
 class Mask(Selection):
-    """The rows whose flag is true."""
+    """Selects the rows whose flag is true."""
 
     def __init__(self, flags: Sequence[bool]) -> None:
         self.flags = bytes(flags)
@@ -93,10 +100,10 @@ class Mask(Selection):
 
 
 class Gather(Selection):
-    """The rows at some places, which may repeat."""
+    """Selects rows by their numbers, in that order. A number may repeat."""
 
-    def __init__(self, places: "Sequence[int] | Column") -> None:
-        self.column = places if isinstance(places, Column) else Column(places)
+    def __init__(self, places: Sequence[int]) -> None:
+        self.column = as_column(places)
         self.size = len(places)
         self._array: Any = self.column.data if self.column.is_arrow else None
 
@@ -120,14 +127,16 @@ class Gather(Selection):
 class Column(Sequence[Any]):
     """The cells of one field. `data` holds them, as Python objects or as an Arrow array.
 
-    A subclass makes its data when it is first asked for.
+    Give `types` if you know the classes of the cells, which saves a look at each.
+    A subclass makes its data in `_make`, when it is first asked for.
     """
 
     is_arrow = False
+    """Its `data` is an Arrow array."""
     is_dictionary_encoded = False
-    """Its cells are picked from a list that many rows share, so a sink may format just that."""
+    """Its cells are picked from a shorter list, the dictionary, so a sink may format just that."""
     cache: dict[Any, Any] | None = None
-    """Where a sink keeps what it made of such a list, for the next table that picks from it."""
+    """Where a sink keeps what it has made of a dictionary, for the next table that uses it."""
     _data: Any = None
     _values: Sequence[Any] | None = None
     _types: Types | None = None
@@ -140,7 +149,7 @@ class Column(Sequence[Any]):
 
     @staticmethod
     def shared(values: Sequence[Any]) -> "Column":
-        """Make a column for many rows to pick their cells from."""
+        """Make a dictionary: a column from which `take` picks the cells of many rows."""
         column = Column(values)
         column.is_dictionary_encoded = True
         column.cache = {}
@@ -151,6 +160,7 @@ class Column(Sequence[Any]):
 
     @property
     def data(self) -> Any:
+        """The cells as they are held: a sequence, or an Arrow array."""
         if self._data is None:
             self._data = self._make()
         return self._data
@@ -165,9 +175,10 @@ class Column(Sequence[Any]):
     @property
     def types(self) -> Types:
         """The types that its cells may have."""
+        if self._types is None and self.is_arrow:
+            self._types = arrow.types_of(self.data)
         if self._types is None:
-            known = arrow.types_of(self.data) if self.is_arrow else None
-            self._types = known or frozenset(map(type, self.values))
+            self._types = frozenset(map(type, self.values))
         return self._types
 
     @property
@@ -175,14 +186,14 @@ class Column(Sequence[Any]):
         """About how much memory its cells take."""
         if self.is_arrow:
             return int(self.data.nbytes)
-        return _POINTER_BYTES * self.size + size_of(self.values)
+        return POINTER_BYTES * self.size + size_of(self.values)
 
     def joined(self) -> str:
         """Return its cells with NUL between them, or raise TypeError if one is no text."""
         return "\0".join(self.values)
 
     def packed(self) -> "Column":
-        """Return it in the form that is quickest to send to another process."""
+        """Return the column in the form that is quickest to send to another process."""
         if self.is_arrow or self.types != TEXT:
             return self
         text = self.joined()
@@ -227,7 +238,7 @@ def _unmarshalled(data: bytes, types: Types) -> Column:
 
 
 class _Joined(Column):
-    """Texts with NUL between them, which none of them holds."""
+    """A column of texts that is held as one, with NUL between the cells. No cell has a NUL."""
 
     _types = TEXT
 
@@ -246,7 +257,7 @@ class _Joined(Column):
 
 
 class Taken(Column):
-    """Some rows of another column."""
+    """A column of the rows that a selection picks from another column, its `base`."""
 
     def __init__(self, base: Column, selection: Selection) -> None:
         self.base = base
@@ -278,7 +289,7 @@ class Taken(Column):
 
 
 class FromRows(Column):
-    """One cell of each row."""
+    """A column of `row[place]` for each of some rows, which may be tuples, lists or dicts."""
 
     def __init__(self, rows: Sequence[Any], place: Any, types: Types | None = None) -> None:
         self.rows = rows
@@ -299,7 +310,7 @@ class FromRows(Column):
 
 
 class Strided(Column):
-    """One cell of each row, in a list that has the rows end to end."""
+    """The column at `place`, in a flat list of texts that has rows of `step` cells end to end."""
 
     _types = TEXT
 
@@ -317,7 +328,7 @@ class Strided(Column):
 
 
 class Later(Column):
-    """Cells that a function makes, if they are ever asked for."""
+    """A column whose cells a function makes, if they are ever asked for."""
 
     def __init__(self, make: Callable[[], Any], size: int, types: Types | None = None) -> None:
         self.make = make
@@ -340,14 +351,14 @@ def size_of(items: Sequence[Any], depth: int = 5) -> int:
     if type(items[0]) is str:
         with suppress(TypeError):  # a sample would miss the few texts that are huge
             return _EMPTY_TEXT_BYTES * len(items) + sum(map(len, items))
-    step = max(61, len(items) // 8)
+    step = max(_LEAST_SAMPLE_STEP, len(items) // _SAMPLE_SIZE)
     sample = items[::-step]
     total = sum(map(sys.getsizeof, sample))
     if depth:
         for item in sample:
             if type(item) in _COLLECTIONS:
                 total += _size_of_members(item, depth - 1)
-    return total * len(items) // (len(sample) or 1)
+    return total * len(items) // len(sample)
 
 
 def _size_of_members(collection: Any, depth: int) -> int:

@@ -1,4 +1,4 @@
-"""Reading Arrow's tables and streams, such as DataFrames, as tables."""
+"""Reading Arrow data, from a DataFrame or a Parquet file, as pipekit's tables."""
 
 import re
 from collections import Counter
@@ -21,13 +21,15 @@ MOST_ROWS = 2**15
 MOST_CELLS = 2**19
 MOST_BYTES = 16 * 2**20
 """The size that a table from Arrow should stay within."""
+_LEAST_ROWS = 64
+_NANOSECONDS_A_DAY = 86_400 * 10**9
 _EXTENSION = b"ARROW:extension:name"
 
 
 def columns_of(schema: Any) -> dict[str, Any]:
-    """Return a schema's columns by the names of their fields.
+    """Return the Arrow fields of a schema, by the names that they have in records.
 
-    An index that pandas has not named is no field if it holds ints, which only number the rows.
+    An unnamed index of pandas is left out if it holds ints, which only number the rows.
     """
     columns = []
     for field in schema:
@@ -50,9 +52,10 @@ def columns_of(schema: Any) -> dict[str, Any]:
 
 
 def _holds_periods(field: Any) -> bool:
-    """Tell pandas' periods. Unless pandas has registered their type, only the metadata shows it."""
+    """Tell whether a field holds the periods of pandas."""
     if isinstance(field.type, arrow.library().BaseExtensionType):
         return bool(field.type.extension_name == "pandas.period")
+    # Unless pandas has registered their type, only the metadata shows it.
     metadata = field.metadata or {}
     return bool(metadata.get(_EXTENSION) == b"pandas.period")
 
@@ -70,11 +73,11 @@ def durations(name: str, intervals: Iterable[tuple[int, int, int] | None]) -> An
                 f"{name} has an interval of months, which have no fixed length\n"
                 "drop that column, or cast it to text where the data is made"
             )
-        lengths.append(days * 86_400 * 10**9 + nanoseconds)
+        lengths.append(days * _NANOSECONDS_A_DAY + nanoseconds)
     library = arrow.library()
     if any(length and length % 1_000 for length in lengths):
         return library.array(lengths, library.duration("ns"))
-    microseconds = [length and length // 1_000 for length in lengths]
+    microseconds = [None if length is None else length // 1_000 for length in lengths]
     return library.array(microseconds, library.duration("us"))
 
 
@@ -102,9 +105,9 @@ def _with_offsets(cells: Any) -> Any:
 
 
 class ArrowCells(Column):
-    """A column of a frame or a file, in a type that the rest of pipekit works on.
+    """A column whose Arrow array `read()` returns. It is cast to a type that pipekit works on.
 
-    It is read when it is first asked for, so one that no stage uses cannot fail.
+    It is read when it is first asked for, so a column that no stage uses cannot fail.
     """
 
     is_arrow = True
@@ -120,7 +123,9 @@ class ArrowCells(Column):
     def _make(self) -> Any:
         cells = _decoded(self.read())
         cells = arrow.with_leaves(cells, arrow.library().types.is_interval, self._durations)
-        return arrow.without_nanoseconds(cells) if self.nanoseconds == "drop" else cells
+        if self.nanoseconds == "drop":
+            return arrow.without_nanoseconds(cells)
+        return cells
 
     def _durations(self, intervals: Any) -> Any:
         return durations(self.name, intervals.to_pylist())
@@ -128,7 +133,7 @@ class ArrowCells(Column):
 
 def rows_per_table(width: int) -> int:
     """Return how many rows a table of so many columns should have."""
-    return max(64, min(MOST_ROWS, MOST_CELLS // max(width, 1)))
+    return max(_LEAST_ROWS, min(MOST_ROWS, MOST_CELLS // max(width, 1)))
 
 
 def _decoded_bytes(leaf: Any) -> int:
@@ -139,7 +144,9 @@ def _decoded_bytes(leaf: Any) -> int:
         return arrow.compute().sum(lengths.take(leaf.indices)).as_py() or 0
     if len(leaf) and (kinds.is_string_view(leaf.type) or kinds.is_binary_view(leaf.type)):
         views = memoryview(leaf.buffers()[1]).cast("i")  # each is four ints, its length first
-        return sum(views[4 * leaf.offset : 4 * (leaf.offset + len(leaf)) : 4])
+        start = 4 * leaf.offset
+        end = start + 4 * len(leaf)
+        return sum(views[start:end:4])
     return int(leaf.nbytes)
 
 
@@ -155,60 +162,67 @@ def _halved(batch: Any) -> Iterator[Any]:
 
 
 def _batches(reader: Any, step: int) -> Iterator[Any]:
+    """Yield a stream's batches, cut to at most `step` rows and `MOST_BYTES`."""
     for batch in reader:
         for start in range(0, len(batch), step):
             yield from _halved(batch[start : start + step])
 
 
 def _tables(
-    reader: Any, columns: dict[str, Any], exact: dict[str, list[Any]], nanoseconds: Nanoseconds
+    reader: Any, fields: dict[str, Any], objects: dict[str, list[Any]], nanoseconds: Nanoseconds
 ) -> Iterator[Table]:
-    done = 0
-    for batch in _batches(reader, rows_per_table(len(columns))):
+    """Yield a stream as tables. The columns in `objects` take the place of the stream's own."""
+    start = 0
+    for batch in _batches(reader, rows_per_table(len(fields))):
         size = len(batch)
-        own: dict[str, Column] = {
-            name: ArrowCells(name, partial(batch.column, one.name), size, nanoseconds)
-            for name, one in columns.items()
-        }
-        own |= {name: Column(cells[done : done + size]) for name, cells in exact.items()}
-        done += size
-        yield Table(own, size)
+        columns: dict[str, Column] = {}
+        for name, field in fields.items():
+            columns[name] = ArrowCells(name, partial(batch.column, field.name), size, nanoseconds)
+        for name, cells in objects.items():
+            columns[name] = Column(cells[start : start + size])
+        start += size
+        yield Table(columns, size)
 
 
 def _with_index(frame: Any) -> Any:
     """Make columns of the named levels of a pandas index. pandas would leave out a range."""
-    for name in [name for name in reversed(frame.index.names) if name is not None]:
-        is_there = name in frame.columns
-        if is_there and frame[name].tolist() != frame.index.get_level_values(name).tolist():
+    names = [name for name in frame.index.names if name is not None]
+    for name in reversed(names):
+        is_column = name in frame.columns
+        if is_column and frame[name].tolist() != frame.index.get_level_values(name).tolist():
             raise DataError(f"the index and a column are both named {name}\nrename one")
-        frame = frame.reset_index(name, drop=is_there)
+        frame = frame.reset_index(name, drop=is_column)
     return frame
 
 
 def _needs_arrow(value: Any) -> bool:
-    """Tell what Arrow turns into a plain value, such as a set or an array of numpy."""
+    """Tell whether it takes Arrow to make a value plain, as for a set or an array of numpy."""
     return hasattr(value, "dtype") or isinstance(value, set | bytearray)
 
 
-def _is_na(value: Any) -> bool:
+def _none_if_blank(value: Any) -> Any:
+    """Return None for each of pandas' blanks: NaN, NA and NaT."""
     is_nan = isinstance(value, float) and value != value
-    return is_nan or type(value).__name__ in ("NAType", "NaTType")
+    if is_nan or type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    return value
 
 
-def _as_they_are(frame: Any, schema: Any) -> dict[str, list[Any]]:
+def _object_columns(frame: Any, schema: Any) -> dict[str, list[Any]]:
     """Return pandas' columns of objects where Arrow would give all cells the type of the first.
 
     They are copies, with None for each of pandas' blanks.
     """
-    types = arrow.library().types
-    tests = (types.is_temporal, types.is_nested, types.is_binary)
-    exact = {}
-    for one, (_, cells) in zip(schema, frame.items(), strict=False):  # the index comes last
-        if cells.dtype == object and any(test(one.type) for test in tests):
+    kinds = arrow.library().types
+    columns = {}
+    for field, (_, cells) in zip(schema, frame.items(), strict=False):  # the index comes last
+        kind = field.type
+        may_change = kinds.is_temporal(kind) or kinds.is_nested(kind) or kinds.is_binary(kind)
+        if cells.dtype == object and may_change:
             values = cells.where(cells.notna(), None).tolist()
             if not any(map(_needs_arrow, leaves(values))):
-                exact[one.name] = rebuild(values, lambda leaf: None if _is_na(leaf) else leaf)
-    return exact
+                columns[field.name] = rebuild(values, _none_if_blank)
+    return columns
 
 
 def tables_of_frame(frame: Any, nanoseconds: Nanoseconds) -> tuple[dict[str, Any], Iterator[Table]]:
@@ -217,7 +231,7 @@ def tables_of_frame(frame: Any, nanoseconds: Nanoseconds) -> tuple[dict[str, Any
     is_pandas = hasattr(type(frame), "reset_index")  # isinstance would import pandas
     if is_pandas:
         frame = _with_index(frame)
-    elif "Object" in map(str, getattr(frame, "dtypes", ())):
+    elif "Object" in map(str, getattr(frame, "dtypes", ())):  # a type of polars
         raise DataError("a column of the type Object has no form in Arrow\ngive frame.to_dicts()")
     try:
         reader = library.RecordBatchReader.from_stream(frame)
@@ -226,5 +240,5 @@ def tables_of_frame(frame: Any, nanoseconds: Nanoseconds) -> tuple[dict[str, Any
             f"Arrow cannot read the frame: {error}\ngive each column one type"
         ) from None
     columns = columns_of(reader.schema)
-    exact = _as_they_are(frame, reader.schema) if is_pandas else {}
-    return columns, _tables(reader, columns, exact, nanoseconds)
+    objects = _object_columns(frame, reader.schema) if is_pandas else {}
+    return columns, _tables(reader, columns, objects, nanoseconds)

@@ -1,4 +1,4 @@
-"""The keys that `by=` names, and numbering the groups that they make."""
+"""The `by=` setting: the keys that it names, and the number of each item's group."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -18,30 +18,38 @@ from pipekit.tables.schema import Field, Schema
 from pipekit.tables.table import RowsFailed, Table
 
 
-def _root_of(setting: Any) -> Node | None:
+def _expression_of(setting: Any) -> Node | None:
+    """Return the tree of a setting that is an expression in any form, or else None."""
     if isinstance(setting, Formula):
         setting = setting.expression
     if isinstance(setting, Expression):
         return setting.root
-    return setting if isinstance(setting, Node) else None
+    if isinstance(setting, Node):
+        return setting
+    return None
 
 
 def keys_named(by: Any) -> dict[str, Node]:
-    """Return the name and the expression of each key."""
+    """Return the name and the expression of each key that a `by=` setting names."""
     if by is None:
         return {}
     if isinstance(by, str):
         return {by: field_node(by)}
     if isinstance(by, list | tuple):
-        return {name: node for one in by for name, node in keys_named(one).items()}
-    root = _root_of(by)
-    if root is None and callable(by):
-        nested = as_nested(by)
-        bound = tuple(map(nested.binder.bind_for_items, nested.stages))
-        name = name_of(nested.stages[-1].definition.func)
-        return {name: Node("own stage", bound, (Node("row"),))}
-    if root is None:
-        raise ValueError(f"{show(by)} is not a field's name, a list of them or an expression")
+        keys: dict[str, Node] = {}
+        for one in by:
+            keys |= keys_named(one)
+        return keys
+    expression = _expression_of(by)
+    if expression is not None:
+        return _keys_of_expression(expression)
+    if callable(by):
+        return _key_of_function(by)
+    raise ValueError(f"{show(by)} is not a field's name, a list of them or an expression")
+
+
+def _keys_of_expression(root: Node) -> dict[str, Node]:
+    """Return the keys of an expression. A dict names its keys, and a list has several."""
     if root.operation == "dict":
         names = root.operands[::2]
         values = root.operands[1::2]
@@ -52,6 +60,14 @@ def keys_named(by: Any) -> dict[str, Node]:
     if root.operation == "constant":
         return keys_named(root.value)
     return {root.source: root}
+
+
+def _key_of_function(function: Any) -> dict[str, Node]:
+    """Return the key that a function or a pipeline gives for an item. Its last stage names it."""
+    nested = as_nested(function)
+    bound = tuple(map(nested.binder.bind_for_items, nested.stages))
+    name = name_of(nested.stages[-1].definition.func)
+    return {name: Node("own stage", bound, (Node("row"),))}
 
 
 def check_by(by: Any) -> Any:
@@ -66,12 +82,13 @@ def tuple_of(nodes: Iterable[Node]) -> Callable[[Any], Any]:
 
 
 class GroupKey:
-    """A sort key that is the number of an item's group. `keys` has the values of each group."""
+    """A sort key that is the number of an item's group. Groups count from 0, as they appear."""
 
     def __init__(self, by: Any) -> None:
         self.nodes = list(keys_named(by).values())
         self.numbers = Numbers()
         self.keys: list[Sequence[Any]] = []
+        """For each group, the values of the key as its first item has them."""
         self.types = KeyTypes(self.nodes, self.numbers)
         self.values = tuple_of(self.nodes)
 
@@ -105,6 +122,7 @@ By = Annotated[Any, check_by, Role.FIELD, Role.FUNCTION]
 
 def key_fields(schema: Schema, by: Any) -> dict[str, Field]:
     """Return the fields that the keys of groups become."""
-    return {
-        name: Field().marked_like(schema.computed_by(one)) for name, one in keys_named(by).items()
-    }
+    fields = {}
+    for name, node in keys_named(by).items():
+        fields[name] = Field().marked_like(schema.computed_by(node))
+    return fields

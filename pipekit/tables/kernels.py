@@ -1,4 +1,8 @@
-"""Evaluating an expression on whole columns, by the same code as for a dict."""
+"""Evaluating an expression on whole columns.
+
+The expression becomes the same Python code as for a dict, within a loop over the cells of the
+fields that it names. So both paths give the same results.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date
@@ -20,8 +24,8 @@ _MOST_DISTINCT_FAILURES = 1 / 4
 """The same limit for a column's distinct values, among which the bad ones weigh more."""
 MOST_REMEMBERED = 10_000
 """A kernel remembers the results for so many distinct values. With more, it remembers none."""
-
 _LONGEST_REMEMBERED = 200
+"""The same holds once it meets a text of more than so many characters."""
 _DAYS = frozenset({date, NoneType})
 _FAILED = object()
 
@@ -40,6 +44,7 @@ class _KernelCode(Inliner):
     """Code in which each field is a variable of the loop."""
 
     inputs: dict[Any, str]
+    """The variable of each field."""
 
     def get(self, name: Any) -> str:
         return self.inputs[name]
@@ -63,7 +68,7 @@ def _with_empty_texts(column: Column) -> Column:
     return Column([cell or "" for cell in column], TEXT)
 
 
-def _can_be_keys(types: Types) -> bool:
+def _can_be_remembered(types: Types) -> bool:
     """Tell whether equal cells always give the same result. 1, 1.0 and True would be one key."""
     return types == TEXT or (bool(types) and types <= _DAYS)
 
@@ -91,6 +96,7 @@ class Kernel:
         return self.of_columns([self._input(table, name) for name in self.names])
 
     def _input(self, table: Table, name: Any) -> Column:
+        """Return the column of a field. One that records may lack, and the table does, is blank."""
         if name in self.required or key_for(table.columns, name) in table.columns:
             return table.column(name)
         return Column([None] * len(table))
@@ -106,13 +112,14 @@ class Kernel:
     def _of_one_column(self, column: Column) -> Column:
         conversion = self.node.value
         if isinstance(conversion, FieldConversion):
+            # A conversion of texts may have a shortcut for whole columns.
             if conversion.reads_empty_as_none and column.types == {str, NoneType}:
                 column = _with_empty_texts(column)
             if column.types == TEXT:
                 converted: Column | None = conversion.in_bulk(column)
                 if converted:
                     return converted
-        if _can_be_keys(column.types):
+        if _can_be_remembered(column.types):
             results = self._by_value(column)
             if results:
                 return results
@@ -145,6 +152,7 @@ class Kernel:
                     raise
 
     def _compile(self, types: Sequence[Types]) -> Loop:
+        """Generate the loop for columns of these types."""
         code = _KernelCode()
         variables = [code.variable("cell") for _ in types]
         code.inputs = dict(zip(self.names, variables, strict=False))
@@ -176,13 +184,15 @@ class Kernel:
         try:
             results = list(map(known.__getitem__, values))
         except KeyError:
-            if not self._remember(known, list(set(values).difference(known)), column):
+            new = list(set(values).difference(known))
+            if not self._remember(known, new, column):
                 self.known = None
                 return None
             results = list(map(known.__getitem__, values))
         if encoded is None:
             return Column(results)
-        return Column.shared(results).take(Gather(Column(encoded.indices)))
+        indices = Column(encoded.indices)
+        return Column.shared(results).take(Gather(indices))
 
     def _remember(self, known: dict[Any, Any], new: list[Any], column: Column) -> bool:
         """Add the results for a column's new values, and tell whether they are fit to be kept."""
@@ -191,7 +201,8 @@ class Kernel:
         if column.types == TEXT and max(map(len, new)) > _LONGEST_REMEMBERED:
             return False
         results, failed = self._evaluate([Column(new, column.types)], _MOST_DISTINCT_FAILURES)
-        if not IMMUTABLE.issuperset(type(result) for result in results if result is not _FAILED):
+        result_types = {type(result) for result in results if result is not _FAILED}
+        if not result_types <= IMMUTABLE:
             return False  # rows must not share a list that a later stage could change
         known.update(zip(new, results, strict=True))
         if failed:

@@ -1,4 +1,8 @@
-"""Names that some records may lack, but not all: a misspelt `drop` or `require` must not pass."""
+"""Noticing a misspelt field name in a stage such as `drop` or `require`.
+
+Some records may lack a field that such a stage names. If no record of the run has it, the name is
+probably wrong, and the run fails.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -16,7 +20,13 @@ from pipekit.tables.table import Table
 from pipekit.values.fields import FieldError, hint_for_absent, keyword, matching
 
 _MOST_IN_MEMORY = 1_000
-_SEPARATOR_OR_DOUBLE = r"(?<=.)[\W_]|([^\W\d])(?=\1)"
+_SEPARATOR_OR_DOUBLE = re.compile(
+    r"""
+    (?<=.) [\W_]        # a separator, unless it starts the name
+    | ([^\W\d]) (?=\1)  # the first of two equal letters
+    """,
+    re.VERBOSE,
+)
 
 
 class MissingFields:
@@ -24,7 +34,7 @@ class MissingFields:
 
     def __init__(self, stage: Stage, *, is_strict: bool = False, is_optional: bool = False) -> None:
         self.is_optional = is_optional
-        """All records may lack a name, unless it looks like a slip for one that they have."""
+        """All records may lack a name, unless it looks like a typo for one that they have."""
         self.is_strict = is_strict
         """All records have the fields of one header, so the first that lacks a name fails."""
         self.found: set[Any] = set()
@@ -37,12 +47,14 @@ class MissingFields:
         keys = matching(fields, name, needs_one=False)
         if keys:
             self.found.add(name)
-        elif not self.is_optional or self._may_be_a_slip(name, fields):
+        elif not self.is_optional or self._may_be_a_typo(name, fields):
             self.lacked.setdefault(name, list(fields))
-        return matching(fields, name) if self.is_strict else keys
+        if self.is_strict:
+            return matching(fields, name)  # this time it raises if there is none
+        return keys
 
-    def _may_be_a_slip(self, name: Any, fields: Collection[Any]) -> bool:
-        return name not in self.found and any(_is_a_slip(name, field) for field in fields)
+    def _may_be_a_typo(self, name: Any, fields: Collection[Any]) -> bool:
+        return name not in self.found and any(_is_a_typo(name, field) for field in fields)
 
     def merge(self, found: set[Any], lacked: dict[Any, list[Any]]) -> None:
         """Add what a worker has seen."""
@@ -54,23 +66,25 @@ class MissingFields:
         """The error for the first name that no record has had so far, if there is one."""
         for name in list(self.lacked):  # another thread may add to it
             if name not in self.found:
-                return _in_no_record(name, self.lacked[name])
+                return _in_no_record_error(name, self.lacked[name])
         return None
 
 
-def _in_no_record(name: Any, fields: list[Any]) -> FieldError:
+def _in_no_record_error(name: Any, fields: list[Any]) -> FieldError:
     cause = f"there is no field {show(name)} in any record read; one has {listing(fields)}"
     hint = hint_for_absent(fields, name)
     if hint:
         return FieldError(f"{cause}\n{hint}")
-    near = suggestion(str(name), map(str, fields)) or "\ncorrect the name"
+    near = suggestion(str(name), map(str, fields))
+    if not near:
+        near = "\ncorrect the name"
     return FieldError(f"{cause}{near}\nif all may lack it, put fill({keyword(name, 'None')}) first")
 
 
-def _is_a_slip(name: Any, field: Any) -> bool:
+def _is_a_typo(name: Any, field: Any) -> bool:
     """Tell whether two names differ only in separators, in doubled letters, or in two swapped."""
-    ours = re.sub(_SEPARATOR_OR_DOUBLE, "", loose(str(name)))
-    theirs = re.sub(_SEPARATOR_OR_DOUBLE, "", loose(str(field)))
+    ours = _SEPARATOR_OR_DOUBLE.sub("", loose(str(name)))
+    theirs = _SEPARATOR_OR_DOUBLE.sub("", loose(str(field)))
     if ours == theirs:
         return True
     return len(ours) == len(theirs) and len(ours) > 3 and theirs in _swaps(ours)
@@ -107,10 +121,13 @@ class Watch(Operation):
 def held_back(
     items: Iterable[Any], is_unsure: Callable[[], object], check: Callable[[], None], spool: Spool
 ) -> Iterator[Any]:
-    """Keep items in a spool until nothing about them `is_unsure`, or else `check` raises."""
+    """Yield items, but hold the first ones back for as long as `is_unsure()` is true.
+
+    `check` is called before any item is let go, and may raise. Many items wait in the spool.
+    """
     rest = iter(items)
 
-    def first() -> Iterator[Any]:
+    def first_items() -> Iterator[Any]:
         held: list[Any] = []
         try:
             for item in rest:
@@ -125,4 +142,4 @@ def held_back(
         finally:
             spool.close()
 
-    return chain(first(), rest)
+    return chain(first_items(), rest)

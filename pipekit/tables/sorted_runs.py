@@ -1,4 +1,8 @@
-"""Sorting blocks of rows by their keys, and merging sorted runs of blocks from disk."""
+"""Blocks of rows with their sort keys, and the two steps of a merge sort on them.
+
+`Order.sorted` sorts blocks in memory. `Order.merged` merges runs, each of which is a series of
+blocks that is sorted already. `sorter.py` decides when to do which.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,20 +11,24 @@ from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
-from pipekit.tables.columns import Gather, Selection, Span, size_of
+from pipekit.tables.columns import POINTER_BYTES, Gather, Selection, Span, size_of
 from pipekit.tables.table import Table, joined_tables
 
 
 class Block(NamedTuple):
-    """Rows, as a table or as items, with a list of values for each key. A blank key is None."""
+    """Some rows, with the values by which they are sorted."""
 
     keys: Sequence[Sequence[Any]]
+    """For each sort key, its value in each row. A blank is None."""
     rows: Sequence[Any]
+    """A table, or a list of items."""
 
     @property
     def nbytes(self) -> int:
-        own = self.rows.nbytes if isinstance(self.rows, Table) else size_of(self.rows)
-        return own + sum(8 * len(values) + size_of(values) for values in self.keys)
+        key_bytes = sum(POINTER_BYTES * len(values) + size_of(values) for values in self.keys)
+        if isinstance(self.rows, Table):
+            return key_bytes + self.rows.nbytes
+        return key_bytes + size_of(self.rows)
 
     def take(self, selection: Selection) -> "Block":
         """Return some of its rows, with their keys."""
@@ -30,6 +38,7 @@ class Block(NamedTuple):
         return Block(keys, selection.of(self.rows))
 
     def part(self, start: int, stop: int) -> "Block":
+        """Return its rows from `start` up to `stop`."""
         if start == 0 and stop == len(self.rows):
             return self
         return self.take(Span(range(start, stop)))
@@ -37,12 +46,13 @@ class Block(NamedTuple):
 
 def joined(blocks: Sequence[Block]) -> Block:
     """Join blocks end to end. Tables stay one table if all have the same fields."""
-    keys = [list(chain(*parts)) for parts in zip(*(block.keys for block in blocks), strict=True)]
-    parts: list[Any] = [block.rows for block in blocks]
-    shapes = {tuple(part.columns) if isinstance(part, Table) else None for part in parts}
-    if len(shapes) == 1 and None not in shapes:
-        return Block(keys, joined_tables(parts))
-    return Block(keys, list(chain(*parts)))
+    pieces_by_key = zip(*(block.keys for block in blocks), strict=True)
+    keys = [list(chain(*pieces)) for pieces in pieces_by_key]
+    tables = [block.rows for block in blocks if isinstance(block.rows, Table)]
+    headers = {tuple(table.columns) for table in tables}
+    if len(tables) == len(blocks) and len(headers) == 1:
+        return Block(keys, joined_tables(tables))
+    return Block(keys, list(chain.from_iterable(block.rows for block in blocks)))
 
 
 @dataclass
@@ -56,13 +66,17 @@ class _Reversed:
 
 
 class Order:
-    """An order of rows: `descending` has a flag for each key. Blanks come last, and ties stay."""
+    """An order of rows. `descending` has a flag for each key.
+
+    Blanks come last in either direction, and rows that tie keep their order.
+    """
 
     def __init__(self, descending: Sequence[bool]) -> None:
         self.descending = descending
 
     def places(self, keys: Sequence[Sequence[Any]]) -> list[int]:
-        """Return the rows in order. A stable sort by each key in turn beats one by tuples."""
+        """Return the numbers of the rows, in sorted order."""
+        # A stable sort by each key, from the last to the first, is quicker than one by tuples.
         order: Any = range(len(keys[0]))
         for values, descending in zip(keys[::-1], self.descending[::-1], strict=True):
             blanks = []
@@ -72,20 +86,18 @@ class Order:
             order = sorted(order, key=values.__getitem__, reverse=descending) + blanks
         return order  # type: ignore[no-any-return]
 
-    def sorted(
-        self, blocks: Sequence[Block], size: int, most: int | None = None
-    ) -> Iterator[Block]:
-        """Yield the rows of some blocks in order, `size` at a time, and `most` in all."""
+    def sorted(self, blocks: Sequence[Block], size: int) -> Iterator[Block]:
+        """Yield the rows of some blocks in order, `size` at a time."""
         if not blocks:
             return
         whole = joined(blocks)
         del blocks  # or this generator would hold a second copy of all rows
-        places = self.places(whole.keys)[:most]
+        places = self.places(whole.keys)
         for start in range(0, len(places), size):
             yield whole.take(Gather(places[start : start + size]))
 
     def key(self, block: Block, row: int) -> tuple[Any, ...]:
-        """Return what orders one row among others."""
+        """Return a tuple that compares with those of other rows as the rows are ordered."""
         parts: list[tuple[Any, ...]] = []
         for values, descending in zip(block.keys, self.descending, strict=True):
             value = values[row]
@@ -118,7 +130,7 @@ class Order:
 
 
 class _Cursor:
-    """The place in one run. It keeps the rest of one block loaded, and all of the next."""
+    """A position in one run. It keeps the rest of one block loaded, and all of the next."""
 
     def __init__(self, order: Order, run: Iterator[Block]) -> None:
         self.order = order
@@ -145,7 +157,8 @@ class _Cursor:
         while self.blocks:
             block = self.blocks[0]
             key = partial(self.order.key, block)
-            if not bisect([key(self.start)], bound):  # one key shows it, which saves the search
+            # If even the first key is past the bound, that saves the search.
+            if bisect([key(self.start)], bound) == 0:
                 return
             end = bisect(range(len(block.rows)), bound, self.start, key=key)
             yield block.part(self.start, end)

@@ -1,4 +1,9 @@
-"""Sorting blocks of rows by their keys, in memory or on disk."""
+"""Sorting any number of rows in bounded memory.
+
+`blocks_of` finds the keys of the items, and a `Sorter` takes the blocks that it gives. When memory
+is full, the sorter writes a sorted run to disk, and at the end it merges the runs. A `Key` refuses
+values that have no order, and text that would not sort as the numbers or dates that it spells.
+"""
 
 import math
 import operator
@@ -16,7 +21,7 @@ from toolz import partition_all
 from pipekit.core.errors import DataError
 from pipekit.core.expression import Node
 from pipekit.expressions.comparisons import compare, order_error
-from pipekit.tables.columns import Gather, Mask
+from pipekit.tables.columns import TEXT, Column, Gather, Mask
 from pipekit.tables.keys import are_composed, comparable
 from pipekit.tables.sorted_runs import Block, Order, joined
 from pipekit.tables.spool import Spool
@@ -27,8 +32,11 @@ from pipekit.values.text_order import Suspects, Tally
 MOST_BYTES = 40 * 2**20
 """So much is sorted in memory. Sorting takes about as much again."""
 BLOCK_BYTES = 2**18
+"""The size that a block should have, in memory and on disk."""
+_LEAST_BLOCK_ROWS = 16
 
-_DIRECTION = re.compile(r"(?i)-.+|(.* )?(asc|desc)(ending)?").fullmatch
+_DIRECTION = re.compile(r"(?i)-.+|(.* )?(asc|desc)(ending)?")
+"""Matches a name that was probably meant as a direction, such as `-price` or `price desc`."""
 _NO_DIRECTION = (
     "to sort downward, give the bare names and descending=True; "
     "if it is a field that only some records have, put fill first"
@@ -51,6 +59,7 @@ class Key:
     def __init__(self, node: Node) -> None:
         self.node = node
         self.samples: dict[type, Any] = {}
+        """One value of each type that it has seen. A value of a new type must compare with them."""
         self.suspects = Suspects()
         self.tally = Tally()
 
@@ -58,6 +67,7 @@ class Key:
         """Return the form in which a value is sorted, which is None for a blank or NaN."""
         if is_blank(value) or value != value:
             return None
+        # Two datetimes may have no order either, as when only one has a zone.
         if type(value) not in self.samples or type(value) is datetime:
             if isinstance(value, Mapping):
                 hint = 'name a field, as in sort("price")'
@@ -67,9 +77,12 @@ class Key:
             self.samples[type(value)] = value
         if type(value) is str:
             self._watch([value])
-        return comparable(value) if type(value) in (str, Decimal, datetime) else value
+        if type(value) in (str, Decimal, datetime):
+            return comparable(value)
+        return value
 
     def _watch(self, texts: Sequence[str]) -> None:
+        """Note whether texts spell numbers or dates, as their order is then checked at the end."""
         self.tally.add(texts)
         if self.tally.numerals:
             self.suspects.watch(texts)
@@ -77,15 +90,18 @@ class Key:
     def check_marks(self, *, descending: bool) -> None:
         """Refuse a mark such as NA that would come before the numerals, as a blank comes last."""
         example = self.tally.example
-        first = [mark for mark in sorted(self.tally.marks) if (mark > example) == descending]
-        if first and self.tally.way:
-            raise order_error(self.node, self.tally.way, example, first[0])
+        for mark in sorted(self.tally.marks):
+            comes_first = (mark > example) == descending
+            if comes_first and self.tally.way:
+                raise order_error(self.node, self.tally.way, example, mark)
 
     def of_item(self, item: Any) -> Any:
+        if self.node.operation == "row":
+            return self.of_value(item)
         try:
-            value = item if self.node.operation == "row" else get_field(item, self.node.value)
+            value = get_field(item, self.node.value)
         except FieldError as error:
-            if not _DIRECTION(self.node.value):
+            if not _DIRECTION.fullmatch(self.node.value):
                 raise
             cause = str(error).partition("\n")[0]
             raise FieldError(f"{cause}\n{_NO_DIRECTION}") from None
@@ -93,24 +109,25 @@ class Key:
 
     def of_table(self, table: Table) -> Sequence[Any]:
         column = table.column(self.node.value)
-        values = column.values
-        types = column.types
-        # A plain column is its own key, which saves a call for each cell.
-        if types == {str} and all(map(str.strip, values)):
-            is_plain = are_composed(values)
-        elif types == {float}:
-            is_plain = not math.isnan(sum(values))
-        else:
-            is_plain = types <= {int, date, NoneType}
-        if not (is_plain and types - {NoneType} <= self.samples.keys()):
-            return list(map(self.of_value, values))
-        if types == {str}:
-            self._watch(values)
-        return values
+        has_new_type = not column.types - {NoneType} <= self.samples.keys()
+        if has_new_type or not _is_own_key(column):
+            return list(map(self.of_value, column.values))
+        if column.types == TEXT:
+            self._watch(column.values)
+        return column.values
+
+
+def _is_own_key(column: Column) -> bool:
+    """Tell whether `of_value` would leave each cell as it is, which saves a call for each."""
+    if column.types == TEXT:
+        return all(map(str.strip, column.values)) and are_composed(column.values)
+    if column.types == {float}:
+        return not math.isnan(sum(column.values))
+    return column.types <= {int, date, NoneType}
 
 
 def _is_suspect(key: SortKey) -> TypeGuard[Key]:
-    """Tell a key whose texts are mostly numerals or dates, and so may be in the wrong order."""
+    """Tell whether a key's texts are mostly numerals or dates, and may be in the wrong order."""
     return isinstance(key, Key) and key.suspects.found and key.tally.is_mostly_numerals
 
 
@@ -123,6 +140,7 @@ class _Reading(NamedTuple):
 
 
 def _are_misordered(first: _Reading, second: _Reading) -> bool:
+    """Tell whether two neighbouring texts are in another order than their meanings."""
     if first.group != second.group or first.meaning == second.meaning:
         return False
     return bool(first.meaning < second.meaning) != (first.text < second.text)
@@ -131,9 +149,11 @@ def _are_misordered(first: _Reading, second: _Reading) -> bool:
 def _check_texts(keys: Sequence[SortKey], blocks: Iterable[Block]) -> None:
     """Refuse sorted keys that are mostly numerals or dates, and as such in another order."""
     suspects = {place: key for place, key in enumerate(keys) if _is_suspect(key)}
+    # Both go by the place of a key, and a way to read its texts, such as day first.
     last: dict[tuple[int, str], _Reading] = {}
     errors: dict[tuple[int, str], DataError] = {}
-    for row in chain.from_iterable(zip(*block.keys, strict=True) for block in blocks):
+    rows = chain.from_iterable(zip(*block.keys, strict=True) for block in blocks)
+    for row in rows:
         for place, key in suspects.items():
             text = row[place]
             if type(text) is not str:
@@ -150,20 +170,22 @@ def _check_texts(keys: Sequence[SortKey], blocks: Iterable[Block]) -> None:
             raise error
 
 
-def _small(block: Block) -> Iterator[Block]:
+def _cut_if_large(block: Block) -> Iterator[Block]:
     """Cut a block whose rows are far larger than most, as a merge holds two of each run."""
     size = len(block.rows)
-    if size > 16 and block.nbytes > 4 * BLOCK_BYTES:
-        yield from _small(block.part(0, size // 2))
-        yield from _small(block.part(size // 2, size))
+    if size > _LEAST_BLOCK_ROWS and block.nbytes > 4 * BLOCK_BYTES:
+        yield from _cut_if_large(block.part(0, size // 2))
+        yield from _cut_if_large(block.part(size // 2, size))
     else:
         yield block
 
 
 class Sorter:
-    """Takes blocks of rows, and gives them back in order, of which `wanted` are asked for.
+    """Takes blocks of rows in `add`, and gives them back in order in `finish`.
 
-    If it `has_groups`, the first key numbers them, and that many are wanted of each.
+    It holds at most `most_rows` in memory. If only the first rows are `wanted`, as before `take`,
+    it may discard the others on the way. If it `has_groups`, the first key is the number of a
+    group, and that many rows are wanted of each group.
     """
 
     def __init__(
@@ -181,59 +203,66 @@ class Sorter:
         self.wanted = wanted
         self.has_groups = has_groups
         self.blocks: list[Block] = []
-        """The rows in memory, of which there are `count`, in about `nbytes`."""
-        self.count = 0
+        """The rows in memory, of which there are `row_count`, in about `nbytes`."""
+        self.row_count = 0
         self.nbytes = 0
         self.spool = Spool()
         self.runs: list[slice] = []
         """Where the spool has each sorted run."""
         self.fan_in = 2
         """How many runs are merged at once."""
-        self.size = 1_024
+        self.block_rows = 1_024
         """The rows in a block on disk."""
         self.kept = wanted or 0
         """How many rows the last discarding left. The next comes at twice as many."""
-        self.worst: dict[int, Any] = {}
-        """For each group that is full: no row whose first key comes after this is wanted."""
+        self.cutoffs: dict[int, Any] = {}
+        """For each full group, the first key of its last row. No row after that is wanted."""
 
     @property
     def may_discard(self) -> bool:
-        """Numbers and dates held as text must all be checked, and so must all be kept."""
+        """Whether unwanted rows may go. Texts whose order is checked at the end must all stay."""
         if not self.wanted:
             return False
         return not any(isinstance(key, Key) and key.suspects.found for key in self.keys)
 
     def add(self, block: Block) -> None:
         """Take some rows. If memory is then full, all in it go to disk as one sorted run."""
-        if self.worst and self.may_discard:
+        if self.cutoffs and self.may_discard:
             block = block.take(Mask(self._may_be_wanted(block)))
         if not block.rows:
             return
         if isinstance(block.rows, Table):
             block = joined([block])  # frees what it came from
         self.blocks.append(block)
-        self.count += len(block.rows)
+        self.row_count += len(block.rows)
         self.nbytes += block.nbytes
-        if self.may_discard and self.count >= 2 * self.kept:
+        if self.may_discard and self.row_count >= 2 * self.kept:
             self._discard()
-        if self.nbytes >= MOST_BYTES or self.count >= self.most_rows:
-            self.size = max(16, BLOCK_BYTES * self.count // self.nbytes)
-            self.fan_in = max(2, MOST_BYTES * self.count // (2 * self.size * self.nbytes))
-            self._spill(self.order.sorted(self._take_blocks(), self.size))
+        if self.nbytes >= MOST_BYTES or self.row_count >= self.most_rows:
+            self._size_blocks()
+            self._spill_memory()
+
+    def _size_blocks(self) -> None:
+        """Choose the rows in a block and the runs in a merge, from the size of the rows so far."""
+        self.block_rows = max(_LEAST_BLOCK_ROWS, BLOCK_BYTES * self.row_count // self.nbytes)
+        rows_in_memory = MOST_BYTES * self.row_count // self.nbytes
+        rows_per_run = 2 * self.block_rows  # a merge holds two blocks of each run
+        self.fan_in = max(2, rows_in_memory // rows_per_run)
 
     def _groups(self, block: Block) -> Sequence[int]:
+        """Return the number of each row's group."""
         return block.keys[0] if self.has_groups else [0] * len(block.rows)
 
     def _may_be_wanted(self, block: Block) -> list[bool]:
         """Tell for each row whether it could still be among the best of its group."""
         first = 1 if self.has_groups else 0
-        worsts = map(self.worst.get, self._groups(block))
+        cutoffs = map(self.cutoffs.get, self._groups(block))
         if first == len(block.keys):  # with no key but the group, the earliest rows are the best
-            return [worst is None for worst in worsts]
-        is_near = operator.ge if self.order.descending[first] else operator.le
+            return [cutoff is None for cutoff in cutoffs]
+        is_within = operator.ge if self.order.descending[first] else operator.le
         flags = (
-            worst is None or (value is not None and is_near(value, worst))
-            for value, worst in zip(block.keys[first], worsts, strict=True)
+            cutoff is None or (value is not None and is_within(value, cutoff))
+            for value, cutoff in zip(block.keys[first], cutoffs, strict=True)
         )
         return list(map(bool, flags))  # numpy's numbers give truth values of their own
 
@@ -244,43 +273,55 @@ class Sorter:
         first = 1 if self.has_groups and len(whole.keys) > 1 else 0
         values = whole.keys[first]
         places: list[int] = []
-        for group, rows in groupby(self.order.places(whole.keys), self._groups(whole).__getitem__):
+        group_of_row = self._groups(whole).__getitem__
+        for group, rows in groupby(self.order.places(whole.keys), group_of_row):
             best = list(islice(rows, wanted))
             places += best
             if len(best) == wanted and values[best[-1]] is not None:
-                self.worst[group] = values[best[-1]]
+                self.cutoffs[group] = values[best[-1]]
         best_rows = joined([whole.take(Gather(places))])
         self.blocks = [best_rows]
-        self.count = len(places)
+        self.row_count = len(places)
         self.nbytes = best_rows.nbytes
         self.kept = max(len(places), wanted)
 
     def _take_blocks(self) -> list[Block]:
+        """Return the blocks in memory, and let go of them."""
         blocks = self.blocks
         self.blocks = []
-        self.count = 0
+        self.row_count = 0
         self.nbytes = 0
         return blocks
 
+    def _spill_memory(self) -> None:
+        """Sort the rows in memory, and write them to disk."""
+        self._spill(self.order.sorted(self._take_blocks(), self.block_rows))
+
     def _spill(self, blocks: Iterable[Block]) -> None:
         """Write sorted blocks to disk, as one run."""
-        small_blocks = chain.from_iterable(map(_small, blocks))
+        small_blocks = chain.from_iterable(map(_cut_if_large, blocks))
         self.runs.append(self.spool.extend(small_blocks, at_a_time=1))
 
-    def finish(self) -> Iterator[Block]:
-        """Yield all rows in order."""
-        if self.runs:
-            self._spill(self.order.sorted(self._take_blocks(), self.size))
+    def _merge_to_few_runs(self) -> None:
+        """Merge runs on disk, until one merge can take all that are left."""
         while len(self.runs) > self.fan_in:
             runs = self.runs
             self.runs = []
             for some in partition_all(self.fan_in, runs):
-                self._spill(self.order.merged(map(self.spool.read, some), self.size))
-        size = 8 * self.size
+                self._spill(self.order.merged(map(self.spool.read, some), self.block_rows))
+
+    def finish(self) -> Iterator[Block]:
+        """Yield all rows in order."""
+        if self.runs:
+            self._spill_memory()
+            self._merge_to_few_runs()
+        size = 8 * self.block_rows
         in_memory = list(self.order.sorted(self._take_blocks(), size))
 
         def blocks() -> Iterable[Block]:
-            return in_memory or self.order.merged(map(self.spool.read, self.runs), size)
+            if in_memory:
+                return in_memory
+            return self.order.merged(map(self.spool.read, self.runs), size)
 
         # The checks come before the first row leaves, as `take` may stop there.
         for key, descending in zip(self.keys, self.order.descending, strict=True):
@@ -292,22 +333,27 @@ class Sorter:
 
 
 def blocks_of(keys: Sequence[SortKey], items: Iterable[Any], most_rows: float) -> Iterator[Block]:
-    """Yield the items and tables with their keys. An item with no key fails in its turn."""
+    """Yield items and offered tables as blocks with their keys.
+
+    An item's keys are found as soon as it is read, so that a failure is put down to that item.
+    """
     rows: list[Any] = []
-    found: list[list[Any]] = []
-    most: float = 1
+    key_values: list[list[Any]] = []
+    block_rows: float = 1
     for item in chain(items, [_END]):
-        if type(item) is not Offer:
-            found.append([key.of_item(item) for key in keys])
+        is_table = type(item) is Offer
+        if not is_table:
+            key_values.append([key.of_item(item) for key in keys])
             rows.append(item)
-        if rows and (len(rows) >= most or type(item) is Offer):
-            block = Block(list(zip(*found, strict=True)), rows)
+        if rows and (is_table or len(rows) >= block_rows):
+            block = Block(list(zip(*key_values, strict=True)), rows)
             yield block
             # Blocks start small and grow, as the size of the items is not known beforehand.
-            most = min(4 * most, most_rows, 1 + BLOCK_BYTES * len(rows) // block.nbytes)
+            rows_that_fit = 1 + BLOCK_BYTES * len(rows) // block.nbytes
+            block_rows = min(4 * block_rows, most_rows, rows_that_fit)
             rows = []
-            found = []
-        if type(item) is Offer and item is not _END:
+            key_values = []
+        if is_table and item is not _END:
             yield from _table_block(keys, item)
 
 
@@ -322,4 +368,6 @@ def _table_block(keys: Sequence[SortKey], offer: Offer) -> list[Block]:
             key.tally = tally
         return []
     offer.is_taken = True
-    return [Block(values, offer.table.records or offer.table)]
+    if offer.table.records:  # a view hands on the dicts that it was made of
+        return [Block(values, offer.table.records)]
+    return [Block(values, offer.table)]

@@ -47,6 +47,7 @@ class Spool:
                 yield from block
 
     def close(self) -> None:
+        """Delete the file, and forget all items."""
         with suppress(OSError):  # a full disk has been reported already
             if self.file:
                 self.file.close()

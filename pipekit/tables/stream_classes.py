@@ -1,4 +1,8 @@
-"""The base classes by which a stream stage declares that it can do more than take items."""
+"""The base classes by which a stream stage declares a quicker way to run it.
+
+A plain stream stage takes items one by one. A subclass of one of these can also take a table, work
+on all groups at once, or share its work among workers.
+"""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,22 +23,25 @@ class TableStep(StageClass):
     """A stepwise stage that can take a table in place of its rows."""
 
     def on_table(self, table: Table) -> Applied:
-        """Do to a table what a call does to its records. `RowsFailed` asks for some as records."""
+        """Do to a table what a call would do to its records.
+
+        Raise `RowsFailed` to be given some of the rows as records instead.
+        """
         raise NotImplementedError
 
 
 class Ranked(StageClass):
-    """A stepwise stage that goes only by each item's place, and so works on many groups at once."""
+    """A stepwise stage that needs only each item's position, so it can do many groups at once."""
 
     def by_rank(self, block: Block, ranks: list[int]) -> Block:
-        """Handle some rows, each of which has that place in its group."""
+        """Return the result for some rows. `ranks` has the position of each in its group."""
         raise NotImplementedError
 
 
 class Slicer(Ranked):
     """A pure stage that keeps the items from the place `start` up to `stop`, and reads no further.
 
-    A run gives it a whole list as a count: it asks `kept_of`, and then calls `advance`.
+    For a whole list, a run asks `kept_of` which items to keep, and then calls `advance`.
     """
 
     def __init__(self, start: int = 0, stop: int = sys.maxsize) -> None:
@@ -51,7 +58,9 @@ class Slicer(Ranked):
     def kept_of(self, count: int) -> range:
         """Return the places of those among the next items that it keeps."""
         seen = self.stop - self.left
-        return range(min(count, self.left))[max(self.start - seen, 0) :]
+        still_to_skip = max(self.start - seen, 0)
+        read = range(min(count, self.left))
+        return read[still_to_skip:]
 
     def advance(self, count: int) -> None:
         """Count some items as read."""
@@ -62,7 +71,8 @@ class Slicer(Ranked):
         return islice(compress(items, self._ticks), kept.start, kept.stop)
 
     def by_rank(self, block: Block, ranks: list[int]) -> Block:
-        start, stop = self.start, self.stop
+        start = self.start
+        stop = self.stop
         return block.take(Mask([start <= rank < stop for rank in ranks]))
 
 
@@ -74,15 +84,15 @@ class SortOrder(NamedTuple):
 
 
 class Gatherer(StageClass):
-    """A stage that reads all items first. Among them, each table comes as an `Offer`.
+    """A stage that reads all items before it yields any. A table comes to it as an `Offer`.
 
     It may yield tables too, if it declares `gives="tables"`.
     """
 
     wanted: int | None = None
-    """The run sets it, if the next stage takes only so many items."""
+    """How many items the next stage takes, if that is limited. The run sets it."""
     takes_list: Callable[[list[Any]], bool] | None = None
-    """Tells whether it wants a list of items as an `Offer` too, which it must then take."""
+    """A function that tells whether to offer it a list of items too. It must take that offer."""
 
     @property
     def why_not_on_tables(self) -> str | None:
@@ -91,7 +101,7 @@ class Gatherer(StageClass):
 
     @property
     def sort_order(self) -> SortOrder | None:
-        """The order, if all that it does is to sort, with no limit of its own on memory."""
+        """Its order, if the stage does nothing but sort, and sets no limit of its own on memory."""
         return None
 
 
@@ -99,7 +109,7 @@ class Reducer(StageClass):
     """A stage that reduces all items in three steps, so that workers can share the first."""
 
     def partial(self, items: Iterable[Any]) -> Any:
-        """Reduce some of the items."""
+        """Return the partial result of some of the items."""
         raise NotImplementedError
 
     def combine(self, so_far: Any, later: Any) -> Any:
@@ -112,7 +122,7 @@ class Reducer(StageClass):
 
     @staticmethod
     def why_not_in_parts(*settings: Any, **named: Any) -> str | None:
-        """Give the reason why these settings allow no sharing among workers, if they do not."""
+        """Return the reason why these settings allow no sharing among workers, if they do not."""
         return None
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
@@ -124,9 +134,12 @@ def first_items_taken(stage: Stage) -> int | None:
     if stage.traits.keeps is None:
         return None
     kept: slice = stage.ask(stage.traits.keeps)
-    return None if kept.start or kept.step else kept.stop
+    if kept.start or kept.step:
+        return None
+    count: int | None = kept.stop
+    return count
 
 
 def keeps_all(stage: Stage) -> bool:
-    """Tell a stream stage that hands on every item, so that its output need not be counted."""
+    """Tell whether a stream stage hands on every item, so that its output need not be counted."""
     return stage.traits.keeps is not None and stage.ask(stage.traits.keeps) == slice(None)

@@ -15,12 +15,17 @@ MOST_ROWS = 2**18
 MOST_BYTES = 32 * 2**20
 """A stage that would multiply rows past these gets records, which keeps memory flat."""
 _FEW_REPEATS = 4
+"""A row may repeat so many times with no estimate of the bytes that this takes."""
 
 _record_maker = lru_cache(maxsize=64)(record_maker)
 
 
 class RowsFailed(Exception):
-    """Some rows of a table must go through a stage as records, which tells what is wrong."""
+    """Raise it when a stage cannot handle the rows at some `places` as part of a table.
+
+    The run gives those rows to the stage as records, which shows what is wrong with each, if
+    anything.
+    """
 
     def __init__(self, places: Sequence[int]) -> None:
         self.places = places
@@ -105,12 +110,14 @@ class Table(Rows, Sequence[dict[Any, Any]]):
         if not rows or len(rows[0]) != len(self.columns):
             return None
         for place, column in enumerate(self.columns.values()):
-            if not (isinstance(column, FromRows) and column.rows is rows and column.place == place):
+            if not isinstance(column, FromRows):
+                return None
+            if column.rows is not rows or column.place != place:
                 return None
         return rows
 
     def packed(self) -> "Table":
-        """Return it in the form to send to another process, which may lack pyarrow."""
+        """Return the table in the form to send to another process, which may lack pyarrow."""
         columns = {
             name: Column(column.values, column._types).packed()
             for name, column in self.columns.items()
@@ -141,15 +148,19 @@ def _bytes_if_repeated(columns: Sequence[Column], counts: Sequence[int]) -> floa
     """Estimate the size of repeated rows. One that repeats far more than most is weighed alone."""
     mean = sum(counts) / len(counts)
     many = _FEW_REPEATS * max(mean, 1)
-    heavy = 0
+    often_repeated_bytes = 0
     for row, count in enumerate(counts):
         if count > many:
-            heavy += count * sum(size_of([column.cell(row)]) for column in columns)
-    return heavy + mean * sum(column.nbytes for column in columns)
+            row_bytes = sum(size_of([column.cell(row)]) for column in columns)
+            often_repeated_bytes += count * row_bytes
+    return often_repeated_bytes + mean * sum(column.nbytes for column in columns)
 
 
 def repeated(columns: Iterable[Column], counts: Sequence[int]) -> Gather:
-    """Select each row of some columns so many times, unless that is too much for one table."""
+    """Return the selection that has each row of some columns as often as `counts` says.
+
+    It raises `RowsFailed` if the result would be too large for one table.
+    """
     rows = range(len(counts))
     if sum(counts) > MOST_ROWS:
         raise RowsFailed(rows)
@@ -159,12 +170,14 @@ def repeated(columns: Iterable[Column], counts: Sequence[int]) -> Gather:
 
 
 class Offer:
-    """A table among the items of a stage that can take tables. Unless taken, its rows follow."""
+    """A whole table among the items that a `Gatherer` reads.
 
-    is_taken = False
+    Set `is_taken` once you have handled its `table`. Otherwise its rows follow, as records.
+    """
 
     def __init__(self, table: Any) -> None:
         self.table = table
+        self.is_taken = False
 
 
 def joined_columns(columns: Sequence[Column]) -> Column:
@@ -172,12 +185,16 @@ def joined_columns(columns: Sequence[Column]) -> Column:
     types = frozenset().union(*(column.types for column in columns))
     in_arrow = [column for column in columns if column.is_arrow]
     arrow_types = {column.data.type for column in in_arrow}
-    if len(arrow_types) == 1 and (len(in_arrow) == len(columns) or types == {str}):
-        arrays = [
-            column.data if column.is_arrow else arrow.texts_of(column.values) for column in columns
-        ]
-        return Column(arrow.joined(arrays), types)
-    return Column(list(chain.from_iterable(column.values for column in columns)), types)
+    can_join_in_arrow = len(in_arrow) == len(columns) or types == {str}
+    if len(arrow_types) == 1 and can_join_in_arrow:
+        return Column(arrow.joined(list(map(_as_array, columns))), types)
+    cells = chain.from_iterable(column.values for column in columns)
+    return Column(list(cells), types)
+
+
+def _as_array(column: Column) -> Any:
+    """Return the Arrow array of a column that has one, or that holds only text."""
+    return column.data if column.is_arrow else arrow.texts_of(column.values)
 
 
 def joined_tables(tables: Sequence[Table]) -> Table:
