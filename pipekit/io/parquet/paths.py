@@ -1,4 +1,8 @@
-"""What the names of Parquet files and their folders mean: to Spark, Hive, DuckDB and pandas."""
+"""Finding Parquet files, and what the names of their folders mean.
+
+It follows the conventions of Hive, which Spark, DuckDB and pandas share. A folder such as
+`year=2024` stands for a field, and a name that starts with `_` is no part of the data.
+"""
 
 import glob
 import os
@@ -21,8 +25,10 @@ def folder_fields(path: str) -> dict[str, str | None]:
     fields: dict[str, str | None] = {}
     for folder in os.path.dirname(path).split(os.sep):
         name, sign, value = folder.partition("=")
-        if name and sign:
-            fields[unquote(name)] = None if value in (NULL_FOLDER, "NULL") else unquote(value)
+        if not (name and sign):
+            continue
+        is_null = value in (NULL_FOLDER, "NULL")
+        fields[unquote(name)] = None if is_null else unquote(value)
     return fields
 
 
@@ -46,6 +52,7 @@ def _table_format(folder: str) -> str | None:
 
 
 def _metadata_files(folder: str) -> list[str]:
+    """Return the names of the files that would make a folder the root of an Iceberg table."""
     if not in_bucket(folder):
         return glob.glob("*.metadata.json*", root_dir=os.path.join(folder, "metadata"))
     found = list_files(f"{glob.escape(folder)}/metadata/*.metadata.json*")
@@ -53,7 +60,10 @@ def _metadata_files(folder: str) -> list[str]:
 
 
 def _possible_roots(folder: str) -> list[str]:
-    """Return a folder and those above it. In a bucket each costs requests, so no partition."""
+    """Return a folder and those above it, any of which may be the root of a table.
+
+    In a bucket each look costs requests, so partitions such as `year=2024` are left out there.
+    """
     if not in_bucket(folder):
         path = Path(os.path.abspath(folder))
         return [str(one) for one in (path, *path.parents)]
@@ -64,24 +74,41 @@ def _possible_roots(folder: str) -> list[str]:
 
 def _refuse_table_formats(folders: set[str]) -> None:
     """Refuse folders within a table whose log says which of its files count."""
-    for folder in dict.fromkeys(chain.from_iterable(map(_possible_roots, sorted(folders)))):
-        if name := _table_format(folder):
+    roots = chain.from_iterable(map(_possible_roots, sorted(folders)))
+    for folder in dict.fromkeys(roots):
+        name = _table_format(folder)
+        if name:
             raise DataError(
                 f"{folder} is {name} table, whose files may hold rows that were removed\n"
                 "open it with its own library and give that to read_frame, or name one file"
             )
 
 
-def _is_left_out(path: str, named: list[str]) -> bool:
-    """Tell a writer's own files and folders, unless one of the `named` patterns asks for them."""
+def _underscore_names(pattern: str) -> list[str]:
+    """Return the names in a path that start with `_`. Writing the `_` asks for such files."""
+    return [name for name in pattern.split(os.sep) if name.startswith("_")]
+
+
+def _is_left_out(path: str, asked_for: list[str]) -> bool:
+    """Tell whether a file is a writer's own, such as `_SUCCESS`, and no pattern asks for it."""
     *folders, file = path.split(os.sep)
     names = [folder for folder in folders if "=" not in folder]
     if not file.endswith(".parquet"):
         names.append(file)
-    return any(
-        name.startswith("_") and not any(name == one or fnmatch(name, one) for one in named)
-        for name in names
-    )
+    for name in names:
+        if not name.startswith("_"):
+            continue
+        if not any(name == pattern or fnmatch(name, pattern) for pattern in asked_for):
+            return True
+    return False
+
+
+def _names_a_folder(path: str) -> bool:
+    if in_bucket(path):
+        has_wildcard = glob.escape(path) != path
+        if has_wildcard or file_info(path):
+            return False
+    return is_folder(path)
 
 
 def find_parquet_files(pattern: str) -> list[str]:
@@ -90,17 +117,17 @@ def find_parquet_files(pattern: str) -> list[str]:
     Those such as `_SUCCESS` and `_temporary/` are left out.
     """
     path = os.path.expanduser(pattern)
-    may_be_folder = not in_bucket(path) or (glob.escape(path) == path and not file_info(path))
-    if may_be_folder and is_folder(path):
+    if _names_a_folder(path):
         if not in_bucket(path):
             _refuse_table_formats({path})
-        path = pattern = os.path.join(glob.escape(path), "**", "*")
+        path = os.path.join(glob.escape(path), "**", "*")
+        pattern = path
     found = find_files(pattern)
-    if found == [path]:
+    if found == [path]:  # a file that is named in full is always read
         return found
     _refuse_table_formats(set(map(os.path.dirname, found)))
-    named = [part for part in path.split(os.sep) if part.startswith("_")]
-    kept = [one for one in found if not _is_left_out(one, named)]
+    asked_for = _underscore_names(path)
+    kept = [file for file in found if not _is_left_out(file, asked_for)]
     if not kept:
         raise DataError(
             f"no file matches {pattern}, as a wildcard leaves out {found[0]}\n"
@@ -116,13 +143,13 @@ def key_pattern(template: str) -> str:
 
 
 def files_of_other_keys(template: str, own: list[str]) -> list[str]:
-    """Return the files that match a path's wildcard, in name order, but for a run's `own`."""
-    pattern = key_pattern(os.path.expanduser(template))
+    """Return the files that match a path's wildcard, in name order, except a run's `own`."""
+    template = os.path.expanduser(template)
+    pattern = key_pattern(template)
     if in_bucket(pattern):
         found = {one.path for one in list_files(pattern)} - set(own)
     else:
         files = filter(os.path.isfile, glob.iglob(pattern))
         found = set(map(os.path.normpath, files)) - set(map(os.path.normpath, own))
-    named = [part for part in os.path.expanduser(template).split(os.sep) if part.startswith("_")]
-    named = list(map(key_pattern, named))
-    return sorted(path for path in found if not _is_left_out(path, named))
+    asked_for = list(map(key_pattern, _underscore_names(template)))
+    return sorted(path for path in found if not _is_left_out(path, asked_for))

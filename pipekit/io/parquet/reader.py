@@ -1,4 +1,8 @@
-"""Reading Parquet files, a batch of rows at a time, and of that only the columns that are used."""
+"""The source that reads Parquet files.
+
+A `_File` has row groups, and a `_RowGroup` is cut into batches of about 16 MB. Each `_Batch`
+becomes a table at once, but a column of it is read only when a stage first asks for it.
+"""
 
 import os
 import struct
@@ -7,11 +11,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from itertools import chain, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet, WeakValueDictionary
 
 from pipekit import DataError, Part, stage
-from pipekit.io.parquet.metadata import UNNAMED_INDEX, index_ranges, stored_keys
+from pipekit.io.parquet.metadata import UNNAMED_INDEX, StoredKey, index_ranges, stored_keys
 from pipekit.io.parquet.paths import find_parquet_files, folder_fields
 from pipekit.plugin import (
     MOST_TABLE_BYTES,
@@ -43,9 +47,14 @@ from pipekit.plugin import (
 BUFFER_BYTES = 2**20
 REQUEST_BYTES = 8 * 2**20
 """The most of a column that one request to a bucket fetches."""
+_LARGE_DICTIONARY_BYTES = 2**14
+_LONG_TEXT_BYTES = 64
+_INTERVAL = struct.Struct("<iiI")
+"""Parquet stores an interval as its months, days and milliseconds."""
 
 
 def _version_of(path: str) -> tuple[Any, ...] | None:
+    """Return something that changes whenever a file does, or None if the file is gone."""
     if in_bucket(path):
         return file_info(path)
     try:
@@ -56,32 +65,34 @@ def _version_of(path: str) -> tuple[Any, ...] | None:
 
 
 class _File:
-    """An open file. `wanted` has the columns that some stage has asked for."""
+    """A Parquet file, whose columns can be read one at a time."""
 
     def __init__(self, source: Input, path: str) -> None:
         self.name = source.name
         self.path = path
-        self.wanted = dict[str, None]()
+        self.used_columns: dict[str, None] = {}
+        """The columns that some stage has asked for, as an ordered set."""
         self.lock = threading.Lock()
-        self.groups = WeakSet["_RowGroup"]()
+        self.groups: WeakSet[_RowGroup] = WeakSet()
         self.version = _version_of(path)
-        with self._checked():
+        with self._explaining_damage():
             self.schema = self.file.schema_arrow
             self.metadata = self.file.metadata
             groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
-            self.sizes = [group.num_rows for group in groups]
-            if sum(self.sizes) != self.metadata.num_rows:
+            self.group_sizes = [group.num_rows for group in groups]
+            if sum(self.group_sizes) != self.metadata.num_rows:
                 raise ValueError("its row groups do not add up to its rows")
-        self.intervals: set[str] = set()
-        self.leaves = {name: list[int]() for name in self.schema.names}
+        self.interval_columns: set[str] = set()
+        self.leaves: dict[str, list[int]] = {name: [] for name in self.schema.names}
         """The places of each column's leaves, as pyarrow takes a dot in a name for a path."""
-        for place, path_of_leaf in enumerate(self.file.reader.column_paths):
-            self.leaves[path_of_leaf[0]].append(place)
+        for place, (column, *_) in enumerate(self.file.reader.column_paths):
+            self.leaves[column].append(place)
             if self.file.schema.column(place).converted_type == "INTERVAL":
-                self.intervals.add(path_of_leaf[0])
+                self.interval_columns.add(column)
 
     @cached_property
     def file(self) -> Any:
+        """The open file of pyarrow. After `close`, this opens it again."""
         if _version_of(self.path) != self.version:
             raise DataError(
                 f"{self.name} has changed or is gone, and a table of it has unread columns\n"
@@ -97,13 +108,18 @@ class _File:
             with suppress(AttributeError):
                 del self.file
             with suppress(AttributeError):
-                del self._encoded
+                del self._dictionary_reader
 
     def _open(self, request_bytes: int = REQUEST_BYTES, **options: Any) -> Any:
-        is_object = in_bucket(self.path)
-        return optional("pyarrow.parquet", "arrow").ParquetFile(
-            open_file(self.path, read_ahead=0) if is_object else str(self.path),
-            buffer_size=request_bytes if is_object else BUFFER_BYTES,
+        parquet = optional("pyarrow.parquet", "arrow")
+        source: Any = str(self.path)
+        buffer_size = BUFFER_BYTES
+        if in_bucket(self.path):
+            source = open_file(self.path, read_ahead=0)
+            buffer_size = request_bytes
+        return parquet.ParquetFile(
+            source,
+            buffer_size=buffer_size,
             pre_buffer=False,
             coerce_int96_timestamp_unit="us",  # in nanoseconds, the year 9999 would wrap around
             page_checksum_verification=True,
@@ -111,7 +127,7 @@ class _File:
         )
 
     @contextmanager
-    def _checked(self) -> Iterator[None]:
+    def _explaining_damage(self) -> Iterator[None]:
         """Explain what pyarrow raises for damage. That may be an OSError with no number."""
         try:
             yield
@@ -125,14 +141,17 @@ class _File:
     def read(self, group: int, name: str, step: int) -> Iterator[Any]:
         """Yield a column of a row group, `step` rows at a time."""
         reader = self.file.reader
-        size = self.sizes[group]
+        size = self.group_sizes[group]
         batches = reader.iter_batches(step, [group], self.leaves[name], use_threads=False)
         for start in range(0, size, step):
             chunks = []
             missing = min(step, size - start)
-            with self._checked():
+            with self._explaining_damage():
                 reader.set_batch_size(step)  # all row groups share this setting
-                while missing > 0 and (batch := next(batches, None)):
+                while missing > 0:
+                    batch = next(batches, None)
+                    if not batch:
+                        break
                     batch.validate(full=True)  # text may be no UTF-8
                     chunks.append(batch.column(0))
                     missing -= len(batch)
@@ -141,9 +160,9 @@ class _File:
             yield arrow.library().chunked_array(chunks)
 
     def rows_per_batch(self, group: int) -> int:
-        """Return how many rows of a row group come to about `MOST_BYTES`, once decoded."""
+        """Return how many rows of a row group come to about `MOST_TABLE_BYTES`, once decoded."""
         metadata = self.metadata.row_group(group)
-        rows = self.sizes[group]
+        rows = self.group_sizes[group]
         most_rows = rows_per_table(len(self.leaves))
         row_bytes = 1
         for places in self.leaves.values():
@@ -158,12 +177,11 @@ class _File:
         return max(1, min(most_rows, MOST_TABLE_BYTES // row_bytes))
 
     @cached_property
-    def _encoded(self) -> Any:
+    def _dictionary_reader(self) -> Any:
         """A reader that leaves text in its dictionaries."""
         places = range(self.metadata.num_columns)
-        return self._open(
-            request_bytes=2**16, metadata=self.metadata, read_dictionary=places
-        ).reader
+        file = self._open(request_bytes=2**16, metadata=self.metadata, read_dictionary=places)
+        return file.reader
 
     def _repeated_bytes(self, group: int, places: list[int]) -> int:
         """Estimate a row's bytes of text from dictionaries, where a text is stored just once.
@@ -171,7 +189,8 @@ class _File:
         The longest text counts for a sixteenth, so one alone does not make all batches tiny.
         """
         total = 0
-        first = next(self._encoded.iter_batches(1, [group], places, use_threads=False), None)
+        rows = self._dictionary_reader.iter_batches(1, [group], places, use_threads=False)
+        first = next(rows, None)
         if first is None:
             return 0
         for leaf in arrow.leaves_of(first.column(0)):
@@ -186,35 +205,38 @@ class _File:
 
 
 def _may_repeat_long_text(chunk: Any) -> bool:
-    """Tell a column whose dictionary is worth a look.
+    """Tell whether a column chunk has a dictionary of texts that should be measured.
 
-    A large one is slow to load, so that is spared if its first and last texts are short.
+    A large dictionary is slow to load, so it is passed over if its least and greatest are short.
     """
     is_encoded = any(encoding.endswith("_DICTIONARY") for encoding in chunk.encodings)
     if not is_encoded or chunk.physical_type != "BYTE_ARRAY":
         return False
     start = chunk.dictionary_page_offset or chunk.data_page_offset
-    is_large = chunk.data_page_offset - start > 2**14
+    is_large = chunk.data_page_offset - start > _LARGE_DICTIONARY_BYTES
     bounds = chunk.statistics
     if is_large and bounds is not None and bounds.has_min_max:
-        return max(len(bounds.min_raw), len(bounds.max_raw)) >= 64
+        return max(len(bounds.min_raw), len(bounds.max_raw)) >= _LONG_TEXT_BYTES
     return True
 
 
 class _RowGroup:
-    """Reads each column once, from its start, and only as far as it is asked for."""
+    """A row group. It reads each column once, from its start, and only as far as is asked for."""
 
     def __init__(self, file: _File, number: int) -> None:
         self.file = file
         self.number = number
         self.step = file.rows_per_batch(number)
-        self.batches = WeakValueDictionary[int, "_Batch"]()
+        """The number of rows in a batch."""
+        self.batches: WeakValueDictionary[int, _Batch] = WeakValueDictionary()
+        """The batches that are still in use, by their place in the group."""
         self.readers: dict[str, Iterator[tuple[int, Any]]] = {}
+        """For each column that is being read, the place and the cells of each further batch."""
         self.errors: dict[str, Exception] = {}
         file.groups.add(self)
 
     def __iter__(self) -> Iterator["_Batch"]:
-        size = self.file.sizes[self.number]
+        size = self.file.group_sizes[self.number]
         for place, start in enumerate(range(0, size, self.step)):
             batch = _Batch(self, min(self.step, size - start))
             self.batches[place] = batch
@@ -231,9 +253,10 @@ class _RowGroup:
         except Exception as error:
             self.errors[name] = error
             raise
-        if batch := self.batches.get(place):
+        batch = self.batches.get(place)
+        if batch:
             batch.arrays[name] = cells
-        if (place + 1) * self.step >= self.file.sizes[self.number]:
+        if (place + 1) * self.step >= self.file.group_sizes[self.number]:
             del self.readers[name]  # it holds buffers
 
 
@@ -243,9 +266,10 @@ class _Batch:
     def __init__(self, group: _RowGroup, size: int) -> None:
         self.group = group
         self.size = size
-        self.arrays = dict[str, Any]()
+        self.arrays: dict[str, Any] = {}
 
     def load(self, names: list[str]) -> None:
+        """Read some columns as far as this batch. Another thread may be reading them too."""
         for name in names:
             while name not in self.arrays:
                 with self.group.file.lock:
@@ -253,70 +277,99 @@ class _Batch:
                         self.group.advance(name)
 
     def array(self, name: str) -> Any:
-        self.group.file.wanted[name] = None
+        """Return the cells of a column, and have later batches read that column ahead."""
+        self.group.file.used_columns[name] = None
         self.load([name])
         cells = self.arrays[name]
-        if name in self.group.file.intervals:
+        if name in self.group.file.interval_columns:
             change = partial(_durations, name)
             return arrow.with_leaves(cells.combine_chunks(), _may_be_interval, change)
         return cells
 
 
 def _may_be_interval(kind: Any) -> bool:
-    return bool(kind == arrow.library().binary(12))
+    return bool(kind == arrow.library().binary(_INTERVAL.size))
 
 
-def _interval(stored: bytes) -> tuple[int, int, int]:
-    months, days, milliseconds = struct.unpack("<iiI", stored)
+def _interval(stored: bytes | None) -> tuple[int, int, int] | None:
+    """Return the months, days and nanoseconds of a stored interval."""
+    if stored is None:
+        return None
+    months, days, milliseconds = _INTERVAL.unpack(stored)
     return months, days, milliseconds * 10**6
 
 
 def _durations(name: str, cells: Any) -> Any:
     """Decode Parquet's intervals, which pyarrow gives as bytes."""
-    return arrow_durations(name, (one and _interval(one) for one in cells.to_pylist()))
+    return arrow_durations(name, map(_interval, cells.to_pylist()))
 
 
 def _batches(file: _File, pool: Any) -> Iterator[_Batch]:
-    """Yield each batch, while a thread reads the next one's columns of those used so far."""
-    groups = (_RowGroup(file, number) for number, size in enumerate(file.sizes) if size)
-    for batch, following in pairwise(chain(chain.from_iterable(groups), [None])):
+    """Yield each batch, while a thread reads the columns used so far for the next one."""
+    groups = (_RowGroup(file, number) for number, size in enumerate(file.group_sizes) if size)
+    batches = chain.from_iterable(groups)
+    for batch, following in pairwise(chain(batches, [None])):
         assert batch
-        if pool and following and file.wanted:
-            pool.submit(following.load, list(file.wanted))
+        if pool and following and file.used_columns:
+            pool.submit(following.load, list(file.used_columns))
         yield batch
 
 
+class _Fields(NamedTuple):
+    """The fields of a file's records, by where their values come from."""
+
+    order: list[str]
+    columns: dict[str, Any]
+    """The Arrow field of each that is a column of the file."""
+    ranges: dict[str, range]
+    """Those that are an index of pandas, which only the metadata holds."""
+    constants: dict[str, Column]
+    """Those that are the same in all rows, such as a folder's key. Each column has one cell."""
+
+
 def _tables(
-    file: _File,
-    columns: dict[str, Any],
-    ranges: dict[str, range],
-    shared: dict[str, Column],
-    order: list[str],
-    pool: Any = None,
-    nanoseconds: Nanoseconds = "keep",
+    file: _File, fields: _Fields, pool: Any = None, nanoseconds: Nanoseconds = "keep"
 ) -> Iterator[Table]:
-    """Yield the rows, with fields from `columns`, from `ranges`, and from `shared` cells."""
-    done = 0
+    """Yield a table for each batch of a file."""
+    start = 0
     for batch in _batches(file, pool):
         size = batch.size
-        own: dict[str, Column] = {
-            name: ArrowCells(name, partial(batch.array, one.name), size, nanoseconds)
-            for name, one in columns.items()
-        }
-        for name, numbers in ranges.items():
-            own[name] = Column(list(numbers[done : done + size]))
-        for name, cell in shared.items():
-            own[name] = cell.take(Gather([0] * size))
-        done += size
-        yield Table({name: own[name] for name in order}, size)
+        columns: dict[str, Column] = {}
+        for name, field in fields.columns.items():
+            columns[name] = ArrowCells(name, partial(batch.array, field.name), size, nanoseconds)
+        for name, numbers in fields.ranges.items():
+            columns[name] = Column(list(numbers[start : start + size]))
+        for name, cell in fields.constants.items():
+            columns[name] = cell.take(Gather([0] * size))
+        start += size
+        yield Table({name: columns[name] for name in fields.order}, size)
 
 
-def _with_keys(names: list[str], keys: dict[str, tuple[int, Any]]) -> list[str]:
+def _with_keys(names: list[str], keys: dict[str, StoredKey]) -> list[str]:
     """Return the names of fields, with each key back in the place that it was written from."""
     names = list(names)
-    for name, (place, _) in keys.items():
-        names.insert(place, name)
+    for name, key in keys.items():
+        names.insert(key.place, name)
     return names
+
+
+def _record_fields(file: _File, source: Input, nanoseconds: Nanoseconds) -> _Fields:
+    """Return the fields that `read_parquet` gives: the columns, a named index, and the folders."""
+    columns = arrow_columns(file.schema)
+    ranges = index_ranges(file.schema, file.metadata.num_rows)
+    ranges.pop(UNNAMED_INDEX, None)
+    folders = {} if source.pipe else folder_fields(source.path)
+    keys = stored_keys(file.schema, folders)
+    order = _with_keys([*columns, *ranges], keys)
+    constants = {}
+    for name, text in folders.items():
+        if name not in order:
+            order.append(name)
+            constants[name] = Column.shared([text])
+    for name, key in keys.items():
+        [value] = ArrowCells(name, key.cell.slice, 1, nanoseconds)
+        constants[name] = Column.shared([value])
+    return _Fields(order, columns, ranges, constants)
 
 
 def parts_of(
@@ -332,60 +385,56 @@ def parts_of(
     with source.as_file(downloads=False) as path:
         file = _File(source, path)
         unfinished.add(file)
-        rows = file.metadata.num_rows
-        columns = arrow_columns(file.schema)
-        ranges = index_ranges(file.schema, rows)
-        ranges.pop(UNNAMED_INDEX, None)
-        folders = {} if source.pipe else folder_fields(source.path)
-        keys = stored_keys(file.schema, folders)
-        order = _with_keys([*columns, *ranges], keys)
-        values = {name: one for name, one in folders.items() if name not in order}
-        order += values
-        for name, (_, cell) in keys.items():
-            [values[name]] = ArrowCells(name, cell.slice, 1, nanoseconds)
-        shared = {name: Column.shared([one]) for name, one in values.items()}
-        layout = layout_from_arrow(columns).with_header({name: name for name in order})
+        fields = _record_fields(file, source, nanoseconds)
+        layout = layout_from_arrow(fields.columns)
+        layout = layout.with_header({name: name for name in fields.order})
         yield Part([], layout)
-        done = 0
-        for table in _tables(file, columns, ranges, shared, order, pool, nanoseconds):
-            yield Part(table, layout, lines=range(done + 1, done + len(table) + 1))
-            done += len(table)
-            source.bytes_read = source.size * done // rows
+        rows_read = 0
+        for table in _tables(file, fields, pool, nanoseconds):
+            first = rows_read + 1
+            yield Part(table, layout, lines=range(first, first + len(table)))
+            rows_read += len(table)
+            source.bytes_read = source.size * rows_read // file.metadata.num_rows
         unfinished.remove(file)
 
 
 def stored_schema(source: Input) -> Any:
+    """Return a file's Arrow schema, with its metadata."""
     return _File(source, source.path).schema
 
 
-def _no_rows(file: _File, columns: dict[str, Any]) -> Table:
+def _empty_table(file: _File, fields: dict[str, Any]) -> Table:
     empty = file.schema.empty_table()
-    cells: dict[str, Column] = {
-        name: ArrowCells(name, partial(empty.column, one.name), 0, "keep")
-        for name, one in columns.items()
-    }
-    return Table(cells, 0)
+    columns: dict[str, Column] = {}
+    for name, field in fields.items():
+        columns[name] = ArrowCells(name, partial(empty.column, field.name), 0, "keep")
+    return Table(columns, 0)
 
 
 def stored_columns(source: Input) -> Table:
     """Return a file's columns with no rows. It reads only the footer."""
     file = _File(source, source.path)
-    return _no_rows(file, arrow_columns(file.schema))
+    return _empty_table(file, arrow_columns(file.schema))
 
 
 def stored_tables(source: Input) -> Iterator[Table]:
-    """Yield all that a file holds, with its keys and any index. A file of no rows gives a table."""
+    """Yield all that an append must write again: the columns, the stored keys and any index.
+
+    A file of no rows gives one empty table, which has its types.
+    """
     file = _File(source, source.path)
     columns = arrow_columns(file.schema)
-    fields = {one.name for one in columns.values()}
-    columns |= {one.name: one for one in file.schema if one.name not in fields}
+    in_records = {field.name for field in columns.values()}
+    for field in file.schema:
+        if field.name not in in_records:  # an unnamed index of ints
+            columns[field.name] = field
     ranges = index_ranges(file.schema, file.metadata.num_rows)
     keys = stored_keys(file.schema, folder_fields(source.path))
-    shared = {name: Column(cell) for name, (_, cell) in keys.items()}
+    constants = {name: Column(key.cell) for name, key in keys.items()}
     order = _with_keys([*columns, *ranges], keys)
-    yield from _tables(file, columns, ranges, shared, order)
+    yield from _tables(file, _Fields(order, columns, ranges, constants))
     if not file.metadata.num_rows:
-        yield _no_rows(file, columns)
+        yield _empty_table(file, columns)
 
 
 @stage(
@@ -416,7 +465,7 @@ def read_parquet(
     [{'id': 1, 'tags': ['new']}]
     """
     optional("pyarrow", "arrow")
-    unfinished = set[_File]()
+    unfinished: set[_File] = set()
 
     def close_unfinished() -> None:
         # The tables that a stopped run leaves behind would keep them open until they are collected.
@@ -424,14 +473,14 @@ def read_parquet(
             unfinished.pop().close()
 
     context.on_exit(close_unfinished)
-    again = partial(parts_of, nanoseconds=nanoseconds)
-    read = partial(again, pool=threads_of(context), unfinished=unfinished)
+    read_again = partial(parts_of, nanoseconds=nanoseconds)
+    read = partial(read_again, pool=threads_of(context), unfinished=unfinished)
     return read_files(
         context,
         path,
         "utf-8",
         read,
-        again,
+        read_again,
         member=member,
         file_field=file_field,
         find=find_parquet_files,

@@ -1,4 +1,9 @@
-"""Writing Parquet files. One whose schema has to grow is written again at the end."""
+"""The sink that writes Parquet files.
+
+A Parquet file has one schema, which records do not show until all are seen. So `_ParquetSink`
+starts a new piece whenever its schema has to widen, and joins the pieces at the end. With `by=`,
+`_ParquetFiles` finds one schema for all keys before any file is written.
+"""
 
 import os
 import re
@@ -12,7 +17,12 @@ from itertools import chain
 from typing import Any
 
 from pipekit import DataError, Layout, Refused, Sink, stage
-from pipekit.io.parquet.metadata import UNNAMED_INDEX, keys_metadata, with_old_metadata
+from pipekit.io.parquet.metadata import (
+    UNNAMED_INDEX,
+    index_levels,
+    keys_metadata,
+    with_old_metadata,
+)
 from pipekit.io.parquet.paths import (
     NULL_FOLDER,
     files_of_other_keys,
@@ -51,6 +61,10 @@ from pipekit.plugin import (
 
 GROUP_ROWS = 2**17
 GROUP_BYTES = 24 * 2**20
+"""A row group is written once it has so many rows or so many bytes."""
+_SAMPLE_ROWS = 8_192
+_MOST_DISTINCT = 0.9
+"""A column gets no dictionary encoding if this share of its sample is distinct."""
 
 
 def _old_tables(context: Context, path: str) -> Iterator[Table]:
@@ -71,8 +85,23 @@ def _check_fields(items: Any, schema: Any) -> None:
         check_width({*schema.names, *chain.from_iterable(items)})
 
 
-class _Parquet(BinarySink):
-    """`pieces` are whole files, one for each schema so far. The first is the draft."""
+def _dictionary_columns(sample: Any) -> list[str] | bool:
+    """Return the columns that are worth dictionary encoding, by their first cells. True is all."""
+    if any(kind.num_fields for kind in sample.schema.types):
+        return True
+    first_rows = sample.slice(0, _SAMPLE_ROWS)
+    names = []
+    for field in sample.schema:
+        if str(field.type) in ("string", "int64", "double"):
+            distinct = arrow.compute().count_distinct(first_rows[field.name]).as_py()
+            if distinct >= _MOST_DISTINCT * len(first_rows):
+                continue
+        names.append(field.name)
+    return names
+
+
+class _ParquetSink(BinarySink):
+    """Writes one file. A thread writes each row group while the next is collected."""
 
     takes_tables = True
     batch_size = 8_192
@@ -81,19 +110,28 @@ class _Parquet(BinarySink):
         self.parquet = optional("pyarrow.parquet", "arrow")
         super().__init__(context, path, mode, "parquet")
         self.growing = GrowingSchema()
-        self.schema = self.old_schema = self.growing.current
-        self.tables = list[Any]()
-        self.exits = ExitStack()
-        self.rows = self.nbytes = 0
+        self.schema = self.growing.current
+        self.old_schema = self.growing.current
+        """The schema of the file that is appended to, whose metadata is kept."""
+        self.buffered: list[Any] = []
+        """The Arrow tables of the next row group."""
+        self.buffered_rows = 0
+        self.buffered_bytes = 0
         self.pieces: list[Any] = []
+        """A whole Parquet file for each schema so far. The first is the draft."""
+        self.temporary_files = ExitStack()
         self.writer: Any = None
+        """The writer of the last piece."""
         self.writing: Future[None] | None = None
-        self.row_count: range | None = None
+        self.index_numbers: range | None = None
         """The numbers so far in an unnamed index of pandas, if it only counts the rows."""
         if self.appends:
             self._copy_old_rows()
 
+    # Appending
+
     def _copy_old_rows(self) -> None:
+        """Write the file's rows again, as Parquet cannot be added to in place."""
         self.old_schema = stored_schema(Input(self.path, "utf-8"))
         if b"geo" in (self.old_schema.metadata or {}):
             raise DataError(
@@ -101,13 +139,13 @@ class _Parquet(BinarySink):
                 "write to another file"
             )
         self._empty_draft()
-        if len((self.old_schema.pandas_metadata or {}).get("index_columns", ())) == 1:
-            self.row_count = range(0)
-        for table in _old_tables(self.context, self.path):
+        if len(index_levels(self.old_schema)) == 1:
+            self.index_numbers = range(0)
+        for old in _old_tables(self.context, self.path):
             try:
-                typed = self._typed(table, are_old=True)
-                self._follow_row_count(typed)
-                self._buffer(typed)
+                table = self._to_arrow(old, are_old=True)
+                self.index_numbers = _counted_on(self.index_numbers, table)
+                self._buffer(table)
             except Refused as error:
                 raise _cannot_append(self.path, error) from None
 
@@ -115,49 +153,47 @@ class _Parquet(BinarySink):
         self.atomic.file.seek(0)
         self.atomic.file.truncate()
 
-    def _typed(self, items: Any, *, are_old: bool = False) -> Any:
+    def _with_index_numbers(self, table: Any) -> Any:
+        """Go on counting in the index of the old rows, for which new records have no field."""
+        if self.index_numbers is None:
+            return table
+        start = self.index_numbers.stop
+        numbers = range(start, start + len(table))
+        self.index_numbers = range(self.index_numbers.start, numbers.stop)
+        place = table.schema.get_field_index(UNNAMED_INDEX)
+        field = table.schema.field(place)
+        return table.set_column(place, field, arrow.integers_of(numbers).cast(field.type))
+
+    # Collecting row groups
+
+    def write(self, items: Any) -> None:
+        _check_fields(items, self.schema)
+        self.growing.declare(self.layout.types)
+        table = self._to_arrow(items)
+        self._buffer(self._with_index_numbers(table))
+
+    def _to_arrow(self, items: Any, *, are_old: bool = False) -> Any:
         """Return items as an Arrow table in `schema`, which grows to hold them."""
         table = self.growing.add(items, are_old=are_old)
         self.schema = self.growing.current
         return table
 
-    def write(self, items: Any) -> None:
-        _check_fields(items, self.schema)
-        self.growing.declare(self.layout.types)
-        self._buffer(self._numbered(self._typed(items)))
-
-    def _follow_row_count(self, old: Any) -> None:
-        """Check that the index of some old rows goes on counting, from 0 or from 1."""
-        count = self.row_count
-        self.row_count = None
-        if count is None or UNNAMED_INDEX not in old.schema.names:
-            return
-        numbers = old[UNNAMED_INDEX].to_pylist()
-        if not count and numbers[:1] == [1]:
-            count = range(1, 1)
-        stop = count.stop + len(numbers)
-        if numbers == list(range(count.stop, stop)):
-            self.row_count = range(count.start, stop)
-
-    def _numbered(self, table: Any) -> Any:
-        """Go on with the count of the old rows in their index, which no record has a field for."""
-        if self.row_count is None:
-            return table
-        numbers = range(self.row_count.stop, self.row_count.stop + len(table))
-        self.row_count = range(self.row_count.start, numbers.stop)
-        place = table.schema.get_field_index(UNNAMED_INDEX)
-        field = table.schema.field(place)
-        return table.set_column(place, field, arrow.integers_of(numbers).cast(field.type))
-
     def _buffer(self, table: Any) -> None:
-        self.tables.append(table)
-        self.rows += len(table)
-        self.nbytes += table.nbytes
-        if self.rows >= GROUP_ROWS or self.nbytes >= GROUP_BYTES:
+        self.buffered.append(table)
+        self.buffered_rows += len(table)
+        self.buffered_bytes += table.nbytes
+        if self.buffered_rows >= GROUP_ROWS or self.buffered_bytes >= GROUP_BYTES:
             self._write_group()
 
-    def _described(self) -> Any:
-        return with_old_metadata(self.schema, self.old_schema)
+    def _take_buffered(self) -> list[Any]:
+        """Empty the buffer, and return its tables in the present schema. There is at least one."""
+        tables = self.buffered
+        self.buffered = []
+        self.buffered_rows = 0
+        self.buffered_bytes = 0
+        if not tables:
+            return [self.schema.empty_table()]
+        return list(map(self._widened, tables))
 
     def _widened(self, table: Any) -> Any:
         try:
@@ -166,117 +202,157 @@ class _Parquet(BinarySink):
             raise DataError(str(error)) from None
 
     def _write_group(self) -> None:
-        tables, self.tables, self.rows, self.nbytes = self.tables, [], 0, 0
-        tables = list(map(self._widened, tables)) or [self.schema.empty_table()]
+        """Have a thread write the buffered rows as one row group."""
+        tables = self._take_buffered()
         self._wait()
-        if not (self.writer and self.writer.schema.equals(self.schema)):
-            self._start(self._temporary() if self.pieces else self.atomic.file, tables[0])
+        if self._needs_new_piece():
+            file = self._temporary_file() if self.pieces else self.atomic.file
+            self._start_piece(file, sample=tables[0])
         group = arrow.library().concat_tables(tables)
-        self.writing = threads_of(self.context).submit(
-            self.writer.write_table, group, len(group) or 1
-        )
+        group_rows = max(len(group), 1)
+        self.writing = threads_of(self.context).submit(self.writer.write_table, group, group_rows)
 
-    def _temporary(self) -> Any:
-        return self.exits.enter_context(tempfile.TemporaryFile(prefix="pipekit-"))
+    def _wait(self) -> None:
+        """Wait for the row group that is being written, and raise its error, but only once."""
+        writing = self.writing
+        self.writing = None
+        if writing:
+            writing.result()
 
-    def _start(self, file: Any, sample: Any) -> None:
+    # Pieces
+
+    def _needs_new_piece(self) -> bool:
+        return not self.writer or not self.writer.schema.equals(self.schema)
+
+    def _temporary_file(self) -> Any:
+        return self.temporary_files.enter_context(tempfile.TemporaryFile(prefix="pipekit-"))
+
+    def _schema_with_metadata(self) -> Any:
+        return with_old_metadata(self.schema, self.old_schema)
+
+    def _start_piece(self, file: Any, sample: Any = None) -> None:
+        """Start writing to a file. A `sample` table decides on dictionary encoding."""
         self._end_piece()
         self.pieces.append(file)
         try:
             self.writer = self.parquet.ParquetWriter(
                 file,
-                self._described(),
-                use_dictionary=_repeating(sample),
+                self._schema_with_metadata(),
+                use_dictionary=True if sample is None else _dictionary_columns(sample),
                 write_page_checksum=True,
             )
         except arrow.library().ArrowException as error:
             raise DataError(f"{error}\nconvert that field to text, or drop it") from None
 
-    def _wait(self) -> None:
-        writing, self.writing = self.writing, None
-        if writing:
-            writing.result()
-
     def _end_piece(self) -> None:
         self._wait()
-        writer, self.writer = self.writer, None
+        writer = self.writer
+        self.writer = None
         if writer:
             writer.close()
+
+    def _join_pieces(self) -> None:
+        """Write the draft again, with the row groups of all pieces in the final schema."""
+        draft, *others = self.pieces
+        copy_of_draft = self._temporary_file()
+        draft.seek(0)
+        shutil.copyfileobj(draft, copy_of_draft)
+        self._empty_draft()
+        self._start_piece(draft)
+        for piece in (copy_of_draft, *others):
+            piece.flush()
+            file = self.parquet.ParquetFile(piece)
+            for number in range(file.num_row_groups):
+                self.context.check_cancelled()
+                group = file.read_row_group(number)
+                if len(group):
+                    self.writer.write_table(self._widened(group))
+        self._end_piece()
+
+    # The end
 
     def _final_schema(self) -> Any:
         return self.growing.final()
 
+    def _with_declared_types(self, schema: Any) -> Any:
+        """Take from the layout what the values have not shown: the fields, or a field's type."""
+        library = arrow.library()
+        types = dict(zip(schema.names, schema.types, strict=True))
+        if not types:
+            types = {str(name): library.null() for name in self.layout.fields or ()}
+        declared = self.layout.types or {}
+        for name, kind in types.items():
+            if kind == library.null():
+                types[name] = arrow_type_for(declared.get(name))
+        return library.schema(types.items())
+
     def finish(self) -> None:
-        library, types = arrow.library(), self.layout.types or {}
-        schema = self._final_schema()
-        known = dict(zip(schema.names, schema.types, strict=True))
-        if not known:
-            known = dict.fromkeys(map(str, self.layout.fields or ()), library.null())
-        self.schema = library.schema(
-            (name, arrow_type_for(types.get(name)) if kind == library.null() else kind)
-            for name, kind in known.items()
-        )
-        if self.tables or not (self.writer and self.writer.schema.equals(self.schema)):
+        self.schema = self._with_declared_types(self._final_schema())
+        if self.buffered or self._needs_new_piece():
             self._write_group()
         self._end_piece()
         if len(self.pieces) > 1:
             self._join_pieces()
 
-    def _join_pieces(self) -> None:
-        draft, *others = self.pieces
-        draft.seek(0)
-        shutil.copyfileobj(draft, first := self._temporary())
-        self._empty_draft()
-        self._start(draft, None)
-        for piece in (first, *others):
-            piece.flush()
-            file = self.parquet.ParquetFile(piece)
-            for number in range(file.num_row_groups):
-                self.context.check_cancelled()
-                if group := file.read_row_group(number):
-                    self.writer.write_table(self._widened(group))
-        self._end_piece()
-
     def close(self) -> None:
-        for end in (self._wait, self._end_piece):
-            with suppress(Exception):  # what went wrong has been reported
-                end()
+        # What went wrong has been reported already.
+        with suppress(Exception):
+            self._wait()
+        with suppress(Exception):
+            self._end_piece()
         with suppress(OSError):
-            self.exits.close()
+            self.temporary_files.close()
 
 
-class _KeyFile(_Parquet):
-    """One key's file, in the schema of all files. The `keys` that folders name are no columns.
+def _counted_on(so_far: range | None, old: Any) -> range | None:
+    """Add the unnamed index of more old rows to the numbers so far, if it goes on counting.
 
-    pandas refuses a field that is in both, so the metadata keeps their values and types.
+    The count may start from 0 or from 1. None means that the index is no such count.
+    """
+    if so_far is None or UNNAMED_INDEX not in old.schema.names:
+        return None
+    numbers = old[UNNAMED_INDEX].to_pylist()
+    if not so_far and numbers[:1] == [1]:
+        so_far = range(1, 1)
+    stop = so_far.stop + len(numbers)
+    if numbers != list(range(so_far.stop, stop)):
+        return None
+    return range(so_far.start, stop)
+
+
+class _KeyFileSink(_ParquetSink):
+    """Writes one key's file, in the schema of all files.
+
+    The `keys` that folders name get no column, as pandas refuses a field that is in both. The
+    metadata keeps their values and types.
     """
 
     def __init__(
         self, context: Context, path: str, mode: Mode, schema: Any, keys: dict[str, Any]
     ) -> None:
         library = arrow.library()
-        self.shared = library.schema(one for one in schema if one.name not in keys)
+        self.fixed_schema = library.schema(field for field in schema if field.name not in keys)
         self.metadata: dict[bytes, bytes] = {}
         if keys:
-            key_schema = library.schema(one for one in schema if one.name in keys)
+            key_schema = library.schema(field for field in schema if field.name in keys)
             cells = in_schema(to_exact_arrow([keys]), key_schema)
             self.metadata = keys_metadata(cells, schema.names, folder_fields(path))
         super().__init__(context, path, mode)
 
-    def _typed(self, items: Any, *, are_old: bool = False) -> Any:
-        self.schema = self.shared
-        return in_schema(to_exact_arrow(items), self.shared)
+    def _to_arrow(self, items: Any, *, are_old: bool = False) -> Any:
+        self.schema = self.fixed_schema
+        return in_schema(to_exact_arrow(items), self.fixed_schema)
 
     def _final_schema(self) -> Any:
-        return self.shared
+        return self.fixed_schema
 
-    def _described(self) -> Any:
-        schema = super()._described()
+    def _schema_with_metadata(self) -> Any:
+        schema = super()._schema_with_metadata()
         return schema.with_metadata((schema.metadata or {}) | self.metadata)
 
 
 def _spelling_of_blank(name: str) -> Node:
-    """Make a key that tells the blank values of a field apart, which count as one in `by=`."""
+    """Make an expression that tells a field's blanks apart. In `by=` they would be one key."""
     field = field_node(name)
     test = Node("function", "is_blank", (field,))
     spelling = Node("format", "r", (field,))
@@ -289,12 +365,13 @@ class _ParquetFiles(KeyFiles):
 
     def __init__(self, context: Context, template: str, mode: Mode, by: list[str]) -> None:
         optional("pyarrow.parquet", "arrow")
-        super().__init__(partial(_Parquet, mode=mode))
+        super().__init__(partial(_ParquetSink, mode=mode))
         self.context = context
         self.mode = mode
         self.template = template
         self.by = by
         self.in_folders = folder_keys(template)
+        """The keys that have a folder such as `year={year}`."""
         self.growing = GrowingSchema()
         self.schema = self.growing.current
 
@@ -304,22 +381,28 @@ class _ParquetFiles(KeyFiles):
         return [*by, *map(_spelling_of_blank, in_folders)]
 
     def name_of(self, value: Any, place: re.Match[str]) -> str:
-        """Escape what readers take for a null, for a folder's field or for a name to leave out."""
+        """Spell a key's value in the path, so that no reader takes it for something else."""
         before = place.string[: place.start()]
         after = place.string[place.end() :]
-        is_folder = os.sep in after
-        if is_folder and before.endswith("=") and after.startswith(os.sep):
-            if value is None:
-                return NULL_FOLDER
-            if is_blank(value):
-                return re.sub(r"\s", percent_escaped, value)
-            return re.sub(
-                r"(?i)=|^n(?=ull$)|^_(?=_HIVE)", percent_escaped, super().name_of(value, place)
-            )
+        if before.endswith("=") and after.startswith(os.sep):
+            return self._partition_value(value, place)
         name = super().name_of(value, place)
-        if not os.path.basename(before):
+        starts_a_name = not os.path.basename(before)
+        if starts_a_name:  # readers leave out what starts with _
             name = re.sub("^_", percent_escaped, name)
-        return re.sub("=", percent_escaped, name) if is_folder else name
+        if os.sep in after:  # a folder with = would be read as a field
+            name = re.sub("=", percent_escaped, name)
+        return name
+
+    def _partition_value(self, value: Any, place: re.Match[str]) -> str:
+        """Spell the value in a folder such as `year={year}`."""
+        if value is None:
+            return NULL_FOLDER
+        if is_blank(value):
+            return re.sub(r"\s", percent_escaped, value)
+        # Escaping its first character keeps a text such as "null" from being read as None.
+        misread = r"(?i)=|^n(?=ull$)|^_(?=_HIVE)"
+        return re.sub(misread, percent_escaped, super().name_of(value, place))
 
     def check(self, context: Context, items: Any) -> None:
         _check_fields(items, self.growing.current)
@@ -329,13 +412,16 @@ class _ParquetFiles(KeyFiles):
         self.growing.add(items)
 
     def plan(self, paths: list[str], batches: Iterator[Any]) -> None:
-        old = [path for path in paths if os.path.isfile(path) and os.path.getsize(path)]
-        if self.mode != "append":
-            old = []
+        """Fix the schema, from the new records and from the files that are there already."""
+        old = []
+        if self.mode == "append":
+            old = [path for path in paths if os.path.isfile(path) and os.path.getsize(path)]
         wanted = self._types_of_other_keys(paths)
-        types = zip(self.growing.current.names, self.growing.current.types, strict=True)
-        if old or any(wanted.get(name, kind) != kind for name, kind in types):
-            self._start_from(old, wanted, batches)
+        differs = any(
+            wanted.get(field.name, field.type) != field.type for field in self.growing.current
+        )
+        if old or differs:
+            self._find_schema_again(old, wanted, batches)
         self.schema = self.growing.final()
         self._check_types()
         if paths and set(self.schema.names) <= set(self.in_folders):
@@ -354,27 +440,31 @@ class _ParquetFiles(KeyFiles):
                 stored.add(stored_columns(Input(path, "utf-8")), are_old=True)
             except DataError:  # it is no file that a reader could take its types from
                 continue
-            if not set(self.by) <= {*stored.current.names, *self.in_folders}:
+            has_the_keys = set(self.by) <= {*stored.current.names, *self.in_folders}
+            if not has_the_keys:  # it only happens to match the wildcard
                 continue
-            for one in stored.final():
-                if one.type != arrow.library().null():
-                    types.setdefault(one.name, one.type)
+            for field in stored.final():
+                if field.type != arrow.library().null():
+                    types.setdefault(field.name, field.type)
         return types
 
     def _check_types(self) -> None:
         """Refuse a type that differs from the other keys', as readers would cast it to theirs."""
-        for one in self.schema:
-            wanted = self.growing.wanted.get(one.name, one.type)
-            if not agrees_with(one.type, wanted):
-                pattern = key_pattern(self.template)
-                raise DataError(
-                    f"{one.name} needs the type {one.type}, and the other files of {pattern} have "
-                    f"{wanted}, so other programs could misread them\n"
-                    f"convert {one.name} to fit, or write old and new records to a new folder in "
-                    f'one run: merge(read_parquet("{pattern}"), ...) reads both'
-                )
+        for field in self.schema:
+            wanted = self.growing.wanted.get(field.name, field.type)
+            if agrees_with(field.type, wanted):
+                continue
+            pattern = key_pattern(self.template)
+            raise DataError(
+                f"{field.name} needs the type {field.type}, and the other files of {pattern} have "
+                f"{wanted}, so other programs could misread them\n"
+                f"convert {field.name} to fit, or write old and new records to a new folder in "
+                f'one run: merge(read_parquet("{pattern}"), ...) reads both'
+            )
 
-    def _start_from(self, old: list[str], wanted: dict[str, Any], batches: Iterator[Any]) -> None:
+    def _find_schema_again(
+        self, old: list[str], wanted: dict[str, Any], batches: Iterator[Any]
+    ) -> None:
         """Find the schema again, from the files that are appended to and then the new records."""
         exact = self.growing.exact
         self.growing = GrowingSchema(wanted)
@@ -394,19 +484,7 @@ class _ParquetFiles(KeyFiles):
     def open(self, context: Context, path: str, key: dict[str, Any]) -> Sink:
         names = set(self.in_folders).intersection(key, self.schema.names)
         keys = {name: key[name] for name in names}
-        return _KeyFile(context, path, self.mode, self.schema, keys)
-
-
-def _repeating(table: Any) -> Any:
-    """Return the columns that are worth a dictionary, by their first cells."""
-    if table is None or any(kind.num_fields for kind in table.schema.types):
-        return True
-    count, first = arrow.compute().count_distinct, table.slice(0, 8_192)
-    is_plain = [str(kind) in ("string", "int64", "double") for kind in table.schema.types]
-    pairs = zip(table.schema.names, is_plain, strict=True)
-    return [
-        name for name, plain in pairs if not plain or count(first[name]).as_py() < 0.9 * len(first)
-    ]
+        return _KeyFileSink(context, path, self.mode, self.schema, keys)
 
 
 @stage(kind="sink", takes_run=True, mutates=False, check=check_by, takes_tables=True)

@@ -51,7 +51,7 @@ def meaning(value):
 def test_every_value_survives_or_is_refused(values, size):
     with (
         patch.object(parquet_writer, "GROUP_ROWS", size),
-        patch.object(parquet_writer._Parquet, "batch_size", size),
+        patch.object(parquet_writer._ParquetSink, "batch_size", size),
     ):
         try:
             write_parquet("a.parquet").run([{"v": value} for value in values])

@@ -47,7 +47,7 @@ def stored_type():
 @pytest.fixture(params=[1, 99], ids=["row by row", "at once"])
 def any_batches(request, monkeypatch):
     monkeypatch.setattr(parquet_writer, "GROUP_ROWS", request.param)
-    monkeypatch.setattr(parquet_writer._Parquet, "batch_size", request.param)
+    monkeypatch.setattr(parquet_writer._ParquetSink, "batch_size", request.param)
 
 
 def test_a_quotient_is_rounded_only_as_far_as_38_digits_need(any_batches):
