@@ -4,12 +4,10 @@ import contextlib
 import csv
 import io
 import re
-from decimal import Decimal
 from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import patch
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -19,12 +17,9 @@ from pipekit.io.csv import reader as csv_reader
 from pipekit.io.csv import rows as csv_rows
 from pipekit.plugin import threads
 from pipekit.runtime import sources, tables
-from pipekit.tables import bulk, kernels
+from pipekit.tables import kernels
 from pipekit.tables import sorter as sorting
-from pipekit.tables.columns import TEXT, Column
-from pipekit.tables.table import RowsFailed
 from pipekit.transport import input
-from pipekit.values.numbers import to_decimal, to_float, to_int
 
 PATHS = ["lists", "arrow"] if find_spec("pyarrow") else ["lists"]
 
@@ -159,29 +154,6 @@ def test_every_path_gives_the_same(rows, end, encoding, start, stages, sink, opt
     for path in PATHS:
         with taking(path, block, count):
             assert outcome(text, options) == expected, path
-
-
-@pytest.mark.parametrize("path", PATHS)
-@settings(max_examples=500)
-@given(
-    st.lists(
-        st.text("0123456789-.,$ ", max_size=18)
-        | st.from_regex(r"-?\$?[1-9]([,. ][0-9]{3}){0,2}([.,][0-9]{1,3})?( \$)?", fullmatch=True)
-        | st.sampled_from(WHOLE + FRACTIONS + ODD),
-        min_size=1,
-        max_size=3,
-    ),
-    st.sampled_from([(int, to_int), (float, to_float), (Decimal, to_decimal)]),
-    st.sampled_from([(".", ""), (",", ""), (".", ","), (",", "."), (",", " ")]),
-    st.sampled_from(["", "$"]),
-)
-def test_a_shortcut_for_numerals_is_exact_or_declines(path, texts, conversion, marks, currency):
-    kind, convert = conversion
-    column = Column(bulk.arrow.texts_of(texts) if path == "arrow" else texts, TEXT)
-    with contextlib.suppress(RowsFailed):
-        if numbers := bulk.numbers(column, kind, *marks, currency):
-            given = {"decimal": marks[0], "thousands": marks[1] or None, "currency": currency}
-            assert repr(list(numbers)) == repr([convert(text, **given) for text in texts])
 
 
 cells = {

@@ -1,3 +1,5 @@
+"""Reading the rows of a workbook as records, and writing records as a workbook."""
+
 import json
 import resource
 import subprocess

@@ -1,3 +1,5 @@
+"""Writing and reading Parquet files, and reading DataFrames."""
+
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from pathlib import Path
