@@ -52,7 +52,7 @@ def _pipeline_of(config: dict[str, Any]) -> Pipeline[Any, Any]:
 
 
 def _database_url(config: dict[str, Any]) -> Any:
-    if "url" not in config and "postgres_database" in config:
+    if "url" not in config and config.get("postgres_database") is not None:
         return _postgres_url(config)
     if config.get("url") is None:
         raise PipelineError(
