@@ -14,7 +14,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from itertools import chain, groupby, islice
 from types import NoneType
-from typing import Any, NamedTuple, Protocol, TypeGuard
+from typing import Any, NamedTuple, Protocol
 
 from toolz import partition_all
 
@@ -26,7 +26,7 @@ from pipekit.tables.keys import are_composed, comparable
 from pipekit.tables.sorted_runs import Block, Order, joined
 from pipekit.tables.spool import Spool
 from pipekit.tables.table import Offer, Table
-from pipekit.values.fields import FieldError, get_field, is_blank
+from pipekit.values.fields import FieldError, get_field, is_blank, keyword
 from pipekit.values.text_order import Suspects, Tally
 
 MOST_BYTES = 40 * 2**20
@@ -41,6 +41,7 @@ _NO_DIRECTION = (
     "to sort downward, give the bare names and descending=True; "
     "if it is a field that only some records have, put fill first"
 )
+_NUMBERS_AND_DAYS = frozenset({int, float, date})
 _END = Offer(Table({}, 0))
 """Follows the last item. Like any table, it ends the block of items before it."""
 
@@ -62,6 +63,8 @@ class Key:
         """One value of each type that it has seen. A value of a new type must compare with them."""
         self.suspects = Suspects()
         self.tally = Tally()
+        self.members: dict[tuple[int, ...], Key] = {}
+        """If its values are lists or tuples: a key for the texts at each path of indexes."""
 
     def of_value(self, value: Any) -> Any:
         """Return the form in which a value is sorted, which is None for a blank or NaN."""
@@ -77,9 +80,30 @@ class Key:
             self.samples[type(value)] = value
         if type(value) is str:
             self._watch([value])
-        if type(value) in (str, Decimal, datetime):
             return comparable(value)
+        if type(value) in _NUMBERS_AND_DAYS:  # most keys are, and skip the tests below
+            return value
+        if type(value) in (Decimal, datetime):
+            return comparable(value)
+        if isinstance(value, (list, tuple)):
+            self._watch_members(value, ())
         return value
+
+    def _watch_members(self, values: Sequence[Any], path: tuple[int, ...]) -> None:
+        """Watch the texts in a list, apart for each index, as those are what is compared."""
+        for index, value in enumerate(values):
+            if type(value) is str:
+                place = (*path, index)
+                if place not in self.members:
+                    self.members[place] = Key(self.node)
+                self.members[place]._watch([value])
+            elif isinstance(value, (list, tuple)):
+                self._watch_members(value, (*path, index))
+
+    @property
+    def has_suspects(self) -> bool:
+        """Whether some text, by itself or in a list, may be in the wrong order."""
+        return self.suspects.found or any(key.suspects.found for key in self.members.values())
 
     def _watch(self, texts: Sequence[str]) -> None:
         """Note whether texts spell numbers or dates, as their order is then checked at the end."""
@@ -94,6 +118,11 @@ class Key:
             comes_first = (mark > example) == descending
             if comes_first and self.tally.way:
                 raise order_error(self.node, self.tally.way, example, mark)
+        for path, member in self.members.items():
+            try:
+                member.check_marks(descending=descending)
+            except DataError as error:
+                raise _with_hint_for_lists(error, self.node, path) from None
 
     def of_item(self, item: Any) -> Any:
         if self.node.operation == "row":
@@ -126,9 +155,56 @@ def _is_own_key(column: Column) -> bool:
     return column.types <= {int, date, NoneType}
 
 
-def _is_suspect(key: SortKey) -> TypeGuard[Key]:
-    """Tell whether a key's texts are mostly numerals or dates, and may be in the wrong order."""
-    return isinstance(key, Key) and key.suspects.found and key.tally.is_mostly_numerals
+class _Suspect(NamedTuple):
+    """Texts that are mostly numerals or dates, and so may be in the wrong order.
+
+    They are the values of the key at `place`, or else their members at the indexes in `path`.
+    """
+
+    place: int
+    path: tuple[int, ...]
+    key: Key
+
+    def error(self, way: str, own: str, other: str) -> DataError:
+        error = order_error(self.key.node, way, own, other)
+        if self.path:
+            return _with_hint_for_lists(error, self.key.node, self.path)
+        return error
+
+
+def _member_at(
+    path: tuple[int, ...], value: Any, before: tuple[Any, ...]
+) -> tuple[tuple[Any, ...], Any]:
+    """Return `before` with the members that precede one in nested lists, and that one or None."""
+    for index in path:
+        if not isinstance(value, list | tuple) or index >= len(value):
+            return before, None
+        before = (*before, *value[:index])
+        value = value[index]
+    return before, value
+
+
+def _suspects_among(keys: Sequence[SortKey]) -> list[_Suspect]:
+    candidates = []
+    for place, key in enumerate(keys):
+        if isinstance(key, Key):
+            candidates.append(_Suspect(place, (), key))
+            candidates += [_Suspect(place, path, member) for path, member in key.members.items()]
+    return [
+        one for one in candidates if one.key.suspects.found and one.key.tally.is_mostly_numerals
+    ]
+
+
+def _with_hint_for_lists(error: DataError, node: Node, path: tuple[int, ...]) -> DataError:
+    """Reword the error about a text in a list, where converting the whole field is no fix."""
+    cause = str(error).partition("\n")[0].removeprefix(node.source)
+    indexes = "".join(f"[{index}]" for index in path)
+    how = "each(to_float)"
+    if node.operation == "field":
+        how = f"convert({keyword(node.value, how)})"
+    hint = f"convert the members first, as in {how}; if they are codes, put a letter before each"
+    error.args = (f"{node.source}{indexes}{cause}\n{hint}",)
+    return error
 
 
 class _Reading(NamedTuple):
@@ -146,27 +222,30 @@ def _are_misordered(first: _Reading, second: _Reading) -> bool:
     return bool(first.meaning < second.meaning) != (first.text < second.text)
 
 
-def _check_texts(keys: Sequence[SortKey], blocks: Iterable[Block]) -> None:
+def _check_texts(suspects: Sequence[_Suspect], blocks: Iterable[Block]) -> None:
     """Refuse sorted keys that are mostly numerals or dates, and as such in another order."""
-    suspects = {place: key for place, key in enumerate(keys) if _is_suspect(key)}
-    # Both go by the place of a key, and a way to read its texts, such as day first.
+    # Both go by the number of a suspect, and a way to read its texts, such as day first.
     last: dict[tuple[int, str], _Reading] = {}
     errors: dict[tuple[int, str], DataError] = {}
+    numbered = [(number, *suspect) for number, suspect in enumerate(suspects)]
     rows = chain.from_iterable(zip(*block.keys, strict=True) for block in blocks)
     for row in rows:
-        for place, key in suspects.items():
+        for number, place, path, key in numbered:
+            group = row[:place]
             text = row[place]
+            if path:
+                group, text = _member_at(path, text, group)
             if type(text) is not str:
                 continue
             for way, meaning in key.suspects.read(text).items():
-                before = last.get((place, way))
-                reading = _Reading(row[:place], text, meaning)
-                last[place, way] = reading
-                if before and (place, way) not in errors and _are_misordered(before, reading):
-                    errors[place, way] = order_error(key.node, way, before.text, text)
+                before = last.get((number, way))
+                reading = _Reading(group, text, meaning)
+                last[number, way] = reading
+                if before and (number, way) not in errors and _are_misordered(before, reading):
+                    errors[number, way] = suspects[number].error(way, before.text, text)
     # Only all texts together show which ways of reading them count.
-    for (place, way), error in errors.items():
-        if suspects[place].suspects.counts(way):
+    for (number, way), error in errors.items():
+        if suspects[number].key.suspects.counts(way):
             raise error
 
 
@@ -223,7 +302,7 @@ class Sorter:
         """Whether unwanted rows may go. Texts whose order is checked at the end must all stay."""
         if not self.wanted:
             return False
-        return not any(isinstance(key, Key) and key.suspects.found for key in self.keys)
+        return not any(isinstance(key, Key) and key.has_suspects for key in self.keys)
 
     def add(self, block: Block) -> None:
         """Take some rows. If memory is then full, all in it go to disk as one sorted run."""
@@ -327,8 +406,8 @@ class Sorter:
         for key, descending in zip(self.keys, self.order.descending, strict=True):
             if isinstance(key, Key):
                 key.check_marks(descending=descending)
-        if any(map(_is_suspect, self.keys)):
-            _check_texts(self.keys, blocks())
+        if suspects := _suspects_among(self.keys):
+            _check_texts(suspects, blocks())
         yield from blocks()
 
 

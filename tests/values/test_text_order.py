@@ -200,3 +200,26 @@ def test_times_of_day_are_not_ordered_as_text(stages, early, late):
         on_values(stages.format(early=early), late, early)
     hint = re.search("write (.*); if", str(caught.value))[1]
     assert value(hint, x=early) < value(hint, x=late)
+
+
+# Lists and tuples
+
+
+@pytest.mark.parametrize("kind", [list, tuple])
+@pytest.mark.parametrize(
+    "stages",
+    ['sort("x")', 'sort("x", in_memory=2)', 'sort("x") | take(1)', 'per_group("id", sort("x"))'],
+)
+def test_numerals_in_lists_are_refused_too(stages, kind):
+    cells = [kind(cell) for cell in (["1", "9"], ["2", "3"], ["1", "10"], ["1"])]
+    with pytest.raises(StageError, match=r"x\[1\] is the text .* ordered as text") as caught:
+        Pipeline.parse(stages).run([{"id": "1", "x": cell} for cell in cells])
+    hint = re.search(r"as in (.*);", str(caught.value))[1]
+    assert one_by_one(f"{hint} | {stages}", cells)[0] == [1]
+
+
+@pytest.mark.parametrize(
+    "cells", [[["b", "10"], ["a", "9"]], [["2"], ["1"]], [[word] for word in ["9", "10", *WORDS]]]
+)
+def test_lists_whose_order_is_not_in_doubt_are_sorted(cells):
+    assert one_by_one('sort("x")', cells) == sorted(cells)
