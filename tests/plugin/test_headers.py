@@ -70,7 +70,7 @@ def test_remarks_in_the_place_of_figures_are_a_record(first):
 @pytest.mark.parametrize("cell", ["1", '"a"', '"a\nb"'])
 @pytest.mark.parametrize("rows_above", [0, 1, 50_000])
 def test_a_row_of_too_many_cells_is_refused_at_its_line(monkeypatch, cell, rows_above):
-    monkeypatch.setattr("pipekit.io.csv.width.MAX_COLUMNS", 20)
+    monkeypatch.setattr("pipekit.io.csv.dialect.MAX_COLUMNS", 20)
     above = "a,b\n" * rows_above
     Path("in.csv").write_text(above + ",".join([cell] * 21))
     with pytest.raises(StageError, match=f"in.csv:{rows_above + 1}: .* limit of 20 columns"):
@@ -78,7 +78,7 @@ def test_a_row_of_too_many_cells_is_refused_at_its_line(monkeypatch, cell, rows_
 
 
 def test_the_limit_counts_the_cells_of_one_row_and_no_separator_within_quotes(monkeypatch):
-    monkeypatch.setattr("pipekit.io.csv.width.MAX_COLUMNS", 3)
+    monkeypatch.setattr("pipekit.io.csv.dialect.MAX_COLUMNS", 3)
     assert read('a;b;c\n1;"x,y,z,;;;";3\n4;5;6\n')[0]["b"] == "x,y,z,;;;"
     with pytest.raises(StageError, match="delimiter="):
         read("a;b\n1;x,y,z,w\n")

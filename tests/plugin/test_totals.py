@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pipekit import Pipeline, StageError
 from pipekit.io import read_csv, read_excel, write_csv, write_excel
 from pipekit.io.csv import arrow_parser as csv_arrow
-from pipekit.io.csv.dialect import Format
+from pipekit.io.csv.dialect import Dialect, Format
 from pipekit.io.csv.rows import Rows
 from pipekit.plugin.headers.totals import as_totals_say
 from pipekit.stages import parallel, select, strip_fields, take
@@ -163,8 +163,7 @@ def test_rows_that_wait_below_a_label_keep_their_order_and_their_lines():
 
 def test_an_idle_pipe_gives_its_records_at_once():
     names = ["region", "n"]
-    dialect = {"delimiter": ",", "quotechar": '"', "skipinitialspace": False}
-    rows = Rows(Input("pipe"), Format(dialect, names, 1), names)
+    rows = Rows(Input("pipe"), Format(Dialect(","), names, 1), names)
 
     def parts():
         yield from rows.add(Block("a,1\nb,2\n", 2, pause=True))

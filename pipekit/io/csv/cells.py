@@ -1,10 +1,14 @@
-"""Spelling the cells of a CSV file, a column at a time: quotes, and guards against formulas."""
+"""Formatting the cells and lines of a CSV file, a column at a time.
+
+A cell gets quotes if it holds a special character. It gets a guard, which is a leading apostrophe,
+if a spreadsheet would run it as a formula.
+"""
 
 import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from types import NoneType
 from typing import Any
 
@@ -20,27 +24,62 @@ from pipekit.plugin import (
     render_numerals,
 )
 
-SIGNS = "-+=@＝＠＋－"
-_MAY_BE_A_FORMULA = rf"^{arrow.SPACE}*(?:[=@＝＠＋－]|[-+][\d.]*[^\d.])"
-_STARTS_LIKE_A_FORMULA = re.compile(r"\0\s*+(?:[=@＝＠＋－]|[-+][\d.]*+[^\0])")
-_NUMBER = r"[\d\s().,'/%$€£-]*+(?:(?:[eE][-+]?|x|ext\.? ?)\d+)?"
-_QUANTITY = r"\d[\d.,]*+[ \xa0]?(?:°|°?[^\W\d_]{1,12}+(?:/[^\W\d_]{1,12}+)?)"
+FORMULA_SIGNS = "-+=@＝＠＋－"
+"""The characters with which a formula starts, in their usual and their full-width forms."""
+
 _FORMULA = re.compile(
-    rf"\s*(?:[=＝]|[@＠].*[(|=+（＝＋]|[-+＋－](?!(?:{_NUMBER}|{_QUANTITY})$))", re.DOTALL
-)
-
-
-def _may_have_formula(cells: str, count: int) -> bool:
-    """Check a whole column at once. Its cells are joined by NUL, which one of them may hold too."""
-    has_sign = any(map(cells.__contains__, SIGNS))
-    return has_sign and bool(
-        _STARTS_LIKE_A_FORMULA.search("\0" + cells) or cells.count("\0") >= count
+    r"""
+    \s*
+    (?: [=＝]
+      | [@＠] .* [(|=+（＝＋]                    # but not a handle, such as @ann
+      | [-+＋－]                                 # a sign, unless the rest is
+        (?! [\d\s().,'/%$€£-]*+                  # a number or a phone number,
+            (?: (?: [eE][-+]? | x | ext\.?[ ]? ) \d+ )?  # with any exponent or extension,
+            $
+          | \d [\d.,]*+ [ \xa0]?                 # or a number with a unit, such as °C or km/h
+            (?: ° | °? [^\W\d_]{1,12}+ (?: / [^\W\d_]{1,12}+ )? )
+            $
+        )
     )
+    """,
+    re.DOTALL | re.VERBOSE,
+)
+_MAY_START_A_FORMULA = re.compile(r"\0\s*+(?:[=@＝＠＋－]|[-+][\d.]*+[^\0])")
+"""A quick and generous test of a whole column, with a NUL before each cell."""
+_MAY_BE_A_FORMULA = rf"^{arrow.SPACE}*(?:[=@＝＠＋－]|[-+][\d.]*[^\d.])"
+"""The same test for the cells of an Arrow array."""
 
 
-def _has_sign(data: bytes) -> bool:
-    """Tell whether some UTF-8 has a sign. One byte is found many times as fast as three."""
-    return any(sign[:1] in data and sign in data for sign in map(str.encode, SIGNS))
+def _may_have_formula(joined: str, cell_count: int) -> bool:
+    """Tell whether a column, with its cells joined by NUL, needs a look at each cell."""
+    if not any(map(joined.__contains__, FORMULA_SIGNS)):
+        return False
+    if _MAY_START_A_FORMULA.search("\0" + joined):
+        return True
+    some_cell_has_nul = joined.count("\0") >= cell_count
+    return some_cell_has_nul
+
+
+def _array_may_have_formula(texts: Any, data: bytes) -> bool:
+    """Tell the same of an Arrow array, given with the UTF-8 of all its cells."""
+    # One byte is found many times as fast as the three of a full-width sign.
+    signs = map(str.encode, FORMULA_SIGNS)
+    if not any(sign[:1] in data and sign in data for sign in signs):
+        return False
+    # Dates are full of "-". The bounds show, quicker than a pattern, that no cell starts with one.
+    bounds = arrow.compute().min_max(texts).as_py()
+    starts_plainly = "0" <= bounds["min"] <= bounds["max"] < "\x80"
+    if starts_plainly and b"=" not in data and b"@" not in data:
+        return False
+    return bool(arrow.matches(texts, _MAY_BE_A_FORMULA).true_count)
+
+
+def _with_guards(column: Column, cells: Sequence[str]) -> list[str]:
+    """Guard the cells that look like formulas, if their values were text."""
+    return [
+        "'" + cell if isinstance(value, str) and _FORMULA.match(cell) else cell
+        for value, cell in zip(column, cells, strict=True)
+    ]
 
 
 def _quoted(cell: str) -> str:
@@ -49,89 +88,103 @@ def _quoted(cell: str) -> str:
 
 @dataclass(frozen=True)
 class CellStyle:
-    """How cells are written. Cells that are `alone` on a line must not read as several, or none."""
+    """How the cells of a file are written."""
 
     delimiter: str
     space: str = ""
+    """What follows each delimiter."""
     guards: bool = True
     alone: bool = False
+    """A cell may be all of its line, and must then not read back as several cells, or as none."""
+
+    @cached_property
+    def special(self) -> str:
+        """The characters for which a cell gets quotes."""
+        special = '"\r\n' + self.delimiter + self.space
+        if self.alone:
+            special += DELIMITERS
+        return special
 
     @property
-    def special(self) -> str:
-        return '"\r\n' + self.delimiter + self.space + (DELIMITERS if self.alone else "")
+    def leaves_numbers_bare(self) -> bool:
+        """Whether a number or an empty cell never needs quotes."""
+        return self.delimiter in DELIMITERS and not self.alone
 
-    def cells(self, given: Sequence[Any]) -> tuple[Sequence[str], int]:
-        """Return a column's cells, and how many of them got an apostrophe."""
-        column, count = as_column(given), 0
+    def cells(self, values: Sequence[Any]) -> tuple[Sequence[str], int]:
+        """Return the cells of a column, and how many of them got a guard."""
+        column = as_column(values)
+        # Where many rows pick from a few values, it is quicker to format each of those once.
         if type(column) is Taken and len(column.base) < len(column) and not column.is_arrow:
-            with suppress(Refused):  # perhaps for a cell that is not among these
-                once, guarded_once = self.cells(column.base)
-                if not guarded_once:
-                    return column.selection.of(once), 0
+            with suppress(Refused):  # perhaps for a value that no row has picked
+                distinct, guard_count = self.cells(column.base)
+                if not guard_count:
+                    return column.selection.of(distinct), 0
         try:
-            cells, joined = column.values, column.joined()
-        except TypeError:
-            if (
-                column.types <= {int, float, NoneType}
-                and self.delimiter in DELIMITERS
-                and not self.alone
-            ):
+            cells = column.values
+            joined = column.joined()
+        except TypeError:  # some value is no text
+            if column.types <= {int, float, NoneType} and self.leaves_numbers_bare:
                 return number_texts(column.values), 0
             cells = cell_texts(column.values, column.types)
             joined = "\0".join(cells)
+        guard_count = 0
         if self.guards and _may_have_formula(joined, len(cells)):
-            guarded = [
-                "'" + cell if isinstance(value, str) and _FORMULA.match(cell) else cell
-                for value, cell in zip(column, cells, strict=True)
-            ]
-            cells, count = guarded, sum(map(str.__ne__, guarded, cells))
-        marks, alone = {mark for mark in self.special if mark in joined}, self.alone
-        if marks == {delimiter := self.delimiter} and not alone:
-            return [f'"{cell}"' if delimiter in cell else cell for cell in cells], count
-        if marks <= {delimiter, '"'} and marks and not alone:  # `in` is quicker than a set's test
+            guarded = _with_guards(column, cells)
+            guard_count = sum(map(str.__ne__, guarded, cells))
+            cells = guarded
+        return self._with_quotes(cells, joined), guard_count
+
+    def _with_quotes(self, cells: Sequence[str], joined: str) -> Sequence[str]:
+        """Quote the cells that need it. `joined` shows which special characters any of them has."""
+        marks = {mark for mark in self.special if mark in joined}
+        if self.alone:
             return [
-                _quoted(cell) if delimiter in cell or '"' in cell else cell for cell in cells
-            ], count
-        if not marks and not alone:
-            return cells, count
-        return [
-            cell if marks.isdisjoint(cell) and (not alone or cell.strip()) else _quoted(cell)
-            for cell in cells
-        ], count
+                cell if marks.isdisjoint(cell) and cell.strip() else _quoted(cell) for cell in cells
+            ]
+        if not marks:
+            return cells
+        # The two commonest cases have loops of their own, as `in` is quicker than a set's test.
+        delimiter = self.delimiter
+        if marks == {delimiter}:
+            return [f'"{cell}"' if delimiter in cell else cell for cell in cells]
+        if marks <= {delimiter, '"'}:
+            return [_quoted(cell) if delimiter in cell or '"' in cell else cell for cell in cells]
+        return [cell if marks.isdisjoint(cell) else _quoted(cell) for cell in cells]
 
     def array(self, column: Column) -> tuple[Any, int]:
-        """Return what `cells` does, as an Arrow array."""
-        if (cells := render_numerals(column, "")) is not None:
-            return cells, 0
+        """Return what `cells` does, with the cells in an Arrow array."""
+        numerals = render_numerals(column, "")
+        if numerals is not None:
+            return numerals, 0
         if column.is_arrow and column.types - {NoneType} == {str}:
             texts = column.data
-            texts = arrow.compute().coalesce(texts, arrow.scalar("")) if texts.null_count else texts
-            if (cells := self._quote(texts)) is not None:
-                return cells, 0
-        cells, count = self.cells(column)
-        return arrow.texts_of(cells), count
+            if texts.null_count:
+                texts = arrow.compute().coalesce(texts, arrow.scalar(""))
+            data = arrow.bytes_of(texts).to_pybytes()
+            if not (self.guards and _array_may_have_formula(texts, data)):
+                return self._array_with_quotes(texts, data), 0
+        cells, guard_count = self.cells(column)
+        return arrow.texts_of(cells), guard_count
 
     def shared_array(self, column: Column) -> Any:
-        cells, count = self.array(column)
-        return None if count else cells
+        """Return the array for values that many rows share, or None if guards must be counted."""
+        cells, guard_count = self.array(column)
+        return None if guard_count else cells
 
-    def _quote(self, texts: Any) -> Any:
-        """Quote an array of text, or return None if some of it may need a guard."""
-        compute, data = arrow.compute(), arrow.bytes_of(texts).to_pybytes()
-        if self.guards and _has_sign(data):
-            bounds = compute.min_max(texts).as_py()
-            is_plain = "0" <= bounds["min"] <= bounds["max"] < "\x80" and not (
-                b"=" in data or b"@" in data
-            )
-            if not is_plain and arrow.matches(texts, _MAY_BE_A_FORMULA).true_count:
-                return None
-        if not (marks := [mark for mark in self.special if mark.encode() in data]):
+    def _array_with_quotes(self, texts: Any, data: bytes) -> Any:
+        """Quote the cells of an Arrow array that need it. `data` is the UTF-8 of them all."""
+        marks = [mark for mark in self.special if mark.encode() in data]
+        if not marks:
             return texts
-        mask = reduce(compute.or_, (compute.match_substring(texts, mark) for mark in marks))
-        inner, quote = texts.filter(mask), arrow.scalar('"')
-        inner = compute.replace_substring(inner, '"', '""') if '"' in marks else inner
+        compute = arrow.compute()
+        has_mark = (compute.match_substring(texts, mark) for mark in marks)
+        needs_quotes = reduce(compute.or_, has_mark)
+        inner = texts.filter(needs_quotes)
+        if '"' in marks:
+            inner = compute.replace_substring(inner, '"', '""')
+        quote = arrow.scalar('"')
         quoted = compute.binary_join_element_wise(quote, inner, quote, arrow.scalar(""))
-        return compute.replace_with_mask(texts, mask, quoted)
+        return compute.replace_with_mask(texts, needs_quotes, quoted)
 
 
 @dataclass(frozen=True)
@@ -142,15 +195,19 @@ class LineStyle:
     end: str
 
     def of_columns(self, columns: Sequence[Sequence[str]]) -> str:
+        """Return the lines for some columns of formatted cells."""
         rows = list(map(self.separator.join, zip(*columns, strict=True)))
         return self.of_rows(rows, len(columns))
 
     def of_rows(self, rows: list[str], width: int) -> str:
+        """Return the lines for some rows whose cells are joined already."""
         bare, quoted = self.blank_row(width)
         if bare in rows:
             rows = [quoted if row == bare else row for row in rows]
         return self.end.join(rows) + self.end
 
     def blank_row(self, width: int) -> tuple[str, str]:
-        """Return a row of bare separators, which readers pass over, and what stands for it."""
-        return self.separator * (width - 1), self.separator.join(['""'] * width)
+        """Return a row of bare separators, which readers pass over, and what to write for it."""
+        bare = self.separator * (width - 1)
+        quoted = self.separator.join(['""'] * width)
+        return bare, quoted

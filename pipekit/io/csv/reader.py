@@ -1,4 +1,4 @@
-"""Reading CSV files."""
+"""The source `read_csv`, which chooses how each file is parsed: by Arrow, or without."""
 
 from collections.abc import Iterator
 from dataclasses import fields
@@ -8,8 +8,9 @@ from itertools import chain
 from typing import Annotated, Any
 
 from pipekit import Part, PipelineError, stage
-from pipekit.io.csv import pieces as csv_pieces
-from pipekit.io.csv.dialect import Letter, Settings, open_csv
+from pipekit.io.csv import pieces
+from pipekit.io.csv.detection import Settings, open_csv
+from pipekit.io.csv.dialect import Character
 from pipekit.io.csv.rows import Rows
 from pipekit.plugin import (
     SAMPLE_LINES,
@@ -50,30 +51,37 @@ from pipekit.plugin import (
 ARROW_BYTES = 10 * 2**20
 """In a smaller file, Arrow would not make up for the time that it takes to import."""
 ARROW_START = 2**17
+"""Arrow takes over after this many bytes, so a run that stops early never imports it."""
 ARROW_COLUMNS = 200
+"""A wider file is parsed without Arrow."""
+_COMPRESSION_RATIO = 4
+"""A compressed file is taken to hold this many times its size."""
+_LIVE_SAMPLE_LINES = 2
+"""A run that commits as it goes must not wait for more lines than these to find the header."""
 
 
-def why_not_arrow(rows: Rows) -> str | None:
-    dialect, size = (
-        rows.form.dialect,
-        rows.source.size * (4 if rows.source.packing else 1),
-    )
-    if not rows.source.size:
+def _why_not_arrow(rows: Rows) -> str | None:
+    """Return the reason why a file is not for Arrow, if there is one. Nothing is imported."""
+    size = rows.source.size
+    if not size:
         return "it is a pipe"
+    if rows.source.packing:
+        size *= _COMPRESSION_RATIO
     if size < ARROW_BYTES:
         return f"that takes files of {ARROW_BYTES >> 20} MiB or more"
     if rows.width > ARROW_COLUMNS:
         return f"that takes at most {ARROW_COLUMNS} columns"
-    if (
-        dialect["skipinitialspace"]
-        or not f"{dialect['delimiter']}{dialect.get('quotechar')}".isascii()
-    ):
+    dialect = rows.form.dialect
+    marks = dialect.delimiter + (dialect.quote or "")
+    if dialect.is_spaced or not marks.isascii():
         return "that does not know its way of separating cells"
-    return None if find_spec("pyarrow") else "install pyarrow"
+    if not find_spec("pyarrow"):
+        return "install pyarrow"
+    return None
 
 
 def _why_arrow_fails() -> str | None:
-    """Import pyarrow, and say so if it is too old or broken."""
+    """Import pyarrow, and return what is wrong with it if it is too old or broken."""
     try:
         optional("pyarrow.csv", "arrow")
         optional("pyarrow.compute", "arrow")
@@ -83,17 +91,19 @@ def _why_arrow_fails() -> str | None:
 
 
 def _suits_arrow(rows: Rows) -> bool:
-    return not (why_not_arrow(rows) or _why_arrow_fails())
+    return not (_why_not_arrow(rows) or _why_arrow_fails())
 
 
-def _parts(
-    context: Context, rows: Rows, blocks: Iterator[TextBlock], totals: str | None
+def _parse(
+    context: Context, rows: Rows, blocks: Iterator[TextBlock], totals: Totals
 ) -> Iterator[Part]:
     """Parse a file. The rest of a large one goes to Arrow, once a run has got past its start."""
-    source, why_not = rows.source, why_not_arrow(rows)
-    context.note_path(
-        f"{source.name} is parsed " + (f"without Arrow ({why_not})" if why_not else "by Arrow")
-    )
+    source = rows.source
+    why_not = _why_not_arrow(rows)
+    if why_not:
+        context.note_path(f"{source.name} is parsed without Arrow ({why_not})")
+    else:
+        context.note_path(f"{source.name} is parsed by Arrow")
     source.block_size = rows.block_size
     yield Part([], rows.layout)
     for block in blocks:
@@ -113,79 +123,109 @@ def _parts(
     yield from rows.finish()
 
 
-def _opened(
-    context: Context, source: Input, settings: Settings, known: dict[str, None], skips: bool = False
-) -> tuple[Rows, Iterator[TextBlock]]:
-    """Find a file's header. `known` has the names so far, whose spelling later files take."""
-    form, blocks = open_csv(source, settings, 2 if context.options.commit_every else SAMPLE_LINES)
-    if form.units and not skips:
-        raise units_error(source, form.units)
-    source.assumes_point = form.dialect["delimiter"] == ","
-    for note in form.notes:
-        context.notice(f"{source.name}: {note}")
-    names = [key_for(known, name) for name in form.columns]
-    names = names if len(set(names)) == len(names) else form.columns
-    known.update(dict.fromkeys(names))
-    return Rows(source, form, names), blocks
-
-
-def _again(settings: Settings, missing: Texts, totals: str | None, source: Input) -> Iterator[Part]:
-    """Read a file for a sample, with no note and no thread."""
-    form, blocks = open_csv(source, settings)
-    rows = Rows(source, form, form.columns)
-    read = chain(chain.from_iterable(map(rows.add, blocks)), rows.finish())
-    parts = without_marks(read, listed(missing))
-    return as_totals_say(parts, totals, suspects=rows.suspects, checks_sums=False)
-
-
 def _notice(context: Context, source: Input, text: str) -> None:
     context.notice(f"{source.name}: {text}")
 
 
-def _split(context: Context, path: str = "-", **named: Any) -> Any:
-    """Return the settings for each file of a glob, or for each piece of one large file."""
-    files = list(by_file(context, path, **named) or ())
-    if len(files) != 1 or named.get("member") is not None:
-        return files or None
-    only = files[0][0][0]
-    info = file_info(only)
-    if info is None or info.size < csv_pieces.LEAST_BYTES:
-        return files
-    opened = partial(
-        Input, only, named.get("encoding", "utf-8"), compression=named.get("compression")
-    )
-    source = opened()
-    settings = Settings(
-        **{one.name: named[one.name] for one in fields(Settings) if one.name in named}
-    )
-    missing = named.get("missing")
-    totals = named.get("totals")
-    again = partial(_again, settings, missing, totals)
+def _read_header(
+    context: Context,
+    source: Input,
+    settings: Settings,
+    known_names: dict[str, None],
+    *,
+    skips_first_row: bool = False,
+) -> tuple[Rows, Iterator[TextBlock]]:
+    """Read a file's header, and return its parser and the blocks that follow.
 
-    def searched() -> Iterator[Part]:
-        second = opened()
-        form, blocks = open_csv(second, settings)
-        rows = Rows(second, form, form.columns)
-        parts = without_marks(_parts(context, rows, blocks, totals), listed(missing))
-        yield from with_totals(parts, totals, partial(_notice, context, source), rows.suspects)
+    `known_names` has the names in the earlier files of a glob, whose spelling this one takes.
+    """
+    sample_lines = _LIVE_SAMPLE_LINES if context.options.commit_every else SAMPLE_LINES
+    form, blocks = open_csv(source, settings, sample_lines)
+    if form.units and not skips_first_row:
+        raise units_error(source, form.units)
+    source.assumes_point = form.dialect.delimiter == ","
+    for note in form.notes:
+        _notice(context, source, note)
+    names = [key_for(known_names, name) for name in form.columns]
+    if len(set(names)) < len(names):
+        names = form.columns
+    known_names.update(dict.fromkeys(names))
+    return Rows(source, form, names), blocks
+
+
+def _read_sample(settings: Settings, source: Input) -> Iterator[Part]:
+    """Read a file again for a sample, with no note and no thread."""
+    form, blocks = open_csv(source, settings)
+    rows = Rows(source, form, form.columns)
+    parsed = chain.from_iterable(map(rows.add, blocks))
+    parts = without_marks(chain(parsed, rows.finish()), listed(settings.missing))
+    return as_totals_say(parts, settings.totals, suspects=rows.suspects, checks_sums=False)
+
+
+def _read_totals(context: Context, settings: Settings, source: Input) -> Iterator[Part]:
+    """Read a file again with each total as a failure, for the workers that parse its pieces."""
+    form, blocks = open_csv(source, settings)
+    rows = Rows(source, form, form.columns)
+    parts = _parse(context, rows, blocks, settings.totals)
+    parts = without_marks(parts, listed(settings.missing))
+    yield from with_totals(parts, settings.totals, partial(_notice, context, source), rows.suspects)
+
+
+def _read_piece(piece: pieces.Piece, settings: Settings, file_field: str | None) -> Iterator[Part]:
+    """Read one piece of a large file, in a worker."""
+    parts = piece.parts(by_arrow=piece.suits_arrow and not _why_arrow_fails())
+    parts = without_marks(parts, listed(settings.missing))
+    parts = with_known_totals(parts, piece.totals)
+    if settings.totals == "drop":
+        parts = without_totals(parts)
+    return chain.from_iterable(with_name(part, str(piece), file_field) for part in parts)
+
+
+def _split(context: Context, path: str = "-", **keywords: Any) -> Any:
+    """Return the settings for each file of a glob, or for each piece of one large file."""
+    files = list(by_file(context, path, **keywords) or ())
+    if not files:
+        return None
+    if len(files) > 1 or keywords.get("member") is not None:
+        return files
+    [(arguments, _)] = files
+    name = arguments[0]
+    info = file_info(name)
+    if info is None or info.size < pieces.LEAST_BYTES:
+        return files
+    return _pieces_of(context, name, keywords)
+
+
+def _pieces_of(context: Context, path: str, keywords: dict[str, Any]) -> pieces.CsvPieces:
+    """Return the pieces of one large file. `keywords` are those that `read_csv` was given."""
+    names = {field.name for field in fields(Settings)}
+    settings = Settings(**{name: value for name, value in keywords.items() if name in names})
+    encoding = keywords.get("encoding", "utf-8")
+    open_input = partial(Input, path, encoding, compression=keywords.get("compression"))
+    source = open_input()
 
     def find_sample() -> Sample | None:
         if not context.converts:
             return None
-        context.add_sample(sample := sample_of(source, again))
+        sample = sample_of(source, partial(_read_sample, settings))
+        context.add_sample(sample)
         return sample
 
-    start = partial(_opened, context, source, settings, {})
-    found = None if totals == "keep" else csv_pieces.Totals(searched())
-    return csv_pieces.CsvPieces(start, find_sample, named, found, cache(_suits_arrow))
+    totals = None
+    if settings.totals != "keep":
+        totals = pieces.TotalsSearch(_read_totals(context, settings, open_input()))
+    read_header = partial(_read_header, context, source, settings, {})
+    return pieces.CsvPieces(read_header, find_sample, keywords, totals, cache(_suits_arrow))
 
 
-def _remark(*settings: Any, **named: Any) -> str:
+def _remark(*settings: Any, **keywords: Any) -> str:
     remark = "a large file is parsed by Arrow"
-    return remark if find_spec("pyarrow") else f"{remark}, once pyarrow is installed"
+    if find_spec("pyarrow"):
+        return remark
+    return f"{remark}, once pyarrow is installed"
 
 
-def _some_text(mark: Any) -> Any:
+def _check_comment(mark: str | None) -> str | None:
     if mark is not None and not mark.strip():
         raise ValueError('give the start of a comment, such as "#"')
     return mark
@@ -205,27 +245,28 @@ def read_csv(
     context: Context,
     path: SourcePath = "-",
     *,
-    delimiter: Method[Letter] = None,
+    delimiter: Method[Character] = None,
     skip: Skip = None,
     columns: Columns = None,
     encoding: Encoding = "utf-8",
     compression: Compression = None,
-    quote: Method[Letter] = '"',
+    quote: Method[Character] = '"',
     totals: Totals = None,
     units: Units = None,
     missing: Method[Texts] = None,
-    comment: Annotated[str | None, _some_text, Role.METHOD] = None,
-    escape: Method[Letter] = None,
+    comment: Annotated[str | None, _check_comment, Role.METHOD] = None,
+    escape: Method[Character] = None,
     pad: Method[bool] = False,
     member: Member = None,
     file_field: Method[str | None] = None,
 ) -> Iterator[Part]:
-    """Read each row as a record of texts. The separator and the header's line are worked out.
+    """Read each row as a record of texts. The separator and the header's line are detected.
 
     `skip` is the number of lines above the header. `columns` names the columns of a file with
-    no header. `totals` says what to do with rows of totals, and `units` with a first row
-    such as "kg, cm". A cell listed in `missing` is None, a line that starts with `comment` is
-    passed over, and `pad` fills short rows.
+    no header. `totals` says what to do with rows of totals, and `units` what to do with a first
+    row such as "kg, cm". A cell that is listed in `missing` becomes None. A line that starts with
+    `comment` is passed over. `pad` fills short rows with empty cells.
+
     As for every reader, `member` says what to read of a zip archive, and `file_field` adds the
     name of its file to each record.
 
@@ -233,29 +274,38 @@ def read_csv(
     >>> list(read_csv("people.csv").stream())
     [{'name': 'Ann', 'age': '30'}]
     """
-    settings = Settings(delimiter, skip, columns, quote, False, comment, escape, pad, units)
-    known: dict[str, None] = {}
+    settings = Settings(
+        delimiter=delimiter,
+        skip=skip,
+        columns=columns,
+        quote=quote,
+        comment=comment,
+        escape=escape,
+        pad=pad,
+        units=units,
+        totals=totals,
+        missing=missing,
+    )
+    if isinstance(path, pieces.Piece):
+        return _read_piece(path, settings, file_field)
+    known_names: dict[str, None] = {}
     skips = skipped_first_rows(context)
 
-    def parts(source: Input) -> Iterator[Part]:
-        rows, blocks = _opened(context, source, settings, known, next(skips))
-        given = without_marks(_parts(context, rows, blocks, totals), listed(missing))
+    def read(source: Input) -> Iterator[Part]:
+        rows, blocks = _read_header(
+            context, source, settings, known_names, skips_first_row=next(skips)
+        )
+        parts = _parse(context, rows, blocks, totals)
+        parts = without_marks(parts, listed(missing))
         notice = partial(_notice, context, source)
-        return as_totals_say(given, totals, notice, suspects=rows.suspects)
+        return as_totals_say(parts, totals, notice, suspects=rows.suspects)
 
-    if isinstance(path, csv_pieces.Piece):
-        parsed = path.parts(by_arrow=path.suits_arrow and not _why_arrow_fails())
-        own = with_known_totals(without_marks(parsed, listed(missing)), path.totals)
-        if totals == "drop":
-            own = without_totals(own)
-        return (one for part in own for one in with_name(part, str(path), file_field))
-    again = partial(_again, settings, missing, totals)
     return read_files(
         context,
         path,
         encoding,
-        parts,
-        again,
+        read,
+        partial(_read_sample, settings),
         waits=not context.options.commit_every,
         compression=compression,
         member=member,
