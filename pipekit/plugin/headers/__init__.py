@@ -1,1 +1,1 @@
-"""Finding the records in a grid of cells, between its title, its header and its totals."""
+"""Finding the records in a CSV file or a sheet, below its title and header, among its totals."""

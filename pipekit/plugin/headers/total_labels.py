@@ -1,4 +1,8 @@
-"""The labels by which a row is known as a total."""
+"""The labels by which a row is known as a total, and what their column says about them.
+
+"Subtotal" always marks a total. A bare "Total" may be the name of a company, so it counts only if
+its column gives a second sign, such as another label.
+"""
 
 import re
 from collections import Counter
@@ -13,21 +17,36 @@ from pipekit.tables import arrow
 from pipekit.tables.columns import Column
 from pipekit.values.fields import is_blank
 
-LONGEST_LABEL = 60
-TOTAL_WORD = (
-    r"(?:(?:grand|sub)[ -]?)?(?:totals?|totale|totalt|totaal)(?: (?:g[eé]n[eé]rale?|geral))?"
-    r"|(?:gesamt|zwischen|end)?summe|(?:ins)?gesamt(?:ergebnis|betrag)?|eindtotaal|summa|i alt"
-    r"|yhteensä|razem|celkem|összesen|(?:genel )?toplam|(?:общий )?итого?|всего|σύνολο"
-    r"|[合総总小][計计]|[합소]계"
-)
-LAST_ROW_WORD = r"sum|(?-i:All|Overall)"
-_PERIOD = r"\s*+(?:\(.*\)|(?:(?:for|in) )?(?:(?:q[1-4]|h[12]|fy) ?)?[\d/ -]*+)\s*+:?"
-_GROUP_WORD = r"(?:sub-?)?totals?|ergebnis"
+_LONGEST_LABEL = 60
+_MOST_NEAR_LABELS = 100
 
-_TOTAL = re.compile(rf"(?i)(?:{TOTAL_WORD}){_PERIOD}")
-_LAST_ROW = re.compile(rf"(?i)(?:{LAST_ROW_WORD}){_PERIOD}")
+# A word that is added here needs a stem in `total_stems`, or it is found only in the last row.
+_TOTAL_WORD = r"""(?x:
+      (?: (?:grand|sub) [ -]? )? (?: totals? | totale | totalt | totaal )
+        (?: [ ] (?: g[eé]n[eé]rale? | geral ) )?
+    | (?: gesamt | zwischen | end )? summe | (?:ins)? gesamt (?: ergebnis | betrag )?   # German
+    | eindtotaal | summa | i[ ]alt | yhteensä       # Dutch, Swedish, Danish, Finnish
+    | razem | celkem | összesen                     # Polish, Czech, Hungarian
+    | (?:genel[ ])? toplam                          # Turkish
+    | (?:общий[ ])? итого? | всего | σύνολο         # Russian, Greek
+    | [合総总小][計计] | [합소]계                   # Chinese, Japanese, Korean
+)"""
+_LAST_ROW_WORD = r"sum|(?-i:All|Overall)"
+_GROUP_WORD = r"(?:sub-?)?totals?|ergebnis"
+_PERIOD = r"""(?x:
+    \s*+
+    (?: \( .* \)                                    # any remark in brackets,
+      | (?: (?:for|in) [ ] )? (?: (?: q[1-4] | h[12] | fy ) [ ]? )? [\d/ -]*+   # or "for Q1 2024"
+    )
+    \s*+ :?
+)"""
+"""What may follow a word for total. It may be nothing."""
+
+_TOTAL = re.compile(rf"(?i){_TOTAL_WORD}{_PERIOD}")
+_LAST_ROW = re.compile(rf"(?i)(?:{_LAST_ROW_WORD}){_PERIOD}")
 _AVERAGE = re.compile(r"(?i)(?:average|avg|mean|median|mittelwert|durchschnitt):?")
 _GROUP = re.compile(rf"(?i)(.+) (?:{_GROUP_WORD}):?|(?:{_GROUP_WORD}) (.+?):?")
+"""The name of a group, before or after a word for total."""
 
 
 class Kind(Enum):
@@ -42,12 +61,15 @@ class Kind(Enum):
     LAST_ROW = auto()
     """Such as "Sum" or "All", which count only in the last row."""
     AVERAGE = auto()
-    """It counts only right below a total."""
+    """Such as "Average", which counts only right below a total."""
 
 
 def kind_of(cell: Any) -> Kind | None:
     """Return the kind of label that a cell is, if it is one."""
-    if type(cell) is not str or len(text := cell.strip()) > LONGEST_LABEL:
+    if type(cell) is not str:
+        return None
+    text = cell.strip()
+    if len(text) > _LONGEST_LABEL:
         return None
     return _kind_of_text(text)
 
@@ -71,13 +93,16 @@ def _last_filled(column: Column, start: int, stop: int) -> Any:
     """Return the last cell of some rows that is not blank, or None."""
     if start == stop:
         return None
-    if (last := column.cell(stop - 1)) and not is_blank(last):
+    last = column.cell(stop - 1)  # one cell can be had without parsing its whole column
+    if last and not is_blank(last):
         return last
+    # Empty cells are passed over in bulk, as a column may have nothing else.
     cells: Iterable[Any]
     if column.is_arrow:
         compute = arrow.compute()
         texts = column[start:stop].data
-        cells = reversed(Column(texts.take(compute.indices_nonzero(compute.binary_length(texts)))))
+        filled = compute.indices_nonzero(compute.binary_length(texts))
+        cells = reversed(Column(texts.take(filled)))
     else:
         cells = filter(None, reversed(column.values[start:stop]))
     return next((cell for cell in cells if not is_blank(cell)), None)
@@ -90,7 +115,7 @@ class Label:
     column: Any
     text: str
     needs_another: bool
-    """Alone between other records, it is a name."""
+    """It needs a second sign in its column. Alone between other records, it is a name."""
 
 
 @dataclass
@@ -99,60 +124,73 @@ class LabelColumn:
 
     name: Any
     height: int = 0
+    """How many cells have been read."""
     above: Any = None
-    """The latest cell that is neither blank nor the label of a total, or "" below a blank top."""
+    """The latest cell that is neither blank nor a label. It starts as "" if the top is blank."""
     label_count: int = 0
-    votes: int = 0
+    signs: int = 0
     """The signs that a bare "Total" here is no name. It takes two, and is one itself."""
     has_bare_label: bool = False
-    last_label_row: int = -2
+    last_label_row: int | None = None
     near_labels: Counter[str] = field(default_factory=Counter)
     """Cells such as "Total sales", which make no total."""
 
     def read(self, cells: Column, *, may_have_stem: bool) -> dict[int, Label]:
         """Take in the next cells, and return the labels among them by their place."""
-        start = self.height
+        top = self.height
         self.height += len(cells)
-        if not start and is_blank(cells.cell(0)):
+        if top == 0 and is_blank(cells.cell(0)):
             self.above = ""
-        hits = places_with_stem(cells) if may_have_stem else []
-        labels = {}
-        place = 0
-        for hit in [*hits, len(cells)]:
-            while place < hit and (label := self._average(cells, place, start + place)):
+        candidates = places_with_stem(cells) if may_have_stem else []
+        labels: dict[int, Label] = {}
+        start = 0
+        for place in candidates:
+            if start < place:
+                labels |= self._read_between(cells, start, place, top)
+            start = place
+            if label := self._label(cells.cell(place), top + place):
                 labels[place] = label
-                place += 1
-            self.above = _last_filled(cells, place, hit) or self.above
-            place = hit
-            if hit < len(cells) and (label := self._label(cells.cell(hit), start + hit)):
-                labels[hit] = label
-                place += 1
+                start += 1
+        labels |= self._read_between(cells, start, len(cells), top)
         return labels
 
-    def _average(self, cells: Column, place: int, row: int) -> Label | None:
-        if row == self.last_label_row + 1 and kind_of(cells.cell(place)) is Kind.AVERAGE:
-            return self._label(cells.cell(place), row)
-        return None
+    def _read_between(self, cells: Column, start: int, stop: int, top: int) -> dict[int, Label]:
+        """Take in some cells with no stem. The only labels there are averages below a total."""
+        labels = {}
+        while start < stop and self.last_label_row == top + start - 1:
+            cell = cells.cell(start)
+            if kind_of(cell) is not Kind.AVERAGE:
+                break
+            labels[start] = self._count_label(cell.strip(), Kind.AVERAGE, top + start)
+            start += 1
+        self.above = _last_filled(cells, start, stop) or self.above
+        return labels
 
     def _label(self, cell: str, row: int) -> Label | None:
+        """Take in a cell that has a stem, and return it as a label if it is one."""
         text = cell.strip()
         kind = kind_of(text)
-        follows_label = row == self.last_label_row + 1
-        if kind in (None, Kind.LAST_ROW):
+        if kind is None or kind is Kind.LAST_ROW:
             return None
         if kind is Kind.GROUP and not self._names_group_above(text):
-            if len(self.near_labels) < 100:
+            if len(self.near_labels) < _MOST_NEAR_LABELS:
                 self.near_labels[text] += 1
             return None
+        return self._count_label(text, kind, row)
+
+    def _count_label(self, text: str, kind: Kind, row: int) -> Label:
         if row == 0:
-            self.votes += 1
+            self.signs += 1
         # A grand total further down closes a list of companies as well as one of subtotals.
+        follows_label = self.last_label_row == row - 1
         if follows_label or not text.lower().startswith("grand"):
-            self.votes += 1
+            self.signs += 1
         self.label_count += 1
         self.last_label_row = row
-        self.has_bare_label |= kind is not Kind.TOTAL
-        return Label(self.name, text, needs_another=kind is not Kind.TOTAL)
+        needs_another = kind is not Kind.TOTAL
+        if needs_another:
+            self.has_bare_label = True
+        return Label(self.name, text, needs_another)
 
     def _names_group_above(self, text: str) -> bool:
         found = _GROUP.fullmatch(text)
@@ -161,17 +199,18 @@ class LabelColumn:
 
     def confirms(self, label: Label) -> bool:
         """Tell whether one of its labels marks a total, going by the cells so far."""
-        return self.above is not None and (self.votes > 1 or not label.needs_another)
+        return self.above is not None and (self.signs > 1 or not label.needs_another)
 
     @property
-    def is_open(self) -> bool:
+    def is_undecided(self) -> bool:
         """Whether cells further down may yet confirm a label."""
         if not self.label_count:
             return False
-        return self.above is None or (self.has_bare_label and self.votes < 2)
+        return self.above is None or (self.has_bare_label and self.signs < 2)
 
     @property
     def has_only_labels(self) -> bool:
+        """Whether all its cells are labels, which makes them plain values."""
         return self.above is None and self.label_count >= min(2, self.height)
 
 
@@ -182,5 +221,5 @@ def is_total_label(cell: Any) -> bool:
 
 def has_total_label(text: str) -> bool:
     """Tell whether raw text has a word that may make a last row a total."""
-    label = rf"(?i)(?<![a-z])(?:{TOTAL_WORD}|(?:{LAST_ROW_WORD})(?![a-z]{{3}}))"
+    label = rf"(?i)(?<![a-z])(?:{_TOTAL_WORD}|(?:{_LAST_ROW_WORD})(?![a-z]{{3}}))"
     return bool(re.search(label, text))

@@ -1,6 +1,13 @@
 """Finding the rows of totals in a CSV file or a sheet, and applying the setting `totals`.
 
-Each total first becomes a failure, a part with a `TotalError`. `totals="drop"` leaves those out.
+Each total first becomes a failure, which is a part with a `TotalError`. The parts of a file go
+through these steps in turn:
+
+1. `_LabelSearch` finds the totals that a label such as "Subtotal" marks, anywhere in the file.
+2. `_with_last_total` looks at the last row, where weaker labels such as "Sum" count too.
+3. For `totals="drop"`, `_with_footnotes` adds the notes below the last total, and then
+   `without_totals` leaves all those failures out.
+4. `refusing_sum_rows` looks for a total that has no label.
 """
 
 import pickle
@@ -8,7 +15,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from pipekit.core.credentials import SECRET_NAME
 from pipekit.core.errors import DataError, listing
@@ -19,24 +26,28 @@ from pipekit.runtime.protocols import Layout, Part
 from pipekit.tables.table import Table
 from pipekit.values.fields import is_blank
 
-RECENT_ROWS, RECENT_CELLS = 1_000, 100_000
-"""A last "All" is a record if its column has another within so many rows, or so many cells."""
-MOST_NOTES = 20
-"""So many lines of notes may follow the last row."""
-_FIGURE = re.compile(r"\d")
+# A last "All" is a record if its column has another within this many rows, or this many cells.
+_RECENT_ROWS = 1_000
+_RECENT_CELLS = 100_000
+_MOST_NOTES = 20
+"""This many lines of notes may follow the last row."""
+_BACKLOG_BYTES = 2**24
+"""A larger backlog goes to a temporary file."""
+_DIGIT = re.compile(r"\d")
 _NOTE = re.compile(r"(?i)\W*(sources?|notes?)\s*:")
+_ANY_CAPTION = re.compile(r"[^\d:]+:")
 
 Labels = dict[int, list[Label]]
 """The labels in a part, by row."""
 Suspects = Callable[[], Container[Any]]
-"""Names the columns of a parser's latest part that may have the stem of a word for total."""
+"""Returns the columns of a parser's latest part that may have the stem of a word for total."""
 
 
 class TotalError(DataError):
     """A row is a total."""
 
     label = ""
-    """It is empty for a note below the last total."""
+    """The cell that marks the total. It is empty for a note below the last total."""
 
 
 def total_error(label: str) -> TotalError:
@@ -53,8 +64,8 @@ def _size(part: Part) -> int:
     return len(part.items)  # type: ignore[arg-type]
 
 
-def _rows(part: Part, start: int, stop: int | None = None) -> Part:
-    given: Any = part
+def _slice(part: Part, start: int, stop: int | None = None) -> Part:
+    given: Any = part  # the items and the lines of a file's parts are sequences
     return part._replace(items=given.items[start:stop], lines=given.lines[start:stop])
 
 
@@ -63,42 +74,47 @@ def _filled(record: dict[Any, Any]) -> list[str]:
 
 
 def _with_failures(part: Part, totals: dict[int, str]) -> Iterator[Part]:
-    """Cut a part at its totals, which are given by row with their labels."""
+    """Cut a part at its totals, and make each a failure. `totals` has their labels, by row."""
+    if not totals:
+        yield part
+        return
     start = 0
     for row, label in sorted(totals.items()):
         if start < row:
-            yield _rows(part, start, row)
-        total = _rows(part, row, row + 1)
+            yield _slice(part, start, row)
+        total = _slice(part, row, row + 1)
         [record] = total.items
         text = ",".join("" if cell is None else str(cell) for cell in record.values())
         yield total._replace(items=[text], error=total_error(label))
         start = row + 1
-    if not totals:
-        yield part
-    elif start < _size(part):
-        yield _rows(part, start)
+    if start < _size(part):
+        yield _slice(part, start)
 
 
 class _Backlog:
-    """Parts of one file that wait, in a temporary file if they are large."""
+    """Parts that wait for a label above them to be judged, in a temporary file if need be."""
 
     def __init__(self, exits: ExitStack) -> None:
         self.exits = exits
         self.file: IO[bytes] | None = None
         self.layouts: list[Layout] = []
+        """That of each part. They stay in memory, as a run tells layouts apart by identity."""
 
     def add(self, part: Part, labels: Labels) -> None:
         if self.file is None:
             import tempfile
 
-            self.file = self.exits.enter_context(tempfile.SpooledTemporaryFile(2**24))  # noqa: SIM115
+            file = tempfile.SpooledTemporaryFile(_BACKLOG_BYTES)  # noqa: SIM115
+            self.file = self.exits.enter_context(file)
         pickle.dump((part.items, part.lines, part.error, labels), self.file)
         self.layouts.append(part.layout)
 
     def drain(self) -> Iterator[tuple[Part, Labels]]:
+        """Yield the parts in their order, and forget them."""
         if self.file is None or not self.layouts:
             return
-        layouts, self.layouts = self.layouts, []
+        layouts = self.layouts
+        self.layouts = []
         self.file.seek(0)
         for layout in layouts:
             items, lines, error, labels = pickle.load(self.file)
@@ -106,15 +122,16 @@ class _Backlog:
         self.file.seek(0)
 
 
-class LabelSearch:
-    """Finds totals by their labels."""
+class _LabelSearch:
+    """Finds the totals of one file by their labels."""
 
     def __init__(self, suspects: Suspects | None) -> None:
         self.suspects = suspects
         self.columns: dict[Any, LabelColumn] = {}
         self.lone_labels = Counter[str]()
-        """Those that were taken for names."""
+        """The labels that were taken for names."""
         self.recent = deque[Table]()
+        """The latest tables, which tell whether a last "All" is a usual value."""
         self.recent_rows = 0
 
     def parts(self, parts: Iterator[Part]) -> Iterator[Part]:
@@ -124,7 +141,7 @@ class LabelSearch:
             try:
                 for part in parts:
                     labels = self._read(part.items)
-                    if not any(column.is_open for column in self.columns.values()):
+                    if not any(column.is_undecided for column in self.columns.values()):
                         yield from self._judged(backlog.drain())
                         yield from self._judged([(part, labels)])
                     elif part.items:
@@ -137,6 +154,7 @@ class LabelSearch:
             yield from self._judged(backlog.drain())
 
     def _read(self, table: Any) -> Labels:
+        """Show each column its next cells, and return the labels among them."""
         labels: Labels = {}
         if type(table) is not Table or not table:
             return labels
@@ -147,111 +165,146 @@ class LabelSearch:
             found = self.columns[name].read(cells, may_have_stem=name in suspects)
             for place, label in found.items():
                 labels.setdefault(place, []).append(label)
-        self.recent.append(table)
-        self.recent_rows += len(table)
-        while self.recent_rows - len(self.recent[0]) >= self._reach:
-            self.recent_rows -= len(self.recent.popleft())
+        self._remember(table)
         return labels
 
+    def _remember(self, table: Table) -> None:
+        self.recent.append(table)
+        self.recent_rows += len(table)
+        while self.recent_rows - len(self.recent[0]) >= self._rows_to_remember:
+            self.recent_rows -= len(self.recent.popleft())
+
     @property
-    def _reach(self) -> int:
-        return min(RECENT_ROWS, MOST_NOTES + RECENT_CELLS // len(self.columns))
+    def _rows_to_remember(self) -> int:
+        return min(_RECENT_ROWS, _MOST_NOTES + _RECENT_CELLS // len(self.columns))
 
     def is_usual(self, name: Any, kind: Kind) -> bool:
         """Tell whether a column's records have labels of a kind, which then mark no last row."""
+        if name not in self.columns:
+            return False
         if kind is not Kind.LAST_ROW:
             return self.columns[name].has_only_labels
-        cells = [cell for table in self.recent for cell in table.columns[name]][-self._reach :]
-        return list(map(kind_of, cells)).count(kind) >= min(2, len(cells))
+        cells: list[Any] = []
+        for table in self.recent:
+            cells.extend(table.columns[name])
+        kinds = list(map(kind_of, cells[-self._rows_to_remember :]))
+        return kinds.count(kind) >= min(2, len(kinds))
 
     def _judged(self, parts: Iterable[tuple[Part, Labels]]) -> Iterator[Part]:
         for part, labels in parts:
-            totals = {}
-            for row, own in labels.items():
-                for label in own:
-                    column = self.columns[label.column]
-                    if column.confirms(label):
-                        totals[row] = label.text
-                    elif column.above is not None:
-                        self.lone_labels[label.text] += 1
-            yield from _with_failures(part, totals)
+            yield from _with_failures(part, self._confirmed(labels))
+
+    def _confirmed(self, labels: Labels) -> dict[int, str]:
+        """Return by row the labels that their columns confirm, and count the others."""
+        totals = {}
+        for row, own in labels.items():
+            for label in own:
+                column = self.columns[label.column]
+                if column.confirms(label):
+                    totals[row] = label.text
+                elif column.above is not None:
+                    self.lone_labels[label.text] += 1
+        return totals
+
+    def near_labels(self) -> Counter[str]:
+        """Return the cells such as "Total sales" that made no total, unless they are secret."""
+        labels = Counter[str]()
+        for column in self.columns.values():
+            if not SECRET_NAME.search(str(column.name)):
+                labels += column.near_labels
+        return labels
 
 
-def _last_row_label(record: dict[Any, Any], search: LabelSearch) -> str | None:
-    """Return the cell that makes a last row a total. A figure must follow it."""
+def _last_row_label(record: dict[Any, Any], search: _LabelSearch) -> str | None:
+    """Return the cell that makes a last row a total, if there is one.
+
+    The row must have a figure too. For a label such as "Sum", that must come after it.
+    """
     cells = list(record.values())
     for place, (name, cell) in enumerate(record.items()):
         kind = kind_of(cell)
-        if kind not in (Kind.TOTAL, Kind.BARE, Kind.LAST_ROW):
+        if kind not in (Kind.TOTAL, Kind.BARE, Kind.LAST_ROW) or search.is_usual(name, kind):
             continue
-        if name in search.columns and search.is_usual(name, kind):
-            continue
-        figures = cells[place + 1 :] if kind is Kind.LAST_ROW else cells
-        if any(_FIGURE.search(str(other)) for other in figures):
+        others = cells[place + 1 :] if kind is Kind.LAST_ROW else cells
+        if any(_DIGIT.search(str(other)) for other in others):
             return str(cell).strip()
     return None
 
 
 def _may_be_a_note(record: dict[Any, Any]) -> bool:
-    """Tell whether a row has a label such as "Source:", or no figure after its first cell."""
-    first, *others = _filled(record) or [""]
-    return bool(re.match(r"[^\d:]+:", first)) or not any(map(_FIGURE.search, others))
+    """Tell whether a row has a caption such as "Source:", or no figure after its first cell."""
+    cells = _filled(record)
+    if cells and _ANY_CAPTION.match(cells[0]):
+        return True
+    return not any(map(_DIGIT.search, cells[1:]))
 
 
-def _last_total(tail: deque[Part], search: LabelSearch) -> tuple[int, int, str] | None:
-    """Find a total that only notes follow. Return the place of its part, its row and its label."""
-    room = MOST_NOTES
+class _LastTotal(NamedTuple):
+    """A total that only notes follow."""
+
+    place: int
+    """That of its part among the latest ones."""
+    row: int
+    label: str
+
+
+def _last_total(tail: deque[Part], search: _LabelSearch) -> _LastTotal | None:
+    """Look back through the latest parts for a total that only notes follow."""
+    note_count = 0
     for place in reversed(range(len(tail))):
         part = tail[place]
         records: Any = part.items
         for row in reversed(range(len(records))):
-            if room < 0 or isinstance(part.error, TotalError):
+            if note_count > _MOST_NOTES or isinstance(part.error, TotalError):
                 return None
-            room -= 1
+            note_count += 1
             if part.error:
                 continue
             record = records[row]
             if label := _last_row_label(record, search):
-                return place, row, label
+                return _LastTotal(place, row, label)
             if not _may_be_a_note(record):
                 return None
     return None
 
 
-def _settled(tail: deque[Part], search: LabelSearch) -> Iterator[Part]:
-    """Take from the latest parts all rows above one that may prove to be the last, and a total."""
-    found = _last_total(tail, search)
-    place, row, _ = found or (len(tail), 0, "")
-    for _ in range(place):
+def _release_records(tail: deque[Part], search: _LabelSearch) -> Iterator[Part]:
+    """Take all rows out of `tail`, except a possible last total and the notes below it."""
+    total = _last_total(tail, search)
+    if total is None:
+        while tail:
+            yield tail.popleft()
+        return
+    for _ in range(total.place):
         yield tail.popleft()
-    if row:
-        yield _rows(tail[0], 0, row)
-        tail[0] = _rows(tail[0], row)
+    if total.row:
+        yield _slice(tail[0], 0, total.row)
+        tail[0] = _slice(tail[0], total.row)
 
 
-def _with_last_total(parts: Iterator[Part], search: LabelSearch) -> Iterator[Part]:
-    """Make the last row a failure if it is a total."""
+def _with_last_total(parts: Iterator[Part], search: _LabelSearch) -> Iterator[Part]:
+    """Make the last row a failure if it is a total. The latest rows wait, but not in a pause."""
     tail = deque[Part]()
     rows = 0
     try:
         for part in parts:
             if part.pause:
-                yield from _settled(tail, search)
+                yield from _release_records(tail, search)
                 rows = sum(map(_size, tail))
             if not part.items:
                 yield part
                 continue
             tail.append(part)
             rows += _size(part)
-            while rows - _size(tail[0]) > MOST_NOTES:
+            while rows - _size(tail[0]) > _MOST_NOTES:
                 rows -= _size(tail[0])
                 yield tail.popleft()
     except Exception:
         yield from tail
         raise
-    yield from _settled(tail, search)
-    if found := _last_total(tail, search):
-        yield from _with_failures(tail.popleft(), {0: found[2]})
+    yield from _release_records(tail, search)
+    if total := _last_total(tail, search):
+        yield from _with_failures(tail.popleft(), {0: total.label})
     yield from tail
 
 
@@ -263,30 +316,32 @@ def _is_note(part: Part) -> bool:
     return all(len(cells) == 1 and _NOTE.match(cells[0]) for cells in rows)
 
 
-def _with_last_notes(parts: Iterator[Part]) -> Iterator[Part]:
+def _with_footnotes(parts: Iterator[Part]) -> Iterator[Part]:
     """Count the notes between the last total and the end of the file as totals."""
-    notes: list[Part] | None = None
+    notes: list[Part] = []
+    is_below_total = False
     for part in parts:
-        if isinstance(part.error, TotalError):
-            yield from notes or ()
-            notes = []
+        is_total = isinstance(part.error, TotalError)
+        if not (is_total or part.items):
             yield part
-        elif not part.items:
-            yield part
-        elif notes is not None and len(notes) < MOST_NOTES and _is_note(part):
+        elif not is_total and is_below_total and len(notes) < _MOST_NOTES and _is_note(part):
             notes.append(part)
         else:
-            yield from notes or ()
-            notes = None
+            yield from notes
+            notes = []
+            is_below_total = is_total
             yield part
-    for part in notes or ():
+    for part in notes:
         yield part._replace(error=total_error(""))
 
 
 def with_known_totals(parts: Iterator[Part], labels: dict[Any, str]) -> Iterator[Part]:
-    """Make failures of the rows that a search of the whole file found, given by line."""
+    """Make a failure of each total that an earlier search found. `labels` has them by line."""
+    if not labels:
+        yield from parts
+        return
     for part in parts:
-        lines = enumerate(part.lines or ()) if labels else ()
+        lines = enumerate(part.lines or ())
         totals = {row: labels[line] for row, line in lines if line in labels}
         if totals and part.error:
             yield part._replace(error=total_error(totals[0]))
@@ -307,13 +362,20 @@ def as_totals_say(
     suspects: Suspects | None = None,
     checks_sums: bool = True,
 ) -> Iterator[Part]:
-    """Apply the setting `totals` to all the rows of a file."""
+    """Apply the setting `totals` to all the rows of a file.
+
+    `notice` is told which labels were dropped or kept. `suspects` saves time: it returns the
+    columns of the latest part for which `has_total_stem` may hold. With `checks_sums`, a first or
+    last record that is the sum of the others is an error.
+    """
     if totals == "keep":
         return parts
     parts = with_totals(parts, totals, notice, suspects)
     if totals == "drop":
         parts = without_totals(parts)
-    return refusing_sum_rows(parts) if checks_sums else parts
+    if checks_sums:
+        parts = refusing_sum_rows(parts)
+    return parts
 
 
 def with_totals(
@@ -323,11 +385,11 @@ def with_totals(
     suspects: Suspects | None,
 ) -> Iterator[Part]:
     """Make a failure of each row that `totals` refuses or drops, and note the labels at the end."""
-    search = LabelSearch(suspects)
+    search = _LabelSearch(suspects)
     found = Counter[str]()
     parts = _with_last_total(search.parts(parts), search)
     if totals == "drop":
-        parts = _with_last_notes(parts)
+        parts = _with_footnotes(parts)
     for part in parts:
         if isinstance(part.error, TotalError) and part.error.label:
             found[part.error.label] += 1
@@ -336,9 +398,7 @@ def with_totals(
         return
     kept = search.lone_labels - found
     if totals == "drop":
-        for column in search.columns.values():
-            if not SECRET_NAME.search(str(column.name)):
-                kept += column.near_labels
+        kept += search.near_labels()
         if found:
             notice(f"left out as totals ({found.total():,}): {listing(found, 8)}")
     if kept:
