@@ -1,4 +1,4 @@
-"""JSON and JSON Lines files."""
+"""The sources and sinks for JSON and JSON Lines files."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -38,28 +38,64 @@ from pipekit.plugin import (
 
 MAX_DOCUMENT = 2**30
 
-_OPENS_A_DOCUMENT = re.compile(r"[\[{]|\[.*[,\[{]|\{.*\[")
+_OPENS_A_DOCUMENT = re.compile(
+    r"""
+      [\[{]             # a bracket alone,
+    | \[ .* [,\[{]      # a list that goes on in the next line,
+    | \{ .* \[          # or an object in which a list starts
+    """,
+    re.VERBOSE,
+)
+"""A first line that shows the file to be one JSON document, and not JSON Lines."""
 _LIST_OF_RECORDS = re.compile(r"\[\s*\{")
+_ONE_DOCUMENT = "this is one JSON document, not one value a line\nuse read_json"
 
 
 def _whole_text(source: Input) -> str:
-    if (text := source.whole_text(MAX_DOCUMENT)) is None:
+    text = source.whole_text(MAX_DOCUMENT)
+    if text is None:
         raise DataError(f"{source.name} is past the limit of 1 GiB\nuse JSON Lines")
     return text
 
 
-def _document(source: Input, text: str) -> Any:
-    if not text.strip():
-        raise source.error(1, "the file is empty\nJSON with no records is []")
+def _check_is_text(source: Input, text: str) -> None:
+    """Refuse UTF-16 and the like, in which the first character comes with a NUL."""
     if "\0" in text[:2]:
         raise source.not_text(1)
+
+
+def _parse_document(source: Input, text: str) -> Any:
+    if not text.strip():
+        raise source.error(1, "the file is empty\nJSON with no records is []")
+    _check_is_text(source, text)
     try:
         return decode_json(text)
     except JsonError as error:
+        message = str(error)
         if error.has_more and text.lstrip()[0] in "{[" and error.line > 1:
-            lines = "more follows the first JSON value\nif this is JSON Lines, use read_jsonl"
-            raise source.error(error.line, lines) from None
-        raise source.error(error.line, str(error)) from None
+            message = "more follows the first JSON value\nif this is JSON Lines, use read_jsonl"
+        raise source.error(error.line, message) from None
+
+
+def _read_document(
+    root: str | None, source: Input, notice: Callable[[str], None] | None = None
+) -> Iterator[Part]:
+    document = _parse_document(source, _whole_text(source))
+    if notice and root is None:
+        lists = record_lists(document)
+        if lists:
+            notice(f'{source.name} is read as one record; for a list in it, add root="{lists[0]}"')
+    try:
+        items = items_at(document, root)
+    except DataError as error:
+        raise DataError(f"{source.name}: {error}\nchange root=, or leave it out") from None
+    positions = Later(partial(_positions, len(items)), len(items))
+    yield Part(items, lines=positions)
+
+
+def _positions(count: int) -> list[str]:
+    """Return what errors show in the place of line numbers: "[0]", "[1]" and so on."""
+    return list(map("[{}]".format, range(count)))
 
 
 @stage(kind="source", takes_run=True, mutates=False, split=by_file, resumes=False, gives="records")
@@ -81,57 +117,54 @@ def read_json(
     >>> list(read_json("shop.json", root="products").stream())
     [{'id': 1}, {'id': 2}]
     """
-    again = partial(_items, root)
-    read = partial(again, notice=context.notice)
+    read_sample = partial(_read_document, root)
+    read = partial(read_sample, notice=context.notice)
     return read_files(
         context,
         path,
         encoding,
         read,
-        again,
+        read_sample,
         compression=compression,
         member=member,
         file_field=file_field,
     )
 
 
-def _items(
-    root: str | None, source: Input, notice: Callable[[str], None] | None = None
-) -> Iterator[Part]:
-    document = _document(source, _whole_text(source))
-    if notice and root is None and (lists := record_lists(document)):
-        notice(f'{source.name} is read as one record; for a list in it, add root="{lists[0]}"')
-    try:
-        items = items_at(document, root)
-    except DataError as error:
-        raise DataError(f"{source.name}: {error}\nchange root=, or leave it out") from None
-    size = len(items)
-    yield Part(items, lines=Later(lambda: list(map("[{}]".format, range(size))), size))
-
-
-def _records(source: Input) -> Iterator[Part]:
-    one_document = "this is one JSON document, not one value a line\nuse read_json"
-    pending: list[Part] = []
-    is_first = True
+def _read_json_lines(source: Input) -> Iterator[Part]:
     source.block_size *= 3  # about as many records as in a block of CSV
-    for block in source.blocks():
-        start = block.text.lstrip() if is_first or pending else ""
-        if is_first and start:
-            first_line = TextBlock(start, 1).split()[0].strip()
-            if "\0" in start[:2]:
-                raise source.not_text(1)
-            if _OPENS_A_DOCUMENT.fullmatch(first_line):
-                raise source.error(block.line, one_document)
-            is_first = False
-            if start.rstrip() == first_line and _LIST_OF_RECORDS.match(first_line):
-                pending = list(parse_json_lines(block))  # a list is fine if more lines follow
-                continue
-        if start:
-            yield from pending
-            pending = []
+    blocks = source.blocks()
+    for block in blocks:
+        if block.text.lstrip():
+            yield from _read_first_value(source, block, blocks)
+            break
         yield from parse_json_lines(block)
-    if pending:
-        raise source.error(1, one_document)
+    for block in blocks:
+        yield from parse_json_lines(block)
+
+
+def _read_first_value(
+    source: Input, first: TextBlock, blocks: Iterator[TextBlock]
+) -> Iterator[Part]:
+    """Parse the first block that is not blank, and refuse a file that is one JSON document."""
+    text = first.text.lstrip()
+    _check_is_text(source, text)
+    first_line = TextBlock(text, 1).split()[0].strip()
+    if _OPENS_A_DOCUMENT.fullmatch(first_line):
+        raise source.error(first.line, _ONE_DOCUMENT)
+    is_lone_list = text.rstrip() == first_line and _LIST_OF_RECORDS.match(first_line)
+    if not is_lone_list:
+        yield from parse_json_lines(first)
+        return
+    # A line with a list of records is a value like any other only if more lines follow.
+    held = list(parse_json_lines(first))
+    for block in blocks:
+        if block.text.lstrip():
+            yield from held
+            yield from parse_json_lines(block)
+            return
+        yield from parse_json_lines(block)
+    raise source.error(1, _ONE_DOCUMENT)
 
 
 @stage(kind="source", takes_run=True, mutates=False, split=by_file, resumes=False, gives="records")
@@ -147,34 +180,37 @@ def read_jsonl(
 ) -> Iterator[Part]:
     """Read JSON Lines: one value a line. Blank lines are passed over.
 
-    `allow_empty` lets a pipe with no bytes empty a file that the run replaces.
+    A pipe with no bytes is an error if the run would empty a file, unless you give `allow_empty`.
 
     >>> _ = write_lines("events.jsonl").run(['{"id": 1, "price": 4.70}'])
     >>> list(read_jsonl("events.jsonl").stream())
     [{'id': 1, 'price': 4.70}]
     """
-    read = _records if allow_empty else partial(refusing_empty_pipe, context, _records)
+    read: Callable[[Input], Iterator[Part]] = _read_json_lines
+    if not allow_empty:
+        read = partial(refusing_empty_pipe, context, _read_json_lines)
     return read_files(
         context,
         path,
         encoding,
         read,
-        _records,
+        _read_json_lines,
         compression=compression,
         member=member,
         file_field=file_field,
     )
 
 
-class _JsonLines(TextSink):
+class _JsonLinesSink(TextSink):
     takes_tables = True
 
     def write(self, items: Any) -> None:
-        if type(items) is not Table:
-            return self.put_utf8(encode_json_lines(items))
-        from pipekit.io.json.tables import write_table
+        if type(items) is Table:
+            from pipekit.io.json.tables import write_table  # only a run with tables needs it
 
-        return write_table(self, items)
+            write_table(self, items)
+        else:
+            self.put_utf8(encode_json_lines(items))
 
 
 @stage(
@@ -189,30 +225,37 @@ def write_jsonl(
     {"id":1}
     {"id":2}
     """
-    return file_sink(context, path, mode, by, lambda context, path: _JsonLines(context, path, mode))
+    return file_sink(context, path, mode, by, partial(_JsonLinesSink, mode=mode))
 
 
-class _JsonList(TextSink):
-    opening = b"[\n"
+class _JsonListSink(TextSink):
+    """One JSON list, with each item on a line of its own."""
+
+    has_items = False
 
     def continue_file(self) -> None:
+        """Write the old list again, without its closing bracket."""
         source = Input(self.path)
         text = _whole_text(source)
-        old = _document(source, text)
+        old = _parse_document(source, text)
         if not isinstance(old, list):
-            cause = "this is not a JSON list, so nothing can be appended to it"
-            raise source.error(1, f"{cause}\nwrite to another file")
+            raise source.error(
+                1,
+                "this is not a JSON list, so nothing can be appended to it\nwrite to another file",
+            )
         self.start_over()
         if old:
-            self.put(text.rstrip()[:-1].rstrip())
-            self.opening = b",\n"
+            self.put(text.rstrip().removesuffix("]").rstrip())
+            self.has_items = True
 
     def write(self, items: list[Any]) -> None:
-        self.put_utf8(self.opening + encode_json_lines(items)[:-1].replace(b"\n", b",\n"))
-        self.opening = b",\n"
+        lines = encode_json_lines(items).removesuffix(b"\n")
+        before = b",\n" if self.has_items else b"[\n"
+        self.put_utf8(before + lines.replace(b"\n", b",\n"))
+        self.has_items = True
 
     def finish(self) -> None:
-        self.put("\n]\n" if self.opening == b",\n" else "[]\n")
+        self.put("\n]\n" if self.has_items else "[]\n")
         super().finish()
 
 
@@ -228,4 +271,4 @@ def write_json(
     {"id":2}
     ]
     """
-    return file_sink(context, path, mode, by, lambda context, path: _JsonList(context, path, mode))
+    return file_sink(context, path, mode, by, partial(_JsonListSink, mode=mode))

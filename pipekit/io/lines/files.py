@@ -1,6 +1,6 @@
-"""Files of plain lines."""
+"""The source and the sink for files of plain lines."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -26,10 +26,11 @@ from pipekit.plugin import (
 )
 
 
-def _lines(source: Input) -> Iterator[Part]:
+def _read(source: Input) -> Iterator[Part]:
     for block in source.blocks():
         lines = block.split()
-        yield Part(lines, lines=range(block.line, block.line + len(lines)), pause=block.pause)
+        numbers = range(block.line, block.line + len(lines))
+        yield Part(lines, lines=numbers, pause=block.pause)
 
 
 @stage(kind="source", takes_run=True, mutates=False, split=by_file, resumes=False)
@@ -45,19 +46,21 @@ def read_lines(
 ) -> Iterator[Part]:
     """Read each line as text, without its line end. With `file_field`, it is the field `line`.
 
-    `allow_empty` lets a pipe with no bytes empty a file that the run replaces.
+    A pipe with no bytes is an error if the run would empty a file, unless you give `allow_empty`.
 
     >>> _ = write_lines("notes.txt").run(["one", "two"])
     >>> list(read_lines("notes.txt").stream())
     ['one', 'two']
     """
-    read = _lines if allow_empty else partial(refusing_empty_pipe, context, _lines)
+    read: Callable[[Input], Iterator[Part]] = _read
+    if not allow_empty:
+        read = partial(refusing_empty_pipe, context, _read)
     return read_files(
         context,
         path,
         encoding,
         read,
-        _lines,
+        _read,
         compression=compression,
         takes_html=True,
         member=member,
@@ -65,17 +68,23 @@ def read_lines(
     )
 
 
-class _Lines(TextSink):
+class _LinesSink(TextSink):
     def write(self, items: list[Any]) -> None:
         try:
             text = "\n".join(items)
-        except TypeError:
-            from pipekit.plugin import encode_json, encode_json_lines
+        except TypeError:  # some item is no text
+            self._write_with_json(items)
+        else:
+            self.put(text + "\n")
 
-            if self.encoding == "utf-8" and not any(isinstance(item, str) for item in items):
-                return self.put_utf8(encode_json_lines(items))
-            text = "\n".join(item if isinstance(item, str) else encode_json(item) for item in items)
-        return self.put(text + "\n")
+    def _write_with_json(self, items: list[Any]) -> None:
+        from pipekit.plugin import encode_json, encode_json_lines  # plain text needs no encoder
+
+        if self.encoding == "utf-8" and not any(isinstance(item, str) for item in items):
+            self.put_utf8(encode_json_lines(items))
+        else:
+            lines = [item if isinstance(item, str) else encode_json(item) for item in items]
+            self.put("\n".join(lines) + "\n")
 
 
 @stage(kind="sink", takes_run=True, mutates=False, check=check_by, prints=is_stdout)
@@ -93,6 +102,4 @@ def write_lines(
     one
     {"n":2}
     """
-    return file_sink(
-        context, path, mode, by, lambda context, path: _Lines(context, path, mode, encoding)
-    )
+    return file_sink(context, path, mode, by, partial(_LinesSink, mode=mode, encoding=encoding))

@@ -1,1 +1,1 @@
-"""The replay of rejects."""
+"""Replaying a file of rejects."""

@@ -1,11 +1,11 @@
-"""Tables for people to read."""
+"""The sink `write_table`, which lines records up in columns for people to read."""
 
 import shutil
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Number
 from typing import Any
 
@@ -29,25 +29,35 @@ from pipekit.plugin import (
     shorten,
 )
 
-LEAST_WIDTH = 10
+_LEAST_WIDTH = 10
+"""A column of text is never cut to less than this."""
+_GAP = "  "
+_LINES_A_WRITE = 64
 
 
 def _width(text: str) -> int:
-    return len(text) if text.isascii() else _width_of_letters(text)
+    """Return how many places a text takes on a terminal."""
+    return len(text) if text.isascii() else _unicode_width(text)
 
 
 @lru_cache(maxsize=1_024)
-def _width_of_letters(text: str) -> int:
-    return sum(
-        (unicodedata.east_asian_width(c) in "WF") + (not unicodedata.combining(c)) for c in text
-    )
+def _unicode_width(text: str) -> int:
+    width = 0
+    for character in text:
+        if not unicodedata.combining(character):
+            width += 1
+        if unicodedata.east_asian_width(character) in ("W", "F"):  # wide, or full-width
+            width += 1
+    return width
 
 
 def _printable(text: str) -> str:
+    """Return a text with its control characters escaped."""
     return text if text.isprintable() else shorten(text, len(text))
 
 
 def _cut(text: str, width: int) -> str:
+    """Shorten a text to a width, with an ellipsis if anything is lost."""
     if _width(text) <= width:
         return text
     text = text[:width]
@@ -56,31 +66,50 @@ def _cut(text: str, width: int) -> str:
     return text + "…"
 
 
-def _fraction(numeral: str) -> int:
-    return len(numeral) - numeral.find(".") if "." in numeral else 0
+def _fraction_width(numeral: str) -> int:
+    """Return the width of a numeral from its point on."""
+    if "." not in numeral:
+        return 0
+    return len(numeral) - numeral.find(".")
 
 
 @dataclass
 class _Column:
-    """`whole` and `fraction` are the widest parts of its numbers, before the point and from it."""
+    """The measures of one column, from its cells so far."""
 
     width: int = 0
     whole: int = 0
+    """The widest part of a number before the point. Only a terminal needs it."""
     fraction: int = 0
+    """The widest part of a number from the point on. Only a terminal needs it."""
     has_text: bool = False
+    """Some cell is no number, so the column is aligned on the left."""
 
     def add(self, values: list[Any], cells: list[str], *, is_terminal: bool) -> None:
+        """Take in some more values, with the text of each."""
         self.width = max(self.width, *map(_width, cells))
-        self.has_text = self.has_text or not all(
-            type(value) in (int, float)
-            or not cell
-            or isinstance(value, Number)
-            or (is_terminal and NUMERAL.fullmatch(cell))
-            for value, cell in zip(values, cells, strict=True)
-        )
-        for cell in cells if is_terminal else ():
-            self.whole = max(self.whole, len(cell) - _fraction(cell))
-            self.fraction = max(self.fraction, _fraction(cell))
+        if not self.has_text:
+            self.has_text = _has_text(values, cells, is_terminal=is_terminal)
+        if is_terminal:
+            for cell in cells:
+                fraction = _fraction_width(cell)
+                self.whole = max(self.whole, len(cell) - fraction)
+                self.fraction = max(self.fraction, fraction)
+
+    def width_within(self, limit: int) -> int:
+        """Return its width if text is cut at a limit. No number is ever cut."""
+        return min(self.width, limit) if self.has_text else self.width
+
+
+def _has_text(values: list[Any], cells: list[str], *, is_terminal: bool) -> bool:
+    """Tell whether some cell is no number. At a terminal, a numeral in a string counts as one."""
+    for value, cell in zip(values, cells, strict=True):
+        # The exact types come first, as the test for `Number` is slow.
+        if type(value) in (int, float) or not cell or isinstance(value, Number):
+            continue
+        if not (is_terminal and NUMERAL.fullmatch(cell)):
+            return True
+    return False
 
 
 def _places_by_name(rows: list[dict[Any, str]]) -> dict[Any, list[int]]:
@@ -92,8 +121,11 @@ def _places_by_name(rows: list[dict[Any, str]]) -> dict[Any, list[int]]:
     return places
 
 
-class _Table(TextSink):
-    """At a terminal, it also aligns numerals that are text, on the point, and fits the width."""
+class _TableSink(TextSink):
+    """Keeps all rows until the end, when the widths of the columns are known.
+
+    At a terminal, it also aligns numbers on their point, and fits the table to the screen.
+    """
 
     def __init__(self, context: Context, path: Any, mode: Mode) -> None:
         super().__init__(context, path, mode)
@@ -103,7 +135,9 @@ class _Table(TextSink):
 
     def write(self, items: list[Any]) -> None:
         records = [item if isinstance(item, Mapping) else {"value": item} for item in items]
-        rows = [{name: _printable(cell_text(value)) for name, value in r.items()} for r in records]
+        rows = []
+        for record in records:
+            rows.append({name: _printable(cell_text(value)) for name, value in record.items()})
         for name, places in _places_by_name(rows).items():
             values = [records[place][name] for place in places]
             cells = [rows[place][name] for place in places]
@@ -111,58 +145,55 @@ class _Table(TextSink):
         check_width(self.columns)
         self.rows.extend(rows)
 
+    def finish(self) -> None:
+        titles = {name: _printable(str(name)) for name in self.columns or self.expected}
+        for name, title in titles.items():
+            column = self.columns[name]
+            column.width = max(column.width, _width(title))
+        room = shutil.get_terminal_size().columns
+        left_out = self._fit(room) if self.is_terminal else []
+        if titles:
+            rule = {name: "-" * column.width for name, column in self.columns.items()}
+            self.put(self._line(titles, is_header=True) + self._line(rule, is_header=True))
+        for rows in partition_all(_LINES_A_WRITE, self.rows.read()):
+            self.put("".join(map(self._line, rows)))
+        if left_out:
+            names = ", ".join(titles[name] for name in left_out)
+            self.put(_cut(f"{len(left_out)} more: {names}", room) + "\n")
+        super().finish()
+
+    def _fit(self, room: int) -> list[Any]:
+        """Narrow the widest columns of text. Leave out the last ones if need be, and name those."""
+        for column in self.columns.values():
+            if not column.has_text:
+                column.width = max(column.width, column.whole + column.fraction)
+        left_out: list[Any] = []
+        while self._table_width(_LEAST_WIDTH) > room and len(self.columns) > 1:
+            name, _ = self.columns.popitem()
+            left_out.append(name)
+        limit = max(room, _LEAST_WIDTH)
+        while limit > _LEAST_WIDTH and self._table_width(limit) > room:
+            limit -= 1
+        for column in self.columns.values():
+            column.width = column.width_within(limit)
+        return left_out[::-1]
+
+    def _table_width(self, limit: int) -> int:
+        """Return the width of a line, if text is cut at a limit."""
+        widths = [column.width_within(limit) for column in self.columns.values()]
+        return sum(widths) + len(_GAP) * (len(widths) - 1)
+
     def _line(self, row: Mapping[Any, str], *, is_header: bool = False) -> str:
         cells = []
         for name, column in self.columns.items():
             cell = row.get(name, "")
             if self.is_terminal:
-                is_number = not (column.has_text or is_header)
                 cell = _cut(cell, column.width)
-                cell += " " * is_number * (column.fraction - _fraction(cell))
+                if not (column.has_text or is_header):
+                    cell += " " * (column.fraction - _fraction_width(cell))
             padding = " " * (column.width - _width(cell))
             cells.append(cell + padding if column.has_text else padding + cell)
-        return "  ".join(cells).rstrip() + "\n"
-
-    def _fit(self, room: int) -> list[Any]:
-        """Narrow the widest columns of text, and then leave out the last. No number is ever cut."""
-        for column in self.columns.values():
-            column.width = max(
-                column.width, 0 if column.has_text else column.whole + column.fraction
-            )
-
-        def total(most: int) -> int:
-            widths = (
-                min(one.width, most) if one.has_text else one.width for one in self.columns.values()
-            )
-            return sum(widths) + 2 * len(self.columns) - 2
-
-        left_out: list[Any] = []
-        while total(LEAST_WIDTH) > room and len(self.columns) > 1:
-            left_out.append(self.columns.popitem()[0])
-        most = next(
-            (most for most in range(room, LEAST_WIDTH, -1) if total(most) <= room), LEAST_WIDTH
-        )
-        for column in self.columns.values():
-            column.width = min(column.width, most) if column.has_text else column.width
-        return left_out[::-1]
-
-    def finish(self) -> None:
-        names = {name: _printable(str(name)) for name in self.columns or self.expected}
-        for name, text in names.items():
-            self.columns[name].width = max(self.columns[name].width, _width(text))
-        room = shutil.get_terminal_size().columns
-        left_out = self._fit(room) if self.is_terminal else []
-        if names:
-            rule = {name: "-" * one.width for name, one in self.columns.items()}
-            self.put(self._line(names, is_header=True) + self._line(rule, is_header=True))
-        for rows in partition_all(64, self.rows.read()):
-            self.put("".join(map(self._line, rows)))
-        if left_out:
-            self.put(
-                _cut(f"{len(left_out)} more: {', '.join(map(names.__getitem__, left_out))}", room)
-                + "\n"
-            )
-        super().finish()
+        return _GAP.join(cells).rstrip() + "\n"
 
     def close(self) -> None:
         self.rows.close()
@@ -172,7 +203,9 @@ class _Table(TextSink):
 def write_table(
     context: Context, path: SinkPath = "-", *, mode: Mode = "replace", by: By = None
 ) -> Sink:
-    """Write records in aligned columns, once the last has come, and within a terminal's width.
+    """Write records in aligned columns, for people to read.
+
+    Nothing is written until the last record has come. At a terminal, the table fits the screen.
 
     >>> _ = write_table().run([{"name": "Ann", "age": 30}, {"name": "Bodil", "age": 7}])
     name   age
@@ -181,4 +214,4 @@ def write_table(
     Bodil    7
     """
     context.declare(Needs(is_for_people=True))
-    return file_sink(context, path, mode, by, lambda context, path: _Table(context, path, mode))
+    return file_sink(context, path, mode, by, partial(_TableSink, mode=mode))
