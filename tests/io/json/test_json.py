@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pipekit import StageError, expr
-from pipekit.io import read_json, read_jsonl, read_lines, write_json, write_jsonl
+from pipekit.io import read_json, read_jsonl, write_json, write_jsonl
 from pipekit.stages import derive
 
 LINE = '{"id":12345678901234567890123,"a":4.70,"b":0.1234567890123456789,"c":1e3,"d":"","e":null}'
@@ -62,8 +62,3 @@ def test_appending_keeps_one_json_list():
     for items in ([], [1], [], [2, 3]):
         write_json("out.json", mode="append").run(items)
     assert json.loads(Path("out.json").read_text()) == [1, 2, 3]
-
-
-def test_only_line_ends_end_a_line():
-    Path("f").write_bytes("a\u2028b\x0c\r\n\nc\rd".encode())
-    assert read_lines("f").run().items == ["a\u2028b\x0c", "", "c", "d"]

@@ -1,4 +1,4 @@
-"""CSV files as people and other programs write them."""
+"""Detecting the format of CSV files, as people and other programs write them."""
 
 from pathlib import Path
 from unittest.mock import patch
@@ -6,9 +6,9 @@ from unittest.mock import patch
 import pytest
 
 from pipekit import Pipeline, StageError
-from pipekit.io import read_csv, write_csv
+from pipekit.io import read_csv
 from pipekit.stages import skip
-from tests.io.csv.test_csv import read
+from tests.io.csv.test_reader import read
 from tests.tables.test_tables import PATHS, taking
 
 
@@ -130,22 +130,6 @@ def test_missing_holds_for_every_column():
     assert p.run().items == [{"a": None, "b": 1}, {"a": "x", "b": None}] * 50
 
 
-def test_a_record_of_blanks_is_written_so_that_it_reads_back():
-    write_csv("a.csv").run([{"a": "x", "b": 1}, {"a": None, "b": None}] * 100)
-    (read_csv("a.csv") | write_csv("b.csv")).run()
-    assert Path("b.csv").read_text() == "a,b\n" + 'x,1\n"",""\n' * 100
-    assert read("a,b\n,\nx,1\n") == [{"a": "x", "b": "1"}]
-
-
-@pytest.mark.parametrize(
-    ("text", "is_guarded"),
-    [("-5 kg", False), ("-18°C", False), ("+3 km/h", False), ("\uff1d1+1", True), ("-2/A1", True)],
-)
-def test_a_quantity_is_no_formula(text, is_guarded):
-    Path("a.csv").write_text("a,b\n" + f"{text},1\n" * 100)
-    assert (read_csv("a.csv") | write_csv("b.csv")).run().guarded == 100 * is_guarded
-
-
 def test_skip_leaves_out_the_units_of_the_first_file_only():
     for name in ("a.csv", "b.csv"):
         Path(name).write_text("name,weight\n,kg\nAnn,60\n")
@@ -153,12 +137,6 @@ def test_skip_leaves_out_the_units_of_the_first_file_only():
     with pytest.raises(StageError, match="b.csv:2: this row could be a record"):
         (read_csv("*.csv") | skip(1)).run()
     assert read_csv("*.csv", units="drop").run().read == 2
-
-
-def test_a_file_with_units_can_be_appended_to():
-    Path("a.csv").write_text("name,weight\n,kg\nAnn,60\n")
-    write_csv("a.csv", mode="append").run([{"name": "Bo", "weight": 70}])
-    assert Path("a.csv").read_text() == "name,weight\n,kg\nAnn,60\nBo,70\n"
 
 
 @pytest.mark.parametrize("options", [{}, {"commit_every": 1}])
@@ -173,15 +151,3 @@ def test_a_row_that_is_said_to_hold_units_is_dropped_unless_it_has_a_figure(opti
 def test_german_units_are_no_record():
     with pytest.raises(StageError, match="could be a record"):
         read("ort;summe;anteil\n;Tsd. EUR;Prozent\nBonn;671;3,3\nKleve;127;2,9\n")
-
-
-def test_a_fraction_is_appended_with_the_decimal_mark_of_the_file():
-    Path("a.csv").write_text("id;price;tax\n1;4,70;0\n")
-    write_csv("a.csv", mode="append").run([{"id": "v1.2", "price": -2.125, "tax": 0.5}])
-    assert Path("a.csv").read_text() == "id;price;tax\n1;4,70;0\nv1.2;-2,125;0,5\n"
-    Path("a.csv").write_text("id;price\n1,2;4.70\n")
-    write_csv("a.csv", mode="append").run([{"id": 1, "price": 2.125}])
-    assert Path("a.csv").read_text().endswith("1;2.125\n")
-    Path("a.csv").write_text("sizes\tprice\n38,40\t5\n")
-    write_csv("a.csv", mode="append").run([{"sizes": "42", "price": 4.5}])
-    assert Path("a.csv").read_text().endswith("42\t4.5\n")

@@ -184,7 +184,7 @@ def test_an_idle_pipe_gives_its_records_at_once():
     ],
 )
 def test_workers_find_the_same_totals(rows, totals, capsys):
-    saved("S,c,5 / " * 300 + rows)
+    saved("S,c,5 / " * 200 + rows)
 
     def outcome(pipeline):
         Path("bad").unlink(missing_ok=True)

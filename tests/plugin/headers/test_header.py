@@ -6,7 +6,7 @@ import pytest
 
 from pipekit import StageError
 from pipekit.io import read_csv
-from tests.io.csv.test_csv import read
+from tests.io.csv.test_reader import read
 
 
 @pytest.mark.parametrize(

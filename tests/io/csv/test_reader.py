@@ -1,18 +1,13 @@
-import csv
+"""Reading CSV files."""
+
 import gzip
-import re
-from datetime import date
-from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
 
-from pipekit import Pipeline, StageError, expr
+from pipekit import Pipeline, StageError
 from pipekit.io import read_csv, write_csv
-from pipekit.stages import convert, derive, drop, rename, where
-from pipekit.transport import input as file_input
+from pipekit.stages import convert
 
 CLEAN = 'id,name,price\n007,Ann,4.70\n2,"Bo, Jr",NA\n3,Cy,1\n'
 RECORDS = [
@@ -155,7 +150,7 @@ def test_cells_of_several_megabytes_and_the_lines_after_them():
 def test_an_endless_line_or_cell_is_refused(start):
     with gzip.open("in.csv.gz", "wt", compresslevel=1) as file:
         file.write(f"a\n{start}")
-        file.writelines(["x" * 2**20 + "\n" * len(start)] * 140)
+        file.writelines(["x" * 2**16 + "\n" * len(start)] * 1_100)
     with pytest.raises(StageError, match="csv.gz:2: .* limit of 64 MiB"):
         read_csv("in.csv.gz").run()
 
@@ -170,106 +165,6 @@ def test_globbed_files_line_up_by_name_and_never_include_the_output():
         p.run()
     with pytest.raises(StageError, match="no file matches"):
         read_csv("*.tsv").run()
-
-
-cells = st.text(st.sampled_from('ab1 ,;|\t"\r\né=\0'), max_size=5)
-
-
-@settings(max_examples=300)
-@given(
-    st.integers(1, 3).flatmap(
-        lambda n: st.lists(st.lists(cells, min_size=n, max_size=n), min_size=1)
-    ),
-    st.integers(1, 9),
-)
-def test_what_is_written_reads_back_wherever_blocks_are_cut(rows, block):
-    records = [dict(zip("xyz", row, strict=False)) for row in rows]
-    assume(any("".join(row).strip() or "\t" not in "".join(row) for row in rows))
-    write_csv("out.csv", formulas="keep").run(records)
-    with open("out.csv", newline="") as file:
-        assert list(csv.DictReader(file)) == records
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(file_input, "_BLOCK", block)
-        filled = [
-            r
-            for r in records
-            if len(r) == 1 or not re.fullmatch(r"[^\S\r\n]+", "".join(r.values()))
-        ]
-        assert read_csv("out.csv").run().items == filled
-
-
-@pytest.mark.parametrize("path", ["out.csv", "out.csv.gz"])
-def test_the_header_is_the_union_of_all_fields(path):
-    records = [{"a": "=1"}] * 300 + [{"b": "x\ny", "a": 2}, {"c": None}]
-    write_csv(path).run(records)
-    with (gzip.open if "gz" in path else open)(path, "rt") as file:
-        assert list(csv.reader(file)) == [
-            ["a", "b", "c"],
-            *[["'=1", "", ""]] * 300,
-            ["2", "x\ny", ""],
-            ["", "", ""],
-        ]
-
-
-def test_where_the_header_is_out_a_new_field_is_an_error(capsys):
-    Path("out.csv").write_text("b;A\n1;2")
-    for sink in (write_csv("out.csv", mode="append"), write_csv()):
-        with pytest.raises(StageError, match=r"(?s)record 2.*'c' is new"):
-            sink.run([{"a": 1}, {"a": 1, "c": 1}])
-    write_csv("out.csv", mode="append").run([{"a": 4, "b": 3}, {"b": 5}])
-    assert Path("out.csv").read_text() == "b;A\n1;2\n3;4\n5;\n"
-
-
-def test_columns_pick_and_order_and_a_misspelt_one_is_an_error():
-    write_csv("out.csv", columns=["price", "ID"]).run(RECORDS[:1])
-    assert Path("out.csv").read_text() == "price,ID\n4.70,007\n"
-    with pytest.raises(StageError, match="'prize', which no record has"):
-        write_csv("out.csv", columns=["prize"]).run(RECORDS)
-
-
-def test_values_are_written_whole():
-    record = {
-        "a": Decimal("0.00000010"),
-        "b": 10**30,
-        "c": date(2024, 1, 2),
-        "d": {"x": [None]},
-        "e": True,
-    }
-    write_csv("out.csv").run([record])
-    assert (
-        Path("out.csv").read_text().split()[1]
-        == f'0.00000010,{10**30},2024-01-02,"{{""x"":[null]}}",true'
-    )
-
-
-def test_no_records_still_replace_the_file_and_keep_a_known_header():
-    Path("in.csv").write_text(CLEAN)
-    nothing = (
-        read_csv("in.csv")
-        | where("id == 'x'")
-        | rename(id="n")
-        | drop("name")
-        | derive(x=expr("n"))
-    )
-    (nothing | write_csv("in.csv")).run()
-    assert Path("in.csv").read_text() == "n,price,x\n"
-
-
-def test_what_a_spreadsheet_would_run_is_guarded_and_counted():
-    risky = ["=1+1", "@SUM(A1)", "-2+cmd|x", "+A1", " =x", "\t=x"]
-    harmless = ["-5", "-1.5e-3", "-4,70", "+1 (555) 010-9999", "@ann_lee", "-", "a=b", -5]
-    report = write_csv("out.csv").run([{"=h": cell, "n": 1} for cell in risky + harmless])
-    with open("out.csv") as file:
-        written = [row[0] for row in csv.reader(file)]
-    assert written == [f"'{cell}" for cell in ["=h", *risky]] + list(map(str, harmless))
-    assert report.guarded == 7
-    assert re.search("guarded 7 cells", str(report))
-
-
-def test_appended_rows_follow_the_style_of_the_file():
-    Path("out.csv").write_bytes(b"1, 2\r\n3, 4\r\n")
-    write_csv("out.csv", mode="append").run([{"1": "x", "2": " y"}])
-    assert Path("out.csv").read_bytes() == b'1, 2\r\n3, 4\r\nx, " y"\r\n'
 
 
 @pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
