@@ -92,10 +92,11 @@ def _find_format(source: Input, lines: list[str], settings: Settings) -> Format:
     if settings.comment:
         lines = ["\n" if line.startswith(settings.comment) else line for line in lines]
     sep_line = _SEP_LINE.fullmatch(first_line)
-    start = max(settings.skip or 0, bool(sep_line))
+    start = settings.skip or 0
     delimiter = settings.delimiter
-    if sep_line and not delimiter:
-        delimiter = sep_line[1]
+    if sep_line:
+        start = max(start, 1)
+        delimiter = delimiter or sep_line[1]
 
     head = _Head(source, lines, start, settings)
     head.check_widths(delimiter or DELIMITERS)

@@ -151,3 +151,9 @@ def test_a_row_that_is_said_to_hold_units_is_dropped_unless_it_has_a_figure(opti
 def test_german_units_are_no_record():
     with pytest.raises(StageError, match="could be a record"):
         read("ort;summe;anteil\n;Tsd. EUR;Prozent\nBonn;671;3,3\nKleve;127;2,9\n")
+
+
+def test_the_hint_below_a_sep_line_gives_skip_as_a_number():
+    with pytest.raises(StageError, match="add skip=1 if"):
+        read("sep=;\n1;2\n3;4\n")
+    assert read("sep=;\n1;2\n3;4\n", "skip=1") == [{"1": "3", "2": "4"}]
