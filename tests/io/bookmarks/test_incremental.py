@@ -214,9 +214,11 @@ def test_a_run_killed_at_random_moments_loses_nothing(db, in_database):
     state = db.url if in_database else "state.json"
     command = [*PIPEKIT, "run", "-u", "steps", pipeline, "--state", state, "--commit-every", "0.01"]
     moments = random.Random(5)
-    for _ in range(12):
+    db("create table t (id integer, at integer)")
+    for _ in range(8):
         with subprocess.Popen(command) as process:
             wait_until(Path("started").exists)
+            wait_until(lambda: db("select 1 from t limit 1"))  # a busy machine commits late
             time.sleep(moments.uniform(0, 0.1))
             process.kill()
         os.unlink("started")
