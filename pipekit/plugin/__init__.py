@@ -213,6 +213,7 @@ NAMES_BY_JOB = {
         "Watermark": "plugin.bookmarks.watermark",
         "Inbox": "plugin.bookmarks.inbox",
         "Changed": "plugin.bookmarks.inbox",
+        "FileNames": "plugin.bookmarks.file_field",
         "file_field_of": "plugin.bookmarks.file_field",
         "names_at_sink": "plugin.bookmarks.file_field",
         "Cursor": "plugin.bookmarks.partial_totals",

@@ -25,7 +25,7 @@ from pipekit.core.streaming import is_frame
 from pipekit.core.traits import ITEM_KINDS, Role, unchanged
 from pipekit.plugin.arrow_text import render_cells, render_lines, render_numerals
 from pipekit.plugin.bookmarks.bookmark import Bookmark
-from pipekit.plugin.bookmarks.file_field import file_field_of, names_at_sink
+from pipekit.plugin.bookmarks.file_field import FileNames, file_field_of, names_at_sink
 from pipekit.plugin.bookmarks.identity import Environment, resolved
 from pipekit.plugin.bookmarks.inbox import Changed, Inbox
 from pipekit.plugin.bookmarks.partial_totals import ALLOW_PARTIAL_TOTALS, Cursor, check_totals
@@ -220,6 +220,7 @@ __all__ = [
     "Field",
     "FieldName",
     "FileInfo",
+    "FileNames",
     "Gather",
     "Gatherer",
     "Grouping",

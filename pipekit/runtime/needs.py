@@ -13,6 +13,9 @@ from pipekit.runtime.options import Options
 from pipekit.transport.atomic import is_device
 from pipekit.transport.listing import file_info
 
+KeyCheck = Callable[[Any, str | None], None]
+"""Takes a record's value in a key, and the `origin` of its part if that is known. It may raise."""
+
 
 class Grouping(NamedTuple):
     """How a stage makes its output from whole groups of records, as a total does."""
@@ -96,8 +99,12 @@ class Needs(NamedTuple):
 
     In spite of `appends_only`, that sink may replace by one of them.
     """
-    key_checks: Callable[[Stage], Mapping[str, Callable[[Any], None]]] | None = None
-    """Gives a sink, by loose name, a function that refuses a foreign value in such a field."""
+    key_checks: Callable[[Stage], Mapping[str, KeyCheck]] | None = None
+    """Gives a check for each such field of a sink, by its loose name.
+
+    The run calls `check(value, origin)` on what reaches that sink. It raises if the value would
+    replace the wrong records. `origin` is that of the record's part, or None if that is not known.
+    """
 
 
 def check_needs(declared: list[tuple[Stage, Needs]], options: Options) -> bool:

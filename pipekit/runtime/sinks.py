@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
+from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from pipekit.runtime.messages import (
 )
 from pipekit.runtime.protocols import Layout, Sink
 from pipekit.runtime.reader import check_one_stream
+from pipekit.runtime.replaced_keys import KeyWatch
 from pipekit.runtime.run import Run
 from pipekit.tables.columns import size_of
 from pipekit.tables.table import Table
@@ -84,7 +86,15 @@ class SinkWriter:
 
     def renderer(self) -> Any:
         """Return the function with which workers can render tables for the sink, if it has one."""
+        if self._keys:  # rendered items would hide their keys
+            return None
         return self._call("renderer")
+
+    @cached_property
+    def _keys(self) -> KeyWatch | None:
+        """The watch over the keys by which the sink replaces, if a source has asked for one."""
+        watch = KeyWatch(self._run, self._step)
+        return watch if watch.is_needed else None
 
     def __call__(self, messages: Iterator[Message]) -> Iterator[Message]:
         if self._run.missing_fields:
@@ -138,6 +148,8 @@ class SinkWriter:
         if type(batch.items) is Rendered:
             yield from self._write_rendered(batch.items)
             return
+        if self._keys:
+            self._watch_keys(self._keys, batch)
         if type(batch.items) is Table and not self.setting("takes_tables"):
             batch = batch._replace(items=list(batch.items))
         item_bytes = self._weigh(batch)
@@ -145,6 +157,12 @@ class SinkWriter:
             yield from self._add_table(batch, item_bytes)
         else:
             yield from self._add_list(batch, item_bytes)
+
+    def _watch_keys(self, keys: KeyWatch, batch: Batch) -> None:
+        try:
+            keys.take(batch)
+        except Exception as error:
+            raise self._run.error(Failure(self._step.id, error))
 
     def _is_new(self, layout: Layout) -> bool:
         """Tell another layout. For a sink that reads numerals, each file has its own."""

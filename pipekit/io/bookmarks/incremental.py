@@ -16,6 +16,7 @@ from pipekit.plugin import (
     Count,
     Cursor,
     End,
+    FileNames,
     Inbox,
     Message,
     Needs,
@@ -28,6 +29,7 @@ from pipekit.plugin import (
     check_totals,
     end_of,
     file_field_of,
+    get_field,
     label,
     listed,
     loose,
@@ -133,7 +135,7 @@ def incremental(
         if not allow_partial_totals:
             context.declare(Needs(check=partial(_check_totals_of_files, context, file_field)))
         return _new_files(bookmark, source, changed)
-    new_records = _NewRecords(bookmark, source, by, key, param, lookback)
+    new_records = _NewRecords(bookmark, source, by, key, param, lookback, file_field)
     if not allow_partial_totals:
         context.declare(Needs(check=new_records.check_totals))
     return new_records
@@ -195,11 +197,13 @@ class _NewRecords:
         key: Texts,
         param: str | None,
         lookback: Any,
+        file_field: str | None,
     ) -> None:
         context = bookmark.context
         self.context = context
         self.bookmark = bookmark
         self.param = param
+        self.file_names = FileNames(context, file_field)
         self.commits_often = bool(context.options.commit_every)
         if not self.commits_often:
             context.declare(Needs(one_commit="the bookmark is known only at the end"))
@@ -221,6 +225,8 @@ class _NewRecords:
         for message in self.inner(nothing):
             if type(message) is Batch:
                 self.reading.note(message)
+                if self.file_names.are_keys:
+                    self._note_files(message)
             elif type(message) is End:
                 ended += 1
             elif isinstance(message, Checkpoint) and self.commits_often:
@@ -232,6 +238,11 @@ class _NewRecords:
         if ended >= self.readers:
             yield from self._reached()
             yield end_of(self.context.step)
+
+    def _note_files(self, batch: Batch) -> None:
+        """Note the files of some records, where `by` is the reader's `file_field`."""
+        by = self.watermark.by
+        self.file_names.current.update(get_field(record, by) for record in batch.items)
 
     def check_totals(self) -> None:
         """Refuse totals of the new records that would overwrite those of earlier runs."""

@@ -1,11 +1,11 @@
 """`TableSink`, which loads one table within the transaction of its database."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
-from itertools import chain, groupby
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from itertools import chain
+from typing import Any, Literal
 
 from pipekit import DataError, Layout, PipelineError, Refused, Sink
 from pipekit.plugin import (
@@ -19,7 +19,6 @@ from pipekit.plugin import (
     key_for,
     key_of,
     keyword,
-    loose,
     quote,
     walk,
 )
@@ -47,13 +46,6 @@ class SinkSettings:
     runs_scripts: bool
     allow_empty: bool
     evolve: bool
-
-
-class _KeyCheck(NamedTuple):
-    """A field of `by`, and the check that its source has for each of its values."""
-
-    field: str
-    check: Callable[[Any], None]
 
 
 def open_databases(context: Context) -> dict[Any, Database]:
@@ -196,8 +188,6 @@ class TableSink(Sink):
         self.layout = layout
 
     def write(self, items: list[Any]) -> None:
-        if self.settings.by:
-            self._check_keys(items)
         destination = self.destination()
         destination.header_types = self.layout.types or {}
         destination.may_evolve = self.settings.evolve
@@ -211,24 +201,6 @@ class TableSink(Sink):
             decimals = {field: kinds for field, kinds in declared.items() if kinds == {"decimal"}}
         key = key_of(Layout(), self.settings.key)
         destination.write(items, key, decimals, upserts=self.settings.mode == "upsert")
-
-    @cached_property
-    def _key_checks(self) -> list[_KeyCheck]:
-        """The fields of `by` whose values a source vouches for, each with its check."""
-        key_checks = []
-        for needs in self._needs_of_all_stages():
-            if not needs.key_checks:
-                continue
-            checks = needs.key_checks(self.context.stage)
-            for field in self.settings.by:
-                if loose(field) in checks:
-                    key_checks.append(_KeyCheck(field, checks[loose(field)]))
-        return key_checks
-
-    def _check_keys(self, items: list[Any]) -> None:
-        for field, check in self._key_checks:
-            for value, _ in groupby(_values_of(field, items)):  # once for equal neighbours
-                check(value)
 
     def _declared_kinds(self, items: list[Any]) -> dict[str, Kinds]:
         """Return the kinds that a Singer schema declares for the fields of these items."""
@@ -329,17 +301,3 @@ def _nesting_separators(stages: tuple[Stage, ...]) -> Iterator[str]:
                 separator = stage.named_settings().get(name, parameter.default)
                 if isinstance(separator, str) and separator:
                     yield separator
-
-
-def _values_of(field: str, items: list[Any]) -> Iterable[Any]:
-    """Return a field's values. An item that lacks it is refused later, as it is loaded."""
-    if isinstance(items, Table):
-        column = items.columns.get(key_for(items.columns, field))
-        return () if column is None else column.values
-    values = []
-    for item in items:
-        if isinstance(item, Mapping):
-            name = key_for(item, field)
-            if name in item:
-                values.append(item[name])
-    return values

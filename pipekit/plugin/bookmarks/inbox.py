@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial, wraps
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pipekit.core.errors import DataError, PipelineError, show
+from pipekit.core.errors import DataError, PipelineError
 from pipekit.core.labels import label
 from pipekit.core.locations import in_bucket, is_url
 from pipekit.core.stage import Stage, walk
@@ -18,12 +18,7 @@ from pipekit.core.streaming import close_now
 from pipekit.core.traits import Role
 from pipekit.core.waiting import iterate
 from pipekit.plugin.bookmarks.bookmark import Bookmark
-from pipekit.plugin.bookmarks.file_field import (
-    file_field_of,
-    is_only_source_of,
-    names_at_sink,
-    replaces_by_file,
-)
+from pipekit.plugin.bookmarks.file_field import FileNames, file_field_of, replaces_by_file
 from pipekit.plugin.bookmarks.identity import resolved
 from pipekit.plugin.file_sources import Find, find_files
 from pipekit.runtime.context import Context
@@ -75,11 +70,11 @@ class Inbox:
         self._glob = _glob_of(reader, context)
         listed = _files_of(self._glob.pattern, reader.traits.find)
         self._files = _under_known_paths(listed, self._known)
-        self._opened: set[str] = set()
+        self._field = file_field_of(reader, context)
+        self._names = FileNames(context, self._field, earlier=self._known)
         self.stage = self._reader_of_new_files()
         context.declare(Needs(reads=[file.path for file in self._files], is_glob=True))
         context.declare(Needs(one_commit=self._why_one_commit()))
-        context.declare(Needs(key_checks=self._key_checks))
 
     def reached(self) -> list[Checkpoint]:
         """Return the checkpoint of the files that have been read to their end, if any is new."""
@@ -100,25 +95,6 @@ class Inbox:
         if not self._context.options.commit_every:
             return "the bookmark is known only at the end"
         return None
-
-    def _key_checks(self, sink: Stage) -> dict[str, Callable[[Any], None]]:
-        """Guard the `file_field` against functions, which do not declare what they change."""
-        if not is_only_source_of(self._context, sink):
-            return {}
-        field = file_field_of(self._reader, self._context)
-        return dict.fromkeys(names_at_sink(self._context, field, sink), self._check_is_opened)
-
-    def _check_is_opened(self, name: Any) -> None:
-        """Refuse a name that is neither that of a file of this run, nor of a member of one."""
-        if isinstance(name, str):
-            archives = (name[:end] for end, letter in enumerate(name) if letter == "/")
-            if name in self._opened or not self._opened.isdisjoint(archives):
-                return
-        raise DataError(
-            f"a stage has changed the file_field to {show(name)}, "
-            "so one file's rows could replace another's\n"
-            "leave that field as it is, and put the new value in another"
-        )
 
     # Which files to read.
 
@@ -156,9 +132,8 @@ class Inbox:
             return True
         if not self._bookmark.sinks:
             return False
-        field = file_field_of(self._reader, self._context)
         appending = self._bookmark.appending
-        return all(replaces_by_file(self._context, field, sink) for sink in appending)
+        return all(replaces_by_file(self._context, self._field, sink) for sink in appending)
 
     def _remember(self, file: FileInfo, fingerprint: Fingerprint) -> None:
         self._known[str(file.path)] = fingerprint
@@ -210,10 +185,16 @@ class Inbox:
         read = partial(definition.func, context) if context else definition.func
         return iter(iterate(read(*bound.args, **bound.kwargs)))
 
+    def _spellings_of(self, file: FileInfo) -> list[str]:
+        """Return what the reader may call a file. A plain function is given its absolute path."""
+        if self._reader.traits.takes_run:
+            return [file.path]
+        return [file.path, _absolute(file.path)]
+
     def _read_file(self, file: FileInfo, open_file: OpenFile) -> Iterator[Any]:
         """Yield all that the reader gives for a file, and then remember the file."""
         fingerprint = _fingerprint_of(file)
-        self._opened.add(file.path)
+        self._names.current.update(self._spellings_of(file))
         with _explaining_empty(file):
             contents = open_file(file)
             try:

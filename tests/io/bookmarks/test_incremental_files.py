@@ -10,10 +10,18 @@ import pytest
 
 from pipekit import Pipeline, PipelineError, StageError, stage
 from pipekit.core.binder import Binder
-from pipekit.io import incremental, read_csv, read_parquet, read_sql, write_parquet, write_sql
+from pipekit.io import (
+    incremental,
+    read_csv,
+    read_parquet,
+    read_sql,
+    write_csv,
+    write_parquet,
+    write_sql,
+)
 from pipekit.plugin import SourcePath
 from pipekit.runtime.paths import paths_of
-from pipekit.stages import batch, take
+from pipekit.stages import batch, merge, sort, take
 from tests.processes import ROOT
 
 
@@ -253,6 +261,59 @@ def test_a_function_that_changes_the_file_field_replaces_no_rows(sqlite):
     with pytest.raises(StageError, match="changed the file_field to 'inbox'"):
         ids(inbox() | folder_only | write_sql(sqlite.url, "t", mode="replace", by="file"))
     assert stored(sqlite) == ["1"]
+
+
+def calling_the_file(name):
+    return lambda record: {**record, "file": name}
+
+
+def test_a_function_that_changes_the_file_field_replaces_no_output_file():
+    Path("out").mkdir()
+    Path("out/all.csv").write_text("id\n1\n")
+    arrive("a.csv", 2)
+    with pytest.raises(StageError, match="changed the file_field to 'all'"):
+        ids(inbox() | calling_the_file("all") | write_csv("out/{file}.csv", by="file"))
+    assert Path("out/all.csv").read_text() == "id\n1\n"
+
+
+def second_sources():
+    Path("more").mkdir()
+    Path("more/x.csv").write_text("id\n9\n")
+    return {
+        "inbox": inbox("more/*.csv"),
+        "reader": read_csv("more/x.csv", file_field="file"),
+        "own names": read_csv("more/x.csv") | calling_the_file("by hand"),
+    }
+
+
+@pytest.mark.parametrize("second", ["inbox", "reader", "own names"])
+@pytest.mark.parametrize("name", ["inbox", "inbox/a.csv"])
+def test_the_file_field_is_checked_beside_a_second_source(sqlite, second, name):
+    both = merge(inbox(), second_sources()[second])
+    sink = write_sql(sqlite.url, "t", mode="replace", by="file")
+    arrive("a.csv", 1)
+    ids(both | sink)
+    arrive("b.csv", 2)
+    with pytest.raises(StageError, match="file_field"):
+        ids(both | calling_the_file(name) | sink)
+    with pytest.raises(StageError, match="file_field"):
+        ids(both | calling_the_file("inbox/a.csv") | sort("id") | sink)
+    assert stored(sqlite) == ["1", "9"]
+    ids(both | batch(9) | parse("unbatch") | sink)
+    assert stored(sqlite) == ["1", "2", "9"]
+
+
+def test_a_record_cannot_take_the_name_of_another_file_of_its_run():
+    arrive("a.csv", 1)
+    arrive("b.csv", 2)
+    with pytest.raises(StageError, match="changed the file_field to 'inbox/a.csv'"):
+        ids(inbox() | calling_the_file("inbox/a.csv") | parse(BY_FILE))
+
+
+def test_the_file_field_is_checked_where_files_are_named_by_date():
+    arrive("2024-01-01.csv", 1)
+    with pytest.raises(StageError, match="changed the file_field to 'all'"):
+        ids(inbox(by="file") | calling_the_file("all") | parse(BY_FILE))
 
 
 def test_the_members_of_an_archive_are_replaced_by_their_names(sqlite):
