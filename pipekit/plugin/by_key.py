@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, filterfalse, groupby
 from typing import Any
 
@@ -50,6 +51,8 @@ class ByKey(Sink):
         """Where the spool has the rows of each group."""
         self.paths: dict[int, str] = {}
         """The file of each group."""
+        self.to_delete: dict[str, Sequence[Any]] = {}
+        """The old files whose keys have no records now, each with its key."""
         self.files: list[AtomicFile] = []
         self.uploads = in_bucket(path)
         self.may_fail_to_commit = self.uploads
@@ -128,6 +131,20 @@ class ByKey(Sink):
                 self.spooled[group].append(place)
                 start = stop
 
+    def remove_keys(self, values: list[Any]) -> None:
+        """Have some keys' files deleted. Files with no records would trip up other readers."""
+        for value in values:
+            path = self._path_for([value])
+            if self.uploads and holds_data(self.context, path):
+                raise DataError(
+                    f"{listing([value])} has no records now, but {path} holds its old ones\n"
+                    "delete that object, and run again"
+                )
+            name = self._output(path).name
+            self.context.declare(Needs(output=Output(name, existed=True, is_removed=True)))
+            if not self.uploads and os.path.isfile(path):
+                self.to_delete[path] = [value]
+
     def finish(self) -> None:
         owners = _Owners(self.context.files_in_use(), self._ignores_case)
         self._spill()
@@ -143,6 +160,8 @@ class ByKey(Sink):
             owners.claim(path, key)
             self.context.declare(Needs(output=self._output(path)))
             self._write_file(path, key, self._batches(places))
+        for path, key in self.to_delete.items():
+            owners.claim(path, key)
 
     def _output(self, path: str) -> Output:
         if not self.uploads:
@@ -192,6 +211,8 @@ class ByKey(Sink):
         for file in self.files:
             file.commit(syncs=False)
         folders_of(self.context).sync()
+        for path in self.to_delete:
+            _delete(path)
 
     def rollback(self) -> None:
         for file in reversed(self.files):
@@ -199,6 +220,18 @@ class ByKey(Sink):
 
     def close(self) -> None:
         self.spool.close()
+
+
+def _delete(path: str) -> None:
+    """Delete a file, and put that on the disk before the state says that it has gone."""
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+    if os.name == "posix":
+        folder = os.open(os.path.dirname(path), os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 class _Owners:

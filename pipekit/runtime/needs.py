@@ -38,6 +38,8 @@ class Output(NamedTuple):
     """Whether it held records that the sink only adds to. It need be known only in a reload."""
     dropped_by: str | None = None
     """The setting by which the run itself removed it, before writing to it."""
+    is_removed: bool = False
+    """The sink deletes it at the commit, as it has no records now. No later run will miss it."""
 
     @classmethod
     def of_file(cls, path: str) -> "Output":
@@ -104,6 +106,12 @@ class Needs(NamedTuple):
 
     The run calls `check(value, origin)` on what reaches that sink. It raises if the value would
     replace the wrong records. `origin` is that of the record's part, or None if that is not known.
+    """
+    renewed_keys: Callable[[Stage], Mapping[str, Collection[Any]]] | None = None
+    """Gives, for such a field of a sink, the values whose old records this run supersedes.
+
+    It is asked before the first record for the fields, and after the last for the values. If the
+    sink replaces by that field alone, its `remove_keys` gets the values with no accepted record.
     """
 
 

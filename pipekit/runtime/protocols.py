@@ -162,6 +162,14 @@ class Sink(Transaction):
         """
         return {}
 
+    def remove_keys(self, values: list[Any]) -> None:
+        """Remove what earlier runs stored under these values of the one field of `replaces_by`.
+
+        A source has given them anew, and no record of theirs was accepted. It comes just before
+        `finish`. If a sink does not define it, such a run fails.
+        """
+        raise NotImplementedError
+
     def finish(self) -> None:
         """Learn that no more items follow, before the last `prepare`."""
 

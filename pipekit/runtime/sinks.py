@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
-from pipekit.core.errors import PipelineError, Refused
+from pipekit.core.errors import DataError, PipelineError, Refused, show
 from pipekit.runtime.messages import (
     Batch,
     Counts,
@@ -113,8 +113,22 @@ class SinkWriter:
             else:
                 yield from self._pass_on(message)
         yield from self._flush()
+        if self._keys:
+            self._remove_keys(self._keys.emptied())
         self._call("finish")
         yield self._counts()
+
+    def _remove_keys(self, values: list[Any]) -> None:
+        """Have the sink remove the old records of some keys, or fail if it has no way to."""
+        if not values:
+            return
+        if getattr(type(self._sink), "remove_keys", Sink.remove_keys) is Sink.remove_keys:
+            cause = DataError(
+                f"{show(values[0])} has no records now, and this sink cannot remove its old ones\n"
+                "give the sink a method remove_keys"
+            )
+            raise self._run.error(Failure(self._step.id, cause))
+        self._call("remove_keys", values)
 
     def _pass_on(self, message: Message) -> Iterator[Message]:
         """Yield a message that is not a batch, or keep it until its turn has come."""
@@ -305,6 +319,8 @@ class SinkWriter:
             failure = Failure(self._step.id, errors[place], item, origin, index)
             yield self._run.reject_or_raise(failure)
             yield self._counts(written=-1)
+            if self._keys:
+                self._keys.take_back(item)
         self._decided += len(errors)
         others = [single for place, single in enumerate(singles) if place not in errors]
         return [others]

@@ -239,6 +239,9 @@ class TableSink(Sink):
 
     # After the last write
 
+    def remove_keys(self, values: list[Any]) -> None:
+        self.destination().delete_old_rows_of(values)
+
     def finish(self) -> None:
         self._run_pending()
         if self.tables_to_replace and not self.settings.allow_empty:

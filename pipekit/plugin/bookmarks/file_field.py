@@ -40,8 +40,8 @@ def names_at_sink(context: Context, field: str | None, sink: Stage) -> set[str]:
 def replaces_by_file(context: Context, field: str | None, sink: Stage) -> bool:
     """Tell whether a sink replaces all that it holds of a file, when that comes again."""
     names = names_at_sink(context, field, sink)
-    keys = [needs.replaces_by for needs in context.plan.needs_of(sink) if needs.replaces_by]
-    return any(names.issuperset(map(loose, key)) for key in keys)
+    keys = [needs.replaces_by for needs in context.plan.needs_of(sink)]
+    return any(len(key) == 1 and loose(key[0]) in names for key in keys)
 
 
 class FileNames:

@@ -10,7 +10,9 @@ from dataclasses import replace
 from functools import partial, wraps
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pipekit.core.errors import DataError, PipelineError
+import msgspec
+
+from pipekit.core.errors import DataError, PipekitError, PipelineError
 from pipekit.core.labels import label
 from pipekit.core.locations import in_bucket, is_url
 from pipekit.core.stage import Stage, walk
@@ -18,7 +20,13 @@ from pipekit.core.streaming import close_now
 from pipekit.core.traits import Role
 from pipekit.core.waiting import iterate
 from pipekit.plugin.bookmarks.bookmark import Bookmark
-from pipekit.plugin.bookmarks.file_field import FileNames, file_field_of, replaces_by_file
+from pipekit.plugin.bookmarks.file_field import (
+    FileNames,
+    file_field_of,
+    file_of,
+    names_at_sink,
+    replaces_by_file,
+)
 from pipekit.plugin.bookmarks.identity import resolved
 from pipekit.plugin.file_sources import Find, find_files
 from pipekit.runtime.context import Context
@@ -66,6 +74,11 @@ class Inbox:
         self._changed = changed
         self._known = _fingerprints_in(place)
         """The files that have been read to their end, by their paths."""
+        self._other_names = _other_names_in(place)
+        """The values of `file_field` for each file, other than its path: an archive's members."""
+        self._earlier_names = _names_read_by(bookmark)
+        self._renewed: list[str] = []
+        """The names that earlier runs gave to the records of files that this run has read."""
         self._is_unsaved = bookmark.is_reload
         self._glob = _glob_of(reader, context)
         listed = _files_of(self._glob.pattern, reader.traits.find)
@@ -75,6 +88,7 @@ class Inbox:
         self.stage = self._reader_of_new_files()
         context.declare(Needs(reads=[file.path for file in self._files], is_glob=True))
         context.declare(Needs(one_commit=self._why_one_commit()))
+        context.declare(Needs(renewed_keys=self._renewed_keys))
 
     def reached(self) -> list[Checkpoint]:
         """Return the checkpoint of the files that have been read to their end, if any is new."""
@@ -82,7 +96,14 @@ class Inbox:
             return []
         self._is_unsaved = False
         files = {path: fingerprint._asdict() for path, fingerprint in self._known.items()}
-        return [self._bookmark.at({"files": files})]
+        place: dict[str, Any] = {"files": files}
+        if self._other_names:
+            place["names"] = dict(self._other_names)
+        return [self._bookmark.at(place)]
+
+    def _renewed_keys(self, sink: Stage) -> dict[str, list[str]]:
+        """Return the keys whose old rows a sink must drop, even if no new row has them."""
+        return dict.fromkeys(names_at_sink(self._context, self._field, sink), self._renewed)
 
     def _why_one_commit(self) -> str | None:
         """Return why the run can commit only at its end. No commit may fall within a file."""
@@ -195,14 +216,47 @@ class Inbox:
         """Yield all that the reader gives for a file, and then remember the file."""
         fingerprint = _fingerprint_of(file)
         self._names.current.update(self._spellings_of(file))
+        names: set[Any] = set()
         with _explaining_empty(file):
             contents = open_file(file)
             try:
-                yield from contents
+                yield from self._noting_names(contents, names)
             finally:
                 close_now(contents)
         _check_unchanged(file)
         self._remember(file, fingerprint)
+        self._remember_other_names(file, names)
+        self._renewed += self._earlier_names.get(file.path, ())
+
+    def _noting_names(self, contents: Iterator[Any], names: set[Any]) -> Iterator[Any]:
+        """Return a file's contents, so that the names that they go by are added to a set."""
+        if self._field and self._reader.traits.takes_run:
+            return _noting_origins(contents, names)
+        if self._field and self._names.are_keys:  # only then is a step for each item worth it
+            return _noting_values(contents, self._field, names)
+        return contents
+
+    def _remember_other_names(self, file: FileInfo, names: set[Any]) -> None:
+        """Keep those of some names that stand for a file or a member of it, apart from its path."""
+        spellings = self._spellings_of(file)
+        others = [name for name in names if name != file.path and file_of(name, spellings)]
+        if others:
+            self._other_names[str(file.path)] = sorted(map(str, others))
+        else:
+            self._other_names.pop(file.path, None)
+
+
+def _noting_origins(parts: Iterator[Part], origins: set[Any]) -> Iterator[Part]:
+    for part in parts:
+        origins.add(part.origin)
+        yield part
+
+
+def _noting_values(items: Iterator[Any], field: str, values: set[Any]) -> Iterator[Any]:
+    for item in items:
+        if isinstance(item, dict) and isinstance(item.get(field), str):
+            values.add(item[field])
+        yield item
 
 
 def _check_unchanged(file: FileInfo) -> None:
@@ -312,3 +366,26 @@ def _fingerprints_in(place: Any) -> dict[str, Fingerprint]:
         raise
     except (LookupError, TypeError, AttributeError):
         raise damaged("the bookmark") from None
+
+
+def _other_names_in(place: Any) -> dict[str, list[str]]:
+    """Return the other names that a bookmark has stored for its files, by their paths."""
+    if place is None:
+        return {}
+    try:
+        return msgspec.convert(place.get("names", {}), dict[str, list[str]])
+    except msgspec.ValidationError:
+        raise damaged("the bookmark") from None
+
+
+def _names_read_by(bookmark: Bookmark) -> dict[str, list[str]]:
+    """Return each name that the records of a file may have had in earlier runs, by its path."""
+    if bookmark.stored is None:
+        return {}
+    place = bookmark.stored["place"]  # a reload has loaded no place, but supersedes the old rows
+    try:
+        paths = _fingerprints_in(place)
+        other_names = _other_names_in(place)
+    except PipekitError:  # only a reload gets here, and may start over from any place
+        return {}
+    return {path: [path, *other_names.get(path, ())] for path in paths}

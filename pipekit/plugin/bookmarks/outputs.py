@@ -73,9 +73,11 @@ class Outputs:
         """Return the outputs as of the commit that is under way."""
         for key, output in self._declared():
             name = digest(output.name)
-            if output.existed and name in self._earlier[key]:
+            if output.is_removed:
+                self._current[key].discard(name)
+            elif output.existed and name in self._earlier[key]:
                 continue  # it saves a query at each commit
-            if output.will_exist():
+            elif output.will_exist():
                 self._current[key].add(name)
             else:
                 self._current[key].discard(name)

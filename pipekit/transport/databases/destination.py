@@ -26,6 +26,7 @@ from pipekit.transport.databases.kinds import (
     NUMBER_KINDS,
     ONLY_TEXT,
     Kinds,
+    kinds_of,
     kinds_of_type,
 )
 from pipekit.transport.databases.nesting import with_old_forms_cleared
@@ -177,6 +178,17 @@ class Destination:
         index = quoted(f"pipekit_{digest(repr((self.name, key)))}")
         self.database.execute(f"CREATE UNIQUE INDEX {index} ON {self.name} ({quoted_list(key)})")
         return key
+
+    def delete_old_rows_of(self, values: list[Any]) -> None:
+        """Delete the rows of earlier runs that have these values in the one field of `by`."""
+        [field] = self.by
+        name = key_for(self.columns, field)
+        if self.replaced_keys is None or name not in self.columns:
+            return
+        column = self.columns[name]
+        cells = self.database.encode(field, column, values, kinds_of(values))
+        self.replaced_keys.delete_old_rows({name: column}, [cells])
+        self.replaced_keys.confirm()
 
     def _delete_replaced_rows(self, loads: list[Load]) -> None:
         """Delete the old rows that have the same values of `by` as these loads."""

@@ -8,18 +8,19 @@ from pathlib import Path
 
 import pytest
 
-from pipekit import Pipeline, PipelineError, StageError, stage
+from pipekit import Part, PipekitError, Pipeline, PipelineError, Sink, StageError, stage
 from pipekit.core.binder import Binder
 from pipekit.io import (
     incremental,
     read_csv,
+    read_jsonl,
     read_parquet,
     read_sql,
     write_csv,
     write_parquet,
     write_sql,
 )
-from pipekit.plugin import SourcePath
+from pipekit.plugin import Needs, SourcePath
 from pipekit.runtime.paths import paths_of
 from pipekit.stages import batch, merge, sort, take
 from tests.processes import ROOT
@@ -316,13 +317,154 @@ def test_the_file_field_is_checked_where_files_are_named_by_date():
         ids(inbox(by="file") | calling_the_file("all") | parse(BY_FILE))
 
 
+def archive(path, **members):
+    with zipfile.ZipFile(path, "w") as file:
+        for name, id in members.items():
+            file.writestr(f"may/{name}.csv", f"id\n{id}\n")
+
+
+def archives(**settings):
+    return incremental(read_csv("*.zip", member="*.csv", file_field="file"), **settings)
+
+
 def test_the_members_of_an_archive_are_replaced_by_their_names(sqlite):
-    source = incremental(read_csv("*.zip", member="*.csv", file_field="file"))
-    for text in "id\n1\n", "id\n22\n":
-        with zipfile.ZipFile("a.zip", "w") as archive:
-            archive.writestr("may/a.csv", text)
-        ids(source | write_sql(sqlite.url, "t", mode="replace", by="file"))
+    for id in 1, 22:
+        archive("a.zip", a=id)
+        ids(archives() | write_sql(sqlite.url, "t", mode="replace", by="file"))
     assert stored(sqlite) == ["22"]
+
+
+@pytest.mark.parametrize("reload", [0, 1])
+def test_the_rows_of_a_member_that_a_corrected_archive_lacks_go(db, reload):
+    sink = write_sql(db.url, "t", mode="replace", by="file")
+    archive("a.zip", x=1, y=2)
+    archive("b.zip", y=3)
+    (archives() | sink).run(state=db.url)
+    archive("a.zip", x=4)
+    (archives(reload=reload) | sink).run(state=db.url)
+    assert stored(db) == ["3", "4"]
+
+
+@pytest.mark.parametrize("corrected", [[], ["drop"]], ids=["header", "filtered"])
+def test_the_rows_of_a_file_that_is_corrected_to_none_go(db, corrected):
+    sink = write_sql(db.url, "t", mode="replace", by="name")
+    load = inbox() | parse('where(id != "drop") | rename(file="name")') | sink
+    arrive("a.csv", 1, 2)
+    arrive("b.csv", 3)
+    load.run(state=db.url)
+    arrive("a.csv", *corrected)
+    load.run(state=db.url)
+    assert stored(db) == ["3"]
+
+
+@pytest.mark.parametrize("by_sink", [False, True])
+def test_a_correction_that_is_all_rejected_takes_the_old_rows_and_is_kept(db, by_sink):
+    db("create table t (id integer check (id > 0), file text)")
+    checks = "convert(id=int)" if by_sink else "convert(id=int) | expect(id > 0)"
+    load = inbox() | parse(checks) | write_sql(db.url, "t", mode="replace", by="file")
+    arrive("a.csv", 1, 2)
+    arrive("b.csv", 3)
+    load.run(state=db.url)
+    arrive("a.csv", -1, -2)
+    with pytest.raises(PipekitError, match="too many"):
+        load.run(state=db.url, rejects="bad.jsonl")
+    assert stored(db) == [1, 2, 3]
+    for _ in range(2):
+        load.run(state=db.url, rejects="bad.jsonl", max_rejects=2)
+    assert stored(db) == [3]
+    assert [one["item"]["id"] for one in read_jsonl("bad.jsonl").stream()] == ["-1", "-2"]
+
+
+def test_the_old_rows_of_an_emptied_file_stay_if_the_run_fails(db):
+    def load(**settings):
+        (inbox() | write_sql(db.url, "t", mode="replace", by="file", **settings)).run(state=db.url)
+
+    arrive("a.csv", 1)
+    load()
+    arrive("a.csv")
+    with pytest.raises(StageError):
+        load(after="select * from nowhere")
+    assert stored(db) == ["1"]
+    load()
+    assert stored(db) == []
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+@pytest.mark.parametrize("beside", [[], [4]], ids=["alone", "beside a new file"])
+def test_the_output_file_of_a_file_that_is_corrected_to_none_goes(format, beside):
+    load = inbox() | parse(f'convert(id=int) | write_{format}("out/{{file}}.{format}", by="file")')
+
+    def written():
+        ids(load)
+        return [int(one["id"]) for one in parse(f'read_{format}("out/*")').stream()]
+
+    arrive("a.csv", 1)
+    arrive("b.csv", 2)
+    assert written() == [1, 2]
+    arrive("a.csv")
+    arrive("c.csv", *beside)
+    assert written() == [2, *beside]
+    assert len(os.listdir("out")) == 1 + len(beside)
+    arrive("a.csv", 3)
+    assert written() == [3, 2, *beside]
+
+
+def test_an_object_whose_file_is_corrected_to_none_must_be_deleted_first(bucket):
+    load = inbox() | write_csv(f"{bucket.url}/{{file}}.csv", by="file")
+    arrive("a.csv", 1)
+    ids(load)
+    arrive("a.csv")
+    with pytest.raises(StageError, match=r"a.csv.csv holds its old ones\n.*delete that object"):
+        ids(load)
+    bucket.delete("inbox%2Fa.csv.csv")
+    ids(load)
+    arrive("a.csv", 22)
+    ids(load)
+    assert [record["id"] for record in read_csv(f"{bucket.url}/*.csv").stream()] == ["22"]
+
+
+@stage(kind="source")
+def read_pages(path: SourcePath, file_field="file"):
+    for page in Path(path).read_text().split()[1:]:
+        yield {"id": page, file_field: f"{path}/{page}"}
+
+
+def test_a_source_of_the_users_may_name_the_members_of_a_file(sqlite):
+    for pages in [1, 2], [2]:
+        arrive("a.csv", *pages)
+        sink = write_sql(sqlite.url, "t", mode="replace", by="file")
+        ids(incremental(read_pages("inbox/*")) | sink)
+    assert stored(sqlite) == ["2"]
+
+
+class DaySink(Sink):
+    def write(self, items):
+        pass
+
+
+@stage(kind="source", takes_run=True)
+def read_days(context):
+    context.declare(Needs(renewed_keys=lambda sink: {"day": [1, 2]}))
+    return [Part([{"day": 1}])]
+
+
+@stage(kind="sink", takes_run=True)
+def write_days(context, make):
+    context.declare(Needs(replaces=True, replaces_by=["day"]))
+    return make()
+
+
+def test_any_source_can_tell_any_sink_of_a_key_that_has_no_records_now():
+    removed = []
+
+    class Removing(DaySink):
+        def remove_keys(self, values):
+            removed.extend(values)
+
+    (read_days | write_days(Removing)).run()
+    assert removed == [2]
+    with pytest.raises(StageError, match="2 has no records now, and this sink cannot remove"):
+        (read_days | write_days(DaySink)).run()
 
 
 def test_an_inbox_is_explained_as_staying_on_columns():
