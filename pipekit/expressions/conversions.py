@@ -1,25 +1,40 @@
-"""The conversions within stages and expressions, and giving each the spelling of its column."""
+"""Finding the conversions within stages and expressions, and giving each its column's spelling.
+
+A conversion such as `to_float` must know whether its column writes `4,70` or `4.70`. That can be
+looked up only while a field still has the cells of one of the source's columns.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from enum import Enum, auto
+from typing import Any, Final, Self
 
 from pipekit.core.expression import FIELDS, Node
 from pipekit.core.stage import Bound, Stage, contents, traits_within
 from pipekit.values.spellings import Question, Spelling, with_spelling
 
-UNKNOWN = False
-"""Stands for the column of a field whose cells are no longer as the source gave them."""
 
-RESPELLED = True
-"""Stands for it where the pipeline itself has replaced commas, so that the cells are plain."""
+class NoColumn(Enum):
+    """The reason why a field does not have the cells of a column. It stands in that one's place.
+
+    A member is still the same object after it has been pickled for a worker.
+    """
+
+    UNKNOWN = auto()
+    """The cells are no longer as the source gave them."""
+    RESPELLED = auto()
+    """The pipeline itself has replaced the commas, so the cells are plain."""
+
+
+UNKNOWN: Final = NoColumn.UNKNOWN
+RESPELLED: Final = NoColumn.RESPELLED
 
 Ask = Callable[[Any, Question], Spelling]
-"""Takes a field and a question about it."""
+"""Takes the name of a field, or a `NoColumn`, and a question about its spelling."""
 
 
 class FieldConversion:
-    """The value of a "code" node that converts its operand, and so wants to know its spelling."""
+    """The value of a "code" node that converts its operand, and so needs its spelling."""
 
     reads_empty_as_none = False
     """It gives None for None and for an empty text alike."""
@@ -41,33 +56,41 @@ def converts(stages: Sequence[Stage]) -> bool:
 def _converts(stage: Stage) -> bool:
     if any(traits.spelling for traits in traits_within(stage)):
         return True
-    for found in contents(stage):
-        if isinstance(found, Stage) and found.traits.reads_numerals and found.kind != "sink":
+    for part in contents(stage):
+        if isinstance(part, Stage) and part.traits.reads_numerals and part.kind != "sink":
             return True
-        if type(found) is str and found == "float":  # the function of an expression
+        if type(part) is str and part == "float":  # an expression's `float(...)`
             return True
     return False
 
 
 def keeps_spelling(bound: Bound) -> bool:
-    """Tell a stage that only strips white space. With a setting, it may strip anything."""
+    """Tell whether a stage only strips white space. With a setting, it may strip anything."""
     return bound.stage.traits.keeps_spelling and not bound.args
 
 
-def respells(values: Iterable[Any]) -> bool:
-    """Tell whether some settings name a comma, as those of a replacement that respells numerals."""
-    return any(isinstance(value, str) and "," in value for value in values)
+def _mentions_comma(settings: Iterable[Any]) -> bool:
+    """Tell whether some settings hold a comma, as those of `replace(",", ".")` do."""
+    return any(isinstance(setting, str) and "," in setting for setting in settings)
+
+
+def _question_of(bound: Bound) -> Question | None:
+    """Return what a stage needs to know of its column, if it is a conversion that needs that."""
+    make_question = bound.stage.traits.spelling
+    if not make_question:
+        return None
+    question: Question | None = bound.ask(make_question)
+    return question
 
 
 def in_column(stages: tuple[Bound, ...], name: Any, ask: Ask) -> tuple[Bound, ...]:
     """Give a field's spelling to the first of some stages that does more than strip it."""
     for place, bound in enumerate(stages):
-        make_question = bound.stage.traits.spelling
-        question = bound.ask(make_question) if make_question else None
+        question = _question_of(bound)
         if question:
-            knowing = bound._replace(func=with_spelling(bound.func, ask(name, question)))
-            return *stages[:place], knowing, *stages[place + 1 :]
-        if respells([*bound.args, *bound.kwargs.values()]):
+            func = with_spelling(bound.func, ask(name, question))
+            return *stages[:place], bound._replace(func=func), *stages[place + 1 :]
+        if _mentions_comma([*bound.args, *bound.kwargs.values()]):
             name = RESPELLED
         elif not keeps_spelling(bound):
             break
@@ -75,22 +98,34 @@ def in_column(stages: tuple[Bound, ...], name: Any, ask: Ask) -> tuple[Bound, ..
 
 
 def source_of(node: Node) -> Any:
-    """Return the field whose cells a node gives as they are spelled, or UNKNOWN or RESPELLED."""
+    """Return the name of the field whose cells a node gives as they are spelled, or a NoColumn."""
     if node.operation in FIELDS:
         return node.value
-    if node.operation == "method" and node.value == "strip" and len(node.operands) == 1:
+    if _is_method(node, "strip") and len(node.operands) == 1:
         return source_of(node.operands[0])
-    for inner in node.walk():
-        is_replacement = inner.operation == "method" and inner.value == "replace"
-        if is_replacement and respells(old.value for old in inner.operands[1:2]):
-            return RESPELLED
+    if any(map(_replaces_comma, node.walk())):
+        return RESPELLED
     return UNKNOWN
+
+
+def _is_method(node: Node, name: str) -> bool:
+    return node.operation == "method" and node.value == name
+
+
+def _replaces_comma(node: Node) -> bool:
+    """Tell whether a node is a call such as `price.replace(",", ".")`."""
+    if not _is_method(node, "replace") or len(node.operands) < 2:
+        return False
+    old_text = node.operands[1].value
+    return _mentions_comma([old_text])
 
 
 def with_spellings(node: Node, ask: Ask) -> Node:
     """Give each conversion of a field in an expression the spelling of that field."""
+    if not node.operands:
+        return node
     value = node.value
-    source = source_of(node.operands[0]) if node.operands else UNKNOWN
+    source = source_of(node.operands[0])
     if source is not UNKNOWN:
         if node.operation in ("stage", "own stage"):
             value = in_column(value, source, ask)

@@ -26,7 +26,7 @@ from pipekit.values.spellings import Question, Spelling
 Find = Callable[[Collection[Any], Any], list[Any]]
 """Takes the names of a record's fields and one name, and gives the fields that it stands for."""
 Applied = tuple[Table, Selection | None]
-"""A table, and which rows of the one before it has, unless it has them all."""
+"""The table that a step gives, and which rows of its input it has kept, or None for all."""
 
 
 def masked(table: Table, flags: Sequence[bool]) -> Applied:
@@ -46,11 +46,11 @@ class Operation:
         return None
 
     def write(self, code: Inliner) -> str | None:
-        """Write it for the record in `item`. A filter returns the code for whether to keep that."""
+        """Write the code for the record in `item`. A filter returns its test for keeping that."""
         raise NotImplementedError
 
     def apply(self, table: Table) -> Applied:
-        """Do it to all rows of a table. `RowsFailed` asks for some as records."""
+        """Apply it to all rows of a table. Raise `RowsFailed` to have some go on as records."""
         raise NotImplementedError
 
     def schema_after(self, schema: Schema) -> Schema:
@@ -58,11 +58,11 @@ class Operation:
         return schema
 
     def watched(self, find: Find) -> "Operation":
-        """Return it for a run in which records may lack its fields. It must `find` them so."""
+        """Return a copy that looks up its fields with `find`, which notes those that are absent."""
         return self
 
     def with_spellings(self, ask: Ask, fields: Collection[Any]) -> "Operation":
-        """Return it with each of its conversions told how its column spells numbers or dates."""
+        """Return a copy in which each conversion knows how its column spells numbers or dates."""
         return self
 
 
@@ -91,6 +91,7 @@ class Set(Operation):
 
     @cached_property
     def kernels(self) -> dict[Any, Kernel]:
+        """For each field, what computes its column from a table."""
         return {name: Kernel(node) for name, node in self.values.items()}
 
     def apply(self, table: Table) -> Applied:
@@ -103,19 +104,23 @@ class Set(Operation):
         changed = {}
         for name, node in self.values.items():
             key = self._key(schema.fields, name)
-            before = schema[name]
-            if schema.is_complete and not self.adds and key not in schema.fields:
+            is_listed = key in schema.fields
+            if schema.is_complete and not self.adds and not is_listed:
                 continue  # the first record will fail
-            made = schema.computed_by(node)
-            changed[key] = made._replace(
-                source=before.source if key in schema.fields else None,
-                column=before.column if name in self.keeps else made.column,
-                type=self.types.get(name),
-            )
+            before = schema[name]
+            after = schema.computed_by(node)._replace(type=self.types.get(name))
+            if is_listed:
+                after = after._replace(source=before.source)
+            if name in self.keeps:
+                after = after._replace(column=before.column)
+            changed[key] = after
         return schema.with_fields(changed)
 
     def _key(self, fields: Collection[Any], name: Any) -> Any:
-        return name if self.is_exact else key_for(fields, name)
+        """Return the key under which a field is set, among some that exist."""
+        if self.is_exact:
+            return name
+        return key_for(fields, name)
 
     def with_spellings(self, ask: Ask, fields: Collection[Any]) -> Operation:
         values = {name: with_spellings(node, ask) for name, node in self.values.items()}
@@ -124,10 +129,12 @@ class Set(Operation):
 
 @dataclass
 class Change(Operation):
-    """Changes each field that `chosen` picks from the header, by a node of one field."""
+    """Makes the same change to each of some fields."""
 
     chosen: Callable[[Collection[Any]], Collection[Any]]
+    """Takes the names of a record's fields, and returns those to change."""
     node: Node
+    """A "code" node of one field, which gives the new value."""
     kernels: dict[Any, Kernel] = field(default_factory=dict)
 
     def write(self, code: Inliner) -> None:
@@ -164,6 +171,7 @@ class Keep(Operation):
 
     @cached_property
     def kernel(self) -> Kernel:
+        """What tests the condition for all rows of a table."""
         return Kernel(self.condition, is_condition=True)
 
     def apply(self, table: Table) -> Applied:
@@ -181,7 +189,8 @@ class Expect(Keep):
 
     def write(self, code: Inliner) -> None:  # type: ignore[override]
         with code.block(f"if not {code.holds(self.condition)}:"):
-            code.line(f"raise {code.constant(self._error, 'unexpected')}(item)")
+            make_error = code.constant(self._error, "unexpected")
+            code.line(f"raise {make_error}(item)")
 
     def _error(self, item: Any) -> DataError:
         """Make the error, with a note for each field of the condition that is no secret."""
@@ -204,11 +213,14 @@ class Expect(Keep):
 
 @dataclass
 class ByHeader(Operation):
-    """An operation that depends on the fields. `make` takes what `choose` finds among them."""
+    """An operation that can be made only once the names of a record's fields are known."""
 
     choose: Callable[[Collection[Any]], Any]
+    """Takes the names, and returns a hashable value with all that the operation depends on."""
     make: Callable[[Any], Operation]
+    """Takes what `choose` has returned, and makes the operation."""
     ask: Ask | None = None
+    """Gives the conversions of each operation their spellings."""
 
     def __post_init__(self) -> None:
         self._made = lru_cache(maxsize=64)(self._make)
@@ -272,7 +284,8 @@ class Reshape(Operation):
     def write(self, code: Inliner) -> None:
         in_place = code.is_private
         if self.find is not matching:
-            # With a look-up of its own, it does not hear of records that an earlier stage drops.
+            # This `find` notes absent fields, so it must not see the records that an earlier stage
+            # drops. Ending the shared look-up gives it one of its own.
             code.replace(fresh=in_place)
 
         def resolve(fields: Collection[Any]) -> Any:
@@ -282,14 +295,16 @@ class Reshape(Operation):
         code.replace(f"{function}(item)", fresh=True)
 
     def apply(self, table: Table) -> Applied:
-        sources = self.sources(table.columns).items()
-        return Table({new: table.columns[old] for new, old in sources}, len(table)), None
+        sources = self.sources(table.columns)
+        columns = {new: table.columns[old] for new, old in sources.items()}
+        return Table(columns, len(table)), None
 
     def schema_after(self, schema: Schema) -> Schema:
         is_known = schema.is_complete and bool(schema.names)
         if is_known:
             sources = self.sources(schema.names)
         else:
+            # Follow the fields that are known or needed. A pattern may match none of those.
             names = schema.opened().with_names(self.reads).names
             sources = self.choose(names, partial(matching, needs_one=False))
         fields = {new: schema[old] for new, old in sources.items()}

@@ -1,4 +1,8 @@
-"""Finding the spelling of columns from the first rows of a file, and from more where needed."""
+"""`Sample`, which finds how the columns of a file spell their numbers and dates.
+
+It looks at the first rows. If those fit more than one spelling, it reads on, but only once some
+cell's value depends on the answer.
+"""
 
 import os
 import re
@@ -7,7 +11,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import chain, filterfalse
 from typing import Any, NamedTuple
 
@@ -18,8 +22,12 @@ from pipekit.values.numerals import read_numeral
 from pipekit.values.spellings import COMMA, PLAIN, WAYS, Question, Spelling
 
 ROWS = 1_000
-"""A column's spelling is told from so many rows."""
-_TELLS_NOTHING = re.compile(r"-?[1-9]\d{0,2}(?:\.\d{3}|,000)?").fullmatch
+"""The number of rows from which a column's spelling is told."""
+_ROWS_FOR_NAMES = 100
+"""The number of records in which the names of fields are looked for."""
+_LONGEST_NUMERAL = 39
+"""A longer cell is not tried as a numeral, when all columns are searched for a decimal comma."""
+_FITS_EITHER_MARK = re.compile(r"-?[1-9]\d{0,2}(?:\.\d{3}|,000)?").fullmatch
 """Matches the commonest numerals that fit either decimal mark, which saves reading them."""
 _HAS_MARKS = re.compile(r"\d[.,]\d").search
 _HAS_COMMA = re.compile(r"\d,\d").search
@@ -28,12 +36,14 @@ _HAS_DAY_AND_MONTH = re.compile(r"^ *\d\d?[./-]\d\d?[./-]\d\d", re.MULTILINE).se
 Asked = tuple[Any, Question]
 """A column and a question about it. The column of items that are no records is None."""
 Batches = Iterable[Sequence[Any]]
+_Report = Callable[[Any, Spelling], None]
+"""Is told of a column and its spelling, once that is final."""
 
 
 def _cells(items: Sequence[Any], name: Any) -> Sequence[Any]:
     """Return the cells of a column, or of a tuple of columns that share one spelling."""
     if type(name) is tuple:
-        return [cell for item in items for part in name for cell in _cells([item], part)]
+        return _cells_of_columns(items, name)
     if name is None:
         return () if type(items) is Table else items
     try:
@@ -42,6 +52,15 @@ def _cells(items: Sequence[Any], name: Any) -> Sequence[Any]:
         return _cells_of_records(items, name)
     except DataError:
         return ()  # the run reports a name that fits no field, or two
+
+
+def _cells_of_columns(items: Sequence[Any], names: tuple[Any, ...]) -> list[Any]:
+    """Return the cells of several columns, row by row."""
+    cells: list[Any] = []
+    for item in items:
+        for name in names:
+            cells += _cells([item], name)
+    return cells
 
 
 def _cells_of_records(items: Sequence[Any], name: Any) -> list[Any]:
@@ -58,40 +77,47 @@ def fields_of(items: Sequence[Any]) -> tuple[Any, ...]:
     """Return the names of the fields of the first items."""
     if isinstance(items, Table):
         return tuple(items.columns)
-    records = [item for item in items[:100] if type(item) is dict]
+    records = [item for item in items[:_ROWS_FOR_NAMES] if type(item) is dict]
     return tuple(dict.fromkeys(chain.from_iterable(records)))
 
 
 def _texts(cells: Sequence[Any]) -> list[str]:
-    """Return the distinct texts that may tell something, in their order."""
-    return [*{cell: None for cell in cells if isinstance(cell, str) and not cell.isdigit()}]
+    """Return the distinct texts among some cells, in order. Bare digits show no spelling."""
+    texts = {cell: None for cell in cells if isinstance(cell, str) and not cell.isdigit()}
+    return list(texts)
 
 
 def _rows(batches: Batches, start: int, stop: int) -> Iterator[Sequence[Any]]:
-    """Yield some rows in batches. Where the file is broken, reading it for the run will say so."""
-    done = 0
+    """Yield the rows from `start` to `stop` in batches.
+
+    It ends quietly where the file is broken, as reading it for the run will report that.
+    """
+    passed = 0
     with suppress(DataError):
         for items in batches:
-            if start - done < len(items):
-                yield items[max(start - done, 0) : min(stop - done, len(items))]
-            done += len(items)
-            if done >= stop:
+            first = max(start - passed, 0)
+            if start - passed < len(items):
+                end = min(stop - passed, len(items))
+                yield items[first:end]
+            passed += len(items)
+            if passed >= stop:
                 return
 
 
-class Turnout(NamedTuple):
-    """The questions that the first rows had cells for, and how many rows those were."""
+class _FirstRows(NamedTuple):
+    """What was seen in the first rows of a file."""
 
     found: set[Asked]
-    rows: int
+    """The questions for whose columns they had cells."""
+    size: int
 
 
-def vote_on(batches: Batches, spellings: Mapping[Asked, Spelling]) -> Turnout:
-    """Let the cells of the first rows vote on the spelling of their columns."""
+def _learn_from_first_rows(batches: Batches, spellings: Mapping[Asked, Spelling]) -> _FirstRows:
+    """Rule out the ways of spelling that the cells of the first rows do not fit."""
     found = set()
-    count = 0
+    size = 0
     for items in _rows(batches, 0, ROWS):
-        count += len(items)
+        size += len(items)
         for (name, question), spelling in spellings.items():
             cells = _cells(items, name)
             if cells:
@@ -101,18 +127,21 @@ def vote_on(batches: Batches, spellings: Mapping[Asked, Spelling]) -> Turnout:
                     spelling.vote(question.read(text, *question.settings))
     for spelling in spellings.values():
         spelling.take_likelier_way()
-    return Turnout(found, count)
+    return _FirstRows(found, size)
 
 
 class _Scan:
-    """One pass over the later rows for several spellings. It goes on when one of them needs it."""
+    """One pass over the later rows, which is the `read_more` of several spellings.
+
+    It reads on until the spelling that calls it is decided. The others learn from the same rows.
+    """
 
     def __init__(self, again: Callable[[], Batches], spellings: dict[Asked, Spelling]) -> None:
         self.again = again
         self.spellings = spellings
         self.rows = _rows_after_the_first(again)
         self.lock = threading.Lock()
-        self.report: Callable[[Any, Spelling], None] | None = None
+        self.report: _Report | None = None
 
     def __call__(self, wanted: Spelling) -> None:
         with self.lock:
@@ -120,11 +149,13 @@ class _Scan:
                 items = next(self.rows, None)
                 for asked, spelling in self.spellings.items():
                     if spelling.read_more:
-                        self._vote(asked, spelling, items)
+                        self._learn(asked, spelling, items)
 
-    def _vote(self, asked: Asked, spelling: Spelling, items: Sequence[Any] | None) -> None:
+    def _learn(self, asked: Asked, spelling: Spelling, items: Sequence[Any] | None) -> None:
+        """Learn a spelling from one batch. `items` is None at the end of the file."""
         name, question = asked
-        for text in filterfalse(_TELLS_NOTHING, _texts(_cells(items or (), name))):
+        texts = _texts(_cells(items or (), name))
+        for text in filterfalse(_FITS_EITHER_MARK, texts):
             spelling.vote(question.read(text, *question.settings), is_late=True)
             spelling.take_likelier_way()
             if len(spelling.ways) < 2:
@@ -135,6 +166,7 @@ class _Scan:
                 self.report(name, spelling)
 
     def __getstate__(self) -> Any:
+        """Leave out the open file and the lock. A copy starts its own pass, and reports nothing."""
         return self.again, self.spellings
 
     def __setstate__(self, state: Any) -> None:
@@ -147,9 +179,10 @@ def _rows_after_the_first(again: Callable[[], Batches]) -> Iterator[Sequence[Any
 
 
 class Sample:
-    """The sample of one file or list: its `first` rows if they are at hand, or a way to read it.
+    """The rows of one file or list that show how its columns are spelled.
 
-    `again` reads it from the start, and can be pickled. `inherited` has an earlier run's choices.
+    `first` has the first rows, if they are at hand. `again` reads the rows from the start, and can
+    be pickled. In a replay, `inherited` has the earlier run's choices, and no rows are read.
     """
 
     def __init__(
@@ -167,47 +200,55 @@ class Sample:
         self.assumes_point = assumes_point
         self.inherited = inherited
         self.chosen: dict[Asked, Spelling] = {}
+        """The answer to each question so far."""
         self.aliases: dict[Any, Any] = {}
         """The column of each field that was converted under another name."""
         self.absent: set[Asked] = set()
-        """What it has no cells for."""
+        """The questions about columns that it has no cells of."""
         self.token = b""
-        """Tells the copies of one sample in another process, once it has been pickled."""
+        """Identifies the sample in other processes. It is set when it is first pickled."""
 
     def spellings(
         self, questions: Sequence[Asked], notice: Callable[[str], None]
     ) -> list[Spelling]:
-        """Answer the questions. Each choice that matters is given to `notice` once."""
-
-        def report(name: Any, spelling: Spelling) -> None:
-            if self.name and spelling.ways and not spelling.is_plain and str(spelling):
-                name = listing(name, 3) if type(name) is tuple else name
-                notice(f"{self.name}: {name or 'each item'} is read with {spelling}")
-
-        new = {asked: self._open(*asked) for asked in questions if asked not in self.chosen}
+        """Return the spelling for each question. `notice` hears once of each that is not plain."""
+        new = {}
+        for asked in questions:
+            if asked not in self.chosen:
+                new[asked] = self._starting_spelling(*asked)
         if new:
             if self.inherited is None:
-                self._decide(new, report)
+                self._decide(new, partial(self._report, notice))
             else:
                 self.absent.update(asked for asked in new if new[asked] is PLAIN)
-            self.chosen = self.chosen | new
+            self.chosen = self.chosen | new  # another thread may be reading the old dict
         return [self.chosen[asked] for asked in questions]
 
-    def _open(self, name: Any, question: Question) -> Spelling:
-        """Return a spelling that no cell has voted on yet, or the one that is inherited."""
+    def _report(self, notice: Callable[[str], None], column: Any, spelling: Spelling) -> None:
+        """Give notice of a column's spelling, if some cell has needed it."""
+        if not self.name or not spelling.ways or spelling.is_plain or not str(spelling):
+            return
+        if type(column) is tuple:
+            column = listing(column, 3)
+        notice(f"{self.name}: {column or 'each item'} is read with {spelling}")
+
+    def _starting_spelling(self, name: Any, question: Question) -> Spelling:
+        """Return a spelling that still allows all ways, or the one that is inherited."""
         if self.inherited is None:
             return Spelling(WAYS[question.kind], assumes_point=self.assumes_point)
-        known = self.inherited.get(question.kind, {})
-        choice = known.get(key_for(known, str(name or "")))
+        choices = self.inherited.get(question.kind, {})
+        choice = choices.get(key_for(choices, str(name or "")))
         if not choice:
             return PLAIN
-        ways, *details = choice
+        ways, *details = choice  # as `stored` has listed them
         return Spelling(tuple(ways), *details)
 
     def _batches(self) -> Batches:
         if self.first:
             return self.first
-        return self.again() if self.again else ()
+        if self.again:
+            return self.again()
+        return ()
 
     def doubts_the_point(self) -> bool:
         """Tell whether some column has a decimal comma, or may have one."""
@@ -216,16 +257,19 @@ class Sample:
         columns: defaultdict[Any, Spelling] = defaultdict(lambda: Spelling(WAYS["number"]))
         for items in _rows(self._batches(), 0, ROWS):
             for name in [None, *fields_of(items)]:
-                for text in filter(_HAS_MARKS, _texts(_cells(items, name))):
-                    if len(text) < 40 and COMMA in columns[name].ways:
-                        columns[name].vote(read_numeral(text, None, True))
+                spelling = columns[name]
+                texts = _texts(_cells(items, name))
+                for text in filter(_HAS_MARKS, texts):
+                    if len(text) <= _LONGEST_NUMERAL and COMMA in spelling.ways:
+                        spelling.vote(read_numeral(text, percent=True))
         return any(map(self._may_have_decimal_comma, columns.values()))
 
     @cached_property
     def spelled_columns(self) -> frozenset[Any]:
-        """The columns that have a cell which may be read by the column's spelling."""
+        """The columns with a cell whose value may depend on the spelling, such as `4,70`."""
         if self.inherited is not None:
-            return frozenset(chain.from_iterable(self.inherited.get(kind, ()) for kind in WAYS))
+            names_by_kind = [self.inherited.get(kind, ()) for kind in WAYS]
+            return frozenset(chain.from_iterable(names_by_kind))
         has_mark = _HAS_COMMA if self.assumes_point else _HAS_MARKS
         found = set()
         for items in _rows(self._batches(), 0, ROWS):
@@ -246,19 +290,23 @@ class Sample:
             return self
         return Sample(self.name, None, self.again, assumes_point=self.assumes_point)
 
-    def _decide(self, new: dict[Asked, Spelling], report: Callable[[Any, Spelling], None]) -> None:
-        """Let the first rows vote. Where they leave a doubt, the later rows can be asked."""
-        found, count = vote_on(self._batches(), new)
-        scan = _Scan(self.again, new) if self.again and count == ROWS else None
+    def _decide(self, new: dict[Asked, Spelling], report: _Report) -> None:
+        """Decide spellings by the first rows. One that they leave in doubt may read later rows."""
+        first_rows = _learn_from_first_rows(self._batches(), new)
+        scan = None
+        if self.again and first_rows.size == ROWS:
+            scan = _Scan(self.again, new)
+            scan.report = report
         for asked, spelling in new.items():
-            if asked not in found:
+            column, _ = asked
+            if asked not in first_rows.found:
                 spelling.ways = ()
                 self.absent.add(asked)
             if scan and len(spelling.ways) > 1:
                 spelling.read_more = scan
-                scan.report = report
             else:
-                report(asked[0], spelling)
+                report(column, spelling)
+        # If the value of some cell among the first rows depends on it, it is needed right away.
         for spelling in new.values():
             if spelling.read_more and spelling.is_ambiguous:
                 spelling.read_more(spelling)
@@ -274,7 +322,9 @@ class Sample:
                 names += [name for name, source in self.aliases.items() if source == column]
             assumes_point = spelling.assumes_point and not spelling.read_more
             choice = [spelling.ways, spelling.currency, assumes_point]
-            stored.setdefault(question.kind, {}).update(dict.fromkeys(names, choice))
+            choices = stored.setdefault(question.kind, {})
+            for name in names:
+                choices[name] = choice
         return stored
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -306,6 +356,7 @@ class _Sent(NamedTuple):
 
 @lru_cache(maxsize=16)
 def _by_token(token: bytes) -> Sample:
+    """Return the one sample that this process has for a token, which is empty at first."""
     sample = Sample()
     sample.token = token
     return sample

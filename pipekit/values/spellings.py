@@ -1,4 +1,9 @@
-"""The one way in which a column spells its numbers or dates, as its cells show it."""
+"""How a column spells its numbers or dates: `4,70` or `4.70`, and the day or the month first.
+
+A `Reading` has what one cell means in each way of spelling. A `Spelling` starts with all ways, and
+each cell of the column rules out those that it does not fit. `InColumn` wraps a conversion, and
+hands it each text as a `Cell`, which carries the spelling of its column.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -7,68 +12,87 @@ from typing import Any, NamedTuple
 from pipekit.values.conversion_errors import MISSING_MARKS, ConversionError, is_missing_mark
 from pipekit.values.fields import Texts, listed
 
-POINT, COMMA, DAY_FIRST, MONTH_FIRST = ".", ",", "day first", "month first"
-"""The ways to spell: `POINT` and `COMMA` for a numeral, and the other two for a date."""
-MIXED = "several currency signs"
+POINT = "."
+"""The way to spell a numeral with a decimal point."""
+COMMA = ","
+"""The way to spell a numeral with a decimal comma."""
+DAY_FIRST = "day first"
+MONTH_FIRST = "month first"
 WAYS = {"number": (POINT, COMMA), "date": (DAY_FIRST, MONTH_FIRST)}
 """The ways to spell each kind of value, "number" and "date"."""
-_NAMES = {
-    POINT: "a decimal point", COMMA: "a decimal comma",
-    DAY_FIRST: "the day first", MONTH_FIRST: "the month first",
-}  # fmt: skip
+MIXED = "several currency signs"
+"""Stands for the currency of a column whose cells have more than one."""
+_WAYS_IN_WORDS = {
+    POINT: "a decimal point",
+    COMMA: "a decimal comma",
+    DAY_FIRST: "the day first",
+    MONTH_FIRST: "the month first",
+}
 _MARKS_AS_NONE = f"None for {', '.join(MISSING_MARKS)}; missing=[] refuses those"
 
 
 class Reading(NamedTuple):
-    """What a cell means in each way that it fits. `is_plain` says that it needs no spelling.
-
-    `needs_thousands` says that it is of the wanted type only if its comma groups thousands.
-    """
+    """What one cell may mean."""
 
     values: dict[str, Any]
+    """Its value in each way of spelling that it fits."""
     currency: str = ""
     is_plain: bool = False
+    """It can be read without knowing the spelling of its column."""
     needs_thousands: bool = False
+    """It is of the wanted type only if its comma groups thousands, as `6,718` is an int."""
 
 
 class Question(NamedTuple):
-    """What a conversion wants to know of a column. `read` takes a cell, and then the `settings`."""
+    """What a conversion needs to know of a column."""
 
     kind: str
+    """The kind of value that it reads: "number" or "date"."""
     read: Callable[..., Reading]
+    """Takes a cell and then the `settings`, and returns what the cell may mean."""
     settings: tuple[Any, ...] = ()
 
 
 @dataclass(eq=False)
 class Spelling:
-    """The `ways` that no cell has ruled out. With none left, only plain cells are read.
-
-    `assumes_point` says that `1.299` is a fraction unless a cell shows otherwise. `read_more` reads
-    further cells, until one way is left.
-    """
+    """How a column is spelled, as far as its cells have shown that."""
 
     ways: tuple[str, ...] = ()
+    """The ways that no cell has ruled out. If none is left, only plain cells are read."""
     currency: str = ""
     assumes_point: bool = True
+    """`1.299` is a fraction, unless a cell shows otherwise."""
     read_more: Callable[["Spelling"], None] | None = field(default=None, repr=False)
+    """Reads further rows of the file until one way is left. It is None if there is no need."""
     is_ambiguous: bool = False
-    """A cell has meant two things."""
+    """Some cell has a different value in each way."""
     is_plain: bool = True
     """No cell has needed the spelling."""
     needs_thousands: bool = False
     """A cell, such as `6,718` as an int, has made sense only with a comma for thousands."""
 
     def vote(self, reading: Reading, *, is_late: bool = False) -> None:
-        """Learn from a cell. One that comes late and has another currency just fails later."""
-        is_foreign = bool(self.currency) and reading.currency not in ("", self.currency)
-        if not reading.values or (is_foreign and is_late):
+        """Rule out the ways that a cell does not fit.
+
+        A cell `is_late` if the column is being converted already. If such a one has another
+        currency it is ignored here, and fails when it is converted.
+        """
+        has_other_currency = bool(self.currency) and reading.currency not in ("", self.currency)
+        if not reading.values or (has_other_currency and is_late):
             return
-        self.currency = MIXED if is_foreign else self.currency or reading.currency
-        self.is_ambiguous |= len(set(reading.values.values())) > 1
-        self.is_plain &= reading.is_plain
-        self.needs_thousands |= reading.needs_thousands
+        if has_other_currency:
+            self.currency = MIXED
+        elif not self.currency:
+            self.currency = reading.currency
+        if len(set(reading.values.values())) > 1:
+            self.is_ambiguous = True
+        if not reading.is_plain:
+            self.is_plain = False
+        if reading.needs_thousands:
+            self.needs_thousands = True
         self.ways = tuple(way for way in self.ways if way in reading.values)
-        self.assumes_point |= not self.ways
+        if not self.ways:
+            self.assumes_point = True
 
     def take_likelier_way(self) -> None:
         """Take a comma for thousands, if a cell needs that and none has shown a decimal comma."""
@@ -76,62 +100,78 @@ class Spelling:
             self.ways = (POINT,)
 
     def choose(self, reading: Reading) -> Any:
-        """Return what a cell means in all ways that are left, or else None."""
-        is_foreign = reading.currency not in ("", self.currency)
-        if (read_more := self.read_more) and (is_foreign or len(self._meanings(reading)) > 1):
+        """Return a cell's value, if that is the same in all ways that are left, or else None."""
+        has_other_currency = reading.currency not in ("", self.currency)
+        read_more = self.read_more  # another thread may clear the attribute
+        if read_more and (has_other_currency or len(self._meanings(reading)) > 1):
             read_more(self)
         meanings = self._meanings(reading)
-        fits = len(meanings) == 1 and reading.currency in ("", self.currency)
-        return meanings.pop() if fits else None
+        if len(meanings) == 1 and reading.currency in ("", self.currency):
+            return meanings.pop()
+        return None
 
     def _meanings(self, reading: Reading) -> set[Any]:
+        """Return a cell's values in the ways that are left, with None for one it does not fit."""
         return set(map(reading.values.get, self.ways))
 
     @property
     def point(self) -> str:
-        """The decimal mark of a simple numeral, if that is known."""
-        if len(self.ways) < 2:
-            return self.ways[0] if self.ways else POINT
-        return POINT if self.assumes_point and not self.read_more else ""
+        """The decimal mark of a simple numeral, or an empty text while that is in doubt."""
+        ways = self.ways
+        if len(ways) == 1:
+            return ways[0]
+        if not ways or (self.assumes_point and not self.read_more):
+            return POINT
+        return ""
 
     @property
     def key(self) -> Any:
-        """What is equal for two spellings that read all cells alike."""
-        return self if self.read_more else (self.ways, self.currency, self.assumes_point)
+        """A value that is equal for two spellings that read all cells alike."""
+        if self.read_more:  # it may yet change
+            return self
+        return self.ways, self.currency, self.assumes_point
 
     def __str__(self) -> str:
         parts = []
         if self.needs_thousands and self.ways == (POINT,):
             parts.append("a comma for thousands")
         elif len(self.ways) == 1:
-            parts.append(_NAMES[self.ways[0]])
-        if self.currency:
-            parts.append(MIXED if self.currency == MIXED else f"the sign {self.currency}")
+            parts.append(_WAYS_IN_WORDS[self.ways[0]])
+        if self.currency == MIXED:
+            parts.append(MIXED)
+        elif self.currency:
+            parts.append(f"the sign {self.currency}")
         return " and ".join(parts)
 
     def contradicted_by(self, text: str) -> ConversionError:
-        problem = f"does not fit its column, which has {str(self) or 'no currency sign'}"
+        """Make the error for a cell that does not fit this spelling."""
+        described = str(self) or "no currency sign"
+        problem = f"does not fit its column, which has {described}"
         return ConversionError(text, f"{problem}\ncorrect the cell, or add rejects=")
 
 
 PLAIN = Spelling()
+"""The spelling that reads only plain cells, such as `4.70` and `2024-01-31`."""
 
 
 class UnknownSpelling(Spelling):
-    """The spelling of the values of a run whose column is not known. Only plain ones are read.
+    """The spelling of those values of a run whose column is not known. It reads only plain ones.
 
     Once a file of the run may use the point for thousands, `1.299` is no longer plain.
     """
 
     def __init__(self) -> None:
-        self.read_more, self.is_doubtful = None, False
+        self.read_more = None
+        self.is_doubtful = False
+        """Some file of the run may have a decimal comma."""
         self.samples: list[Any] = []
-        """The files that have not been asked yet."""
+        """The samples of the run's files that have not been looked at yet."""
 
     @property
     def assumes_point(self) -> bool:  # type: ignore[override]
         if self.samples:
-            self.is_doubtful |= any(one.doubts_the_point() for one in list(self.samples))
+            if any(sample.doubts_the_point() for sample in list(self.samples)):
+                self.is_doubtful = True
             self.samples = []
         return not self.is_doubtful
 
@@ -153,7 +193,7 @@ class Cell(str):
 
 
 def note_reading(text: str, read_with: str) -> None:
-    """Have the run say that a text's column "is read with" something."""
+    """Have the run note what was assumed for a text, in the words "price is read with ..."."""
     if isinstance(text, Cell):
         text.read_with = read_with
 
@@ -182,7 +222,7 @@ def spelling_of(text: str, kind: str, reading: Reading) -> Spelling:
 
 
 Notes = dict[tuple[Any, str], None]
-"""Each field that a run has yet to note, with what it is read with."""
+"""The notes that a run has yet to give, as an ordered set: each field, and what was assumed."""
 
 
 @dataclass(eq=False)

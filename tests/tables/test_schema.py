@@ -1,6 +1,7 @@
 """What is known of fields follows them through stages: their columns, types and secrecy."""
 
 import json
+import pickle
 import traceback
 from datetime import date
 from decimal import Decimal
@@ -9,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from pipekit import Pipeline, Sink, StageError, stage
+from pipekit.expressions.conversions import NoColumn
+from pipekit.tables.schema import Field, Schema
 
 SALES = "shop;price;day\na;1.299;03.04.2024\nb;4,70;14.04.2024\na;2.500;01.02.2024\n"
 CONVERT = "convert(price=Decimal, day=date)"
@@ -48,6 +51,12 @@ def test_a_column_keeps_its_spelling(stages):
         (Decimal("1299"), date(2024, 4, 3)),
         (Decimal("2500"), date(2024, 2, 1)),
     ]
+
+
+@pytest.mark.parametrize("reason", NoColumn)
+def test_the_reason_why_a_field_has_no_column_survives_pickling(reason):
+    schema = Schema({"x": Field(column=reason)})
+    assert pickle.loads(pickle.dumps(schema))["x"].column is reason
 
 
 def test_a_group_from_files_of_two_spellings_takes_neither():

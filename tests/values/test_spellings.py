@@ -128,19 +128,19 @@ def test_workers_inherit_the_choice(monkeypatch, first, stages):
         'pluck("x") | strip | to_float',
     ],
 )
-def test_the_evidence_follows_a_column_through_stages(stages):
+def test_the_spelling_follows_a_column_through_stages(stages):
     save(["1.299", "1.250,50"])
     assert run(f'read_csv("a.csv") | {stages}')[0] == 1299
 
 
 @pytest.mark.parametrize("stages", ["same", "derive(x=x.lower())"])
-def test_in_a_run_a_value_with_no_evidence_must_be_plain(stages):
+def test_in_a_run_a_value_with_no_column_must_be_plain(stages):
     save(["1.299", "1.250,50"])
     with pytest.raises(StageError, match='thousands="."'):
         run(f'read_csv("a.csv") | {stages} | convert(x=float)')
 
 
-def test_a_list_is_evidence_and_an_iterator_is_not():
+def test_a_list_is_sampled_and_an_iterator_is_not():
     texts = ["1.299", "1.250,50"]
     assert list(to_float().stream(texts)) == to_float().run(texts).items == [1299, 1250.5]
     with pytest.raises(StageError, match="record 2"):
@@ -155,7 +155,7 @@ def test_each_file_of_a_glob_has_its_own_spelling_unless_a_sort_mixes_them():
         run('read_csv("*.csv") | sort("id") | convert(x=float)')
 
 
-def test_a_pipe_is_evidence():
+def test_a_pipe_is_sampled():
     done = pipekit(
         "run", 'read_csv | convert(x=float) | pluck("x")', stdin="id;x\n1;1.299\n2;4,70\n"
     )
