@@ -31,21 +31,25 @@ class CallReader:
         self.definition = definition_of(self.function)
         self.operands: list[ast.expr] = []
         self.bare_functions: list[ast.Name] = []
-        """The settings that version 1 named as version 2 names a field."""
+        """The settings that are bare names of functions, which only version 1 of the text allows.
+
+        Version 2 would read each as a field, so they are saved under their full names.
+        """
 
     def read(self) -> tuple[tuple[Stage, ...], list[ast.expr]]:
-        """Return the stages that it calls, and its operands."""
+        """Return the stages that are called, and the operands that they are given."""
         call = self._without_item()
         if is_pipeline(self.function):
             return self.reader.stage(call), self.operands
         args = [self._argument(place, node) for place, node in enumerate(call.args)]
         kwargs = {key: self._argument(key, node) for key, node in self._keywords(call).items()}
-        if len(self.operands) == 1:
+        if len(self.operands) == 1:  # only the item comes from the record
             return self.reader.stage(call), self.operands
         with self.reader.source.placing(self.tree):
             alias = self.reader.names.alias(self.name)
             stage = stage_with_operands(self.definition, args, kwargs, alias)
-            return (self.reader.names.allowed(stage, self.name),), self.operands
+            stage = self.reader.names.allowed(stage, self.name)
+        return (stage,), self.operands
 
     def _without_item(self) -> ast.Call:
         """Take the first argument as an operand, and return the call with the others."""
@@ -60,10 +64,11 @@ class CallReader:
         return ast.copy_location(ast.Call(self.tree.func, args, keywords), self.tree)
 
     def _keyword_of_item(self) -> ast.keyword:
+        """Return the keyword argument that names the function's first parameter."""
         with suppress(TypeError, ValueError):  # many functions in C have no signature
-            first = list(signature(self.definition.func).parameters)[:1]
+            names = list(signature(self.definition.func).parameters)
             for keyword in self.tree.keywords:
-                if [keyword.arg] == first:
+                if names and keyword.arg == names[0]:
                     return keyword
         message = f"{self.name} cannot be called with these arguments"
         raise self.reader.source.error(self.tree, message)
@@ -77,14 +82,17 @@ class CallReader:
         return keywords
 
     def _argument(self, place: Place, node: ast.expr) -> Any:
-        """Return a setting, or else what stands for an operand."""
+        """Read an argument as a setting if it can be one, and else as an operand."""
         parameter = self.definition.parameter_for(place)
         if parameter is None:
             return self._operand(node)
         traits = self.definition.traits
         if parameter.name in (*traits.pipelines, *traits.expressions):
             return self.reader.setting(self.definition, place, node)
-        bare_names = [] if _names_functions(parameter.annotation) else list(_bare_names(node))
+        # A bare name is a field, unless the parameter takes a type or a function.
+        bare_names = []
+        if not _takes_functions(parameter.annotation):
+            bare_names = list(_bare_names(node))
         if bare_names and self.reader.version > 1:
             return self._operand(node)
         try:
@@ -95,6 +103,7 @@ class CallReader:
         return setting
 
     def _operand(self, node: ast.expr) -> Operand:
+        """Add an operand, and return what holds its place among the settings."""
         self.operands.append(node)
         return Operand(len(self.operands) - 1)
 
@@ -109,10 +118,12 @@ def _bare_names(node: ast.expr | None) -> Iterator[ast.Name]:
                 yield from _bare_names(member)
 
 
-def _names_functions(annotation: Any) -> bool:
-    """Tell the annotation of a type or a function, or of a collection of those."""
+def _takes_functions(annotation: Any) -> bool:
+    """Tell whether an annotation is that of a type or a function, or of a collection of those."""
     origin = typing.get_origin(annotation) or annotation
     if origin is type or origin is Callable:
         return True
     members = typing.get_args(annotation)
-    return any(map(_names_functions, members[:1] if origin is Annotated else members))
+    if origin is Annotated:
+        members = members[:1]  # the rest is metadata
+    return any(map(_takes_functions, members))

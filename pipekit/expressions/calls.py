@@ -17,11 +17,11 @@ from pipekit.core.settings import configure
 from pipekit.core.stage import Bound, Stage
 from pipekit.values.spellings import of_field
 
-_OWN_KEYS = frozenset({str, int, bool})
-"""Settings of these types that are equal cannot be told apart."""
+_CACHEABLE_TYPES = frozenset({str, int, bool})
+"""The types whose equal values are the same setting, which 1.0 and 1.00 as Decimals are not."""
 
 
-def check_arguments(func: Any, name: str, count: int, keywords: Mapping[str, Any]) -> None:
+def _check_arguments(func: Any, name: str, count: int, keywords: Mapping[str, Any]) -> None:
     """Refuse a call with so many arguments and these keywords, if the function cannot take it."""
     try:
         signature = inspect.signature(func)
@@ -40,46 +40,62 @@ def stage_with_operands(
     definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any], alias: str | None
 ) -> Stage:
     """Make the stage of a call in which some settings are operands."""
-    check_arguments(definition.func, alias or name_of(definition.func), 1 + len(args), kwargs)
+    name = alias or name_of(definition.func)
+    _check_arguments(definition.func, name, 1 + len(args), kwargs)  # the item comes first
     return configure(definition, args, kwargs, alias)
 
 
 def bound_stages(node: Node, binder: Binder) -> tuple[Bound, ...]:
     """Bind the stages that a node calls."""
-    stages: tuple[Stage, ...] = node.value
-    is_own = node.operation == "own stage"
-    if len(node.operands) > 1 and (not is_own or _has_own_checks(stages[0])):
-        return (_ConfiguredPerRecord(stages[0], binder).bound(len(node.operands)),)
-    bound = map(binder.bind_for_items, stages)
+    if _needs_checks_per_record(node):
+        per_record = _ConfiguredPerRecord(node.value[0], binder)
+        return (per_record.bound(len(node.operands)),)
     field = node.operands[0].source
-    return tuple(one._replace(func=of_field(one.func, field)) for one in bound)
+    stages = []
+    for stage in node.value:
+        bound = binder.bind_for_items(stage)
+        stages.append(bound._replace(func=of_field(bound.func, field)))
+    return tuple(stages)
 
 
-def _has_own_checks(stage: Stage) -> bool:
-    return bool(stage.traits.check or stage.traits.bind or stage.traits.operations)
+def _needs_checks_per_record(node: Node) -> bool:
+    """Tell whether a call takes settings from the record, which must be checked or prepared."""
+    if len(node.operands) == 1:
+        return False
+    if node.operation != "own stage":
+        return True
+    traits = node.value[0].traits
+    return bool(traits.check or traits.bind or traits.operations)
 
 
 class _ConfiguredPerRecord:
-    """Calls a stage whose settings come from the record, and checks those as it does any others."""
+    """Calls a stage whose settings come from the record, and checks them as any other settings."""
 
     def __init__(self, stage: Stage, binder: Binder) -> None:
         self.stage = stage
         self.binder = binder
-        self._remembered = lru_cache(maxsize=256, typed=True)(self._bind)
+        self._bind_cached = lru_cache(maxsize=256, typed=True)(self._bind)
 
     def bound(self, count: int) -> Bound:
-        """Return it as a plain function of so many operands."""
+        """Return the stage as a plain function of `count` operands, of which the item is one."""
         plain = self.stage.with_traits(inline=None, operations=None, spelling=None)
-        return Bound(plain, self, tuple(map(Operand, range(1, count))), {})
+        settings = tuple(Operand(index) for index in range(1, count))
+        return Bound(plain, self, settings, {})
 
     def __call__(self, item: Any, *operands: Any) -> Any:
-        bind = self._remembered if _OWN_KEYS.issuperset(map(type, operands)) else self._bind
-        bound = bind(*operands)
+        if _CACHEABLE_TYPES.issuperset(map(type, operands)):
+            bound = self._bind_cached(*operands)
+        else:
+            bound = self._bind(*operands)
         return bound.ask(bound.func, item)
 
     def _bind(self, *operands: Any) -> Bound:
+        """Bind the stage with the values that one record gives for its settings."""
+
         def filled(setting: Any) -> Any:
-            return operands[setting.index - 1] if type(setting) is Operand else setting
+            if type(setting) is Operand:
+                return operands[setting.index - 1]  # the item is operand 0, and is not among these
+            return setting
 
         args, kwargs = self.stage.given
         kwargs = {key: filled(setting) for key, setting in kwargs.items()}
@@ -93,20 +109,25 @@ class _ConfiguredPerRecord:
 
 
 def note_arguments(node: Node, error: Exception, *values: Any) -> None:
-    """Say in an error which call has failed, and what it was given."""
-    if len(node.value) == 1:  # of several stages, only the first is given this value
-        for note in type_notes(node.value[0].stage, values[0], error):
+    """Add a note to an error that says which call has failed, and what it was given."""
+    stages: tuple[Bound, ...] = node.value
+    if len(stages) == 1:  # of several stages, only the first is given this value
+        for note in type_notes(stages[0].stage, values[0], error):
             error.add_note(note)
     if node.operands[0].operation == "row" and len(values) == 1:
         return  # the error shows the record already
-    described = [
-        f"{operand.source} is {'***' if _reads_a_secret(operand) else show(value)}"
-        for operand, value in zip(node.operands, values, strict=True)
-        if operand.operation not in ("constant", "row")
-    ]
-    where = f", where {' and '.join(described)}" if described else ""
-    error.add_note(f"in {node.source}{where}")
+
+    described = []
+    for operand, value in zip(node.operands, values, strict=True):
+        if operand.operation not in ("constant", "row"):
+            shown = "***" if _reads_a_secret(operand) else show(value)
+            described.append(f"{operand.source} is {shown}")
+    note = f"in {node.source}"
+    if described:
+        note += f", where {' and '.join(described)}"
+    error.add_note(note)
 
 
 def _reads_a_secret(node: Node) -> bool:
-    return any(one.operation in FIELDS and is_secret_name(one.value) for one in node.walk())
+    names = [part.value for part in node.walk() if part.operation in FIELDS]
+    return any(map(is_secret_name, names))

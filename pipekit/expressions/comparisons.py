@@ -1,4 +1,8 @@
-"""What comparisons mean in an expression. Text is never compared as a number or a date."""
+"""What comparisons mean in an expression. Text is never compared as a number or a date.
+
+Where Python's answer would be quietly wrong, as for `"10" < "9"`, the comparison is an error. The
+functions here take the two values as `left` and `right`, and their nodes as `first` and `second`.
+"""
 
 import operator
 import re
@@ -9,16 +13,28 @@ from typing import Any
 
 from pipekit.core.errors import DataError, show
 from pipekit.core.expression import Node
-from pipekit.expressions.operands import OPERATORS, alike, as_code, check_kinds, text_error
+from pipekit.expressions.operands import (
+    OPERATORS,
+    alike,
+    as_code,
+    check_kinds,
+    date_type_of,
+    text_error,
+)
 from pipekit.values.conversion_errors import is_missing_mark
 from pipekit.values.fields import is_blank
 from pipekit.values.text_order import CLOCK, NUMBER, misordered, reads_as
 
 _ON_24_HOURS = 'to_datetime("2000-01-01 " + {}).strftime("%H:%M:%S")'
+"""The expression that a hint gives for putting a time of day on a clock of 24 hours."""
+_LONGEST_MISSING_MARK = 7
+"""A longer text is not looked up among the marks such as NA, which saves a call for most cells."""
+_LONGEST_NUMERAL = 200
+"""So many characters of a text are enough to tell whether it spells a number or a date."""
 
 
 def is_none(symbol: str, node: Node, value: Any) -> bool:
-    """Test `is None` or `is not None`."""
+    """Test `is None` or `is not None`. Blank text is refused, as it may be meant to count."""
     if isinstance(value, str) and not value.strip():
         negation = "" if symbol == "is" else "not "
         sign = "==" if symbol == "is" else "!="
@@ -48,9 +64,9 @@ def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> An
     check_kinds(first, second, left, right)
     if isinstance(left, str) and isinstance(right, str):
         ways = misordered(left, right)
-        if ways and first.operation == "constant":
-            raise order_error(second, ways[0], right, left)
         if ways:
+            if first.operation == "constant":  # the hint is about the side that can be converted
+                raise order_error(second, ways[0], right, left)
             raise order_error(first, ways[0], left, right)
     if symbol == "<=" and second.operation == "constant":
         _check_not_within_day(first, left, right)
@@ -64,7 +80,7 @@ def compare(symbol: str, first: Node, second: Node, left: Any, right: Any) -> An
 
 
 def _check_deciding_parts(symbol: str, first: Node, second: Node, left: Any, right: Any) -> None:
-    """Hold the first parts that differ between two tuples or lists to the rules for any values."""
+    """Check the first parts in which two tuples or lists differ, as those decide their order."""
     for place, (own, other) in enumerate(zip(left, right, strict=False)):
         if own != other:
             compare(symbol, _part(first, place), _part(second, place), own, other)
@@ -72,22 +88,29 @@ def _check_deciding_parts(symbol: str, first: Node, second: Node, left: Any, rig
 
 
 def _part(node: Node, place: int) -> Node:
-    return node.operands[place] if node.operation in ("tuple", "list") else node
+    """Return the node of one member of a tuple or list, if the expression spells those out."""
+    if node.operation in ("tuple", "list"):
+        return node.operands[place]
+    return node
 
 
 def _check_not_a_mark(node: Node, text: str, other: str) -> None:
     """Refuse to let a mark of a missing value, such as NA, win against a numeral or a date."""
-    if len(text) < 8 and is_missing_mark(text):
-        ways = reads_as(other[:200])
+    if len(text) <= _LONGEST_MISSING_MARK and is_missing_mark(text):
+        ways = reads_as(other[:_LONGEST_NUMERAL])
         if ways:
             raise order_error(node, next(iter(ways)), text, other)
 
 
 def _check_not_a_member(symbol: str, first: Node, second: Node, left: Any, right: Any) -> None:
-    """Refuse to compare a list with one text or number, if one is a literal and none is empty."""
+    """Refuse `x == ["a", "b"]`, where `in` was meant.
+
+    One side must be a literal. An empty list or a blank is let through.
+    """
     if {"constant", "list", "tuple"}.isdisjoint({first.operation, second.operation}):
         return
     if isinstance(left, list | tuple):
+        # From here on, the list is on the right.
         first, second = second, first
         left, right = right, left
     is_member = isinstance(left, str | Number) and not isinstance(left, bool) and not is_blank(left)
@@ -105,7 +128,9 @@ def _check_not_within_day(node: Node, value: Any, last_day: Any) -> None:
     if type(value) is not str or type(last_day) is not str:
         return
     is_day = len(last_day) == 10 and last_day[4] == last_day[7] == "-"
-    if is_day and value.startswith((f"{last_day} ", f"{last_day}T")) and value[13:14] == ":":
+    if not is_day or not value.startswith((f"{last_day} ", f"{last_day}T")):
+        return
+    if value[13:14] == ":":  # the colon of `2024-03-31 09:00`
         raise DataError(
             f"{node.source} is {show(value)}, which as text comes after {show(last_day)}\n"
             f"to compare its day, write {as_code(node)}[:10]"
@@ -113,11 +138,12 @@ def _check_not_within_day(node: Node, value: Any, last_day: Any) -> None:
 
 
 def _is_empty_text(node: Node) -> bool:
-    """Whoever writes `name > ""` means it as text."""
+    """Tell whether a node is the literal of `name > ""`, whose author means it as text."""
     return node.operation == "constant" and is_blank(node.value)
 
 
 def _equal(first: Node, second: Node, left: Any, right: Any) -> bool:
+    """Test `==`. Tuples and lists are compared member by member, with the same checks."""
     if isinstance(left, list | tuple) and type(left) is type(right) and len(left) == len(right):
         return all(_equal(first, second, *pair) for pair in zip(left, right, strict=True))
     check_kinds(first, second, left, right)
@@ -125,6 +151,7 @@ def _equal(first: Node, second: Node, left: Any, right: Any) -> bool:
 
 
 def _contains(first: Node, second: Node, item: Any, whole: Any) -> bool:
+    """Test `item in whole`, for a text or a collection."""
     if whole is None or (item is None and isinstance(whole, str)):
         return False
     if isinstance(whole, str):
@@ -134,14 +161,17 @@ def _contains(first: Node, second: Node, item: Any, whole: Any) -> bool:
     if item is None:
         return len(others) < len(whole)
     # Where the collection mixes text with numbers, its author meant to allow both.
-    of_its_kind = [other for other in others if isinstance(other, str) == isinstance(item, str)]
-    return any(_equal(first, second, item, other) for other in of_its_kind or others)
+    is_text = isinstance(item, str)
+    candidates = [other for other in others if isinstance(other, str) == is_text]
+    if not candidates:
+        candidates = others
+    return any(_equal(first, second, item, other) for other in candidates)
 
 
 def _conversion_for(node: Node, way: str, texts: str) -> str:
     """Name the conversion that would read some texts, for a hint."""
     if way != NUMBER:
-        return "datetime" if ":" in texts else "date"
+        return date_type_of(texts)
     if "%" in texts and node.operation == "field":
         return "to_float(percent=True)"
     if re.search(r",\d{3}", texts) and "." not in texts:
@@ -150,34 +180,35 @@ def _conversion_for(node: Node, way: str, texts: str) -> str:
 
 
 def order_error(node: Node, way: str, own: str, other: str) -> DataError:
-    """Make the error for two texts whose order is not that of what they spell."""
-    return _order_error(node, way, own, other).showing(node.holding(own), node.holding(other))
-
-
-def _order_error(node: Node, way: str, own: str, other: str) -> DataError:
-    place = f"{'before' if own < other else 'after'} {show(other)}"
+    """Make the error for two texts whose order is not that of the numbers or times they spell."""
+    side = "before" if own < other else "after"
+    place = f"{side} {show(other)}"
     if way == CLOCK:
-        return DataError(
+        message = (
             f"{node.source} is the text {show(own)}, which as text comes {place}\n"
-            f"for a clock of 24 hours, write {_ON_24_HOURS.format(as_code(node))}; "
-            f'if it is a code, order by a field derived as "#" + {as_code(node)}'
+            f"for a clock of 24 hours, write {_ON_24_HOURS.format(as_code(node))}"
         )
-    kind = _conversion_for(node, way, own + other)
-    error = text_error(node, own, f"ordered as text, which puts it {place}", kind)
-    return DataError(f'{error}; if it is a code, order by a field derived as "#" + {as_code(node)}')
+    else:
+        kind = _conversion_for(node, way, own + other)
+        message = str(text_error(node, own, f"ordered as text, which puts it {place}", kind))
+    hint = f'if it is a code, order by a field derived as "#" + {as_code(node)}'
+    error = DataError(f"{message}; {hint}")
+    return error.showing(node.holding(own), node.holding(other))
 
 
 def extreme(node: Node, values: Iterable[Any]) -> Any:
     """Return the `min` or `max` of some values, without the blanks."""
     symbol = "<" if node.value == "min" else ">"
-    where = node.operands[0]
+    operand = node.operands[0]
     present = [value for value in values if not is_blank(value)]
+    if not present:
+        return None
 
     def better(best: Any, value: Any) -> Any:
-        if compare(symbol, where, where, value, best):
+        if compare(symbol, operand, operand, value, best):
             return value
         if isinstance(best, str):
-            _check_not_a_mark(where, best, value)
+            _check_not_a_mark(operand, best, value)
         return best
 
-    return reduce(better, present) if present else None
+    return reduce(better, present)

@@ -1,4 +1,8 @@
-"""An expression as the setting that a stage's function is given."""
+"""`Formula`, which is what a stage's function is given for a setting that is an expression.
+
+Making one reads the expression's variables, binds the stages that it calls, and computes the times
+that are the same for every record.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,36 +17,39 @@ from pipekit.expressions.calls import bound_stages
 from pipekit.expressions.conversions import RESPELLED, source_of
 from pipekit.expressions.inliner import compile_expression
 
-_PURE = ("arithmetic", "function", "attribute", "time method")
-_SPANS = ("span", "interval")
+_PURE_OPERATIONS = ("arithmetic", "function", "attribute", "time method")
+"""The operations on a time whose result depends only on their operands."""
 
 
-def _as_interval(node: Node) -> Node | None:
-    """If a node is made of `timedelta(...)`, return one that keeps its days apart."""
+def _is_span(node: Node) -> bool:
+    """Tell whether a node is `timedelta(...)`, or a sum, multiple or choice of those."""
+    match node.operation, node.value:
+        case "span", _:
+            return True
+        case "choice", _:
+            return all(map(_is_span, node.operands[1:]))  # the first operand is the test
+        case "arithmetic", "*":
+            return any(map(_is_span, node.operands))
+        case (("arithmetic" | "sign"), ("+" | "-")):
+            return all(map(_is_span, node.operands))
+    return False
+
+
+def _as_interval(node: Node) -> Node:
+    """Make a span an interval, which keeps its days apart from its hours. Other nodes stay."""
+    if not _is_span(node):
+        return node
     if node.operation == "span":
         return replace(node, operation="interval")
-    if node.operation not in ("sign", "arithmetic", "choice"):
-        return None
-    intervals = [_as_interval(operand) for operand in node.operands]
-    if node.operation == "choice":
-        is_interval = all(intervals[1:])  # the first operand is the test
-    elif node.value == "*":
-        is_interval = any(intervals)
-    else:
-        is_interval = node.value in ("+", "-") and all(intervals)
-    if not is_interval:
-        return None
-    pairs = zip(intervals, node.operands, strict=True)
-    return replace(node, operands=tuple(interval or operand for interval, operand in pairs))
+    return replace(node, operands=tuple(map(_as_interval, node.operands)))
 
 
 def _by_the_calendar(node: Node) -> Node:
-    """Have a `timedelta(days=...)` that is added to something follow the calendar."""
+    """Make a `timedelta(days=...)` follow the calendar, if it is added to what is no span."""
     is_sum = node.operation == "arithmetic" and node.value in ("+", "-")
-    if not is_sum or _as_interval(node):
+    if not is_sum or _is_span(node):
         return node
-    operands = tuple(_as_interval(operand) or operand for operand in node.operands)
-    return replace(node, operands=operands)
+    return replace(node, operands=tuple(map(_as_interval, node.operands)))
 
 
 def _is_fixed_time(node: Node) -> bool:
@@ -50,10 +57,10 @@ def _is_fixed_time(node: Node) -> bool:
     if any(operand.operation != "constant" for operand in node.operands):
         return False
     if node.operation == "clock":
-        return bool(node.value.instant)
-    if node.operation in _PURE:
+        return bool(node.value.instant)  # only a run fixes the time
+    if node.operation in _PURE_OPERATIONS:
         return any(isinstance(operand.value, date | timedelta) for operand in node.operands)
-    return node.operation in _SPANS
+    return node.operation in ("span", "interval")
 
 
 def _folded(node: Node) -> Node:
@@ -88,6 +95,7 @@ class Formula:
         elif node.operation in ("stage", "own stage"):
             value = bound_stages(node, self.binder)
         elif node.operation == "function" and value == "float":
+            # In a run, `float` refuses `1.299` if a file may use the point for thousands.
             spelling = self.binder.unknown_spelling
             if spelling and source_of(node.operands[0]) is not RESPELLED:
                 operands = (*operands, Node("constant", spelling))
@@ -95,6 +103,7 @@ class Formula:
 
     @cached_property
     def function(self) -> Callable[[Any], Any]:
+        """The generated function that evaluates the expression for one record."""
         return compile_expression(self.expression.root, is_condition=self.is_condition)
 
     def __call__(self, item: Any) -> Any:

@@ -1,9 +1,13 @@
-"""Reading an expression: a safe subset of Python over the fields of a record."""
+"""Reading an expression, which is a safe subset of Python over the fields of a record.
+
+`ExpressionReader` turns Python's syntax tree into a tree of `Node`s, and its `_parts` lists all the
+syntax that is allowed. The `_check` functions refuse slips that Python would accept.
+"""
 
 import ast
 from collections.abc import Iterable
 from datetime import date
-from itertools import takewhile
+from itertools import chain, takewhile
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -19,23 +23,54 @@ from pipekit.expressions.meaning import months_of, pattern_of
 from pipekit.expressions.operands import as_code
 from pipekit.values import times
 
+_ONE = range(1, 2)
+_TWO = range(2, 3)
+_ONE_OR_TWO = range(1, 3)
+_SEVERAL = range(2, 100)
 FUNCTIONS = {
-    **dict.fromkeys(["abs", "floor", "ceil", "len", "int", "float", "str"], range(1, 2)),
-    **dict.fromkeys(["min", "max"], range(2, 100)),
-    **dict.fromkeys(["round", "round_half_up"], range(1, 3)),
-    "is_blank": range(1, 2),
-    "coalesce": range(2, 100),
-    **dict.fromkeys(["start_of", "add_months", "matches"], range(2, 3)),
+    "abs": _ONE,
+    "floor": _ONE,
+    "ceil": _ONE,
+    "len": _ONE,
+    "int": _ONE,
+    "float": _ONE,
+    "str": _ONE,
+    "min": _SEVERAL,
+    "max": _SEVERAL,
+    "round": _ONE_OR_TWO,
+    "round_half_up": _ONE_OR_TWO,
+    "is_blank": _ONE,
+    "coalesce": _SEVERAL,
+    "start_of": _TWO,
+    "add_months": _TWO,
+    "matches": _TWO,
 }
 """How many arguments each function takes."""
 _KEYWORDS = {"timedelta": times.SPANS, "today": ("zone",), "now": ("zone",)}
 """The functions that take keywords. Only the first of each may be given without its name."""
 _OPERATORS: dict[type, str] = {
-    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%",
-    ast.Pow: "**", ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">",
-    ast.GtE: ">=", ast.In: "in", ast.NotIn: "not in", ast.Is: "is", ast.IsNot: "is not",
-    ast.USub: "-", ast.UAdd: "+", ast.And: "and", ast.Or: "or",
-}  # fmt: skip
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.FloorDiv: "//",
+    ast.Mod: "%",
+    ast.Pow: "**",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.In: "in",
+    ast.NotIn: "not in",
+    ast.Is: "is",
+    ast.IsNot: "is not",
+    ast.USub: "-",
+    ast.UAdd: "+",
+    ast.And: "and",
+    ast.Or: "or",
+}
 
 _SLIPS = {"or": [("==",), ("!=",)], "and": [("!=",)]}
 """For each connective, the comparisons after which a bare literal is a mistake."""
@@ -44,7 +79,7 @@ _MOST_QUOTED = 200
 
 
 def is_listed(name: str) -> bool:
-    """Tell the name of a function that expressions have of their own."""
+    """Tell whether a name is that of a function which expressions have of their own."""
     return name in FUNCTIONS or name in AGGREGATES or name in _KEYWORDS
 
 
@@ -65,13 +100,16 @@ class _Renaming(NamedTuple):
 
 
 def _is_text(node: Node) -> bool:
+    """Tell whether a node is sure to give text: it is a literal, an f-string or a joined text."""
     is_literal = node.operation == "constant" and isinstance(node.value, str)
     return is_literal or node.operation in ("join", "concat")
 
 
 def _as_record(node: Node) -> Node:
-    """Note that `row` can only mean the record here, and no field."""
-    return Node("row", source="row") if node.operation == "row" else node
+    """Return a node for a place where `row` can only mean the record, and no field of that name."""
+    if node.operation == "row":
+        return Node("row", source="row")
+    return node
 
 
 def _is_fixed(node: Node) -> bool:
@@ -80,6 +118,7 @@ def _is_fixed(node: Node) -> bool:
 
 
 def _is_literal(node: Node) -> bool:
+    """Tell whether a node is a fixed value that makes no sense as a condition by itself."""
     return _is_fixed(node) and not isinstance(node.value, bool | NoneType)
 
 
@@ -90,13 +129,15 @@ def _check_alternatives(node: Node, *, is_choice: bool = False) -> None:
     """
     may_slip = node.operation == "logic" and not is_choice
     for place, operand in enumerate(node.operands):
-        literals = []
+        literals_after = []
         if may_slip:
-            literals = list(takewhile(_is_literal, node.operands[place + 1 :]))
-        starts_choice = bool(literals) and node.value == "or" and operand.value != "or"
+            literals_after = list(takewhile(_is_literal, node.operands[place + 1 :]))
+        if not literals_after:
+            _check_alternatives(operand)
+            continue
+        starts_choice = node.value == "or" and operand.value != "or"
         _check_alternatives(operand, is_choice=starts_choice)
-        if literals:
-            _check_before_literals(node.value, operand, literals)
+        _check_before_literals(node.value, operand, literals_after)
 
 
 def _check_before_literals(connective: str, test: Node, literals: list[Node]) -> None:
@@ -114,7 +155,10 @@ def _check_before_literals(connective: str, test: Node, literals: list[Node]) ->
 
 
 def _check_constants(node: Node) -> None:
-    """Refuse now a unit, a zone, a format or a share that would be wrong for each record."""
+    """Refuse a fixed unit, zone, format, pattern or share that would fail for every record.
+
+    Most cases try the constant in the function that would be given it, which raises a DataError.
+    """
     if not node.operands:
         return
     last = node.operands[-1]
@@ -124,7 +168,8 @@ def _check_constants(node: Node) -> None:
         case "aggregate", "quantile" if _is_fixed(last):
             check_share(last.value)
         case "format", _ if len(node.operands) > 1:
-            for part in last.operands or [last]:
+            parts_of_format = last.operands or [last]
+            for part in parts_of_format:
                 if part.operation == "constant":
                     times.check_directives(part.value)
         case "clock", _ if _is_fixed(last):
@@ -141,8 +186,9 @@ def _check_constants(node: Node) -> None:
 
 def _check_not_a_quoted_field(node: Node) -> None:
     """Refuse `"price" > 3` and `sum("price")`, in which the quotes make a text of the field."""
-    is_test = node.operation == "compare" or (node.operation, node.value) == ("function", "matches")
-    if not (is_test or node.operation == "aggregate") or not node.operands:
+    is_matches = node.operation == "function" and node.value == "matches"
+    needs_a_field = is_matches or node.operation in ("compare", "aggregate")
+    if not needs_a_field or not node.operands:
         return
     first = node.operands[0]
     are_constants = all(operand.operation == "constant" for operand in node.operands)
@@ -164,10 +210,10 @@ def _refined(node: Node) -> Node:
     """Return a node as what it turns out to be, now that its operands are known."""
     operands = node.operands
     match node.operation:
-        case "list" if all(map(_is_fixed, operands)):
-            return Node("constant", [member.value for member in operands], (), node.source)
-        case "tuple" if all(map(_is_fixed, operands)):
-            return Node("constant", tuple(member.value for member in operands), (), node.source)
+        case "list" | "tuple" if all(map(_is_fixed, operands)):
+            members = [member.value for member in operands]
+            value = members if node.operation == "list" else tuple(members)
+            return Node("constant", value, (), node.source)
         case "arithmetic" if node.value == "+" and any(map(_is_text, operands)):
             return Node("concat", node.value, operands, node.source)
         case "own stage":
@@ -205,7 +251,7 @@ def _why_not_allowed(tree: ast.expr) -> str:
 
 
 class ExpressionReader:
-    """Turns a syntax tree into nodes, and refuses all that is not listed."""
+    """Turns a syntax tree into nodes, and refuses all that an expression may not have."""
 
     def __init__(self, reader: Reader) -> None:
         self.reader = reader
@@ -222,6 +268,7 @@ class ExpressionReader:
         except DataError as error:
             raise self.source.error(tree, str(error)) from None
         varies = any(node.operation in (*FIELDS, "row", "aggregate") for node in root.walk())
+        # What reads the record cannot be taken for a plain setting, unless it is a name or a tuple.
         if varies and not isinstance(tree, ast.Name | ast.Tuple):
             bare = True
         return Expression(root, self._saved_text(tree), bare)
@@ -232,7 +279,8 @@ class ExpressionReader:
         text = bytearray(self.source.bytes[start:end])
         # The last goes first, so that the places of the others stay true.
         for renaming in sorted(self.renamings, reverse=True):
-            text[renaming.start - start : renaming.end - start] = renaming.name.encode()
+            place = slice(renaming.start - start, renaming.end - start)
+            text[place] = renaming.name.encode()
         return one_line(text.decode())
 
     def node(self, tree: ast.expr) -> Node:
@@ -256,7 +304,7 @@ class ExpressionReader:
         return _refined(node)
 
     def _parts(self, tree: ast.expr) -> _Parts:
-        """Say what a piece of syntax means. This is the list of all that is allowed."""
+        """Return what a piece of syntax means. Its cases are all that an expression may have."""
         value = constant(tree, self.source, self.names)
         if value is not NOT_CONSTANT:
             return _Parts("constant", value)
@@ -278,8 +326,8 @@ class ExpressionReader:
             case ast.Tuple(elts=items) | ast.Set(elts=items):
                 return _Parts("tuple", operands=items)
             case ast.Dict(keys=keys, values=values) if all(keys):  # `**more` has no key
-                pairs = zip(keys, values, strict=True)
-                return _Parts("dict", operands=[part for pair in pairs for part in pair if part])
+                in_turn = chain.from_iterable(zip(keys, values, strict=True))
+                return _Parts("dict", operands=filter(None, in_turn))
             case ast.UnaryOp(op=ast.Not(), operand=operand):
                 return _Parts("not", operands=[operand])
             case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _OPERATORS:
@@ -299,7 +347,8 @@ class ExpressionReader:
                 return _Parts("join", operands=values)
             case ast.FormattedValue(value=inner, conversion=conversion, format_spec=spec):
                 letter = " " if conversion < 0 else chr(conversion)  # the r of f"{x!r}"
-                return _Parts("format", letter, [inner, spec] if spec else [inner])
+                operands = [inner, spec] if spec else [inner]
+                return _Parts("format", letter, operands)
             case ast.Call():
                 return self._call(tree)
             case ast.Attribute(value=whole, attr=name) if name in times.ATTRIBUTES:
@@ -307,6 +356,7 @@ class ExpressionReader:
         raise self.source.error(tree, _why_not_allowed(tree))
 
     def _check_identity(self, tree: ast.Compare) -> None:
+        """Refuse `x is 1`, whose answer would depend on how Python stores the value."""
         for operator, other in zip(tree.ops, tree.comparators, strict=True):
             is_none = isinstance(other, ast.Constant) and other.value is None
             if isinstance(operator, ast.Is | ast.IsNot) and not is_none:
@@ -340,13 +390,14 @@ class ExpressionReader:
         return self._stage_call(tree, name)
 
     def _is_plugin(self, name: str) -> bool:
-        """Tell a plug-in's `module.name`. It never takes the place of a field's listed method."""
+        """Tell whether a name is a plug-in's `module.name`. A method of a field comes first."""
         method = name.rpartition(".")[2]
         if method == "get" or method in METHODS or method in times.METHODS:
             return False
         return name in self.names.plugins
 
     def _method_call(self, tree: ast.Call, method: ast.Attribute) -> _Parts:
+        """Read `get`, or a method of text or of a time. None of those takes keywords."""
         name = method.attr
         operands = [method.value, *tree.args]
         if not tree.keywords:
@@ -364,14 +415,16 @@ class ExpressionReader:
         raise self.source.error(tree, cause + near)
 
     def _keyword_call(self, tree: ast.Call, name: str) -> _Parts:
+        """Read a call of `timedelta`, `today` or `now`."""
         known = _KEYWORDS[name]
         given: dict[str | None, ast.expr] = {}
         if tree.args:
             given[known[0]] = tree.args[0]
         for keyword in tree.keywords:
             given[keyword.arg] = keyword.value
-        is_any_lost = len(given) < len(tree.args) + len(tree.keywords)
-        if is_any_lost or not given.keys() <= set(known):
+        has_extra = len(given) < len(tree.args) + len(tree.keywords)
+        has_unknown = any(key not in known for key in given)
+        if has_extra or has_unknown:
             message = f"{name} takes {listing(known)}, by name"
             if name == "timedelta":
                 message += '\nfor a month or a year, use add_months or start_of(day, "month")'
@@ -405,7 +458,9 @@ class ExpressionReader:
         return _Parts(operation, stages, operands)
 
     def _rename(self, tree: ast.expr, saved: str) -> None:
-        self.renamings.append(_Renaming(*self.source.span(tree), saved))
+        """Have the saved text use another name for a function."""
+        start, end = self.source.span(tree)
+        self.renamings.append(_Renaming(start, end, saved))
 
     def _wrong_arguments(self, tree: ast.Call, name: str) -> PipelineError:
         return self.source.error(tree, f"{name or 'this'} cannot be called with these arguments")

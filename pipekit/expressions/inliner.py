@@ -10,7 +10,6 @@ The first is called the direct form here, and the second the careful one.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
@@ -37,6 +36,7 @@ _CAREFUL_FUNCTIONS = {
     "time method": "time_method",
 }
 """The function in `meaning` for each operation that does not have its own name there."""
+_ORDERINGS = ("<", "<=", ">", ">=")
 
 
 def _is_fixed_text(node: Node) -> bool:
@@ -105,10 +105,11 @@ class Inliner(RecordCode):
         """Return a variable with a constant. If that is mutable, each item gets its own copy."""
         if snapshot(value) is value:
             return self.constant(value)
-        return self.assign(f"{self.constant(snapshot, 'copy')}({self.constant(value)})")
+        copy = self.constant(snapshot, "copy")
+        return self.assign(f"{copy}({self.constant(value)})")
 
     def holds(self, node: Node) -> str:
-        """Evaluate a condition. An expression that gives text is an error."""
+        """Write a condition, and return the code for whether it holds. Text is an error."""
         return self._truth(node, self.value(node))
 
     def value(self, node: Node) -> str:
@@ -136,14 +137,17 @@ class Inliner(RecordCode):
                 return self._choice(node)
             case "compare":
                 return self._comparisons(node)
-            case "stage" | "own stage":
+            case "stage":
                 return self._stages(node)
+            case "own stage":
+                return self._own_stages(node)
             case "arithmetic" if node.value != "**":  # a power is always checked for its size
                 return self._arithmetic(node)
         values = [self.value(operand) for operand in node.operands]
         return self.assign(self._operation(node, values))
 
     def _row(self, node: Node) -> str:
+        """Write `row`, which is the whole record."""
         self.share()
         may_mean_a_field = bool(node.value)
         if not may_mean_a_field:
@@ -152,6 +156,7 @@ class Inliner(RecordCode):
         return self.assign("item if type(item) is str else operations.whole_row(item)")
 
     def _arithmetic(self, node: Node) -> str:
+        """Write an arithmetic operator, in its direct form for plain numbers."""
         left, right = map(self.value, node.operands)
         unguarded = self._unguarded(node.value, left, right)
         if unguarded:
@@ -169,11 +174,12 @@ class Inliner(RecordCode):
         """Write an operator with no test of types, if the known types show that it needs none."""
         if left not in self.types or right not in self.types:
             return None
-        is_comparison = symbol[0] in "<>"
+        is_comparison = symbol in _ORDERINGS
         left_types = self.types[left] - {NoneType}
         right_types = self.types[right] - {NoneType}
         # The // and % of Decimals round toward zero, which the careful form corrects.
-        is_decimal = symbol not in ("//", "%") and {Decimal} in (left_types, right_types)
+        has_decimal = {Decimal} in (left_types, right_types)
+        is_decimal = has_decimal and symbol not in ("//", "%")
         if is_decimal and right_types == {float} and right in self.constants:
             # The 0.1 of `price * 0.1` becomes a Decimal now, and not once for each row.
             right = self.constant(as_decimal(self.constants[right]))
@@ -183,17 +189,20 @@ class Inliner(RecordCode):
         are_days = is_comparison and left_types == right_types == {date}
         if not (types <= NUMBERS or are_exact or are_days):
             return None
-        direct = f"{left} {symbol} {right}"
-        optional = [side for side in (left, right) if NoneType in self.types.get(side, ())]
+        if_missing = "False" if is_comparison else "None"
+        return self._unless_none(f"{left} {symbol} {right}", [left, right], if_missing)
+
+    def _unless_none(self, direct: str, operands: list[str], if_missing: str) -> str:
+        """Put some code behind a test for None, of those operands that are known to allow it."""
+        optional = [operand for operand in operands if NoneType in self.types.get(operand, ())]
         if not optional:
             return direct
-        is_missing = " or ".join(f"{side} is None" for side in optional)
-        if_missing = "False" if is_comparison else "None"
+        is_missing = " or ".join(f"{operand} is None" for operand in optional)
         return f"{if_missing} if {is_missing} else {direct}"
 
     def _operation(self, node: Node, values: list[str]) -> str:
         """Return the code for a node whose operands are all in variables already."""
-        listed = "".join(f"{value}, " for value in values)  # a tuple of one needs the last comma
+        listed = _with_commas(values)
         match node.operation:
             case "list":
                 return f"[{listed}]"
@@ -204,20 +213,13 @@ class Inliner(RecordCode):
             case "join":
                 return f"''.join(({listed}))"
             case "attribute":
-                kind = ATTRIBUTES[node.value]
-                types = self.constant({kind, datetime} if kind is date else {kind}, "types")
-                careful = f"operations.attribute({self.constant(node, 'node')}, {listed})"
-                return f"{values[0]}.{node.value} if type({values[0]}) in {types} else {careful}"
+                return self._attribute(node, values[0])
             case "function" if node.value == "len":
-                careful = f"operations.function({self.constant(node, 'node')}, {listed})"
-                return f"len({values[0]}) if type({values[0]}) is str else {careful}"
+                return self._directly_on_text(f"len({values[0]})", node, values)
             case "function" if node.value == "matches" and _is_fixed_text(node.operands[1]):
-                pattern = meaning.pattern_of(node.operands[1], node.operands[1].value)
-                found = f"{self.constant(pattern.search, 'search')}({values[0]}) is not None"
-                careful = f"operations.function({self.constant(node, 'node')}, {listed})"
-                return f"{found} if type({values[0]}) is str else {careful}"
+                return self._matches(node, values)
             case "concat":
-                return f"operations.joined({self.constant(node, 'node')}, {listed})"
+                return self._careful("joined", node, listed)
             case "not":
                 return f"not {self._truth(node.operands[0], values[0])}"
             case "slice":
@@ -226,6 +228,31 @@ class Inliner(RecordCode):
         function = _CAREFUL_FUNCTIONS.get(node.operation, node.operation)
         arguments = ", ".join([self.constant(node, "node"), *values])
         return f"operations.{function}({arguments})"
+
+    def _careful(self, function: str, node: Node, arguments: str) -> str:
+        """Return the call of a function in `meaning`."""
+        return f"operations.{function}({self.constant(node, 'node')}, {arguments})"
+
+    def _attribute(self, node: Node, value: str) -> str:
+        """Return the code for a part of a time or a span, as in `day.year`."""
+        owners = {ATTRIBUTES[node.value]}
+        if date in owners:
+            owners.add(datetime)
+        types = self.constant(owners, "types")
+        careful = self._careful("attribute", node, _with_commas([value]))
+        return f"{value}.{node.value} if type({value}) in {types} else {careful}"
+
+    def _matches(self, node: Node, values: list[str]) -> str:
+        """Return the code for `matches` with a fixed pattern, which is compiled just once."""
+        operand = node.operands[1]
+        pattern = meaning.pattern_of(operand, operand.value)
+        search = self.constant(pattern.search, "search")
+        return self._directly_on_text(f"{search}({values[0]}) is not None", node, values)
+
+    def _directly_on_text(self, direct: str, node: Node, values: list[str]) -> str:
+        """Return the code for a function that has a direct form if its first operand is text."""
+        careful = self._careful("function", node, _with_commas(values))
+        return f"{direct} if type({values[0]}) is str else {careful}"
 
     def _are_numbers(self, *values: str) -> str:
         """Return a variable that is true if all are plain numbers. No value is tested twice."""
@@ -243,6 +270,7 @@ class Inliner(RecordCode):
         return self.assign(" and ".join(tests), "plain")
 
     def _is_number(self, value: str) -> str:
+        """Return a variable that is true if a value is a plain number."""
         if value in self._number_tests:
             return self._number_tests[value]
         test = self.assign(f"type({value}) in NUMBERS", "plain")
@@ -254,7 +282,7 @@ class Inliner(RecordCode):
         """Return the code that takes a node's value as a condition."""
         if _needs_no_check_as_condition(node):
             return value
-        return f"operations.truth({self.constant(node, 'node')}, {value})"
+        return self._careful("truth", node, value)
 
     def _logic(self, node: Node) -> str:
         """Write `and` or `or`. An operand's lines run only if those before it left it open."""
@@ -269,6 +297,7 @@ class Inliner(RecordCode):
         return result
 
     def _choice(self, node: Node) -> str:
+        """Write `a if test else b`. Only the lines of the chosen side run."""
         test, if_true, if_false = node.operands
         result = self.variable()
         with self.block(f"if {self.holds(test)}:"):
@@ -280,14 +309,20 @@ class Inliner(RecordCode):
     def _comparisons(self, node: Node) -> str:
         """Write a chain such as `a < b < c`, which stops at the first link that is false."""
         result = self.variable()
-        first, *others = node.operands
+        first, second, *others = node.operands
+        first_symbol, *other_symbols = node.value
         left = _Side(first, self.value(first))
-        for place, (symbol, other) in enumerate(zip(node.value, others, strict=True)):
-            with self.block(f"if {result}:") if place else nullcontext():
-                right = self._right_side(other)
-                self.line(f"{result} = {self._comparison(symbol, left, right)}")
-            left = right
+        left = self._link(result, left, first_symbol, second)
+        for symbol, other in zip(other_symbols, others, strict=True):
+            with self.block(f"if {result}:"):
+                left = self._link(result, left, symbol, other)
         return result
+
+    def _link(self, result: str, left: _Side, symbol: str, node: Node) -> _Side:
+        """Write one comparison of a chain. Return its right side, which is the next one's left."""
+        right = self._right_side(node)
+        self.line(f"{result} = {self._comparison(symbol, left, right)}")
+        return right
 
     def _right_side(self, node: Node) -> _Side:
         if node.operation != "constant":
@@ -298,6 +333,7 @@ class Inliner(RecordCode):
         return _Side(node, variable)
 
     def _comparison(self, symbol: str, first: _Side, second: _Side) -> str:
+        """Return the code for one comparison, with a direct form where it has one."""
         left = first.variable
         right = second.variable
         if symbol in ("is", "is not"):
@@ -305,12 +341,13 @@ class Inliner(RecordCode):
             node = self.constant(first.node, "node")
             careful = f"comparisons.is_none('{symbol}', {node}, {left})"
             return f"{careful} if type({left}) is str else {left} {symbol} None"
-        if symbol[0] in "<>":
+        if symbol in _ORDERINGS:
             unguarded = self._unguarded(symbol, left, right)
             if unguarded:
                 return unguarded
-        nodes = f"{self.constant(first.node, 'node')}, {self.constant(second.node, 'node')}"
-        careful = f"comparisons.compare('{symbol}', {nodes}, {left}, {right})"
+        left_node = self.constant(first.node, "node")
+        right_node = self.constant(second.node, "node")
+        careful = f"comparisons.compare('{symbol}', {left_node}, {right_node}, {left}, {right})"
         fixed: Any = second.node.value if second.node.operation == "constant" else None
         if symbol in ("in", "not in"):
             types = _types_of_members(fixed)
@@ -325,18 +362,23 @@ class Inliner(RecordCode):
         return f"{left} {symbol} {right} if {test} else {careful}"
 
     def _stages(self, node: Node) -> str:
-        """Apply stages to a value. They are skipped for None, unless they are the user's own."""
+        """Apply built-in stages to a value. They are skipped for None."""
         first, *others = map(self.value, node.operands)
         result = self.assign(first)
-        if node.operation == "stage":
-            for bound in node.value:
-                self._call_unless_none(bound, result, others)
-            return result
+        for bound in node.value:
+            self._call_unless_none(bound, result, others)
+        return result
+
+    def _own_stages(self, node: Node) -> str:
+        """Apply a user's stages to a value, also to None. An error says what they were given."""
+        first, *others = map(self.value, node.operands)
+        result = self.assign(first)
         with self.block("try:"):
             for bound in node.value:
-                call = (
-                    self.plain_call(bound, result, *others) if others else self.call(bound, result)
-                )
+                if others:
+                    call = self.plain_call(bound, result, *others)
+                else:
+                    call = self.call(bound, result)
                 self.line(f"{result} = {self.checked(bound, call)}")
         with self.block("except Exception as failed:"):
             note = self.constant(partial(note_arguments, node), "note_arguments")
@@ -355,6 +397,11 @@ class Inliner(RecordCode):
             self.line(f"{value} = {self.checked(bound, call)}")
 
 
+def _with_commas(values: Sequence[str]) -> str:
+    """List some variables with a comma after each, as a tuple of one needs the last comma."""
+    return "".join(f"{value}, " for value in values)
+
+
 def _needs_no_check_as_condition(node: Node) -> bool:
     """Tell whether a node gives a bool, or is a function whose result counts as in Python."""
     if node.operation == "logic":
@@ -371,10 +418,13 @@ def _types_of_result(operand_types: frozenset[type]) -> frozenset[type]:
 
 def _types_of_members(value: Any) -> frozenset[type] | None:
     """Return the types that can be looked up directly, in a list of only texts or only numbers."""
-    if isinstance(value, list | tuple):
-        for types in (frozenset({str}), NUMBERS):
-            if types.issuperset(map(type, value)):
-                return types
+    if not isinstance(value, list | tuple):
+        return None
+    member_types = set(map(type, value))
+    if member_types <= {str}:
+        return frozenset({str})
+    if member_types <= NUMBERS:
+        return NUMBERS
     return None
 
 
@@ -394,7 +444,10 @@ def function_of_record(operations: Sequence[Writable]) -> Callable[[Any], Any]:
     with code.block("def apply(item):"):
         code.start_stage(0)
         keeps = code.perform(operations)
-        code.line(f"return bool({keeps})" if keeps else "return item")
+        if keeps:
+            code.line(f"return bool({keeps})")
+        else:
+            code.line("return item")
     return code.build()
 
 

@@ -1,6 +1,9 @@
 """What an expression's arithmetic and functions mean: as in Python, unless that is silently wrong.
 
-Generated code handles plain numbers itself, and calls these functions for all else.
+Generated code handles plain numbers itself, and calls these functions for all else. It knows this
+module as `operations`. Each function takes its node, which has the operator and the source for a
+message, and then the values of the node's operands. They run once for each record, so the longer
+ones are not split into further calls.
 """
 
 import math
@@ -17,7 +20,14 @@ from pipekit.core.errors import DataError, listing, show
 from pipekit.core.expression import Node
 from pipekit.core.scalars import Written, as_decimal
 from pipekit.expressions.comparisons import extreme
-from pipekit.expressions.operands import OPERATORS, alike, check_kinds, not_a_number, text_error
+from pipekit.expressions.operands import (
+    OPERATORS,
+    alike,
+    check_kinds,
+    date_type_of,
+    not_a_number,
+    text_error,
+)
 from pipekit.values import times
 from pipekit.values.cells import as_text
 from pipekit.values.fields import FieldError, is_blank, key_for
@@ -28,33 +38,50 @@ from pipekit.values.spellings import PLAIN, Spelling
 from pipekit.values.text_order import CLOCK, NUMBER, reads_as
 
 NUMBERS = frozenset({int, float, Written})
+"""The types of plain numbers, on which Python's own operators are right."""
 MAX_GROWTH = 1_000_000
+"""The most characters that one operation may add to a text."""
 MAX_TEXT = 2**26
-_ROOMY = Context(prec=3 * MAX_DIGITS)
-_TAKE_TEXT = ("len", "int", "float", "str", "min", "max")
+"""The length of the longest text that `+` may give."""
+_ROUNDING_CONTEXT = Context(prec=3 * MAX_DIGITS)
+"""Has room for the longest number, rounded to the most digits."""
+_FUNCTIONS_OF_TEXT = ("len", "int", "float", "str", "min", "max")
+_FORMAT_CONVERSIONS: dict[str, Callable[[Any], str]] = {"r": repr, "s": as_text, "a": ascii}
+"""What the letter of `f"{x!r}"` stands for."""
 
 
 def _round_half_up(number: Any, digits: int | None = None) -> Any:
+    """Round a half away from zero, by the number's decimal digits. Its type stays."""
     exact = as_decimal(number) if isinstance(number, float) else Decimal(number)
     if not exact.is_finite():
         return round(number, digits)
-    rounded = exact.quantize(Decimal(1).scaleb(-(digits or 0)), ROUND_HALF_UP, _ROOMY)
+    last_place = Decimal(1).scaleb(-(digits or 0))
+    rounded = exact.quantize(last_place, ROUND_HALF_UP, _ROUNDING_CONTEXT)
     if digits is None or isinstance(number, int):
         return int(rounded)
     if digits < 0:
         rounded = Decimal(int(rounded))  # 30, and not 3E+1
     elif not rounded:
         rounded = rounded.copy_abs()  # 0.00, and not -0.00
-    return float(rounded) if isinstance(number, float) else rounded
+    if isinstance(number, float):
+        return float(rounded)
+    return rounded
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "abs": abs, "round": round, "round_half_up": _round_half_up, "floor": math.floor,
-    "ceil": math.ceil, "len": len, "int": int, "float": float, "str": as_text,
-}  # fmt: skip
+    "abs": abs,
+    "round": round,
+    "round_half_up": _round_half_up,
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "len": len,
+    "int": int,
+    "float": float,
+    "str": as_text,
+}
 
 
-def _limit(size: float, most: int, node: Node) -> None:
+def _check_size(size: float, most: int, node: Node) -> None:
     """Refuse a result so large that a short expression could use up the memory."""
     if size > most:
         raise DataError(f"{node.source} would build a huge value\nuse a Python function for that")
@@ -71,7 +98,8 @@ def calculate(node: Node, left: Any, right: Any) -> Any:
         if isinstance(value, list | tuple | bytes) and node.value != "+":
             raise not_a_number(operand, value)
     if node.value == "**" and isinstance(left, int) and isinstance(right, int) and abs(left) > 1:
-        _limit(min(right, 10**9) * math.log10(abs(left)), MAX_DIGITS, node)
+        exponent = min(right, 10**9)  # a larger one may not fit a float
+        _check_size(exponent * math.log10(abs(left)), MAX_DIGITS, node)
     if isinstance(left, date) or isinstance(right, date):
         return _with_dates(node, left, right)
     left, right = alike(left, right)
@@ -82,7 +110,8 @@ def calculate(node: Node, left: Any, right: Any) -> Any:
 
 def _text_in_arithmetic(node: Node, operand: Node, text: str, other: Any) -> DataError:
     """Make the error for a text operand, with the conversion that would likely read it."""
-    spells_a_date = bool(reads_as(text[:100]).keys() - {NUMBER, CLOCK})
+    ways = reads_as(text[:100])
+    spells_a_date = any(way not in (NUMBER, CLOCK) for way in ways)
     if not (spells_a_date or isinstance(other, date | timedelta)):
         kind = "float"
     elif isinstance(other, datetime) or ":" in text:
@@ -96,10 +125,12 @@ def _text_in_arithmetic(node: Node, operand: Node, text: str, other: Any) -> Dat
 
 
 def _with_dates(node: Node, left: Any, right: Any) -> Any:
+    """Move a date by a span, or subtract two dates."""
     if node.value == "+" and isinstance(left, timedelta):
         left, right = right, left
     if node.value in ("+", "-") and isinstance(left, date) and isinstance(right, timedelta):
-        return times.shifted(left, right if node.value == "+" else -right)
+        shift = right if node.value == "+" else -right
+        return times.shifted(left, shift)
     if node.value == "-" and isinstance(left, date) and isinstance(right, date):
         check_kinds(node.operands[0], node.operands[1], left, right)
         return operator.sub(*alike(left, right))
@@ -109,7 +140,7 @@ def _with_dates(node: Node, left: Any, right: Any) -> Any:
     )
 
 
-def _need(node: Node, value: Any, kind: type) -> None:
+def _check_is_time(node: Node, value: Any, kind: type) -> None:
     """Fail unless the first operand is a date, a time or a span, as an operation needs."""
     operand = node.operands[0]
     if isinstance(value, str) and kind is not timedelta:
@@ -129,7 +160,7 @@ def attribute(node: Node, value: Any) -> Any:
     """Read a part of a date, a time or a span, as in `day.year`."""
     if is_blank(value):
         return None
-    _need(node, value, times.ATTRIBUTES[node.value])
+    _check_is_time(node, value, times.ATTRIBUTES[node.value])
     return getattr(value, node.value)
 
 
@@ -137,7 +168,7 @@ def time_method(node: Node, value: Any, *arguments: Any) -> Any:
     """Call a method of a date, a time or a span, as in `day.weekday()`."""
     if is_blank(value):
         return None
-    _need(node, value, times.METHODS[node.value].owner)
+    _check_is_time(node, value, times.METHODS[node.value].owner)
     if node.value == "timestamp" and value.tzinfo is None:
         raise DataError(
             f"{node.operands[0].source} has no zone, so its timestamp would depend on the machine\n"
@@ -155,8 +186,11 @@ def span(node: Node, *amounts: Any) -> timedelta | None:
             raise text_error(operand, amount, "a span of time")
     if None in amounts:
         return None
-    numbers = (float(one) if isinstance(one, Decimal) else one for one in amounts)
-    return timedelta(**dict(zip(node.value, numbers, strict=True)))
+    by_unit = dict(zip(node.value, amounts, strict=True))
+    for unit, amount in by_unit.items():
+        if isinstance(amount, Decimal):
+            by_unit[unit] = float(amount)
+    return timedelta(**by_unit)
 
 
 def interval(node: Node, *amounts: Any) -> times.Interval | None:
@@ -183,7 +217,9 @@ def _floored(symbol: str, left: Any, right: Any) -> Any:
         whole -= 1
         rest += right
     result = whole if symbol == "//" else rest
-    return result or abs(result)  # 0, and not -0
+    if not result:
+        return abs(result)  # 0, and not -0
+    return result
 
 
 def joined(node: Node, left: Any, right: Any) -> Any:
@@ -196,7 +232,7 @@ def joined(node: Node, left: Any, right: Any) -> Any:
                 f"{operand.source} is {show(value)}, and cannot be joined to text\n"
                 f"write str({operand.source}); for a sum, leave out the quotes"
             )
-    _limit(len(left) + len(right), MAX_TEXT, node)
+    _check_size(len(left) + len(right), MAX_TEXT, node)
     return left + right
 
 
@@ -233,6 +269,7 @@ def _from_text(node: Node, text: str, spelling: Spelling = PLAIN) -> Any:
     """Read a text for `int` or `float`, if it has just one exact reading."""
     if not text.strip():
         return None
+    # Looking for the point of `1.299` first spares most texts the pattern.
     may_be_thousands = text[-4:-3] == "." and grouped(",", ".").fullmatch(text.strip())
     if may_be_thousands and not spelling.assumes_point:
         raise DataError(
@@ -240,8 +277,11 @@ def _from_text(node: Node, text: str, spelling: Spelling = PLAIN) -> Any:
             f"write to_float({node.operands[0].source}), which goes by its column"
         )
     with suppress(ValueError):
-        if NUMERAL.fullmatch(text) and (node.value == "int" or not float_would_lose(text)):
-            return _FUNCTIONS[node.value](text)
+        if NUMERAL.fullmatch(text):
+            if node.value == "int":
+                return int(text)
+            if not float_would_lose(text):
+                return float(text)
     raise DataError(
         f"{node.operands[0].source} is {show(text)}, which {node.value} cannot read exactly\n"
         f"use to_{node.value}, which has settings, or to_decimal for a Decimal"
@@ -265,12 +305,17 @@ def _checked_pattern(pattern: str) -> re.Pattern[str]:
     return compiled_pattern(check_pattern(check_raw(pattern)))
 
 
+def _not_text(operand: Node, value: Any) -> DataError:
+    return DataError(f"{operand.source} is {show(value)}, not text\nwrap it in str(...)")
+
+
 def _matches(node: Node, text: Any, pattern: Any) -> bool | None:
-    is_given = node.operands[1].operation == "constant" or not is_blank(pattern)
-    if text is None or not is_given:
+    """Tell whether a text holds a pattern. A field with a blank pattern gives None."""
+    has_pattern = node.operands[1].operation == "constant" or not is_blank(pattern)
+    if text is None or not has_pattern:
         return None
     if not isinstance(text, str):
-        raise DataError(f"{node.operands[0].source} is {show(text)}, not text\nwrap it in str(...)")
+        raise _not_text(node.operands[0], text)
     return pattern_of(node.operands[1], pattern).search(text) is not None
 
 
@@ -292,59 +337,72 @@ def _add_months(node: Node, moment: Any, months: Any) -> date | None:
     if is_blank(moment) or is_blank(months):
         return None
     if isinstance(moment, str):
-        kind = "datetime" if ":" in moment else "date"
-        raise text_error(node.operands[0], moment, "given to add_months", kind)
+        raise text_error(node.operands[0], moment, "given to add_months", date_type_of(moment))
     if not isinstance(moment, date):
         raise DataError(f"{node.operands[0].source} is {show(moment)}\nadd_months needs a date")
     return times.add_months(moment, months_of(node.operands[1], months))
 
 
 def function(node: Node, value: Any, *more: Any) -> Any:
-    """Call one of the listed functions, which the node's value names."""
+    """Call one of the functions that expressions have, which the node's value names."""
     name = node.value
+
+    # These have rules of their own for None and for blanks.
     if name == "is_blank":
         return is_blank(value)
     if name == "coalesce":
-        return next((one for one in (value, *more) if not is_blank(one)), None)
+        for candidate in (value, *more):
+            if not is_blank(candidate):
+                return candidate
+        return None
     if name in ("min", "max") and more:
         return extreme(node, [value, *more])
     if name == "matches":
         return _matches(node, value, *more)
     if name == "add_months":
         return _add_months(node, value, *more)
-    if value is None or (name == "start_of" and is_blank(value)):
-        return None
     if name == "start_of":
-        _need(node, value, date)
+        if is_blank(value):
+            return None
+        _check_is_time(node, value, date)
         return times.start_of(value, *more)
-    if isinstance(value, str) and name not in _TAKE_TEXT:
-        raise text_error(node.operands[0], value, f"given to {name}")
-    if isinstance(value, str) and name in ("int", "float"):
-        return _from_text(node, value, *more)
+
+    # The others give None for None.
+    if value is None:
+        return None
+    if isinstance(value, str):
+        if name not in _FUNCTIONS_OF_TEXT:
+            raise text_error(node.operands[0], value, f"given to {name}")
+        if name in ("int", "float"):
+            return _from_text(node, value, *more)
     if name in ("min", "max"):
         if not isinstance(value, list | tuple):
             raise DataError(f"{node.source} needs a list, or many records: use it in aggregate")
         return extreme(node, value)
     if isinstance(value, Decimal) and value.is_finite():
-        _limit(value.adjusted(), MAX_DIGITS, node)
-    if more and isinstance(more[0], int):
-        _limit(abs(more[0]), MAX_DIGITS, node)
-    return float(value) if name == "float" else _FUNCTIONS[name](value, *more)
+        _check_size(value.adjusted(), MAX_DIGITS, node)
+    if more and isinstance(more[0], int):  # the digits of `round`
+        _check_size(abs(more[0]), MAX_DIGITS, node)
+    if name == "float":
+        return float(value)  # `more` may hold a spelling, which only a text needs
+    return _FUNCTIONS[name](value, *more)
 
 
 def method(node: Node, text: Any, *arguments: Any) -> Any:
-    """Call one of the listed methods of text."""
+    """Call one of the methods of text that expressions allow."""
     if text is None:
         return None
     if not isinstance(text, str):
-        raise DataError(f"{node.operands[0].source} is {show(text)}, not text\nwrap it in str(...)")
+        raise _not_text(node.operands[0], text)
+    # Growth in proportion to the input is not counted: ten times the text, or ten for each item.
     match node.value, arguments:
         case "zfill", [int(width)]:
-            _limit(width, MAX_GROWTH, node)
+            _check_size(width, MAX_GROWTH, node)
         case "replace", [str(old), str(new), *_]:
-            _limit(text.count(old) * (len(new) - len(old)) - 10 * len(text), MAX_GROWTH, node)
+            added = text.count(old) * (len(new) - len(old))
+            _check_size(added - 10 * len(text), MAX_GROWTH, node)
         case "join", [items] if items is not None:
-            _limit(len(items) * (len(text) - 10), MAX_GROWTH, node)
+            _check_size(len(items) * (len(text) - 10), MAX_GROWTH, node)
     return getattr(str, node.value)(text, *arguments)
 
 
@@ -381,15 +439,17 @@ def formatted(node: Node, value: Any, spec: str = "") -> str:
     """Format one `{value:spec}` of an f-string. None gives an empty text."""
     if value is None:
         return ""
-    if not isinstance(value, date):
+    if not isinstance(value, date):  # the digits in a date's format are no widths
         for digits in re.findall(r"\d+", spec):
-            _limit(int(digits[:12]), MAX_GROWTH, node)
+            _check_size(int(digits[:12]), MAX_GROWTH, node)
     if spec and isinstance(value, Decimal) and value.is_finite():
-        _limit(abs(value.adjusted()), MAX_DIGITS, node)
-    if node.value != " ":
-        value = {"r": repr, "s": as_text, "a": ascii}[node.value](value)
+        _check_size(abs(value.adjusted()), MAX_DIGITS, node)
+    if node.value in _FORMAT_CONVERSIONS:
+        value = _FORMAT_CONVERSIONS[node.value](value)
     try:
-        return format(as_text(value) if isinstance(value, timedelta) else value, spec)
+        if isinstance(value, timedelta):
+            return format(as_text(value), spec)
+        return format(value, spec)
     except (ValueError, TypeError):
         if isinstance(value, str):
             kind = _type_for_format(value, spec)
@@ -403,5 +463,5 @@ def formatted(node: Node, value: Any, spec: str = "") -> str:
 def _type_for_format(text: str, spec: str) -> str:
     """Name the type that a text would need to be converted to, for a format to fit it."""
     if re.search("%.", spec):
-        return "datetime" if ":" in text else "date"
+        return date_type_of(text)
     return "int" if spec[-1] in "dxXob" else "float"

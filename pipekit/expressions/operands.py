@@ -15,14 +15,25 @@ from pipekit.values import times
 from pipekit.values.fields import is_bare_name, keyword
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
-    "//": operator.floordiv, "%": operator.mod, "**": operator.pow,
-    "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
-}  # fmt: skip
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "**": operator.pow,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 
 def text_error(node: Node, text: Any, role: str, kind: str = "float") -> DataError:
-    """Make the error for text where a number, a date or a condition is needed."""
+    """Make the error for text where a number, a date or a condition is needed.
+
+    `role` ends the words "cannot be", and `kind` names the type to convert the text to.
+    """
     if node.operation == "constant":
         hint = _hint_for_literal(node, str(text), kind)
     elif node.operation == "field":
@@ -67,9 +78,7 @@ def check_kinds(first: Node, second: Node, left: Any, right: Any) -> None:
     """Refuse to compare two values whose types have no order, or a misleading one."""
     for node, value, other in ((first, left, right), (second, right, left)):
         if isinstance(value, str) and isinstance(other, Number | date):
-            kind = type(other).__name__ if isinstance(other, bool | date) else "float"
-            shown = str(other) if isinstance(other, date | Decimal) else show(other)
-            raise text_error(node, value, f"compared with {shown}", kind)
+            raise _text_and_value(node, value, other)
         if isinstance(value, date | timedelta) and isinstance(other, Number):
             raise _time_and_number(node, value)
         if not isinstance(value, datetime):
@@ -83,8 +92,20 @@ def check_kinds(first: Node, second: Node, left: Any, right: Any) -> None:
             raise _time_and_day(node, other, is_one_field=first is second)
 
 
+def _text_and_value(node: Node, text: str, other: Number | date) -> DataError:
+    """Make the error for comparing a text with a number, a bool or a date."""
+    kind = "float"
+    if isinstance(other, bool | date):
+        kind = type(other).__name__
+    shown = str(other) if isinstance(other, date | Decimal) else show(other)
+    return text_error(node, text, f"compared with {shown}", kind)
+
+
 def _time_and_number(node: Node, value: date | timedelta) -> DataError:
-    part = f"({node.source}).days" if isinstance(value, timedelta) else f"{node.source}.year"
+    """Make the error for comparing a date or a span with a number."""
+    part = f"{node.source}.year"
+    if isinstance(value, timedelta):
+        part = f"({node.source}).days"
     return DataError(
         f"{node.source} is {value}, and cannot be compared with a number\n"
         f"write {part}, or another part of it"
@@ -92,6 +113,7 @@ def _time_and_number(node: Node, value: date | timedelta) -> DataError:
 
 
 def _time_and_day(node: Node, day: date, *, is_one_field: bool) -> DataError:
+    """Make the error for comparing a datetime with a date. One field may have given both."""
     hint = f"write to_date({node.source})"
     if is_one_field and node.operation == "field":
         hint = f"put convert({keyword(node.value, 'datetime')}) first"
@@ -100,7 +122,13 @@ def _time_and_day(node: Node, day: date, *, is_one_field: bool) -> DataError:
     )
 
 
+def date_type_of(text: str) -> str:
+    """Name the type that would read a text which spells a date, for a hint."""
+    return "datetime" if ":" in text else "date"
+
+
 def as_code(node: Node) -> str:
-    """Spell a node for a hint. The source of a field is its bare name."""
-    is_odd = node.operation == "field" and not is_bare_name(node.source)
-    return f"row[{show(node.source)}]" if is_odd else node.source
+    """Return a node as a user would write it, for a hint. A field's source is only its name."""
+    if node.operation == "field" and not is_bare_name(node.source):
+        return f"row[{show(node.source)}]"
+    return node.source

@@ -2,6 +2,9 @@
 
 A record's shape is the names of its fields, in order. What depends only on the shape, such as how
 the record spells `price`, is worked out once for each shape, and not for each record.
+
+Stages that only read fields skip even that look-up. They try each name as it is written, and turn
+to the shape only for a record that spells it otherwise.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,9 +20,10 @@ Resolver = Callable[[dict[Any, None]], Any]
 """Works something out from the names of a record's fields, and may add to those names."""
 
 _MOST_SHAPES = 1_000
+"""So many shapes are remembered, so that records with ever new fields cannot fill the memory."""
 
 
-class _Wanted(NamedTuple):
+class _ShapeVariable(NamedTuple):
     """How a variable is worked out from a shape, and what it is, for a listing of the code."""
 
     resolve: Resolver
@@ -37,7 +41,9 @@ class _Failed:
         raise self.kind(self.message)
 
     # It stands for a key, a function or a list of keys, so the code needs no test before any use.
-    __hash__ = __call__ = __iter__ = _fail
+    __hash__ = _fail
+    __call__ = _fail
+    __iter__ = _fail
 
 
 class _Shapes(dict[tuple[Any, ...], tuple[Any, ...]]):
@@ -45,7 +51,7 @@ class _Shapes(dict[tuple[Any, ...], tuple[Any, ...]]):
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.wanted: dict[str, _Wanted] = {}
+        self.wanted: dict[str, _ShapeVariable] = {}
         """The variables that are worked out, in the order of each shape's results."""
         self.reads = 0
         """How many of those are only the spellings of fields that are read."""
@@ -56,16 +62,22 @@ class _Shapes(dict[tuple[Any, ...], tuple[Any, ...]]):
         return self.reads == len(self.wanted)
 
     def either(self, *, by_shape: str, by_name: str = "") -> Callable[[], str]:
-        """Return a line that is chosen once all stages are written."""
-        return lambda: by_name if self.is_only_read else by_shape
+        """Return a line with two forms, of which one is chosen once all stages are written."""
+
+        def chosen() -> str:
+            return by_name if self.is_only_read else by_shape
+
+        return chosen
 
     def unpacking(self, last_shape: str) -> str:
         """Return the line that sets all wanted variables, and remembers the shape."""
         if self.is_only_read:
             return ""
-        return f"{', '.join(self.wanted)}, = {self.name}[tuple({last_shape} := [*item])]"
+        variables = ", ".join(self.wanted)
+        return f"{variables}, = {self.name}[tuple({last_shape} := [*item])]"
 
     def __missing__(self, shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Work out the variables for a shape that is new."""
         if len(self) > _MOST_SHAPES:
             self.clear()
         fields = dict.fromkeys(shape)
@@ -93,8 +105,10 @@ class RecordCode(Code):
         self.is_private = False
         """Nothing else holds `item`, so it can be changed in place."""
         self._stage_line = 0
+        """The place in `lines` at which the current stage starts."""
         self._stage_depth = 0
         self._shapes: _Shapes | None = None
+        """The look-up that serves `item`, until that is replaced."""
         self._values: dict[Any, str] = {}
         """The variable of each field that was read or set already, which saves reading it again."""
 
@@ -128,7 +142,7 @@ class RecordCode(Code):
         """
         shapes = self._current_shapes()
         variable = self.variable(hint)
-        shapes.wanted[variable] = _Wanted(resolve, meaning)
+        shapes.wanted[variable] = _ShapeVariable(resolve, meaning)
         return variable
 
     def key(self, name: Any, find: Callable[[Any, Any], Any] = find_key) -> str:
@@ -137,6 +151,7 @@ class RecordCode(Code):
         return self.for_shape(lambda fields: find(fields, name), "key", meaning)
 
     def _current_shapes(self) -> _Shapes:
+        """Return the look-up for the shape of `item`, and write it if there is none yet."""
         if self._shapes is None:
             self._shapes = _Shapes(self.variable("keys"))
             self._write_look_up(self._shapes)
@@ -156,7 +171,8 @@ class RecordCode(Code):
             (depth + 1, partial(shapes.unpacking, last_shape), owner),
         ]
         # This is the first line of the function's body, and so is outside any loop over items.
-        self.lines.insert(1, (1, shapes.either(by_shape=f"{last_shape} = None"), None))
+        no_shape_yet = shapes.either(by_shape=f"{last_shape} = None")
+        self.lines.insert(1, (1, no_shape_yet, None))
 
     @property
     def is_unconditional(self) -> bool:
@@ -177,7 +193,7 @@ class RecordCode(Code):
             by_shape=f"{value} = item[{key}]",
             by_name=f"{value} = item[{exact} if {exact} in item else {respelled}]",
         )
-        self.lines.append((self.depth, line, self.owner))
+        self.late_line(line)
         if self.is_unconditional:
             self._values[name] = value
         return value
@@ -227,11 +243,12 @@ def dict_literal(pairs: Iterable[tuple[str, str]]) -> str:
 
 
 def record_maker(names: Sequence[Any]) -> Callable[[Iterable[Any]], Iterator[Any]]:
-    """Make a function from rows to records."""
+    """Make a function that turns rows of cells into records with these names."""
     code = Code()
     pairs = [(code.constant(name), code.variable("cell")) for name in names]
     cells = "".join(f"{cell}, " for _, cell in pairs)
-    code.line(f"def records(rows): return ({dict_literal(pairs)} for ({cells}) in rows)")
+    record = dict_literal(pairs)
+    code.line(f"def records(rows): return ({record} for ({cells}) in rows)")
     return code.build()
 
 
@@ -249,9 +266,9 @@ def reshaper(old: Iterable[Any], new: dict[Any, Any], *, in_place: bool) -> Call
                 code.line(f"del item[{code.constant(name)}]")
             code.line("return item")
         else:
-            pairs = [
-                (code.constant(name), f"item[{code.constant(source)}]")
-                for name, source in new.items()
-            ]
+            pairs = []
+            for name, source in new.items():
+                key = code.constant(name)
+                pairs.append((key, f"item[{code.constant(source)}]"))
             code.line(f"return {dict_literal(pairs)}")
     return code.build()

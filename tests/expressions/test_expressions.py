@@ -1,3 +1,5 @@
+"""An expression gives what Python gives, or an error where Python would be silently wrong."""
+
 from datetime import date, datetime
 from decimal import Decimal
 
