@@ -1,4 +1,8 @@
-"""Stages that are made of pipelines, and work on one value: each, when, recover and do."""
+"""The stages that apply a pipeline to one value: `each`, `when`, `recover` and `do`.
+
+Each has an `inline` function, which writes its inner stages into the generated loop around it.
+Where they cannot be nested so, that writes a plain call of the stage's function.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from types import CoroutineType
@@ -21,19 +25,23 @@ from pipekit.core.waiting import iterate, refuse_coroutine
 
 if TYPE_CHECKING:
     from pipekit.stages import signatures  # noqa: F401
+    from pipekit.tables.schema import Schema
 
 _ForOneItem = Annotated[
     Any,
     made_of(ITEM_KINDS, "it takes stages that handle one item; for a list, put them in each"),
     Role.SAME_ITEMS,
 ]
+"""The annotation of a pipeline that is given the item of the stage itself."""
+_Function = Annotated[Any, made_of(("map",), "it calls a function"), Role.SAME_ITEMS]
 
 
 def _needs_no_run(chain: Chain) -> Chain:
-    for one in chain:
-        if one.kind != "map" and one.traits.takes_run:
+    """Refuse a stage that cannot work on the members of a list, as it needs the run itself."""
+    for member in chain:
+        if member.kind != "map" and member.traits.takes_run:
             raise ValueError(
-                f"{label(one)} works only on the items of a run\nput it around this stage"
+                f"{label(member)} works only on the items of a run\nput it around this stage"
             )
     return chain
 
@@ -43,6 +51,7 @@ ForItems = Annotated[
     made_of((*ITEM_KINDS, "stream"), "sources and sinks stand outside this stage"),
     _needs_no_run,
 ]
+"""The annotation of a pipeline that is given the members of a list, or of a group."""
 
 
 def _settings(bound: Bound) -> dict[str, Any]:
@@ -53,19 +62,21 @@ def _settings(bound: Bound) -> dict[str, Any]:
 
 
 @FromSettings
-def _each_back(pipeline: Chain) -> Any:
+def _inverse_of_each(pipeline: Chain) -> Any:
     return each(Pipeline(pipeline).inverse())
 
 
 def _each_inline(code: Code, bound: Bound, items: str) -> str:
-    """Write the loop over a list. The function takes any other iterable."""
+    """Write the loop over a list. Any other iterable goes to the stage's function."""
     pipeline = _settings(bound)["pipeline"]
     if not code.can_nest(pipeline, items):
         return code.plain_call(bound, items)
     given = code.keep_input()
     with code.block(f"if type({given}) is list:"):
         results = code.assign("[]", "results")
-        copier = code.assign("None", "copier") if bound.stage.mutates else None
+        copier = None
+        if bound.stage.mutates:
+            copier = code.assign("None", "copier")
         with code.block(f"for item in {given}:"):
             code.nest(pipeline, copier)
             code.line(f"{results}.append(item)")
@@ -75,9 +86,9 @@ def _each_inline(code: Code, bound: Bound, items: str) -> str:
 
 
 @typed_as["signatures.Each"]()
-@stage(pure=True, pipelines=("pipeline",), inverse=_each_back, inline=_each_inline)
+@stage(pure=True, pipelines=("pipeline",), inverse=_inverse_of_each, inline=_each_inline)
 def each(items: Iterable[Any], pipeline: ForItems) -> list[Any]:
-    """Pass the members of a list, or of another iterable, through stages. It gives a list.
+    """Pass the members of a list, or of another iterable, through stages, and give a list.
 
     The stages may drop, split or sort the members. Text and a dict each count as one value.
     As in a run, a dict or the like that your function returns is copied before it is kept.
@@ -91,12 +102,13 @@ def each(items: Iterable[Any], pipeline: ForItems) -> list[Any]:
                 "a frame would give its columns, and not its rows\npass it to run or stream"
             )
         if isinstance(items, str | bytes | Mapping) or not isinstance(iterate(items), Iterable):
-            raise DataError(f"{show(items)} is one value, not a list\n{_to_split(items)}")
+            hint = _hint_for_one_value(items)
+            raise DataError(f"{show(items)} is one value, not a list\n{hint}")
         items = iterate(items)
     return pipeline.stream(items)  # type: ignore[no-any-return]
 
 
-def _to_split(value: Any) -> str:
+def _hint_for_one_value(value: Any) -> str:
     if isinstance(value, Mapping):
         return "for a list in a field, write convert(field=each(...)); for the keys, put list first"
     if isinstance(value, str | bytes):
@@ -105,23 +117,29 @@ def _to_split(value: Any) -> str:
 
 
 def _when_inline(code: Code, bound: Bound, item: str) -> str:
+    """Write `when` as an `if`, with the stages of each side within it."""
     condition, pipeline, otherwise = _settings(bound).values()
-    pipelines = filter(None, (pipeline, otherwise))
-    if bound.stage.kind != "map" or not all(code.can_nest(one, item) for one in pipelines):
+    sides = [side for side in (pipeline, otherwise) if side]
+    can_nest = all(code.can_nest(side, item) for side in sides)
+    if bound.stage.kind != "map" or not can_nest:
         return code.plain_call(bound, item)
     code.keep_input()
     with code.block(f"if {code.test(condition)}:"):
         code.nest(pipeline)
-        code.line("pass")
+        code.line("pass")  # the pipeline may be empty
     if otherwise and otherwise.stages:
         with code.block("else:"):
             code.nest(otherwise)
     return "item"
 
 
-def _after_when(schema: Any, condition: Any, pipeline: Nested, otherwise: Any = None) -> Any:
-    others = schema if otherwise is None else schema.through(otherwise)
-    return schema.through(pipeline).either(others)
+def _after_when(
+    schema: "Schema", condition: Any, pipeline: Nested, otherwise: Nested | None = None
+) -> "Schema":
+    """Return what holds for the records of both sides."""
+    if otherwise is None:
+        return schema.through(pipeline).either(schema)
+    return schema.through(pipeline).either(schema.through(otherwise))
 
 
 @typed_as["signatures.When"]()
@@ -148,11 +166,17 @@ def when(
         refuse_coroutine(holds)
     chosen = pipeline if holds else otherwise
     if pipeline.is_map and (otherwise is None or otherwise.is_map):
-        return item if chosen is None else chosen.function(item)
-    return [item] if chosen is None else chosen.stream([item])
+        if chosen is None:
+            return item
+        return chosen.function(item)
+    # A side may drop or split an item, so this is an expand stage, which gives a list.
+    if chosen is None:
+        return [item]
+    return chosen.stream([item])
 
 
 def _recover_inline(code: Code, bound: Bound, item: str) -> str:
+    """Write `recover` as a `try`, with its stages within it."""
     pipeline, errors, default = _settings(bound).values()
     if not (pipeline.stages and pipeline.is_map and code.can_nest(pipeline, item)):
         return code.plain_call(bound, item)
@@ -160,13 +184,20 @@ def _recover_inline(code: Code, bound: Bound, item: str) -> str:
     with code.block("try:"):
         code.nest(pipeline)
     code.line(f"except {code.constant(PipelineError, 'PipelineError')}: raise")
-    with code.block(f"except {code.constant(tuple(leaves(errors)), 'errors')}:"):
-        code.replace(f"{code.constant(snapshot, 'copy')}({code.constant(default)})")
+    caught = code.constant(tuple(leaves(errors)), "errors")
+    with code.block(f"except {caught}:"):
+        copy = code.constant(snapshot, "copy")
+        code.replace(f"{copy}({code.constant(default)})")
     return "item"
 
 
-def _after_recover(schema: Any, pipeline: Nested, errors: Any, default: Any = None) -> Any:
-    """The default may have other fields and types, but has no cell whose spelling counts."""
+def _after_recover(
+    schema: "Schema", pipeline: Nested, errors: Any, default: Any = None
+) -> "Schema":
+    """Return the schema after the stages, widened for the default.
+
+    The default may have other fields and types, but it has no cell whose spelling counts.
+    """
     return schema.through(pipeline).without_types().opened()
 
 
@@ -190,16 +221,21 @@ def recover(
     [12, 0]
     """
     try:
-        return pipeline.function(item) if pipeline.is_map else pipeline.stream([item])
+        if pipeline.is_map:
+            return pipeline.function(item)
+        return pipeline.stream([item])
     except PipelineError:  # no item is at fault
         raise
     except Exception as error:
         if not isinstance(error, tuple(leaves(errors))):
             raise
-        return snapshot(default) if pipeline.is_map else [snapshot(default)]
+        if pipeline.is_map:
+            return snapshot(default)
+        return [snapshot(default)]
 
 
 def _do_inline(code: Code, bound: Bound, item: str) -> str:
+    """Write the function's call, and return the variable that still holds the item."""
     function = _settings(bound)["function"]
     if not code.can_nest(function, item):
         return code.plain_call(bound, item)
@@ -209,9 +245,7 @@ def _do_inline(code: Code, bound: Bound, item: str) -> str:
 
 
 @stage(pure=True, pipelines=("function",), schema=unchanged, inline=_do_inline)
-def do(
-    item: Any, function: Annotated[Any, made_of(("map",), "it calls a function"), Role.SAME_ITEMS]
-) -> Any:
+def do(item: Any, function: _Function) -> Any:
     """Call a function on the item for its effect, and hand on the item.
 
     >>> (strip | do(print) | len)(" abc ")

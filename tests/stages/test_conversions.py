@@ -1,3 +1,5 @@
+"""`convert` and the `to_` stages, on single values."""
+
 import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
