@@ -21,10 +21,12 @@ _LITERALS = (str, int, float, Decimal, bool, type(None), list, tuple, dict, set,
 _COLLECTIONS = (list, tuple, set, frozenset)
 _UNIONS = (typing.Union, types.UnionType)
 _WORDS = {str: "text", int: "a whole number", float: "a number", bool: "True or False"}
+_LONGEST_SHOWN = 20
+"""An error does not show a longer text, as that may be a secret."""
 
 
 def between(low: float, high: float = sys.maxsize) -> Callable[[Any], Any]:
-    """Make the check of a number's bounds."""
+    """Return a check that a number is from `low` to `high`, for use in `Annotated`."""
 
     def check(number: Any) -> Any:
         try:
@@ -40,11 +42,11 @@ def between(low: float, high: float = sys.maxsize) -> Callable[[Any], Any]:
 
 
 Count = Annotated[int, between(0)]
-"""A whole number from 0 up."""
+"""The annotation of a setting that is a whole number from 0 up."""
 
 
 def checked_setting(name: str, value: Any, annotation: Any) -> Any:
-    """Return a setting as its annotation wants it. Functions in an `Annotated` check it further."""
+    """Convert a setting to its annotated type, and apply each function in its `Annotated`."""
     checks: list[Any] = []
     if typing.get_origin(annotation) is Annotated:
         annotation, *checks = typing.get_args(annotation)
@@ -64,39 +66,45 @@ def coerced(name: str, value: Any, annotation: Any) -> Any:
     try:
         return _converted(value, annotation)
     except TypeError:
-        may_be_secret = isinstance(value, str) and len(value) > 20
+        may_be_secret = isinstance(value, str) and len(value) > _LONGEST_SHOWN
         given = type(value).__name__ if may_be_secret else show(value)
-        raise TypeError(f"{name} must be {_wanted(annotation)}, not {given}") from None
+        raise TypeError(f"{name} must be {_in_words(annotation)}, not {given}") from None
 
 
 def from_variable(text: str, variable: Env, definition: Definition, place: Place) -> Any:
-    """Convert a variable's text for a setting. An error must not show that text."""
+    """Convert an environment variable's text for a setting. No error shows that text."""
     parameter = definition.parameter_for(place)
     assert parameter
     try:
         return _converted(text, parameter.annotation)
     except TypeError:
-        raise PipelineError(f"{variable!r} must be {_wanted(parameter.annotation)}") from None
+        raise PipelineError(f"{variable!r} must be {_in_words(parameter.annotation)}") from None
 
 
-def _wanted(annotation: Any) -> str:
+def _in_words(annotation: Any) -> str:
     """Say in words what an annotation asks for."""
     origin = typing.get_origin(annotation)
     options = typing.get_args(annotation)
     if origin is Annotated:
-        return _wanted(options[0])
+        return _in_words(options[0])
     if origin in _UNIONS:
-        return " or ".join(_wanted(option) for option in options if option is not type(None))
+        return " or ".join(_in_words(option) for option in options if option is not type(None))
     if origin is Literal:
         return " or ".join(map(repr, options))
     if isinstance(annotation, EnumType):
         members: Iterable[Enum] = annotation
         return " or ".join(repr(member.value) for member in members)
-    return _WORDS.get(annotation) or f"a {(origin or annotation).__name__.lower()}"
+    if annotation in _WORDS:
+        return _WORDS[annotation]
+    kind = origin or annotation
+    return f"a {kind.__name__.lower()}"
 
 
 def _converted(value: Any, annotation: Any) -> Any:
-    """Convert a literal to the annotated type, or raise `TypeError`. Other objects pass."""
+    """Convert a literal to the annotated type, or raise `TypeError`.
+
+    An object that is no literal is returned as it is.
+    """
     if isinstance(value, Unfilled):
         return value
     kind = typing.get_origin(annotation) or annotation
@@ -104,18 +112,20 @@ def _converted(value: Any, annotation: Any) -> Any:
     if kind is Annotated:
         return _converted(value, options[0])
     if kind in _UNIONS:
-        return _best_option(value, options)
+        return _converted_to_union(value, options)
     if kind is Literal:
         return _only_if(isinstance(value, Env) or value in options, value)
     if isinstance(value, Env):
         return _only_if(kind is str or kind not in _LITERALS, value)
     if isinstance(kind, EnumType):
-        return _member(value, kind)
+        return _enum_member(value, kind)
     if kind is str and isinstance(value, os.PathLike):
         return os.fspath(value)
     if type(value) in _LITERALS:
         return _converted_literal(value, kind, options)
-    return _only_if(not (callable(value) and kind in _WORDS), value)
+    if callable(value) and kind in _WORDS:
+        raise TypeError
+    return value
 
 
 def _converted_literal(value: Any, kind: Any, options: tuple[Any, ...]) -> Any:
@@ -129,9 +139,9 @@ def _converted_literal(value: Any, kind: Any, options: tuple[Any, ...]) -> Any:
     if kind is Decimal and type(value) in (int, float):
         return Decimal(repr(value))
     if kind in _COLLECTIONS:
-        return _collection(value, kind, options)
+        return _converted_collection(value, kind, options)
     if kind in (abc.Sequence, abc.Iterable, abc.Collection) and type(value) in (list, tuple):
-        return _collection(value, list, options)
+        return _converted_collection(value, list, options)
     if kind in (dict, abc.Mapping) and type(value) is dict and options:
         return {key: _converted(inner, options[-1]) for key, inner in value.items()}
     if kind in _LITERALS or module in ("collections.abc", "os"):
@@ -140,24 +150,27 @@ def _converted_literal(value: Any, kind: Any, options: tuple[Any, ...]) -> Any:
 
 
 def _only_if(fits: bool, value: Any) -> Any:
+    """Return the value if it fits its annotation, and otherwise raise `TypeError`."""
     if not fits:
         raise TypeError
     return value
 
 
-def _best_option(value: Any, options: tuple[Any, ...]) -> Any:
-    """Convert to the type of a union that the value has already, or else to the first that fits."""
+def _converted_to_union(value: Any, options: tuple[Any, ...]) -> Any:
+    """Convert to the option whose type the value has already, or else to the first that fits."""
     fitting = []
     for option in options:
         with suppress(TypeError):
             fitting.append(_converted(value, option))
     if not fitting:
         raise TypeError
-    unchanged = (one for one in fitting if type(one) is type(value))
-    return next(unchanged, fitting[0])
+    for converted in fitting:
+        if type(converted) is type(value):
+            return converted
+    return fitting[0]
 
 
-def _member(value: Any, enum: Any) -> Any:
+def _enum_member(value: Any, enum: Any) -> Any:
     """Find the member of an enum by its value, or else by its name."""
     with suppress(ValueError):
         return enum(value)
@@ -166,7 +179,7 @@ def _member(value: Any, enum: Any) -> Any:
     return enum[value]
 
 
-def _collection(value: Any, kind: Any, options: tuple[Any, ...]) -> Any:
+def _converted_collection(value: Any, kind: Any, options: tuple[Any, ...]) -> Any:
     """Convert the members. A list may stand for a tuple or a set, as a config has only lists."""
     if type(value) not in _COLLECTIONS:
         raise TypeError

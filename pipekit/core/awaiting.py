@@ -13,8 +13,11 @@ from greenlet import getcurrent, greenlet
 from pipekit.core.waiting import WAITER, Waiter, need_asyncio
 
 
-class _Awaiting(Waiter):
-    """Hands each awaitable to the coroutine. A thread or a task that a stage starts cannot."""
+class _CoroutineWaiter(Waiter):
+    """The waiter that pauses the greenlet, and hands each awaitable to `call_async`.
+
+    A thread or a task that a stage starts is not on that greenlet, so it waits in the usual way.
+    """
 
     def __init__(self, child: greenlet) -> None:
         self.child: Any = child
@@ -40,16 +43,17 @@ async def call_async(function: Callable[[Any], Any], value: Any) -> Any:
     child = greenlet(function)
     child.gr_context = getcurrent().gr_context
     before = WAITER.get()
-    WAITER.set(_Awaiting(child))
+    WAITER.set(_CoroutineWaiter(child))
     try:
-        result = child.switch(value)
+        # The child hands back an awaitable each time that it pauses, and its result as it ends.
+        handed_back = child.switch(value)
         while not child.dead:
             try:
-                value = await result
+                value = await handed_back
             except BaseException as error:
-                result = child.throw(type(error), error, error.__traceback__)
+                handed_back = child.throw(type(error), error, error.__traceback__)
             else:
-                result = child.switch(value)
-        return result
+                handed_back = child.switch(value)
+        return handed_back
     finally:
         WAITER.set(before)

@@ -36,14 +36,19 @@ from pipekit.core.waiting import blocking
 
 T = TypeVar("T")
 Verb = Literal["call", "call_async", "run"]
-Link = Callable[[Iterable[Any]], Iterable[Any]]
+"""How a pipeline is used: `p(value)`, `call_async`, or any other way."""
+StreamFunction = Callable[[Iterable[Any]], Iterable[Any]]
 
 
 class Binder(Masker):
-    """Resolves the settings of a pipeline's stages, and so knows the secrets among them."""
+    """Prepares the settings of a pipeline's stages for their functions.
+
+    It reads environment variables, and compiles expressions and inner pipelines. It therefore knows
+    the secrets among the settings.
+    """
 
     watch: Callable[[Bound], Bound] | None = None
-    """For a trace, it makes each stage that is composed report its output."""
+    """In a trace, the function that wraps each stage so that it reports its output."""
     unknown_spelling: Any = None
     """In a run, the spelling of the values whose column is not known."""
 
@@ -53,7 +58,7 @@ class Binder(Masker):
         super().__init__(stages, urls)
         self.verb = verb
         self.remembers = verb == "run"
-        """The results of pure functions are reused."""
+        """Whether the results of pure functions are reused."""
         self.tally = Tally()
         self.at_end: list[Callable[[], object]] = []
         """What stages want called when the run ends, such as to close a file."""
@@ -61,11 +66,17 @@ class Binder(Masker):
 
     @property
     def can_serve_again(self) -> bool:
-        """Whether what it has bound may serve another run. Variables and results must not."""
-        within = (traits for stage in self.stages for traits in traits_within(stage))
+        """Whether the bound stages may be reused by another run.
+
+        They may not if they hold the values of variables, remembered results or counts.
+        """
         if self.variables or self.tally.counts:
             return False
-        return not any(one.reuses_results or one.counters for one in within)
+        for stage in self.stages:
+            for traits in traits_within(stage):
+                if traits.reuses_results or traits.counters:
+                    return False
+        return True
 
     def end(self) -> None:
         """Call what the stages have left for the end of the run."""
@@ -73,7 +84,10 @@ class Binder(Masker):
             callback()
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Give the one thing that all its stages know by `key`, such as a pool of connections."""
+        """Return the object that all stages share under `key`, such as a pool of connections.
+
+        The first call makes it with `make`.
+        """
         if key not in self._shared:
             self._shared[key] = make()
         thing: T = self._shared[key]
@@ -81,7 +95,7 @@ class Binder(Masker):
 
     @cached_property
     def field_names(self) -> set[str]:
-        """The names of fields that the pipeline spells out."""
+        """The names of the fields that the pipeline's settings and expressions mention."""
         names = (name for stage in walk(self.stages) for name in fields_named_by(stage))
         return {name for name in names if isinstance(name, str)}
 
@@ -94,7 +108,7 @@ class Binder(Masker):
         return self.variables[name]
 
     def bind(self, stage: Stage) -> Bound:
-        """Give a stage's function, with its settings in the form that the function takes."""
+        """Return a stage's function, with its settings in the form that the function takes."""
         func = stage.definition.func
         if not (stage.args or stage.kwargs) and self._needs_its_parts(func):
             parts = [Stage(definition_of(part)) for part in composed_of(func)]
@@ -117,36 +131,38 @@ class Binder(Masker):
         return Bound(stage, func, args, kwargs)
 
     def _adopts_counters(self, function: Any) -> bool:
-        """Take on the counters of a pipeline that is given as a function, if it has any."""
+        """Register the counters of a pipeline that is given as a function. Tell if it has any."""
         if not is_pipeline(function):
             return False
-        within = (traits for stage in function.stages for traits in traits_within(stage))
-        names = [name for traits in within for name in traits.counters]
+        names: list[str] = []
+        for stage in function.stages:
+            for traits in traits_within(stage):
+                names += traits.counters
         for name in names:
             self.tally.count(name, 0)
         return bool(names)
 
     def _memo_of(self, stage: Stage, func: Any, settings: list[Any]) -> Memo:
-        """Give the one memo of a function, for all stages that call it."""
+        """Return the memo of a function, which all stages that call it share."""
         memo = self.shared((Memo, id(stage.definition.func)), partial(Memo, func))
         memo.add_settings(settings)
         return memo
 
     def _needs_its_parts(self, func: Any) -> bool:
-        """Tell a composition whose functions must be traced or awaited one by one."""
+        """Tell whether this is a `compose(...)` whose parts must be traced or awaited singly."""
         parts = composed_of(func)
         if not parts:
             return False
         return bool(self.watch) or self.verb == "call_async" or any(map(is_async, parts))
 
     def _waiting_for(self, func: Any, may_give_coroutine: bool) -> Any:
-        """Make an async function a plain one. `call_async` awaits any coroutine that it gets."""
+        """Wrap a function whose result must be awaited, so that it is called like a plain one."""
         if is_async(func) or (self.verb == "call_async" and may_give_coroutine):
             return blocking(func, spares_loop=self.verb == "call")
         return func
 
     def _resolved(self, stage: Stage) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Return the settings of a stage, with each reference as what it stands for."""
+        """Return the settings of a stage, with each reference replaced by what it stands for."""
         if any(isinstance(one, Unfilled) for one in contents(stage)):
             from pipekit.core.params import with_params  # few pipelines have parameters
 
@@ -165,6 +181,7 @@ class Binder(Masker):
         return args, settings
 
     def _resolve(self, stage: Stage, place: Place, value: Any) -> Any:
+        """Return what the function gets for one variable, expression, pipeline or function."""
         roles = stage.definition.roles_of(place)
         if isinstance(value, Env):
             return self.environment(value.name)
@@ -181,7 +198,7 @@ class Binder(Masker):
         return value
 
     def bind_for_items(self, stage: Stage) -> Bound:
-        """Bind a stage that is called on items. On one value, `parallel` is its inner stages."""
+        """Bind a stage that is called outside a run. There, `parallel(p)` is just `p`."""
         bound = self.bind(stage)
         if stage.traits.takes_run:
             return Bound(stage, Nested(stage.chains[0], self), (), {})
@@ -190,12 +207,14 @@ class Binder(Masker):
         return bound
 
     def bind_all(self, stages: Sequence[Stage]) -> list[Bound]:
-        """Bind stages that are called on items, and have them watched if there is a trace."""
+        """Bind stages that are called outside a run, and have them watched if there is a trace."""
         bound = list(map(self.bind_for_items, stages))
-        return list(map(self.watch, bound)) if self.watch else bound
+        if self.watch:
+            return list(map(self.watch, bound))
+        return bound
 
     def noting(self, stages: Sequence[Stage]) -> Raising:
-        """Make the observer that says in an exception which stage raised it, and on what."""
+        """Return an observer that notes on an exception which stage raised it, and on what item."""
 
         def add_note(failed: Failed) -> None:
             secrets = self.clean(failed.error, [failed.item, failed.entered])
@@ -219,10 +238,14 @@ class Binder(Masker):
 
 
 class Nested:
-    """A pipeline that is a setting, as a function. Its errors are its stages' own, with a note."""
+    """A pipeline that is the setting of a stage, in the form of a function.
+
+    An exception from one of its stages keeps its type, and gains a note that names the stage.
+    """
 
     def __init__(self, stages: tuple[Stage, ...], binder: Binder) -> None:
-        self.stages, self.binder = stages, binder
+        self.stages = stages
+        self.binder = binder
         self.is_map = all(stage.kind == "map" for stage in stages)
 
     def __call__(self, item: Any) -> Any:
@@ -230,44 +253,51 @@ class Nested:
 
     @cached_property
     def function(self) -> Callable[[Any], Any]:
-        """Pass one value through its stages, which are map stages."""
+        """The function that passes one value through the stages, which must be map stages."""
         return self.binder.compose(self.stages)
 
     @cached_property
     def stream(self) -> Callable[[Iterable[Any]], list[Any]]:
-        """Pass items through its stages, and return a list of what comes out."""
+        """The function that passes items through the stages, and returns a list of results."""
         results = self.lazily()
         return lambda items: list(results(items))
 
     def respell(self, stages: Sequence[Stage]) -> None:
-        """Put in the same stages, once their conversions know the spellings of their columns."""
+        """Replace the stages with copies whose conversions know their columns' spellings."""
         self.stages = tuple(stages)
 
-    def lazily(self, *, shares_instances: bool = False) -> Link:
-        """Make a function from items to results, which it gives as they are asked for.
+    def lazily(self, *, shares_instances: bool = False) -> StreamFunction:
+        """Return a function from items to results, which makes each result on demand.
 
-        What a stage may change again is copied before anything keeps it. With `shares_instances`,
-        a stream stage that keeps no state is made once for all calls, and the items are private.
+        An item that a stage may change later is copied before anything keeps it.
+
+        With `shares_instances`, a stream stage that keeps no state is made once for all calls. The
+        input items are then taken to belong to this call alone.
         """
         bound = self.binder.bind_all(self.stages)
         mutates = any(stage.mutates for stage in self.stages)
-        links = [
-            (self._link(bound, piece, shares_instances), not self.stages[piece.start].is_fused)
-            for piece in pieces(self.stages)
-        ]
+        functions = []
+        for piece in pieces(self.stages):
+            function = self._function_of_piece(bound, piece, shares_instances)
+            keeps_items = not self.stages[piece.start].is_fused
+            functions.append((function, keeps_items))
 
         def stream(items: Iterable[Any]) -> Iterable[Any]:
             may_refill = mutates or not (shares_instances or hasattr(items, "__len__"))
-            for link, keeps_items in links:
+            for function, keeps_items in functions:
                 if keeps_items and may_refill:
                     items = copied(items)
-                items = link(items)
+                items = function(items)
             return copied(items) if may_refill else items
 
         return stream
 
-    def _link(self, bound: list[Bound], piece: range, shares_instances: bool) -> Link:
-        stage, first = self.stages[piece.start], bound[piece.start]
+    def _function_of_piece(
+        self, bound: list[Bound], piece: range, shares_instances: bool
+    ) -> StreamFunction:
+        """Return the function for one generated loop, or for one stage that is in no loop."""
+        stage = self.stages[piece.start]
+        first = bound[piece.start]
         if first.stage.is_fused:
             loop = fuse(bound[piece.start : piece.stop], first=piece.start).build()
             return partial(loop, observer=self.binder.noting(self.stages))
@@ -275,26 +305,26 @@ class Nested:
             return partial(bridges.through_own_run, stage, self.binder)
         if shares_instances and stage.traits.state == "none" and stage.definition.is_class:
             unwatched = self.binder.bind(stage)
-            instance: Link = unwatched.ask(unwatched.func)
+            instance: StreamFunction = unwatched.ask(unwatched.func)
             return instance
         return lambda items: as_records(stage, first.ask(first.func, iter(items)))
 
 
 def as_nested(setting: Any) -> Nested:
-    """Give a setting that takes a pipeline as one, even if no binder has made it so."""
+    """Return a pipeline setting as a `Nested`, even if no binder has prepared it."""
     if isinstance(setting, Nested):
         return setting
     return Nested(stages_of(setting), Binder())
 
 
 class Rows:
-    """Several records in one object, as a `Table` is. Iterating it gives them."""
+    """The base of an object that holds several records, such as `Table`. Iterating yields them."""
 
     __slots__ = ()
 
 
 def as_records(stage: Stage, output: Iterable[Any]) -> Iterable[Any]:
-    """Give the output of a stream stage, with the rows of each table in its place."""
+    """Return the output of a stream stage, with each table replaced by its rows."""
     if stage.traits.gives != "tables":
         return output
     return (row for one in output for row in _rows_of(one))
@@ -305,7 +335,10 @@ def _rows_of(item: Any) -> Any:
 
 
 def function_of(stages: Sequence[Stage], verb: Verb, watch: Any = None) -> Callable[[Any], Any]:
-    """Compose a pipeline's stages, and again whenever a variable that they use has changed."""
+    """Compose stages into a function of one value.
+
+    If an environment variable that they use has changed, a call composes them afresh.
+    """
     binder = Binder(stages, verb=verb)
     if watch:
         binder.watch = partial(watch, binder)

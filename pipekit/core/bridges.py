@@ -1,4 +1,4 @@
-"""The few ways from the core to the rest of pipekit. Each imports what it needs when first called.
+"""The few calls from the core into the rest of pipekit. Each imports what it needs on first use.
 
 A pipeline of plain functions calls none of them, unless it is run or given run options.
 """

@@ -1,4 +1,4 @@
-"""The kinds of setting that stages share, each an annotation with its check."""
+"""The annotations and checks of settings that many stages share."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -24,7 +24,7 @@ def some(*fields: Any, **named: Any) -> None:
 
 
 def made_of(kinds: tuple[Kind, ...], reason: str) -> Callable[[Chain], Chain]:
-    """Make the check that a pipeline has only stages of some kinds."""
+    """Return a check that a pipeline has only stages of these kinds. `reason` ends its error."""
 
     def check(chain: Chain) -> Chain:
         for stage in chain:
@@ -36,7 +36,7 @@ def made_of(kinds: tuple[Kind, ...], reason: str) -> Callable[[Chain], Chain]:
 
 
 def not_a_function(value: Any) -> Any:
-    """Check a value that a stage hands on as it is."""
+    """Refuse a function as a setting whose value the stage hands on without calling it."""
     if callable(value):
         raise ValueError(
             f"{name_of(value)} is a function, which would be given as it is, and never called\n"
@@ -46,26 +46,30 @@ def not_a_function(value: Any) -> Any:
 
 
 def exceptions(errors: Any) -> Any:
-    """Check for one type of exception, or a list of them."""
+    """Check that a setting is one type of exception, or a list of them."""
     kinds = list(leaves(errors))
-    if not (kinds and all(isinstance(one, type) and issubclass(one, Exception) for one in kinds)):
+    are_exceptions = all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds)
+    if not (kinds and are_exceptions):
         raise ValueError("give an exception type, such as ValueError, or a list of them")
     return errors
 
 
 def kind_within(*settings: Any, **named: Any) -> Kind:
-    """Return the kind of a stage that passes one item through the pipelines among its settings."""
-    chains = [one for one in (*settings, *named.values()) if isinstance(one, Chain)]
-    return "map" if all(one.kind == "map" for chain in chains for one in chain) else "expand"
+    """Return "map" if the pipelines among the settings have only map stages, or else "expand"."""
+    for setting in (*settings, *named.values()):
+        if isinstance(setting, Chain) and any(stage.kind != "map" for stage in setting):
+            return "expand"
+    return "map"
 
 
-def _reads(chain: Chain) -> Chain:
+def _starts_with_source(chain: Chain) -> Chain:
     if not chain or chain[0].kind != "source" or chain[-1].kind == "sink":
         raise ValueError("it must start with a source, and have no sink\nsuch as read_csv(...)")
     return chain
 
 
 def _condition(condition: Any) -> Any:
+    """Check a condition, and turn its text into an expression."""
     if isinstance(condition, str):
         condition = expr(condition)
     if callable(condition):
@@ -79,6 +83,7 @@ def _condition(condition: Any) -> Any:
 
 
 def _varies(node: Node) -> bool:
+    """Tell whether a node reads the record, a variable or a parameter."""
     return node.operation in (*FIELDS, "row", "aggregate") or isinstance(node.value, Env)
 
 
@@ -87,7 +92,7 @@ def _check_is_a_test(node: Node) -> None:
     if node.operation in ("logic", "not"):
         for operand in node.operands:
             _check_is_a_test(operand)
-    if (node.operation, node.value) == ("method", "find"):
+    if node.operation == "method" and node.value == "find":
         raise ValueError(
             f"{node.source} gives a position, which counts as true where the text is absent\n"
             f"write {node.source} >= 0 for anywhere in the text, or == 0 for its start"
@@ -102,7 +107,7 @@ FieldName = Annotated[str, Role.FIELD]
 """A setting that names a field."""
 Condition = Annotated[Any, _condition, Role.CONDITION]
 """An expression, its text or a function. The stage must list it among its `expressions`."""
-SourcePipeline = Annotated[Any, _reads]
+SourcePipeline = Annotated[Any, _starts_with_source]
 """A pipeline that starts with a source, and has no sink."""
 SourcePath = Annotated[Path, Role.GLOB]
 """The path of a file to read, a glob or a URL. The stage gets it as text."""

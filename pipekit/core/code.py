@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Owner(NamedTuple):
-    """The stage that a line belongs to, and the variable that holds that stage's input."""
+    """The stage that a generated line belongs to, and the variable that holds its input."""
 
     stage: int
     variable: str
@@ -35,18 +35,21 @@ class Owner(NamedTuple):
 
 
 class Scope(NamedTuple):
-    """A pipeline that is written within a stage. `add_note` says in an error where that arose."""
+    """An inner pipeline whose stages are written inline, within the stage `around`.
+
+    `add_note` notes on an error which of the inner stages raised it.
+    """
 
     around: Owner
     add_note: Callable[[Any], None]
 
 
 MOST_DEPTH = 12
-"""Python nests at most 20 loops and `try` blocks, so a pipeline past this depth is called."""
+"""Past this depth an inner pipeline is called and not inlined, as Python nests only 20 blocks."""
 
 
 Line = tuple[int, str | Callable[[], str], Owner | None]
-"""Its depth, its text and its owner. The text may be chosen once all stages are written."""
+"""A line's depth, text and owner. This is a plain tuple, which is quicker to make."""
 
 
 class Code:
@@ -66,10 +69,11 @@ class Code:
         self.owner: Owner | None = None
         self.scope: Scope | None = None
         self.tells_failures = False
-        """A failure is traced to its line's owner, so stages may be written within others."""
+        """Whether a failure is traced to its line's owner. Only then can stages be inlined."""
         self._numbers = itertools.count(1)
 
     def line(self, text: str) -> None:
+        """Write one line at the current depth."""
         self.lines.append((self.depth, text, self.owner))
 
     def late_line(self, text: Callable[[], str]) -> None:
@@ -104,30 +108,39 @@ class Code:
         return name
 
     def start_stage(self, index: int) -> None:
-        """Say that the lines from here on belong to a stage."""
+        """Make a stage the owner of the lines that follow."""
         self.owner = Owner(index, "item", self.scope)
 
     def keep_input(self) -> str:
-        """Keep the stage's input for its errors, as it may fail after it has changed `item`."""
+        """Save the stage's input in a variable, for an error after it has changed `item`."""
         given = self.assign("item", "given")
         if self.owner:
             self.owner = self.owner._replace(variable=given)
         return given
 
     def replace(self, expression: str | None = None) -> None:
-        """Note that `item` is another item now, or may have changed."""
+        """Assign an expression to `item`. With no expression, only note that it may have changed.
+
+        A subclass that keeps facts about the item drops them here.
+        """
         if expression and expression != "item":
             self.line(f"item = {expression}")
 
     def plain_call(self, bound: Bound, *operands: str) -> str:
-        """Return the call of a stage's function. The first of the variables holds its item."""
+        """Return the source of a call of a stage's function.
+
+        The operands are names of variables. The first holds the item, and the others hold the
+        settings that are computed for each record.
+        """
 
         def argument(setting: Any) -> str:
-            return operands[setting.index] if type(setting) is Operand else self.constant(setting)
+            if type(setting) is Operand:
+                return operands[setting.index]
+            return self.constant(setting)
 
         arguments = [operands[0], *map(argument, bound.args)]
         for key, setting in bound.kwargs.items():
-            # No text of the user's is spelled out, but for the names of the function's parameters.
+            # A keyword goes into the source only if it names a parameter. Others are constants.
             if key.isascii() and key in bound.stage.definition.settings.parameters:
                 arguments.append(f"{key}={argument(setting)}")
             else:
@@ -139,20 +152,26 @@ class Code:
         if not (name.isidentifier() and name.isascii()):
             name = "function"
         constant = self.constant(bound.func, name)
-        return f"{constant}.function" if type(bound.func) is Memo else constant
+        if type(bound.func) is Memo:
+            return f"{constant}.function"
+        return constant
 
     def call(self, bound: Bound, argument: str) -> str:
-        """Return an expression for a stage's result on a variable."""
+        """Return the source of a stage's call on a variable, inlined if the stage can do that."""
         if inline := bound.stage.traits.inline:
             return inline(self, bound, argument)
         return self.plain_call(bound, argument)
 
     def result(self, bound: Bound, argument: str) -> str:
-        """Return an expression for a stage's result, which is no coroutine."""
+        """Write a stage's call with the checks of its result, and return that result's source."""
         return self.checked(bound, self.call(bound, argument))
 
     def checked(self, bound: Bound, call: str) -> str:
-        """Refuse a coroutine from a call. Copy a pure function's result, as it may hold that."""
+        """Write the check that a call's result needs, if any, and return the result's source.
+
+        A remembered function's result is copied, as the function may still hold it. Any other
+        result is refused if it is a coroutine.
+        """
         if type(bound.func) is Memo:
             return self.copied(self.assign(call))
         if bound.stage.definition.may_give_coroutine:
@@ -160,13 +179,14 @@ class Code:
         return call
 
     def not_a_coroutine(self, variable: str) -> str:
+        """Write the line that refuses a coroutine in a variable, and return the variable."""
         self.line(f"if type({variable}) is CoroutineType: refuse_coroutine({variable})")
         return variable
 
     def copied(self, variable: str, copier: str = "None") -> str:
-        """Put a copy in a variable that holds a mutable value, and refuse a coroutine there.
+        """Write lines that replace a variable's mutable value by a copy, and refuse a coroutine.
 
-        `copier` is a variable that starts as None, if the copies are to share large members.
+        To let the copies share large members, give as `copier` a variable that starts as None.
         """
         with self.block(f"if type({variable}) not in IMMUTABLE:"):
             # Copying a flat dict here saves two calls, which take as long as a light function.
@@ -179,7 +199,7 @@ class Code:
 
     @contextmanager
     def noting_type(self, function: Any, argument: str) -> Iterator[None]:
-        """Have a failure within say so, if a variable is not of the class that a function takes."""
+        """Wrap the lines within, so that an error notes if the argument has the wrong class."""
         stage = _annotated_stage(function)
         if stage is None:
             yield
@@ -192,19 +212,21 @@ class Code:
             self.line("raise")
 
     def on_item(self, function: Any, hint: str = "function") -> str:
-        """Call a function that is a setting on `item`, and return the variable with its result."""
+        """Write the call of a setting's function on `item`, and return the result's variable."""
         with self.noting_type(function, "item"):
             result = self.assign(f"{self.constant(function, hint)}(item)")
-        return self.not_a_coroutine(result) if may_give_coroutine(function) else result
+        if may_give_coroutine(function):
+            return self.not_a_coroutine(result)
+        return result
 
     def test(self, condition: Any) -> str:
-        """Return a variable that says whether `item` meets a condition, as a bound setting."""
+        """Write the test of a bound condition on `item`, and return the result's variable."""
         return self.on_item(condition, "condition")
 
     def apply(self, bound: Bound, copier: str | None = None) -> str | None:
-        """Write a map or filter stage on `item`. For a filter, return whether to keep the item.
+        """Write a map or filter stage on `item`. For a filter, return its verdict's variable.
 
-        With a `copier`, a map stage gives a copy of a mutable result.
+        With a `copier`, a mutable result of a map stage is copied.
         """
         if bound.stage.kind == "filter":
             keeps = self.result(bound, "item")
@@ -213,7 +235,8 @@ class Code:
             self.replace()
             return keeps
         if copier:  # one test of the type serves for both the copy and a coroutine
-            self.replace(self.copied(self.assign(self.call(bound, "item")), copier))
+            result = self.assign(self.call(bound, "item"))
+            self.replace(self.copied(result, copier))
         else:
             self.replace(self.result(bound, "item"))
         return None
@@ -230,26 +253,31 @@ class Code:
         A filter goes on with the next turn of the loop around it. With a `copier`, `item` ends as
         a copy if it is mutable.
         """
-        around, scope = self.owner, self.scope
-        assert around
-        self.scope = Scope(around, pipeline.binder.noting(pipeline.stages).add_note)
+        outer_owner = self.owner
+        outer_scope = self.scope
+        assert outer_owner
+        observer = pipeline.binder.noting(pipeline.stages)
+        self.scope = Scope(outer_owner, observer.add_note)
         self.replace()
         stages = pipeline.binder.bind_all(pipeline.stages)
         for index, bound in enumerate(stages):
             self.start_stage(index)
             is_last = index == len(stages) - 1
-            if keeps := self.apply(bound, copier if is_last else None):
+            keeps = self.apply(bound, copier if is_last else None)
+            if keeps:
                 self.line(f"if not {keeps}: continue")
-        self.owner, self.scope = around, scope
+        self.owner = outer_owner
+        self.scope = outer_scope
         if copier and (not stages or stages[-1].stage.kind == "filter"):
             self.copied("item", copier)
         self.replace()
 
     def add_notes(self, error: str) -> None:
-        """Have a caught error say where in a nested pipeline it arose, as if that were called."""
+        """Write a line that gives a caught error the notes of the inlined pipelines it left."""
         self.line(f"failure_in({self.constant(self.scope, 'scope')}, {error}, locals())")
 
     def source(self) -> str:
+        """Return the source of the function."""
         lines = []
         for depth, text, _ in self.lines:
             if not isinstance(text, str):
@@ -273,7 +301,8 @@ class Code:
     def build(self) -> Callable[..., Any]:
         """Make the one function that the source defines, with the constants as its globals."""
         # Python tunes a code object to the functions that it calls, so each gets a copy of its own.
-        return FunctionType(_compiled(self.source()).replace(), dict(self.constants))
+        own_code = _compiled(self.source()).replace()
+        return FunctionType(own_code, dict(self.constants))
 
 
 def _annotated_stage(function: Any) -> Stage | None:
@@ -288,6 +317,7 @@ def _annotated_stage(function: Any) -> Stage | None:
 
 @lru_cache(maxsize=256)
 def _compiled(source: str) -> CodeType:
+    """Compile the source of one function, and register it so that tracebacks show its lines."""
     filename = f"<pipekit {hash(source) & 0xFFFFFFFFFFFF:012x}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(True), filename)
     module = compile(source, filename, "exec")
@@ -297,4 +327,6 @@ def _compiled(source: str) -> CodeType:
 def _own_copy(value: Any, copier: Copier | None) -> Any:
     if type(value) is CoroutineType:
         refuse_coroutine(value)
-    return (copier or Copier())(value)
+    if copier is None:
+        copier = Copier()
+    return copier(value)

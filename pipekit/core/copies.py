@@ -1,7 +1,7 @@
-"""Copying values that a stage may change again.
+"""Copying values that a stage may change later.
 
-A `snapshot` is for showing or storing an item, and copies all that it can. A `Copier` is for
-items that flow on, and leaves alone each object that is known by its identity.
+Use `snapshot` to show or store an item: it copies all that it can. Use a `Copier` for items that
+flow on: it leaves alone each object whose identity matters, such as a connection.
 """
 
 import copy
@@ -26,25 +26,27 @@ _MOST_REMEMBERED = 16
 
 
 def snapshot(value: Any) -> Any:
-    """Copy a value as it is now. An iterator, or whatever cannot be copied, stands for itself."""
+    """Return a deep copy. An iterator, or whatever cannot be copied, is returned as it is."""
     if type(value) is dict and IMMUTABLE.issuperset(map(type, value.values())):
         return value.copy()
     try:
-        return _deep(value)
+        return _deep_copy(value)
     except RecursionError:  # it holds itself
         return value
 
 
-def _deep(value: Any) -> Any:
+def _deep_copy(value: Any) -> Any:
     kind = type(value)
     if kind in IMMUTABLE:
         return value
     if kind is dict:
-        return {key: _deep(inner) for key, inner in value.items()}
+        return {key: _deep_copy(inner) for key, inner in value.items()}
     if kind in (list, tuple):
-        return kind(map(_deep, value))
+        return kind(map(_deep_copy, value))
     try:
-        return value if isinstance(value, Iterator) else copy.deepcopy(value)
+        if isinstance(value, Iterator):
+            return value
+        return copy.deepcopy(value)
     except Exception:
         return value
 
@@ -62,14 +64,16 @@ def copied(items: Iterable[Any]) -> Iterator[Any]:
 
 
 class _Remembered(NamedTuple):
+    """A value's last copy, with the pickle that tells whether the value has changed since."""
+
     pickled: bytes
     copy: Any
     kept_alive: object
-    """The objects whose ids must not be used again."""
+    """The objects that must stay alive, so that Python does not reuse their ids."""
 
 
 class Copier:
-    """Copies the mutable values of one item after another. Other objects stay themselves.
+    """Copies the mutable values of one item after another, and leaves other objects alone.
 
     Items that share a large member, such as a table, share its copy until that member changes.
     """
@@ -94,22 +98,22 @@ class Copier:
         if type(value) is tuple:
             return tuple(self._copy(list(value)))
         if not isinstance(value, _CONTAINERS):
-            return self._object(value)
+            return self._copy_object(value)
         made: Any = value.copy() if type(value) in (dict, list) else copy.copy(value)
         if isinstance(value, dict | list):
             members = value.items() if isinstance(value, dict) else enumerate(value)
             for key, inner in members:
                 if type(inner) not in IMMUTABLE:
-                    made[key] = self._member(inner)
+                    made[key] = self._copy_member(inner)
         return made
 
-    def _member(self, value: Any) -> Any:
+    def _copy_member(self, value: Any) -> Any:
         if isinstance(value, dict | list | set | tuple) and len(value) >= _LARGE:
             with suppress(Exception):  # it holds something that pickle refuses
-                return self._through_pickle(value)
+                return self._copy_through_pickle(value)
         return self._copy(value)
 
-    def _object(self, value: Any) -> Any:
+    def _copy_object(self, value: Any) -> Any:
         """Copy what is no plain container, in the quickest way that its class allows."""
         kind: Any = type(value)
         is_fixed = isinstance(value, tuple) and IMMUTABLE.issuperset(map(type, value))
@@ -120,32 +124,37 @@ class Copier:
         slots = _slots_of(kind)
         if slots is not None:
             try:
-                return self._by_fields(value, slots)
+                return self._copy_by_fields(value, slots)
             except Exception:  # such as when it holds itself, which only pickle can follow
-                if self.entered:
+                if self.entered:  # the outermost object is the one to pickle
                     raise
         with suppress(Exception):
-            return self._through_pickle(value)
+            return self._copy_through_pickle(value)
         return value
 
-    def _by_fields(self, value: Any, slots: tuple[MemberDescriptorType, ...]) -> Any:
+    def _copy_by_fields(self, value: Any, slots: tuple[MemberDescriptorType, ...]) -> Any:
         if id(value) in self.entered:
             raise RecursionError
         self.entered.add(id(value))
         try:
             kind: Any = type(value)
             made = kind.__new__(kind)
-            if kind.__dictoffset__:
+            if kind.__dictoffset__:  # its objects have a `__dict__`
                 vars(made).update(self._copy(vars(value)))
             for slot in slots:
                 inner = slot.__get__(value)
-                slot.__set__(made, inner if type(inner) in IMMUTABLE else self._member(inner))
+                if type(inner) not in IMMUTABLE:
+                    inner = self._copy_member(inner)
+                slot.__set__(made, inner)
             return made
         finally:
             self.entered.remove(id(value))
 
-    def _through_pickle(self, value: Any) -> Any:
-        """Copy a value, unless its pickle shows no change. `==` would take True or 1.0 for 1."""
+    def _copy_through_pickle(self, value: Any) -> Any:
+        """Copy a value through pickle, or reuse its last copy if the pickle is the same.
+
+        `==` could not tell whether it has changed, as that takes True or 1.0 for 1.
+        """
         buffer = io.BytesIO()
         pickler = _Pickler(buffer, protocol=4)
         pickler.shared = {}
@@ -182,16 +191,20 @@ def _slots_of(kind: Any) -> tuple[MemberDescriptorType, ...] | None:
     """Return the slots of a class, or None if it has more state than those and a `__dict__`."""
     if kind.__new__ not in (object.__new__, SimpleNamespace.__new__):
         return None
-    return tuple(
-        slot
-        for base in kind.__mro__
-        for name, slot in vars(base).items()
-        if isinstance(slot, MemberDescriptorType) and name != "__dict__"
-    )
+    slots = []
+    for base in kind.__mro__:
+        for name, attribute in vars(base).items():
+            if isinstance(attribute, MemberDescriptorType) and name != "__dict__":
+                slots.append(attribute)
+    return tuple(slots)
 
 
 class _Pickler(pickle.Pickler):
-    """Pickles the mutable values within an object. All else goes into `shared`, by its id."""
+    """Pickles the mutable values within an object.
+
+    Every other object goes into `shared`, and is pickled as a call of `id` on its id. `_Unpickler`
+    turns that call into a look-up in `shared`.
+    """
 
     shared: dict[int, Any]
 

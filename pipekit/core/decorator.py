@@ -9,7 +9,10 @@ from pipekit.core.pipeline import Declared, PureFunction
 from pipekit.core.traits import Kind, Traits
 
 StageClass = object
-"""mypy ignores the decorator of a class. This base tells it that calling one gives a pipeline."""
+"""A base for a stage that is a class. It tells mypy that calling the class gives a pipeline.
+
+mypy needs that because it ignores the decorator of a class.
+"""
 
 
 def stage(func: Any = None, /, *, kind: Any = "map", **traits: Any) -> Any:
@@ -31,7 +34,8 @@ def stage(func: Any = None, /, *, kind: Any = "map", **traits: Any) -> Any:
         return lambda func: stage(func, kind=kind, **traits)
     if not callable(func):
         raise PipelineError(f"{show(func)} is not a function\nfor a kind, write @stage(kind=...)")
-    plain = definition_of(definition_of(func).func)  # Python's own functions have traits already
+    undeclared = definition_of(func).func
+    plain = definition_of(undeclared)  # Python's own functions have traits already
     return Declared(Definition(plain.func, kind, replace(plain.traits, **traits)))
 
 
@@ -49,5 +53,8 @@ def pure(func: Any, /) -> Any:
     if not callable(func):
         raise PipelineError(f"{show(func)} is not a function\nwrite @pure, with no brackets")
     definition = definition_of(func)
-    declared = type(func) if isinstance(func, Declared) else PureFunction
-    return declared(replace(definition, traits=replace(definition.traits, pure=True)))
+    traits = replace(definition.traits, pure=True)
+    definition = replace(definition, traits=traits)
+    if isinstance(func, Declared):  # a stage stays a stage
+        return type(func)(definition)
+    return PureFunction(definition)

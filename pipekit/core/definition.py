@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import sys
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +12,13 @@ from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pipekit.core.errors import PipelineError
-from pipekit.core.functions import is_pythons_own, is_text_method, may_give_coroutine, signature_of
+from pipekit.core.functions import (
+    is_pythons_own,
+    is_text_method,
+    loaded_attribute,
+    may_give_coroutine,
+    signature_of,
+)
 from pipekit.core.traits import QUICK, UNDECLARED, Kind, Role, Traits
 
 if TYPE_CHECKING:
@@ -21,7 +26,7 @@ if TYPE_CHECKING:
 
 Path = str | os.PathLike[str]
 Place = int | str
-"""Where a setting was given: at a position, or under a keyword."""
+"""The key of a setting in a call: its position, or its keyword."""
 
 _ANY_ARGUMENTS = Signature([Parameter("arguments", Parameter.VAR_POSITIONAL)])
 _KEY_AND_DEFAULT = Signature(
@@ -41,7 +46,7 @@ class Definition:
 
     @property
     def is_class(self) -> bool:
-        """Whether each run makes an instance from the settings."""
+        """Whether it is a class of which each run makes an instance from the settings."""
         return isinstance(self.func, type) and self.kind in ("source", "stream", "sink")
 
     def is_subclass(self, base: type) -> bool:
@@ -50,7 +55,7 @@ class Definition:
 
     @property
     def may_give_coroutine(self) -> bool:
-        """Whether its result must be looked at. A decorator may hide an async function."""
+        """Whether its result may be a coroutine, as when a decorator hides an async function."""
         if self.traits.operations:
             return False
         if self.traits.pure and not hasattr(self.func, "__wrapped__"):
@@ -66,7 +71,7 @@ class Definition:
 
     @cached_property
     def item_class(self) -> type | None:
-        """The class that the parameter for one item is annotated with, if it is a plain one."""
+        """The class in the annotation of the item's parameter, if that is a plain class."""
         if self.traits.takes_run or self.traits.operations or self._signature is None:
             return None
         first = next(iter(self._signature.parameters.values()), None)
@@ -75,7 +80,9 @@ class Definition:
     @cached_property
     def result_class(self) -> type | None:
         """The class that the function is annotated to return, if it is a plain one."""
-        return _plain_class(self._signature.return_annotation) if self._signature else None
+        if self._signature is None:
+            return None
+        return _plain_class(self._signature.return_annotation)
 
     @cached_property
     def settings(self) -> Signature:
@@ -134,14 +141,14 @@ class Definition:
         return [name for name, roles in self.roles.items() if role in roles]
 
     def by_value(self) -> tuple[Any, ...]:
-        """Pickle with the function itself."""
+        """Return a result for `__reduce__` that pickles the function itself."""
         return Definition, (self.func, self.kind, self.traits)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A decorated function's name belongs to its stage, so pickle cannot find the function.
         module = getattr(self.func, "__module__", "")
         name = getattr(self.func, "__name__", "")
-        owner = getattr(sys.modules.get(module), name, None)
+        owner = loaded_attribute(module, name)
         if isinstance(owner, Declaration) and owner.definition is self:
             return _definition_at, (module, name)
         return self.by_value()
@@ -160,7 +167,9 @@ def _plain_class(annotation: Any) -> type | None:
         return dict
     if not isinstance(kind, type) or kind in (Any, Parameter.empty, UnionType, typing.Union):
         return None
-    return None if typing.Protocol in kind.__bases__ else kind
+    if typing.Protocol in kind.__bases__:
+        return None
+    return kind
 
 
 def _roles_in(annotation: Any) -> frozenset[Role]:
@@ -170,14 +179,15 @@ def _roles_in(annotation: Any) -> frozenset[Role]:
 
 
 def is_field_dict(parameter: inspect.Parameter) -> bool:
-    """Tell a setting that takes a dict of fields, as that of `convert({"a b": int})` does."""
+    """Tell whether a parameter takes a dict of fields, as in `convert({"a b": int})`."""
     return parameter.kind is Parameter.POSITIONAL_ONLY and parameter.default is None
 
 
 class Composable:
-    """What `Pipeline` and a declared stage look like to the modules that they import.
+    """The base of `Pipeline` and of a declared stage, for modules that cannot import those.
 
-    `home` is the module that made it, which tells a module's own names from its imports.
+    `home` is the name of the module that made it. That tells a module's own pipelines from those
+    that it imports.
     """
 
     __slots__ = ()
@@ -186,22 +196,24 @@ class Composable:
 
 
 class Declaration(Composable):
-    """A function that `@stage` has declared, as those modules see it."""
+    """The base of a function that `@stage` or `@pure` has declared."""
 
     definition: Definition
     makes_pipelines = True
-    """Calling it with its settings gives a pipeline, and not the function's result."""
+    """Whether a call with settings gives a pipeline, and not the function's result."""
 
 
 def is_pipeline(value: Any) -> bool:
-    """Tell a pipeline from a declared stage that has no settings yet, and from all else."""
+    """Tell whether a value is a pipeline. A declared stage that was not called is none."""
     return isinstance(value, Composable) and not isinstance(value, Declaration)
 
 
 def definition_of(value: Any) -> Definition:
-    """Give what was declared about a function. A plain one is a map stage."""
+    """Return what was declared about a function. An undeclared one is a map stage."""
     if isinstance(value, Declaration):
         return value.definition
     if value is str.strip:
         return Definition(value, traits=_STRIP)
-    return Definition(value, traits=QUICK if is_pythons_own(value) else UNDECLARED)
+    if is_pythons_own(value):
+        return Definition(value, traits=QUICK)
+    return Definition(value)

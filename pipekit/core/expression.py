@@ -17,14 +17,17 @@ FIELDS = ("field", "optional field")
 
 @dataclass(frozen=True)
 class Node:
-    """One operation. `value` is its constant, field name, operator or function."""
+    """One operation in the tree of an expression.
+
+    `value` is its constant, field name, operator or function, and `source` is its text.
+    """
 
     operation: str
     value: Any = None
     operands: tuple["Node", ...] = ()
     source: str = field(default="", compare=False)
     was_clock: bool = field(default=False, compare=False)
-    """It is a constant that was worked out from the time of the run."""
+    """Whether it is a constant that was computed from the time of the run."""
 
     @property
     def reads_clock(self) -> bool:
@@ -38,34 +41,41 @@ class Node:
             yield from operand.walk()
 
     def holding(self, value: Any) -> dict[Any, Any]:
-        """Make a record with one of the node's values in each field that it reads.
+        """Return a record that has `value` in each field that the node reads.
 
-        That has a message hide the value, if one of those fields is secret.
+        Give it to `DataError.showing`, so that the value is hidden if one of those fields is
+        secret.
         """
         return {node.value: value for node in self.walk() if node.operation in FIELDS}
 
 
 @dataclass(frozen=True)
 class Expression:
-    """A checked expression. `bare` says that text can hold it without `expr("...")` around it."""
+    """An expression that has been parsed and checked.
+
+    If it is `bare`, the text form writes it without `expr("...")` around it.
+    """
 
     root: Node
     source: str = field(compare=False)
     bare: bool = field(default=False, compare=False)
     why_no_text: str | None = field(default=None, compare=False)
-    """If it calls a function that `source` cannot name, such as a lambda, the message for that."""
+    """The reason why it cannot be saved, if it calls a function with no name, such as a lambda."""
 
     def __repr__(self) -> str:
         return f"expr({self.source!r})"
 
 
 def field_node(name: str) -> Node:
-    """Make the node that reads a field."""
+    """Return the node that reads a field."""
     return Node("field", name, (), name)
 
 
 def for_one_record(setting: Any) -> Any:
-    """Check that a setting holds no aggregate. `min` and `max` of one list are functions."""
+    """Refuse an aggregate in a setting that is computed for each record.
+
+    `min` and `max` pass, as they are also functions of one list.
+    """
     if isinstance(setting, Expression):
         for node in setting.root.walk():
             if node.operation == "aggregate" and node.value not in ("min", "max"):
@@ -74,7 +84,7 @@ def for_one_record(setting: Any) -> Any:
 
 
 def loose(name: Any) -> Any:
-    """Fold the name of a field, so that letter case and outer spaces do not count."""
+    """Normalise the name of a field, so that letter case and outer spaces do not count."""
     if not isinstance(name, str):
         return name
     return unicodedata.normalize("NFKC", name).strip().casefold()

@@ -1,4 +1,4 @@
-"""The wording of a stage's failure in a stream or a run: its place, its cause, and no secret."""
+"""Building the message of a stage's failure: its place and its cause, with secrets hidden."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,22 +10,27 @@ from pipekit.core.masking import Masker
 from pipekit.core.stage import Stage
 
 MOST_LINES = 20
-_STAND_INS: dict[type, tuple[type, ...]] = {float: (int,), complex: (int, float)}
-"""What a type checker accepts in the place of a class."""
+_WIDEST_LINE = 1_000
+_ALSO_ACCEPTED: dict[type, tuple[type, ...]] = {float: (int,), complex: (int, float)}
+"""The classes that a type checker accepts in the place of each of these."""
 
 
 def title(stage: Stage, number: int | None) -> str:
     """Name a stage at the start of a sentence."""
-    return f"stage {number}, {label(stage)}," if number else label(stage)
+    if number:
+        return f"stage {number}, {label(stage)},"
+    return label(stage)
 
 
 def describe_record(number: int, maker: str | None) -> str:
     """Name an item by its number. `maker` is the stage, such as `sort`, whose output it counts."""
-    return f"item {number} of the output of {maker}" if maker else f"record {number}"
+    if maker:
+        return f"item {number} of the output of {maker}"
+    return f"record {number}"
 
 
 def type_notes(stage: Stage, item: Any, cause: Exception) -> list[str]:
-    """Say so if a stage has failed on an item of another class than its annotation names."""
+    """Return a note if the item is not of the class that the stage is annotated to take."""
     func = stage.definition.func
     has_own_wording = isinstance(cause, PipekitError) and is_built_in(func)
     if has_own_wording or not stage.is_fused:
@@ -39,14 +44,14 @@ def type_notes(stage: Stage, item: Any, cause: Exception) -> list[str]:
 
 
 def add_type_notes(stage: Stage, error: Exception, item: Any) -> None:
-    """Put on an error the notes of `type_notes`."""
+    """Add the notes of `type_notes` to an error."""
     for note in type_notes(stage, item, error):
         error.add_note(note)
 
 
 def _is_instance(item: Any, kind: type) -> bool:
     try:
-        return isinstance(item, (kind, *_STAND_INS.get(kind, ())))
+        return isinstance(item, (kind, *_ALSO_ACCEPTED.get(kind, ())))
     except TypeError:  # some classes are only for annotations
         return True
 
@@ -66,9 +71,10 @@ def stage_error(
     lines += [note for note in type_notes(stage, item, cause) if note not in lines]
     lines = [masker.hide_all(line, secrets) for line in lines]
     lines += hints
-    detail = "".join(f"\n  {shorten(line, 1_000)}" for line in lines)
-    error = StageError(shorten(masker.hide(heading), 1_000) + detail)
+    detail = "".join(f"\n  {shorten(line, _WIDEST_LINE)}" for line in lines)
+    error = StageError(shorten(masker.hide(heading), _WIDEST_LINE) + detail)
     error.stage = label(stage)
     error.item = item
-    error.cause = error.__cause__ = cause
+    error.cause = cause
+    error.__cause__ = cause
     return error

@@ -12,7 +12,9 @@ _CELL = "padding:3px 10px;border-bottom:1px solid #8884;white-space:pre-wrap;tex
 def boxes(stages: Iterable[tuple[str, str]]) -> str:
     """Draw a box for each kind and name, with arrows between them."""
     drawn = [_box(kind, name) for kind, name in stages]
-    return f"<div>{' → '.join(drawn) or 'an empty pipeline'}</div>"
+    if not drawn:
+        return "<div>an empty pipeline</div>"
+    return f"<div>{' → '.join(drawn)}</div>"
 
 
 def _box(kind: str, name: str) -> str:
@@ -26,7 +28,10 @@ def _box(kind: str, name: str) -> str:
 
 def table(rows: Sequence[Sequence[str]], numeric: range, caption: str = "") -> str:
     """Draw a table whose first row is the header. The `numeric` columns are set to the right."""
-    body = "".join(_row("td" if number else "th", row, numeric) for number, row in enumerate(rows))
+    body = ""
+    for number, row in enumerate(rows):
+        tag = "th" if number == 0 else "td"
+        body += _row(tag, row, numeric)
     below = f'<p style="margin:3px 10px">{_escape(caption)}</p>' if caption else ""
     return f'<table style="border-collapse:collapse;color:inherit">{body}</table>{below}'
 

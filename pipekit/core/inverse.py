@@ -13,14 +13,14 @@ from pipekit.core.traits import Traits
 
 
 class FromSettings(partial[Any]):
-    """Marks an inverse that makes a pipeline from a stage's settings, and takes no item."""
+    """An inverse that takes only the stage's settings, and returns the pipeline that undoes it."""
 
 
 Declare = Callable[[Definition], Callable[..., Any]]
 
 
 def inverses(stages: Sequence[Stage], declare: Declare) -> list[object]:
-    """Give the inverse of each stage, last to first. The inverse of that is the stage again."""
+    """Return the inverse of each stage, last to first. Each has its stage as its own inverse."""
     lacking = [label(stage) for stage in stages if _undoing_function(stage) is None]
     if lacking:
         raise PipelineError(
@@ -49,7 +49,7 @@ def _undoing_function(stage: Stage) -> Any:
 
 
 def _decodes(func: object) -> bool:
-    """Tell a transform of fasttransform that decodes, or a pipeline of those."""
+    """Tell whether this is a fasttransform transform that decodes, or a pipeline of those."""
     if not any(kind.__module__.startswith("fasttransform.") for kind in type(func).__mro__):
         return False
     transforms = getattr(func, "fs", [func])

@@ -3,7 +3,6 @@
 import keyword
 import math
 import os
-import sys
 import unicodedata
 from collections.abc import Iterable
 from datetime import date, datetime
@@ -14,13 +13,16 @@ from typing import Any
 from pipekit.core.definition import Composable, Definition, definition_of, is_pipeline
 from pipekit.core.errors import shorten, show
 from pipekit.core.expression import Expression
-from pipekit.core.functions import composed_of
+from pipekit.core.functions import composed_of, loaded_attribute
 from pipekit.core.masking import masked, starred
 from pipekit.core.references import Env
 from pipekit.core.secrets import as_settings, secrets_of
 from pipekit.core.stage import Chain, Stage
 
 WIDEST = 1_000
+"""The width of the widest label, which is that in the `repr` of a pipeline."""
+_MOST_JOINED_BY_BARS = 49
+"""A longer pipeline is written as a list, because each `|` nests the syntax tree once more."""
 
 
 def label(stage: Stage, width: int = 120) -> str:
@@ -32,7 +34,7 @@ def label(stage: Stage, width: int = 120) -> str:
 
 
 def _abridged(value: Any) -> Any:
-    """Keep no more of a large setting than the widest label has room for."""
+    """Cut a large setting down to as many members as the widest label has room for."""
     if type(value) is dict:
         return {key: _abridged(inner) for key, inner in islice(value.items(), WIDEST // 2)}
     if type(value) in (list, tuple, set, frozenset):
@@ -62,9 +64,9 @@ def qualified_name(func: Any, name: str) -> str:
 
 
 def module_name(name: str | None) -> str:
-    """Return what `--use` calls a module. A script goes by its file's name."""
+    """Return the name by which `--use` knows a module. For a script, that is its file's name."""
     if name == "__main__":
-        path: str | None = getattr(sys.modules[name], "__file__", None)
+        path: str | None = loaded_attribute("__main__", "__file__")
         if path:
             return os.path.splitext(os.path.basename(path))[0]
     return name or "builtins"
@@ -72,12 +74,12 @@ def module_name(name: str | None) -> str:
 
 def quote(text: str) -> str:
     """Write text as a string literal in double quotes."""
-    letters = (repr(letter)[1:-1] if letter != '"' else '\\"' for letter in text)
-    return f'"{"".join(letters)}"'
+    escaped = "".join(repr(letter)[1:-1] for letter in text)
+    return '"' + escaped.replace('"', '\\"') + '"'
 
 
 class Writer:
-    """Spells literals. A subclass says how to spell functions, and whatever else is a setting."""
+    """Writes stages and literals as text. A subclass writes functions and all other settings."""
 
     def name(self, definition: Definition, alias: str | None) -> str:
         """Write the name of a stage's function."""
@@ -146,7 +148,7 @@ class Writer:
 
     def _chain(self, chain: Chain) -> str:
         texts = [self.stage(stage) for stage in chain]
-        if 0 < len(texts) < 50:  # each | nests the syntax tree once more
+        if 0 < len(texts) <= _MOST_JOINED_BY_BARS:
             return " | ".join(texts)
         return "[" + ", ".join(texts) + "]"
 
@@ -160,7 +162,9 @@ class Label(Writer):
     def other(self, value: Any) -> str:
         if is_pipeline(value):
             return self.value(Chain(value.stages))
-        return name_of(definition_of(value).func) if callable(value) else show(value)
+        if callable(value):
+            return name_of(definition_of(value).func)
+        return show(value)
 
     def stage(self, stage: Stage) -> str:
         name, bracket, settings = super().stage(stage).partition("(")
@@ -171,6 +175,7 @@ class Label(Writer):
 
 
 def _can_be_keyword(key: Any) -> bool:
+    """Tell whether Python would read `key=...` back as this very key."""
     return (
         isinstance(key, str)
         and key.isidentifier()

@@ -1,4 +1,4 @@
-"""Telling the path of a local file from a URL, and from that of an object in a bucket."""
+"""Telling local paths, URLs and the paths of S3 objects apart."""
 
 import os
 import re
@@ -47,7 +47,7 @@ def check_location(path: str) -> None:
 
 
 def bucket_and_key(path: str) -> tuple[str, str]:
-    """Split the path of an object.
+    """Split the path of an S3 object into its bucket and its key.
 
     >>> bucket_and_key("s3://shop/inbox/a.csv")
     ('shop', 'inbox/a.csv')

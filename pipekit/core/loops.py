@@ -1,6 +1,7 @@
 """Generating one function from neighbouring map, filter and expand stages.
 
-The line on which an exception arises tells the stage, so an item that passes costs no bookkeeping.
+Such stages are called "fused". When one raises, the line number in the traceback tells which it
+was, so an item that passes costs no bookkeeping.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,7 +18,7 @@ from pipekit.core.stage import Bound, Stage, contents
 MOST_EXPANDS = 6
 """Python nests at most 20 blocks, and each expand stage opens two."""
 MOST_AT_ONCE = 50_000
-"""So many results of one list are held, however far its items expand."""
+"""The most results that `compile_batch` holds for one list, however far its items expand."""
 
 
 class _Dropped(Enum):
@@ -32,25 +33,25 @@ DROPPED = _Dropped.DROPPED
 
 
 class Failed(NamedTuple):
-    """A stage of a generated function has raised."""
+    """The facts about an exception that a stage of a generated function has raised."""
 
     stage: int
-    """Its index."""
+    """The index of the stage."""
     error: Exception
     item: Any
     """What the stage was given."""
     entered: Any
     """The item as the first stage of the function was given it."""
     partly: bool
-    """It had already handed on some pieces of the item."""
+    """Whether an expand stage had begun to hand on the item's results."""
 
 
 Loop = Callable[[Iterable[Any], Any], Iterator[Any]]
-"""Takes items and an observer. If a stage raises, it calls `observer.fail` with a `Failed`."""
+"""A generated loop over items. If a stage raises, it calls `observer.fail` with a `Failed`."""
 
 
 class Probes(NamedTuple):
-    """What else a loop tells its observer. A probe that is off leaves nothing in the code."""
+    """What a loop tells its observer besides failures. A probe that is off generates no code."""
 
     counts: bool = False
     """It adds to `dropped[index]` and, for an expand stage, to `made[index]`."""
@@ -64,7 +65,7 @@ NO_PROBES = Probes()
 
 
 class Raising(NamedTuple):
-    """An observer that lets an exception pass as it is, once `add_note` has seen it."""
+    """An observer that has `add_note` annotate an exception, and then raises it again."""
 
     add_note: Callable[[Failed], None]
 
@@ -74,17 +75,19 @@ class Raising(NamedTuple):
 
 
 def works_on_fields(stage: Stage) -> bool:
-    """Tell whether a stage, or one within it, has an expression or the operations of a record."""
+    """Tell whether a stage, or one within it, has an expression or operations on fields."""
     if not stage.references:
         return stage.traits.operations is not None
-    return any(
-        isinstance(one, Expression) or (isinstance(one, Stage) and one.traits.operations)
-        for one in contents(stage)
-    )
+    for inner in contents(stage):
+        if isinstance(inner, Expression):
+            return True
+        if isinstance(inner, Stage) and inner.traits.operations:
+            return True
+    return False
 
 
 class Writer:
-    """Writes some stages into `code`. It knows them by their index, which starts at `first`."""
+    """Writes fused stages into `code`. Their indices are counted from `first`."""
 
     def __init__(
         self, stages: Sequence[Bound], probes: Probes, first: int = 0, code: Code | None = None
@@ -102,28 +105,30 @@ class Writer:
         self.expanded: set[str] = set()
         """The variables that hold the input of an expand stage."""
         self.on_failure = "observer.fail({})"
-        """The statement that is given the `Failed`."""
+        """The statement that handles a failure, with `{}` in the place of the `Failed`."""
         self.on_drop: str | None = None
         """A statement for each item that a filter drops."""
         self.copier: str | None = None
-        """If set, results are copied. It is a variable that the function starts as None."""
+        """To have results copied, the name of a variable that starts as None."""
 
     def failure(self, error: Exception, variables: dict[str, Any]) -> Failed:
-        """Tell the stage and its input by the line that failed."""
+        """Find the stage that raised, and its input, from the line number of the error."""
         return self._failure_in(None, error, variables)
 
     def _failure_in(
         self, scope: Scope | None, error: Exception, variables: dict[str, Any]
     ) -> Failed:
-        """Follow an error out to the stage of a scope, with a note for each pipeline on the way."""
+        """Follow an error outwards to `scope`, and add a note for each inlined pipeline left."""
         assert error.__traceback__
-        _, _, owner = self.code.lines[error.__traceback__.tb_lineno - 1]
+        line_number = error.__traceback__.tb_lineno
+        _, _, owner = self.code.lines[line_number - 1]
         if owner is None:
             raise error
         while True:
             item = variables[owner.variable]
             entered = variables.get("entered", item)
-            failed = Failed(owner.stage, error, item, entered, owner.variable in self.expanded)
+            partly = owner.variable in self.expanded
+            failed = Failed(owner.stage, error, item, entered, partly)
             if owner.scope is None or owner.scope is scope:
                 return failed
             owner.scope.add_note(failed)
@@ -136,7 +141,7 @@ class Writer:
         self._write(list(self.stages), finish)
 
     def _write(self, indices: list[int], finish: Callable[[], None]) -> None:
-        """Write some stages. Each expand stage holds the rest in its loop."""
+        """Write some stages. The stages after an expand stage go within its loop."""
         code = self.code
         with code.block("try:"):
             for place, index in enumerate(indices):
@@ -145,16 +150,23 @@ class Writer:
                     self._expand(index, indices[place + 1 :], finish)
                     break
                 self._apply(index, is_last=index == indices[-1])
-            else:
-                code.owner = None
-                if self.copier and not (indices and self.stages[indices[-1]].stage.kind == "map"):
-                    code.copied("item", self.copier)
-                finish()
+            else:  # there was no expand stage
+                self._write_end(indices, finish)
         code.owner = None
         with code.block("except Exception as error:"):
             code.line(self.on_failure.format("failure(error, locals())"))
 
+    def _write_end(self, indices: list[int], finish: Callable[[], None]) -> None:
+        """Write what happens to an item that has passed the stages with these indices."""
+        self.code.owner = None
+        if self.copier:
+            ends_with_map = bool(indices) and self.stages[indices[-1]].stage.kind == "map"
+            if not ends_with_map:  # a map stage at the end has copied its own result
+                self.code.copied("item", self.copier)
+        finish()
+
     def _enter(self, index: int) -> None:
+        """Write the probes that come before a stage, and make it the owner of the next lines."""
         self.code.owner = None
         if self.probes.traces:
             self.code.line(f"if traced: before_{index} = observer.mark(item)")
@@ -163,6 +175,7 @@ class Writer:
         self.code.start_stage(index)
 
     def _report(self, index: int, after: str, counter: str | None = None) -> None:
+        """Write the probes that come after a stage. `after` is the source of its output."""
         self.code.owner = None
         if self.probes.counts and counter:
             self.code.line(f"{counter}[{index}] += 1")
@@ -170,7 +183,8 @@ class Writer:
             self.code.line(f"if traced: observer.watch({index}, before_{index}, {after})")
 
     def _apply(self, index: int, *, is_last: bool) -> None:
-        code, bound = self.code, self.stages[index]
+        code = self.code
+        bound = self.stages[index]
         keeps = code.apply(bound, self.copier if is_last else None)
         if bound.stage.kind == "filter":
             with code.block(f"if not {keeps}:"):
@@ -183,14 +197,15 @@ class Writer:
     def _expand(self, index: int, rest: list[int], finish: Callable[[], None]) -> None:
         code = self.code
         whole = code.assign("item", "whole")
-        pieces = code.assign(f"iter({code.call(self.stages[index], 'item')})", "items")
+        call = code.call(self.stages[index], "item")
+        results = code.assign(f"iter({call})", "items")
         self.expanded.add(whole)
         code.replace()
         notes_drops = self.probes.traces or self.probes.counts
         if notes_drops:
             code.line(f"empty_{index} = True")
         code.owner = Owner(index, whole)
-        with code.block(f"for item in {pieces}:"):
+        with code.block(f"for item in {results}:"):
             self._report(index, "item", "made")
             if notes_drops:
                 code.line(f"empty_{index} = False")
@@ -203,7 +218,7 @@ class Writer:
 def fuse(
     stages: Sequence[Bound], probes: Probes = NO_PROBES, first: int = 0, *, copies: bool = False
 ) -> Code:
-    """Write a `Loop` over some stages. It knows them by their index, which starts at `first`.
+    """Write a `Loop` over some stages, whose indices are counted from `first`.
 
     With `copies`, it yields a copy of each mutable result.
     """
@@ -231,10 +246,11 @@ def compile_call(stages: Sequence[Bound], observer: Raising) -> Callable[[Any], 
 
 
 def compile_batch(stages: Sequence[Bound], first: int = 0) -> Callable[..., Any]:
-    """Make a function that passes a whole list through some stages, or raises.
+    """Return a function that passes a whole list through some stages, or raises.
 
-    It takes the items, their indices, and the counts `dropped` and `made`, which it adds to. It
-    returns the results and their indices, unless expand stages make too many to hold.
+    That function takes the items, their indices, and the counts `dropped` and `made`, which it adds
+    to. It returns the results and their indices. If expand stages make too many results to hold, it
+    raises `OverflowError`.
     """
     writer = Writer(stages, Probes(counts=True), first)
     code = writer.code
@@ -250,7 +266,7 @@ def compile_batch(stages: Sequence[Bound], first: int = 0) -> Callable[..., Any]
 
 
 def pieces(stages: Sequence[Stage]) -> Iterator[range]:
-    """Give the indices of the stages in each loop, and of each other stage by itself."""
+    """Yield the range of indices of each run of fused stages, and of each other stage alone."""
     for is_fused, group in groupby(range(len(stages)), lambda index: stages[index].is_fused):
         indices = list(group)
         starts = indices

@@ -20,16 +20,32 @@ from pipekit.core.references import Env
 from pipekit.core.secrets import secrets_within
 from pipekit.core.stage import Stage
 
-_RUN = 8
-"""So many characters of a secret in a row are hidden, wherever they stand."""
+_FRAGMENT = 8
+"""Any part of a secret that has this many characters is hidden, wherever it stands."""
 SHORTEST_SECRET = 4
 """A shorter value is not looked for in other texts, as it would be found by chance."""
 _PLAIN_VALUES = str, int, float, Decimal
 _JSON_FIELD = re.compile(
-    r"""["']([^"'\\]{1,100})["']\s*:\s*+["']?((?<=")(?:[^"\\]|\\.)*+|[^,\[\]{}"']*+)"""
+    r"""["']([^"'\\]{1,100})["']"""  # the name
+    r"""\s*:\s*+["']?"""
+    r"""((?<=")(?:[^"\\]|\\.)*+"""  # the value: what is within double quotes,
+    r"""|[^,\[\]{}"']*+)"""  # or else all up to the next punctuation
 )
 """A name and its value in JSON text, which may be broken or cut short."""
-_AROUND_A_LOGIN = re.compile(r'(?s)^(//(?=.*@$)|(?:user|role) \\?")?.+?((?<=.)@)?$')
+_AROUND_A_LOGIN = re.compile(
+    r'(?s)^(//(?=.*@$)|(?:user|role) \\?")?'  # what stays before the stars: `//` or `user "`
+    r".+?"  # the secret
+    r"((?<=.)@)?$"  # what stays after them
+)
+_URL_PATH_OR_SENTENCE = r'://|^[/~.]| [a-z]+ | \\?"'
+
+# Limits on the search for secrets within an item, which may be huge or hold itself.
+_MOST_FIELDS = 2_000
+_MOST_NESTED_FIELDS = 50
+_DEEPEST_SEARCH = 3
+_DEEPEST_SHOWN = 20
+_MOST_CAUSES = 20
+"""The causes of an exception are followed this far, as they may form a circle."""
 
 
 class Masker:
@@ -44,7 +60,7 @@ class Masker:
         self.variables: dict[str, str] = {}
         self.others: Sequence[str] = ()
         self.secret_fields: frozenset[str | None] = frozenset()
-        """The folded names that a schema marks as secret, though they do not look so."""
+        """The normalised names of the fields that a schema marks as secret."""
         self._secrets: dict[str, str] | None = None
 
     def keep_secret(self, texts: Iterable[str]) -> None:
@@ -58,12 +74,12 @@ class Masker:
         self._secrets = None
 
     def hide_fields(self, names: Iterable[str | None]) -> None:
-        """Hide the fields with these folded names, though they do not look secret."""
+        """Hide the fields with these names, normalised by `loose`, even if they look harmless."""
         self.secret_fields = self.secret_fields.union(names)
 
     @property
     def secrets(self) -> dict[str, str]:
-        """Each secret that is in no item, with what is shown in its place."""
+        """The secrets of the settings and variables, each with the placeholder that is shown."""
         if self._secrets is None:
             literals = [*secrets_within(self.stages), *self.others]
             self._secrets = _placeholders(literals, self.variables, self.urls)
@@ -74,7 +90,7 @@ class Masker:
         self._secrets = known
 
     def is_secret_field(self, name: object) -> bool:
-        """Tell a field that is secret by its name, or that a schema marks so."""
+        """Tell whether a field is secret, either by its name or because a schema marks it."""
         if not isinstance(name, str):
             return False
         if is_secret_name(name):
@@ -82,11 +98,11 @@ class Masker:
         return bool(self.secret_fields) and loose(name) in self.secret_fields
 
     def hides_field(self, name: Any, value: Any) -> bool:
-        """Tell a field to show as stars. None, True and False give nothing away."""
+        """Tell whether to show a field as stars. None, True and False give nothing away."""
         return self.is_secret_field(name) and value is not None and type(value) is not bool
 
     def secrets_of(self, items: Iterable[Any], shortest: int = 1) -> dict[str, str]:
-        """Give the values of the secret fields of some items, each with its placeholder."""
+        """Return the values of the secret fields of some items, each with its placeholder."""
         found: list[str] = []
         for item in items:
             with suppress(Exception):  # an object may fail to show its fields
@@ -96,14 +112,15 @@ class Masker:
         return starred(one for one in found if len(one) >= shortest)
 
     def _secret_values(self, item: Any, depth: int = 0) -> Iterator[str]:
-        for name, value in islice(_fields_of(item), 2_000 if depth == 0 else 50):
+        most = _MOST_FIELDS if depth == 0 else _MOST_NESTED_FIELDS
+        for name, value in islice(_fields_of(item), most):
             if self.is_secret_field(name):
                 yield from _plain_texts(value)
-            if depth < 3:
+            if depth < _DEEPEST_SEARCH:
                 yield from self._secret_values(value, depth + 1)
 
     def hide(self, text: str, *items: Any) -> str:
-        """Take the secrets out of a message, with the secret fields of the items behind it."""
+        """Take the pipeline's secrets, and the secret fields of `items`, out of a message."""
         return self.hide_all(text, self.secrets_of(items, SHORTEST_SECRET))
 
     def hide_all(self, text: str, secrets: Mapping[str, str]) -> str:
@@ -116,9 +133,10 @@ class Masker:
             _scrub(error, self.secrets)
 
     def clean(self, error: BaseException, items: Sequence[Any]) -> dict[str, str]:
-        """Scrub an error about some items, and return the secrets that are in those.
+        """Take the secrets out of an error about some items, and return the items' secrets.
 
-        The message of the user's own exception keeps the values of fields.
+        The values of secret fields are taken only out of pipekit's own errors. The message of a
+        user's exception keeps them.
         """
         self.scrub(error)
         shown = error.shown_records if isinstance(error, DataError) else ()
@@ -128,24 +146,33 @@ class Masker:
         return secrets
 
     def with_stars(self, value: Any, around: tuple[int, ...] = ()) -> Any:
-        """Return what to show for a value: a copy with stars in its secret fields."""
-        if id(value) in around or len(around) > 20:
-            return _Shown("...")
+        """Return a copy of a value for showing, with stars in its secret fields.
+
+        `around` has the ids of the containers that hold the value, which ends a cycle.
+        """
+        if id(value) in around or len(around) > _DEEPEST_SHOWN:
+            return _Verbatim("...")
         inner = *around, id(value)
         if type(value) is dict:
-            return {
-                name: _Shown("***") if self.hides_field(name, one) else self.with_stars(one, inner)
-                for name, one in value.items()
-            }
+            record = {}
+            for name, member in value.items():
+                if self.hides_field(name, member):
+                    record[name] = _Verbatim("***")
+                else:
+                    record[name] = self.with_stars(member, inner)
+            return record
         if type(value) in (list, tuple):
             return type(value)(self.with_stars(one, inner) for one in value)
-        if not isinstance(value, str) and (secrets := self.secrets_of([value])):
-            return _Shown(masked(show(value, 2_000), secrets))
+        if isinstance(value, str):
+            return value
+        secrets = self.secrets_of([value])
+        if secrets:
+            return _Verbatim(masked(show(value, 2_000), secrets))
         return value
 
 
-class _Shown(str):
-    """Text that stands as it is within the `repr` of a container."""
+class _Verbatim(str):
+    """Text that is shown without quotes within the `repr` of a container."""
 
     def __repr__(self) -> str:
         return self
@@ -154,18 +181,21 @@ class _Shown(str):
 def _placeholders(
     literals: Iterable[str], variables: Mapping[str, str], urls: Iterable[str]
 ) -> dict[str, str]:
-    """Give each secret of a pipeline, with what is shown in its place."""
+    """Return each secret of a pipeline, with what is shown in its place."""
     secrets = list(literals)
     for value in [*variables.values(), *urls]:
         secrets += secrets_of_variable(value)
-    # Hiding each "1" or "on" would garble messages, and keep no secret.
-    named = {value: repr(Env(name)) for name, value in variables.items() if len(value.strip()) > 3}
-    return starred(secrets) | named
+    placeholders = starred(secrets)
+    for name, value in variables.items():
+        # Hiding each "1" or "on" would garble messages, and keep no secret.
+        if len(value.strip()) >= SHORTEST_SECRET:
+            placeholders[value] = repr(Env(name))
+    return placeholders
 
 
 def _scrub(error: BaseException | None, secrets: Mapping[str, str]) -> None:
     """Take the secrets out of an exception and its causes."""
-    for _ in range(20):  # the causes may form a circle
+    for _ in range(_MOST_CAUSES):
         if error is None:
             return
         text = masked(str(error), secrets)
@@ -184,15 +214,17 @@ def _masked_note(note: object, secrets: Mapping[str, str]) -> str:
 
 
 def _plain_texts(value: Any) -> list[str]:
-    """Give the text of a plain value, or of each of the first ones in a list."""
+    """Return the text of a string or a number, or of each of the first ones in a list."""
     values = value[:100] if type(value) in (list, tuple) else [value]
     return [str(one)[:1_000] for one in values if type(one) in _PLAIN_VALUES]
 
 
 def _fields_of(item: Any) -> Iterable[tuple[Any, Any]]:
-    """Give the names and values within a record, a list, an object, or a text that holds JSON."""
+    """Return the names and values within a record, a list, an object, or JSON text."""
     if isinstance(item, str):
-        return _JSON_FIELD.findall(item[:100_000]) if '"' in item else ()
+        if '"' not in item:
+            return ()
+        return _JSON_FIELD.findall(item[:100_000])
     if isinstance(item, Mapping):
         return item.items()
     if hasattr(item, "_asdict"):
@@ -201,11 +233,13 @@ def _fields_of(item: Any) -> Iterable[tuple[Any, Any]]:
         return enumerate(islice(item, 20))
     if dataclasses.is_dataclass(item):
         return ((one.name, getattr(item, one.name)) for one in dataclasses.fields(item))
-    return () if callable(item) else getattr(item, "__dict__", {}).items()
+    if callable(item):
+        return ()
+    return getattr(item, "__dict__", {}).items()
 
 
 def with_secret_fields_starred(json_text: str) -> str:
-    """Put a star in the place of each letter of a secret field's value."""
+    """Replace each character of a secret field's value in JSON text with a star."""
 
     def starred_if_secret(found: re.Match[str]) -> str:
         name, value = found.groups()
@@ -220,25 +254,25 @@ def with_secret_fields_starred(json_text: str) -> str:
 
 
 def starred(secrets: Iterable[str]) -> dict[str, str]:
-    """Give each secret its placeholder. That of a login keeps the marks around it."""
+    """Map each secret to its placeholder. That is `***`, or for a login in a URL `//***@`."""
     return {secret: _AROUND_A_LOGIN.sub(r"\1***\2", secret, count=1) for secret in secrets}
 
 
 def masked(text: str, secrets: Mapping[str, str]) -> str:
-    """Put each secret's placeholder in its place. A short one counts only as a whole word."""
+    """Replace each secret in a text with its placeholder. A short one must be a whole word."""
     if not secrets:
         return text
     index = _index(tuple(secrets.items()))
     for form, placeholder in index.forms:
-        if len(form) >= _RUN and not _is_a_word(form):
+        if len(form) >= _FRAGMENT and not _is_a_word(form):
             text = text.replace(form, placeholder)
         elif form in text:
             text = re.sub(as_whole_word(form), placeholder.replace("\\", ""), text)
     if "…" in text:
         for form, placeholder in index.forms:
             text = _without_cut_ends(text, form, placeholder)
-    if index.runs:
-        text = _without_runs(text, index)
+    if index.fragments:
+        text = _without_fragments(text, index)
     return text
 
 
@@ -246,9 +280,9 @@ class _Index(NamedTuple):
     """What to search a text for."""
 
     forms: list[tuple[str, str]]
-    """Each spelling of each secret with its placeholder, the longest first."""
-    runs: dict[str, str]
-    """The placeholder for each piece of a spelling that is `_RUN` characters long."""
+    """Each encoding of each secret with its placeholder, the longest first."""
+    fragments: dict[str, str]
+    """The placeholder for each part of an encoding that is `_FRAGMENT` characters long."""
     words: set[str]
     """The words within the secrets, which may stand in a message by themselves."""
 
@@ -257,20 +291,20 @@ class _Index(NamedTuple):
 def _index(secrets: tuple[tuple[str, str], ...]) -> _Index:
     index = _Index([], {}, set())
     for secret, placeholder in secrets:
-        forms = _forms(secret)
+        forms = _encodings_of(secret)
         index.forms.extend((form, placeholder) for form in forms)
         # A URL, a path or a sentence has much in common with harmless text.
-        if not re.search(r'://|^[/~.]| [a-z]+ | \\?"', secret.strip()):
+        if not re.search(_URL_PATH_OR_SENTENCE, secret.strip()):
             index.words.update(re.findall(r"[^\W\d_]+", secret))
             for form in forms:
-                starts = range(len(form) - _RUN + 1)
-                index.runs.update((form[start : start + _RUN], placeholder) for start in starts)
+                for start in range(len(form) - _FRAGMENT + 1):
+                    index.fragments[form[start : start + _FRAGMENT]] = placeholder
     index.forms.sort(key=lambda pair: (-len(pair[0]), pair[0]))
     return index
 
 
-def _forms(secret: str) -> set[str]:
-    """Give the ways in which Python, JSON, a URL and a Basic header spell a secret."""
+def _encodings_of(secret: str) -> set[str]:
+    """Return the ways in which Python, JSON, a URL and a Basic header write a secret."""
     forms = set()
     for text in {secret, secret.strip()}:
         in_python = repr(text)[1:-1]
@@ -283,8 +317,9 @@ def _forms(secret: str) -> set[str]:
         in_lower_case = re.sub("%..", lambda code: code[0].lower(), in_url)
         forms |= {in_url, in_lower_case, quote(in_url), quote(data), quote_plus(data)}
 
-        if ":" in text or len(text) >= _RUN:
-            forms.add(binascii.b2a_base64(data, newline=False).decode().rstrip("="))
+        if ":" in text or len(text) >= _FRAGMENT:
+            in_base64 = binascii.b2a_base64(data, newline=False).decode()
+            forms.add(in_base64.rstrip("="))
     return forms - {""}
 
 
@@ -293,8 +328,10 @@ def _is_a_word(text: str) -> bool:
 
 
 def _without_cut_ends(text: str, form: str, placeholder: str) -> str:
-    """Hide the start of a secret that a shortened text ends in."""
-    shortest = form.find("://") + 4 if "://" in form else 4
+    """Hide the start of a secret where a text was cut short within it, just before a `…`."""
+    shortest = SHORTEST_SECRET
+    if "://" in form:  # the scheme alone gives nothing away
+        shortest += form.find("://")
     *pieces, last = text.split("…")
     for place, piece in enumerate(pieces):
         for size in range(min(len(form), len(piece)), shortest - 1, -1):
@@ -304,16 +341,19 @@ def _without_cut_ends(text: str, form: str, placeholder: str) -> str:
     return "…".join([*pieces, last])
 
 
-def _without_runs(text: str, index: _Index) -> str:
-    """Hide each stretch of a text that consists of pieces of secrets."""
+def _without_fragments(text: str, index: _Index) -> str:
+    """Hide each stretch of a text that consists of fragments of secrets."""
     spans: list[range] = []
     for start in range(len(text)):
-        if text[start : start + _RUN] in index.runs:
-            first = spans.pop().start if spans and start in spans[-1] else start
-            spans.append(range(first, start + _RUN))
+        if text[start : start + _FRAGMENT] in index.fragments:
+            first = start
+            if spans and start in spans[-1]:  # it overlaps the last span, so the two become one
+                first = spans.pop().start
+            spans.append(range(first, start + _FRAGMENT))
     for span in reversed(spans):
         found = text[span.start : span.stop]
         word = found.strip("-_.:")
         if not (word in index.words and _is_a_word(word)):
-            text = text[: span.start] + index.runs[found[:_RUN]] + text[span.stop :]
+            placeholder = index.fragments[found[:_FRAGMENT]]
+            text = text[: span.start] + placeholder + text[span.stop :]
     return text

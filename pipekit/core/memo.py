@@ -15,16 +15,16 @@ from pipekit.core.scalars import Written
 MOST_RESULTS = 200_000
 MOST_BYTES = 32 * 2**20
 MISSES_A_CHECK = 1_024
-"""After so many new inputs, it times a call, to see whether remembering pays."""
+"""After each so many new inputs, a memo times a call, to see whether remembering pays."""
 LEAST_MISSES = 20 * MISSES_A_CHECK
-"""It gives up no sooner, as inputs may start to repeat late."""
+"""A memo does not give up before so many new inputs, as inputs may start to repeat late."""
 SLOW_SECONDS = 10e-6
-"""A look-up that finds nothing costs under a tenth of this, so it never gives up on such calls."""
+"""A memo never gives up on calls this slow, as a failed look-up costs under a tenth of that."""
 
-_OWN_KEYS = frozenset({str, int, NoneType, date, bytes, timedelta})
-"""Equal values of these types cannot be told apart."""
-_SPELLED_KEYS = frozenset({bool, float, Written, Decimal, datetime, time_of_day})
-"""Those of these can, as with 0.0 and -0.0, or one instant in two zones. Their `repr` differs."""
+_KEYED_BY_VALUE = frozenset({str, int, NoneType, date, bytes, timedelta})
+"""Equal values of these types cannot be told apart, so each is its own key."""
+_KEYED_BY_REPR = frozenset({bool, float, Written, Decimal, datetime, time_of_day})
+"""Equal values of these types can differ, as 0.0 and -0.0 do, or one instant in two zones."""
 _ABSENT = object()
 
 
@@ -51,8 +51,8 @@ def _bytes_within(key: tuple[Any, ...]) -> int:
 class Memo:
     """Calls a pure function once for each distinct input, for as long as that pays.
 
-    Generated code calls `function`, which is the plain function once the memo has given up. It
-    keeps only immutable results, and no failure.
+    It keeps only immutable results, and no failure. Generated code calls the attribute `function`,
+    which becomes the plain function once the memo has given up.
     """
 
     __slots__ = ("_bytes", "_hits", "_misses", "_results", "_settings", "func", "function")
@@ -62,18 +62,20 @@ class Memo:
         self.function: Callable[..., Any] = self._remembering
         self._results: dict[Hashable, Any] = {}
         self._settings: dict[int, Any] = {}
-        self._hits = self._misses = self._bytes = 0
+        self._hits = 0
+        self._misses = 0
+        self._bytes = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
     def add_settings(self, settings: Iterable[Any]) -> None:
-        """Learn some arguments that stay as they are for the whole run, whatever their type."""
+        """Register arguments that stay the same for the whole run, so their ids can be keys."""
         self._settings.update((id(value), value) for value in settings)
 
     def _remembering(self, /, *args: Any, **kwargs: Any) -> Any:
-        key: Any = args
-        if kwargs or not _OWN_KEYS.issuperset(map(type, args)):
+        key: Any = args  # plain positional arguments are their own key, which saves building one
+        if kwargs or not _KEYED_BY_VALUE.issuperset(map(type, args)):
             try:
                 key = frozenset(kwargs), *map(self._key, args), *map(self._key, kwargs.items())
             except _NoKey:
@@ -85,11 +87,11 @@ class Memo:
         return result
 
     def _key(self, value: Any) -> Any:
-        """Return what equals the key of another value only if the two cannot be told apart."""
+        """Return a key for a value. Two keys are equal only if the values cannot be told apart."""
         kind = type(value)
-        if kind in _OWN_KEYS:
+        if kind in _KEYED_BY_VALUE:
             return value
-        if kind in _SPELLED_KEYS:
+        if kind in _KEYED_BY_REPR:
             return kind, repr(value)
         if kind is tuple:
             return kind, *map(self._key, value)
@@ -98,6 +100,7 @@ class Memo:
         raise _NoKey
 
     def _call(self, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Call the function, and store its result unless the key is None or the result mutable."""
         self._misses += 1
         if self._misses % MISSES_A_CHECK:
             result = self.func(*args, **kwargs)

@@ -1,4 +1,9 @@
-"""Parameters: settings whose values come when a run starts."""
+"""Parameters: settings whose values come when a run starts.
+
+`param("month")` makes a `Param`. Python formats an f-string at once, so there a `Param` leaves a
+mark in the text, and `unmarked` turns that text into a `Template`. `with_params` then replaces both
+kinds with their values.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -25,6 +30,7 @@ Values = Mapping[str, Any]
 """The value of each parameter, by its name."""
 
 _STANDS_FOR_TEXT = int, float, date
+"""A value of these types may be given where text is wanted, and is converted with `str`."""
 
 
 def param(name: str, default: Any = ...) -> Any:
@@ -35,7 +41,9 @@ def param(name: str, default: Any = ...) -> Any:
     ['a', 'b']
     """
     if not (isinstance(name, str) and re.fullmatch(r"[\w.-]+", name)):
-        raise PipelineError(f'{show(name)} is no name for a parameter\nwrite one such as "month"')
+        raise PipelineError(
+            f'{show(name)} is no name for a parameter\nwrite parameter such as "month"'
+        )
     return Param(name, default)
 
 
@@ -57,10 +65,11 @@ class Param(Unfilled):
 
     def __format__(self, spec: str) -> str:
         """Leave a mark in an f-string, which `unmarked` turns back into the parameter."""
-        # They are compared as text, as `==` would take a default of 1 for one of 1.0 or True.
-        known = [(repr(one.param), one.spec) for one in _MARKED]
-        if (repr(self), spec) in known:
-            number = known.index((repr(self), spec))
+        # They are compared as text, as `==` would take a default of 1 for parameter of 1.0 or True.
+        known = [(repr(marked.param), marked.spec) for marked in _MARKED]
+        wanted = (repr(self), spec)
+        if wanted in known:
+            number = known.index(wanted)
         else:
             number = len(known)
             _MARKED.append(Placeholder(self, spec))
@@ -88,6 +97,7 @@ class Template(Param):
 
     @staticmethod
     def of(parts: Iterable[str | Placeholder]) -> "Template":
+        """Make a template of these parts, without the empty ones."""
         return Template("", ..., tuple(filter(None, parts)))
 
     def __repr__(self) -> str:
@@ -135,26 +145,27 @@ def params_in(stages: Sequence[Stage]) -> Iterator[tuple[Stage, Param]]:
     for stage in stages:
         for found in contents(stage):
             if isinstance(found, Param):
-                for one in found.params:
-                    yield stage, one
+                for parameter in found.params:
+                    yield stage, parameter
 
 
 def with_params(stages: Sequence[Stage], values: Values) -> tuple[Stage, ...]:
-    """Write out the value of each parameter. A missing or an unknown one is an error."""
+    """Return the stages with all parameters filled in. A missing or unknown one is an error."""
     found = list(params_in(stages))
-    _refuse_unknown(values, list(dict.fromkeys(one.name for _, one in found)))
-    for stage, one in found:
-        if one.default is ... and one.name not in values:
+    names = dict.fromkeys(parameter.name for _, parameter in found)
+    _refuse_unknown(values, list(names))
+    for stage, parameter in found:
+        if parameter.default is ... and parameter.name not in values:
             raise PipelineError(
-                f"{label(stage)} needs the parameter {one.name}\n"
-                f"give it with --set {one.name}=VALUE, with params= of a run or a job, "
-                f"or with .with_params({one.name}=...)"
+                f"{label(stage)} needs the parameter {parameter.name}\n"
+                f"give it with --set {parameter.name}=VALUE, with params= of a run or a job, "
+                f"or with .with_params({parameter.name}=...)"
             )
     return _Filling(values, keeps_others=False).applied_to(stages)
 
 
 def with_some_params(stages: Sequence[Stage], values: Values) -> tuple[Stage, ...]:
-    """Write out the parameters that have values, and leave the others open."""
+    """Return the stages with the given parameters filled in, and the others left open."""
     _refuse_unknown(values, list(defaults_of(stages)))
     return _Filling(values, keeps_others=True).applied_to(stages)
 
@@ -162,14 +173,14 @@ def with_some_params(stages: Sequence[Stage], values: Values) -> tuple[Stage, ..
 def defaults_of(stages: Sequence[Stage]) -> dict[str, Any]:
     """Return each parameter's default, or `...` if some stage needs a value for it."""
     defaults: dict[str, Any] = {}
-    for _, one in params_in(stages):
-        if one.name not in defaults or one.default is ...:
-            defaults[one.name] = one.default
+    for _, parameter in params_in(stages):
+        if parameter.name not in defaults or parameter.default is ...:
+            defaults[parameter.name] = parameter.default
     return defaults
 
 
 class _Filling(NamedTuple):
-    """Values for parameters. The others take their defaults, unless it keeps them."""
+    """The values to fill in. Other parameters stay open if `keeps_others`, or take defaults."""
 
     values: Values
     keeps_others: bool
@@ -178,26 +189,28 @@ class _Filling(NamedTuple):
         return rewritten(stages, partial(_filled_stage, self), partial(_filled_expression, self))
 
     def keeps(self, value: Any) -> bool:
-        """Tell a parameter or a template that stays open."""
+        """Tell whether a value is a parameter or a template that stays open."""
         if not (self.keeps_others and isinstance(value, Param)):
             return False
-        return any(one.name not in self.values for one in value.params)
+        return any(parameter.name not in self.values for parameter in value.params)
 
 
 def _refuse_unknown(given: Iterable[str], known: list[str]) -> None:
     for name in given:
         if name in known:
             continue
-        hint = f"\nthe parameters are {listing(known)}" if known else '\nuse it as param("name")'
-        hint = suggestion(str(name), known) or hint
+        if known:
+            hint = suggestion(str(name), known) or f"\nthe parameters are {listing(known)}"
+        else:
+            hint = '\nuse it as param("name")'
         raise PipelineError(f"the pipeline has no parameter {show(name)}{hint}")
 
 
 def _filled_stage(filling: _Filling, stage: Stage) -> Stage:
-    if not any(isinstance(one, Param) for one in stage.referenced()):
+    if not any(isinstance(value, Param) for value in stage.referenced()):
         return stage
-    args = [_filled_setting(filling, stage, place, one) for place, one in enumerate(stage.args)]
-    kwargs = {name: _filled_setting(filling, stage, name, one) for name, one in stage.kwargs}
+    args = [_filled_setting(filling, stage, place, value) for place, value in enumerate(stage.args)]
+    kwargs = {name: _filled_setting(filling, stage, name, value) for name, value in stage.kwargs}
     filled = configure(stage.definition, args, kwargs, stage.alias)
     filled.memory = stage.memory
     return filled
@@ -232,7 +245,10 @@ def _filled_leaf(filling: _Filling, stage: Stage, place: Place, leaf: Any) -> An
 
 
 def _with_default(part: str | Placeholder, values: Values) -> str | Placeholder:
-    """Make a value its parameter's default. How it is quoted depends on the rest of the text."""
+    """Store a given value as its parameter's default, in a template that stays open.
+
+    It cannot be filled in yet, because its quoting depends on the rest of the text.
+    """
     if isinstance(part, str) or part.param.name not in values:
         return part
     return part._replace(param=Param(part.param.name, _value_of(part.param, values)))
@@ -269,14 +285,18 @@ def _filled_expression(filling: _Filling, expression: Expression) -> Expression:
         operands = node.operands
         if operands and not filling.keeps(operands[-1].value):
             operands = _with_list_after_in(node)
-        return _folded(replace(node, operands=tuple(map(filled, operands))))
+        operands = tuple(map(filled, operands))
+        return _folded(replace(node, operands=operands))
 
     root = filled(expression.root)
     return replace(expression, root=root, source=source)
 
 
 def _with_list_after_in(node: Node) -> tuple[Node, ...]:
-    """Return a node's operands. In `x in param("p")`, p is a list, as text would be searched."""
+    """Return a node's operands, with the parameter of `x in param("p")` marked as a list.
+
+    Otherwise its value would be text, and `in` would search for a substring.
+    """
     if node.operation != "compare" or not node.value[-1].endswith("in"):
         return node.operands
     *others, last = node.operands
@@ -286,7 +306,7 @@ def _with_list_after_in(node: Node) -> tuple[Node, ...]:
 
 
 def _folded(node: Node) -> Node:
-    """Turn a list or a tuple of constants into one constant."""
+    """Turn a list or a tuple of constants into parameter constant."""
     if node.operation not in ("list", "tuple"):
         return node
     if any(operand.operation != "constant" for operand in node.operands):
@@ -320,7 +340,10 @@ def _value_of(parameter: Param, values: Values) -> Any:
 
 
 def _as_annotated(value: Any, annotation: Any) -> Any:
-    """Return a value in the first type that a setting takes. If none, `configure` says why."""
+    """Return the first reading of a value that fits an annotation.
+
+    If none fits, it returns the value itself, and `configure` then reports the error.
+    """
     wants_date = getattr(annotation, "__name__", "") in ("date", "datetime")
     for reading in _readings_of(value):
         if wants_date and type(reading) is str:
@@ -332,7 +355,7 @@ def _as_annotated(value: Any, annotation: Any) -> Any:
 
 
 def _readings_of(value: Any) -> list[Any]:
-    """Return a value, and then all else that it may stand for."""
+    """Return a value, followed by its conversions: text as a number, say, or a number as text."""
     readings = [value]
     if type(value) in _STANDS_FOR_TEXT:
         readings.append(str(value))

@@ -1,6 +1,7 @@
-"""`Pipeline`, the one value type, and the declared functions that it is made of.
+"""`Pipeline`, and the declared functions that it is made of.
 
-The methods for traces, text and async import their parts, so that composing functions loads little.
+The methods for traces, text and async import their modules when they are called, so that a program
+that only composes functions starts quickly.
 """
 
 from __future__ import annotations
@@ -78,6 +79,7 @@ def _home() -> str | None:
 
 
 def _checked_verbose(verbose: Any) -> Any:
+    """Return `verbose=` as a function, a logger or a bool, or refuse it."""
     if callable(verbose) or hasattr(verbose, "isEnabledFor"):
         return verbose
     if verbose is not None and not isinstance(verbose, int):
@@ -104,7 +106,7 @@ def _refuse_tuple(operand: object) -> None:
 
 
 def _without_roles(settings: inspect.Signature) -> inspect.Signature:
-    """Leave out of the annotations all that is there for the engine."""
+    """Return a signature for `help`, without the roles and checks in its annotations."""
     parameters = []
     for parameter in settings.parameters.values():
         annotation = parameter.annotation
@@ -117,7 +119,7 @@ def _without_roles(settings: inspect.Signature) -> inspect.Signature:
 
 
 class _Joinable(Composable, Generic[In, Out]):
-    """What can stand beside `|`."""
+    """The base of all that can stand beside `|`."""
 
     __slots__ = ()
 
@@ -141,7 +143,7 @@ class _Joinable(Composable, Generic[In, Out]):
 
 
 class Pipeline(_Joinable[In, Out]):
-    """Stages in a row: call it on a value, stream items through it, or run it.
+    """An immutable sequence of stages. Call it on a value, stream items through it, or run it.
 
     >>> from pipekit.stages import lowercase, remove_spaces
     >>> clean = Pipeline([remove_spaces, lowercase])
@@ -153,7 +155,7 @@ class Pipeline(_Joinable[In, Out]):
 
     verbose: Verbose
     cache: dict[Any, Any]
-    """What was generated for it, and can serve again."""
+    """The functions that were generated for it, and that later calls can reuse."""
 
     if TYPE_CHECKING:
 
@@ -198,22 +200,25 @@ class Pipeline(_Joinable[In, Out]):
         if others:
             names = ", ".join(map(Label().value, [stages, *others]))
             raise PipelineError(f"Pipeline takes its stages as one list\nwrite Pipeline([{names}])")
-        is_whole = callable(stages) or isinstance(stages, (str, set, frozenset))
-        parts = [stages] if is_whole else list(stages)
+        # A text or a set is kept whole, so that `stages_of` can say why it is refused.
+        if callable(stages) or isinstance(stages, (str, set, frozenset)):
+            parts = [stages]
+        else:
+            parts = list(stages)
         flat = stages_of(parts)
         check_shape(flat)
         if verbose is not False:
             verbose = _checked_verbose(verbose)
         if verbose is False:
             verbose = _inherited_verbose(parts)
-        assign = object.__setattr__  # its own refuses
+        assign = object.__setattr__  # a pipeline's own `__setattr__` always raises
         assign(self, "stages", flat)
         assign(self, "verbose", verbose)
         assign(self, "home", _home())
         assign(self, "cache", {})
         assign(self, "__call__", self._first_call)
 
-    # `*others` is there only to word a mistake, so `help` leaves it out.
+    # `*others` exists only for the error about `Pipeline(f, g)`, so `help` leaves it out.
     __init__.__signature__ = _OF_STAGES  # type: ignore[attr-defined]
 
     def _function(self, verb: Verb) -> Callable[[Any], Any]:
@@ -242,10 +247,11 @@ class Pipeline(_Joinable[In, Out]):
         items: Iterable[In] | AsyncIterable[In] | None = None,
         **options: Unpack[StreamOptions],
     ) -> Iterator[Out]:
-        """Give the results as they are asked for. `params` and `now` are as for `run`."""
+        """Return a lazy iterator of the results. `params` and `now` are as for `run`."""
         check_input(self.stages, items)
         check_has_output(self.stages)
-        if options or self.verbose is not False or is_frame(items) or not self._streams_alone():
+        needs_run = options or self.verbose is not False or is_frame(items)
+        if needs_run or not self._streams_alone():
             return bridges.stream_in_run(self, items, options)
         stream = self.cache.get(Stream)
         if stream is None:
@@ -317,7 +323,7 @@ class Pipeline(_Joinable[In, Out]):
 
     @property
     def params(self) -> dict[str, Any]:
-        """The default of each parameter, by its name. One that has none has `...`."""
+        """The default of each parameter, by its name. It is `...` where there is no default."""
         from pipekit.core.params import defaults_of
 
         return defaults_of(self.stages)
@@ -379,8 +385,9 @@ class Pipeline(_Joinable[In, Out]):
         return len(self.stages)
 
     def __getitem__(self, index: int | slice) -> Pipeline[Any, Any]:
-        stages = self.stages[index] if isinstance(index, slice) else [self.stages[index]]
-        return Pipeline(stages, verbose=self.verbose)
+        if isinstance(index, slice):
+            return Pipeline(self.stages[index], verbose=self.verbose)
+        return Pipeline([self.stages[index]], verbose=self.verbose)
 
     def __contains__(self, part: object) -> bool:
         wanted = stages_of(part) if callable(part) else ()
@@ -390,7 +397,9 @@ class Pipeline(_Joinable[In, Out]):
         return any(self.stages[start : start + size] == wanted for start in range(len(self)))
 
     def __eq__(self, other: object) -> bool:
-        return self.stages == other.stages if isinstance(other, Pipeline) else NotImplemented
+        if not isinstance(other, Pipeline):
+            return NotImplemented
+        return self.stages == other.stages
 
     def __hash__(self) -> int:
         return hash(self.stages)
@@ -429,7 +438,8 @@ class _WithoutSettings(Protocol[In, Out]):
 class Declared(_Joinable[In, Out], Declaration, Generic[In, Out, Settings]):
     """A function that `@stage` has declared. `func` is the plain function.
 
-    With settings, calling it gives a one-stage pipeline. Without, it calls the function.
+    If the function has settings, calling this gives a pipeline of one stage. If it has none,
+    calling this on an item calls the function.
     """
 
     def __init__(self, definition: Definition) -> None:

@@ -8,7 +8,7 @@ from pipekit.core.errors import shorten, show
 _ROWS = 3
 _MOST_CELLS_IN_A_ROW = 10_000
 _TO_LIST = "to_dicts", "to_pylist", "tolist", "to_list"
-"""How polars, Arrow, numpy and a series give their rows as plain values."""
+"""The methods with which polars, Arrow, numpy and a series give their rows as plain values."""
 
 
 def preview(value: object, width: int) -> str:

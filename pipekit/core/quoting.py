@@ -1,4 +1,7 @@
-"""Keeping a parameter's value as text where it goes into a path, a URL, a command or a pattern."""
+"""Quoting a parameter's value where it goes into a path, a URL, a command or a pattern.
+
+The value must stay a value: it must not change the structure of the text around it.
+"""
 
 import glob
 import re
@@ -24,7 +27,7 @@ _ROLES_BY_NAME = {
     Role.BODY: "json",
     Role.TABLE: "table",
 }
-"""What a setting is taken for, even if it declares nothing."""
+"""A setting whose name matches has that role, even if it does not declare it."""
 
 
 def check_place(stage: Stage, place: Place) -> None:
@@ -46,7 +49,7 @@ def _roles(stage: Stage, place: Place) -> set[Role]:
 
 
 def quoted_for(stage: Stage, place: Place, before: str, text: str) -> str:
-    """Return a value as it follows `before` in a setting. Raise ValueError if it cannot."""
+    """Quote a value that follows `before` in a setting, or raise `ValueError` if none is safe."""
     roles = _roles(stage, place)
     if Role.FIELD in roles:
         return text  # it is the name or the value of a field
@@ -54,12 +57,11 @@ def quoted_for(stage: Stage, place: Place, before: str, text: str) -> str:
         return without_places(text)
     if before.startswith("sqlite:"):
         return _in_path(before, text)
-    is_key = in_bucket(before) and not _HOST.fullmatch(before)  # which has no percent escapes
-    if (
-        (_HOST.match(before) and not is_key)
-        or Role.URL in roles
-        or (before and Role.URL_PATH in roles)
-    ):
+    # The key of an S3 object follows a host too, but it is a path, and has no percent escapes.
+    is_key = in_bucket(before) and not _HOST.fullmatch(before)
+    looks_like_url = _HOST.match(before) and not is_key
+    is_declared_url = Role.URL in roles or (before and Role.URL_PATH in roles)
+    if looks_like_url or is_declared_url:
         return in_url(before, text)
     if Role.GLOB in roles:
         return glob.escape(_in_path(before, text))
@@ -81,7 +83,10 @@ def quoted_for(stage: Stage, place: Place, before: str, text: str) -> str:
 
 
 def in_url(before: str, text: str) -> str:
-    """Escape a value, so that it changes neither the host's domain nor the path's structure."""
+    """Escape a value that follows `before` in a URL.
+
+    It raises `ValueError` if the value could change the host's domain or the path's structure.
+    """
     if not before or _HOST.fullmatch(before):
         is_label = re.fullmatch(r"[A-Za-z0-9_-]+", text) and re.search(r"[/.:@-]$", before)
         if not is_label:
@@ -92,6 +97,7 @@ def in_url(before: str, text: str) -> str:
 
 
 def _in_path(before: str, text: str) -> str:
+    """Return a value that goes into a path, or raise `ValueError` if it is no plain name."""
     has_separator = re.search(r"[/\\{}\r\n]", text)
     is_only_dots = not text.strip(".")
     is_home = not before and text.startswith("~")
@@ -102,7 +108,7 @@ def _in_path(before: str, text: str) -> str:
 
 
 def without_places(text: str) -> str:
-    """Double the braces around each plain name, so that a stage fills in no field for it."""
+    """Double the braces of each `{name}`, so that a stage does not fill in a field there."""
     return re.sub(r"(\{+)([^\W\d][\w.-]*)(\}+)", _doubled, text)
 
 

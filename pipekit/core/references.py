@@ -32,11 +32,11 @@ def env(name: str) -> Any:
 
 
 PARAM_MARK = "\0param "
-"""It stands for a parameter in an f-string that Python has filled in."""
+"""The start of the mark that a parameter leaves in an f-string which Python has formatted."""
 
 
 class Unfilled(Env):
-    """A parameter, or an f-string with parameters. The run's `params=` fill it in."""
+    """The base of a parameter, and of an f-string with parameters, until a run fills it in."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Values that remember how they were given, and keeping every digit of a number."""
+"""Numbers and texts that remember how they were given, and reading numbers without loss."""
 
 from decimal import Decimal
 from typing import Any
@@ -40,7 +40,8 @@ def float_holds(text: str) -> bool:
 def read_fraction(text: str) -> float | Decimal:
     """Read a JSON fraction as a float, and lose no digit of it."""
     number = float(text)
-    # These print back the same, and `repr` is slow.
+    # A short numeral with no exponent and no trailing zero prints back the same, unless it is
+    # tiny. Testing for that saves the `repr` below, which is slow.
     if len(text) < 16 and text[-1] != "0" and "e" not in text and "E" not in text:  # noqa: SIM102
         if number > 1e-4 or number < -1e-4:
             return number
@@ -50,5 +51,7 @@ def read_fraction(text: str) -> float | Decimal:
 
 
 def as_decimal(number: Any) -> Any:
-    """Read a float by the digits that it prints."""
-    return Decimal(repr(number) if type(number) is float else str(number))
+    """Convert a number to a `Decimal`. A float gives the digits that it prints."""
+    if type(number) is float:
+        return Decimal(repr(number))
+    return Decimal(str(number))

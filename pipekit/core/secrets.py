@@ -16,15 +16,17 @@ _LOGIN_TOKEN = r"(?i)(?:^|_)(?:api|access|auth|bearer|refresh|session|secret)_to
 _WORD_OR_MARKER = r"[A-Za-z]{1,10}|\W{1,4}|\[\w{1,20}\]|<[\w/|]{1,30}>"
 _SENT_ROLES = frozenset({Role.URL_PARAMS, Role.BODY, Role.SENT})
 _SENT_NAMES = "params", "headers", "config", "json"
-"""A setting with such a name is taken to be sent to a service, unless it declares otherwise."""
+"""A setting with such a name is taken to be sent to a service, unless it is for an SQL query."""
 
 
 def secrets_within(stages: Sequence[Stage], *, suspects: bool = True) -> Iterator[str]:
-    """Give all that is hidden of some stages, and of all stages and partials within them."""
+    """Yield the secrets of some stages, and of all stages and partials within them."""
     for inner in chain.from_iterable(map(contents, stages)):
         if isinstance(inner, Stage):
             yield from secrets_of(inner, suspects=suspects)
-        elif callable(inner) and (parts := parts_of(inner)):
+            continue
+        parts = parts_of(inner) if callable(inner) else None
+        if parts:
             call = as_settings(parts.func, parts.args, parts.kwargs)
             yield from secrets_of(call, suspects=suspects)
             yield from secrets_within([_holding(tuple(call.referenced()))])
@@ -33,16 +35,16 @@ def secrets_within(stages: Sequence[Stage], *, suspects: bool = True) -> Iterato
 
 
 def secrets_of(stage: Stage, *, suspects: bool = False) -> Iterator[str]:
-    """Give the passwords and tokens that are written out in a stage's own settings.
+    """Yield the passwords and tokens that are written out in a stage's own settings.
 
-    `suspects` adds the parts of its requests that are not plainly harmless.
+    With `suspects`, it also yields the parts of its requests that look like random keys.
     """
     for place, value in stage.placed_settings():
         yield from _secrets_of_setting(stage, place, value, suspects)
 
 
 def is_secret_setting(name: str, text: str) -> bool:
-    """Tell a secret by its setting's name. A tokenizer's `pad_token="[PAD]"` is none."""
+    """Tell whether a setting's name marks it as secret. `pad_token="[PAD]"` is no secret."""
     if not SECRET_NAME.search(name):
         return False
     if re.fullmatch(_ANY_TOKEN, name) and not re.search(_LOGIN_TOKEN, name):
@@ -90,7 +92,8 @@ class _Text(NamedTuple):
 
 def _texts(value: Any, name: Any, is_sent: bool) -> Iterator[_Text]:
     """Yield each text in a setting. A long number that is sent may be a key too."""
-    if isinstance(value, str) or (is_sent and type(value) is int and value > 9_999):
+    is_long_number = is_sent and type(value) is int and value > 9_999
+    if isinstance(value, str) or is_long_number:
         yield _Text(str(value), name if isinstance(name, str) else "", is_sent)
     elif type(value) is dict:
         for key, inner in value.items():
@@ -104,6 +107,7 @@ def _texts(value: Any, name: Any, is_sent: bool) -> Iterator[_Text]:
 
 
 def _is_sent(stage: Stage, name: str, roles: frozenset[Role]) -> bool:
+    """Tell whether a setting is sent to a service, as the headers of a request are."""
     if roles & _SENT_ROLES:
         return True
     is_for_a_query = Role.SQL_PARAMS in roles or "query" in stage.definition.settings.parameters

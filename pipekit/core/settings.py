@@ -31,12 +31,16 @@ def stages_of(value: Any) -> tuple[Stage, ...]:
         return (value,)
     if isinstance(value, Composable):
         return value.stages
+    # These are a method such as `str.upper`, a class, and a built-in function such as `len`.
     if type(value) in (MethodDescriptorType, type) or getattr(value, "__self__", None) is builtins:
-        return _stages_of_known(value)
+        return _cached_stages_of(value)
     if callable(value):
         return (configure(definition_of(value), (), {}),)
     if isinstance(value, list | tuple):
-        return tuple(stage for inner in value for stage in stages_of(inner))
+        stages: list[Stage] = []
+        for inner in value:
+            stages += stages_of(inner)
+        return tuple(stages)
     raise _not_a_stage(value)
 
 
@@ -45,8 +49,8 @@ def _takes_one_item(code: CodeType) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _stages_of_known(func: Callable[..., Any]) -> tuple[Stage, ...]:
-    """Remember the stages of classes and of functions in C, whose signatures are slow to read."""
+def _cached_stages_of(func: Callable[..., Any]) -> tuple[Stage, ...]:
+    """Return the stage of a class or a C function. It is cached, as their signatures are slow."""
     return (configure(definition_of(func), (), {}),)
 
 
@@ -154,7 +158,7 @@ def _plain_setting(name: str, value: Any, parameter: Parameter) -> Any:
 
 def _pipeline_setting(name: str, value: Any, parameter: Parameter) -> Any:
     if isinstance(value, dict) and parameter.kind is Parameter.VAR_POSITIONAL:
-        raise TypeError(f"{show(value)} is a dict, and not a pipeline")  # the usage follows
+        raise TypeError(f"{show(value)} is a dict, and not a pipeline")  # `configure` adds usage
     chain = Chain(stages_of(value))
     check_shape(chain)
     return checked_setting(name, chain, parameter.annotation)
@@ -165,8 +169,8 @@ def _expression_setting(name: str, value: Any, parameter: Parameter) -> Any:
         raise TypeError(f"{name} holds an expression\nwrite all of it as one expr(...)")
     if isinstance(value, Composable):
         stages = stages_of(value)  # fails now if it lacks a setting
-        if len(stages) == 1 and (as_expression := stages[0].traits.as_expression):
-            value = stages[0].ask(as_expression)
+        if len(stages) == 1 and stages[0].traits.as_expression:
+            value = stages[0].ask(stages[0].traits.as_expression)
     return checked_setting(name, value, parameter.annotation)
 
 
@@ -185,9 +189,9 @@ def _path_as_text(value: object) -> object:
 
 
 def _with_template(value: object) -> object:
-    """Turn an f-string that Python has filled with parameters into a template."""
+    """Turn text that holds the marks of parameters into a template. Leave all else as it is."""
     if type(value) is str and PARAM_MARK in value:
-        from pipekit.core.params import unmarked  # which fills settings in with this module
+        from pipekit.core.params import unmarked  # that module imports this one
 
         return unmarked(value)
     return value

@@ -42,14 +42,14 @@ def check_signature(
 
 
 def _is_decorated(func: object) -> bool:
-    """Tell a decorator's wrapper, which may supply some arguments itself."""
+    """Tell whether a function is a decorator's wrapper, which may supply some arguments itself."""
     return isfunction(func) and hasattr(func, "__wrapped__")
 
 
 def _no_such_keyword(
     definition: Definition, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any], key: str
 ) -> str:
-    """Word the mistake of a keyword that names no setting, or one that goes by position."""
+    """Return the message for a keyword that names no setting, or a positional-only one."""
     parameters = definition.settings.parameters
     if key not in parameters:
         by_name = [one for one in parameters if definition.parameter_for(one) is not None]
@@ -60,7 +60,8 @@ def _no_such_keyword(
     is_next = definition.parameter_for(len(args)) is parameter
     others = {other: setting for other, setting in kwargs.items() if other != key}
     is_only_mistake = all(definition.parameter_for(other) is not None for other in others)
-    if not is_next or not is_only_mistake or value is None or key in definition.traits.pipelines:
+    can_show_value = value is not None and key not in definition.traits.pipelines
+    if not (is_next and is_only_mistake and can_show_value):
         return cause  # the caller adds the signature
     values = [value]
     if parameter.kind is parameter.VAR_POSITIONAL and isinstance(value, list | tuple):
@@ -73,11 +74,12 @@ def try_text_method(
     method: Callable[..., object], args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> None:
     """Call a method of `str` on empty text, which raises if the settings are wrong."""
-    method("", *map(_stand_in, args), **{key: _stand_in(value) for key, value in kwargs.items()})
+    keywords = {key: _stand_in(value) for key, value in kwargs.items()}
+    method("", *map(_stand_in, args), **keywords)
 
 
 def _stand_in(setting: object) -> object:
-    """Give a value of the setting's type that is cheap to try, as `zfill(10**9)` is not."""
+    """Return a value of the setting's type that is cheap to try, as `zfill(10**9)` is not."""
     if isinstance(setting, Env):
         return "text"
     if type(setting) is int:
@@ -86,7 +88,7 @@ def _stand_in(setting: object) -> object:
 
 
 def check_is_ready(func: object, settings: Mapping[str, Any]) -> None:
-    """Check that one more argument completes a partial, and that a transform is made."""
+    """Refuse a partial that the item does not complete, and a transform that is still a class."""
     if isinstance(func, type) and type(func).__module__.startswith("fasttransform."):
         name = func.__name__
         raise PipelineError(f"{name} is a class of transforms\nmake one of it, as in {name}()")
@@ -99,6 +101,7 @@ def check_is_ready(func: object, settings: Mapping[str, Any]) -> None:
 
 
 def _takes_the_item(func: object, parts: Parts, settings: Mapping[str, Any]) -> bool:
+    """Tell whether a partial can be called with the item as its one further argument."""
     has_placeholder = getattr(func, "maxi", -1) >= 0  # as in fastcore's `bind(f, arg0, 1)`
     if has_placeholder or _is_decorated(parts.func):
         return True

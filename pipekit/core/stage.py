@@ -1,4 +1,4 @@
-"""A stage: a definition with its settings, and the walks through what those settings hold."""
+"""`Stage`, which is a function with its settings, and ways to walk through those settings."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from pipekit.core.traits import ITEM_KINDS, Kind, Role, Traits
 
 @dataclass(eq=False)
 class Stage:
-    """One step of a pipeline. `alias` is the name that text knew it by, if not its own."""
+    """One step of a pipeline. `alias` is its name in the text form, if not its function's."""
 
     definition: Definition
     args: tuple[Any, ...] = ()
@@ -25,13 +25,13 @@ class Stage:
     given: Any = field(default=None, repr=False)
     """Its `args` and a dict of its `kwargs`, before they were converted."""
     memory: Any = field(default=None, repr=False)
-    """What its trait `memory` has made. Its copies share that, but not those in other processes."""
+    """The object that its trait `memory` has made. Copies in the same process share it."""
     kind: Kind = field(init=False)
     traits: Traits = field(init=False, repr=False)
     references: dict[Place, list[Any]] = field(init=False, repr=False)
     """For each setting that has any, its variables, expressions, pipelines and functions."""
     label: str | None = field(default=None, init=False, repr=False)
-    """What `labels.label` has made of it."""
+    """The cached result of `labels.label`."""
 
     def __post_init__(self) -> None:
         kind = self.definition.kind
@@ -44,7 +44,8 @@ class Stage:
         self.references = {}
         if self.args or self.kwargs:
             for place, value in self.placed_settings():
-                if found := list(filter(_is_reference, leaves(value))):
+                found = list(filter(_is_reference, leaves(value)))
+                if found:
                     self.references[place] = found
 
     def ask(self, trait: Callable[..., Any]) -> Any:
@@ -52,7 +53,7 @@ class Stage:
         return trait(*self.args, **dict(self.kwargs))
 
     def with_traits(self, **changes: Any) -> "Stage":
-        """Return a copy that declares something else."""
+        """Return a copy with some traits changed."""
         traits = replace(self.traits, **changes)
         return replace(self, definition=replace(self.definition, traits=traits))
 
@@ -85,7 +86,7 @@ class Stage:
 
     @property
     def chains(self) -> list["Chain"]:
-        """The pipelines that the run's items flow through within it."""
+        """The inner pipelines that the run's own items flow through, as in `branch`."""
         if not self.traits.takes_run:
             return []
         return [value for value in self.referenced() if isinstance(value, Chain)]
@@ -97,7 +98,7 @@ class Stage:
 
     @property
     def whole(self) -> bool:
-        """Whether it is handed all items of a run in one go."""
+        """Whether it is a stream stage that may take many items before it hands on one."""
         return self.kind == "stream" and not (self.traits.stepwise or self.traits.takes_run)
 
     @property
@@ -122,7 +123,7 @@ class Stage:
 
     @cached_property
     def is_open(self) -> bool:
-        """Whether it leaves something to each run: a parameter, the clock, or absent fields."""
+        """Whether each run must complete it, with parameters, the time, or a check of fields."""
         return any(map(_is_open, contents(self)))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -144,7 +145,7 @@ class Chain(tuple[Stage, ...]):
 
 
 class Bound(NamedTuple):
-    """A stage's function, with its settings as the function takes them."""
+    """A stage's function, with its settings in the form that the function takes."""
 
     stage: Stage
     func: Callable[..., Any]
@@ -152,7 +153,7 @@ class Bound(NamedTuple):
     kwargs: dict[str, Any]
 
     def ask(self, trait: Callable[..., Any], /, *first: Any) -> Any:
-        """Call a trait with some arguments, and then the settings."""
+        """Call a function with the given arguments, followed by the settings."""
         return trait(*first, *self.args, **self.kwargs)
 
 
@@ -169,9 +170,11 @@ def _is_open(found: Any) -> bool:
 
 
 def _comparable(value: Any) -> Any:
-    """Give a setting in a form whose `==` says whether it is the same as another."""
-    if callable(value) and (parts := parts_of(value)):  # Python knows a partial by its identity
-        return rebuild(tuple(parts), _comparable)
+    """Return a setting in a form whose `==` says whether it is the same as another."""
+    if callable(value):
+        parts = parts_of(value)
+        if parts:  # Python compares partials by their identity
+            return rebuild(tuple(parts), _comparable)
     if hasattr(type(value), "shape"):
         return _WholeArray(value)
     return value
@@ -186,7 +189,8 @@ class _WholeArray:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, _WholeArray):
             return False
-        ours, theirs = self.array, other.array
+        ours = self.array
+        theirs = other.array
         if ours is theirs:
             return True
         if type(ours) is not type(theirs) or ours.shape != theirs.shape:
@@ -201,7 +205,7 @@ class _WholeArray:
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    """Walk through plain containers, and yield all that is not one."""
+    """Yield the values within nested lists, tuples and dicts. Any other value yields itself."""
     if type(value) is dict:
         value = list(value.values())
     if type(value) in (list, tuple):
@@ -212,7 +216,7 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def rebuild(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Copy plain containers, with `change` applied to all that is not one."""
+    """Copy nested lists, tuples, sets and dicts, with `change` applied to each value in them."""
     if type(value) is dict:
         return {key: rebuild(inner, change) for key, inner in value.items()}
     if type(value) in (list, tuple, set):
@@ -221,7 +225,10 @@ def rebuild(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def walk(stages: Sequence[Stage], *, of_the_run: bool = False) -> Iterator[Stage]:
-    """Yield every stage, nested ones too. With `of_the_run`, only those that its items pass."""
+    """Yield every stage, with those of its inner pipelines.
+
+    With `of_the_run`, it enters only the pipelines that the run's own items flow through.
+    """
     for stage in stages:
         yield stage
         values = stage.chains if of_the_run else stage.referenced()
@@ -246,9 +253,9 @@ def _held_by(stage: Stage, *, in_functions: bool = True) -> Iterator[Any]:
 
 
 def contents(stage: Stage, *, in_functions: bool = True) -> Iterator[Any]:
-    """Yield a stage with its function and references, and likewise all stages within those.
+    """Yield a stage, its function and its references, and the same for each stage within it.
 
-    `in_functions` includes the pipelines that are given as plain functions.
+    With `in_functions`, it also enters a pipeline that is given where a plain function would do.
     """
     yield stage
     yield stage.definition.func
@@ -273,7 +280,9 @@ def traits_within(stage: Stage) -> Iterator[Traits]:
 
 def variables_of(stage: Stage, *, in_functions: bool = True) -> Iterator[str]:
     """Yield the environment variables that a stage refers to, however deep."""
-    return (one.name for one in contents(stage, in_functions=in_functions) if type(one) is Env)
+    for value in contents(stage, in_functions=in_functions):
+        if type(value) is Env:
+            yield value.name
 
 
 def fields_named_by(stage: Stage) -> Iterator[Any]:
@@ -297,7 +306,7 @@ def rewritten(
     change_expression: Callable[[Expression], Expression] = lambda expression: expression,
     change_node: Callable[[Node], Node] = lambda node: node,
 ) -> tuple[Stage, ...]:
-    """Change each stage, expression and node, from the inside out."""
+    """Return the stages with each stage, expression and node changed, from the inside out."""
 
     def in_stages(stages: Sequence[Stage]) -> tuple[Stage, ...]:
         return tuple(change_stage(in_settings(stage)) for stage in stages)

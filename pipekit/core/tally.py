@@ -21,7 +21,7 @@ class Tally:
     def __init__(self) -> None:
         self.counts: dict[str, int] = {}
         self.prints_notes = True
-        """A worker's tally does not, and leaves that to the run's."""
+        """It is False in a worker, whose notes the run's own tally prints."""
         self._notes: list[str] = []
 
     def count(self, name: str, amount: int = 1) -> None:

@@ -27,11 +27,17 @@ from pipekit.core.waiting import refuse_coroutine
 
 _CYAN = "36"
 _DEBUG = 10
-"""The level of `logging`, which is slow to import."""
+"""The value of `logging.DEBUG`. That module is slow to import."""
 _NOT_PLAINLY_TEXT = re.compile(
-    r"""(?s)|\s.*|.*\s|[-+]?[\d.][-+\d._ej]*|None|True|False|nan|-?inf|dropped|kept"""
-    r"""|b?['"].*['"]|[\w.]*\(.*\)|[\[{<].*[]}>]"""
+    r"(?s)"  # nothing at all
+    r"|\s.*|.*\s"  # a space at either end
+    r"|[-+]?[\d.][-+\d._ej]*"  # a number
+    r"|None|True|False|nan|-?inf|dropped|kept"  # a word that means something in a trace
+    r"""|b?['"].*['"]"""  # a string literal
+    r"|[\w.]*\(.*\)"  # a call or a tuple
+    r"|[\[{<].*[]}>]"  # a list, a dict or an object
 )
+"""A trace puts such a text in quotes, as it could pass for something else."""
 
 
 class _Step(NamedTuple):
@@ -74,7 +80,7 @@ class Trace(list[TraceStep]):
             yield step
 
     def with_times(self) -> str:
-        """Write its lines, each after the time of its step. That includes the steps within it."""
+        """Return the lines, each after its step's time. That includes the steps within it."""
         return "\n".join(f"{step.seconds * 1e3:10.3f} ms  {step.line}" for step in self.flat())
 
     def __repr__(self) -> str:
@@ -90,12 +96,16 @@ class Trace(list[TraceStep]):
 
 
 def trace(stages: tuple[Stage, ...], value: Any, verb: Verb = "run") -> Trace:
-    """Pass a value through stages, and return their steps. An exception gets those before it."""
+    """Pass a value through stages, and return their steps.
+
+    If a stage raises, the steps before it become the exception's attribute `trace`.
+    """
     steps = Trace()
     function = function_of(stages, verb, watched)
 
     def add(event: Event) -> None:
-        if event.depth or not isinstance(event.after, Raised):
+        is_final_failure = event.depth == 0 and isinstance(event.after, Raised)
+        if not is_final_failure:
             steps.add(event.step(value))
 
     try:
@@ -164,7 +174,7 @@ class Event(NamedTuple):
     seconds: float
 
     def line(self, given: Any = "", *, colour: bool = False) -> str:
-        """Write its line. The secret fields of `given`, the pipeline's input, are hidden in it."""
+        """Return its line. The secret fields of `given`, the pipeline's input, are hidden in it."""
         name = painted(called(self.stage), _CYAN, colour)
         result = self.binder.hide(describe(self.after, self.binder), given, self.before)
         return f"{'  ' * self.depth}{name} ==> {result}"
@@ -193,13 +203,13 @@ class Raised(NamedTuple):
         return f"raised {name}: {text}"
 
 
-Report = Callable[[Event], object]
-WATCHER: ContextVar[tuple[Report, int] | None] = ContextVar("watcher", default=None)
-"""Where the stages that are running now report to, and their depth."""
+EventHandler = Callable[[Event], object]
+WATCHER: ContextVar[tuple[EventHandler, int] | None] = ContextVar("watcher", default=None)
+"""The handler that the running stages report to, and how deep those stages are nested."""
 
 
 def watching(
-    report: Report, depth: int, func: Callable[..., Any], /, *args: Any, **kwargs: Any
+    report: EventHandler, depth: int, func: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
     """Call a function, and have the stages within it report at a depth."""
     before = WATCHER.get()
@@ -211,7 +221,7 @@ def watching(
 
 
 def watched(binder: Binder, bound: Bound) -> Bound:
-    """Make a stage report its output to the watcher, if there is one."""
+    """Wrap a stage so that it reports its output to the watcher, if there is one."""
     stage, func, args, kwargs = bound
     if isinstance(func, Nested) and composed_of(stage.definition.func):
         return bound  # its parts report in its place
@@ -241,7 +251,7 @@ def watched(binder: Binder, bound: Bound) -> Bound:
 class _NestedCall:
     """One call of a stage within another. It may be of any kind, and reports each result."""
 
-    def __init__(self, bound: Bound, binder: Binder, report: Report, depth: int) -> None:
+    def __init__(self, bound: Bound, binder: Binder, report: EventHandler, depth: int) -> None:
         self.bound = bound
         self.binder = binder
         self.report = report
@@ -254,39 +264,41 @@ class _NestedCall:
         """Call the stage. A stream stage's item is all its items."""
         stage, func, args, kwargs = self.bound
         if stage.kind == "stream":
-            return self._telling_each(as_records(stage, func(self._noted(item), *args, **kwargs)))
+            return self._reporting_each(
+                as_records(stage, func(self._recording_input(item), *args, **kwargs))
+            )
         self.before = snapshot(item)
         self.start = time.perf_counter()
         try:
             output = watching(self.report, self.depth + 1, func, item, *args, **kwargs)
         except Exception as error:
-            self._tell(Raised(error))
+            self._report(Raised(error))
             raise
         if type(output) is CoroutineType:
             refuse_coroutine(output)
         if stage.kind == "expand":
-            return self._telling_each(output)
+            return self._reporting_each(output)
         if stage.kind == "map":
-            self._tell(output)
+            self._report(output)
         else:
-            self._tell(item if output else DROPPED)
+            self._report(item if output else DROPPED)
         return output
 
-    def _noted(self, items: Iterable[Any]) -> Iterator[Any]:
+    def _recording_input(self, items: Iterable[Any]) -> Iterator[Any]:
         for item in items:
             self.before.append(snapshot(item))
             yield item
 
-    def _telling_each(self, results: Iterable[Any]) -> Iterator[Any]:
+    def _reporting_each(self, results: Iterable[Any]) -> Iterator[Any]:
         is_empty = True
         for result in results:
-            self._tell(result)
+            self._report(result)
             is_empty = False
             yield result
         if is_empty:
-            self._tell(DROPPED)
+            self._report(DROPPED)
 
-    def _tell(self, after: Any) -> None:
+    def _report(self, after: Any) -> None:
         seconds = time.perf_counter() - self.start
         event = Event(self.bound.stage, self.binder, self.depth, self.before, after, seconds)
         try:
@@ -297,11 +309,12 @@ class _NestedCall:
 
 
 def _copied(value: Any) -> Any:
-    """Copy a value as it is now. An iterator, or whatever cannot be copied, stands for itself."""
+    """Return a deep copy. An iterator, or whatever cannot be copied, is returned as it is."""
     with suppress(Exception):
         if type(value) in (dict, list, tuple):
             return rebuild(value, _copied)
-        return value if isinstance(value, Iterator) else copy.deepcopy(value)
+        if not isinstance(value, Iterator):
+            return copy.deepcopy(value)
     return value
 
 
@@ -320,7 +333,8 @@ def describe(item: Any, binder: Binder) -> str:
         return shorten(binder.hide(item), 2_000)
     if isinstance(item, Mapping):
         return "{" + ", ".join(describe_field(*field, binder) for field in item.items()) + "}"
-    return _shown(item, 2_000 if isinstance(item, str) else 500, binder)
+    width = 2_000 if isinstance(item, str) else 500
+    return _shown(item, width, binder)
 
 
 def describe_field(name: Any, value: Any, binder: Binder) -> str:
@@ -346,5 +360,5 @@ def wants_colour() -> bool:
 
 
 def painted(text: str, code: str, colour: bool) -> str:
-    """Give text the colour of an ANSI code, if `colour` is true."""
+    """Colour text with an ANSI code, if `colour` is true."""
     return f"\x1b[{code}m{text}\x1b[0m" if colour else text

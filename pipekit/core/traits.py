@@ -1,7 +1,7 @@
 """What a stage can declare about itself and its settings. The engine knows nothing else of it.
 
-Each default assumes the worst, so a function that declares nothing is safe. docs/extending.md has
-an example of each.
+Each default assumes the worst, so a function that declares nothing is safe. docs/connectors.md
+describes the traits of connectors, and docs/extending.md the others.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ ITEM_KINDS: tuple[Kind, ...] = ("map", "filter", "expand")
 
 
 class Role(Enum):
-    """What a setting is. It stands in the setting's annotation: `Annotated[str, Role.SQL]`."""
+    """What a setting means. Put it in the setting's annotation: `Annotated[str, Role.SQL]`."""
 
     FIELD = "names of fields: a text, a list of texts, or the keys of a dict or of the keywords"
     CONDITION = "an expression or a function that says yes or no of an item"
@@ -47,7 +47,7 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class Traits:
-    """The options of `@stage`. A function among them is given the stage's settings."""
+    """The options of `@stage`. An option that is a function is called with the stage's settings."""
 
     # Its settings.
     expressions: tuple[str, ...] = ()
@@ -55,7 +55,7 @@ class Traits:
     pipelines: tuple[str, ...] = ()
     """The settings that take a pipeline."""
     secrets: tuple[str, ...] | None = None
-    """The settings that are secret. By default, their names tell."""
+    """The settings that are secret. By default, that is judged by their names."""
     check: Callable[..., object] | None = None
     """Raises `ValueError` if the settings do not go together."""
     bind: Callable[..., tuple[tuple[Any, ...], dict[str, Any]]] | None = None
@@ -65,21 +65,24 @@ class Traits:
 
     # What it does.
     pure: bool = False
-    """It has no effects, changes nothing that it is given, and its result depends only on that."""
+    """It has no effects, changes none of its arguments, and its result depends only on them."""
     remember: bool = True
-    """If it is pure, a run reuses its results. A stage that is as quick as a look-up says False."""
+    """A run reuses its results if it is pure. Set it False if a call is as quick as a look-up."""
     mutates: bool = True
     """It may change an item that it is given, or one that it has handed on."""
     effects: Callable[..., bool] | bool | None = None
-    """Untrusted text must not use it. A function tells that from the settings."""
+    """It reaches outside the pipeline, so untrusted text must not use it."""
     unrepeatable: Callable[..., bool] | bool = False
     """Each call sends a request that may cost money or have effects, so it is never tried out."""
     why_not_remote: Callable[..., str | None] | None = None
     """Gives the reason why it cannot run on a remote cluster, if these settings have one."""
     counters: tuple[str, ...] = ()
-    """What it counts in `binder.tally`, for the report. Each run binds such a stage anew."""
+    """The names of its counters in `binder.tally`. Each run binds such a stage anew."""
     memory: Callable[[], Any] | None = None
-    """Makes what a built stage keeps in each process. `bind` gets that as a fourth argument."""
+    """Makes an object that the stage keeps between runs, one in each process.
+
+    `bind` gets that object as a fourth argument.
+    """
     inverse: Callable[..., Any] | None = None
     """The function that undoes it."""
 
@@ -99,7 +102,7 @@ class Traits:
     state: Literal["call", "instance", "none"] = "call"
     """Where it keeps what it knows of earlier items."""
     keeps: Callable[..., slice] | None = None
-    """Gives the places of the items that it hands on, if it goes by their places alone."""
+    """Gives the slice of the items that it hands on, if it picks them by position alone."""
 
     # What it does to fields.
     fields: Callable[..., Any] | None = None
@@ -109,7 +112,7 @@ class Traits:
     may_lack: Literal["some", "all"] | None = None
     """How many of a run's records may lack the fields that its `operations` name."""
     spelling: Callable[..., Any] | None = None
-    """Gives the `Question` that a conversion asks of its column, unless the settings answer it."""
+    """Gives the `Question` that a conversion asks about how its column writes numbers or dates."""
     keeps_spelling: bool = False
     """With no positional setting, it leaves the spelling of a numeral or a date as it is."""
     reads_numerals: bool = False
@@ -133,11 +136,11 @@ class Traits:
     split: Callable[..., Any] | None = None
     """Gives the settings of each piece of a source, so that workers can read them."""
     find: Callable[[str], list[str]] | None = None
-    """Takes a source's glob, and gives its files, if those are not just the ones that match."""
+    """Takes a source's glob, and gives its files, where plain matching would not find them."""
     plans_upstream: bool = False
-    """A container plans the source before it too, if that splits, so that workers can read it."""
+    """A container also plans the source before it, so that workers can read that in pieces."""
     resumes: bool | None = None
-    """A source keeps its place in the run's state. None says that it may."""
+    """A source keeps a bookmark in the run's state. None says that it may."""
     upserts: Callable[..., bool] | None = None
     """Tells whether a sink overwrites a record that comes again, so that a source may repeat it."""
     prints: Callable[..., bool] | bool = False
@@ -147,23 +150,25 @@ class Traits:
     gives: Literal["tables", "records"] | None = None
     """What a source, a container or a stage that gathers hands on."""
     takes_tables: bool = False
-    """A sink works on columns, for `explain` to say."""
+    """A sink works on columns. This only changes what `explain` says."""
     remark: Callable[..., str] | None = None
     """Gives a line for `explain` to add."""
 
     @property
     def reuses_results(self) -> bool:
-        """Whether a run remembers results. One that holds stages leaves that to those."""
+        """Whether a run remembers its results. A stage that holds others leaves that to them."""
         holds_stages = self.operations or self.expressions or self.pipelines
         return self.pure and self.remember and not (holds_stages or self.stepwise or self.gathers)
 
     @property
     def may_mutate(self) -> bool:
+        """Whether it may change an item. A pure stage never does."""
         return self.mutates and not self.pure
 
 
 UNDECLARED = Traits()
 QUICK = Traits(pure=True, remember=False)
+"""The traits of a pure function that is too quick for remembering its results to pay."""
 
 
 def unchanged(schema: Any, /, *settings: Any, **named: Any) -> Any:

@@ -1,4 +1,8 @@
-"""Waiting within a stage: for an async function, or for some time."""
+"""Waiting within a stage: for an async function, or for some time.
+
+The engine is plain, blocking code. Wherever it must wait, it asks the `Waiter` in `WAITER`. The
+default one blocks the thread. `call_async`, `run_async` and tasks.py each set their own.
+"""
 
 import sys
 import time
@@ -13,10 +17,13 @@ from pipekit.core.stage import Stage, contents
 
 
 class Waiter:
-    """How stages wait. `run_async` and `call_async` each have one that uses the caller's loop."""
+    """Waits for stages, by blocking the thread. Subclasses wait on the caller's event loop."""
 
     is_task = False
-    """Other tasks run, and this one can be cancelled, only while it is in `wait` or `sleep`."""
+    """Whether it belongs to a task of tasks.py.
+
+    Other tasks run, and this one can be cancelled, only while it is in `wait` or `sleep`.
+    """
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -38,7 +45,7 @@ def _is_in_asyncio() -> bool:
 
 
 def need_asyncio(user: str) -> None:
-    """Refuse what only asyncio can do, under another event loop such as trio's."""
+    """Raise an error under another event loop, such as trio's. `user` names what needs asyncio."""
     if not _is_in_asyncio():
         raise PipelineError(
             f"{user} needs asyncio, but another event loop is running\n"
@@ -58,12 +65,19 @@ async def awaited(awaitable: Awaitable[Any]) -> Any:
 
 def has_async(stages: Sequence[Stage]) -> bool:
     """Tell whether some stages have an async function, however deep among their settings."""
-    functions = (one for stage in stages for one in contents(stage) if callable(one))
-    return any(is_async(part) for one in functions for part in composed_of(one) or [one])
+    for stage in stages:
+        for function in filter(callable, contents(stage)):
+            parts = composed_of(function) or [function]
+            if any(map(is_async, parts)):
+                return True
+    return False
 
 
 def blocking(func: Callable[..., Any], *, spares_loop: bool = False) -> Callable[..., Any]:
-    """Turn an async function or generator into a plain one."""
+    """Turn an async function or generator into a plain one.
+
+    With `spares_loop`, a call that would block a running event loop is refused.
+    """
 
     def call(*args: Any, **kwargs: Any) -> Any:
         waiter = WAITER.get()
@@ -75,7 +89,9 @@ def blocking(func: Callable[..., Any], *, spares_loop: bool = False) -> Callable
         result = func(*args, **kwargs)
         if isinstance(result, Awaitable):
             return waiter.wait(result)
-        return iterate(result) if type(result) is AsyncGeneratorType else result
+        if type(result) is AsyncGeneratorType:
+            return iterate(result)
+        return result
 
     return call
 
@@ -91,13 +107,19 @@ def refuse_coroutine(coroutine: Any) -> NoReturn:
 
 
 def iterate(items: Any) -> Iterable[Any]:
-    """Give the items of an iterable, be it an async one."""
-    return _pull(aiter(items), WAITER.get()) if hasattr(items, "__aiter__") else items
+    """Return a plain iterable for a plain or an async one."""
+    if hasattr(items, "__aiter__"):
+        return _pull(aiter(items), WAITER.get())
+    return items  # type: ignore[no-any-return]
 
 
 def _pull(items: AsyncIterator[Any], waiter: Waiter) -> Iterator[Any]:
+    """Yield the items of an async iterator, and close it if the consumer stops early."""
     end = object()
-    while (item := waiter.wait(anext(items, end))) is not end:
+    while True:
+        item = waiter.wait(anext(items, end))
+        if item is end:
+            return
         try:
             yield item
         except GeneratorExit:

@@ -15,7 +15,8 @@ from pipekit.core.text.names import EXCEPTIONS, PYTHONS_OWN, Names, Use
 class StageInfo(NamedTuple):
     """What a name stands for. `summary` is the first line of its docstring.
 
-    `kind` is that of a stage; "flow" if its settings decide that; "pipeline"; or "setting".
+    `kind` is the kind of a stage, or "flow" if the stage's settings decide that. For a name that is
+    no stage, it is "pipeline" or "setting".
     """
 
     kind: str
@@ -32,7 +33,9 @@ def available(use: Use = None, builtins: bool = True) -> dict[str, StageInfo]:
     """
     found: dict[str, StageInfo] = {}
     for group in groups_of(Names(use, builtins=builtins)).values():
-        found |= {name: info_of(value) for name, value in group.items() if name not in found}
+        for name, value in group.items():
+            if name not in found:
+                found[name] = info_of(value)
     return found
 
 
@@ -77,7 +80,7 @@ def _settings_of(value: object) -> dict[str, inspect.Parameter]:
 
 
 def _before_the_item(curried: Any) -> dict[str, inspect.Parameter]:
-    """Return the parameters of a curried function, but for the last one that it needs."""
+    """Return the parameters of a curried function, without the last required one: the item."""
     try:
         parameters = dict(inspect.signature(curried.func).parameters)
     except ValueError:  # many functions in C have no signature

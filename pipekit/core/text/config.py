@@ -33,7 +33,7 @@ class ConfigReader:
             kind = "a dict" if isinstance(config, Mapping) else show(type(config).__name__)
             raise PipelineError(f"the stages come in a list, and this is {kind}\n{_SHAPE}")
         stages: list[Stage] = []
-        for number, entry in enumerate(_plain(list(config)), 1):
+        for number, entry in enumerate(_plain_copy(list(config)), 1):
             try:
                 more = self._entry(entry)
                 check_neighbours(stages, more)
@@ -69,7 +69,10 @@ class ConfigReader:
         return [self.names.allowed(stage, name)]
 
     def _refuse_names_of_functions(self, name: str, arguments: list[Any]) -> None:
-        """A curried function has no annotations to tell a text from the name of a function."""
+        """Refuse a text that is also a function's name, as an argument of a curried function.
+
+        Such a function has no annotations that would say which of the two is meant.
+        """
         texts = (argument for argument in arguments if isinstance(argument, str))
         for text in texts:
             # A word such as "max" or "set" is far likelier the name of a field.
@@ -81,6 +84,7 @@ class ConfigReader:
                 )
 
     def _setting(self, definition: Definition, place: Place, value: Any) -> Any:
+        """Read one setting. What a string means depends on what the parameter takes."""
         parameter = definition.parameter_for(place)
         if parameter is None or value is None:
             return value
@@ -123,6 +127,7 @@ class ConfigReader:
 
 
 def _may_be_meant_as_text(formula: object) -> bool:
+    """Tell whether an expression consists only of constants, as a date without quotes does."""
     if isinstance(formula, Expression):
         operations = {node.operation for node in formula.root.walk()}
         return operations <= {"constant", "arithmetic", "sign", "tuple"}
@@ -169,8 +174,11 @@ def _takes_a_name(annotation: Any) -> bool:
     return str not in options and any(map(_takes_a_name, options))
 
 
-def _plain(config: Any) -> Any:
-    """Copy a config into plain lists and dicts. A YAML alias can make a small file a huge one."""
+def _plain_copy(config: Any) -> Any:
+    """Copy a config into plain lists and dicts, within limits on its size and depth.
+
+    The limits are needed because YAML aliases can make a huge config of a small file.
+    """
     count = 0
 
     def copy(value: Any, depth: int) -> Any:

@@ -1,4 +1,4 @@
-"""What a pipeline's file holds: the text form, or a config in JSON, TOML or YAML."""
+"""Decoding a pipeline's file, which holds the text form or a config in JSON, TOML or YAML."""
 
 import os
 from collections.abc import Callable, Hashable, Iterable
@@ -13,7 +13,7 @@ _SHAPE = 'a config is a list of stages, or has that list under its one key, "sta
 
 
 def is_config(path: Path) -> bool:
-    """Tell a file whose name says that it is JSON, TOML or YAML."""
+    """Tell whether a file's name says that it is JSON, TOML or YAML."""
     return _suffix(path) in _DECODERS
 
 
@@ -41,7 +41,7 @@ def _suffix(path: Path) -> str:
 
 
 def _was_saved(text: str) -> bool:
-    """Tell what `save` has written, which is the text form whatever the file's name."""
+    """Tell whether `save` wrote a text. That is the text form, whatever the file's name."""
     first_line = text.partition("\n")[0].rstrip()
     return first_line.startswith("# pipekit ") and first_line.removeprefix("# pipekit ").isdigit()
 

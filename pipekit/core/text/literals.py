@@ -1,4 +1,4 @@
-"""The literals that settings and expressions share: constants, `env`, `param` and f-strings."""
+"""Reading the literals of settings and expressions: constants, `env`, `param` and f-strings."""
 
 import ast
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The wording of mistakes in a pipeline's text."""
+"""The messages for mistakes in a pipeline's text."""
 
 import ast
 import builtins
@@ -15,12 +15,12 @@ _WHERE_NAMES_ARE = "`pipekit stages` lists the built-ins; yours come from use= (
 
 
 def missing_bars(stages: list[str]) -> str:
-    """Word the mistake of stages with only spaces or commas between them."""
+    """Return the message for stages with only spaces or commas between them."""
     return f"there is no | between these stages\nwrite {' | '.join(_for_a_hint(stages))}"
 
 
 def not_a_list(stages: list[str]) -> str:
-    """Word the mistake of giving `from_names` all its names in one string."""
+    """Return the message for giving `from_names` all its names in one string."""
     texts = [repr(stage) if '"' in stage else quote(stage) for stage in _for_a_hint(stages)]
     call = f"Pipeline.from_names([{', '.join(texts)}])"
     return f"these are {len(stages):,} stages in one string\nwrite {call}"
@@ -40,7 +40,7 @@ def _for_a_hint(stages: list[str]) -> list[str]:
 
 
 def unknown_name(name: str, known: Iterable[str], *, has_builtins: bool) -> str:
-    """Word the mistake of a name that stands for nothing."""
+    """Return the message for a name that stands for nothing."""
     module = name.rpartition(".")[0]
     if not has_builtins:
         hint = suggestion(name, known) or f"\nthe names are {listing(known)}"
@@ -54,7 +54,10 @@ def unknown_name(name: str, known: Iterable[str], *, has_builtins: bool) -> str:
 
 
 def withheld_name(name: str) -> str:
-    """Word the mistake of a built-in's bare name, in an expression or in a text of version 1."""
+    """Return the message for a built-in whose bare name is not known in this place.
+
+    The place is an expression, or a text of version 1.
+    """
     return (
         f"there is nothing named {show(name)} here\n"
         f"if it is yours, pass its module as use= (--use); for the built-in, write pipekit.{name}"
@@ -62,13 +65,17 @@ def withheld_name(name: str) -> str:
 
 
 def wrong_setting(source: Source, node: ast.expr, name: str | None, cause: str) -> str:
-    """Add to the cause of a wrong setting that it may be an expression, or text without quotes."""
+    """Return the message for a wrong setting, with a hint on what was likely meant.
+
+    That is an expression, or text that lacks its quotes.
+    """
     if hint := _meant_as_expression(source, node):
         return cause.partition("\n")[0] + f"\n{hint}"
     text = source.segment(node)
-    may_be_text = name is None or ("nothing named" in cause and (name == text or "." not in name))
-    if not may_be_text:
-        return cause
+    if name is not None:
+        may_be_text = "nothing named" in cause and (name == text or "." not in name)
+        if not may_be_text:
+            return cause
     without_general_hint = cause.partition("\n`")[0]
     first, newline, rest = without_general_hint.partition("\n")
     return f'{first}\nif it is text, put it in quotes: "{text[:60]}"{newline}{rest}'
@@ -94,7 +101,7 @@ def _meant_as_expression(source: Source, node: ast.expr) -> str | None:
 
 
 def _keyword_of_fill(source: Source, node: ast.expr) -> ast.keyword | None:
-    """Find the keyword of a `fill(...)` whose value a node is."""
+    """Return the keyword of a `fill(...)` that has this node as its value, if there is one."""
     for call in ast.walk(source.tree()):
         if isinstance(call, ast.Call) and _called_name(call) == "fill":
             for keyword in call.keywords:

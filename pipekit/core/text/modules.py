@@ -18,7 +18,9 @@ def load_module(name: str, folder: str = ".") -> ModuleType:
     if home not in sys.path:
         sys.path.append(home)  # last, so that a user's csv.py cannot take the place of Python's
     try:
-        return _run_file(path) if os.path.isfile(path) else importlib.import_module(name)
+        if os.path.isfile(path):
+            return _run_file(path)
+        return importlib.import_module(name)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise PipelineError(f"there is no module {name}, here or installed") from None
@@ -26,15 +28,16 @@ def load_module(name: str, folder: str = ".") -> ModuleType:
 
 
 def _run_file(path: str) -> ModuleType:
-    """Import a file, once. It never takes the name of one of Python's own modules."""
+    """Import a file, unless it is imported already. It never replaces one of Python's modules."""
     name = os.path.splitext(os.path.basename(path))[0]
-    if getattr(sys.modules.get(name), "__file__", None) == path:
-        return sys.modules[name]
+    loaded = sys.modules.get(name)
+    if loaded is not None and getattr(loaded, "__file__", None) == path:
+        return loaded
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise ImportError("it is not a .py file")
     module = importlib.util.module_from_spec(spec)
     if name not in sys.stdlib_module_names:
-        sys.modules.setdefault(name, module)
+        sys.modules.setdefault(name, module)  # pickle finds its functions through this
     spec.loader.exec_module(module)
     return module

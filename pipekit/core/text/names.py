@@ -19,7 +19,7 @@ from pipekit.core.text.mistakes import unknown_name, withheld_name
 from pipekit.core.text.providers import Namespace, classes_of, offers_of, plugin_offers
 
 VERSION = 2
-"""That of the text form. In version 1, an expression could give a function only one field."""
+"""The version of the text form. In version 1, an expression gave a function only one field."""
 
 Use = ModuleType | Mapping[str, Any] | list[Any] | tuple[Any, ...] | None
 
@@ -47,7 +47,7 @@ PYTHONS_OWN: dict[str, Any] = {
 _WITH_MODULE = {
     f"{value.__module__}.{name}": value for name, value in PYTHONS_OWN.items() if "." not in name
 }
-"""The same under names such as `datetime.date`, for where a bare name is a field."""
+"""`PYTHONS_OWN` under names such as `datetime.date`, for where a bare name is a field."""
 _NO_NAMES = Namespace()
 
 
@@ -65,20 +65,24 @@ class Names:
     def __init__(self, use: Use = None, *, trusted: bool = False, builtins: bool = True) -> None:
         self.trusted = trusted
         self.has_builtins = builtins
-        self.own = _NO_NAMES if use is None else Namespace(offers_of(use))
-        self.classes = _NO_NAMES if use is None else Namespace(classes_of(use))
-        """Those that the modules of `use=` define. They never hide a field or a built-in."""
+        self.own = _NO_NAMES
+        """The functions and pipelines that `use=` gives."""
+        self.classes = _NO_NAMES
+        """The classes that the modules of `use=` define. They never hide a field or a built-in."""
+        if use is not None:
+            self.own = Namespace(offers_of(use))
+            self.classes = Namespace(classes_of(use))
         self._withheld: frozenset[str] = frozenset()
         """The bare names of built-ins that are not known here."""
         self._whole: Names | None = None
-        """The names that these are a part of. The plug-ins are loaded once for both."""
+        """The names that these were narrowed from. The plug-ins are loaded once for both."""
 
     def in_version_1(self) -> "Names":
-        """Return the names of a text from before the later built-ins."""
+        """Return the names for a text of version 1, which had fewer built-ins."""
         return self._without(_NOT_IN_VERSION_1)
 
     def in_expression(self, version: int) -> "Names":
-        """Return the names within an expression. In version 1, that of a class is a field's."""
+        """Return the names within an expression. In version 1, a class's name is a field there."""
         names = self._without(ONLY_STAGES)
         if version == 1:
             names.classes = _NO_NAMES
@@ -97,11 +101,11 @@ class Names:
         return Namespace(plugin_offers() if self.has_builtins else ())
 
     def is_own(self, name: str) -> bool:
-        """Tell a name that `use=` gives, and that comes before any other meaning."""
+        """Tell whether `use=` gives a name, so that it comes before any other meaning."""
         return name in self.own or name in self.classes.qualified
 
     def is_users(self, name: str) -> bool:
-        """Tell a name that stands for a function or a class of `use=`."""
+        """Tell whether a name stands for a function or a class of `use=`."""
         return self.is_own(name) or (name in self.classes and self._built_in(name) is None)
 
     def alias(self, name: str) -> str:
@@ -139,7 +143,8 @@ class Names:
 
     def _built_in(self, name: str) -> Any:
         bare = name.removeprefix("pipekit.")
-        if not self.has_builtins:  # `use=` may give one of Python's, which is saved as a built-in
+        if not self.has_builtins:
+            # `use=` may give one of Python's own functions, which is saved under its built-in name.
             given = self.own.defined_as.get(bare)
             return given if given is PYTHONS_OWN.get(bare) else None
         if name in self._withheld:
@@ -162,22 +167,25 @@ class Names:
         return own | {name: one for name, one in classes.items() if not issubclass(one, Exception)}
 
     def _has_effects(self, name: str, value: Any) -> bool:
-        """Tell what needs trust. A source or a sink does by default, unless `use=` gives it."""
+        """Tell whether a name needs trust. A source or a sink does, unless `use=` gives it."""
         if value is env:
             return True
         definition = definition_of(value)
         if definition.traits.effects is not None:
-            return definition.traits.effects is True  # a function is asked by `allowed`
+            return definition.traits.effects is True  # `allowed` deals with a function
         return definition.kind in ("source", "sink") and not self.is_own(name)
 
     def allowed(self, stage: Stage, name: str) -> Stage:
-        """Return a stage, unless its settings give it effects that the text may not have."""
+        """Return a stage, but refuse it in untrusted text if its settings give it effects."""
         if callable(stage.traits.effects) and stage.ask(stage.traits.effects):
             self.need_trust(f"with these settings, {name}")
         return stage
 
     def find_setting(self, name: str) -> Any:
-        """Return what a name in a setting stands for. A stage there may get any settings."""
+        """Return what a name in a setting stands for.
+
+        A stage that has effects with some settings needs trust here, as it may be given any.
+        """
         value = self.find(name)
         if callable(definition_of(value).traits.effects):
             self.need_trust(name)
@@ -193,7 +201,7 @@ class Names:
 
 
 def saved_name(value: Any, name: str) -> str:
-    """Return a name that is safe to save: never a built-in's, unless the function is that one."""
+    """Return the name to save for a function, with its module if it clashes with a built-in."""
     definition = value if isinstance(value, Definition) else definition_of(value)
     if "." in name or PYTHONS_OWN.get(name) is definition.func:
         return name

@@ -1,4 +1,4 @@
-"""Refusing the one mismatch between neighbouring stages that raises nothing when they run."""
+"""Refusing the one mismatch between neighbouring stages that would raise no error in a run."""
 
 from collections.abc import Iterable, Sequence
 
@@ -22,7 +22,7 @@ def check_neighbours(before: Sequence[Stage], after: Sequence[Stage]) -> None:
 
 
 def joined(parts: Iterable[Sequence[Stage]]) -> list[Stage]:
-    """Put some runs of stages in a row, and check each place where two of them meet."""
+    """Join some sequences of stages, and check each place where two of them meet."""
     stages: list[Stage] = []
     for part in parts:
         check_neighbours(stages, part)

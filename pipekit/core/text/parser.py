@@ -1,4 +1,4 @@
-"""The ways in to the text form: a text, a list of texts, a config and a file."""
+"""The entry points for reading stages from a text, a list of texts, a config or a file."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -21,10 +21,10 @@ def parse_all(entries: Iterable[str | Mapping[str, Any]], scope: Scope) -> list[
     names = Names(**scope)
     if isinstance(entries, str):
         return list(_parse_in_place_of_list(entries, names))
-    if (type(entries) is list or type(entries) is tuple) and all(
-        isinstance(entry, str) for entry in entries
-    ):
-        return joined(parse(text, names) for text in entries)
+    if type(entries) is list or type(entries) is tuple:
+        are_all_texts = all(isinstance(entry, str) for entry in entries)
+        if are_all_texts:
+            return joined(parse(text, names) for text in entries)
     return ConfigReader(names).stages(entries)
 
 
@@ -44,7 +44,8 @@ def parse_file(path: Path, scope: Scope) -> list[Stage]:
     check_local(path)
     try:
         with open(path, encoding="utf-8-sig") as file:
-            return parse_all(entries_in(file.read(2 * MAX_TEXT), path), scope)
+            text = file.read(2 * MAX_TEXT)  # this is enough to tell that a file is too long
+        return parse_all(entries_in(text, path), scope)
     except UnicodeDecodeError:
         raise PipelineError(f"{path} is not UTF-8 text\nsave it as UTF-8") from None
     except PipelineError as error:

@@ -1,13 +1,13 @@
 """The names that modules, mappings and plug-ins offer as stages."""
 
 import inspect
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from pipekit.core.definition import Composable, definition_of
 from pipekit.core.errors import PipelineError, explain, show, to_stderr
+from pipekit.core.functions import loaded_attribute
 from pipekit.core.labels import module_name, qualified_name
 
 
@@ -20,10 +20,11 @@ class Offer(NamedTuple):
 
 
 class Namespace:
-    """The names that some providers offer together.
+    """The names that some modules, mappings or plug-ins offer together.
 
-    `bare` has the functions that share each name, and `qualified` the one for each `module.name`.
-    `defined_as` has each function under the name in its `def`.
+    - `bare` maps each plain name to all functions that have it.
+    - `qualified` maps each `module.name` to its one function.
+    - `defined_as` maps the name in each function's `def` to that function.
     """
 
     def __init__(self, offers: Iterable[Offer] = ()) -> None:
@@ -59,7 +60,10 @@ class Namespace:
         return self.bare[name][0]
 
     def listed(self, taken: Iterable[str] = ()) -> dict[str, Any]:
-        """Return each function under a name that finds it, where others have `taken` some names."""
+        """Return each function under a name that finds it.
+
+        A function whose bare name is ambiguous, or among `taken`, is listed as `module.name`.
+        """
         taken = set(taken)
         found: dict[str, Any] = {}
         for name, values in self.bare.items():
@@ -134,7 +138,7 @@ def _offered_by(provider: object) -> Iterator[tuple[str, Any]]:
 
 
 def _is_defined_in(module: ModuleType, value: Any) -> bool:
-    """Tell a module's own functions, and a package's, from those that it imports for its use."""
+    """Tell whether a module or its package defines a function, and does not just import it."""
     if isinstance(value, Composable):
         return _is_within(value.home, module)
     if not (callable(value) and inspect.isroutine(inspect.unwrap(value))):
@@ -145,11 +149,12 @@ def _is_defined_in(module: ModuleType, value: Any) -> bool:
 
 
 def _is_within(home: str | None, package: ModuleType) -> bool:
+    """Tell whether the module named `home` is this package, or one of its modules."""
     return f"{home}.".startswith(f"{package.__name__}.")
 
 
 def _wraps_a_named_function(value: Any) -> bool:
-    """Tell a wrapper such as `cache(f)`, which bears the module and the name of `f`."""
-    home = sys.modules.get(getattr(value, "__module__", None) or "")
-    original = getattr(home, getattr(value, "__name__", ""), None)
+    """Tell whether this is a wrapper such as `cache(f)`, with the module and the name of `f`."""
+    module = getattr(value, "__module__", None) or ""
+    original = loaded_attribute(module, getattr(value, "__name__", ""))
     return original is not value and original is getattr(value, "__wrapped__", value)

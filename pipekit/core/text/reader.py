@@ -45,8 +45,8 @@ _VERSION = re.compile(r"\s*#\s*pipekit (\d{1,9})\s*$", re.MULTILINE)
 def parse(text: str, names: Names) -> tuple[Stage, ...]:
     """Read the stages in a text."""
     text = checked(text)
-    if _is_bare_built_in(text, names):  # this spares a list of names all the parsing
-        with suppress(PipelineError):  # the long way says where in the text the error is
+    if _is_bare_built_in(text, names):  # a plain name needs no parsing, which is slow
+        with suppress(PipelineError):  # the parser below says where in the text the error is
             declared: Composable = names.find(text)
             return declared.stages
     header = _VERSION.match(text)
@@ -67,7 +67,7 @@ def parse(text: str, names: Names) -> tuple[Stage, ...]:
 
 
 def _check_neighbours(before: Sequence[Stage], after: Sequence[Stage], version: int) -> None:
-    if version > 1:  # what was saved before the check existed still opens
+    if version > 1:  # a file of version 1 must open even if it would fail this check
         check_neighbours(before, after)
 
 
@@ -86,7 +86,7 @@ def _stages_in(source: Source, names: Names, version: int) -> tuple[Stage, ...]:
 
 
 def stages_without_bars(source: Source, names: Names) -> list[Source]:
-    """Return the pieces of a text that is several good stages with no `|` between, or else none."""
+    """Split a text that is several valid stages with no `|` between. Otherwise return []."""
     pieces = split_at_gaps(source)
     if len(pieces) < 2:
         return []
@@ -176,7 +176,9 @@ class Reader:
             if keyword.arg is not None:
                 yield self.source.spelling(keyword), keyword.value
                 continue
-            entries = self._entries(keyword.value) if isinstance(keyword.value, ast.Dict) else None
+            entries = None
+            if isinstance(keyword.value, ast.Dict):
+                entries = self._entries(keyword.value)
             if entries is None or not all(isinstance(key, str) for key in entries):
                 raise self.source.error(keyword, "** takes a dict with text keys")
             yield from entries.items()
@@ -218,7 +220,10 @@ class Reader:
         return Reader(self.source, self.names.in_expression(self.version), self.version)
 
     def _wraps_fields(self, call: ast.Call) -> bool:
-        """Tell a stage around one that stands for an expression: `cached(of_fields(f, "a"))`."""
+        """Tell whether a call wraps a stage that acts as an expression.
+
+        An example is `cached(of_fields(f, "a"))`.
+        """
         first = call.args[0] if call.args else None
         while isinstance(first, ast.BinOp) and isinstance(first.op, ast.BitOr):
             first = first.left
@@ -228,10 +233,12 @@ class Reader:
         if not (outer and wraps_a_pipeline(outer)):
             return False
         inner = self.names.declared(dotted_name(first.func) or "")
-        return bool(inner and inner.traits.as_expression) or self._wraps_fields(first)
+        if inner and inner.traits.as_expression:
+            return True
+        return self._wraps_fields(first)
 
     def _is_function(self, node: ast.expr) -> bool:
-        """Tell a function from an expression, in which a bare built-in's name is a field."""
+        """Tell whether a node is a function. A built-in's bare name is not: it is a field."""
         if isinstance(node, ast.Call):
             called = dotted_name(node.func) or ""
             return called in ("partial", "bind") and not self.names.is_own(called)
@@ -287,7 +294,7 @@ class Reader:
         return constant(node, self.source, self.names) is not NOT_CONSTANT
 
     def _is_plain_data(self, node: ast.expr | None) -> bool:
-        """Tell a constant, or containers that hold only constants."""
+        """Tell whether a node is a constant, or a container that holds only constants."""
         if isinstance(node, ast.List | ast.Tuple | ast.Set):
             return all(map(self._is_plain_data, node.elts))
         if isinstance(node, ast.Dict):
@@ -297,7 +304,7 @@ class Reader:
     # Partials
 
     def _is_partial(self, node: ast.expr) -> bool:
-        """Tell `partial(f, ...)`, `bind(f, ...)`, or a curried function with some arguments."""
+        """Tell whether a node is `partial(f, ...)`, `bind(f, ...)` or a curried function's call."""
         if not isinstance(node, ast.Call):
             return False
         name = dotted_name(node.func) or ""
@@ -354,13 +361,13 @@ class Reader:
 
 
 def wraps_a_pipeline(definition: Definition) -> bool:
-    """Tell a stage whose first setting is a pipeline."""
+    """Tell whether a stage's first setting is a pipeline."""
     first = definition.parameter_for(0)
     return first is not None and first.name in definition.traits.pipelines
 
 
 def _is_no_pipeline(parameter: Parameter, node: ast.expr) -> bool:
-    """Tell `None` or a dict, given to a setting that may take a pipeline."""
+    """Tell whether a setting that may take a pipeline is given `None` or a dict instead."""
     if isinstance(node, ast.Constant):
         return node.value is None
     return isinstance(node, ast.Dict) and parameter.default == ()
@@ -374,7 +381,7 @@ def _undeclared(function: Any) -> Any:
 
 
 def _takes_settings(value: Any) -> bool:
-    """Tell a stage that gives a pipeline when it is called."""
+    """Tell whether a value is a stage that gives a pipeline when it is called."""
     if not (isinstance(value, Declaration) and value.makes_pipelines):
         return False
     return bool(value.definition.settings.parameters)

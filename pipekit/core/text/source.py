@@ -15,13 +15,24 @@ from pipekit.core.references import PARAM_MARK
 MAX_TEXT = 1_000_000
 MAX_NESTING = 60
 
-STRING = "|".join(
-    rf"{quote * 3}(?:[^\\]|\\.)*?{quote * 3}|{quote}(?:[^{quote}\\\n]|\\.)*+{quote}"
-    for quote in "\"'"
+STRING = (
+    r'"""(?:[^\\]|\\.)*?"""'
+    r'|"(?:[^"\\\n]|\\.)*+"'
+    r"|'''(?:[^\\]|\\.)*?'''"
+    r"|'(?:[^'\\\n]|\\.)*+'"
 )
-_TOKEN = re.compile(rf"{STRING}|#[^\n]*|\\\n|[][(){{}}|\n\"']", re.DOTALL)
+"""A Python string literal. The patterns below match one whole, so as to skip what is within it."""
+_TOKEN = re.compile(
+    STRING
+    + r"|#[^\n]*"  # a comment
+    + r"|\\\n"  # a backslash that continues a line
+    + r"|[][(){}|\n\"']",  # a bracket, a bar, a line end, or a quote that is never closed
+    re.DOTALL,
+)
 _SEPARATOR = re.compile(rf"{STRING}|[][(){{}}]|(?P<gap>[\s,;]+)", re.DOTALL)
+"""A string, a bracket, or a gap of spaces, commas and semicolons."""
 _LAYOUT = re.compile(rf"({STRING})|(?:\s|\\\n|#[^\n]*)+", re.DOTALL)
+"""A string, or a stretch of spaces, line breaks and comments."""
 
 _TOO_DEEP = f"this is nested more than {MAX_NESTING} deep\nsplit it into several stages"
 _SYNTAX_HINT = (
@@ -40,7 +51,8 @@ class Source:
         self.start = end - len(piece.lstrip())
         self.text = piece.strip()
         self.bytes = self.text.encode(errors="replace")
-        self.line_starts = [0, *accumulate(len(line) + 1 for line in self.bytes.split(b"\n"))]
+        line_sizes = (len(line) + 1 for line in self.bytes.split(b"\n"))
+        self.line_starts = list(accumulate(line_sizes, initial=0))
 
     def tree(self) -> ast.expr:
         """Parse the text as one Python expression."""
@@ -72,7 +84,8 @@ class Source:
 
     def segment(self, node: ast.expr | ast.keyword) -> str:
         """Return the text of a node."""
-        return self.bytes[slice(*self.span(node))].decode(errors="ignore")
+        start, end = self.span(node)
+        return self.bytes[start:end].decode(errors="ignore")
 
     def spelling(self, node: ast.Name | ast.keyword) -> str:
         """Return a name as it was written. Python's parser turns `µg` into `μg`."""
@@ -82,7 +95,8 @@ class Source:
 
     def error(self, node: ast.expr | ast.keyword, message: str) -> PipelineError:
         """Make an error that points at a node."""
-        before = self.bytes[: self.span(node)[0]].decode(errors="ignore")
+        start, _ = self.span(node)
+        before = self.bytes[:start].decode(errors="ignore")
         return error_at(self.whole, self.start + len(before), message)
 
     @contextmanager

@@ -20,7 +20,7 @@ from pipekit.core.definition import (
 )
 from pipekit.core.errors import PipelineError, show
 from pipekit.core.expression import Expression
-from pipekit.core.functions import is_curried, is_text_method, parts_of
+from pipekit.core.functions import is_curried, is_text_method, loaded_attribute, parts_of
 from pipekit.core.labels import Writer, label, name_of, qualified_name, quote
 from pipekit.core.locations import check_local
 from pipekit.core.references import Env, Unfilled
@@ -75,7 +75,7 @@ def _replace(target: pathlib.Path, data: bytes) -> None:
 
 
 class _ExactWriter(Writer):
-    """Writes only what reads back as the same."""
+    """Writes stages as text, and refuses whatever would not read back as the same."""
 
     def __init__(self, stages: tuple[Stage, ...]) -> None:
         self.by_name: dict[str, list[Definition]] = {}
@@ -111,17 +111,21 @@ class _ExactWriter(Writer):
                 saved = f"pipekit.{name}"
             else:
                 saved = qualified_name(func, name)
-        if sum(qualified_name(other.func, name) == saved for other in same_named) > 1:
+        qualified_names = [qualified_name(other.func, name) for other in same_named]
+        if qualified_names.count(saved) > 1:
             raise PipelineError(f"two different functions are named {saved}\nrename one")
         return saved
 
     def _is_shadowed(self, name: str, definition: Definition) -> bool:
-        """Tell a built-in whose name means another function in a module that `use=` must give."""
+        """Tell whether one of the pipeline's modules has another function of a built-in's name."""
         func = definition.func
         if not (is_built_in(func) or PYTHONS_OWN.get(name) is func):
             return False
-        theirs = (_member_of(module, name) for module in self.modules - {"builtins"})
-        return any(callable(one) and not is_built_in(one) and one is not func for one in theirs)
+        for module in self.modules - {"builtins"}:
+            other = loaded_attribute(module, name)
+            if callable(other) and not is_built_in(other) and other is not func:
+                return True
+        return False
 
     def value(self, value: Any) -> str:
         if type(value) is Expression and value.why_no_text:
@@ -140,8 +144,15 @@ class _ExactWriter(Writer):
             return f"Path({quote(os.fspath(value))})"
         if type(value) is set:
             return "set()"
-        if value is _member_of("fastcore.basics", "arg0"):
+        if value is loaded_attribute("fastcore.basics", "arg0"):
             return "arg0"
+        return self._through_annotation(value)
+
+    def _through_annotation(self, value: Any) -> str:
+        """Write an enum member or a frozen set as a literal that its annotation converts back.
+
+        Any other value has no text, and is refused.
+        """
         hint = "a saved setting is a literal, a path, a type such as int, or a named function"
         if isinstance(value, Enum | frozenset):
             stage = self.entered[-1]
@@ -184,11 +195,12 @@ class _ExactWriter(Writer):
         if is_curried(func) and curried and (is_stage or not (args or kwargs)):
             return self.call(name, args, kwargs.items())
         maker = "bind" if type(func).__name__ == "bind" else "partial"
-        return f"{maker}({', '.join([name, *self.arguments(args, kwargs.items())])})"
+        arguments = [name, *self.arguments(args, kwargs.items())]
+        return f"{maker}({', '.join(arguments)})"
 
 
 def _wraps_fields(stage: Stage) -> bool:
-    """Tell a stage around one that stands for an expression: `cached(of_fields(f, "a"))`."""
+    """Tell whether a stage wraps one that acts as an expression: `cached(of_fields(f, "a"))`."""
     if not (wraps_a_pipeline(stage.definition) and stage.args and stage.args[0]):
         return False
     first: Stage = stage.args[0][0]
@@ -225,39 +237,41 @@ def _module_of(func: object) -> str:
     return getattr(func, "__module__", None) or ""
 
 
-def _member_of(module: str, name: str) -> Any:
-    """Return what a module has under a name, or None. It imports nothing."""
-    return getattr(sys.modules.get(module), name, None)
-
-
 def name_to_save(definition: Definition) -> str:
     """Return the name under which text calls a function, or raise if it has none."""
     return saved_name(definition, _own_name(definition))
 
 
 def _own_name(definition: Definition) -> str:
-    """Return the name that gives this very function."""
+    """Return a name under which this very function can be found again, or raise if it has none."""
     func = definition.func
     name = str(getattr(func, "__name__", ""))
     if is_text_method(func) and f"str.{name}" in PYTHONS_OWN:
         return f"str.{name}"
-    at_home = _member_of(_module_of(func), name)
-    if at_home is not None and definition_of(at_home) == definition:
+    in_its_module = loaded_attribute(_module_of(func), name)
+    if in_its_module is not None and definition_of(in_its_module) == definition:
         return name
-    if at_home is None and _is_all_in_its_name(func):
+    if in_its_module is None and _has_no_hidden_state(func):
         return name
     is_wrapped = hasattr(func, "__wrapped__") or definition != definition_of(func)
-    if is_wrapped and (variable := _variable_holding(definition)):
-        return variable
-    cause = "is not a named function" if at_home is None else "is not what that name stands for"
+    if is_wrapped:
+        variable = _variable_holding(definition)
+        if variable:
+            return variable
+    cause = (
+        "is not a named function" if in_its_module is None else "is not what that name stands for"
+    )
     raise PipelineError(
         f"{name_of(func)} {cause}\n"
         "define it with def, or give it a name in your module; with @stage, it can take settings"
     )
 
 
-def _is_all_in_its_name(func: Any) -> bool:
-    """Tell a function from a lambda, a closure, a wrapper or a bound method, which hold more."""
+def _has_no_hidden_state(func: Any) -> bool:
+    """Tell whether its name says all about a function.
+
+    It does not for a lambda, a closure, a wrapper or a bound method.
+    """
     if not str(getattr(func, "__name__", "")).isidentifier() or hasattr(func, "__wrapped__"):
         return False
     if inspect.isfunction(func):
@@ -271,8 +285,9 @@ def _is_all_in_its_name(func: Any) -> bool:
 
 def _variable_holding(definition: Definition) -> str | None:
     """Find the public variable of a module that holds a function, as in `fast = cache(slow)`."""
-    home = sys.modules.get(_module_of(definition.func))
-    for module in [home, *sys.modules.values()]:
+    loaded = sys.modules.copy()  # the variable may be in any module, so the function's own is first
+    home = loaded.get(_module_of(definition.func))
+    for module in [home, *loaded.values()]:
         for name, value in list(getattr(module, "__dict__", {}).items()):
             # `isinstance` would ask a lazy proxy for its class, and so wake it.
             is_candidate = value is definition.func or issubclass(type(value), Declaration)
@@ -286,7 +301,7 @@ def _variable_holding(definition: Definition) -> str | None:
 def _curried_by_name(func: Any) -> Any:
     """Return the curried form of a function, if that is what its name stands for."""
     for module in (_module_of(func), "toolz.curried", "cytoolz.curried"):
-        named = _member_of(module, getattr(func, "__name__", ""))
+        named = loaded_attribute(module, getattr(func, "__name__", ""))
         if parts_of(named) == (func, (), {}):
             return named
     return None
