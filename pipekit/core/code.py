@@ -31,10 +31,10 @@ class Owner(NamedTuple):
 
     stage: int
     variable: str
-    scope: "Scope | None" = None
+    scope: "InlinedPipeline | None" = None
 
 
-class Scope(NamedTuple):
+class InlinedPipeline(NamedTuple):
     """An inner pipeline whose stages are written inline, within the stage `around`.
 
     `add_note` notes on an error which of the inner stages raised it.
@@ -67,7 +67,7 @@ class Code:
         }
         self.depth = 0
         self.owner: Owner | None = None
-        self.scope: Scope | None = None
+        self.scope: InlinedPipeline | None = None
         self.tells_failures = False
         """Whether a failure is traced to its line's owner. Only then can stages be inlined."""
         self._numbers = itertools.count(1)
@@ -257,7 +257,7 @@ class Code:
         outer_scope = self.scope
         assert outer_owner
         observer = pipeline.binder.noting(pipeline.stages)
-        self.scope = Scope(outer_owner, observer.add_note)
+        self.scope = InlinedPipeline(outer_owner, observer.add_note)
         self.replace()
         stages = pipeline.binder.bind_all(pipeline.stages)
         for index, bound in enumerate(stages):

@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from pipekit.core import bridges
-from pipekit.core.code import Code, Owner, Scope
+from pipekit.core.code import Code, InlinedPipeline, Owner
 from pipekit.core.expression import Expression
 from pipekit.core.stage import Bound, Stage, contents
 
@@ -116,7 +116,7 @@ class Writer:
         return self._failure_in(None, error, variables)
 
     def _failure_in(
-        self, scope: Scope | None, error: Exception, variables: dict[str, Any]
+        self, scope: InlinedPipeline | None, error: Exception, variables: dict[str, Any]
     ) -> Failed:
         """Follow an error outwards to `scope`, and add a note for each inlined pipeline left."""
         assert error.__traceback__

@@ -42,6 +42,10 @@ _URL_PATH_OR_SENTENCE = r'://|^[/~.]| [a-z]+ | \\?"'
 # Limits on the search for secrets within an item, which may be huge or hold itself.
 _MOST_FIELDS = 2_000
 _MOST_NESTED_FIELDS = 50
+_MOST_MEMBERS = 20
+_MOST_SECRETS_IN_A_LIST = 100
+_LONGEST_SECRET = 1_000
+_LONGEST_JSON = 100_000
 _DEEPEST_SEARCH = 3
 _DEEPEST_SHOWN = 20
 _MOST_CAUSES = 20
@@ -215,8 +219,8 @@ def _masked_note(note: object, secrets: Mapping[str, str]) -> str:
 
 def _plain_texts(value: Any) -> list[str]:
     """Return the text of a string or a number, or of each of the first ones in a list."""
-    values = value[:100] if type(value) in (list, tuple) else [value]
-    return [str(one)[:1_000] for one in values if type(one) in _PLAIN_VALUES]
+    values = value[:_MOST_SECRETS_IN_A_LIST] if type(value) in (list, tuple) else [value]
+    return [str(one)[:_LONGEST_SECRET] for one in values if type(one) in _PLAIN_VALUES]
 
 
 def _fields_of(item: Any) -> Iterable[tuple[Any, Any]]:
@@ -224,13 +228,13 @@ def _fields_of(item: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(item, str):
         if '"' not in item:
             return ()
-        return _JSON_FIELD.findall(item[:100_000])
+        return _JSON_FIELD.findall(item[:_LONGEST_JSON])
     if isinstance(item, Mapping):
         return item.items()
     if hasattr(item, "_asdict"):
         return _fields_of(item._asdict())
     if isinstance(item, list | tuple | deque):
-        return enumerate(islice(item, 20))
+        return enumerate(islice(item, _MOST_MEMBERS))
     if dataclasses.is_dataclass(item):
         return ((one.name, getattr(item, one.name)) for one in dataclasses.fields(item))
     if callable(item):

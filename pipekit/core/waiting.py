@@ -4,7 +4,6 @@ The engine is plain, blocking code. Wherever it must wait, it asks the `Waiter` 
 default one blocks the thread. `call_async`, `run_async` and tasks.py each set their own.
 """
 
-import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
@@ -12,7 +11,7 @@ from types import AsyncGeneratorType
 from typing import Any, NoReturn
 
 from pipekit.core.errors import PipelineError
-from pipekit.core.functions import composed_of, is_async
+from pipekit.core.functions import composed_of, is_async, loaded_attribute
 from pipekit.core.stage import Stage, contents
 
 
@@ -40,8 +39,9 @@ class Waiter:
 
 
 def _is_in_asyncio() -> bool:
-    asyncio = sys.modules.get("asyncio")  # it is slow to import, and has no loop until it is
-    return bool(asyncio and asyncio._get_running_loop())
+    # asyncio is slow to import, and no loop of its can be running until something has imported it.
+    get_running_loop = loaded_attribute("asyncio", "_get_running_loop")
+    return bool(get_running_loop and get_running_loop())
 
 
 def need_asyncio(user: str) -> None:

@@ -285,7 +285,7 @@ def _has_no_hidden_state(func: Any) -> bool:
 
 def _variable_holding(definition: Definition) -> str | None:
     """Find the public variable of a module that holds a function, as in `fast = cache(slow)`."""
-    loaded = sys.modules.copy()  # the variable may be in any module, so the function's own is first
+    loaded = sys.modules.copy()  # the variable may be in any module; try the function's own first
     home = loaded.get(_module_of(definition.func))
     for module in [home, *loaded.values()]:
         for name, value in list(getattr(module, "__dict__", {}).items()):
