@@ -1,7 +1,8 @@
 PYTHON ?= python3
+NEWEST ?= python3.14
 BIN := .venv/bin
 
-.PHONY: demo test test-without-arrow interop lint docs bench clean
+.PHONY: demo test test-without-arrow test-newest test-oldest test-installs interop lint docs bench clean
 
 demo: .venv/base
 	@echo 'Hello World 123$$' | $(BIN)/python examples/text_dynamic.py remove_spaces remove_special_chars lowercase
@@ -13,8 +14,24 @@ test: .venv/dev
 	$(BIN)/pytest -q -n auto
 
 test-without-arrow: .venv/dev
-	$(BIN)/pytest -q -n auto --without-arrow tests/io/csv/test_csv.py tests/plugin/test_files.py \
+	$(BIN)/pytest -q -n auto --without-arrow tests/io/csv/test_reader.py tests/io/csv/test_writer.py \
+	  tests/io/lines tests/plugin/test_files.py \
 	  tests/io/json/test_json.py tests/io/sql tests/tables/test_table_paths.py
+
+# These three take several minutes each, so run them before a release. CI leaves them out.
+test-newest:
+	$(NEWEST) -m venv --clear .venvs/newest
+	.venvs/newest/bin/pip install -q -e '.[dev]'
+	.venvs/newest/bin/pytest -q -n auto
+
+test-oldest:
+	$(PYTHON) -m venv --clear .venvs/oldest
+	$(PYTHON) .ci/oldest.py > .venvs/oldest/constraints.txt
+	.venvs/oldest/bin/pip install -q -c .venvs/oldest/constraints.txt -e '.[dev]'
+	.venvs/oldest/bin/pytest -q -n auto
+
+test-installs: .venv/base
+	PYTHON=$(PYTHON) .ci/installs
 
 # Installs real Singer taps and targets in .peers/, and runs against them.
 interop: .venv/dev
@@ -37,7 +54,7 @@ bench: .venv/bench
 	$(BIN)/python -m benchmarks $(ONLY)
 
 clean:
-	rm -rf .venv .peers dist
+	rm -rf .venv .venvs .peers dist
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv

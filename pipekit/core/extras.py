@@ -8,15 +8,14 @@ from typing import Any
 from pipekit.core.errors import PipelineError
 
 OLDEST_VERSIONS = {
-    "croniter": "8.0.1",
-    "distributed": "2026.11",
-    "hypothesis": "6.130",
+    "croniter": "6.0",
+    "distributed": "2025.1",
     "psycopg": "3.3.11",
-    "pyarrow": "27",
+    "pyarrow": "21",
     "python_calamine": "0.12",
-    "redis": "8.2",
+    "redis": "5.2.1",
     "rq": "3.1",
-    "s3fs": "2026.9",
+    "s3fs": "2025.10",
     "xlsxwriter": "3.3.7",
     "yaml": "6.0.1",
 }

@@ -1,12 +1,11 @@
 """Property tests for pipelines, on Hypothesis, and contract tests for sources and sinks.
 
-Its names load when first used, so that `pipekit.compare` can share its parts without Hypothesis.
+Its names load when first used, as Hypothesis is slow to import and `pipekit.compare` needs none.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pipekit.core.catalogue import lazy_exports
-from pipekit.core.extras import optional
 
 _HOMES = {
     "Finding": "testing.search",
@@ -40,13 +39,7 @@ if TYPE_CHECKING:
     from pipekit.testing.search import Finding
     from pipekit.testing.strategies import messy_text, records_like
 else:
-    _, _load, __dir__ = lazy_exports(__name__, _HOMES)
-
-    def __getattr__(name: str) -> Any:
-        if name in _HOMES:
-            optional("hypothesis", "testing")
-        return _load(name)
-
+    _, __getattr__, __dir__ = lazy_exports(__name__, _HOMES)
 
 __all__ = [
     "Finding", "check", "check_file_source", "check_sink", "check_source", "ensures", "equivalent",
