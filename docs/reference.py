@@ -189,14 +189,13 @@ def entry_line(signature, docstring):
 
 def kit_entry(name, home):
     """Yield the line of a name, and then those of its members. `NAMES_BY_JOB` gives the home."""
-    module, _, own_name = home.partition(":")
-    source = source_of(module)
-    if own_name == "*":
+    source = source_of(home.removesuffix(":*"))
+    if home.endswith(":*"):
         yield entry_line(name, ast.get_docstring(source))
         yield from members_of(source.body)
         return
     definitions = {definition.name: definition for definition in definitions_in(source.body)}
-    _, node, docstring = definitions[own_name or name]
+    _, node, docstring = definitions[name]
     yield entry_line(signature_of(name, node), docstring)
     if not isinstance(node, ast.ClassDef):
         return

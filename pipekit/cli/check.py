@@ -15,7 +15,7 @@ from typing import Any
 from pipekit.cli.arguments import add_params, add_pipeline, pipeline_with_params
 from pipekit.core.errors import DataError, PipelineError, suggestion, to_stderr
 from pipekit.core.text.names import EXCEPTIONS
-from pipekit.values.json_text import decode
+from pipekit.values.json_text import decode_json
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -69,5 +69,5 @@ def _exception_named(name: str) -> Any:
 def _record_or_text(text: str) -> Any:
     if text.startswith("{"):
         with suppress(DataError):
-            return decode(text)
+            return decode_json(text)
     return text

@@ -24,9 +24,9 @@ from pipekit.cli.arguments import (
 from pipekit.core.errors import PipelineError, StageError, to_stderr
 from pipekit.core.stage import Stage
 from pipekit.plugin.stdout import StdoutClosed
+from pipekit.runtime.console import collect_less_often
 from pipekit.runtime.execute import execute as execute_run
 from pipekit.runtime.execute import reporting_failure
-from pipekit.runtime.garbage import collect_less_often
 from pipekit.runtime.options import Options, RunOptions
 from pipekit.runtime.report import Report
 from pipekit.runtime.run import Run

@@ -7,7 +7,7 @@ from pipekit.core.errors import PipelineError
 from pipekit.core.pipeline import Pipeline
 from pipekit.core.text.modules import load_module
 from pipekit.values.fields import listed
-from pipekit.values.json_text import decode
+from pipekit.values.json_text import decode_json
 
 
 def config_parser(name: str, summary: str) -> argparse.ArgumentParser:
@@ -21,7 +21,7 @@ def read_json_object(path: str) -> dict[str, Any]:
     """Read a config, a catalog or a state. An error quotes none of it, as it may hold secrets."""
     with open(path, encoding="utf-8-sig") as file:
         try:
-            value = decode(file.read())
+            value = decode_json(file.read())
         except ValueError as error:
             line = getattr(error, "line", 1)
             raise PipelineError(f"{path} is not valid JSON, near line {line}") from None

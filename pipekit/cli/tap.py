@@ -20,7 +20,7 @@ from pipekit.runtime.run import Run
 from pipekit.runtime.state import MemoryState
 from pipekit.stages import take
 from pipekit.values.fields import listed
-from pipekit.values.json_text import encode_lines
+from pipekit.values.json_text import encode_json_lines
 
 Json = dict[str, Any]
 
@@ -54,7 +54,7 @@ def _tap(arguments: argparse.Namespace) -> int:
     streams = _streams_in(read_json_object(arguments.config))
     if arguments.discover:
         entries = [_catalog_entry(stream) for stream in streams]
-        write_stdout(encode_lines([{"streams": entries}]))
+        write_stdout(encode_json_lines([{"streams": entries}]))
         return 0
     catalog = _read_catalog(arguments.catalog)
     state = _read_state(arguments.state)

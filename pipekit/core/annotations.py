@@ -13,7 +13,7 @@ from enum import Enum, EnumType
 from itertools import chain, repeat
 from typing import Annotated, Any, Literal
 
-from pipekit.core.definition import Definition, Place
+from pipekit.core.definition import Definition, SettingKey
 from pipekit.core.errors import PipelineError, show
 from pipekit.core.references import Env, Unfilled
 
@@ -71,7 +71,7 @@ def coerced(name: str, value: Any, annotation: Any) -> Any:
         raise TypeError(f"{name} must be {_in_words(annotation)}, not {given}") from None
 
 
-def from_variable(text: str, variable: Env, definition: Definition, place: Place) -> Any:
+def from_variable(text: str, variable: Env, definition: Definition, place: SettingKey) -> Any:
     """Convert an environment variable's text for a setting. No error shows that text."""
     parameter = definition.parameter_for(place)
     assert parameter

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 from pipekit.core import bridges
 from pipekit.core.annotations import from_variable
 from pipekit.core.copies import copied
-from pipekit.core.definition import Declaration, Place, definition_of, is_pipeline
+from pipekit.core.definition import Declaration, SettingKey, definition_of, is_pipeline
 from pipekit.core.errors import PipelineError, show
 from pipekit.core.expression import Expression
 from pipekit.core.failures import type_notes
@@ -180,7 +180,7 @@ class Binder(Masker):
             stage.traits.check(*args, **settings)
         return args, settings
 
-    def _resolve(self, stage: Stage, place: Place, value: Any) -> Any:
+    def _resolve(self, stage: Stage, place: SettingKey, value: Any) -> Any:
         """Return what the function gets for one variable, expression, pipeline or function."""
         roles = stage.definition.roles_of(place)
         if isinstance(value, Env):

@@ -42,7 +42,7 @@ def record_code() -> "Code":
 def text_readers() -> dict[type, Callable[[str], Any]]:
     """Return the function that reads text as each type, for the value of a parameter."""
     from pipekit.values import dates, numbers
-    from pipekit.values.json_text import decode
+    from pipekit.values.json_text import decode_json
 
     return {
         int: numbers.to_int,
@@ -51,8 +51,8 @@ def text_readers() -> dict[type, Callable[[str], Any]]:
         bool: numbers.to_bool,
         date: dates.to_date,
         datetime: dates.to_datetime,
-        list: decode,
-        dict: decode,
+        list: decode_json,
+        dict: decode_json,
     }
 
 

@@ -22,8 +22,7 @@ _MODULES = {
     },
     "pipekit.stages": {
         "stages.text": """strip lowercase uppercase remove_spaces collapse_spaces replace truncate
-            words join_text""",
-        "stages.letters": "remove_special_chars remove_accents snake_case",
+            words join_text remove_special_chars remove_accents snake_case""",
         "stages.patterns": "sub",
         "stages.extraction": "extract",
         "stages.combinators": "each when recover do",
@@ -109,11 +108,10 @@ def _load(name: str, home: str) -> Any:
             f"{name} needs the folder pipekit/io/{_MISSING[name]}, which is missing\n"
             "install the whole of pipekit"
         )
-    module, _, own_name = home.partition(":")
-    loaded = import_module(f"pipekit.{module}")
-    if own_name == "*":
-        return loaded
-    return getattr(loaded, own_name or name)
+    module = import_module(f"pipekit.{home.removesuffix(':*')}")
+    if home.endswith(":*"):
+        return module
+    return getattr(module, name)
 
 
 def built_in(name: str) -> Any:

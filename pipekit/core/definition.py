@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from pipekit.core.stage import Stage
 
 Path = str | os.PathLike[str]
-Place = int | str
+SettingKey = int | str
 """The key of a setting in a call: its position, or its keyword."""
 
 _ANY_ARGUMENTS = Signature([Parameter("arguments", Parameter.VAR_POSITIONAL)])
@@ -105,7 +105,7 @@ class Definition:
             return Signature()
         return Signature(parameters[1:])
 
-    def parameter_for(self, place: Place) -> Parameter | None:
+    def parameter_for(self, place: SettingKey) -> Parameter | None:
         """Return the parameter that takes the setting at a position, or under a keyword."""
         parameters = self.settings.parameters.values()
         if isinstance(place, int):
@@ -131,7 +131,7 @@ class Definition:
         """The roles that the annotation of each parameter declares."""
         return {name: _roles_in(one.annotation) for name, one in self.settings.parameters.items()}
 
-    def roles_of(self, place: Place) -> frozenset[Role]:
+    def roles_of(self, place: SettingKey) -> frozenset[Role]:
         """Return the roles of the setting at a position, or under a keyword."""
         parameter = self.parameter_for(place)
         return self.roles[parameter.name] if parameter else frozenset()

@@ -48,7 +48,8 @@ def name_of(func: Any) -> str:
     if callable(inner) and not isinstance(func, Composable):  # partial, curry or bind
         args = getattr(func, "args", None) or getattr(func, "pargs", ())
         kwargs = getattr(func, "keywords", None) or getattr(func, "pkwargs", {})
-        return Label().stage(as_settings(inner, args, kwargs))
+        if isinstance(args, tuple) and isinstance(kwargs, dict):  # a mock has every attribute
+            return Label().stage(as_settings(inner, args, kwargs))
     if parts := composed_of(func):
         if hasattr(func, "funcs"):  # toolz writes them from right to left
             parts = parts[::-1]

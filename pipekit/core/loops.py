@@ -86,7 +86,7 @@ def works_on_fields(stage: Stage) -> bool:
     return False
 
 
-class Writer:
+class LoopWriter:
     """Writes fused stages into `code`. Their indices are counted from `first`."""
 
     def __init__(
@@ -222,7 +222,7 @@ def fuse(
 
     With `copies`, it yields a copy of each mutable result.
     """
-    writer = Writer(stages, probes, first)
+    writer = LoopWriter(stages, probes, first)
     code = writer.code
     with code.block("def loop(given, observer):"):
         if probes.counts:
@@ -238,7 +238,7 @@ def fuse(
 
 def compile_call(stages: Sequence[Bound], observer: Raising) -> Callable[[Any], Any]:
     """Make a function of one value from map stages."""
-    writer = Writer(stages, NO_PROBES)
+    writer = LoopWriter(stages, NO_PROBES)
     writer.code.constants["observer"] = observer
     with writer.code.block("def call(item):"):
         writer.write_all(partial(writer.code.line, "return item"))
@@ -252,7 +252,7 @@ def compile_batch(stages: Sequence[Bound], first: int = 0) -> Callable[..., Any]
     to. It returns the results and their indices. If expand stages make too many results to hold, it
     raises `OverflowError`.
     """
-    writer = Writer(stages, Probes(counts=True), first)
+    writer = LoopWriter(stages, Probes(counts=True), first)
     code = writer.code
     code.constants["observer"] = Raising(lambda failed: None)
     with code.block("def batch(given, indices, dropped, made):"):

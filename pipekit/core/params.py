@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from pipekit.core import bridges
 from pipekit.core.annotations import coerced
-from pipekit.core.definition import Place
+from pipekit.core.definition import SettingKey
 from pipekit.core.errors import DataError, PipelineError, listing, show, suggestion
 from pipekit.core.expression import Expression, Node
 from pipekit.core.labels import Label, label, quote
@@ -216,7 +216,7 @@ def _filled_stage(filling: _Filling, stage: Stage) -> Stage:
     return filled
 
 
-def _filled_setting(filling: _Filling, stage: Stage, place: Place, setting: Any) -> Any:
+def _filled_setting(filling: _Filling, stage: Stage, place: SettingKey, setting: Any) -> Any:
     if not any(isinstance(leaf, Param) for leaf in leaves(setting)):
         return setting
     check_place(stage, place)
@@ -226,7 +226,7 @@ def _filled_setting(filling: _Filling, stage: Stage, place: Place, setting: Any)
     return rebuild(setting, partial(_filled_leaf, filling, stage, place))
 
 
-def _filled_leaf(filling: _Filling, stage: Stage, place: Place, leaf: Any) -> Any:
+def _filled_leaf(filling: _Filling, stage: Stage, place: SettingKey, leaf: Any) -> Any:
     """Fill in a template, or a parameter that stands within a list or a dict."""
     if isinstance(leaf, Template):
         if filling.keeps(leaf):
@@ -254,7 +254,7 @@ def _with_default(part: str | Placeholder, values: Values) -> str | Placeholder:
     return part._replace(param=Param(part.param.name, _value_of(part.param, values)))
 
 
-def _filled_template(filling: _Filling, stage: Stage, place: Place, template: Template) -> str:
+def _filled_template(filling: _Filling, stage: Stage, place: SettingKey, template: Template) -> str:
     text = ""
     for part in template.parts:
         if isinstance(part, str):

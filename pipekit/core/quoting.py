@@ -7,7 +7,7 @@ import glob
 import re
 from urllib.parse import quote
 
-from pipekit.core.definition import Place
+from pipekit.core.definition import SettingKey
 from pipekit.core.errors import PipelineError
 from pipekit.core.labels import label
 from pipekit.core.locations import in_bucket
@@ -30,14 +30,14 @@ _ROLES_BY_NAME = {
 """A setting whose name matches has that role, even if it does not declare it."""
 
 
-def check_place(stage: Stage, place: Place) -> None:
+def check_place(stage: Stage, place: SettingKey) -> None:
     """Refuse a parameter in a setting where no quoting would keep it a value."""
     for role, reason in _REFUSALS.items():
         if role in stage.definition.roles_of(place):
             raise PipelineError(f"{label(stage)}: {reason}")
 
 
-def _roles(stage: Stage, place: Place) -> set[Role]:
+def _roles(stage: Stage, place: SettingKey) -> set[Role]:
     """Return the declared roles of a setting, and those that its name or its type suggests."""
     parameter = stage.definition.parameter_for(place)
     assert parameter
@@ -48,7 +48,7 @@ def _roles(stage: Stage, place: Place) -> set[Role]:
     return roles | stage.definition.roles_of(place)
 
 
-def quoted_for(stage: Stage, place: Place, before: str, text: str) -> str:
+def quoted_for(stage: Stage, place: SettingKey, before: str, text: str) -> str:
     """Quote a value that follows `before` in a setting, or raise `ValueError` if none is safe."""
     roles = _roles(stage, place)
     if Role.FIELD in roles:

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from pipekit.core.credentials import SECRET_NAME, is_credential, secrets_in, suspects_in
-from pipekit.core.definition import Definition, Place
+from pipekit.core.definition import Definition, SettingKey
 from pipekit.core.functions import composed_of, parts_of
 from pipekit.core.stage import Stage, contents, leaves
 from pipekit.core.traits import Role
@@ -62,7 +62,9 @@ def _holding(values: tuple[Any, ...]) -> Stage:
     return Stage(Definition(id), values)
 
 
-def _secrets_of_setting(stage: Stage, place: Place, value: Any, suspects: bool) -> Iterator[str]:
+def _secrets_of_setting(
+    stage: Stage, place: SettingKey, value: Any, suspects: bool
+) -> Iterator[str]:
     parameter = stage.definition.parameter_for(place)
     roles = stage.definition.roles_of(place)
     name = place if isinstance(place, str) else getattr(parameter, "name", "")

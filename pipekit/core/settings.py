@@ -9,7 +9,7 @@ from types import CodeType, MethodDescriptorType
 from typing import Any
 
 from pipekit.core.annotations import checked_setting
-from pipekit.core.definition import Composable, Definition, Place, definition_of, is_field_dict
+from pipekit.core.definition import Composable, Definition, SettingKey, definition_of, is_field_dict
 from pipekit.core.errors import PipelineError, show
 from pipekit.core.expression import Expression
 from pipekit.core.functions import is_plain_function, is_text_method
@@ -123,7 +123,7 @@ def _configured(
     return Stage(definition, args, tuple(kwargs.items()), alias, given)
 
 
-def _setting(definition: Definition, place: Place, value: Any) -> Any:
+def _setting(definition: Definition, place: SettingKey, value: Any) -> Any:
     """Check one setting, and return it in the form that the stage holds."""
     if type(value) is Operand:
         return value

@@ -7,7 +7,7 @@ from inspect import Parameter
 from itertools import chain
 from typing import Any, NamedTuple
 
-from pipekit.core.definition import Declaration, Definition, Place, definition_of, is_pipeline
+from pipekit.core.definition import Declaration, Definition, SettingKey, definition_of, is_pipeline
 from pipekit.core.expression import FIELDS, Expression, Node
 from pipekit.core.functions import parts_of
 from pipekit.core.references import Env, Unfilled
@@ -28,7 +28,7 @@ class Stage:
     """The object that its trait `memory` has made. Copies in the same process share it."""
     kind: Kind = field(init=False)
     traits: Traits = field(init=False, repr=False)
-    references: dict[Place, list[Any]] = field(init=False, repr=False)
+    references: dict[SettingKey, list[Any]] = field(init=False, repr=False)
     """For each setting that has any, its variables, expressions, pipelines and functions."""
     label: str | None = field(default=None, init=False, repr=False)
     """The cached result of `labels.label`."""
@@ -57,7 +57,7 @@ class Stage:
         traits = replace(self.traits, **changes)
         return replace(self, definition=replace(self.definition, traits=traits))
 
-    def placed_settings(self) -> Iterator[tuple[Place, Any]]:
+    def placed_settings(self) -> Iterator[tuple[SettingKey, Any]]:
         """Yield each setting with its position or its keyword."""
         yield from enumerate(self.args)
         yield from self.kwargs
@@ -75,7 +75,7 @@ class Stage:
                 settings[parameter.name] = value
         return settings
 
-    def settings_with(self, role: Role) -> dict[Place, Any]:
+    def settings_with(self, role: Role) -> dict[SettingKey, Any]:
         """Return the settings that have a role."""
         roles_of = self.definition.roles_of
         return {place: one for place, one in self.placed_settings() if role in roles_of(place)}

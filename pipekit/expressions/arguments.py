@@ -11,7 +11,7 @@ from contextlib import suppress
 from inspect import signature
 from typing import Annotated, Any
 
-from pipekit.core.definition import Place, definition_of, is_pipeline
+from pipekit.core.definition import SettingKey, definition_of, is_pipeline
 from pipekit.core.errors import PipelineError
 from pipekit.core.references import Operand
 from pipekit.core.stage import Stage
@@ -81,7 +81,7 @@ class CallReader:
             keywords[key] = node
         return keywords
 
-    def _argument(self, place: Place, node: ast.expr) -> Any:
+    def _argument(self, place: SettingKey, node: ast.expr) -> Any:
         """Read an argument as a setting if it can be one, and else as an operand."""
         parameter = self.definition.parameter_for(place)
         if parameter is None:

@@ -31,8 +31,7 @@ from pipekit.expressions.operands import (
 from pipekit.values import times
 from pipekit.values.cells import as_text
 from pipekit.values.fields import FieldError, is_blank, key_for
-from pipekit.values.numbers import float_would_lose
-from pipekit.values.numerals import MAX_DIGITS, NUMERAL, grouped
+from pipekit.values.numbers import MAX_DIGITS, NUMERAL, float_would_lose, grouped
 from pipekit.values.patterns import check_pattern, check_raw, compiled_pattern
 from pipekit.values.spellings import PLAIN, Spelling
 from pipekit.values.text_order import CLOCK, NUMBER, reads_as

@@ -6,7 +6,6 @@ from pipekit.core.checks import (
     Condition,
     FieldName,
     SinkPath,
-    Size,
     SourcePath,
     SourcePipeline,
     made_of,
@@ -30,7 +29,6 @@ from pipekit.plugin.bookmarks.identity import Environment, resolved
 from pipekit.plugin.bookmarks.inbox import Changed, Inbox
 from pipekit.plugin.bookmarks.partial_totals import ALLOW_PARTIAL_TOTALS, Cursor, check_totals
 from pipekit.plugin.bookmarks.watermark import Watermark
-from pipekit.plugin.drafts import start_draft
 from pipekit.plugin.empty_pipes import refusing_empty_pipe
 from pipekit.plugin.file_sinks import BinarySink, TextSink, check_by, check_width, file_sink
 from pipekit.plugin.file_sources import by_file, find_files, is_one_file, read_files, with_name
@@ -80,8 +78,7 @@ from pipekit.plugin.stream_keys import Keys, current_name, declared_schema, key_
 from pipekit.plugin.threads import thread_count, threads_of
 from pipekit.runtime.batch_spool import BatchSpool
 from pipekit.runtime.context import Context
-from pipekit.runtime.frames import layout_of as layout_from_arrow
-from pipekit.runtime.frames import parts_of_frame as parts_from_arrow
+from pipekit.runtime.frames import layout_from_arrow, parts_from_arrow
 from pipekit.runtime.messages import (
     Batch,
     Counts,
@@ -96,10 +93,13 @@ from pipekit.runtime.messages import (
 from pipekit.runtime.needs import Grouping, Needs, Output
 from pipekit.runtime.protocols import Pieces
 from pipekit.tables import arrow
-from pipekit.tables.arrow_types import GrowingSchema, agrees_with, in_schema
-from pipekit.tables.arrow_types import arrow_table as to_arrow
-from pipekit.tables.arrow_types import declared as arrow_type_for
-from pipekit.tables.arrow_types import exact_table as to_exact_arrow
+from pipekit.tables.arrow_types import (
+    GrowingSchema,
+    agrees_with,
+    arrow_type_for,
+    in_schema,
+    to_exact_arrow,
+)
 from pipekit.tables.columns import (
     TEXT,
     Column,
@@ -111,10 +111,14 @@ from pipekit.tables.columns import (
     Taken,
     as_column,
 )
-from pipekit.tables.frames import MOST_BYTES as MOST_TABLE_BYTES
-from pipekit.tables.frames import ArrowCells, Nanoseconds, rows_per_table
-from pipekit.tables.frames import columns_of as arrow_columns
-from pipekit.tables.frames import durations as arrow_durations
+from pipekit.tables.frames import (
+    MOST_TABLE_BYTES,
+    ArrowCells,
+    Nanoseconds,
+    arrow_columns,
+    arrow_durations,
+    rows_per_table,
+)
 from pipekit.tables.operations import (
     Applied,
     Become,
@@ -127,8 +131,7 @@ from pipekit.tables.operations import (
     masked,
 )
 from pipekit.tables.record_stage import record_stage
-from pipekit.tables.samples import ROWS as SAMPLE_ROWS
-from pipekit.tables.samples import Sample
+from pipekit.tables.samples import SAMPLE_ROWS, Sample
 from pipekit.tables.schema import Field, Header, Schema
 from pipekit.tables.sorted_runs import Block
 from pipekit.tables.spool import Spool
@@ -136,11 +139,19 @@ from pipekit.tables.stream_classes import Gatherer, Ranked, Reducer, SortOrder, 
 from pipekit.tables.table import Offer, RowsFailed, Table
 from pipekit.transport.buckets import FileInfo
 from pipekit.transport.compression import Compression, Member, plain_name
-from pipekit.transport.input import MAX_COLUMNS, MAX_LINE, Encoding, Input, count_lines, open_file
-from pipekit.transport.input import Block as TextBlock
-from pipekit.transport.listing import Located, file_info, is_folder, list_files
+from pipekit.transport.input import (
+    MAX_COLUMNS,
+    MAX_LINE,
+    Encoding,
+    Input,
+    TextBlock,
+    count_lines,
+    open_file,
+)
+from pipekit.transport.listing import file_info, is_folder, list_files
 from pipekit.transport.scratch import scratch_folder
 from pipekit.transport.transaction import Transaction
+from pipekit.values.bookmark_order import TIMED_ID, meaning, spelled_like, year_last
 from pipekit.values.cells import (
     cell_text,
     cell_texts,
@@ -162,13 +173,8 @@ from pipekit.values.fields import (
     need_record,
 )
 from pipekit.values.json_paths import items_at, record_lists, value_at
-from pipekit.values.json_text import JsonError
-from pipekit.values.json_text import decode as decode_json
-from pipekit.values.json_text import encode as encode_json
-from pipekit.values.json_text import encode_lines as encode_json_lines
-from pipekit.values.numbers import number_question
-from pipekit.values.numerals import NUMERAL, read_numeral
-from pipekit.values.order import TIMED_ID, meaning, spelled_like, year_last
+from pipekit.values.json_text import JsonError, decode_json, encode_json, encode_json_lines
+from pipekit.values.numbers import NUMERAL, number_question, read_numeral
 from pipekit.values.spellings import COMMA, POINT, WAYS, Question, Spelling
 
 NAMES_BY_JOB: dict[str, dict[str, str]]
@@ -238,7 +244,6 @@ __all__ = [
     "KeyFiles",
     "Keys",
     "Later",
-    "Located",
     "Mask",
     "Member",
     "Message",
@@ -266,7 +271,6 @@ __all__ = [
     "Selection",
     "Set",
     "SinkPath",
-    "Size",
     "Skip",
     "SortOrder",
     "SourcePath",
@@ -384,13 +388,11 @@ __all__ = [
     "show",
     "skipped_first_rows",
     "spelled_like",
-    "start_draft",
     "start_of_data",
     "stdout_sinks",
     "suggestion",
     "thread_count",
     "threads_of",
-    "to_arrow",
     "to_exact_arrow",
     "total_error",
     "type_names",

@@ -17,7 +17,7 @@ from pipekit.runtime.context import Context
 from pipekit.runtime.needs import Needs
 from pipekit.runtime.protocols import Part
 from pipekit.tables.columns import Column, Gather
-from pipekit.tables.samples import ROWS
+from pipekit.tables.samples import SAMPLE_ROWS
 from pipekit.tables.table import Table
 from pipekit.transport.atomic import is_device
 from pipekit.transport.compression import Compression
@@ -197,7 +197,7 @@ def _in_lists(part: Part) -> Iterator[Part]:
     try:
         for item in map(Copier(), part.items):  # a reader may fill one object again and again
             items.append(item)
-            if len(items) == ROWS:
+            if len(items) == SAMPLE_ROWS:
                 yield so_far()
                 items = []
     except Exception:

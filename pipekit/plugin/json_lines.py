@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from pipekit.runtime.protocols import Part
-from pipekit.transport.input import Block
-from pipekit.values.json_text import MAX_NESTING, JsonError, decode, decode_quickly
+from pipekit.transport.input import TextBlock
+from pipekit.values.json_text import MAX_NESTING, JsonError, decode_json, decode_quickly
 
 
-def parse_json_lines(block: Block) -> Iterator[Part]:
+def parse_json_lines(block: TextBlock) -> Iterator[Part]:
     """Yield the values of a block's lines in parts. A bad line is a part with an error."""
     lines = block.split()
     values = _decode_all(lines)
@@ -30,13 +30,13 @@ def _decode_all(lines: list[str]) -> list[Any] | None:
         return None
 
 
-def _parse_one_by_one(lines: list[str], block: Block) -> Iterator[Part]:
+def _parse_one_by_one(lines: list[str], block: TextBlock) -> Iterator[Part]:
     values: list[Any] = []
     numbers: list[int] = []
     for number, line in enumerate(lines, block.line):
         try:
             if line.strip():
-                values.append(decode(line))
+                values.append(decode_json(line))
                 numbers.append(number)
         except JsonError as error:
             yield Part(values, lines=numbers)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pipekit.core.errors import DataError, listing, show
 from pipekit.core.scalars import Written, as_decimal
-from pipekit.values.numerals import NUMERAL
+from pipekit.values.numbers import NUMERAL
 
 JsonSchema = Mapping[str, Any]
 """A JSON Schema, as decoded."""

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any, cast
 
 from pipekit.runtime.protocols import NO_LAYOUT, Part
-from pipekit.tables.samples import ROWS, Sample, fields_of
+from pipekit.tables.samples import SAMPLE_ROWS, Sample, fields_of
 from pipekit.transport.input import Input
 from pipekit.transport.listing import Located
 
@@ -61,7 +61,7 @@ def with_sample(
     failure = None
 
     def ends_sample(part: Part) -> bool:
-        if not is_pipe or rows >= ROWS or len(held) > ROWS:
+        if not is_pipe or rows >= SAMPLE_ROWS or len(held) > SAMPLE_ROWS:
             return True
         if not holds_back and (rows or part.checkpoint):
             return True
@@ -79,7 +79,7 @@ def with_sample(
 
     readable = [part for part in held if not part.error]
     first = None
-    if is_pipe or rows >= ROWS:
+    if is_pipe or rows >= SAMPLE_ROWS:
         first = [part.items for part in readable]
     fields = _first_fields(readable)
     sample = sample_of(source, again, first)

@@ -1,5 +1,6 @@
-"""How a process of ours shows an error, and the status that it exits with."""
+"""A process of pipekit's own: how it shows an error, its exit status, and its garbage collector."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -68,3 +69,12 @@ def guarded(action: Callable[[], int]) -> int:
     except OSError:  # Python would complain once more as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return status
+
+
+def collect_less_often(*, has_unknown_code: bool) -> None:
+    """Stop Python from looking for cycles in each batch, and in all that was imported.
+
+    Stages that declare nothing may make cycles, and those can hold much memory.
+    """
+    gc.set_threshold(3_000 if has_unknown_code else 200_000)
+    gc.freeze()

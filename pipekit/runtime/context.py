@@ -17,7 +17,7 @@ from pipekit.runtime.run import Run
 from pipekit.runtime.state import State
 from pipekit.tables.samples import Sample
 from pipekit.tables.schema import Schema
-from pipekit.values.numerals import read_numeral
+from pipekit.values.numbers import read_numeral
 from pipekit.values.spellings import PLAIN, Question, Spelling
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from pipekit.runtime.loop import Loop
 from pipekit.runtime.messages import INPUT, Batch, Step, emit_nothing
 from pipekit.runtime.needs import Needs, check_needs
 from pipekit.runtime.options import Options, StreamOptions
-from pipekit.runtime.plan import Place, Planner, in_a_row
+from pipekit.runtime.plan import Planner, Surroundings, in_a_row
 from pipekit.runtime.progress import progress_bar
 from pipekit.runtime.rejects import RejectsFile
 from pipekit.runtime.report import Report
@@ -101,7 +101,7 @@ def _execute_planned(run: Run, items: Any) -> Report[Any]:
     loop = Loop(run)
     with EndingOnSignals(run), run, progress_bar(run):
         _open_stores(run)
-        operator = Planner(run, items).plan(_with_input(run, items), Place(loop.handle))
+        operator = Planner(run, items).plan(_with_input(run, items), Surroundings(loop.handle))
         if not run.stages or run.stages[-1].kind != "sink":
             reason = "the results are handed over only at the end"
             run.declare(run.steps[0], Needs(one_commit=reason))
@@ -155,7 +155,7 @@ def _fused_segment(run: Run, items: Any, cache: Cache | None) -> Segment | None:
     if is_frame(items) or not all(stage.is_fused for stage in run.stages):
         return None
     planner = Planner(run, items)
-    segment = planner.operators(_with_input(run, items), Place(emit_nothing)).last
+    segment = planner.operators(_with_input(run, items), Surroundings(emit_nothing)).last
     planner.items = None  # the segment keeps its planner, and outlives this run in the cache
     if segment and cache is not None and run.binder.can_serve_again:
         cache[key] = _CachedPlan(segment, run.steps)
@@ -211,12 +211,12 @@ def results_of(run: Run, items: Any) -> Iterator[Any]:
     """Yield the results of a run with no sink, each as it is asked for."""
     with run:
         planner = Planner(run, items)
-        place = Place(Loop(run).handle, flushes_each_item=True)
-        operators, last = planner.operators(_with_input(run, items), place)
+        around = Surroundings(Loop(run).handle, flushes_each_item=True)
+        operators, last = planner.operators(_with_input(run, items), around)
         _check_needs(run)
-        last = last or planner.segment(None, [], place)
+        last = last or planner.segment(None, [], around)
         messages = in_a_row(operators)(iter(()))
-        yield from run.once_sure(last.items(run, place.emit, messages))
+        yield from run.once_sure(last.items(run, around.emit, messages))
 
 
 def batches_of(stages: tuple[Stage, ...], outer: Binder) -> Generator[Batch, None, None]:
@@ -226,7 +226,7 @@ def batches_of(stages: tuple[Stage, ...], outer: Binder) -> Generator[Batch, Non
             run.binder.unknown_spelling = outer.unknown_spelling
             run.converts |= needs_sample(outer.stages)
         loop = Loop(run)
-        operator = Planner(run).plan(stages, Place(loop.handle))
+        operator = Planner(run).plan(stages, Surroundings(loop.handle))
         for message in operator(iter(())):
             if type(message) is Batch:
                 outer.hide_fields(run.binder.secret_fields)

@@ -58,8 +58,9 @@ class Loop:
             for text in run.rejects.notices():
                 self._show(note_of(run, text))
         for _, needs in run.needs:
-            for line in needs.closing_lines() if needs.closing_lines else ():
-                to_stderr(line)
+            if needs.closing_lines:
+                for line in needs.closing_lines():
+                    to_stderr(line)
         if run.options.dry_run:
             for _, transaction in run.transactions:
                 call_if_defined(transaction, "rollback")

@@ -9,7 +9,7 @@ from pipekit.core.labels import label
 from pipekit.core.loops import NO_PROBES
 from pipekit.core.stage import Stage
 from pipekit.runtime.messages import emit_nothing
-from pipekit.runtime.plan import Place
+from pipekit.runtime.plan import Surroundings
 from pipekit.runtime.table_stretches import OnFields, Stretch
 from pipekit.runtime.tables import stretch_of, why_not_on_tables
 
@@ -57,7 +57,7 @@ def _stretch_from(stages: Sequence[Stage], rest: Sequence[Stage], binder: Binder
     group = list(takewhile(lambda one: one.is_fused or one.traits.stepwise, stages))
     if not group or not why_not_on_tables(group[0], binder):
         return None
-    if Place(emit_nothing).before([stages[0], *rest]).may_stop:
+    if Surroundings(emit_nothing).before([stages[0], *rest]).may_stop:
         return None
     return stretch_of(group, 0, binder, NO_PROBES)
 
@@ -69,7 +69,7 @@ def _own_reason(stage: Stage, rest: Sequence[Stage], binder: Binder) -> str | No
         return None if stage.traits.gives == "tables" else f"{name} gives no columns"
     if stage.kind == "sink":
         return None if stage.traits.takes_tables else f"{name} takes no columns"
-    if Place(emit_nothing).before([stage, *rest]).may_stop:
+    if Surroundings(emit_nothing).before([stage, *rest]).may_stop:
         return "take, or a stream stage of yours, may stop at any record"
     why = why_not_on_tables(stage, binder)
     if why is None:

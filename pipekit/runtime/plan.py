@@ -33,7 +33,7 @@ from pipekit.tables.schema import follow
 from pipekit.tables.stream_classes import Gatherer, first_items_taken
 
 
-class Place(NamedTuple):
+class Surroundings(NamedTuple):
     """What the planner must know of the stages before and after those that it plans."""
 
     emit: Emit
@@ -48,23 +48,23 @@ class Place(NamedTuple):
     outlet: "Outlet | None" = None
     """The way to the sink, if that is the very next stage."""
 
-    def after(self, stages: Sequence[Stage]) -> "Place":
-        """Return the place of what comes after some stages that stand here."""
+    def after(self, stages: Sequence[Stage]) -> "Surroundings":
+        """Return the surroundings of what comes after some stages that stand here."""
         if any(map(_splits, walk(stages, of_the_run=True))):
             return self._replace(gets_whole_records=False)
         return self
 
-    def before(self, stages: Sequence[Stage]) -> "Place":
-        """Return the place of what comes before some stages that stand here."""
-        place = self
+    def before(self, stages: Sequence[Stage]) -> "Surroundings":
+        """Return the surroundings of what comes before some stages that stand here."""
+        around = self
         for stage in walk(stages, of_the_run=True):
             if stage.kind == "sink" or stage.traits.gathers:
-                return place._replace(may_stop=False)
+                return around._replace(may_stop=False)
             if stage.traits.reads_ahead:
-                place = place._replace(flushes_each_item=False)
+                around = around._replace(flushes_each_item=False)
             if stage.may_stop:
-                return place._replace(may_stop=True)
-        return place
+                return around._replace(may_stop=True)
+        return around
 
 
 class Outlet:
@@ -108,14 +108,14 @@ class Planner:
         if run.options.rejects:
             self._copies_records = self._reuses_items or any(one.mutates for one in run.stages)
 
-    def plan(self, stages: Sequence[Stage], place: Place) -> Operator:
+    def plan(self, stages: Sequence[Stage], around: Surroundings) -> Operator:
         """Make one operator of some stages."""
-        operators, last = self.operators(stages, place)
+        operators, last = self.operators(stages, around)
         if last:
-            operators.append(self.operator_of(last, place))
+            operators.append(self.operator_of(last, around))
         return in_a_row(operators)
 
-    def operators(self, stages: Sequence[Stage], place: Place) -> Planned:
+    def operators(self, stages: Sequence[Stage], around: Surroundings) -> Planned:
         """Plan some stages, for a caller that runs their last segment in its own way."""
         operators: list[Operator] = []
         head: Step | None = None
@@ -124,14 +124,14 @@ class Planner:
         stages = stages[len(upstream) :]
         outlet = Outlet()
         for index, stage in enumerate(stages):
-            step = self.add_step(stage, place)
+            step = self.add_step(stage, around)
             if _has_own_operator(stage, is_dry_run=self.run.options.dry_run):
                 if head or steps:
-                    segment = self.segment(head, steps, place.before(stages[index:]))
-                    operators.append(self.operator_of(segment, place))
+                    segment = self.segment(head, steps, around.before(stages[index:]))
+                    operators.append(self.operator_of(segment, around))
                 later = stages[index + 1 :]
                 feeds_sink = len(later) == 1 and later[0].kind == "sink"
-                own = place._replace(upstream=upstream, outlet=outlet if feeds_sink else None)
+                own = around._replace(upstream=upstream, outlet=outlet if feeds_sink else None)
                 opened = self.open(step, own.before(later))
                 if isinstance(opened.operator, SinkWriter):
                     outlet.writer = opened.operator
@@ -140,29 +140,29 @@ class Planner:
                 steps = []
             else:
                 steps.append(step)
-            place = place.after([*upstream, stage])
+            around = around.after([*upstream, stage])
             upstream = ()
         if head or steps:
-            return Planned(operators, self.segment(head, steps, place))
+            return Planned(operators, self.segment(head, steps, around))
         return Planned(operators, None)
 
-    def operator_of(self, segment: Segment, place: Place) -> Operator:
+    def operator_of(self, segment: Segment, around: Surroundings) -> Operator:
         """Make the operator that runs a segment in this run."""
-        return partial(segment.operate, self.run, place.emit)
+        return partial(segment.operate, self.run, around.emit)
 
-    def add_step(self, stage: Stage, place: Place) -> Step:
+    def add_step(self, stage: Stage, around: Surroundings) -> Step:
         """Add a stage to the run's steps, with the next number unless users never see it."""
         number = None
         if stage is not INPUT and not stage.traits.container:
             number = self._next_number
             self._next_number += 1
-        step = Step(len(self.run.steps), stage, number, place.gets_whole_records)
+        step = Step(len(self.run.steps), stage, number, around.gets_whole_records)
         self.run.steps.append(step)
         return step
 
     # Stages that are functions of their items.
 
-    def segment(self, head: Step | None, steps: Sequence[Step], place: Place) -> Segment:
+    def segment(self, head: Step | None, steps: Sequence[Step], around: Surroundings) -> Segment:
         """Plan some steps as groups, with a joint for each step that needs the whole stream."""
         stages = [step.stage for step in steps]
         groups: list[Group] = []
@@ -171,18 +171,18 @@ class Planner:
         for index, step in enumerate(steps):
             is_sink = step.stage.kind == "sink"
             if is_sink or step.stage.whole:
-                may_stop = is_sink or place.before(stages[start:]).may_stop
+                may_stop = is_sink or around.before(stages[start:]).may_stop
                 groups.append(self._group(head, steps[start:index], may_stop=may_stop))
                 joints.append(self._joint(step, later=stages[index + 1 :]))
                 head = step
                 start = index + 1
-        may_stop = place.before(stages[start:]).may_stop
+        may_stop = around.before(stages[start:]).may_stop
         groups.append(self._group(head, steps[start:], may_stop=may_stop))
         make_room_for(steps)
         most = MOST_ITEMS
-        if place.may_stop and self.run.options.counts:
+        if around.may_stop and self.run.options.counts:
             most = 1
-        return Segment(groups, joints, most=most, flushes_each_item=place.flushes_each_item)
+        return Segment(groups, joints, most=most, flushes_each_item=around.flushes_each_item)
 
     def _group(self, head: Step | None, steps: Sequence[Step], *, may_stop: bool) -> Group:
         stages = [step.stage for step in steps]
@@ -289,15 +289,15 @@ class Planner:
             pipelines = _pipelines_of_its_items(bound)
         return partial(through_whole_stream, step, function, pipelines, layout_function)
 
-    def instance(self, step: Step, place: Place | None = None) -> Any:
+    def instance(self, step: Step, around: Surroundings | None = None) -> Any:
         """Give the stage's function with its settings in place, or what it makes for this run."""
-        return self._instance(step, self.run.binder.bind(step.stage), place)
+        return self._instance(step, self.run.binder.bind(step.stage), around)
 
-    def _instance(self, step: Step, bound: Bound, place: Place | None = None) -> Any:
+    def _instance(self, step: Step, bound: Bound, around: Surroundings | None = None) -> Any:
         stage, func, args, kwargs = bound
         try:
-            if stage.traits.takes_run and place:
-                context = Context(self.run, step, place.emit, InnerPlanner(self, place))
+            if stage.traits.takes_run and around:
+                context = Context(self.run, step, around.emit, InnerPlanner(self, around))
                 return func(context, *args, **kwargs)
             if stage.definition.is_class:
                 instance = func(*args, **kwargs)
@@ -313,7 +313,7 @@ class Planner:
 
     # Connectors, and other stages that have an operator of their own.
 
-    def open(self, step: Step, place: Place) -> Opened:
+    def open(self, step: Step, around: Surroundings) -> Opened:
         """Open a stage that has an operator of its own."""
         stage = step.stage
         traits = stage.traits
@@ -322,7 +322,7 @@ class Planner:
         if stage.kind == "sink" and self.run.options.dry_run and not traits.pipelines:
             return Opened(SinkWriter(self.run, step, Discard()))
 
-        instance = self.instance(step, place)
+        instance = self.instance(step, around)
         if traits.resumes:
             self._require_to_finish(step)
         if stage.kind == "sink" and hasattr(instance, "write"):
@@ -354,9 +354,9 @@ class Planner:
 
     def _parts_of_input(self) -> Iterator[Part]:
         if is_frame(self.items):
-            from pipekit.runtime.frames import parts_of_frame  # it loads Arrow's code
+            from pipekit.runtime.frames import parts_from_arrow  # it loads Arrow's code
 
-            return parts_of_frame(self.items)
+            return parts_from_arrow(self.items)
         return iter([part_of(self.items, converts=self.run.converts)])
 
     def _parts_of_plain_source(self, stage: Stage, instance: Any) -> Iterator[Part]:
@@ -390,11 +390,11 @@ class InnerPlanner(NamedTuple):
     """Plans the pipelines within a stage, which has it as `context.plan`."""
 
     planner: Planner
-    place: Place
+    around: Surroundings
 
     def __call__(self, stages: Sequence[Stage], **changes: Any) -> Operator:
-        """Make one operator of some stages. The keywords change fields of their `Place`."""
-        return self.planner.plan(stages, self.place._replace(**changes))
+        """Make one operator of some stages. The keywords change fields of their `Surroundings`."""
+        return self.planner.plan(stages, self.around._replace(**changes))
 
     def needs_of(self, stage: Stage) -> list[Needs]:
         """Return what a stage of the run has declared so far."""
@@ -468,7 +468,7 @@ def _has_own_operator(stage: Stage, *, is_dry_run: bool) -> bool:
 def _pipelines_of_its_items(bound: Bound) -> list[Nested]:
     """Return the pipelines among a stage's settings that are given its own items."""
     settings: dict[Any, Any] = dict(enumerate(bound.args)) | bound.kwargs
-    values = [settings[place] for place in bound.stage.settings_with(Role.SAME_ITEMS)]
+    values = [settings[key] for key in bound.stage.settings_with(Role.SAME_ITEMS)]
     return [value for value in leaves(values) if isinstance(value, Nested)]
 
 

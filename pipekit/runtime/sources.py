@@ -143,7 +143,7 @@ def read_source(run: Run, step: Step, parts: Iterator[Part], *, copies: bool) ->
     options = run.options
     run.exits.callback(close_now, parts)
     if options.dry_run or options.commit_every:
-        from pipekit.runtime.pace import paced
+        from pipekit.runtime.cuts import paced
 
         has_own = any(needs.own_checkpoints for one, needs in run.needs if one is step)
         parts = paced(parts, options, has_own_checkpoints=has_own)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-from pipekit.core.loops import Failed, Probes, Writer
+from pipekit.core.loops import Failed, LoopWriter, Probes
 from pipekit.core.stage import Bound, Stage
 from pipekit.runtime.outbox import MOST_BYTES, MOST_ITEMS, MOST_SECONDS
 from pipekit.tables.columns import Mask, Selection, size_of
@@ -55,7 +55,7 @@ class Loop(NamedTuple):
 
 
 def write_loop(
-    writer: Writer,
+    writer: LoopWriter,
     target: Callable[[], str],
     start: Callable[[], None],
     finish: Callable[[], list[str]],
@@ -123,7 +123,8 @@ class Pace:
         while stop is None and rows.left() and now < due and not _is_large(outputs):
             step = islice(rows.iterator, self.step)
             stop = loop.function(step, rows.left, rows.flags, outputs, observer)
-            before, now = now, time.monotonic()
+            before = now
+            now = time.monotonic()
             self._adapt(now - before)
         end = rows.taken if stop is None else rows.taken - 1
         kept = Mask(rows.flags[start:end])  # type: ignore[arg-type]
@@ -146,6 +147,6 @@ def _is_large(outputs: list[list[Any]]) -> bool:
 
 def list_loop(stages: Sequence[Bound], probes: Probes, *, copies: bool) -> Loop:
     """Write the loop from a list of items to a list of results."""
-    writer = Writer(stages, probes)
+    writer = LoopWriter(stages, probes)
     writer.copier = "copier" if copies else None
     return write_loop(writer, lambda: "item", start=lambda: None, finish=lambda: ["item"])

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from pipekit.core.copies import IMMUTABLE
 from pipekit.core.errors import DataError
-from pipekit.core.loops import Failed, Probes, Writer
+from pipekit.core.loops import Failed, LoopWriter, Probes
 from pipekit.core.stage import Bound
 from pipekit.expressions.inliner import Inliner
 from pipekit.expressions.record_code import dict_literal
@@ -138,7 +138,7 @@ class _FieldCode(Inliner):
         self.changed[key] = value
 
 
-class _FieldWriter(Writer):
+class _FieldWriter(LoopWriter):
     """Gives a failure, in place of its item, the fields that earlier stages of the loop had set."""
 
     code: _FieldCode
@@ -198,7 +198,7 @@ class OnRecords(Stretch):
         is_erratic = self._odd > _MOST_ODD + self._rows / _ROWS_FOR_EACH_ODD
         if is_erratic or max(len(names), len(self._names or ())) > _MOST_FIELDS:
             return None
-        writer = Writer(self.stages, self.probes, self.first)
+        writer = LoopWriter(self.stages, self.probes, self.first)
         code = writer.code
         cells = {name: code.variable("cell") for name in names}
         results = {name: code.variable("result") for name in self._names or ()}

@@ -20,7 +20,7 @@ from pipekit.expressions.conversions import converts
 from pipekit.expressions.inliner import function_of_record
 from pipekit.tables.schema import Schema, follow, within_pipelines
 from pipekit.values.dates import read_date
-from pipekit.values.numerals import read_numeral
+from pipekit.values.numbers import read_numeral
 
 Function = Callable[[Any], Any]
 
@@ -72,7 +72,7 @@ def _with_watch(
         stage = within_pipelines(stage, watch_inner)
 
     secrets = _secret_names(before)
-    if secrets and _declares_no_schema(stage):
+    if secrets and _declares_no_schema(stage) and not stage.traits.on_table:
         function = _function_of(stage, binder)
         noting = _noting_in_each if stage.kind == "expand" else _noting_in_result
         return _with_function(stage, partial(noting, function, secrets, binder))

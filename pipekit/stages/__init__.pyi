@@ -33,7 +33,6 @@ from pipekit.stages.groups.describe import describe
 from pipekit.stages.groups.per_group import per_group
 from pipekit.stages.groups.pivot import melt, pivot
 from pipekit.stages.joins.join import join, lookup
-from pipekit.stages.letters import remove_accents, remove_special_chars, snake_case
 from pipekit.stages.merges import merge
 from pipekit.stages.order import sort
 from pipekit.stages.patterns import sub
@@ -43,8 +42,11 @@ from pipekit.stages.text import (
     collapse_spaces,
     join_text,
     lowercase,
+    remove_accents,
     remove_spaces,
+    remove_special_chars,
     replace,
+    snake_case,
     strip,
     truncate,
     uppercase,

@@ -36,7 +36,7 @@ from pipekit.values import dates, numbers
 from pipekit.values.cells import as_text
 from pipekit.values.conversion_errors import ConversionError
 from pipekit.values.fields import is_blank, is_pattern, listed, matching, together
-from pipekit.values.numerals import THOUSANDS, read_numeral, read_whole_numeral
+from pipekit.values.numbers import THOUSANDS, read_numeral, read_whole_numeral
 from pipekit.values.spellings import (
     COMMA,
     MIXED,

@@ -16,7 +16,7 @@ from pipekit.core.errors import DataError, show
 from pipekit.core.expression import Node, field_node
 from pipekit.core.traits import unchanged
 from pipekit.tables.columns import Column, Span
-from pipekit.tables.keys import KeyTypes, identities, identity, key_of, keys_of
+from pipekit.tables.keys import KeyChecker, identities, identity, key_of, keys_of
 from pipekit.tables.operations import Applied, masked
 from pipekit.tables.stream_classes import Slicer, TableStep
 from pipekit.tables.table import RowsFailed, Table
@@ -100,7 +100,7 @@ class unique(TableStep):
         if fields:
             self.blank_key = key_of([None] * len(fields))
             nodes = list(map(field_node, fields))
-        self.types = KeyTypes(nodes, self.seen)
+        self.types = KeyChecker(nodes, self.seen)
 
     def __call__(self, items: Iterator[Any]) -> Iterator[Any]:
         seen = self.seen

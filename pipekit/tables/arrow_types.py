@@ -203,7 +203,7 @@ def _type_of(values: Sequence[Any], types: Collection[type] | None = None) -> An
     return reduce(_common, kinds, kind)
 
 
-def declared(kind: type | None) -> Any:
+def arrow_type_for(kind: type | None) -> Any:
     """Return the Arrow type for a column of only None, given the class that a conversion fixed."""
     library = arrow.library()
     if kind is Decimal:
@@ -414,7 +414,7 @@ def _arrays_of(columns: dict[Any, Column]) -> dict[str, Any]:
     return arrays
 
 
-def exact_table(items: Sequence[Any]) -> Any:
+def to_exact_arrow(items: Sequence[Any]) -> Any:
     """Make an Arrow table of records, in types that hold just their values."""
     return arrow.library().Table.from_pydict(_arrays_of(_columns_of(items)))
 

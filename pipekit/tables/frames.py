@@ -19,14 +19,14 @@ Nanoseconds = Literal["keep", "drop"]
 
 MOST_ROWS = 2**15
 MOST_CELLS = 2**19
-MOST_BYTES = 16 * 2**20
+MOST_TABLE_BYTES = 16 * 2**20
 """The size that a table from Arrow should stay within."""
 _LEAST_ROWS = 64
 _NANOSECONDS_A_DAY = 86_400 * 10**9
 _EXTENSION = b"ARROW:extension:name"
 
 
-def columns_of(schema: Any) -> dict[str, Any]:
+def arrow_columns(schema: Any) -> dict[str, Any]:
     """Return the Arrow fields of a schema, by the names that they have in records.
 
     An unnamed index of pandas is left out if it holds ints, which only number the rows.
@@ -60,7 +60,7 @@ def _holds_periods(field: Any) -> bool:
     return bool(metadata.get(_EXTENSION) == b"pandas.period")
 
 
-def durations(name: str, intervals: Iterable[tuple[int, int, int] | None]) -> Any:
+def arrow_durations(name: str, intervals: Iterable[tuple[int, int, int] | None]) -> Any:
     """Make an array of durations from intervals, each in months, days and nanoseconds."""
     lengths: list[int | None] = []
     for interval in intervals:
@@ -128,7 +128,7 @@ class ArrowCells(Column):
         return cells
 
     def _durations(self, intervals: Any) -> Any:
-        return durations(self.name, intervals.to_pylist())
+        return arrow_durations(self.name, intervals.to_pylist())
 
 
 def rows_per_table(width: int) -> int:
@@ -151,9 +151,9 @@ def _decoded_bytes(leaf: Any) -> int:
 
 
 def _halved(batch: Any) -> Iterator[Any]:
-    """Cut a batch in halves, until each is within `MOST_BYTES` or is one row."""
+    """Cut a batch in halves, until each is within `MOST_TABLE_BYTES` or is one row."""
     leaves = chain.from_iterable(map(arrow.leaves_of, batch.columns))
-    if len(batch) == 1 or sum(map(_decoded_bytes, leaves)) <= MOST_BYTES:
+    if len(batch) == 1 or sum(map(_decoded_bytes, leaves)) <= MOST_TABLE_BYTES:
         yield batch
         return
     middle = len(batch) // 2
@@ -162,7 +162,7 @@ def _halved(batch: Any) -> Iterator[Any]:
 
 
 def _batches(reader: Any, step: int) -> Iterator[Any]:
-    """Yield a stream's batches, cut to at most `step` rows and `MOST_BYTES`."""
+    """Yield a stream's batches, cut to at most `step` rows and `MOST_TABLE_BYTES`."""
     for batch in reader:
         for start in range(0, len(batch), step):
             yield from _halved(batch[start : start + step])
@@ -239,6 +239,6 @@ def tables_of_frame(frame: Any, nanoseconds: Nanoseconds) -> tuple[dict[str, Any
         raise DataError(
             f"Arrow cannot read the frame: {error}\ngive each column one type"
         ) from None
-    columns = columns_of(reader.schema)
+    columns = arrow_columns(reader.schema)
     objects = _object_columns(frame, reader.schema) if is_pandas else {}
     return columns, _tables(reader, columns, objects, nanoseconds)

@@ -13,7 +13,7 @@ from pipekit.core.traits import Role
 from pipekit.expressions.formula import Formula
 from pipekit.expressions.inliner import compile_expression
 from pipekit.tables.kernels import Kernel
-from pipekit.tables.keys import KeyTypes, Numbers, key_of
+from pipekit.tables.keys import KeyChecker, Numbers, key_of
 from pipekit.tables.schema import Field, Schema
 from pipekit.tables.table import RowsFailed, Table
 
@@ -89,7 +89,7 @@ class GroupKey:
         self.numbers = Numbers()
         self.keys: list[Sequence[Any]] = []
         """For each group, the values of the key as its first item has them."""
-        self.types = KeyTypes(self.nodes, self.numbers)
+        self.types = KeyChecker(self.nodes, self.numbers)
         self.values = tuple_of(self.nodes)
 
     @cached_property

@@ -175,7 +175,7 @@ class Numbers(dict[Hashable, int]):
 # Keys that mean the same, but are not equal
 
 
-class KeyTypes:
+class KeyChecker:
     """Refuses keys that mean the same but would stay apart. There are two such cases.
 
     - A key is a number or a date in one item, and text that spells one in another: 7 and "7".

@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 from pipekit.core.errors import DataError, listing
 from pipekit.tables.table import Table
 from pipekit.values.fields import key_for
-from pipekit.values.numerals import read_numeral
+from pipekit.values.numbers import read_numeral
 from pipekit.values.spellings import COMMA, PLAIN, WAYS, Question, Spelling
 
-ROWS = 1_000
+SAMPLE_ROWS = 1_000
 """The number of rows from which a column's spelling is told."""
 _ROWS_FOR_NAMES = 100
 """The number of records in which the names of fields are looked for."""
@@ -116,7 +116,7 @@ def _learn_from_first_rows(batches: Batches, spellings: Mapping[Asked, Spelling]
     """Rule out the ways of spelling that the cells of the first rows do not fit."""
     found = set()
     size = 0
-    for items in _rows(batches, 0, ROWS):
+    for items in _rows(batches, 0, SAMPLE_ROWS):
         size += len(items)
         for (name, question), spelling in spellings.items():
             cells = _cells(items, name)
@@ -175,7 +175,7 @@ class _Scan:
 
 def _rows_after_the_first(again: Callable[[], Batches]) -> Iterator[Sequence[Any]]:
     """Yield the later rows. As a generator, it opens the file only if one is asked for."""
-    yield from _rows(again(), ROWS, sys.maxsize)
+    yield from _rows(again(), SAMPLE_ROWS, sys.maxsize)
 
 
 class Sample:
@@ -255,7 +255,7 @@ class Sample:
         if self.inherited is not None:
             return bool(self.inherited.get("doubts_the_point"))
         columns: defaultdict[Any, Spelling] = defaultdict(lambda: Spelling(WAYS["number"]))
-        for items in _rows(self._batches(), 0, ROWS):
+        for items in _rows(self._batches(), 0, SAMPLE_ROWS):
             for name in [None, *fields_of(items)]:
                 spelling = columns[name]
                 texts = _texts(_cells(items, name))
@@ -272,7 +272,7 @@ class Sample:
             return frozenset(chain.from_iterable(names_by_kind))
         has_mark = _HAS_COMMA if self.assumes_point else _HAS_MARKS
         found = set()
-        for items in _rows(self._batches(), 0, ROWS):
+        for items in _rows(self._batches(), 0, SAMPLE_ROWS):
             for name in fields_of(items):
                 lines = "\n".join(_texts(_cells(items, name)))
                 if has_mark(lines) or _HAS_DAY_AND_MONTH(lines):
@@ -294,7 +294,7 @@ class Sample:
         """Decide spellings by the first rows. One that they leave in doubt may read later rows."""
         first_rows = _learn_from_first_rows(self._batches(), new)
         scan = None
-        if self.again and first_rows.size == ROWS:
+        if self.again and first_rows.size == SAMPLE_ROWS:
             scan = _Scan(self.again, new)
             scan.report = report
         for asked, spelling in new.items():

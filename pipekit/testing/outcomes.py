@@ -14,7 +14,7 @@ from pipekit.core.stage import Stage, walk
 from pipekit.core.traits import Role, Traits, unchanged
 from pipekit.runtime.messages import INPUT, Failure, emit_nothing
 from pipekit.runtime.options import Options
-from pipekit.runtime.plan import Place, Planner
+from pipekit.runtime.plan import Planner, Surroundings
 from pipekit.runtime.run import Run
 from pipekit.runtime.state import MemoryState
 from pipekit.testing.comparing import fresh_copy, replayable_copy
@@ -124,7 +124,7 @@ class ProbedRun(Run):
         """Run, and yield each item's outcome once the next item has begun."""
         with self:
             stages = self.stages if items is None else (INPUT, *self.stages)
-            operator = Planner(self, items).plan(stages, Place(emit_nothing))
+            operator = Planner(self, items).plan(stages, Surroundings(emit_nothing))
             self._number_steps()
             for _ in operator(iter(())):
                 while len(self._outcomes) > 1:

@@ -19,9 +19,9 @@ from pipekit.core.errors import DataError, PipelineError
 from pipekit.core.expression import loose
 from pipekit.core.stage import Stage, leaves, variables_of, walk
 from pipekit.core.traits import Role
+from pipekit.runtime.cuts import SAMPLE
 from pipekit.runtime.execute import batches_of, execute
 from pipekit.runtime.options import Options
-from pipekit.runtime.pace import SAMPLE
 from pipekit.runtime.run import Run
 from pipekit.stages import each
 from pipekit.testing.comparing import replayable_copy, shown

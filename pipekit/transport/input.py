@@ -60,7 +60,7 @@ _END = Chunk(b"")
 
 
 @dataclass
-class Block:
+class TextBlock:
     """Whole lines of text, of which the first has the number `line`.
 
     `pause` says that the input is idle after them. `height` is the number of lines, once known.
@@ -315,7 +315,7 @@ class Input:
         """The rest of the input, as whole lines that ought to be UTF-8."""
         return self._whole_lines(self._in_utf8(self._chunks()))
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[TextBlock]:
         """Yield the text in blocks of whole lines."""
         line = 1
         for data, pause in self.pieces:
@@ -365,7 +365,7 @@ class Input:
         if last_line:
             yield Chunk(last_line)
 
-    def decoded(self, data: bytes, line: int, pause: bool = False) -> Iterator[Block]:
+    def decoded(self, data: bytes, line: int, pause: bool = False) -> Iterator[TextBlock]:
         """Yield one of the `pieces` as text.
 
         If a line is not text, the lines before it are yielded, and then its error is raised.
@@ -377,11 +377,11 @@ class Input:
                 "\nsee if this is the right file, and if it has line ends",
             )
         try:
-            block = Block(data.decode(), line, pause)
+            block = TextBlock(data.decode(), line, pause)
         except UnicodeDecodeError as error:
             valid = data[: error.start]
             end = max(valid.rfind(b"\n"), valid.rfind(b"\r")) + 1
-            block = Block(valid[:end].decode(), line)
+            block = TextBlock(valid[:end].decode(), line)
             self._decoding_error = self.not_text(block.next_line())
             if block.text:
                 yield block

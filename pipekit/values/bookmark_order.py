@@ -14,7 +14,7 @@ from uuid import UUID
 
 from pipekit.core.errors import DataError, show
 from pipekit.core.scalars import as_decimal
-from pipekit.values.numerals import NUMERAL
+from pipekit.values.numbers import NUMERAL
 
 _MONTH = (
     "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?"

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from pipekit.core.errors import Refused, show
-from pipekit.values.json_text import encode
+from pipekit.values.json_text import encode_json
 
 
 def cell_text(value: Any) -> str:
@@ -27,7 +27,7 @@ def cell_text(value: Any) -> str:
     if isinstance(value, bytes):
         return b64encode(value).decode()
     if isinstance(value, Mapping | list | tuple | set | frozenset):
-        return encode(value)
+        return encode_json(value)
     return as_text(value)
 
 

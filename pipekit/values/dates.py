@@ -14,7 +14,7 @@ from typing import Any
 from pipekit.core.errors import DataError
 from pipekit.values.conversion_errors import ConversionError, conversion_text, unreadable
 from pipekit.values.fields import Texts, listed
-from pipekit.values.numerals import NUMERAL
+from pipekit.values.numbers import NUMERAL
 from pipekit.values.spellings import (
     DAY_FIRST,
     MONTH_FIRST,

@@ -61,7 +61,7 @@ class JsonError(DataError):
     """It starts with a whole value, and goes on."""
 
 
-def decode(text: str) -> Any:
+def decode_json(text: str) -> Any:
     """Read JSON text, and lose no digit. Raise `JsonError` if it is not JSON."""
     if len(text) > 2 * MAX_VALUES and _has_too_many_values(text):  # a value takes two letters
         raise JsonError(
@@ -193,7 +193,7 @@ def _may_hold_nan(items: list[Any], data: bytes) -> bool:
     return bool(_NOT_FINITE.search(packed))
 
 
-def encode_lines(items: list[Any]) -> bytes:
+def encode_json_lines(items: list[Any]) -> bytes:
     """Return one line of JSON for each item."""
     try:
         data = _ENCODER.encode_lines(items)
@@ -206,6 +206,6 @@ def encode_lines(items: list[Any]) -> bytes:
     return data
 
 
-def encode(value: Any) -> str:
+def encode_json(value: Any) -> str:
     """Return a value as JSON text."""
-    return encode_lines([value])[:-1].decode()
+    return encode_json_lines([value])[:-1].decode()

@@ -20,7 +20,7 @@ from typing import Any
 
 from pipekit.values.conversion_errors import MISSING_MARKS
 from pipekit.values.dates import read_date
-from pipekit.values.numerals import read_numeral
+from pipekit.values.numbers import read_numeral
 from pipekit.values.spellings import WAYS
 
 NUMBER = "number"

@@ -11,7 +11,6 @@ KEPT = [
     "__init__.py",
     "stages/__init__.py",
     "stages/text.py",
-    "stages/letters.py",
     "stages/patterns.py",
     "stages/combinators.py",
     "stages/forks.py",

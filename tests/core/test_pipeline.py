@@ -7,6 +7,7 @@ import pydoc
 import traceback
 from collections import namedtuple
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import click
 import numpy
@@ -257,3 +258,7 @@ def test_help_shows_what_a_user_writes():
     assert list(inspect.signature(strip_fields).parameters) == ["record"]
     assert "truncate(n: int)" in pydoc.plain(pydoc.render_doc(truncate))
     assert "*others" not in pydoc.render_doc(Pipeline)
+
+
+def test_a_mock_is_a_stage():
+    assert Pipeline([Mock(return_value=1)])("a") == 1

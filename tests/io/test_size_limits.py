@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from pipekit import StageError
 from pipekit.io import read_csv, read_json, write_csv, write_table
-from pipekit.values.json_text import JsonError, decode
+from pipekit.values.json_text import JsonError, decode_json
 
 JSON = st.recursive(
     st.none() | st.integers() | st.text('a,[{"\\ '),
@@ -64,10 +64,10 @@ def test_json_is_refused_just_when_it_has_too_many_values(value, indent):
     text, count = json.dumps([value], indent=indent), count_values([value])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("pipekit.values.json_text.MAX_VALUES", count)
-        assert decode(text) == [value]
+        assert decode_json(text) == [value]
         patch.setattr("pipekit.values.json_text.MAX_VALUES", count - 1)
         with pytest.raises(JsonError, match="more values than the limit"):
-            decode(text)
+            decode_json(text)
 
 
 def test_a_document_of_too_many_values_is_refused_before_it_is_parsed(monkeypatch):

@@ -18,8 +18,8 @@ from pipekit.io import incremental, read_http, read_jsonl, read_sql, write_jsonl
 from pipekit.plugin.bookmarks.migration import FormerBookmark
 from pipekit.runtime.state import to_entry
 from pipekit.stages import branch, derive, merge, take, where
-from pipekit.transport.databases.sqlite_query import with_collations
-from pipekit.values.order import meaning
+from pipekit.transport.databases.sqlite.collation import with_collations
+from pipekit.values.bookmark_order import meaning
 from tests.io.bookmarks.runs import STATE, ids, source
 from tests.processes import ROOT
 from tests.stored import steps

@@ -7,7 +7,13 @@ from inspect import Parameter
 from typing import Annotated, Any
 
 from pipekit.core.catalogue import built_in
-from pipekit.core.definition import Definition, Place, definition_of, is_field_dict, is_pipeline
+from pipekit.core.definition import (
+    Definition,
+    SettingKey,
+    definition_of,
+    is_field_dict,
+    is_pipeline,
+)
 from pipekit.core.errors import PipelineError, listing, show
 from pipekit.core.expression import Expression
 from pipekit.core.functions import is_curried
@@ -83,7 +89,7 @@ class ConfigReader:
                     f"write the entry as text: {name}({text}), or {name}({show(text)})"
                 )
 
-    def _setting(self, definition: Definition, place: Place, value: Any) -> Any:
+    def _setting(self, definition: Definition, place: SettingKey, value: Any) -> Any:
         """Read one setting. What a string means depends on what the parameter takes."""
         parameter = definition.parameter_for(place)
         if parameter is None or value is None:

@@ -14,7 +14,7 @@ from pipekit.core.definition import (
     Composable,
     Declaration,
     Definition,
-    Place,
+    SettingKey,
     definition_of,
     is_field_dict,
     is_pipeline,
@@ -183,7 +183,7 @@ class Reader:
                 raise self.source.error(keyword, "** takes a dict with text keys")
             yield from entries.items()
 
-    def setting(self, definition: Definition, place: Place, node: ast.expr) -> Any:
+    def setting(self, definition: Definition, place: SettingKey, node: ast.expr) -> Any:
         """Read the setting at a position, or under a keyword."""
         parameter = definition.parameter_for(place)
         if parameter is None:

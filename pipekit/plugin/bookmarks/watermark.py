@@ -18,9 +18,7 @@ from pipekit.plugin.bookmarks.bookmark import Bookmark
 from pipekit.plugin.bookmarks.identity import as_text, described
 from pipekit.plugin.bookmarks.seen import Seen
 from pipekit.runtime.state import damaged
-from pipekit.values.digest import digest
-from pipekit.values.fields import get_field, is_blank
-from pipekit.values.order import (
+from pipekit.values.bookmark_order import (
     AGAIN,
     check_not_versions,
     check_same_form,
@@ -30,6 +28,8 @@ from pipekit.values.order import (
     unordered,
     year_last,
 )
+from pipekit.values.digest import digest
+from pipekit.values.fields import get_field, is_blank
 
 MOST_YEARS_AHEAD = 10
 

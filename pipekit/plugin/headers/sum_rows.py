@@ -13,7 +13,7 @@ from pipekit.plugin.headers.total_labels import Kind, kind_of
 from pipekit.runtime.protocols import Part
 from pipekit.tables.table import Table
 from pipekit.values.fields import is_blank
-from pipekit.values.numerals import read_numeral
+from pipekit.values.numbers import read_numeral
 from pipekit.values.spellings import COMMA, POINT
 
 # A file past any of these three limits is not checked, as its rows would have to be kept.

@@ -36,7 +36,7 @@ from pipekit.stages.groups.totals import (
 from pipekit.tables.columns import Column, Types
 from pipekit.tables.group_keys import By, key_fields, keys_named, tuple_of
 from pipekit.tables.kernels import Kernel, why_not_on_columns
-from pipekit.tables.keys import KeyTypes, Numbers, key_of
+from pipekit.tables.keys import KeyChecker, Numbers, key_of
 from pipekit.tables.schema import Field, Schema
 from pipekit.tables.stream_classes import Gatherer, Reducer
 from pipekit.tables.table import Offer, Table
@@ -70,7 +70,7 @@ class Groups(NamedTuple):
     keys: list[Sequence[Any]]
     """By its number, the values of each group's key, as its first item had them."""
     totals: list[Total]
-    types: KeyTypes
+    types: KeyChecker
 
     def start(self, *keys: Sequence[Any]) -> None:
         """Start the groups of some keys, which have just been given the next numbers."""
@@ -348,7 +348,7 @@ class aggregate(Reducer, Gatherer):
     def partial(self, items: Iterable[Any]) -> Groups:
         numbers = Numbers()
         totals = [_TOTALS[total.value](total) for total in self.totals]
-        groups = Groups(numbers, [], totals, KeyTypes(self.keys, numbers))
+        groups = Groups(numbers, [], totals, KeyChecker(self.keys, numbers))
         self.loop(items, functools.partial(self._take_offer, groups), groups.start, *groups)
         return groups
 
@@ -450,7 +450,7 @@ class fold(Reducer):
             value = functools.reduce(self.function, items, snapshot(self.start))
             return {(): [(), value]}
         groups: Folds = {}
-        types = KeyTypes(list(self.keys.values()), groups)
+        types = KeyChecker(list(self.keys.values()), groups)
         for item in items:
             values = self.key_values(item)
             key = key_of(values)
@@ -487,7 +487,7 @@ class fold(Reducer):
             _, result = groups[()]
             yield result
             return
-        types = KeyTypes(list(self.keys.values()), groups)
+        types = KeyChecker(list(self.keys.values()), groups)
         for key, _ in groups.values():  # the keys of several workers have not met before
             types.admit(key)
         names = [*self.keys, "value"]

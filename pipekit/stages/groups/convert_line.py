@@ -10,7 +10,7 @@ from pipekit.core.errors import DataError
 from pipekit.core.labels import quote
 from pipekit.values import dates, numbers
 from pipekit.values.fields import is_bare_name
-from pipekit.values.numerals import THOUSANDS
+from pipekit.values.numbers import THOUSANDS
 from pipekit.values.spellings import DAY_FIRST, Spelling
 
 _CONVERSIONS: dict[str, Callable[..., Any]] = {

@@ -20,7 +20,7 @@ from pipekit.tables.columns import TEXT, Column
 from pipekit.values.cells import cell_text
 from pipekit.values.conversion_errors import is_missing_mark
 from pipekit.values.dates import read_date
-from pipekit.values.numerals import read_numeral
+from pipekit.values.numbers import read_numeral
 from pipekit.values.spellings import POINT, WAYS, Reading, Spelling
 
 _SAMPLE_SIZE = 512

@@ -16,7 +16,7 @@ from pipekit.core.expression import Node
 from pipekit.core.scalars import as_decimal
 from pipekit.expressions.operands import not_a_number, text_error
 from pipekit.tables.columns import Column, Types
-from pipekit.tables.keys import KeyTypes, identities, identity
+from pipekit.tables.keys import KeyChecker, identities, identity
 
 PRECISE = decimal.Context(prec=50)
 """The context for a result that cannot be exact, until its final rounding."""
@@ -190,7 +190,7 @@ class Distinct(Total):
         keys = self.keys.pop(group, set())
         types = set(map(type, keys))
         if str in types and len(types) > 1:  # "7" and 7 must not count as two
-            key_types = KeyTypes(self.node.operands, keys)
+            key_types = KeyChecker(self.node.operands, keys)
             for key in keys:
                 key_types.admit([key])
         return len(keys)

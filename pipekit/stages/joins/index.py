@@ -19,7 +19,7 @@ from pipekit.core.waiting import WAITER
 from pipekit.expressions.comparisons import compare
 from pipekit.runtime.execute import batches_of
 from pipekit.tables.columns import Column
-from pipekit.tables.keys import KeyTypes, key_of, loose_key, matches_nothing
+from pipekit.tables.keys import KeyChecker, key_of, loose_key, matches_nothing
 from pipekit.tables.table import Table
 from pipekit.values.fields import FieldError, Record, find_key, keyword, need_record
 
@@ -65,7 +65,7 @@ class Index:
         """For each key, the place of its first record."""
         self.all_places: dict[int, list[int]] = {}
         """For each key that repeats, all its places, by the first of them."""
-        self.types = KeyTypes(list(map(field_node, on.values())), self.first_place)
+        self.types = KeyChecker(list(map(field_node, on.values())), self.first_place)
         self._read(source, keeps_keys=keeps_keys)
 
         self.blank: Record = dict.fromkeys(chain.from_iterable(self.records))

@@ -20,7 +20,7 @@ from pipekit.core.traits import Kind
 from pipekit.runtime.context import Context
 from pipekit.runtime.messages import Batch, Message, Operator, Rendered, end_of
 from pipekit.runtime.options import Options
-from pipekit.runtime.plan import Outlet, Place, Planner, in_a_row
+from pipekit.runtime.plan import Outlet, Planner, Surroundings, in_a_row
 from pipekit.runtime.protocols import Layout, Part, Pieces
 from pipekit.runtime.sources import blaming, numbered
 from pipekit.runtime.stream_stages import WholeStream
@@ -82,13 +82,13 @@ def _kind(pipeline: Chain, *settings: Any, **named: Any) -> Kind:
 
 
 def _window(
-    planner: Planner, stages: list[Stage], place: Place, pool: Pool, *, ordered: bool
+    planner: Planner, stages: list[Stage], around: Surroundings, pool: Pool, *, ordered: bool
 ) -> Window:
     """Add some stages to the run as steps, and make the window that sends them to the workers."""
     run = planner.run
     steps = []
     for index, one in enumerate(stages):
-        steps.append(planner.add_step(one, place.after(stages[:index])))
+        steps.append(planner.add_step(one, around.after(stages[:index])))
         run.binder.bind(one)  # so that a variable that is not set fails here, and the rest travel
     task = Task(
         steps=steps,
@@ -98,10 +98,10 @@ def _window(
         field_names=run.binder.field_names,
         converts=run.converts,
         missing_fields=run.missing_fields,
-        may_stop=place.may_stop,
+        may_stop=around.may_stop,
         most_seconds=_PATIENCE * pool.chunk_seconds,
     )
-    return Window(run, task, pool, place.emit, ordered=ordered)
+    return Window(run, task, pool, around.emit, ordered=ordered)
 
 
 def _options_for_workers(options: Options) -> Options:
@@ -119,7 +119,7 @@ def _options_for_workers(options: Options) -> Options:
 
 
 def _plan_on_items(
-    planner: Planner, pipeline: Chain, pool: Pool, outer: Place, *, ordered: bool
+    planner: Planner, pipeline: Chain, pool: Pool, outer: Surroundings, *, ordered: bool
 ) -> list[Operator]:
     """Plan an operator for each row of stages that workers can share, and for each between them."""
     operators = []
@@ -127,15 +127,15 @@ def _plan_on_items(
     for is_shared, group in groupby(pipeline, lambda one: one.is_fused or one.whole):
         stages = list(group)
         stop = start + len(stages)
-        place = outer.after(pipeline[:start]).before(pipeline[stop:])
+        around = outer.after(pipeline[:start]).before(pipeline[stop:])
         start = stop
         if not is_shared:  # a source, or a stage such as `take`, which holds for the whole run
-            operators.append(planner.plan(stages, place))
+            operators.append(planner.plan(stages, around))
         elif stages[-1].whole:
-            window = _window(planner, stages, place._replace(may_stop=False), pool, ordered=True)
-            operators.append(_reducing(planner, window, place))
+            window = _window(planner, stages, around._replace(may_stop=False), pool, ordered=True)
+            operators.append(_reducing(planner, window, around))
         else:
-            window = _window(planner, stages, place, pool, ordered=ordered)
+            window = _window(planner, stages, around, pool, ordered=ordered)
             operators.append(_mapping(planner, window))
     return operators
 
@@ -180,7 +180,9 @@ def _outcomes_of_items(
 # Workers that read the source
 
 
-def _pieces(context: Context, stages: Chain, pool: Pool, place: Place) -> SourcePieces | None:
+def _pieces(
+    context: Context, stages: Chain, pool: Pool, around: Surroundings
+) -> SourcePieces | None:
     """Return the pieces of the source, if workers can read them and send back little enough."""
     source = stages[0]
     options = context.options
@@ -188,7 +190,7 @@ def _pieces(context: Context, stages: Chain, pool: Pool, place: Place) -> Source
     middle = stages[1:-1] if reduces else stages[1:]
     if not source.traits.split or not all(one.is_fused for one in middle) or options.traces:
         return None
-    if not reduces and (pool.shares_memory or place.may_stop or options.commit_every):
+    if not reduces and (pool.shares_memory or around.may_stop or options.commit_every):
         return None
     bound = context.plan.planner.run.binder.bind(source)
     pieces: SourcePieces | None = source.traits.split(context, *bound.args, **bound.kwargs)
@@ -248,7 +250,7 @@ def _reading(
 
 
 def _reducing(
-    planner: Planner, window: Window, place: Place, pieces: SourcePieces | None = None
+    planner: Planner, window: Window, around: Surroundings, pieces: SourcePieces | None = None
 ) -> Operator:
     """Make the operator whose workers reduce the items, or else the pieces of the source.
 
@@ -282,7 +284,7 @@ def _reducing(
         yield from whole.release(layout_after)
 
     # The output is lazy, as a source's is. A segment with no stages reads it into batches.
-    into_batches = planner.operator_of(planner.segment(step, [], place), place)
+    into_batches = planner.operator_of(planner.segment(step, [], around), around)
     return in_a_row([operator, into_batches])
 
 
@@ -316,8 +318,8 @@ def parallel(
     ['A', 'B']
     """
     planner = context.plan.planner
-    upstream = context.plan.place.upstream
-    outer = context.plan.place._replace(flushes_each_item=False, upstream=())
+    upstream = context.plan.around.upstream
+    outer = context.plan.around._replace(flushes_each_item=False, upstream=())
     has_async_stages = any(is_async(one.definition.func) for one in walk(pipeline))
     if executor == "processes" and has_async_stages:
         executor = "threads"

@@ -15,7 +15,7 @@ from typing import Any
 
 from pipekit.core.errors import DataError
 from pipekit.core.extras import optional
-from pipekit.runtime.garbage import collect_less_often
+from pipekit.runtime.console import collect_less_often
 from pipekit.transport.processes import end_group, end_with_parent
 
 NO_WORKERS_SECONDS = 60

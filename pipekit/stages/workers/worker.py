@@ -25,7 +25,7 @@ from pipekit.runtime.messages import (
     emit_nothing,
 )
 from pipekit.runtime.options import Options
-from pipekit.runtime.plan import Place, Planner
+from pipekit.runtime.plan import Planner, Surroundings
 from pipekit.runtime.run import Run
 from pipekit.runtime.segment import Segment
 from pipekit.runtime.stream_stages import WholeStream, feed_of
@@ -115,7 +115,7 @@ class Task:
         source = None
         if steps and steps[0].stage.kind == "source":
             source = steps.pop(0)
-        segment = planner.segment(source, steps, Place(emit_nothing, may_stop=self.may_stop))
+        segment = planner.segment(source, steps, Surroundings(emit_nothing, may_stop=self.may_stop))
         segment = segment._replace(least=segment.most)  # all results go back together
         reducer = planner.instance(reducing) if reducing else None
         return _Plan(planner.run, segment, reducer)
@@ -153,7 +153,7 @@ class Task:
         planner.run.binder.unknown_spelling = self._plan.run.binder.unknown_spelling
         progress.answers.append([])
         with planner.run:
-            opened = planner.open(self.steps[0]._replace(stage=source), Place(progress.add))
+            opened = planner.open(self.steps[0]._replace(stage=source), Surroundings(progress.add))
             return self._through_steps(opened.operator(iter(())), progress)
 
     def _through_steps(self, messages: Iterator[Message], progress: "_Progress") -> Any:

@@ -17,7 +17,7 @@ from pipekit.core.decorator import stage
 from pipekit.core.errors import PipekitError, PipelineError, StageError, show
 from pipekit.core.pipeline import Pipeline
 from pipekit.runtime.context import Context
-from pipekit.runtime.frames import parts_of_frame
+from pipekit.runtime.frames import parts_from_arrow
 from pipekit.runtime.protocols import Layout, Part
 from pipekit.tables.arrow_types import arrow_table
 from pipekit.tables.table import Table
@@ -164,7 +164,7 @@ class _SinkLaws:
             [Part(deepcopy(self.old), layout), Part(table, layout)], "from dicts and then a table"
         )
         try:
-            parts = list(parts_of_frame(arrow_table(self.records)))
+            parts = list(parts_from_arrow(arrow_table(self.records)))
         except (ImportError, PipekitError):  # Arrow is missing, or has no type for these values
             return
         through_arrow = [record for part in parts for record in part.items]

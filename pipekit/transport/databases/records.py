@@ -14,7 +14,7 @@ from pipekit.transport.databases.database import Column, Load
 from pipekit.transport.databases.kinds import ONLY_TEXT, Kinds, kinds_of
 from pipekit.values.cells import need_records
 from pipekit.values.fields import is_blank, key_for, keyword
-from pipekit.values.numerals import NUMERAL
+from pipekit.values.numbers import NUMERAL
 
 
 class FieldValues(NamedTuple):

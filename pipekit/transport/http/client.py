@@ -19,7 +19,7 @@ from pipekit.transport.backoff import backoff
 from pipekit.transport.http.pools import Pools
 from pipekit.transport.http.rate_limits import is_rate_limit, requested_wait
 from pipekit.transport.http.urls import login_of, origin_of, resolve_header_link, without_login
-from pipekit.values.json_text import JsonError, decode
+from pipekit.values.json_text import JsonError, decode_json
 
 MAX_REPLY = 256 * 2**20
 """The most bytes that a reply may have after decompression."""
@@ -304,7 +304,7 @@ class Client:
         if response.status == 204:
             return None
         try:
-            return decode(data.decode("utf-8-sig"))
+            return decode_json(data.decode("utf-8-sig"))
         except UnicodeDecodeError:
             cause = "the reply is not UTF-8 text"
         except JsonError as error:

@@ -15,7 +15,7 @@ from pipekit import Pipeline, StageError
 from pipekit.io import read_frame, read_parquet, write_parquet
 from pipekit.io.parquet import reader as parquet_reader
 from pipekit.io.parquet import writer as parquet_writer
-from pipekit.runtime.frames import parts_of_frame
+from pipekit.runtime.frames import parts_from_arrow
 from pipekit.tables import frames
 from pipekit.transport.input import Input
 
@@ -268,7 +268,7 @@ TEXTS = ["x" * 1_000, "y" * 1_000] * 100
 
 def assert_small_tables(parts, cells):
     tables = [part.items for part in parts if part.items]
-    assert max(table.nbytes for table in tables) < 1.1 * frames.MOST_BYTES
+    assert max(table.nbytes for table in tables) < 1.1 * frames.MOST_TABLE_BYTES
     assert [record["x"] for table in tables for record in table] == cells
 
 
@@ -282,9 +282,9 @@ def assert_small_tables(parts, cells):
     ],
 )
 def test_a_frame_of_long_texts_is_read_in_small_tables(frame, monkeypatch):
-    monkeypatch.setattr(frames, "MOST_BYTES", 20_000)
+    monkeypatch.setattr(frames, "MOST_TABLE_BYTES", 20_000)
     monkeypatch.setattr("pipekit.io.parquet.reader.MOST_TABLE_BYTES", 20_000)
-    assert_small_tables(parts_of_frame(frame), TEXTS)
+    assert_small_tables(parts_from_arrow(frame), TEXTS)
 
 
 def test_a_text_that_lies_past_2_gib_in_its_buffer_is_read():
@@ -299,14 +299,14 @@ def test_a_text_that_lies_past_2_gib_in_its_buffer_is_read():
 @pytest.mark.parametrize("cells", [TEXTS, [[text] for text in TEXTS]], ids=["text", "lists"])
 @pytest.mark.parametrize("use_dictionary", [True, False])
 def test_a_row_group_of_long_texts_is_read_in_small_tables(cells, use_dictionary, monkeypatch):
-    monkeypatch.setattr(frames, "MOST_BYTES", 20_000)
+    monkeypatch.setattr(frames, "MOST_TABLE_BYTES", 20_000)
     monkeypatch.setattr("pipekit.io.parquet.reader.MOST_TABLE_BYTES", 20_000)
     store(cells, use_dictionary=use_dictionary)
     assert_small_tables(parquet_reader.parts_of(Input("a.parquet", "utf-8")), cells)
 
 
 def test_the_batches_of_a_file_can_be_looked_at_in_any_order(monkeypatch):
-    monkeypatch.setattr(frames, "MOST_BYTES", 20_000)
+    monkeypatch.setattr(frames, "MOST_TABLE_BYTES", 20_000)
     monkeypatch.setattr("pipekit.io.parquet.reader.MOST_TABLE_BYTES", 20_000)
     cells = [f"{n:{n}}" for n in range(1, 600)]
     store(cells, row_group_size=200)

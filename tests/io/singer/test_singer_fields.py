@@ -71,6 +71,11 @@ def test_the_target_command_takes_validate(sqlite):
     assert sqlite("select count(*) from t") == [(2,)]
 
 
+def test_the_target_command_says_what_a_config_with_a_null_database_needs():
+    Path("target.json").write_text(json.dumps({"postgres_database": None}))
+    assert 'the config needs "url"' in plug_in("target-pipekit", "-c", "target.json").stderr
+
+
 @pytest.mark.parametrize(
     ("stages", "expected"),
     [

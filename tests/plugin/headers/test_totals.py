@@ -14,7 +14,7 @@ from pipekit.io.csv.dialect import Dialect, Format
 from pipekit.io.csv.rows import Rows
 from pipekit.plugin.headers.totals import as_totals_say
 from pipekit.stages import parallel, select, strip_fields, take
-from pipekit.transport.input import Block, Input
+from pipekit.transport.input import Input, TextBlock
 from tests.tables.test_tables import PATHS, taking
 
 REPORTS = [
@@ -166,7 +166,7 @@ def test_an_idle_pipe_gives_its_records_at_once():
     rows = Rows(Input("pipe"), Format(Dialect(","), names, 1), names)
 
     def parts():
-        yield from rows.add(Block("a,1\nb,2\n", 2, pause=True))
+        yield from rows.add(TextBlock("a,1\nb,2\n", 2, pause=True))
         pytest.fail("it waited for more")
 
     assert len(next(as_totals_say(parts(), None)).items) == 2

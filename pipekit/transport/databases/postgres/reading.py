@@ -20,7 +20,7 @@ from pipekit.transport.databases.postgres.connection import (
     connect,
 )
 from pipekit.transport.databases.postgres.placeholders import numbered
-from pipekit.values.json_text import decode
+from pipekit.values.json_text import decode_json
 
 # Python has no type for these that loses nothing, and that every sink can write.
 _RANGE_BOUNDS = ("int4", "int8", "num", "date", "ts", "tstz")
@@ -70,7 +70,7 @@ class _JsonLoader(Loader):
         self.encoding = self.connection.info.encoding
 
     def load(self, data: Buffer) -> Any:
-        return decode(str(data, self.encoding))
+        return decode_json(str(data, self.encoding))
 
 
 def _register_loaders(connection: Connection) -> None:

@@ -10,7 +10,7 @@ from pipekit.core.scalars import as_decimal, float_holds
 from pipekit.transport.databases.database import Column
 from pipekit.transport.databases.kinds import NUMBER_KINDS, Kinds
 from pipekit.values.cells import cell_text
-from pipekit.values.numerals import NUMERAL
+from pipekit.values.numbers import NUMERAL
 
 REAL_DIGITS = 6
 """A `real` holds any number with this many significant digits."""

@@ -20,7 +20,7 @@ from pipekit.transport.databases.database import Column
 from pipekit.transport.databases.kinds import FLOAT_DIGITS, ONLY_TEXT, Kinds, are_short_numerals
 from pipekit.transport.databases.postgres.types import REAL_DIGITS
 from pipekit.values.cells import cell_text, number_texts
-from pipekit.values.json_text import encode
+from pipekit.values.json_text import encode_json
 
 MONEY_SAMPLE = "SELECT 0.1::money::text"
 """The query whose result `in_locale` needs."""
@@ -99,7 +99,7 @@ def _each_as_text(values: Sequence[Any], column_type: str) -> list[str | None]:
 
 def _as_text(value: Any, column_type: str) -> str:
     if column_type in ("json", "jsonb"):
-        return encode(value)
+        return encode_json(value)
     if isinstance(value, list | tuple) and column_type.endswith("[]"):
         return _array_text(value, column_type.removesuffix("[]"))
     if isinstance(value, bytes):

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from pipekit.core.errors import DataError, show
 from pipekit.transport.databases.database import Params
-from pipekit.values.order import meaning
+from pipekit.values.bookmark_order import meaning
 
 SQL_TOKEN = re.compile(
     r"""

@@ -13,6 +13,7 @@ from pipekit.transport.atomic import lock_beside
 from pipekit.transport.databases.database import Column, Database, Load, Script, quoted
 from pipekit.transport.databases.kinds import Kinds
 from pipekit.transport.databases.sqlite import catalog
+from pipekit.transport.databases.sqlite.collation import add_collation, with_collations
 from pipekit.transport.databases.sqlite.connection import (
     connect_to_write,
     path_of,
@@ -21,7 +22,6 @@ from pipekit.transport.databases.sqlite.connection import (
 from pipekit.transport.databases.sqlite.mixed_columns import MixGuard
 from pipekit.transport.databases.sqlite.types import kinds_in, strict_type, type_for
 from pipekit.transport.databases.sqlite.values import bound_values, for_column
-from pipekit.transport.databases.sqlite_query import add_collation, with_collations
 from pipekit.values.cells import cell_text
 
 _MOST_PARAMETERS = 512

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from pipekit.core.errors import Refused
 from pipekit.transport.databases.database import Load, quoted
 from pipekit.values.fields import keyword
-from pipekit.values.numerals import NUMERAL
+from pipekit.values.numbers import NUMERAL
 
 Form = Literal["number", "numeral"]
 

@@ -8,14 +8,14 @@ from typing import Any
 
 from pipekit.core.errors import DataError
 from pipekit.transport.databases.database import ROWS_PER_FETCH, Params
-from pipekit.transport.databases.sqlite.connection import connect_to_read, path_of
-from pipekit.transport.databases.sqlite.values import bound_values
-from pipekit.transport.databases.sqlite_query import (
+from pipekit.transport.databases.sqlite.collation import (
     SQL_TOKEN,
     add_collation,
     with_collations,
     without_collations,
 )
+from pipekit.transport.databases.sqlite.connection import connect_to_read, path_of
+from pipekit.transport.databases.sqlite.values import bound_values
 
 # A name in double quotes is matched whole, even if it holds a doubled quote.
 _NAME_OR_OTHER_TOKEN = re.compile(f'(?:"[^"]*")+ | {SQL_TOKEN.pattern}', SQL_TOKEN.flags)

@@ -21,10 +21,10 @@ from pipekit.transport.databases.kinds import (
     fits_64_bits,
 )
 from pipekit.transport.databases.sqlite.types import affinity_of
+from pipekit.values.bookmark_order import meaning
 from pipekit.values.cells import cell_text
 from pipekit.values.fields import keyword
-from pipekit.values.numerals import NUMERAL
-from pipekit.values.order import meaning
+from pipekit.values.numbers import NUMERAL
 
 
 def storable(value: Any) -> Any:
