@@ -52,6 +52,8 @@ package itself, as in `from pipekit.plugin import read_files`. `stage`, `Layout`
 
 MOST_NEEDED = {
     "FieldName": "annotate a setting that names a field",
+    "get_field": "read a field of a record, in any letter case",
+    "key_for": "find how a record or a table spells a field's name",
     "Table": "read and make the tables of a stage that works on columns",
     "Column": "read and make one column of a table",
     "masked": "keep some rows of a table",

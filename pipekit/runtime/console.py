@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 
 import pipekit
-from pipekit.core.errors import PipekitError, PipelineError, explain, shorten, to_stderr
+from pipekit.core.errors import DataError, PipekitError, PipelineError, explain, shorten, to_stderr
 
 
 def _own_frames(error: BaseException | None) -> list[str]:
@@ -26,6 +26,8 @@ def _own_frames(error: BaseException | None) -> list[str]:
     lines: list[str] = []
     while error is not None:
         frames = getattr(error, "remote_frames", None) or traceback.extract_tb(error.__traceback__)
+        if isinstance(error, DataError) and frames and is_the_users(frames[-1].filename):
+            return []  # the user's code has worded the fault of the data itself
         own = [frame for frame in frames if is_the_users(frame.filename)]
         if own:
             lines = traceback.format_list(own)

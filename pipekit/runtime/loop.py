@@ -28,7 +28,7 @@ class _CommitOrder(IntEnum):
 
 
 class Loop:
-    """The end of a run's messages, and the only part of the engine that has effects.
+    """The end of a run's messages. It alone writes the rejects, prints the notes, and commits.
 
     `consume` takes the output of the last operator. `handle` is also the `Emit` by which a message
     comes here straight.

@@ -60,10 +60,11 @@ def write_loop(
     start: Callable[[], None],
     finish: Callable[[], list[str]],
 ) -> Loop:
-    """Write a stretch's loop. Each row is unpacked to the variables that `target` gives at last.
+    """Write a stretch's loop.
 
-    `start` writes what comes before the stages. `finish` writes what follows them, and returns the
-    variables whose values are collected.
+    `target` gives the variables to which each row is unpacked. It is called last, when they are
+    known. `start` writes what comes before the stages. `finish` writes what follows them, and
+    returns the variables whose values are collected.
     """
     code = writer.code
     code.constants["Odd"] = Odd
@@ -77,6 +78,7 @@ def write_loop(
             code.line("pass")
 
     writer.on_failure = "return {}"
+    # The loop counts no rows. Those that are left tell, from the end, which one it has dropped.
     writer.on_drop = "flags[-1 - rows_left()] = 0"
     with code.block("def loop(rows, rows_left, flags, outputs, observer):"):
         code.late_line(lambda: f"[{', '.join(outputs)}] = outputs")

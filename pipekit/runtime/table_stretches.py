@@ -66,7 +66,9 @@ class Stretch:
     def passes(self, table: Table, pace: Pace, observer: Any) -> Iterator[tuple[Passed, Table]]:
         """Yield what becomes of a table's rows, a few at a time. It may leave the last ones."""
         compiled = self._for_header(table)
-        if compiled is None or table.records:  # the user's code is owed the dicts of a view
+        if compiled is None:
+            return
+        if table.records:  # a view of dicts: the user's code must get those, and not new ones
             return
         columns = [table.columns[name] for name in compiled.inputs]
         if not all(column.types <= IMMUTABLE for column in columns):
@@ -117,7 +119,7 @@ class _FieldCode(Inliner):
         self.changed: dict[Any, str] = {}
         """The variable of each field that was set so far."""
         self.changed_before: dict[int, dict[Any, str]] = {}
-        """Those, as each stage starts."""
+        """A copy of `changed` from the start of each stage, by the stage's index."""
 
     def start_stage(self, index: int) -> None:
         super().start_stage(index)
@@ -183,8 +185,8 @@ class OnFields(Stretch):
 class OnRecords(Stretch):
     """Calls functions of whole records, and learns from the results which fields they change.
 
-    The loop expects each result to have the fields of the one before, and to hold the very cells
-    that it was given in the same ones. Any other result is odd, and teaches it anew.
+    The loop expects each result to have the same fields as the last, and to leave the same ones
+    unchanged. Any other result is `Odd`, and the loop is then written anew for that shape.
     """
 
     def __init__(self, stages: Sequence[Bound], first: int, probes: Probes) -> None:

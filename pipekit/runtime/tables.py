@@ -17,11 +17,15 @@ from pipekit.tables.stream_classes import Gatherer, TableStep
 from pipekit.tables.table import RowsFailed, Table
 
 LEAST_ROWS = 8
-"""Fewer rows are quicker as records, but Python cannot hold every cell that Arrow does."""
+"""A table of fewer rows is quicker as records.
+
+One with Arrow columns still stays a table, as Python cannot hold all that those can, such as
+nanoseconds.
+"""
 LEAST_RECORDS = 32
 """Fewer dicts are not worth making a table of."""
 MOST_CUTS = 2
-"""Rows that had to be cut out from between failures more often go on as records."""
+"""A table is cut around the rows that fail. Rows that were cut more often than this go as dicts."""
 _MOST_FAILED_SHARE = 1 / 16
 """If more of a table's rows fail, all go on as records."""
 

@@ -111,7 +111,7 @@ def test_a_failure_holds_what_its_stage_was_given(pipeline, item):
         number = int(str(error).split(",")[0].split()[1])
         inputs = []
         with contextlib.suppress(Exception):
-            inputs.extend(naive(pipeline[: number - 1], item))
+            inputs.extend(naive(pipeline[: number - 1], item, whole=pipeline))
         assert error.item in inputs
 
 

@@ -40,7 +40,10 @@ class Verbatim(NamedTuple):
 
 @lru_cache
 def verbatim_pattern(delimiter: str, line_end: str) -> str:
-    """Return Arrow's pattern for whole lines with no needless quotes and no possible formula."""
+    """Return Arrow's pattern for whole lines with no needless quotes and no possible formula.
+
+    It matches `7,-1.5,"late, again"`. It matches neither `7,"late"` nor `7,=1+1`.
+    """
     separator = f"\\x{ord(delimiter):02x}"
     special = rf'"\r\n{separator}'
     spaces = arrow.SPACE[1:-1]

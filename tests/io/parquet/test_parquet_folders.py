@@ -33,13 +33,14 @@ def put(path, n):
 
 
 def schemas():
-    return {parquet.read_schema(path) for path in Path("out").glob("*.parquet")}
+    return [parquet.read_schema(path) for path in Path("out").glob("*.parquet")]
 
 
 def test_the_files_of_all_keys_have_one_schema():
     records = [{"k": "a", "n": Decimal("1.5")}, {"k": "b", "n": Decimal("1.24"), "late": 1}]
     write_parquet("out/{k}.parquet", by="k").run(records)
-    assert len(schemas()) == 1
+    first, *others = schemas()
+    assert all(other == first for other in others)
     found = duckdb.sql("select n from 'out/*.parquet' order by k").fetchall()
     assert found == [(Decimal("1.5"),), (Decimal("1.24"),)]
 
@@ -135,7 +136,9 @@ def test_a_new_keys_file_gets_the_types_of_the_files_that_are_appended_to():
     parquet.write_table(old, "out/b.parquet")
     append = write_parquet("out/{k}.parquet", by="k", mode="append")
     append.run([{"k": "a", "n": 2}, {"k": "b", "n": 3}])
-    assert schemas() == {old.schema}
+    first, *others = schemas()
+    assert first == old.schema
+    assert all(other == first for other in others)
     with pytest.raises(StageError, match="give it one type"):
         append.run([{"k": "a", "n": "x"}])
 
