@@ -103,6 +103,19 @@ def integers_of(numbers: Sequence[int]) -> Any:
     return from_buffers(library().int64(), len(numbers), array.array("q", numbers))
 
 
+def floats_of(numbers: Sequence[float]) -> Any:
+    """Make an array of float64."""
+    return from_buffers(library().float64(), len(numbers), array.array("d", numbers))
+
+
+def sorted_places(keys: Sequence[Any], descending: Sequence[bool]) -> Any:
+    """Return an array of the numbers of some rows, in the order of their keys. Ties keep theirs."""
+    names = list(map(str, range(len(keys))))
+    directions = ["descending" if flag else "ascending" for flag in descending]
+    rows = library().RecordBatch.from_arrays(keys, names)
+    return compute().sort_indices(rows, sort_keys=list(zip(names, directions, strict=True)))
+
+
 def bytes_of(texts: Any) -> Any:
     """Return the buffer with the UTF-8 of all cells of an array of text, one after another."""
     _, offsets, data = texts.buffers()

@@ -344,6 +344,20 @@ def as_column(values: Sequence[Any]) -> Column:
     return values if isinstance(values, Column) else Column(values)
 
 
+def in_arrow(column: Column) -> Column:
+    """Return a column as an Arrow array, if it is all texts, all floats or all 64-bit ints."""
+    if column.is_arrow:
+        return column
+    with suppress(OverflowError, UnicodeEncodeError):
+        if column.types == TEXT:
+            return Column(arrow.texts_of(column.values), TEXT)
+        if column.types == {float}:
+            return Column(arrow.floats_of(column.values), column.types)
+        if column.types == {int}:
+            return Column(arrow.integers_of(column.values), column.types)
+    return column
+
+
 def size_of(items: Sequence[Any], depth: int = 5) -> int:
     """Estimate the bytes that some items take, from a sample, down to a depth of nesting."""
     if not items:

@@ -2,6 +2,9 @@
 
 `Order.sorted` sorts blocks in memory. `Order.merged` merges runs, each of which is a series of
 blocks that is sorted already. `sorter.py` decides when to do which.
+
+Keys that are all texts, all ints or all floats may be held in Arrow arrays. Arrow orders those just
+as Python does, and moving them costs a fraction of what Python's objects do.
 """
 
 from bisect import bisect_left, bisect_right
@@ -9,10 +12,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
-from pipekit.tables.columns import POINTER_BYTES, Gather, Selection, Span, size_of
-from pipekit.tables.table import Table, joined_tables
+from pipekit.tables import arrow
+from pipekit.tables.columns import Column, Gather, Selection, Span, as_column, in_arrow, size_of
+from pipekit.tables.table import Table, joined_columns, joined_tables
 
 
 class Block(NamedTuple):
@@ -25,14 +29,14 @@ class Block(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        key_bytes = sum(POINTER_BYTES * len(values) + size_of(values) for values in self.keys)
+        key_bytes = sum(as_column(values).nbytes for values in self.keys)
         if isinstance(self.rows, Table):
             return key_bytes + self.rows.nbytes
         return key_bytes + size_of(self.rows)
 
     def take(self, selection: Selection) -> "Block":
         """Return some of its rows, with their keys."""
-        keys = [selection.of(values) for values in self.keys]
+        keys = [_taken(values, selection) for values in self.keys]
         if isinstance(self.rows, Table):
             return Block(keys, self.rows.take(selection))
         return Block(keys, selection.of(self.rows))
@@ -44,10 +48,40 @@ class Block(NamedTuple):
         return self.take(Span(range(start, stop)))
 
 
+def _is_in_arrow(values: Sequence[Any]) -> TypeGuard[Column]:
+    return isinstance(values, Column) and values.is_arrow
+
+
+def _taken(values: Sequence[Any], selection: Selection) -> Sequence[Any]:
+    if _is_in_arrow(values):
+        return values.take(selection)
+    return selection.of(values)
+
+
+def _joined_keys(pieces: Sequence[Sequence[Any]]) -> Sequence[Any]:
+    """Join the values of one key. The first rows of a file come before Arrow takes over."""
+    if any(map(_is_in_arrow, pieces)):
+        columns = [in_arrow(as_column(piece)) for piece in pieces]
+        is_one_type = len({column.types for column in columns}) == 1
+        if is_one_type and all(column.is_arrow for column in columns):
+            return joined_columns(columns)
+    return list(chain(*pieces))
+
+
+def with_arrow_keys(block: Block) -> Block:
+    """Return a block with its keys in Arrow arrays, if Arrow has its rows and can take all keys."""
+    if not (isinstance(block.rows, Table) and block.rows.has_arrow):
+        return block
+    keys = [in_arrow(Column(values)) for values in block.keys]
+    if not all(key.is_arrow for key in keys):
+        return block
+    return Block(keys, block.rows)
+
+
 def joined(blocks: Sequence[Block]) -> Block:
     """Join blocks end to end. Tables stay one table if all have the same fields."""
     pieces_by_key = zip(*(block.keys for block in blocks), strict=True)
-    keys = [list(chain(*pieces)) for pieces in pieces_by_key]
+    keys = list(map(_joined_keys, pieces_by_key))
     tables = [block.rows for block in blocks if isinstance(block.rows, Table)]
     headers = {tuple(table.columns) for table in tables}
     if len(tables) == len(blocks) and len(headers) == 1:
@@ -74,8 +108,13 @@ class Order:
     def __init__(self, descending: Sequence[bool]) -> None:
         self.descending = descending
 
-    def places(self, keys: Sequence[Sequence[Any]]) -> list[int]:
+    def places(self, keys: Sequence[Sequence[Any]]) -> Sequence[int]:
         """Return the numbers of the rows, in sorted order."""
+        columns = list(map(as_column, keys))
+        if all(column.is_arrow for column in columns):
+            arrays = [column.data for column in columns]
+            return Column(arrow.sorted_places(arrays, self.descending))
+        keys = [column.values for column in columns]
         # A stable sort by each key, from the last to the first, is quicker than one by tuples.
         order: Any = range(len(keys[0]))
         for values, descending in zip(keys[::-1], self.descending[::-1], strict=True):

@@ -23,7 +23,7 @@ from pipekit.core.expression import Node
 from pipekit.expressions.comparisons import compare, order_error
 from pipekit.tables.columns import TEXT, Column, Gather, Mask
 from pipekit.tables.keys import are_composed, comparable
-from pipekit.tables.sorted_runs import Block, Order, joined
+from pipekit.tables.sorted_runs import Block, Order, joined, with_arrow_keys
 from pipekit.tables.spool import Spool
 from pipekit.tables.table import Offer, Table
 from pipekit.values.fields import FieldError, get_field, is_blank, keyword
@@ -312,6 +312,8 @@ class Sorter:
             return
         if isinstance(block.rows, Table):
             block = joined([block])  # frees what it came from
+        if not (self.wanted or self.has_groups):  # those look at each key in Python
+            block = with_arrow_keys(block)
         self.blocks.append(block)
         self.row_count += len(block.rows)
         self.nbytes += block.nbytes

@@ -170,6 +170,9 @@ class Tally:
 
     def add(self, texts: Sequence[str]) -> None:
         """Count some more texts."""
+        if self.distinct_words.issuperset(texts):  # it saves searching a column of a few words
+            self.words += len(texts)
+            return
         if len(texts) == 1:
             are_numerals = bool(_starts_as_iso(texts[0]))
         else:

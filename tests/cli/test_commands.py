@@ -167,3 +167,12 @@ def test_a_job_on_files_needs_no_call_that_only_unix_has():
     for cells in ("n\n2\n1\n", "n\n2\n3\n"):
         subprocess.run([sys.executable, "-c", code], input=cells, text=True, check=True)
     assert Path("out").read_text() == "n\n1\n2\n3\n"
+
+
+def test_a_data_error_of_the_users_own_comes_with_no_traceback():
+    Path("own.py").write_text(
+        "from pipekit import DataError\ndef refuse(text):\n    raise DataError('it is too short')"
+    )
+    result = pipekit("run", "--use", "own.py", "refuse", stdin="a\n")
+    assert "it is too short" in result.stderr
+    assert "Traceback" not in result.stderr
