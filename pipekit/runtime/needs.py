@@ -113,6 +113,11 @@ class Needs(NamedTuple):
     It is asked before the first record for the fields, and after the last for the values. If the
     sink replaces by that field alone, its `remove_keys` gets the values with no accepted record.
     """
+    renewal_check: Callable[[Any, bool], None] | None = None
+    """Takes each such value, and whether that sink has accepted a record of it.
+
+    It is called before `remove_keys`, and raises if the old records must stay.
+    """
 
 
 def check_needs(declared: list[tuple[Stage, Needs]], options: Options) -> bool:

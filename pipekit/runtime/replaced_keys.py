@@ -70,11 +70,18 @@ class KeyWatch:
             self._accepted[value] += change
 
     def emptied(self) -> list[Any]:
-        """Return the keys that a source has renewed, and of which the sink has no record."""
+        """Return the keys that a source has renewed, and of which the sink has no record.
+
+        It raises if the source's `renewal_check` refuses any renewed key.
+        """
         renewed: list[Any] = []
         for needs in self._renewing:
             assert needs.renewed_keys
-            renewed += needs.renewed_keys(self._step.stage)[loose(self._fields[0])]
+            values = needs.renewed_keys(self._step.stage)[loose(self._fields[0])]
+            if needs.renewal_check:
+                for value in values:
+                    needs.renewal_check(value, self._accepted[value] > 0)
+            renewed += values
         return [value for value in dict.fromkeys(renewed) if not self._accepted[value]]
 
 

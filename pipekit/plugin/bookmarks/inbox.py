@@ -27,6 +27,7 @@ from pipekit.plugin.bookmarks.file_field import (
     names_at_sink,
     replaces_by_file,
 )
+from pipekit.plugin.bookmarks.file_headers import Contents, Corrections, Fields, Renewal
 from pipekit.plugin.bookmarks.identity import resolved
 from pipekit.plugin.file_sources import Find, find_files
 from pipekit.runtime.context import Context
@@ -74,11 +75,17 @@ class Inbox:
         self._changed = changed
         self._known = _fingerprints_in(place)
         """The files that have been read to their end, by their paths."""
-        self._other_names = _other_names_in(place)
+        self._other_names = _lists_in(place, "names")
         """The values of `file_field` for each file, other than its path: an archive's members."""
         self._earlier_names = _names_read_by(bookmark)
         self._renewed: list[str] = []
         """The names that earlier runs gave to the records of files that this run has read."""
+        self._fields = _lists_in(place, "fields")
+        """The fields under each name that has records."""
+        self._earlier_fields = _fields_read_by(bookmark)
+        self._corrections = Corrections(self._earlier_fields)
+        self._renewals: dict[str, Renewal] = {}
+        """Those of the renewed names that had records."""
         self._is_unsaved = bookmark.is_reload
         self._glob = _glob_of(reader, context)
         listed = _files_of(self._glob.pattern, reader.traits.find)
@@ -88,7 +95,7 @@ class Inbox:
         self.stage = self._reader_of_new_files()
         context.declare(Needs(reads=[file.path for file in self._files], is_glob=True))
         context.declare(Needs(one_commit=self._why_one_commit()))
-        context.declare(Needs(renewed_keys=self._renewed_keys))
+        context.declare(Needs(renewed_keys=self._renewed_keys, renewal_check=self._check_renewal))
 
     def reached(self) -> list[Checkpoint]:
         """Return the checkpoint of the files that have been read to their end, if any is new."""
@@ -99,11 +106,26 @@ class Inbox:
         place: dict[str, Any] = {"files": files}
         if self._other_names:
             place["names"] = dict(self._other_names)
+        if self._fields:
+            place["fields"] = dict(self._fields)
         return [self._bookmark.at(place)]
 
     def _renewed_keys(self, sink: Stage) -> dict[str, list[str]]:
         """Return the keys whose old rows a sink must drop, even if no new row has them."""
         return dict.fromkeys(names_at_sink(self._context, self._field, sink), self._renewed)
+
+    def _check_renewal(self, name: str, has_records: bool) -> None:
+        """Fail the run if what would take the place of a file's old rows is not the same table."""
+        renewal = self._renewals.get(name)
+        if renewal is None:
+            return
+        try:
+            if not has_records:
+                self._corrections.check_has_old_fields(renewal)
+            elif not self._bookmark.is_reload:
+                self._corrections.check_has_known_field(renewal, self._bookmark.reload + 1)
+        except DataError as error:
+            raise self._context.error(error)
 
     def _why_one_commit(self) -> str | None:
         """Return why the run can commit only at its end. No commit may fall within a file."""
@@ -216,25 +238,37 @@ class Inbox:
         """Yield all that the reader gives for a file, and then remember the file."""
         fingerprint = _fingerprint_of(file)
         self._names.current.update(self._spellings_of(file))
-        names: set[Any] = set()
+        has_header = not self._reader.named_settings().get("columns")
+        contents = Contents(file.path, self._field, has_header=has_header)
         with _explaining_empty(file):
-            contents = open_file(file)
+            opened = open_file(file)
             try:
-                yield from self._noting_names(contents, names)
+                yield from self._noting(opened, contents)
             finally:
-                close_now(contents)
+                close_now(opened)
         _check_unchanged(file)
         self._remember(file, fingerprint)
-        self._remember_other_names(file, names)
-        self._renewed += self._earlier_names.get(file.path, ())
+        self._remember_other_names(file, contents.names)
+        self._renew(file, contents)
 
-    def _noting_names(self, contents: Iterator[Any], names: set[Any]) -> Iterator[Any]:
-        """Return a file's contents, so that the names that they go by are added to a set."""
+    def _noting(self, opened: Iterator[Any], contents: Contents) -> Iterator[Any]:
+        """Return what a file gives, so that its names and fields are noted on the way."""
         if self._field and self._reader.traits.takes_run:
-            return _noting_origins(contents, names)
+            return contents.noting_parts(opened)
         if self._field and self._names.are_keys:  # only then is a step for each item worth it
-            return _noting_values(contents, self._field, names)
-        return contents
+            return contents.noting_items(opened)
+        return opened
+
+    def _renew(self, file: FileInfo, contents: Contents) -> None:
+        """Let what a file holds now supersede what earlier runs read in it."""
+        for name in self._earlier_names.get(file.path, ()):
+            self._renewed.append(name)
+            self._fields.pop(name, None)
+            if self._earlier_fields.get(name):
+                self._renewals[name] = Renewal(name, file.path, contents)
+        for name, fields in contents.of_records.items():
+            if file_of(name, self._spellings_of(file)):
+                self._fields[str(name)] = fields
 
     def _remember_other_names(self, file: FileInfo, names: set[Any]) -> None:
         """Keep those of some names that stand for a file or a member of it, apart from its path."""
@@ -244,19 +278,6 @@ class Inbox:
             self._other_names[str(file.path)] = sorted(map(str, others))
         else:
             self._other_names.pop(file.path, None)
-
-
-def _noting_origins(parts: Iterator[Part], origins: set[Any]) -> Iterator[Part]:
-    for part in parts:
-        origins.add(part.origin)
-        yield part
-
-
-def _noting_values(items: Iterator[Any], field: str, values: set[Any]) -> Iterator[Any]:
-    for item in items:
-        if isinstance(item, dict) and isinstance(item.get(field), str):
-            values.add(item[field])
-        yield item
 
 
 def _check_unchanged(file: FileInfo) -> None:
@@ -368,12 +389,12 @@ def _fingerprints_in(place: Any) -> dict[str, Fingerprint]:
         raise damaged("the bookmark") from None
 
 
-def _other_names_in(place: Any) -> dict[str, list[str]]:
-    """Return the other names that a bookmark has stored for its files, by their paths."""
+def _lists_in(place: Any, entry: str) -> dict[str, list[str]]:
+    """Return the "names" or the "fields" that a bookmark has stored for its files."""
     if place is None:
         return {}
     try:
-        return msgspec.convert(place.get("names", {}), dict[str, list[str]])
+        return msgspec.convert(place.get(entry, {}), dict[str, list[str]])
     except msgspec.ValidationError:
         raise damaged("the bookmark") from None
 
@@ -385,7 +406,17 @@ def _names_read_by(bookmark: Bookmark) -> dict[str, list[str]]:
     place = bookmark.stored["place"]  # a reload has loaded no place, but supersedes the old rows
     try:
         paths = _fingerprints_in(place)
-        other_names = _other_names_in(place)
+        other_names = _lists_in(place, "names")
     except PipekitError:  # only a reload gets here, and may start over from any place
         return {}
     return {path: [path, *other_names.get(path, ())] for path in paths}
+
+
+def _fields_read_by(bookmark: Bookmark) -> Fields:
+    """Return the fields that the records of earlier runs had, also in a reload."""
+    if not _names_read_by(bookmark):
+        return {}
+    try:
+        return _lists_in(bookmark.stored["place"], "fields")
+    except PipekitError:  # only a reload gets here
+        return {}
