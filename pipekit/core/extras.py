@@ -10,7 +10,7 @@ from pipekit.core.errors import PipelineError
 OLDEST_VERSIONS = {
     "croniter": "6.0",
     "distributed": "2025.1",
-    "psycopg": "3.3.11",
+    "psycopg": "3.2.3",
     "pyarrow": "21",
     "python_calamine": "0.12",
     "redis": "5.2.1",
