@@ -90,7 +90,9 @@ def test_a_run_that_converts_nothing_may_rewrite_any_cell():
     assert [record["price"] for record in found] == [" 1.234", "4.70"]
 
 
-@pytest.mark.parametrize("function", ["moved", "in_a_sentence", "moved_twice"])
+@pytest.mark.parametrize(
+    "function", ["moved", "in_a_sentence", "moved_twice", "parallel(moved, 2)"]
+)
 @pytest.mark.parametrize(
     "later", ['sort("user") | convert(plain=int)', "aggregate(total=sum(plain))"]
 )

@@ -126,7 +126,7 @@ class _ValueField:
     def pass_secrecy_to(self, new_fields: Iterable[str]) -> None:
         """Have some fields hidden if this one is. A schema cannot list them, as data names them."""
         if self.binder.is_secret_field(self.name):
-            self.binder.secret_fields |= frozenset(map(loose, new_fields))
+            self.binder.hide_fields(map(loose, new_fields))
 
 
 def _bind_pivot(

@@ -156,7 +156,7 @@ def _mapping(planner: Planner, window: Window) -> Operator:
                 if message.layout is not input_layout:
                     input_layout = message.layout
                     output_layout = layout_after(input_layout)
-                    binder.secret_fields |= output_layout.schema.secrets
+                    binder.hide_fields(output_layout.schema.secrets)
                 yield message._replace(layout=output_layout)
 
     return operator

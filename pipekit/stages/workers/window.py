@@ -219,9 +219,10 @@ class Window:
             self._wait_for_any([chunk.future])
 
     def _merge_into_run(self, result: Result) -> None:
-        """Add what a worker has noted beside its messages: missing fields, and counters."""
+        """Add what a worker has noted beside its messages: missing fields, secrets and counters."""
         for ours, theirs in zip(self.run.missing_fields, result.missing_fields, strict=False):
             ours.merge(theirs.found, theirs.lacked)
+        self.run.binder.hide_fields(result.secret_fields)
         if result.tallied:
             self.run.binder.tally.merge(result.tallied)
 

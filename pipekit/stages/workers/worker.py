@@ -59,6 +59,8 @@ class Result(NamedTuple):
     """The number of records in the piece of a source."""
     missing_fields: Sequence[FieldsSeen] = ()
     tallied: Tallied | None = None
+    secret_fields: frozenset[str | None] = frozenset()
+    """The fields that it hides, as a function may have moved a secret to one."""
 
 
 class _Plan(NamedTuple):
@@ -129,7 +131,7 @@ class Task:
             binder = self._plan.run.binder
             binder.unknown_spelling.is_doubtful |= not work.assumes_point
             if not work.secret_fields <= binder.secret_fields:
-                binder.secret_fields |= work.secret_fields
+                binder.hide_fields(work.secret_fields)
             if work.source:
                 partial = self._from_source(work.source, progress)
             else:
@@ -145,6 +147,7 @@ class Task:
             records_read=progress.records_read,
             missing_fields=seen,
             tallied=binder.tally.take(),
+            secret_fields=binder.secret_fields,
         )
 
     def _from_source(self, source: Stage, progress: "_Progress") -> Any:
