@@ -24,7 +24,7 @@ from pipekit.io import (
 )
 from pipekit.io.http.entries import next_in_link_header
 from pipekit.stages import convert, derive
-from tests.tables.test_tables import PATHS, taking
+from tests.paths import PATHS, taking
 
 # The deadline is no speed target: it only catches a parser that never ends.
 fuzz = settings(max_examples=400, deadline=20_000)

@@ -14,7 +14,7 @@ from pipekit.core.binder import Binder
 from pipekit.io import read_csv, write_csv
 from pipekit.runtime.outbox import MOST_ITEMS
 from pipekit.stages import take
-from tests.tables.test_tables import PATHS, taking
+from tests.paths import PATHS, taking
 
 calls = []
 kept = []

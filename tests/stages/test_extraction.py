@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pipekit import Pipeline, PipelineError
-from tests.tables.test_tables import PATHS, taking
+from tests.paths import PATHS, taking
 
 
 def parse(text):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pipekit import Pipeline, StageError
-from tests.tables.test_tables import PATHS, taking
+from tests.paths import PATHS, taking
 
 
 def parse(text):

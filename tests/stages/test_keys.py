@@ -8,7 +8,7 @@ import pytest
 
 from pipekit import Pipeline, StageError, stage
 from pipekit.stages import join, lookup
-from tests.tables.test_tables import PATHS, taking
+from tests.paths import PATHS, taking
 
 ONE_DAY = ["2024-03-31T01:00+01:00", "2024-03-31T12:00+02:00"]
 BY_DAY = [

@@ -11,7 +11,8 @@ from pipekit.tables import bulk
 from pipekit.tables.columns import TEXT, Column
 from pipekit.tables.table import RowsFailed
 from pipekit.values.numbers import to_decimal, to_float, to_int
-from tests.tables.test_tables import FRACTIONS, ODD, PATHS, WHOLE
+from tests.paths import PATHS
+from tests.tables.test_tables import FRACTIONS, ODD, WHOLE
 
 
 @pytest.mark.parametrize("path", PATHS)

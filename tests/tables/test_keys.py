@@ -7,7 +7,7 @@ import pytest
 
 from pipekit import Pipeline, StageError, stage
 from pipekit.stages import lookup
-from tests.tables.test_tables import PATHS, taking
+from tests.paths import PATHS, taking
 
 
 def run(text, *values):

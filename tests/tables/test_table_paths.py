@@ -17,8 +17,8 @@ from pipekit.tables import sorter as sorting
 from pipekit.tables.columns import Column
 from pipekit.tables.spool import Spool
 from pipekit.tables.table import Table
+from tests.paths import PATHS, taking
 from tests.processes import pipekit
-from tests.tables.test_tables import PATHS, taking
 
 
 @pytest.fixture(autouse=True)

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from pipekit import Pipeline, StageError
 from pipekit.io.csv import pieces as csv_pieces
 from pipekit.stages import convert, to_float
+from tests.paths import PATHS, taking
 from tests.processes import pipekit
-from tests.tables.test_tables import PATHS, taking
 
 
 def save(cells, separator=";", name="a.csv"):

@@ -9,7 +9,7 @@ from pipekit import Pipeline, StageError
 from pipekit.io import read_csv
 from pipekit.stages import skip
 from tests.io.csv.test_reader import read
-from tests.tables.test_tables import PATHS, taking
+from tests.paths import PATHS, taking
 
 
 @pytest.fixture(autouse=True, params=PATHS)

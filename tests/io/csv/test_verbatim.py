@@ -9,7 +9,7 @@ from pipekit import Pipeline
 from pipekit.io import read_csv, write_csv
 from pipekit.io.csv import writer
 from pipekit.io.csv.dialect import DELIMITERS
-from tests.tables.test_tables import taking
+from tests.paths import taking
 
 pytest.importorskip("pyarrow")
 

@@ -17,7 +17,7 @@ from pipekit.io import read_csv, write_csv
 from pipekit.stages import derive, drop, rename, where
 from pipekit.transport import input as file_input
 from tests.io.csv.test_reader import CLEAN, RECORDS, read
-from tests.tables.test_tables import PATHS, taking
+from tests.paths import PATHS, taking
 
 
 @pytest.fixture(autouse=True)

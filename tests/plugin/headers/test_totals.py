@@ -15,7 +15,7 @@ from pipekit.io.csv.rows import Rows
 from pipekit.plugin.headers.totals import as_totals_say
 from pipekit.stages import parallel, select, strip_fields, take
 from pipekit.transport.input import Input, TextBlock
-from tests.tables.test_tables import PATHS, taking
+from tests.paths import PATHS, taking
 
 REPORTS = [
     "North,a,10 / ,b,20 / North Total,,30 / South,a,1 / ,b,2 / South Total,,3 / Grand Total,,33",

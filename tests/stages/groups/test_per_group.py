@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from pipekit import Pipeline, StageError, stage
 from pipekit.tables import sorter as sorting
+from tests.paths import PATHS, taking
 from tests.stages.keyed_rows import ROWS, run, save
-from tests.tables.test_tables import PATHS, taking
 
 INNER = [
     'sort("n", descending=True) | take(2)',

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from pipekit import Pipeline, StageError
+from tests.paths import PATHS, taking
 from tests.stages.keyed_rows import run
-from tests.tables.test_tables import PATHS, taking
 
 
 @pytest.mark.parametrize("path", ["records", *PATHS])

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from pipekit import PipelineError, StageError, env, param, testing
 from pipekit.io import read_csv, write_csv
 from pipekit.stages import join, parallel
+from tests.paths import PATHS, taking
 from tests.stages.keyed_rows import ROWS, run, save
-from tests.tables.test_tables import PATHS, taking
 
 
 @settings(max_examples=150)
