@@ -10,8 +10,9 @@ demo: .venv/base
 	$(BIN)/pipekit run 'read_csv("examples/data/coffee.csv") | convert(rating=int)' \
 	  'aggregate(by="origin", n=count(), top=max(rating)) | sort("top", descending=True) | write_table'
 
+# `PYTEST_ADDOPTS=--hypothesis-profile=thorough make test` tries more examples.
 test: .venv/dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 test-without-arrow: .venv/dev
 	$(BIN)/pytest -q -n auto --without-arrow tests/io/csv/test_reader.py tests/io/csv/test_writer.py \

@@ -24,10 +24,11 @@ from pipekit.io import (
 )
 from pipekit.io.http.entries import next_in_link_header
 from pipekit.stages import convert, derive
+from tests.effort import scaled
 from tests.paths import PATHS, taking
 
 # The deadline is no speed target: it only catches a parser that never ends.
-fuzz = settings(max_examples=400, deadline=20_000)
+fuzz = settings(max_examples=scaled(100), deadline=20_000)
 
 
 def soup(*pieces):

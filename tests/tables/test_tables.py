@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from pipekit import PipekitError, Pipeline
 from pipekit.runtime import sources, tables
+from tests.effort import scaled
 from tests.paths import PATHS, taking
 
 WHOLE = ["0", "1", "2", "-3", "17"]
@@ -99,7 +100,7 @@ def outcome(text, options):
     return report.stages, repr(report.items), report.guarded, files
 
 
-@settings(max_examples=1_200)
+@settings(max_examples=scaled(300))
 @given(
     st.lists(lines, min_size=1, max_size=40),
     st.sampled_from(["\n", "\n", "\r\n", "\r"]),
@@ -138,7 +139,7 @@ FOR_DICTS = [
 ]  # fmt: skip
 
 
-@settings(max_examples=600)
+@settings(max_examples=scaled(150))
 @given(
     st.lists(st.fixed_dictionaries(cells), min_size=1, max_size=12),
     st.sampled_from([[], [], [{"t": "a", "n": 1}], [5]]),

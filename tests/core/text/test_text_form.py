@@ -24,6 +24,7 @@ from pipekit.stages import (
     truncate,
     where,
 )
+from tests.effort import scaled
 
 
 def module(name, text):
@@ -84,7 +85,7 @@ stages = st.one_of(
 )
 
 
-@settings(max_examples=500)
+@settings(max_examples=scaled(125))
 @given(st.lists(stages, max_size=4).map(Pipeline))
 def test_text_reads_back_as_an_equal_pipeline(p):
     options = {"use": MINE, "trusted": True}

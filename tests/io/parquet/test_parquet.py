@@ -21,6 +21,7 @@ from pipekit.io import read_frame, read_parquet, write_parquet
 from pipekit.io.parquet import reader as parquet_reader
 from pipekit.io.parquet import writer as parquet_writer
 from pipekit.stages import each, where
+from tests.effort import scaled
 
 
 def run(text, items=None, **options):
@@ -48,7 +49,7 @@ def meaning(value):
     return datetime.combine(value, time()) if isinstance(value, date) else value
 
 
-@settings(max_examples=400)
+@settings(max_examples=scaled(100))
 @given(COLUMNS, st.sampled_from([1, 2, 99]))
 def test_every_value_survives_or_is_refused(values, size):
     with (

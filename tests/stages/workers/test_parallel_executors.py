@@ -35,6 +35,7 @@ from pipekit.stages import (
     where,
 )
 from pipekit.stages.workers import pools
+from tests.effort import scaled
 from tests.stages.workers.cluster import cluster
 
 
@@ -51,9 +52,9 @@ def executor(request, tmp_path_factory):
         with (ThreadPoolExecutor if "thread" in request.param else loky.ProcessPoolExecutor)(
             2
         ) as pool:
-            yield pool, 150
+            yield pool, scaled(40)
     else:
-        yield request.param, {"threads": 150, "processes": 8, "dask": 2}[request.param]
+        yield request.param, {"threads": scaled(40), "processes": 8, "dask": 2}[request.param]
 
 
 class OddError(Exception):
