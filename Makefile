@@ -1,6 +1,8 @@
 PYTHON ?= python3
 NEWEST ?= python3.14
 BIN := .venv/bin
+# aiobotocore takes few versions of botocore. Named first, it spares pip minutes of backtracking.
+DEV := -e '.[dev]' aiobotocore boto3
 
 .PHONY: demo test test-without-arrow test-newest test-oldest test-installs interop lint docs bench clean
 
@@ -22,14 +24,14 @@ test-without-arrow: .venv/dev
 # These three take several minutes each, so run them before a release. CI leaves them out.
 test-newest:
 	$(NEWEST) -m venv --clear .venvs/newest
-	.venvs/newest/bin/pip install -q -e '.[dev]'
-	.venvs/newest/bin/pytest -q -n auto
+	.venvs/newest/bin/pip install -q $(DEV)
+	.venvs/newest/bin/pytest -q -n auto --dist worksteal
 
 test-oldest:
 	$(PYTHON) -m venv --clear .venvs/oldest
 	$(PYTHON) .ci/oldest.py > .venvs/oldest/constraints.txt
-	.venvs/oldest/bin/pip install -q -c .venvs/oldest/constraints.txt -e '.[dev]'
-	.venvs/oldest/bin/pytest -q -n auto
+	.venvs/oldest/bin/pip install -q -c .venvs/oldest/constraints.txt $(DEV)
+	.venvs/oldest/bin/pytest -q -n auto --dist worksteal
 
 test-installs: .venv/base
 	PYTHON=$(PYTHON) .ci/installs
@@ -63,7 +65,7 @@ clean:
 	@touch $@
 
 .venv/dev: .venv/base
-	$(BIN)/pip install -q -e '.[dev]'
+	$(BIN)/pip install -q $(DEV)
 	@touch $@
 
 .venv/pyright: .venv/base

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pipekit import DataError, Pipeline, StageError
-from tests.tables.test_tables import PATHS, taking
+from tests.paths import PATHS, taking
 
 WORDS = ["Up", "Heat", "Alien"]
 
