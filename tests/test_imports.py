@@ -39,5 +39,5 @@ def test_each_exported_name_exists(name):
 
 
 def test_a_missing_package_names_its_extra_and_its_versions():
-    with pytest.raises(PipelineError, match=r"(?s)excel extra.*'python-calamine.*<.*' 'xlsxwriter"):
+    with pytest.raises(PipelineError, match=r"(?s)excel extra.*'python-calamine>=.*' 'xlsxwriter"):
         optional("a_package_that_is_absent", "excel")

@@ -65,6 +65,8 @@ class CodeDescriber(Describer):
         self.classes[full_name(kind)] = kind
         names = []
         for name, member in vars(kind).items():
+            if name == "__annotate_func__":  # Python 3.14 adds it, and a worker's copy lacks it
+                continue
             is_method = isinstance(member, FunctionType | staticmethod | classmethod)
             is_reserved = name.startswith("_") and name.endswith("_")  # such as `__doc__`
             if is_method or not is_reserved:

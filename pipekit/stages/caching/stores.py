@@ -155,7 +155,7 @@ class FileStore:
         with _CREATING, suppress(FileExistsError):
             os.close(os.open(self.place, os.O_CREAT | os.O_EXCL | os.O_WRONLY, _OWNER_ONLY))
         connection = sqlite3.connect(
-            self.place, BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self.place, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         try:
             self._prepare(connection)
