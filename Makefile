@@ -22,15 +22,15 @@ test-without-arrow: .venv/dev
 	  tests/io/json/test_json.py tests/io/sql tests/tables/test_table_paths.py
 
 # These three take several minutes each, so run them before a release. CI leaves them out.
-test-newest:
-	$(NEWEST) -m venv --clear .venvs/newest
-	.venvs/newest/bin/pip install -q $(DEV)
+test-newest: .venv/uv
+	$(BIN)/uv venv -q --clear -p $(NEWEST) .venvs/newest
+	$(BIN)/uv pip install -q -p .venvs/newest -e '.[dev]'
 	.venvs/newest/bin/pytest -q -n auto --dist worksteal
 
-test-oldest:
-	$(PYTHON) -m venv --clear .venvs/oldest
+test-oldest: .venv/uv
+	$(BIN)/uv venv -q --clear -p $(PYTHON) .venvs/oldest
 	$(PYTHON) .ci/oldest.py > .venvs/oldest/constraints.txt
-	.venvs/oldest/bin/pip install -q -c .venvs/oldest/constraints.txt $(DEV)
+	$(BIN)/uv pip install -q -p .venvs/oldest -c .venvs/oldest/constraints.txt -e '.[dev]'
 	.venvs/oldest/bin/pytest -q -n auto --dist worksteal
 
 test-installs: .venv/base
@@ -66,6 +66,11 @@ clean:
 
 .venv/dev: .venv/base
 	$(BIN)/pip install -q $(DEV)
+	@touch $@
+
+# pip searches for over ten minutes for a boto3 that suits the oldest s3fs.
+.venv/uv: .venv/base
+	$(BIN)/pip install -q uv
 	@touch $@
 
 .venv/pyright: .venv/base
