@@ -43,7 +43,8 @@ BLOCK_BYTES = 2**16
 """This much text stays in the processor's cache while it is parsed."""
 BYTES_A_COLUMN = 2**11
 """Each column of a block has a cost of its own, so a wide file gets larger blocks."""
-_MOST_BLOCK_BYTES = 2**20
+_MOST_BLOCK_BYTES = 7 * 2**17
+"""With larger blocks, a job on 2,000 columns would take over 100 MB."""
 
 _CELL_END = "\0"
 _ROW_END = "\1"
