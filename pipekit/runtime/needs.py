@@ -131,7 +131,8 @@ def check_needs(declared: list[tuple[Stage, Needs]], options: Options) -> bool:
             _check_may_replace(stage, needs, declared)
         if needs.one_commit and options.commit_every and not options.dry_run:
             raise PipelineError(
-                f"commit_every cannot work here: {needs.one_commit}\nchange that, or do without"
+                f"commit_every cannot work here: {needs.one_commit}\n"
+                "leave out commit_every, or replace that stage; a database sink can commit often"
             )
         for path in needs.reads:
             writer = writers.get(os.path.realpath(path))
