@@ -70,7 +70,7 @@ class BySpelling(Generic[T]):
         """Give the compiled stages for records of a schema. `notice` hears of each choice."""
         watchlist = NOTHING_TO_WATCH
         if schema.names and self._may_need_watch:
-            watchlist = watchlist_of(schema)
+            watchlist = watchlist_of(schema, self.stages, self.binder)
         has_spellings = schema.sample and self.converts
         if not has_spellings and watchlist == NOTHING_TO_WATCH:
             return self.plain

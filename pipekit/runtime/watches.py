@@ -42,11 +42,13 @@ def may_need_watch(stage: Stage) -> bool:
     return stage.is_fused and (stage.mutates or _declares_no_schema(stage))
 
 
-def watchlist_of(schema: Schema) -> Watchlist:
-    """Return what there is to watch in the records of a schema."""
-    if not schema.sample:
-        return Watchlist(secrets=_secret_names(schema))
-    return Watchlist(schema.sample.spelled_columns, _secret_names(schema))
+def watchlist_of(schema: Schema, stages: Sequence[Stage], binder: Binder) -> Watchlist:
+    """Return what there is to watch in the records of a schema, as they pass some stages."""
+    secrets = _secret_names(schema)
+    # Finding the columns may read the file again, so it is done only where they can matter.
+    if schema.sample and any(_may_hand_on_rewritten_cells(one, binder) for one in stages):
+        return Watchlist(schema.sample.spelled_columns, secrets)
+    return Watchlist(secrets=secrets)
 
 
 def with_watches(
@@ -91,6 +93,13 @@ def _declares_no_schema(stage: Stage) -> bool:
 
 def _secret_names(schema: Schema) -> tuple[Any, ...]:
     return tuple(name for name in schema.names if schema[name].is_secret)
+
+
+def _may_hand_on_rewritten_cells(stage: Stage, binder: Binder) -> bool:
+    """Tell whether a cell that a stage rewrites could still be read in its column's spelling."""
+    traits = stage.traits
+    ends_spelling = _declares_no_schema(stage) and not (traits.keeps_spelling or traits.pipelines)
+    return stage.is_fused and not ends_spelling and _may_rewrite_cells(stage, binder)
 
 
 def _may_rewrite_cells(stage: Stage, binder: Binder) -> bool:
