@@ -79,7 +79,9 @@ class Masker:
 
     def hide_fields(self, names: Iterable[str | None]) -> None:
         """Hide the fields with these names, normalised by `loose`, even if they look harmless."""
-        self.secret_fields = self.secret_fields.union(names)
+        new = frozenset(names) - self.secret_fields
+        if new:  # threads share it, and a needless write could undo another's
+            self.secret_fields |= new
 
     @property
     def secrets(self) -> dict[str, str]:

@@ -130,8 +130,7 @@ class Task:
         try:
             binder = self._plan.run.binder
             binder.unknown_spelling.is_doubtful |= not work.assumes_point
-            if not work.secret_fields <= binder.secret_fields:
-                binder.hide_fields(work.secret_fields)
+            binder.hide_fields(work.secret_fields)
             if work.source:
                 partial = self._from_source(work.source, progress)
             else:
